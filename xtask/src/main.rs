@@ -55,20 +55,11 @@ enum Task {
         #[arg(value_name = "FILTER", default_values = clients::MODULES)]
         filters: Vec<String>,
     },
-    /// Test real brokers under kills, pauses, dropped packets, full volumes and wiped folders
+    /// Test real brokers under kills, pauses, dropped packets, full volumes and damaged folders
     ///
     /// Needs Linux, root, iproute2 and nftables. It works in namespaces of its own, and leaves the
     /// machine's network and mounts alone.
-    Faults {
-        /// How many faults in a row. Every 14 hold each kind once
-        #[arg(long, default_value_t = 200)]
-        count: u64,
-        /// Fixes the order of the faults. Left out, it is random and printed
-        #[arg(long)]
-        seed: Option<u64>,
-        #[command(flatten)]
-        build: Build,
-    },
+    Faults(faults::Options),
     /// Upgrade running brokers from an earlier commit to this one, roll back, and finalize
     Upgrade {
         #[arg(long, value_name = "COMMIT")]
@@ -128,7 +119,7 @@ fn main() -> Result<()> {
         }
         Task::Kind => kind::up(),
         Task::E2e(options) => e2e::run(&options),
-        Task::Faults { count, seed, build } => faults::run(count, seed, &build.profile),
+        Task::Faults(options) => faults::run(&options),
         Task::Upgrade { from } => earlier::test_upgrade(&from),
         Task::Fuzz { targets, minutes, replay } => fuzz::run(&targets, minutes, replay),
         Task::Simulate { options } => {

@@ -5,7 +5,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 /// The newest format that can be read. `docs/storage.md` says what each adds.
-pub const FORMAT: u16 = 4;
+pub const FORMAT: u16 = 5;
 /// What every release reads.
 pub const FIRST_FORMAT: u16 = 1;
 /// The name under which Kafka's protocol shows and raises the finalized format.

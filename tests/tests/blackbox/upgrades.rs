@@ -25,7 +25,7 @@ fn an_older_folder_keeps_its_format_until_it_is_finalized() -> Result<()> {
         cluster[0].kill()?;
         cluster.start()?;
         let formats: Value = serde_json::from_str(&finalize(&cluster)?.stdout)?;
-        assert_eq!(formats, json!([{"before": before, "now": 4}]));
+        assert_eq!(formats, json!([{"before": before, "now": 5}]));
     }
     Ok(())
 }

@@ -122,9 +122,9 @@ fn an_upgrade_is_finalized_only_on_request_and_once_every_broker_has_it() {
     world.edit(json!({"brokers": 1}));
     world.start_broker(2);
     world.settle();
-    world.expect("Finalized", "False", "CanRollBack", "spec.format to 4");
+    world.expect("Finalized", "False", "CanRollBack", "spec.format to 5");
     world.expect("Ready", "False", "NotFinalized", "scaling down");
-    world.edit(json!({"format": 4}));
+    world.edit(json!({"format": 5}));
     world.settle();
-    assert_eq!(world.status().format, Some(4));
+    assert_eq!(world.status().format, Some(5));
 }

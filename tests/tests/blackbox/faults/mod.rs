@@ -1,5 +1,5 @@
 //! Real brokers in network namespaces and on small volumes, under one fault after another.
-//! `cargo xtask faults` runs these tests, and sets `FAULTS_COUNT` and `FAULTS_SEED`.
+//! `cargo xtask faults` runs these tests, and sets `FAULTS_SEED`, and perhaps `FAULTS_COUNT` and `FAULTS_ONLY`.
 
 mod full_disk;
 mod inflict;
@@ -28,22 +28,19 @@ const CLIENT_SETTINGS: &[(&str, &str)] = &[
 const PRODUCER_SETTINGS: &[(&str, &str)] = &[("linger.ms", "0"), ("request.timeout.ms", "1000")];
 const RECORDS_PER_TICK: u64 = 4;
 
-fn number(variable: &str) -> Result<u64> {
-    let text =
-        env::var(variable).with_context(|| format!("{variable} is not set; run `cargo xtask faults`"))?;
-    Ok(text.parse()?)
-}
-
 #[test]
 #[ignore = "needs Linux and root; run `cargo xtask faults`"]
 fn nothing_acknowledged_is_lost() -> Result<()> {
-    let (count, seed) = (number("FAULTS_COUNT")?, number("FAULTS_SEED")?);
+    let kinds = schedule::kinds(&env::var("FAULTS_ONLY").unwrap_or_default())?;
+    let count = env::var("FAULTS_COUNT").map_or(Ok(kinds.len() as u64), |count| count.parse())?;
+    let seed =
+        env::var("FAULTS_SEED").context("FAULTS_SEED is not set; run `cargo xtask faults`")?.parse()?;
     println!("\n{count} faults from seed {seed}");
-    survive(count, seed)
+    survive(&kinds, count, seed)
         .with_context(|| format!("`cargo xtask faults --count {count} --seed {seed}` repeats this order"))
 }
 
-fn survive(count: u64, seed: u64) -> Result<()> {
+fn survive(kinds: &[schedule::Kind], count: u64, seed: u64) -> Result<()> {
     // Several times what is written during a fault.
     let mut stage = Stage::set_up((64 + 2 * count) << 20)?;
     let client = stage.cluster.client();
@@ -71,7 +68,7 @@ fn survive(count: u64, seed: u64) -> Result<()> {
     };
     writer.during(|| {
         recover(&stage)?;
-        for (number, fault) in (1..=count).zip(schedule::faults(seed, BROKERS)) {
+        for (number, fault) in (1..=count).zip(schedule::faults(kinds, seed, BROKERS)) {
             let name = format!("fault {number}, {:?}", fault.kind);
             let bite =
                 inflict::inflict(&mut stage, &writer, fault).with_context(|| format!("during {name}"))?;

@@ -3,6 +3,7 @@
 use std::iter::repeat_with;
 use std::time::Duration;
 
+use anyhow::{Context, Result};
 use fastrand::Rng;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -31,9 +32,9 @@ pub enum Kind {
     Wipe,
 }
 
-const KINDS: [Kind; 14] = {
+const KINDS: &[Kind] = {
     use Kind::*;
-    [
+    &[
         Kill,
         Bounce,
         KillTwo,
@@ -62,25 +63,34 @@ pub struct Fault {
     pub linger: Duration,
 }
 
-/// Every kind once in a shuffled order, and so on for ever.
-pub fn faults(seed: u64, brokers: i32) -> impl Iterator<Item = Fault> {
+/// The kinds in a list such as `Kill,Wipe`, or all if it is empty.
+pub fn kinds(names: &str) -> Result<Vec<Kind>> {
+    let named = |name: &str| {
+        let found = KINDS.iter().find(|kind| format!("{kind:?}").eq_ignore_ascii_case(name.trim()));
+        found.copied().with_context(|| format!("no fault is named {name:?}; there are {KINDS:?}"))
+    };
+    if names.is_empty() { Ok(KINDS.into()) } else { names.split(',').map(named).collect() }
+}
+
+/// Each of the kinds once in a shuffled order, and so on for ever.
+pub fn faults(kinds: &[Kind], seed: u64, brokers: i32) -> impl Iterator<Item = Fault> {
     let mut rng = Rng::with_seed(seed);
     let deal = move || {
-        let mut kinds = KINDS;
+        let mut kinds = kinds.to_vec();
         rng.shuffle(&mut kinds);
-        kinds.map(|kind| Fault {
+        Vec::from_iter(kinds.into_iter().map(|kind| Fault {
             kind,
             victim: rng.i32(0..brokers),
             second: rng.i32(1..brokers),
             linger: Duration::from_millis(rng.u64(0..300)),
-        })
+        }))
     };
     repeat_with(deal).flatten()
 }
 
 #[test]
 fn a_seed_fixes_the_order_and_the_shortest_run_has_every_kind() {
-    let run = |seed| faults(seed, 3).take(KINDS.len()).collect::<Vec<_>>();
+    let run = |seed| faults(KINDS, seed, 3).take(KINDS.len()).collect::<Vec<_>>();
     assert_eq!(run(1), run(1));
     assert_ne!(run(1), run(2));
     let mut kinds: Vec<_> = run(1).iter().map(|fault| fault.kind).collect();
