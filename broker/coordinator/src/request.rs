@@ -18,6 +18,11 @@ pub trait Topics {
 
     fn name(&self, id: TopicId) -> Option<&str>;
 
+    /// Whether a commit has deleted the topic. Metadata that went back may lack one that returns.
+    fn was_deleted(&self, id: TopicId) -> bool {
+        self.name(id).is_none()
+    }
+
     /// Those that a regular expression may subscribe to.
     fn names(&self) -> Box<dyn Iterator<Item = &str> + '_>;
 

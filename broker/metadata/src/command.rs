@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use tailrace_types::{
-    BrokerEpoch, BrokerId, DiskId, LogPosition, PartitionEpoch, PartitionId, ProducerId, TopicId,
+    BrokerEpoch, BrokerId, DiskId, LeaderEpoch, LogPosition, PartitionEpoch, PartitionId, ProducerId, TopicId,
 };
 
 use crate::acls::Acl;
 use crate::quotas::{Entity, Flow};
 use crate::users::{Credential, Mechanism};
-use crate::{Endpoint, Leaving, Policy, Rack, Scope};
+use crate::{Endpoint, Leaving, Policy, Rack, Scope, TakeBack};
 
 /// Every command is safe to send again when its answer was lost.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -67,6 +67,12 @@ pub enum Command {
     AllocateProducerIds,
     /// Passes over the ids that commits which were lost with their voters may have handed out.
     SkipProducerIds,
+    /// The metadata has gone back, and a broker knows of these leader epochs and this producer id.
+    Outrun {
+        epochs: Vec<(PartitionId, LeaderEpoch)>,
+        producer: Option<ProducerId>,
+    },
+    TakeBack(TakeBack),
     SetPolicy(Policy),
     Register(Registration),
     Unfence(BrokerId, BrokerEpoch),

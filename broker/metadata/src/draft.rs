@@ -10,7 +10,7 @@ use crate::{BrokerState, Command, Commit, Image, Outcome, Partition, Record, Ref
 /// A broker hands out this many producer ids for each commit that it asks for.
 const PRODUCER_ID_BLOCK: i64 = 1000;
 /// Far more than the brokers ask for while a member of the quorum is behind.
-const SKIPPED_PRODUCER_IDS: i64 = 1_000_000_000;
+pub(crate) const SKIPPED_PRODUCER_IDS: i64 = 1_000_000_000;
 
 /// The quorum's voters, which the image does not hold.
 #[derive(Clone, Default)]
@@ -50,6 +50,8 @@ impl Draft {
             Command::Register(registration) => return self.register(registration),
             Command::AllocateProducerIds => return Ok(self.allocate_producer_ids(PRODUCER_ID_BLOCK)),
             Command::SkipProducerIds => _ = self.allocate_producer_ids(SKIPPED_PRODUCER_IDS),
+            Command::Outrun { epochs, producer } => self.outrun(epochs, *producer),
+            Command::TakeBack(order) => self.take_back(order)?,
             Command::Validate(inner) if matches!(**inner, Command::Validate(_)) => {
                 return RefusalKind::InvalidRequest.because("a validation cannot be validated");
             }
@@ -111,7 +113,7 @@ impl Draft {
         // A replica that is dropped loses its log, so the leader must forget how far it had got.
         let drops_a_replica = before.replicas.iter().any(|id| !next.replicas.contains(id));
         if next.leader != before.leader || drops_a_replica {
-            next.leader_epoch = before.leader_epoch.next();
+            next.leader_epoch = next.leader_epoch.max(before.leader_epoch.next());
         }
         next.check_invariants();
         self.emit(Record::Partition(id.topic, id.index, Arc::new(next)));

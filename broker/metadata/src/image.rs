@@ -10,6 +10,8 @@ use tailrace_types::{BrokerEpoch, BrokerId, DiskId, PartitionId, ProducerId, Top
 use crate::acls::Acls;
 use crate::configs::Configs;
 use crate::quotas::Quota;
+use crate::removals::Removals;
+use crate::rollback::Revisions;
 use crate::users::Users;
 use crate::{Leaving, Partition};
 
@@ -41,6 +43,10 @@ pub struct Image {
     pub(crate) users: Arc<Users>,
     #[serde(default)]
     pub(crate) acls: Arc<Acls>,
+    #[serde(default)]
+    pub(crate) removals: Arc<Removals>,
+    #[serde(default)]
+    pub(crate) revisions: Arc<Revisions>,
 }
 
 /// The broker settings that must be one value for the whole cluster. The controller publishes its own.

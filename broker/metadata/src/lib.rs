@@ -14,13 +14,17 @@ mod elections;
 pub mod encoding;
 mod formats;
 mod image;
+mod label;
 mod minimums;
 mod moves;
 mod partition;
 pub mod placement;
 pub mod quotas;
 mod record;
+mod removals;
 pub mod restart;
+pub mod rollback;
+mod take_back;
 #[cfg(test)]
 mod tests;
 mod topics;
@@ -35,8 +39,10 @@ pub use configs::Scope;
 pub use departures::Leaving;
 pub use draft::{Draft, Votes};
 pub use image::{Broker, BrokerState, Endpoint, Image, Policy, Rack, Topic};
+pub use label::Label;
 pub use partition::{Move, Partition};
 pub use record::{Commit, Record, ReplayError};
+pub use take_back::{Holder, TakeBack};
 pub use topics::{MAX_PARTITIONS, check_topic_name};
 
 /// Holds consumer groups and their offsets.

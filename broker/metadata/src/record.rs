@@ -75,7 +75,12 @@ impl Image {
             Record::Broker(broker) => drop(self.brokers.insert(broker.id, broker)),
             Record::RetireDisk(disk) => drop(self.retired_disks.insert(disk)),
             Record::NextProducerId(next) => self.next_producer_id = next,
-            Record::Configs(scope, configs) => self.set_configs(scope, configs),
+            Record::Configs(scope, configs) => {
+                if !matches!(scope, Scope::Group(_)) {
+                    self.revise(|revisions| &mut revisions.brokers);
+                }
+                self.set_configs(scope, configs);
+            }
             Record::Quota(entity, flow, rate) => self.set_quota(entity, flow, rate),
             Record::User(name, credentials) => self.set_user(name, credentials),
             Record::Acl(acl) => Arc::make_mut(&mut self.acls).insert(acl),
@@ -92,7 +97,10 @@ impl Image {
                 names.drain(..names.len().saturating_sub(MAX_RETIRED_NAMES));
             }
             Record::Topic { id, name, configs } => match self.topics.get_mut(&id) {
-                Some(topic) => Arc::make_mut(topic).configs = configs,
+                Some(topic) => {
+                    Arc::make_mut(topic).configs = configs;
+                    self.revise(|revisions| revisions.topics.entry(id).or_default());
+                }
                 None => {
                     if self.is_retired(&name) {
                         Arc::make_mut(&mut self.retired_names).retain(|retired| *retired != name);
@@ -104,14 +112,24 @@ impl Image {
             Record::RemoveTopic(id) => {
                 if let Some(topic) = self.topics.remove(&id) {
                     self.topic_ids.remove(&topic.name);
+                    Arc::make_mut(&mut self.removals).note_deletion(id);
+                    Arc::make_mut(&mut self.revisions).topics.remove(&id);
                 }
             }
             Record::Partition(topic, index, state) => {
-                let unknown = || ReplayError(PartitionId { topic, index });
+                let id = PartitionId { topic, index };
+                let unknown = || ReplayError(id);
                 let partitions =
                     &mut Arc::make_mut(self.topics.get_mut(&topic).ok_or_else(unknown)?).partitions;
                 match usize::try_from(index) {
-                    Ok(index) if index < partitions.len() => partitions[index] = state,
+                    Ok(index) if index < partitions.len() => {
+                        for left in
+                            partitions[index].replicas.iter().filter(|it| !state.replicas.contains(it))
+                        {
+                            Arc::make_mut(&mut self.removals).note_move(id, *left, &state);
+                        }
+                        partitions[index] = state;
+                    }
                     Ok(index) if index == partitions.len() => partitions.push(state),
                     _ => return Err(unknown()),
                 }

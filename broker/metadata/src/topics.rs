@@ -39,20 +39,7 @@ pub fn check_topic_name(name: &str) -> Result<(), Refusal> {
 impl Draft {
     pub(crate) fn create_topic(&mut self, new: &NewTopic) -> Result<Outcome, Refusal> {
         if self.image.topic(new.id).is_none() {
-            self.check_name_is_free(&new.name)?;
-            let given = new.configs.iter().map(|(name, value)| (name.clone(), Some(value.clone())));
-            let mut configs = changed(&BTreeMap::new(), &given.collect(), true, check_topic_config)?;
-            check_lags(&configs)?;
-            self.image.check_view(&configs, None)?;
-            if !is_internal(&new.name) {
-                self.check_may_compact(&configs)?;
-            }
-            if is_internal(&new.name) {
-                if configs.contains_key(views::SOURCE) {
-                    return InvalidConfig.because(format!("{} cannot be a view", new.name));
-                }
-                configs.insert("cleanup.policy".into(), "compact".into());
-            }
+            let configs = self.check_new_topic(&new.name, &new.configs)?;
             let assignments = match &new.layout {
                 // Tools send counts whether or not they were given any.
                 _ if let Some(source) =
@@ -77,6 +64,29 @@ impl Draft {
             partitions: topic.partitions.len() as i32,
             replicas: topic.replication_factor() as i16,
         })
+    }
+
+    /// Returns the configs to store.
+    pub(crate) fn check_new_topic(
+        &self,
+        name: &str,
+        given: &BTreeMap<String, String>,
+    ) -> Result<BTreeMap<String, String>, Refusal> {
+        self.check_name_is_free(name)?;
+        let given = given.iter().map(|(name, value)| (name.clone(), Some(value.clone())));
+        let mut configs = changed(&BTreeMap::new(), &given.collect(), true, check_topic_config)?;
+        check_lags(&configs)?;
+        self.image.check_view(&configs, None)?;
+        if !is_internal(name) {
+            self.check_may_compact(&configs)?;
+        }
+        if is_internal(name) {
+            if configs.contains_key(views::SOURCE) {
+                return InvalidConfig.because(format!("{name} cannot be a view"));
+            }
+            configs.insert("cleanup.policy".into(), "compact".into());
+        }
+        Ok(configs)
     }
 
     fn check_name_is_free(&self, name: &str) -> Result<(), Refusal> {
@@ -143,7 +153,7 @@ impl Draft {
         placed.or_else(|error| InvalidReplicationFactor.because(error.to_string()))
     }
 
-    fn check_room_for(&self, added: usize) -> Result<(), Refusal> {
+    pub(crate) fn check_room_for(&self, added: usize) -> Result<(), Refusal> {
         // Views' count too, since every reply and scrape that lists all topics has them.
         let present: usize =
             self.image.topics().map(|topic| self.image.backing(topic).partitions.len()).sum();

@@ -119,6 +119,10 @@ impl Topics for Context<'_> {
         Some(&self.image.topic(id)?.name)
     }
 
+    fn was_deleted(&self, id: TopicId) -> bool {
+        self.image.topic(id).is_none() && self.image.was_deleted(id)
+    }
+
     fn names(&self) -> Box<dyn Iterator<Item = &str> + '_> {
         Box::new(self.image.topics().map(|topic| &*topic.name))
     }

@@ -68,9 +68,7 @@ pub async fn join(
     .await;
 
     let broker = Arc::new(Broker::new(node.clone(), epoch, cluster, shared));
-    let mut reconciler = Reconciler::new(broker.clone(), recovered.logs);
-    reconciler.apply(node.image());
-    node.spawn(reconciler.run());
+    Reconciler::start(broker.clone(), recovered.logs).await?;
     node.spawn(coordinator::run(broker.clone()));
     node.spawn(crate::throttle::follow_backlogs(broker.clone()));
     spawn_upkeep(&broker);

@@ -6,10 +6,12 @@
 //!   `queueing` (share groups), `trimming` and `surveying`.
 //! - For other replicas: `feeding` as the leader, `following` as a follower, and `lanes` to their streams.
 //! - In the background: `upkeep`, `syncing`, `compacting`, `scrubbing` and `mending`.
-//! - For all of a broker's replicas: `reconcile` makes a `view` of each image.
+//! - For all of a broker's replicas: `reconcile` makes a `view` of each image, with `rollback` for one that
+//!   has gone back, and `disposal` for the logs that it lacks.
 //!   They have `shared` and a `producer_budget` in common.
 
 mod compacting;
+mod disposal;
 mod enrolling;
 mod feeding;
 mod filtering;
@@ -20,6 +22,7 @@ mod producer_budget;
 mod queueing;
 mod reading;
 mod reconcile;
+mod rollback;
 mod scrubbing;
 mod serving;
 mod shared;

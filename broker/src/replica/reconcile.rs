@@ -3,17 +3,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use anyhow::Context;
 use parking_lot::Mutex;
 use tailrace_filter::Filter;
 use tailrace_log::Log;
-use tailrace_metadata::{Image, Partition, Scope, Topic, views};
+use tailrace_metadata::{Image, Label, Partition, Scope, Topic, views};
 use tailrace_settings::{BrokerSettings, TopicSettings};
-use tailrace_types::{BrokerId, PartitionId};
+use tailrace_types::{BrokerId, LeaderEpoch, PartitionId, TopicId};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::view::LocalTopic;
-use super::{Inner, Lane, Replica, Role, Upstream, View, log_config};
+use super::{Inner, Lane, Replica, Role, Upstream, View, disposal, log_config, rollback};
 use crate::broker::{Broker, Phase};
 use crate::storage::Stored;
 use crate::stream;
@@ -25,31 +26,51 @@ pub struct Reconciler {
     upstreams: BTreeMap<BrokerId, Upstream>,
     /// Kept only until the broker is ready.
     once_in_sync: BTreeSet<PartitionId>,
-    /// Logs that are being deleted, and the end of that.
+    /// Logs that are being deleted or set aside, and the end of that.
     deletions: Vec<(Vec<PartitionId>, oneshot::Receiver<()>)>,
 }
 
 impl Reconciler {
-    pub fn new(broker: Arc<Broker>, stored: BTreeMap<PartitionId, Stored>) -> Reconciler {
-        Reconciler {
-            broker,
-            stored,
-            upstreams: BTreeMap::new(),
-            once_in_sync: BTreeSet::new(),
-            deletions: Vec::new(),
+    /// Acts on the present image, which must include this broker's registration, and then on each new one.
+    pub async fn start(broker: Arc<Broker>, stored: BTreeMap<PartitionId, Stored>) -> anyhow::Result<()> {
+        let node = broker.node.clone();
+        let catalog = broker.node.host.blocking(move || node.data.catalog()).await;
+        let catalog = catalog.context("cannot read the catalog of the logs")?;
+        let has_gone_back = catalog.run >= Some(broker.epoch) || broker.node.options.take_over;
+        let image = rollback::make_safe(&broker, broker.node.image(), &catalog, &stored, has_gone_back).await;
+        let (upstreams, once_in_sync, deletions) = Default::default();
+        let mut reconciler =
+            Reconciler { broker: broker.clone(), stored, upstreams, once_in_sync, deletions };
+        if reconciler.apply(image) {
+            // What is left belongs to no replica.
+            let unclaimed = std::mem::take(&mut reconciler.stored).into_iter().map(|(id, stored)| {
+                let written_in = stored.log().and_then(|log| log.position().last_epoch);
+                (id, written_in.max(catalog.held_in(id)))
+            });
+            reconciler.dispose(unclaimed.collect(), Vec::new(), |topic| catalog.label(topic).cloned());
+            broker.node.spawn(rollback::keep_catalog(broker.clone(), catalog));
+            broker.node.spawn(reconciler.run());
         }
+        Ok(())
     }
 
-    pub async fn run(mut self) {
+    async fn run(mut self) {
         let mut images = self.broker.node.metadata.images.subscribe();
         loop {
-            let image = images.borrow_and_update().clone();
+            let (mut image, before) = (images.borrow_and_update().clone(), self.broker.view());
+            if self.is_registered_in(&image) && image.contradicts(&before.image) {
+                image = rollback::make_safe(&self.broker, image, &before.catalog(), &self.stored, true).await;
+            }
+            drop(before);
             self.await_deletions(&image).await;
-            self.apply(image);
-            if images.changed().await.is_err() {
+            if !self.apply(image) || images.changed().await.is_err() {
                 return;
             }
         }
+    }
+
+    fn is_registered_in(&self, image: &Image) -> bool {
+        image.brokers.get(&self.broker.id).is_some_and(|registered| registered.epoch == self.broker.epoch)
     }
 
     /// A partition that moves away and back gets a new log in the folder of its old one.
@@ -77,13 +98,13 @@ impl Reconciler {
         Arc::new(self.broker.node.settings().with_dynamic(own, for_all))
     }
 
-    /// The image must include this broker's registration: only then is it certain that a log which
-    /// it lacks was deleted.
-    pub fn apply(&mut self, image: Arc<Image>) {
+    /// Returns false if this run of the broker is over.
+    fn apply(&mut self, image: Arc<Image>) -> bool {
         let broker = self.broker.clone();
-        if image.brokers.get(&broker.id).is_none_or(|registered| registered.epoch != broker.epoch) {
+        if !self.is_registered_in(&image) {
             broker.view().replicas().for_each(|replica| replica.retire());
-            return broker.node.fail(format!("another process has registered as broker {}", broker.id));
+            broker.node.fail(format!("another process has registered as broker {}", broker.id));
+            return false;
         }
         let before = broker.view();
         let settings = self.settings_in(&image, &before);
@@ -118,8 +139,13 @@ impl Reconciler {
         let replicas = changed.flat_map(|(_, old)| old.replicas.iter().flatten());
         let removed: Vec<_> =
             replicas.filter(|replica| view.replica(replica.id).is_none()).cloned().collect();
-        self.delete(removed);
+        let held_in = |id| before.image.partition(id).map(|state| state.leader_epoch);
+        let logs = removed.iter().map(|replica| (replica.id, held_in(replica.id))).collect();
+        self.dispose(logs, removed, |id| {
+            Some(Label::of(&before.image, before.image.topic(id)?, &before.topics.get(&id)?.settings))
+        });
         self.advance_phase(&view.image);
+        true
     }
 
     fn update_topic(
@@ -213,27 +239,17 @@ impl Reconciler {
         self.upstreams.entry(leader).or_insert_with(start).clone()
     }
 
-    /// Deletes these replicas' logs, and those found at the start that no topic has claimed.
-    fn delete(&mut self, removed: Vec<Arc<Replica>>) {
-        let mut ids: Vec<_> = std::mem::take(&mut self.stored).into_keys().collect();
-        if removed.is_empty() && ids.is_empty() {
-            return;
+    /// Gets rid of logs that the view lacks. Each comes with the last epoch in which it was held here.
+    fn dispose(
+        &mut self,
+        logs: Vec<(PartitionId, Option<LeaderEpoch>)>,
+        replicas: Vec<Arc<Replica>>,
+        label: impl Fn(TopicId) -> Option<Label>,
+    ) {
+        if !logs.is_empty() {
+            let ids = logs.iter().map(|(id, _)| *id).collect();
+            self.deletions.push((ids, disposal::begin(&self.broker, logs, replicas, label)));
         }
-        for id in &ids {
-            tracing::info!(log = %id, "deleting a log that was deleted or moved while this broker was away");
-        }
-        removed.iter().for_each(|replica| replica.retire());
-        ids.extend(removed.iter().map(|replica| replica.id));
-        let (node, (done, deleted)) = (self.broker.node.clone(), oneshot::channel());
-        self.deletions.push((ids.clone(), deleted));
-        self.broker.node.spawn(async move {
-            for replica in removed {
-                // Upkeep that is under way would find its files gone.
-                drop(replica.exclusive.lock().await);
-            }
-            node.host.clone().blocking(move || ids.into_iter().for_each(|id| node.data.delete_log(id))).await;
-            done.send(()).ok();
-        });
     }
 
     /// Ready means having once been in the ISR of each partition that has a leader, moves aside.

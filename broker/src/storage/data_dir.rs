@@ -11,14 +11,14 @@ use tailrace_control::Founding;
 use tailrace_host::sealed::Format;
 use tailrace_host::{Disk, Host, Open};
 use tailrace_metadata::encoding::{decode, encode};
-use tailrace_types::{BrokerId, DiskId, LeaderEpoch, PartitionId};
+use tailrace_types::{BrokerId, DiskId, PartitionId};
 use tokio::sync::watch;
 
 const IDENTITY_FORMAT: Format = Format { tag: *b"TRID", version: 1 };
 const IDENTITY: &str = "identity";
 const QUORUM: &str = "quorum";
 const LOGS: &str = "logs";
-const SET_ASIDE: &str = "set-aside";
+pub(super) const SET_ASIDE: &str = "set-aside";
 pub(super) const CLEAN_SHUTDOWN: &str = "clean-shutdown";
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -137,16 +137,6 @@ impl DataDir {
         if let Err(error) = unless_missing(self.disk.remove_dir_all(&self.log_dir(id))) {
             tracing::warn!(partition = %id, %error, "cannot delete the log of a deleted topic");
         }
-    }
-
-    /// Keeps a damaged log where a person can look at it, and returns that place.
-    pub fn set_log_aside(&self, id: PartitionId, epoch: LeaderEpoch) -> io::Result<PathBuf> {
-        let aside = self.root.join(SET_ASIDE);
-        let kept = aside.join(format!("{id}-epoch-{epoch}"));
-        self.disk.create_dir_all(&aside)?;
-        unless_missing(self.disk.rename(&self.log_dir(id), &kept))?;
-        [&aside, &self.root, &self.logs_dir()].into_iter().try_for_each(|dir| self.disk.sync_dir(dir))?;
-        Ok(kept)
     }
 }
 

@@ -31,6 +31,12 @@ pub enum Stored {
     Damaged,
 }
 
+impl Stored {
+    pub fn log(&self) -> Option<&Log> {
+        if let Stored::Log(log) = self { Some(log) } else { None }
+    }
+}
+
 pub struct Recovered {
     pub logs: BTreeMap<PartitionId, Stored>,
     pub clean_epoch: Option<BrokerEpoch>,

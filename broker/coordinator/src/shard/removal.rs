@@ -65,14 +65,13 @@ impl GroupShard {
     /// view that a commit was checked against.
     pub fn forget_deleted_topics(&self, topics: &impl Topics, effects: &mut Effects<Self>) {
         for group in self.groups.values() {
-            let is_gone = |topic| topics.name(topic).is_none();
+            let is_gone = |topic| topics.was_deleted(topic);
             group.share().inspect(|share| share.delete_queues(&group.id, is_gone, &mut effects.records));
             for (topic, offsets) in group.offsets.topics() {
-                let current = topics.find(topic).map(|(topic_id, _)| topic_id);
                 // A tombstone would also drop an open transaction's offset in the new topic.
                 let stale = offsets
                     .iter()
-                    .filter(|(index, it)| Some(it.topic_id) != current && !group.is_unstable(topic, **index));
+                    .filter(|(index, it)| is_gone(it.topic_id) && !group.is_unstable(topic, **index));
                 effects.records.extend(stale.map(|(index, _)| tombstone(group, topic, *index)));
             }
         }

@@ -9,6 +9,7 @@ use tailrace_types::{LeaderEpoch, Offset};
 
 use super::{Statement, Step};
 use crate::replica::{Inner, Replica};
+use crate::storage::{Reason, set_log_aside};
 
 impl Replica {
     /// Changes the log off the socket threads, unless the stream has been replaced by then.
@@ -70,10 +71,10 @@ impl Replica {
 
     /// Another replica leads, so this one can be rebuilt from it.
     pub(super) fn set_damaged_log_aside(&self, inner: &mut Inner) -> io::Result<Statement> {
-        let kept = self.shared.node.data.set_log_aside(self.id, inner.state.leader_epoch)?;
+        let kept = set_log_aside(&self.shared.node, self.id, Reason::Damaged)?;
         tracing::warn!(
             partition = self.name,
-            kept = %kept.display(),
+            kept = %kept.unwrap_or_default().display(),
             "rebuilding a damaged log from the leader"
         );
         inner.damaged = false;

@@ -1,0 +1,73 @@
+//! What becomes of a log that the metadata does not give to this broker. It is deleted if a commit says
+//! so, and otherwise set aside.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tailrace_metadata::Label;
+use tailrace_types::{LeaderEpoch, PartitionId, TopicId};
+use tokio::sync::oneshot;
+use tokio::time::sleep;
+
+use super::Replica;
+use crate::broker::Broker;
+use crate::storage::{Reason, set_labelled_log_aside};
+
+const RETRY_AFTER: Duration = Duration::from_secs(1);
+
+/// Goes by the current view. `replicas` are those of the logs that were in use. The result resolves once
+/// the folders' names are free.
+pub fn begin(
+    broker: &Arc<Broker>,
+    logs: Vec<(PartitionId, Option<LeaderEpoch>)>,
+    replicas: Vec<Arc<Replica>>,
+    label: impl Fn(TopicId) -> Option<Label>,
+) -> oneshot::Receiver<()> {
+    replicas.iter().for_each(|replica| replica.retire());
+    let topics: BTreeSet<_> = logs.iter().map(|(id, _)| id.topic).collect();
+    let labels: BTreeMap<_, _> = topics.into_iter().filter_map(|id| Some((id, label(id)?))).collect();
+    let (this, image, (done, finished)) = (broker.clone(), broker.view().image.clone(), oneshot::channel());
+    broker.node.spawn(async move {
+        for replica in replicas {
+            // Upkeep that is under way would find its files gone.
+            drop(replica.exclusive.lock().await);
+        }
+        let (node, me) = (this.node.clone(), this.id);
+        let delete_ordered = move || {
+            let (ordered, unknown): (Vec<_>, Vec<_>) =
+                logs.into_iter().partition(|&(id, held_in)| image.orders_removal(id, me, held_in));
+            ordered.into_iter().for_each(|(id, _)| node.data.delete_log(id));
+            unknown
+        };
+        for (id, _) in this.node.host.blocking(delete_ordered).await {
+            set_aside(&this, id, labels.get(&id.topic)).await;
+        }
+        done.send(()).ok();
+    });
+    finished
+}
+
+async fn set_aside(broker: &Broker, id: PartitionId, label: Option<&Label>) {
+    loop {
+        let (node, noted) = (broker.node.clone(), label.cloned());
+        match broker
+            .node
+            .host
+            .blocking(move || set_labelled_log_aside(&node, id, Reason::Unknown, noted))
+            .await
+        {
+            Ok(None) => return,
+            Ok(Some(kept)) => {
+                return tracing::error!(
+                    topic = label.map(|label| label.name.as_str()),
+                    partition = id.index,
+                    kept = %kept.display(),
+                    "the metadata does not know this log, so it is set aside; see `tailrace set-aside list`"
+                );
+            }
+            Err(error) => broker.replicas.disk.note_write_error(&id.to_string(), &error),
+        }
+        sleep(RETRY_AFTER).await;
+    }
+}

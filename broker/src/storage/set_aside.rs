@@ -1,0 +1,110 @@
+//! Moving a log under `set-aside/`, where only a person's order deletes it: [`set_log_aside`].
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use tailrace_host::Disk;
+use tailrace_host::sealed::Format;
+use tailrace_metadata::Label;
+use tailrace_metadata::encoding::{decode, encode};
+use tailrace_types::{LeaderEpoch, PartitionId};
+
+use super::DataDir;
+use super::data_dir::SET_ASIDE;
+use crate::node::Node;
+
+const NOTE_FORMAT: Format = Format { tag: *b"TRSA", version: 1 };
+pub(super) const NOTE: &str = "note";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Reason {
+    /// The metadata neither gives the log to this broker, nor proves that it was deleted or moved.
+    Unknown,
+    /// The replica is refilled from another.
+    Damaged,
+}
+
+impl Reason {
+    pub fn word(self) -> &'static str {
+        match self {
+            Reason::Unknown => "unknown",
+            Reason::Damaged => "damaged",
+        }
+    }
+}
+
+/// A file in a log's folder, with what the folder's name cannot hold.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Note {
+    pub label: Option<Label>,
+    /// The partition that the log is to become once the metadata has it, and that one's first epoch.
+    pub claim: Option<(PartitionId, LeaderEpoch)>,
+}
+
+impl Note {
+    /// The records do not depend on a note, so one that cannot be read counts as empty.
+    pub fn read(disk: &dyn Disk, log: &Path) -> Note {
+        let bytes = NOTE_FORMAT.read(disk, &log.join(NOTE)).ok().flatten();
+        bytes.and_then(|bytes| decode(&bytes).ok()).unwrap_or_default()
+    }
+
+    pub fn write(&self, disk: &dyn Disk, log: &Path) -> io::Result<()> {
+        NOTE_FORMAT.write(disk, &log.join(NOTE), &encode(self))
+    }
+}
+
+impl DataDir {
+    pub(super) fn aside_dir(&self) -> PathBuf {
+        self.root.join(SET_ASIDE)
+    }
+}
+
+/// Slow. Durably moves a log's folder to `set-aside/TOPICID-INDEX-REASON-MILLISECONDS`, and returns that
+/// place, or `None` if there is no folder. Nothing may be writing to the log. It is safe to repeat.
+pub fn set_log_aside(node: &Node, id: PartitionId, reason: Reason) -> io::Result<Option<PathBuf>> {
+    let (image, broker) = (node.image(), node.broker.borrow().clone());
+    let label = image.topic(id.topic).zip(broker);
+    let label = label.map(|(topic, it)| Label::of(&image, topic, &it.view().settings.topic(&topic.configs)));
+    set_labelled_log_aside(node, id, reason, label)
+}
+
+/// Like [`set_log_aside`], for a topic that the metadata may not know.
+pub fn set_labelled_log_aside(
+    node: &Node,
+    id: PartitionId,
+    reason: Reason,
+    label: Option<Label>,
+) -> io::Result<Option<PathBuf>> {
+    let (data, disk) = (&node.data, &*node.data.disk);
+    let (log, aside) = (data.log_dir(id), data.aside_dir());
+    let mut kept = None;
+    if exists(disk, &log)? {
+        let note = Note { label: label.or_else(|| Note::read(disk, &log).label), claim: None };
+        if let Err(error) = note.write(disk, &log) {
+            tracing::warn!(log = %id, %error, "cannot note the topic's name beside a log that is set aside");
+        }
+        disk.create_dir_all(&aside)?;
+        disk.sync_dir(&data.root)?;
+        let place = |ms| aside.join(format!("{id}-{}-{ms}", reason.word()));
+        let mut ms = node.now().0;
+        while exists(disk, &place(ms))? {
+            ms += 1;
+        }
+        disk.rename(&log, kept.insert(place(ms)))?;
+    }
+    // An earlier attempt may have failed after its rename.
+    if exists(disk, &aside)? {
+        disk.sync_dir(&aside)?;
+        disk.sync_dir(&data.logs_dir())?;
+    }
+    Ok(kept)
+}
+
+pub(super) fn exists(disk: &dyn Disk, path: &Path) -> io::Result<bool> {
+    match disk.list(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
+        Err(error) if error.kind() != io::ErrorKind::NotADirectory => Err(error),
+        _ => Ok(true),
+    }
+}
