@@ -6,9 +6,8 @@
 //!         then the content, a protobuf `Frame`
 //! ```
 //! Numbers are big-endian. Each frame is synced before the next is written, so a crash can tear
-//! only the last: a bad frame with another after it is damage. So is a bad first frame, which is
-//! synced before the file gets its name. The salt and the position keep stale blocks, and users'
-//! text inside an entry, from passing for a frame.
+//! only the last, and never the first, which is synced before the file gets its name. The salt and
+//! the position keep stale blocks, and users' text inside an entry, from passing for a frame.
 //!
 //! The zeros are space that the file system has already granted. On a full disk they take the
 //! votes and the entries that a cluster needs to start and to delete something.
@@ -17,20 +16,20 @@ use std::io::{self, IoSlice};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use bytes::Bytes;
 use crc_fast::crc32_iscsi;
 use prost::Message;
 use tailrace_host::{Disk, File, Open, is_device_error};
 
+use super::bit_flips::Flip;
 use super::log::Record;
-use super::{damaged, naming};
+use super::{damaged, naming, recovery};
 use crate::codec::Codec;
 use crate::proto;
 
 const TAG: &[u8; 4] = b"TRQL";
 const VERSION: u16 = 1;
 const HEADER_BYTES: usize = 18;
-const FRAME_HEADER_BYTES: usize = 16;
+pub(super) const FRAME_HEADER_BYTES: usize = 16;
 
 /// The zeros are topped up to this when half are used: thousands of ordinary entries.
 const RESERVE_BYTES: u64 = 4 << 20;
@@ -51,7 +50,7 @@ impl LogFile {
         Self::draft(disk, path, salt, &[]).map_err(naming(path))?.adopt_name()
     }
 
-    /// Replays the file and cuts a torn tail. `None` if there is no such file.
+    /// Replays the file up to its first bad frame, and cuts it there. `None` if there is no such file.
     pub fn open(
         disk: Arc<dyn Disk>,
         path: &Path,
@@ -63,32 +62,51 @@ impl LogFile {
         };
         // A process that died may have left its last frame in the page cache only.
         file.sync_and_uncache().map_err(naming(path))?;
-        let bytes = read_all(&*file).map_err(naming(path))?;
-        let size = bytes.len() as u64;
+        let mut bytes = read_all(&*file).map_err(naming(path))?;
+        let mend = |flip: Flip, bytes: &mut [u8]| {
+            tracing::error!(path = %path.display(), byte = flip.byte, "repairing a flipped bit in the metadata log");
+            flip.undo(&*file, bytes).map_err(naming(path))
+        };
+        if let Some(flip) = bytes.get(..HEADER_BYTES).and_then(Flip::in_sealed) {
+            mend(flip, &mut bytes)?;
+        }
         let salt = read_header(path, &bytes)?;
 
         let mut end = HEADER_BYTES;
-        while let Some(content) = frame_at(&bytes, salt, end) {
+        loop {
+            let Some(content) = frame_at(&bytes, salt, end) else {
+                let Some(flip) = recovery::find_flip(&mut bytes, salt, end) else { break };
+                mend(flip, &mut bytes)?;
+                continue;
+            };
             let unreadable = |why: &dyn std::fmt::Display| damaged(path, format!("at byte {end}, {why}"));
-            let frame = proto::Frame::decode(bytes.slice_ref(content)).map_err(|why| unreadable(&why))?;
-            for record in frame.records {
+            for record in proto::Frame::decode(content).map_err(|why| unreadable(&why))?.records {
                 replay(Record::decode(record).map_err(|why| unreadable(&why))?);
             }
             end += FRAME_HEADER_BYTES + content.len();
         }
-        let used = without_zeros(&bytes);
-        if end == HEADER_BYTES || (end + 1..used).any(|at| frame_header_at(&bytes, salt, at).is_some()) {
-            return Err(damaged(
-                path,
-                format!("the frame at byte {end} fails its checksum, and no crash explains that"),
-            ));
+        let mut log =
+            Self { disk, path: path.to_owned(), file, salt, end: end as u64, size: bytes.len() as u64 };
+        log.cut(&bytes).map_err(naming(path))?;
+        Ok(Some(log))
+    }
+
+    /// Keeps whatever follows the good frames, and puts zeros in its place.
+    fn cut(&mut self, bytes: &[u8]) -> io::Result<()> {
+        let (end, used) = (self.end as usize, without_zeros(bytes));
+        let (dir, path) = (self.path.parent().unwrap_or(Path::new(".")), self.path.display());
+        if end > HEADER_BYTES && used <= end {
+            return Ok(());
+        } else if end > HEADER_BYTES && recovery::is_torn(bytes, self.salt, end, used) {
+            tracing::warn!(%path, position = end, "cutting a torn write off the metadata log");
+            recovery::keep_torn(&*self.disk, dir, &bytes[end..used]);
+        } else {
+            tracing::error!(%path, position = end, "the metadata log is damaged, and is cut there; a copy is kept");
+            recovery::keep_damaged(&*self.disk, dir, &bytes[..used])?;
         }
-        if used > end {
-            tracing::warn!(path = %path.display(), position = end, "cutting a torn write off the metadata log");
-            write_zeros(&*file, end as u64, used as u64).map_err(naming(path))?;
-            file.sync().map_err(naming(path))?;
-        }
-        Ok(Some(Self { disk, path: path.to_owned(), file, salt, end: end as u64, size }))
+        write_zeros(&*self.file, self.end, used as u64)?;
+        self.file.sync()?;
+        if end == HEADER_BYTES { self.append(&[]) } else { Ok(()) }
     }
 
     /// Makes the records durable, all or none. After an error the file must not be used again.
@@ -165,7 +183,7 @@ fn draft_path(path: &Path) -> PathBuf {
 
 /// A failed sync may have left new zeros unreadable. They are cut off if others come before them,
 /// since no frame follows those.
-fn read_all(file: &dyn File) -> io::Result<Bytes> {
+fn read_all(file: &dyn File) -> io::Result<Vec<u8>> {
     let mut bytes = vec![0; file.size()? as usize];
     match file.read_exact_at(&mut bytes, 0) {
         Err(error) if is_device_error(&error) => {
@@ -179,7 +197,7 @@ fn read_all(file: &dyn File) -> io::Result<Bytes> {
         }
         read => read?,
     }
-    Ok(bytes.into())
+    Ok(bytes)
 }
 
 /// The length without trailing zeros. They are megabytes, so it skips them by blocks first.
@@ -221,7 +239,7 @@ fn frame_header(salt: u64, position: u64, length: u64, checksum: u32) -> [u8; FR
 }
 
 /// The content's length and checksum, if a frame was begun here.
-fn frame_header_at(bytes: &[u8], salt: u64, position: usize) -> Option<(usize, u32)> {
+pub(super) fn frame_header_at(bytes: &[u8], salt: u64, position: usize) -> Option<(usize, u32)> {
     let header = bytes.get(position..)?.first_chunk::<FRAME_HEADER_BYTES>()?;
     let length = u64::from_be_bytes(*header.first_chunk()?);
     let checksum = u32::from_be_bytes(*header[8..].first_chunk()?);
@@ -231,7 +249,7 @@ fn frame_header_at(bytes: &[u8], salt: u64, position: usize) -> Option<(usize, u
         .then_some((length as usize, checksum))
 }
 
-fn frame_at(bytes: &[u8], salt: u64, position: usize) -> Option<&[u8]> {
+pub(super) fn frame_at(bytes: &[u8], salt: u64, position: usize) -> Option<&[u8]> {
     let (length, checksum) = frame_header_at(bytes, salt, position)?;
     bytes[position + FRAME_HEADER_BYTES..].get(..length).filter(|content| crc32_iscsi(content) == checksum)
 }

@@ -3,6 +3,7 @@
 use std::fmt::Debug;
 use std::io;
 use std::ops::RangeBounds;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -35,16 +36,34 @@ struct State {
     /// The commit mark is only a hint for the next start, so it rides with the next write.
     unwritten_commit: Option<LogId>,
     vote_save_time: Duration,
+    cut_marker: Option<PathBuf>,
 }
 
 impl LogStore {
-    pub(super) fn start(host: Host, file: LogFile, log: Log) -> Self {
-        let state = State { log, unwritten_commit: None, vote_save_time: Duration::ZERO };
+    pub(super) fn start(host: Host, file: LogFile, log: Log, cut_marker: Option<PathBuf>) -> Self {
+        let state = State { log, unwritten_commit: None, vote_save_time: Duration::ZERO, cut_marker };
         Self { state: Arc::new(Mutex::new(state)), writer: Writer::start(host, file) }
     }
 
     pub fn read<T>(&self, read: impl FnOnce(&Log) -> T) -> T {
         read(&self.state.lock().log)
+    }
+
+    /// Whether a start has cut damage off the log, so that it may lack votes and entries that it had
+    /// promised. This outlasts restarts, until [`LogStore::clear_cut`].
+    pub fn was_cut(&self) -> bool {
+        self.state.lock().cut_marker.is_some()
+    }
+
+    pub async fn clear_cut(&self, host: &Host) -> io::Result<()> {
+        let (disk, Some(marker)) = (host.disk.clone(), self.state.lock().cut_marker.take()) else {
+            return Ok(());
+        };
+        host.blocking(move || {
+            disk.remove_file(&marker)?;
+            disk.sync_dir(marker.parent().unwrap_or(Path::new(".")))
+        })
+        .await
     }
 
     /// How long the last vote took to reach the disk.

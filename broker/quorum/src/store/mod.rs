@@ -1,9 +1,11 @@
 //! What a member keeps on disk: a `log` file of votes and entries, and a `snapshot` file.
 
+mod bit_flips;
 mod file;
 mod log;
 mod log_store;
 mod machine;
+mod recovery;
 mod snapshots;
 mod writer;
 
@@ -15,11 +17,15 @@ pub use log::Log;
 pub use log_store::LogStore;
 pub use machine::Machine;
 use openraft::LogIdOptionExt;
+pub use recovery::CUT_COPY_PREFIX;
 pub use snapshots::Snapshots;
 use tailrace_host::Host;
+use tailrace_types::DiskId;
 
 use self::file::LogFile;
 use self::log::Record;
+use self::recovery::CUT_MARKER;
+use crate::raft::{Id, Vote};
 use crate::{Member, StateMachine};
 
 /// Exists from the first open on.
@@ -49,7 +55,7 @@ pub async fn open(
         let mut file = match LogFile::open(disk.clone(), &log_path, |record| log.apply(record))? {
             Some(file) => file,
             None if snapshot.is_some() => return Err(damaged(&log_path, "it is missing")),
-            None => LogFile::create(disk, &log_path, system.random() as u64)?,
+            None => LogFile::create(disk.clone(), &log_path, system.random() as u64)?,
         };
         let covered = snapshot.as_ref().and_then(|snapshot| snapshot.meta.last_log_id);
         if covered.next_index() < log.purged.next_index() {
@@ -61,6 +67,14 @@ pub async fn open(
             file.append(&records)?;
             records.into_iter().for_each(|record| log.apply(record));
         }
+        let was_cut = disk.list(&dir).map_err(naming(&dir))?.iter().any(|name| name == CUT_MARKER);
+        // The votes that were cut off may have been for the terms that the snapshot covers.
+        let term = log.last().map_or(0, |last| last.leader_id.term);
+        if was_cut && log.vote.map_or(0, |vote| vote.leader_id.term) < term {
+            let vote = Record::Vote(Vote::new(term + 1, Id(DiskId::default())));
+            file.append(std::slice::from_ref(&vote))?;
+            log.apply(vote);
+        }
         log.check().map_err(|why| damaged(&log_path, why))?;
         if let Some(sole) = sole {
             let records = log.take_over(sole);
@@ -70,11 +84,11 @@ pub async fn open(
         if let Some(snapshot) = &snapshot {
             restored.restore(&snapshot.snapshot).map_err(naming(&path))?;
         }
-        Ok((file, log, snapshot))
+        Ok((file, log, snapshot, was_cut.then(|| dir.join(CUT_MARKER))))
     });
-    let (file, log, snapshot) = loading.await?;
+    let (file, log, snapshot, cut_marker) = loading.await?;
     let snapshots = Snapshots::new(host.clone(), snapshot_path, snapshot);
-    Ok((LogStore::start(host.clone(), file, log), Machine::new(host.clone(), state, snapshots)))
+    Ok((LogStore::start(host.clone(), file, log, cut_marker), Machine::new(host.clone(), state, snapshots)))
 }
 
 fn naming(path: &Path) -> impl Fn(io::Error) -> io::Error {

@@ -8,8 +8,9 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use prost::Message;
 use tailrace_host::sealed::Format;
-use tailrace_host::{Disk, Host};
+use tailrace_host::{Disk, Host, Open};
 
+use super::bit_flips::Flip;
 use super::{damaged, naming};
 use crate::codec::Codec;
 use crate::proto;
@@ -32,7 +33,13 @@ struct Shared {
 }
 
 pub(super) fn read(disk: &dyn Disk, path: &Path) -> io::Result<Option<Snapshot>> {
-    let content = FORMAT.read(disk, path).map_err(|error| match error.kind() {
+    let content = match FORMAT.read(disk, path) {
+        Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+            mend(disk, path).and_then(|()| FORMAT.read(disk, path))
+        }
+        read => read,
+    };
+    let content = content.map_err(|error| match error.kind() {
         io::ErrorKind::InvalidData | io::ErrorKind::Unsupported => error,
         _ => naming(path)(error),
     });
@@ -40,6 +47,16 @@ pub(super) fn read(disk: &dyn Disk, path: &Path) -> io::Result<Option<Snapshot>>
     let stored = proto::StoredSnapshot::decode(Bytes::from(content)).map_err(|why| damaged(path, why))?;
     let meta = SnapshotMeta::required(stored.meta).map_err(|why| damaged(path, why))?;
     Ok(Some(Snapshot { meta, snapshot: stored.state }))
+}
+
+/// Puts a single flipped bit right, and leaves any other damage as it is.
+fn mend(disk: &dyn Disk, path: &Path) -> io::Result<()> {
+    let file = disk.open(path, Open::Existing)?;
+    let mut bytes = vec![0; file.size()? as usize];
+    file.read_exact_at(&mut bytes, 0)?;
+    let Some(flip) = Flip::in_sealed(&bytes) else { return Ok(()) };
+    tracing::error!(path = %path.display(), byte = flip.byte, "repairing a flipped bit in the metadata snapshot");
+    flip.undo(&*file, &mut bytes)
 }
 
 impl Snapshots {

@@ -78,6 +78,7 @@ async fn what_was_acknowledged_survives_and_the_rest_is_whole_or_absent() {
             let reopened = open(&disk).await;
             (store, machine) = reopened.unwrap_or_else(|error| panic!("seed {seed}, round {round}: {error}"));
             let found = store.read(Log::clone);
+            assert!(!store.was_cut(), "seed {seed}, round {round}: a torn write was taken for damage");
             assert!(found == acknowledged || found == attempted, "seed {seed}, round {round}");
             assert!(recovered.is_none_or(|recovered| recovered == found), "seed {seed}, round {round}");
             if acknowledged != attempted {

@@ -73,18 +73,18 @@ async fn a_torn_last_frame_is_cut() {
     let dir = tempfile::tempdir().unwrap();
     let (whole, last_frame) = three_frames(dir.path()).await;
     for at in last_frame..whole.len() {
-        let mut flipped = whole.clone();
-        flipped[at] ^= 0x10;
+        let only_the_start = [&whole[..at], &[0; 1000]].concat();
         let only_the_end =
-            [&whole[..last_frame], &vec![0; at - last_frame + 8], whole.get(at + 8..).unwrap_or(&[])]
+            [&whole[..last_frame], &vec![0; at - last_frame + 16], whole.get(at + 16..).unwrap_or(&[])]
                 .concat();
-        for torn in [&whole[..at], &flipped, &only_the_end] {
+        for torn in [&whole[..at], &only_the_start, &only_the_end] {
             std::fs::write(dir.path().join("log"), torn).unwrap();
             let (mut log, _) = open(dir.path()).await.unwrap();
             assert_eq!(
                 log.read(|log| (log.vote, log.last())),
                 (Some(Vote::new(1, 1.into())), Some(log_id(1, 0)))
             );
+            assert!(!log.was_cut(), "byte {at}");
             if at % 16 == 0 {
                 log.blocking_append([entry(2, 1, 1)]).await.unwrap();
                 assert_eq!(open(dir.path()).await.unwrap().0.read(|log| log.last()), Some(log_id(2, 1)));
@@ -100,29 +100,52 @@ async fn refusal(dir: &Path, file: &str) -> String {
 }
 
 #[tokio::test]
-async fn damage_before_the_last_frame_is_refused_and_left_alone() {
+async fn a_flipped_bit_anywhere_is_repaired_and_loses_nothing() {
+    let dir = tempfile::tempdir().unwrap();
+    let path = dir.path().join("log");
+    let (whole, _) = three_frames(dir.path()).await;
+    let whole = [&whole[..], &[0; 40]].concat();
+    for at in 0..whole.len() {
+        let mut flipped = whole.clone();
+        flipped[at] ^= 1 << (at % 8);
+        std::fs::write(&path, &flipped).unwrap();
+        let (log, _) = open(dir.path()).await.unwrap();
+        assert_eq!((log.read(|log| log.last()), log.was_cut()), (Some(log_id(1, 1)), false), "byte {at}");
+        assert_eq!(std::fs::read(&path).unwrap(), whole);
+    }
+}
+
+#[tokio::test]
+async fn worse_damage_is_kept_and_cut_and_told_until_it_is_cleared() {
     let dir = tempfile::tempdir().unwrap();
     let path = dir.path().join("log");
     let (whole, last_frame) = three_frames(dir.path()).await;
-    for at in 0..last_frame {
-        let mut flipped = whole.clone();
-        flipped[at] ^= 0x10;
-        std::fs::write(&path, &flipped).unwrap();
-        assert!(refusal(dir.path(), "log").await.contains("is damaged"));
-        assert_eq!(std::fs::read(&path).unwrap(), flipped);
-    }
-    for length in [0, 18] {
-        std::fs::write(&path, &whole[..length]).unwrap();
-        refusal(dir.path(), "log").await;
+    for at in (0..whole.len()).step_by(3) {
+        let mut damaged = whole.clone();
+        damaged[at] ^= 0xc0;
+        std::fs::write(&path, [&damaged[..], &[0; 1000]].concat()).unwrap();
+        if at < 18 {
+            assert!(refusal(dir.path(), "log").await.contains("is damaged"));
+            continue;
+        }
+        for _ in 0..2 {
+            let (log, _) = open(dir.path()).await.unwrap();
+            assert!(log.was_cut(), "byte {at}");
+            assert_eq!(log.read(|log| log.last()), (at >= last_frame).then_some(log_id(1, 0)));
+        }
+        let copy = dir.path().join(format!("cut-{:08x}", crc_fast::crc32_iscsi(&damaged)));
+        assert_eq!(std::fs::read(copy).unwrap(), damaged);
+        open(dir.path()).await.unwrap().0.clear_cut(&host(FaultyDisk::default())).await.unwrap();
+        assert!(!open(dir.path()).await.unwrap().0.was_cut());
     }
 
-    // After a clean stop no entry is in the last frame.
+    // After a clean stop no entry is in the last frame, so zeros in its place are no torn write.
     std::fs::write(&path, &whole).unwrap();
     open(dir.path()).await.unwrap().0.close().await;
     let mut closed = std::fs::read(&path).unwrap();
-    closed[whole.len() - 1] ^= 1;
+    closed[last_frame..whole.len()].fill(0);
     std::fs::write(&path, closed).unwrap();
-    refusal(dir.path(), "log").await;
+    assert!(open(dir.path()).await.unwrap().0.was_cut());
 }
 
 #[tokio::test]
@@ -150,10 +173,13 @@ async fn a_missing_or_damaged_file_is_refused() {
         std::fs::remove_file(&path).unwrap();
         assert!(refusal(dir.path(), name).await.contains("missing"));
         let mut flipped = whole.clone();
-        flipped[38] ^= 1;
-        std::fs::write(&path, flipped).unwrap();
+        flipped[10] ^= 3;
+        std::fs::write(&path, &flipped).unwrap();
         assert!(refusal(dir.path(), name).await.contains("checksum"));
-        std::fs::write(&path, whole).unwrap();
+        flipped[10] ^= 1;
+        std::fs::write(&path, flipped).unwrap();
+        open(dir.path()).await.unwrap();
+        assert_eq!(std::fs::read(&path).unwrap(), whole);
     }
     assert_eq!(open(dir.path()).await.unwrap().0.read(|log| log.entries.len()), 2);
 }
