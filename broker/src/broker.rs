@@ -19,6 +19,7 @@ use crate::node::Node;
 use crate::queues::Queues;
 use crate::refused::Refused;
 use crate::replica::{Shared, View};
+use crate::set_aside::Custody;
 use crate::stream::{Suspects, Tickets};
 use crate::survey::Consultations;
 use crate::throttle::Throttles;
@@ -45,6 +46,7 @@ pub struct Broker {
     pub suspects: Suspects,
     pub throttles: Throttles,
     pub consultations: Consultations,
+    pub custody: Custody,
     producer_ids: Mutex<Range<i64>>,
 }
 
@@ -79,6 +81,7 @@ impl Broker {
             suspects: Suspects::default(),
             throttles: Throttles::default(),
             consultations: Consultations::default(),
+            custody: Custody::default(),
             producer_ids: Mutex::default(),
             node,
         }

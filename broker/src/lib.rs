@@ -17,6 +17,7 @@ mod queues;
 mod refused;
 mod replica;
 mod serve;
+mod set_aside;
 mod storage;
 mod stream;
 mod survey;

@@ -34,6 +34,8 @@ enum Command {
     Produce(cli::produce::Flags),
     /// Print a topic's records.
     Consume(cli::consume::Flags),
+    /// List, take back and discard the logs that brokers have set aside.
+    SetAside(cli::set_aside::Flags),
     /// Set passwords through the peer port, which is how a cluster gets its first user.
     Users(cli::users::Flags),
     /// Start the metadata quorum again after a majority of its voters' disks is lost.
@@ -54,6 +56,7 @@ fn main() -> ExitCode {
         Command::Cluster(flags) => cli::cluster::run(flags),
         Command::Produce(flags) => cli::produce::run(flags),
         Command::Consume(flags) => cli::consume::run(flags),
+        Command::SetAside(flags) => cli::set_aside::run(flags),
         Command::Users(flags) => cli::users::run(flags),
         Command::RecoverQuorum(flags) => cli::recover::run(flags),
         Command::Completions { shell } => {

@@ -17,7 +17,7 @@ use crate::Options;
 use crate::broker::Broker;
 use crate::controller::Office;
 use crate::metrics::Metrics;
-use crate::storage::DataDir;
+use crate::storage::{DataDir, Inventory};
 
 pub struct Node {
     pub host: Host,
@@ -25,6 +25,7 @@ pub struct Node {
     /// The peer address as advertised.
     pub peer_address: String,
     pub data: DataDir,
+    pub inventory: Inventory,
     pub metrics: Metrics,
     /// For every call but raft's and heartbeats, which keep to the control thread.
     pub peers: Peers,
@@ -57,6 +58,7 @@ impl Node {
             options,
             peer_address,
             data,
+            inventory: Inventory::default(),
             metrics: Metrics::default(),
             metadata: Arc::default(),
             quorum: OnceLock::new(),

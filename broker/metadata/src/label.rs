@@ -38,13 +38,17 @@ impl Label {
         }
     }
 
+    /// The value of `cleanup.policy`.
+    pub fn policy(&self) -> String {
+        let policies = [(self.compact, "compact"), (self.delete, "delete")];
+        policies.iter().filter(|(on, _)| *on).map(|(_, name)| *name).collect::<Vec<_>>().join(",")
+    }
+
     /// The changes of config after which a topic with these settings keeps all that it kept then.
     pub fn changes_to_keep(&self, now: &TopicSettings) -> BTreeMap<String, Option<String>> {
         let mut changes = BTreeMap::new();
         if (now.delete && !self.delete) || (now.compact && !self.compact) {
-            let policies = [(self.compact, "compact"), (self.delete, "delete")];
-            let policies: Vec<_> = policies.iter().filter(|(on, _)| *on).map(|(_, name)| *name).collect();
-            changes.insert("cleanup.policy".into(), Some(policies.join(",")));
+            changes.insert("cleanup.policy".into(), Some(self.policy()));
         }
         let bytes = |limit: Option<u64>| limit.map(|bytes| bytes as i64);
         for (name, then, now) in [

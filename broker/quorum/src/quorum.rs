@@ -93,6 +93,16 @@ impl Quorum {
         self.0.status.clone()
     }
 
+    /// Whether damage was cut off the log, so that this member may have forgotten votes and entries. It
+    /// stays so across restarts, until [`Quorum::clear_cut`].
+    pub fn was_cut(&self) -> bool {
+        self.0.log.was_cut()
+    }
+
+    pub async fn clear_cut(&self, host: &Host) -> std::io::Result<()> {
+        self.0.log.clear_cut(host).await
+    }
+
     pub fn standing(&self) -> Standing {
         let members = self.0.raft.metrics().borrow_watched().membership_config.clone();
         let electorates = members.membership().get_joint_config().iter();

@@ -4,6 +4,7 @@
 mod address;
 mod client;
 pub mod cluster;
+mod confirm;
 pub mod consume;
 pub mod groups;
 pub mod lag;
@@ -13,6 +14,7 @@ mod pem_files;
 pub mod produce;
 pub mod recover;
 pub mod serve;
+pub mod set_aside;
 pub mod topics;
 pub mod users;
 

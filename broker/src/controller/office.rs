@@ -123,7 +123,11 @@ impl Mailboxes {
 
 fn is_chore(command: &Command) -> bool {
     use Command::*;
-    matches!(command, CreateTopic(_) | AddPartitions { .. } | DeleteTopic(_) | RetireTopic(_) | Validate(_))
+    matches!(command, TakeBack(_))
+        || matches!(
+            command,
+            CreateTopic(_) | AddPartitions { .. } | DeleteTopic(_) | RetireTopic(_) | Validate(_)
+        )
         || matches!(
             command,
             AlterTopicConfigs { .. } | AlterConfigs { .. } | AlterQuotas(..) | Reassign { .. }

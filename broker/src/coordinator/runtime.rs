@@ -41,7 +41,9 @@ impl<M: Hosted> Runtime<M> {
     pub async fn topic(&self, broker: &Broker, deadline: Instant) -> Result<Arc<Topic>, Refused> {
         let existing = || broker.node.image().topic_named(M::TOPIC).cloned();
         let mut why = "the controller did not answer in time".to_owned();
-        if existing().is_none()
+        if existing().is_none() && broker.custody.awaited.lock().contains(M::TOPIC) {
+            why = "its logs are being taken back from set-aside/".into();
+        } else if existing().is_none()
             && let Ok(_creating) = timeout_at(deadline, self.creating.lock()).await
             && existing().is_none()
         {

@@ -101,6 +101,7 @@ async fn open_quorum(
     options.take_over = node.options.take_over.then(|| node.peer_address.clone());
     let dialer = Arc::new(RaftDialer(node.control_peers.clone()));
     let quorum = Quorum::open(node.host.clone(), options, node.metadata.clone(), dialer).await?;
+    super::cut_log::settle(&node, &quorum, &founding).await?;
     let this = node.clone();
     node.host
         .blocking(move || this.data.note_quorum_opened())

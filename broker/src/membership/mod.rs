@@ -1,5 +1,6 @@
 //! A broker's life in its cluster: finding it, joining, staying in touch, and leaving.
 
+mod cut_log;
 mod discovery;
 mod heartbeat;
 mod join;

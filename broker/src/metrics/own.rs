@@ -52,6 +52,10 @@ pub fn render(node: &Node) -> String {
             space.free_bytes as usize,
         );
     }
+    if let Ok((entries, bytes)) = node.inventory.measure(node) {
+        page.gauge("tailrace_set_aside_entries", "Files and folders under set-aside/.", entries);
+        page.gauge("tailrace_set_aside_bytes", "Their size.", bytes as usize);
+    }
     if let Some(broker) = broker {
         let disk = &broker.replicas.disk;
         page.gauge(

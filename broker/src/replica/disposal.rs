@@ -12,6 +12,7 @@ use tokio::time::sleep;
 
 use super::Replica;
 use crate::broker::Broker;
+use crate::set_aside::take_back_internal_topics;
 use crate::storage::{Reason, set_labelled_log_aside};
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
@@ -28,6 +29,8 @@ pub fn begin(
     let topics: BTreeSet<_> = logs.iter().map(|(id, _)| id.topic).collect();
     let labels: BTreeMap<_, _> = topics.into_iter().filter_map(|id| Some((id, label(id)?))).collect();
     let (this, image, (done, finished)) = (broker.clone(), broker.view().image.clone(), oneshot::channel());
+    broker.custody.moving.send_modify(|batches| *batches += 1);
+    take_back_internal_topics(broker, |name| labels.values().any(|label| label.name == name));
     broker.node.spawn(async move {
         for replica in replicas {
             // Upkeep that is under way would find its files gone.
@@ -43,6 +46,7 @@ pub fn begin(
         for (id, _) in this.node.host.blocking(delete_ordered).await {
             set_aside(&this, id, labels.get(&id.topic)).await;
         }
+        this.custody.moving.send_modify(|batches| *batches -= 1);
         done.send(()).ok();
     });
     finished

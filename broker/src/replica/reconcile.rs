@@ -16,7 +16,8 @@ use tokio::time::Instant;
 use super::view::LocalTopic;
 use super::{Inner, Lane, Replica, Role, Upstream, View, disposal, log_config, rollback};
 use crate::broker::{Broker, Phase};
-use crate::storage::Stored;
+use crate::set_aside::take_back_internal_topics;
+use crate::storage::{Stored, put_back};
 use crate::stream;
 
 pub struct Reconciler {
@@ -33,14 +34,19 @@ pub struct Reconciler {
 impl Reconciler {
     /// Acts on the present image, which must include this broker's registration, and then on each new one.
     pub async fn start(broker: Arc<Broker>, stored: BTreeMap<PartitionId, Stored>) -> anyhow::Result<()> {
-        let node = broker.node.clone();
-        let catalog = broker.node.host.blocking(move || node.data.catalog()).await;
-        let catalog = catalog.context("cannot read the catalog of the logs")?;
-        let has_gone_back = catalog.run >= Some(broker.epoch) || broker.node.options.take_over;
-        let image = rollback::make_safe(&broker, broker.node.image(), &catalog, &stored, has_gone_back).await;
+        let this = broker.clone();
+        let loading = broker.node.host.blocking(move || {
+            let (entries, data) = (this.custody.claims.load(&this.node.data)?, &this.node.data);
+            data.catalog().map(|catalog| (catalog, entries))
+        });
+        let (catalog, entries) = loading.await.context("cannot read the catalog, or set-aside/")?;
         let (upstreams, once_in_sync, deletions) = Default::default();
         let mut reconciler =
             Reconciler { broker: broker.clone(), stored, upstreams, once_in_sync, deletions };
+        let has_gone_back = catalog.run >= Some(broker.epoch) || broker.node.options.take_over;
+        let image = broker.node.image();
+        let image = rollback::make_safe(&broker, image, &catalog, &reconciler.stored, has_gone_back).await;
+        reconciler.take_back_claimed(&image).await?;
         if reconciler.apply(image) {
             // What is left belongs to no replica.
             let unclaimed = std::mem::take(&mut reconciler.stored).into_iter().map(|(id, stored)| {
@@ -48,6 +54,8 @@ impl Reconciler {
                 (id, written_in.max(catalog.held_in(id)))
             });
             reconciler.dispose(unclaimed.collect(), Vec::new(), |topic| catalog.label(topic).cloned());
+            // The last run may have ended between setting their logs aside and taking them back.
+            take_back_internal_topics(&broker, |_| entries > 0);
             broker.node.spawn(rollback::keep_catalog(broker.clone(), catalog));
             broker.node.spawn(reconciler.run());
         }
@@ -63,10 +71,26 @@ impl Reconciler {
             }
             drop(before);
             self.await_deletions(&image).await;
+            if let Err(error) = self.take_back_claimed(&image).await {
+                return self.broker.node.fail(format!("{error:#}"));
+            }
             if !self.apply(image) || images.changed().await.is_err() {
                 return;
             }
         }
+    }
+
+    /// Fetches the logs of partitions that a take-back has made. They must not begin empty.
+    async fn take_back_claimed(&mut self, image: &Image) -> anyhow::Result<()> {
+        let broker = &self.broker;
+        for (id, entry) in broker.custody.claims.settle(image, broker.id) {
+            if broker.view().replica(id).is_none() {
+                let (node, store) = (broker.node.clone(), broker.replicas.store.clone());
+                let log = broker.node.host.blocking(move || put_back(&node, store, id, &entry)).await;
+                self.stored.extend(log.context("cannot take a log back")?.map(|log| (id, log)));
+            }
+        }
+        Ok(())
     }
 
     fn is_registered_in(&self, image: &Image) -> bool {

@@ -58,6 +58,7 @@ impl View {
             version: image.version,
             run: image.brokers.get(&self.me).map(|me| me.epoch),
             next_producer_id: image.next_producer_id,
+            brokers: image.brokers.len(),
             topics: listed.collect(),
         }
     }

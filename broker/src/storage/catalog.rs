@@ -25,6 +25,8 @@ pub struct Catalog {
     pub version: u64,
     pub run: Option<BrokerEpoch>,
     pub next_producer_id: ProducerId,
+    /// How many the cluster had.
+    pub brokers: usize,
     pub topics: BTreeMap<TopicId, Listed>,
 }
 
@@ -62,8 +64,8 @@ impl Catalog {
         let same = |((id, one), (other_id, other)): ((_, &Listed), (_, &Listed))| {
             id == other_id && one.label == other.label && one.held.keys().eq(other.held.keys())
         };
-        (self.run, self.next_producer_id, self.topics.len())
-            == (other.run, other.next_producer_id, other.topics.len())
+        (self.run, self.brokers, self.next_producer_id, self.topics.len())
+            == (other.run, other.brokers, other.next_producer_id, other.topics.len())
             && self.topics.iter().zip(&other.topics).all(same)
     }
 }

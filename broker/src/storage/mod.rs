@@ -1,13 +1,18 @@
 //! The data folder: whose it is, what it holds, and how its disk is doing.
 
 mod catalog;
+mod claims;
 mod data_dir;
 mod health;
+mod inventory;
 mod logs;
+mod read_only;
 mod set_aside;
 
 pub use catalog::{Catalog, Listed};
+pub use claims::{Claims, put_back};
 pub use data_dir::DataDir;
 pub use health::{Health, watch_disk};
+pub use inventory::Inventory;
 pub use logs::{CleanShutdown, Recovered, Stored, open_logs};
-pub use set_aside::{Reason, set_labelled_log_aside, set_log_aside};
+pub use set_aside::{Reason, set_cut_quorum_logs_aside, set_labelled_log_aside, set_log_aside};

@@ -8,6 +8,7 @@ use tailrace_host::Disk;
 use tailrace_host::sealed::Format;
 use tailrace_metadata::Label;
 use tailrace_metadata::encoding::{decode, encode};
+use tailrace_quorum::CUT_COPY_PREFIX;
 use tailrace_types::{LeaderEpoch, PartitionId};
 
 use super::DataDir;
@@ -99,6 +100,17 @@ pub fn set_labelled_log_aside(
         disk.sync_dir(&data.logs_dir())?;
     }
     Ok(kept)
+}
+
+/// Slow. Moves the copies that the quorum has kept of its damaged log.
+pub fn set_cut_quorum_logs_aside(node: &Node) -> io::Result<()> {
+    let (disk, quorum, aside) = (&*node.data.disk, node.data.quorum_dir(), node.data.aside_dir());
+    disk.create_dir_all(&aside)?;
+    disk.sync_dir(&node.data.root)?;
+    for name in disk.list(&quorum)?.iter().filter(|name| name.starts_with(CUT_COPY_PREFIX)) {
+        disk.rename(&quorum.join(name), &aside.join(format!("quorum-{name}-{}", node.now())))?;
+    }
+    disk.sync_dir(&aside).and_then(|()| disk.sync_dir(&quorum))
 }
 
 pub(super) fn exists(disk: &dyn Disk, path: &Path) -> io::Result<bool> {

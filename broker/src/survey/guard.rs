@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use tailrace_control::consult::{Ask, GroupReports, PartitionReport, Rewind, Rewound, Target};
-use tailrace_metadata::acls::Operation::{self, Describe, Read};
+use tailrace_control::consult::{Ask, GroupReports, Listing, PartitionReport, Rewind, Rewound, Target};
+use tailrace_metadata::acls::Operation::{self, Alter, Describe, Read};
 use tailrace_metadata::acls::{CLUSTER, Kind};
 
 use super::rewind;
@@ -21,6 +21,13 @@ impl Guard<'_> {
     /// Checks what the question names.
     pub fn admit(&self, ask: &Ask) -> Result<(), String> {
         match ask {
+            Ask::TakeBack(_) | Ask::Claim(_) | Ask::Discard(_) => {
+                self.require(Alter, Kind::Cluster, [CLUSTER])
+            }
+            Ask::SetAside(asked) => {
+                self.require(Describe, Kind::Cluster, [CLUSTER])?;
+                self.require(Describe, Kind::Topic, &asked.topic)
+            }
             Ask::Brokers(_) => self.require(Describe, Kind::Cluster, [CLUSTER]),
             Ask::Partitions(asked) => self.require(Describe, Kind::Topic, &asked.topics),
             Ask::Groups(asked) => self.require(Describe, Kind::Group, &asked.groups),
@@ -43,6 +50,14 @@ impl Guard<'_> {
         all.retain(|report| self.sees(Kind::Topic, &report.topic));
         all.iter_mut()
             .for_each(|report| _ = report.view_of.take_if(|source| !self.sees(Kind::Topic, source)));
+        all
+    }
+
+    /// The entry of a topic that the caller may not know of stays, since it takes room, but without its name.
+    pub fn set_aside(&self, mut all: Listing) -> Listing {
+        all.entries
+            .iter_mut()
+            .for_each(|it| _ = it.label.take_if(|label| !self.sees(Kind::Topic, &label.name)));
         all
     }
 

@@ -25,6 +25,7 @@ use crate::access::Access;
 use crate::broker::Broker;
 use crate::queues::resending;
 use crate::replica::Searches;
+use crate::set_aside;
 
 /// Each may hold a survey of the whole cluster.
 const MAX_QUESTIONS: usize = 8;
@@ -80,6 +81,13 @@ pub async fn consult(broker: &Arc<Broker>, access: &Access, ask: &[u8], forwarde
         Ask::Rewind(rewind) => encode(&guard.rewind(rewind, forwarded).await),
         Ask::DeadLetters(asked) => encode(&resending::marks(broker, asked).await),
         Ask::Resend(asked) => encode(&resending::resend(broker, asked).await),
+        Ask::SetAside(asked) => {
+            let listing = set_aside::list(broker, asked, forwarded).await;
+            encode_aside(broker, listing.map(|all| guard.set_aside(all))).await
+        }
+        Ask::TakeBack(asked) => encode_aside(broker, set_aside::take_back(broker, asked).await).await,
+        Ask::Claim(asked) => encode(&set_aside::claim(broker, asked).await),
+        Ask::Discard(asked) => encode(&set_aside::discard(broker, asked).await),
     }
 }
 

@@ -7,6 +7,7 @@ use tailrace_metadata::voters::voter_count;
 use tailrace_types::BrokerId;
 
 use crate::machine::name;
+use crate::quorum_files;
 use crate::rot::Rot;
 use crate::world::{CLIENTS, LATENCY, World};
 
@@ -57,6 +58,7 @@ const FAULTS: &[Fault] = &[
     fault("fault: slow link", Cost::Nothing, 2, slow_link),
     fault("fault: stalled disk", Cost::Nothing, 1, stall_disk),
     fault("fault: full disk", Cost::Nothing, 1, fill_disk),
+    fault("fault: flipped bit in the quorum's log", Cost::Nothing, 2, quorum_files::flip_bit),
     fault("fault: power loss", Cost::UnsyncedWrites, 5, cut_power),
     fault("fault: power loss in mid-operation", Cost::UnsyncedWrites, 2, cut_power_midway),
     fault("fault: failed sync", Cost::UnsyncedWrites, 2, fail_sync),

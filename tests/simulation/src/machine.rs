@@ -13,6 +13,7 @@ use tailrace_settings::BrokerSettings;
 use tailrace_types::BrokerId;
 use tokio::sync::Notify;
 
+use crate::deletions::{Deleted, Watched};
 use crate::network::{Cuts, Gate, Network, Sockets};
 
 pub const CLIENT_PORT: u16 = 9092;
@@ -28,6 +29,7 @@ pub struct Machine {
     pub disk: MemoryDisk,
     /// The disk that a wipe took out, which may be put back.
     pub old_disk: Option<MemoryDisk>,
+    pub deleted: Deleted,
     /// How many processes have been started.
     pub runs: u32,
     pub process: Option<Arc<Process>>,
@@ -47,8 +49,18 @@ pub struct Process {
 
 impl Machine {
     pub fn new(id: usize, rng: Rng) -> Machine {
-        let (old_disk, runs, process, disk_moves, sockets, boot) = Default::default();
-        Machine { id, disk: MemoryDisk::new(rng), old_disk, runs, process, disk_moves, sockets, boot }
+        let (old_disk, deleted, runs, process, disk_moves, sockets, boot) = Default::default();
+        Machine {
+            id,
+            disk: MemoryDisk::new(rng),
+            old_disk,
+            deleted,
+            runs,
+            process,
+            disk_moves,
+            sockets,
+            boot,
+        }
     }
 
     /// Each run names a rack of its own, so the metadata shows which run has registered.
@@ -69,7 +81,7 @@ impl Machine {
         };
         let (awake, disk_moves) = (process.awake.clone(), self.disk_moves.clone());
         let host = Host {
-            disk: self.disk.incarnation(),
+            disk: Arc::new(Watched(self.disk.incarnation(), self.deleted.clone())),
             network: Arc::new(Network {
                 host: name(self.id),
                 cuts: cuts.clone(),

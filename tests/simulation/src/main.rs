@@ -3,10 +3,12 @@
 
 mod audit;
 mod clients;
+mod deletions;
 mod faults;
 mod history;
 mod machine;
 mod network;
+mod quorum_files;
 mod rot;
 mod run;
 #[cfg(test)]

@@ -9,7 +9,7 @@ use fastrand::Rng;
 
 use crate::faults::Kind;
 use crate::world::World;
-use crate::{audit, clients};
+use crate::{audit, clients, deletions};
 
 pub const SEEDS: &str = "seeds";
 
@@ -57,6 +57,7 @@ pub fn run(seed: u64) -> Result<Report> {
     let finished = world.run_until(RECOVERY_LIMIT, |_| clients.borrow().is_some())?;
     ensure!(finished, "the clients could not finish, though the cluster had recovered");
     audit::check_replicas_agree(&mut world)?;
+    deletions::check(&world)?;
     audit::check_losses_are_reported(&world)?;
 
     let mut history = world.stage.history.lock();

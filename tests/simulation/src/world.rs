@@ -104,6 +104,7 @@ impl World {
             network: network(CLIENTS),
             brokers,
             history,
+            orders: Mutex::default(),
             rng: Mutex::new(rng.fork()),
             stopping,
         });

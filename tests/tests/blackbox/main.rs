@@ -33,6 +33,7 @@ mod queues;
 mod replication;
 mod rewinds;
 mod security;
+mod set_aside;
 mod storage;
 mod stored;
 mod throttling;

@@ -2,6 +2,7 @@
 //!
 //! One broker answers for all, so a single forwarded port is enough.
 
+mod set_aside;
 mod times;
 
 use std::collections::BTreeMap;
@@ -9,6 +10,7 @@ use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+pub use set_aside::{Claim, Content, Discard, Entry, Listing, SetAside, TakeBack, TakenBack};
 pub use times::{parse_duration, parse_time, show_seconds};
 
 /// Longer than a broker takes to give up.
@@ -22,6 +24,10 @@ pub enum Ask {
     Rewind(Rewind),
     DeadLetters(DeadLetters),
     Resend(Resend),
+    SetAside(SetAside),
+    TakeBack(TakeBack),
+    Claim(Claim),
+    Discard(Discard),
 }
 
 pub trait Question {
@@ -49,6 +55,10 @@ questions! {
     Rewind -> Rewound,
     DeadLetters -> DeadLetterReport,
     Resend -> Vec<i64>,
+    SetAside -> Listing,
+    TakeBack -> TakenBack,
+    Claim -> (),
+    Discard -> (),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

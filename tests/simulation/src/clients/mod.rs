@@ -4,6 +4,7 @@ mod admin;
 mod committer;
 mod connection;
 mod consumer;
+mod deleter;
 mod mover;
 mod producer;
 mod queue;
@@ -21,6 +22,7 @@ use tokio::task::JoinSet;
 #[cfg(test)]
 pub use {admin::create, connection::Connection, consumer::read_whole_log};
 
+use crate::deletions::Orders;
 use crate::history::History;
 use crate::network::Network;
 
@@ -57,6 +59,7 @@ pub struct Stage {
     pub network: Network,
     pub brokers: usize,
     pub history: Mutex<History>,
+    pub orders: Mutex<Orders>,
     pub rng: Mutex<Rng>,
     pub stopping: AtomicBool,
 }
@@ -99,6 +102,7 @@ pub async fn run(stage: Arc<Stage>) {
     clients.spawn_local(committer::run(stage.clone()));
     clients.spawn_local(transactor::run(stage.clone()));
     clients.spawn_local(queue::run(stage.clone()));
+    clients.spawn_local(deleter::run(stage.clone()));
     if stage.brokers > 3 {
         clients.spawn_local(mover::run(stage.clone()));
     }

@@ -33,9 +33,11 @@ async fn order(stage: &Stage) -> Result<&'static str> {
     rng.shuffle(&mut brokers);
     brokers.truncate(3);
     let cancels = rng.u8(..4) == 0;
+    let name = TOPICS[rng.usize(..TOPICS.len())];
+    let may_leave = (0..stage.brokers).filter(|id| cancels || !brokers.contains(&BrokerId(*id as i32)));
+    stage.orders.lock().moved.extend(may_leave.map(|id| (name, id)));
     let partition = ReassignablePartition::default().with_replicas((!cancels).then_some(brokers));
-    let name = topic_name(TOPICS[rng.usize(..TOPICS.len())]);
-    let topic = ReassignableTopic::default().with_name(name).with_partitions(vec![partition]);
+    let topic = ReassignableTopic::default().with_name(topic_name(name)).with_partitions(vec![partition]);
     let request =
         AlterPartitionReassignmentsRequest::default().with_timeout_ms(2000).with_topics(vec![topic]);
     let reply = Connection::to_any(stage).await?.call(0, &request).await?;

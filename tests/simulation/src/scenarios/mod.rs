@@ -4,6 +4,7 @@ mod disks;
 mod failovers;
 mod partitions;
 mod real_threads;
+mod set_aside;
 
 use std::cell::RefCell;
 use std::ops::{Deref, DerefMut};

@@ -105,6 +105,17 @@ fn questions() -> Vec<Row> {
             Ask::Resend(consult::Resend { group, topic, topic_id: None, partition: 0, offsets: vec![0] })
         })
         .after(start_queue),
+        ask("what is set aside", &[Cluster.to(Describe)], |_| {
+            Ask::SetAside(consult::SetAside { topic: None })
+        }),
+        ask("what is set aside of a topic", &[Cluster.to(Describe), refused(Topic.to(Describe))], |s| {
+            Ask::SetAside(consult::SetAside { topic: Some(s.topic.clone()) })
+        }),
+        ask("taking back", &[Cluster.to(Alter)], |s| {
+            Ask::TakeBack(consult::TakeBack { topic: s.topic.clone(), ..Default::default() })
+        }),
+        ask("claiming", &[Cluster.to(Alter)], |_| Ask::Claim(consult::Claim { logs: vec![] })),
+        ask("discarding", &[Cluster.to(Alter)], |_| Ask::Discard(consult::Discard { entries: [].into() })),
     ]
 }
 
@@ -116,7 +127,11 @@ fn ask(case: &'static str, needs: &[Need], question: impl Fn(&Subject) -> Ask + 
         | Ask::Groups(_)
         | Ask::Rewind(_)
         | Ask::DeadLetters(_)
-        | Ask::Resend(_)) => Question(ask),
+        | Ask::Resend(_)
+        | Ask::SetAside(_)
+        | Ask::TakeBack(_)
+        | Ask::Claim(_)
+        | Ask::Discard(_)) => Question(ask),
     })
     .case(case)
 }

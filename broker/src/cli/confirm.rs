@@ -1,0 +1,33 @@
+//! Asking before a command does what cannot be undone.
+
+use std::io::{self, IsTerminal};
+
+use anyhow::{Result, ensure};
+use clap::Args;
+
+#[derive(Args)]
+#[group(skip)]
+pub struct Flags {
+    /// Do not ask first
+    #[arg(short, long)]
+    yes: bool,
+}
+
+impl Flags {
+    /// Shows what will happen on standard error, and fails unless the answer is yes.
+    pub fn ask(&self, shown: &str, question: &str) -> Result<()> {
+        if self.yes {
+            return Ok(());
+        }
+        eprint!("{shown}");
+        ensure!(
+            io::stdin().is_terminal(),
+            "nothing is changed, since there is no terminal to ask; give --yes"
+        );
+        eprint!("{question} [y/N] ");
+        let mut answer = String::new();
+        io::stdin().read_line(&mut answer)?;
+        ensure!(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()), "nothing is changed");
+        Ok(())
+    }
+}

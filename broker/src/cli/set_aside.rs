@@ -1,0 +1,241 @@
+//! `tailrace set-aside`.
+
+use anyhow::{Result, bail, ensure};
+use clap::{Args, Subcommand};
+use serde::Serialize;
+use tailrace_control::consult::{self, Entry, SetAside, TakenBack};
+
+use super::client::Client;
+use super::output::{self, Row, harmless, or_dash};
+use super::{Remote, confirm};
+
+#[derive(Args)]
+pub struct Flags {
+    #[command(flatten)]
+    remote: Remote,
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Show what the brokers have set aside (the default)
+    List {
+        /// Only the logs of the topic with this name or id
+        topic: Option<String>,
+    },
+    /// Make a topic again of its logs, with the same offsets
+    TakeBack(TakeBack),
+    /// Delete entries for good
+    Discard(Discard),
+}
+
+#[derive(Args)]
+struct TakeBack {
+    /// The name that the topic had, or its id
+    topic: String,
+    /// The name that it is to have
+    #[arg(long = "as", value_name = "NEW", value_parser = super::topic)]
+    new_name: Option<String>,
+    /// One topic config, in place of the one that it had
+    #[arg(long, value_name = "KEY=VALUE", value_parser = super::pair)]
+    config: Vec<(String, String)>,
+    /// Go on without brokers that do not answer, and without logs that do not open
+    #[arg(long)]
+    force: bool,
+    /// Show which logs it would use, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+#[derive(Args)]
+struct Discard {
+    #[command(flatten)]
+    which: Which,
+    /// Only on this broker
+    #[arg(long, value_name = "ID")]
+    broker: Option<i32>,
+    #[command(flatten)]
+    confirm: confirm::Flags,
+}
+
+#[derive(Args)]
+#[group(required = true, multiple = false)]
+struct Which {
+    /// As the list names them
+    #[arg(value_name = "ENTRY")]
+    entries: Vec<String>,
+    /// All logs of the topic with this name or id
+    #[arg(long, value_name = "TOPIC")]
+    topic: Option<String>,
+    /// Everything
+    #[arg(long)]
+    all: bool,
+}
+
+pub fn run(Flags { remote, command }: Flags) -> Result<()> {
+    let client = &mut remote.client.connect()?;
+    match command.unwrap_or(Command::List { topic: None }) {
+        Command::List { topic } => remote.output.print(&shown(&list(client, topic)?)),
+        Command::TakeBack(take_back) => remote.output.print(&take_back.run(client)?),
+        Command::Discard(discard) => {
+            let rows = discard.run(&remote, client)?;
+            remote.output.print(&rows)
+        }
+    }
+}
+
+fn list(client: &mut Client, topic: Option<String>) -> Result<Vec<Entry>> {
+    let mut listing = client.consult(SetAside { topic })?;
+    for (broker, why) in &listing.silent {
+        eprintln!("warning: broker {broker} is left out: {}", harmless(why));
+    }
+    listing.entries.sort_by_key(|it| (it.topic().map(String::from), it.partition, it.broker));
+    Ok(listing.entries)
+}
+
+impl TakeBack {
+    fn run(self, client: &mut Client) -> Result<Vec<Returned>> {
+        let TakeBack { topic, new_name, config, force, dry_run } = self;
+        let asked =
+            consult::TakeBack { topic, new_name, configs: config.into_iter().collect(), force, dry_run };
+        let TakenBack { topic, partitions, keeps_all, left } = client.consult(asked)?;
+        let contents = partitions.iter().filter_map(|(_, entry)| entry.as_ref()?.content());
+        let open: usize = contents.map(|content| content.open_transactions).sum();
+        let notes = [
+            (dry_run, "dry run: nothing is changed".into()),
+            (partitions.is_empty(), format!("{topic} exists and lacks no partition, so nothing is changed")),
+            (
+                keeps_all,
+                format!("{topic} keeps its records until you set its retention.ms or retention.bytes"),
+            ),
+            (
+                open > 0,
+                format!(
+                    "{open} transactions are open in these logs; abort any that do not end by themselves"
+                ),
+            ),
+            (
+                left > 0,
+                format!("{left} other copies stay set aside: discard them, or take them back with --as"),
+            ),
+        ];
+        notes.iter().filter(|(applies, _)| *applies).for_each(|(_, note)| eprintln!("{}", harmless(note)));
+        let row = |(partition, entry): (i32, Option<Entry>)| {
+            let content = entry.as_ref().and_then(Entry::content);
+            Returned {
+                topic: topic.clone(),
+                partition,
+                start_offset: content.map_or(0, |content| content.start.0),
+                end_offset: content.map_or(0, |content| content.position.end.0),
+                broker: entry.as_ref().map(|entry| entry.broker.0),
+                entry: entry.map(|entry| entry.name),
+            }
+        };
+        Ok(partitions.into_iter().map(row).collect())
+    }
+}
+
+impl Discard {
+    fn run(self, remote: &Remote, client: &mut Client) -> Result<Vec<Shown>> {
+        let (names, mut entries) = (self.which.entries, list(client, self.which.topic)?);
+        // A disk takes its logs with it.
+        let is_named = |entry: &Entry| {
+            names.iter().any(|name| *name == entry.name || entry.name.split('/').next() == Some(name))
+        };
+        entries.retain(|it| {
+            self.broker.is_none_or(|id| id == it.broker.0) && (names.is_empty() || is_named(it))
+        });
+        if let Some(missing) = names.iter().find(|name| entries.iter().all(|entry| entry.name != **name)) {
+            bail!("no entry is called {missing}; see `tailrace set-aside list`");
+        }
+        ensure!(self.which.all || !entries.is_empty(), "nothing of that topic is set aside");
+        let rows = shown(&entries);
+        if !rows.is_empty() {
+            self.confirm
+                .ask(&output::table(&rows), &format!("Delete these {} entries for good?", rows.len()))?;
+            let mut asked = consult::Discard { entries: Default::default() };
+            entries.into_iter().for_each(|it| asked.entries.entry(it.broker).or_default().push(it.name));
+            // The first connection may have idled out during the question.
+            remote.client.connect()?.consult(asked)?;
+        }
+        Ok(rows)
+    }
+}
+
+#[derive(Serialize)]
+struct Shown {
+    broker: i32,
+    topic: Option<String>,
+    topic_id: Option<String>,
+    partition: Option<i32>,
+    start_offset: Option<i64>,
+    end_offset: Option<i64>,
+    bytes: u64,
+    reason: String,
+    since: Option<String>,
+    entry: String,
+    /// Why a log does not open.
+    error: Option<String>,
+}
+
+fn shown(entries: &[Entry]) -> Vec<Shown> {
+    let row = |entry: &Entry| Shown {
+        broker: entry.broker.0,
+        topic: entry.topic().map(String::from),
+        topic_id: entry.partition.map(|id| id.topic.to_string()),
+        partition: entry.partition.map(|id| id.index),
+        start_offset: entry.content().map(|content| content.start.0),
+        end_offset: entry.content().map(|content| content.position.end.0),
+        bytes: entry.bytes,
+        reason: entry.reason.clone(),
+        since: entry.since_ms.and_then(|ms| Some(jiff::Timestamp::from_second(ms / 1000).ok()?.to_string())),
+        entry: entry.name.clone(),
+        error: entry.log.clone().and_then(Result::err),
+    };
+    entries.iter().map(row).collect()
+}
+
+impl Row for Shown {
+    const COLUMNS: &[&str] =
+        &["BROKER", "TOPIC", "PARTITION", "START", "END", "BYTES", "REASON", "SINCE", "ENTRY"];
+
+    fn cells(&self) -> Vec<String> {
+        vec![
+            self.broker.to_string(),
+            or_dash(self.topic.as_ref().or(self.topic_id.as_ref())),
+            or_dash(self.partition),
+            or_dash(self.start_offset),
+            or_dash(self.end_offset),
+            self.bytes.to_string(),
+            self.reason.clone(),
+            or_dash(self.since.as_ref()),
+            self.entry.clone(),
+        ]
+    }
+}
+
+#[derive(Serialize)]
+struct Returned {
+    topic: String,
+    partition: i32,
+    start_offset: i64,
+    end_offset: i64,
+    broker: Option<i32>,
+    entry: Option<String>,
+}
+
+impl Row for Returned {
+    const COLUMNS: &[&str] = &["TOPIC", "PARTITION", "START", "END", "BROKER", "ENTRY"];
+
+    fn cells(&self) -> Vec<String> {
+        vec![
+            self.topic.clone(),
+            self.partition.to_string(),
+            self.start_offset.to_string(),
+            self.end_offset.to_string(),
+            or_dash(self.broker),
+            or_dash(self.entry.as_ref()),
+        ]
+    }
+}

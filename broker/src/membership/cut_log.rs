@@ -1,0 +1,44 @@
+//! Going on after damage was cut off this broker's copy of the quorum's log.
+
+use std::sync::Arc;
+
+use anyhow::{Context, bail};
+use tailrace_control::Founding;
+use tailrace_quorum::Quorum;
+
+use crate::node::Node;
+use crate::storage::set_cut_quorum_logs_aside;
+
+/// Whether no other broker can have counted on what was cut. The cut may have taken the very entries that
+/// added the others, so the quorum's own word is not enough.
+async fn is_alone(node: &Arc<Node>, quorum: &Quorum, founding: &Founding) -> anyhow::Result<bool> {
+    let (members, this) = (quorum.status().borrow().members.clone(), node.clone());
+    let by_quorum = match members.is_empty() {
+        true => founding.founders.len() == 1,
+        false => members.keys().eq([&node.data.disk_id]),
+    };
+    Ok(by_quorum
+        && node.options.peers.len() <= 1
+        && node.host.blocking(move || this.data.catalog()).await?.brokers <= 1)
+}
+
+/// A broker that is alone goes on with what is left, and sets aside the logs that this does not know.
+pub async fn settle(node: &Arc<Node>, quorum: &Quorum, founding: &Founding) -> anyhow::Result<()> {
+    if !quorum.was_cut() {
+        return Ok(());
+    }
+    if !node.options.take_over && !is_alone(node, quorum, founding).await? {
+        quorum.shutdown().await;
+        bail!(
+            "the metadata log in {} is damaged, so this disk has forgotten what it promised the other brokers; \
+             empty the data folder to join as a new disk",
+            node.data.quorum_dir().display()
+        );
+    }
+    let this = node.clone();
+    node.host
+        .blocking(move || set_cut_quorum_logs_aside(&this))
+        .await
+        .context("cannot keep the damaged log")?;
+    quorum.clear_cut(&node.host).await.context("cannot write to the data folder")
+}
