@@ -1,11 +1,9 @@
 //! Faults that strike a stopped broker's `quorum/`.
 
-use std::io::IoSlice;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use tailrace_host::memory::MemoryDisk;
-use tailrace_host::{Disk, Open};
 
 use crate::machine::DATA_DIR;
 use crate::world::World;
@@ -47,11 +45,14 @@ pub fn strike(world: &mut World, id: usize, time: Duration, bits: usize) {
 }
 
 /// Puts an earlier copy of the log in place. No run is long enough for a snapshot.
+#[cfg(test)]
 pub fn restore(disk: &MemoryDisk, copy: &[u8]) -> std::io::Result<()> {
+    use tailrace_host::{Disk, Open};
+
     let file = disk.open(&log_path(), Open::Existing)?;
     let size = file.size()?;
     file.set_size(0)?;
-    file.write_all_at(&mut [IoSlice::new(copy)], 0)?;
+    file.write_all_at(&mut [std::io::IoSlice::new(copy)], 0)?;
     file.set_size(size.max(copy.len() as u64))?;
     file.sync()
 }
