@@ -74,7 +74,7 @@ impl Broker {
             users: watch::Sender::default(),
             gatekeeper: Gatekeeper::default(),
             phase: watch::Sender::new(Phase::Starting),
-            fetch_allowance: FetchAllowance::default(),
+            fetch_allowance: FetchAllowance::new(node.options.memory_bytes),
             coordinator: Coordinator::default(),
             queues: Queues::default(),
             tickets: Tickets::default(),

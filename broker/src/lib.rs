@@ -8,6 +8,7 @@ mod broker;
 mod client;
 mod controller;
 mod coordinator;
+mod limits;
 mod membership;
 mod metrics;
 mod node;
@@ -24,5 +25,6 @@ mod survey;
 mod throttle;
 mod waits;
 
+pub use limits::files_for_logs;
 pub use options::{External, Options, Tls};
 pub use serve::{Ending, serve};

@@ -16,6 +16,7 @@ use tokio::time::Instant;
 use crate::Options;
 use crate::broker::Broker;
 use crate::controller::Office;
+use crate::limits::Limits;
 use crate::metrics::Metrics;
 use crate::storage::{DataDir, Inventory};
 
@@ -27,6 +28,7 @@ pub struct Node {
     pub data: DataDir,
     pub inventory: Inventory,
     pub metrics: Metrics,
+    pub limits: Limits,
     /// For every call but raft's and heartbeats, which keep to the control thread.
     pub peers: Peers,
     pub control_peers: Peers,
@@ -54,6 +56,7 @@ impl Node {
         Node {
             peers: peers(),
             control_peers: peers(),
+            limits: Limits::new(&options),
             host,
             options,
             peer_address,

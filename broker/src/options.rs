@@ -33,6 +33,8 @@ pub struct Options {
     pub settings: BrokerSettings,
     /// What the process may use, from which the budgets are derived.
     pub memory_bytes: u64,
+    /// The descriptors that the process may have, and how many of them are for logs.
+    pub file_limit: usize,
     pub max_open_files: usize,
 }
 

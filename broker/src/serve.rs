@@ -12,6 +12,7 @@ use tokio::time::timeout;
 use tracing::field::display;
 
 use crate::access::{Door, Port};
+use crate::limits::Service;
 use crate::node::Node;
 use crate::storage::DataDir;
 use crate::waits::when;
@@ -56,14 +57,14 @@ async fn run(host: Host, options: Options, stop: BoxFuture<'static, ()>) -> anyh
     let peer_address = advertised(&options.peer_advertise, &*peers)?.to_string();
     let node = Arc::new(Node::new(host, options, peer_address, data));
     let _release = Release(node.clone());
-    let (raft, limits) = (tailrace_quorum::Endpoint::default(), client::Limits::new(&node));
+    let (raft, budget) = (tailrace_quorum::Endpoint::default(), client::budget(&node));
     let (plain, tls) = (doors.iter().any(|(door, _)| door.port == Port::Plain), tls_address.as_ref());
     let (clients, tls) = (plain.then(|| display(&address)), tls.map(display));
     tracing::info!(clients, tls, peers = node.peer_address, metrics = %scrapes.local_address()?, "listening");
     node.spawn_control(peer::serve(node.clone(), peers, raft.clone()));
     node.spawn(metrics::serve(node.clone(), scrapes));
     for (door, listener) in doors {
-        node.spawn(client::serve(node.clone(), listener, limits.clone(), door));
+        node.spawn(client::serve(node.clone(), listener, budget.clone(), door));
     }
 
     let run = async {
@@ -83,7 +84,7 @@ async fn run(host: Host, options: Options, stop: BoxFuture<'static, ()>) -> anyh
         let ending = stop.await;
         tracing::info!("shutting down");
         membership::leave(&broker).await?;
-        timeout(FAREWELL, limits.all_closed()).await.ok();
+        timeout(FAREWELL, node.limits.all_closed(Service::Clients)).await.ok();
         anyhow::Ok(ending)
     };
     let ending = tokio::select! {

@@ -205,6 +205,25 @@ tests:
           - {labels: '{alertname="TailraceDiskFilling"}', value: 1}
           - {labels: '{alertname="TailraceDiskUnusable"}', value: 1}
 
+  - name: connections and coordinators alert before they reach their limits
+    interval: 15s
+    input_series:
+      - series: 'tailrace_client_connections{namespace="n",cluster="c"}'
+        values: 200x40 315x40
+      - series: 'tailrace_client_connections_limit{namespace="n",cluster="c"}'
+        values: 350x80
+      - series: 'tailrace_coordinator_memory_ratio{namespace="n",cluster="c",kind="groups"}'
+        values: 0.5x40 0.9x40
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 9m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 17m
+        exp_samples:
+          - {labels: '{alertname="TailraceConnectionsNearLimit"}', value: 1}
+          - {labels: '{alertname="TailraceCoordinatorMemory"}', value: 1}
+
   - name: damage and a possible loss are told for an hour
     interval: 15s
     input_series:

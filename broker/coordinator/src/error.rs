@@ -62,7 +62,10 @@ pub enum GroupError {
     CommitTooLarge(usize),
     #[error("this partition of the offsets topic has its limit of {0} groups; reuse group ids")]
     TooManyGroups(usize),
-    #[error("the groups of this partition of the offsets topic fill their limit of {0} bytes")]
+    #[error(
+        "groups fill their share of the broker's memory, or their limit of {0} bytes in this partition of the \
+         offsets topic; delete unused groups, or add memory"
+    )]
     ShardFull(usize),
 }
 

@@ -32,7 +32,7 @@ pub use consumer::{
 };
 pub use error::GroupError;
 pub use group::{Group, GroupState};
-pub use machine::{DecodeError, Effects, Machine, Now, Stored, Ticket, shard_of};
+pub use machine::{DecodeError, Effects, Machine, Now, Pressure, Stored, Ticket, shard_of};
 pub use pattern::Pattern;
 pub use position::Position;
 pub use record::{Committed, GroupRecord, MemberRecord, Profile, Record, RewindRecord};

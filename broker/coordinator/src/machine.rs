@@ -28,6 +28,17 @@ pub trait Machine: Sized + Send + 'static {
     fn expire(&mut self, now: Now, effects: &mut Effects<Self>);
 }
 
+/// How short of memory a machine's broker is. It refuses requests, and never a replay.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Pressure {
+    #[default]
+    None,
+    /// No new group, queue or transactional id.
+    NothingNew,
+    /// Nor may a group grow.
+    NoGrowth,
+}
+
 /// A record of an internal topic.
 pub trait Stored: Sized {
     fn encode_key(&self, out: &mut Vec<u8>);

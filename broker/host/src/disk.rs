@@ -14,6 +14,11 @@ pub fn is_device_error(error: &io::Error) -> bool {
     error.raw_os_error() == Some(EIO)
 }
 
+/// Whether the process or the machine has no file descriptor left.
+pub fn is_out_of_files(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Open {
     /// Fail with `NotFound` if there is no such file.
@@ -109,6 +114,11 @@ pub trait File: Send + Sync {
 
     /// Brings a range into the page cache, waiting for the device.
     fn prefetch(&self, position: u64, len: usize) -> io::Result<()>;
+
+    /// Whether it has lost its name, so that only being open keeps its room taken.
+    fn is_deleted(&self) -> bool {
+        false
+    }
 
     /// The operating system's file, for `sendfile`.
     fn as_os_file(&self) -> Option<&std::fs::File> {

@@ -7,6 +7,7 @@ use std::task::{Context, Poll};
 
 use tokio::io::{AsyncRead, AsyncWrite};
 
+use crate::os::Buffers;
 use crate::{BoxFuture, FileRange};
 
 pub trait Network: Send + Sync {
@@ -34,6 +35,11 @@ pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {
     /// Like `poll_write`, for bytes that more will follow at once, so that both share a packet.
     fn poll_write_more(&mut self, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         Pin::new(self).poll_write(cx, bytes)
+    }
+
+    /// `None` where no kernel buffers for it.
+    fn buffers(&self) -> Option<Buffers<'_>> {
+        None
     }
 
     /// Hands the stream over to the runtime of the calling task.

@@ -3,12 +3,12 @@
 use std::collections::VecDeque;
 use std::io;
 use std::path::PathBuf;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
-use tailrace_host::{Disk, File, Mapping, Open};
+use tailrace_host::{Disk, File, Mapping, Open, is_out_of_files};
 
 pub struct Store {
     pub(crate) disk: Arc<dyn Disk>,
@@ -16,31 +16,58 @@ pub struct Store {
     /// The open files, in the order in which they are considered for closing. Only opening a file
     /// takes this lock.
     open: Mutex<VecDeque<Weak<CachedFile>>>,
+    /// Files that were closed here while a reply or a job had them. They count as open until it ends.
+    pinned: Mutex<Vec<Weak<dyn File>>>,
+    /// The length of `pinned`, which every fetch reads.
+    pinned_at_most: AtomicUsize,
 }
 
 impl Store {
     pub fn new(disk: Arc<dyn Disk>, max_open_files: usize) -> Arc<Store> {
-        Arc::new(Self { disk, max_open_files: max_open_files.max(1), open: Mutex::default() })
+        let (open, pinned, pinned_at_most) = Default::default();
+        Arc::new(Self { disk, max_open_files: max_open_files.max(1), open, pinned, pinned_at_most })
     }
 
-    /// Counts a newly opened file, and closes one that was not used since it was last considered.
+    pub fn max_open_files(&self) -> usize {
+        self.max_open_files
+    }
+
+    /// How many files only replies and jobs keep open.
+    pub fn pinned_files(&self) -> usize {
+        let mut pinned = self.pinned.lock();
+        pinned.retain(|file| file.strong_count() > 0);
+        self.pinned_at_most.store(pinned.len(), Relaxed);
+        pinned.len()
+    }
+
+    /// While this holds, replies must copy their records, and keep no more files open.
+    pub fn is_short_of_files(&self) -> bool {
+        let limit = self.max_open_files.div_ceil(4);
+        self.pinned_at_most.load(Relaxed) >= limit && self.pinned_files() >= limit
+    }
+
+    /// Counts a newly opened file. However many are pinned, the logs keep an eighth to work with.
     fn admit(&self, file: &Arc<CachedFile>) {
+        let room =
+            self.max_open_files.saturating_sub(self.pinned_files()).max(self.max_open_files.div_ceil(8));
+        self.close_down_to(room - 1, Some(file));
+    }
+
+    /// Closes files that were not used since they were last considered.
+    fn close_down_to(&self, count: usize, newcomer: Option<&Arc<CachedFile>>) {
         let mut open = self.open.lock();
-        let mut victim = None;
-        if open.len() >= self.max_open_files {
-            for chances_left in (0..=open.len()).rev() {
-                victim = open.pop_front().and_then(|file| file.upgrade());
-                match victim.take_if(|file| chances_left > 0 && file.used.swap(false, Relaxed)) {
-                    Some(spared) => open.push_back(Arc::downgrade(&spared)),
-                    None => break,
+        let (mut victims, mut chances) = (Vec::new(), 0..open.len());
+        while open.len() > count {
+            match open.pop_front().and_then(|file| file.upgrade()) {
+                Some(spared) if chances.next().is_some() && spared.used.swap(false, Relaxed) => {
+                    open.push_back(Arc::downgrade(&spared))
                 }
+                victim => victims.extend(victim),
             }
         }
-        open.push_back(Arc::downgrade(file));
+        open.extend(newcomer.map(Arc::downgrade));
         drop(open);
-        if let Some(victim) = victim {
-            victim.close();
-        }
+        victims.iter().for_each(|victim| victim.close());
     }
 }
 
@@ -75,7 +102,14 @@ impl CachedFile {
         if let Some(file) = self.if_open() {
             return Ok(file);
         }
-        let file = self.store.disk.open(&self.path, mode)?;
+        let file = match self.store.disk.open(&self.path, mode) {
+            Err(error) if is_out_of_files(&error) => {
+                let half = self.store.open.lock().len() / 2;
+                self.store.close_down_to(half, None);
+                self.store.disk.open(&self.path, mode)
+            }
+            opened => opened,
+        }?;
         let raced = self.opened.lock().replace(Opened { file: file.clone(), mapping: None });
         if raced.is_none() {
             self.store.admit(self);
@@ -108,6 +142,17 @@ impl CachedFile {
     }
 
     pub fn close(&self) {
-        let _closed_after_the_lock = self.opened.lock().take();
+        let closed = self.opened.lock().take();
+        if let Some(Opened { file, .. }) = closed.filter(|closed| Arc::strong_count(&closed.file) > 1) {
+            let mut pinned = self.store.pinned.lock();
+            pinned.push(Arc::downgrade(&file));
+            self.store.pinned_at_most.store(pinned.len(), Relaxed);
+        }
+    }
+}
+
+impl Drop for CachedFile {
+    fn drop(&mut self) {
+        self.close();
     }
 }

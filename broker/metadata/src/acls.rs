@@ -251,8 +251,9 @@ impl Draft {
         let present = &self.image.acls;
         let remove: BTreeSet<_> = remove.iter().filter(|acl| present.contains(acl)).cloned().collect();
         let add: BTreeSet<_> = add.iter().filter(|acl| !present.contains(acl)).cloned().collect();
-        if present.count + add.len() - remove.len() > MAX_ACLS {
-            return OverLimit.because(format!("a cluster has at most {MAX_ACLS} ACLs"));
+        let (limit, remedy) = (self.capacity.fit(MAX_ACLS), self.capacity.remedy());
+        if add.len() > remove.len() && present.count + add.len() - remove.len() > limit {
+            return OverLimit.because(format!("a cluster has at most {limit} ACLs{remedy}"));
         }
         remove.into_iter().for_each(|acl| self.emit(Record::RemoveAcl(acl)));
         add.into_iter().for_each(|acl| self.emit(Record::Acl(acl)));

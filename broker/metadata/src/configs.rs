@@ -96,9 +96,10 @@ impl Draft {
             _ => check_dynamic_config(name, value, *scope == Scope::AllBrokers),
         })?;
         let growth = bytes_of(scope, &after).saturating_sub(bytes_of(scope, before));
-        if after.len() > MAX_CONFIGS || (growth > 0 && self.image.configs.bytes + growth > MAX_BYTES) {
+        let (limit, remedy) = (self.capacity.fit(MAX_BYTES), self.capacity.remedy());
+        if after.len() > MAX_CONFIGS || (growth > 0 && self.image.configs.bytes + growth > limit) {
             return OverLimit.because(format!(
-                "a broker or a group has at most {MAX_CONFIGS} configs, and all together at most {MAX_BYTES} bytes"
+                "a broker or a group has at most {MAX_CONFIGS} configs, and all together at most {limit} bytes{remedy}"
             ));
         }
         if after != *before {

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use tailrace_types::{BrokerId, DiskId, PartitionId, ProducerId};
 
-use crate::{BrokerState, Command, Commit, Image, Outcome, Partition, Record, Refusal, RefusalKind, restart};
+use crate::{
+    BrokerState, Capacity, Command, Commit, Image, Outcome, Partition, Record, Refusal, RefusalKind, restart,
+};
 
 /// A broker hands out this many producer ids for each commit that it asks for.
 const PRODUCER_ID_BLOCK: i64 = 1000;
@@ -26,16 +28,21 @@ pub struct Votes {
 pub struct Draft {
     pub(crate) image: Image,
     pub(crate) votes: Votes,
+    pub(crate) capacity: Capacity,
     records: Vec<Record>,
 }
 
 impl Draft {
     pub fn on(image: &Image) -> Draft {
-        Draft { image: image.clone(), votes: Votes::default(), records: Vec::new() }
+        Draft { image: image.clone(), votes: Votes::default(), capacity: Capacity::FULL, records: Vec::new() }
     }
 
     pub fn with_votes(self, votes: Votes) -> Draft {
         Draft { votes, ..self }
+    }
+
+    pub fn with_capacity(self, capacity: Capacity) -> Draft {
+        Draft { capacity, ..self }
     }
 
     /// The format to store the commit in.

@@ -6,6 +6,7 @@
 pub mod acls;
 pub mod balance;
 mod brokers;
+mod capacity;
 mod command;
 mod configs;
 mod departures;
@@ -32,6 +33,7 @@ pub mod users;
 pub mod views;
 pub mod voters;
 
+pub use capacity::Capacity;
 pub use command::{
     Command, IsrChange, Layout, LogReport, NewTopic, Outcome, Refusal, RefusalKind, Registration, Replaces,
 };

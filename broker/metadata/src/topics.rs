@@ -157,11 +157,12 @@ impl Draft {
         // Views' count too, since every reply and scrape that lists all topics has them.
         let present: usize =
             self.image.topics().map(|topic| self.image.backing(topic).partitions.len()).sum();
+        let (limit, remedy) = (self.capacity.fit(MAX_PARTITIONS), self.capacity.remedy());
         if added == 0 {
             InvalidPartitions.because("a topic needs at least 1 partition")
-        } else if present + added > MAX_PARTITIONS {
+        } else if present + added > limit {
             OverLimit.because(format!(
-                "a cluster holds at most {MAX_PARTITIONS} partitions; it has {present}, and {added} more were asked for"
+                "a cluster holds at most {limit} partitions; it has {present}, and {added} more were asked for{remedy}"
             ))
         } else {
             Ok(())

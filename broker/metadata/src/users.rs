@@ -108,8 +108,9 @@ impl Draft {
         if after == before {
             return Ok(());
         }
-        if before.is_empty() && self.image.users.len() >= MAX_USERS {
-            return OverLimit.because(format!("a cluster has at most {MAX_USERS} users"));
+        let (limit, remedy) = (self.capacity.fit(MAX_USERS), self.capacity.remedy());
+        if before.is_empty() && self.image.users.len() >= limit {
+            return OverLimit.because(format!("a cluster has at most {limit} users{remedy}"));
         }
         self.emit(Record::User(name.into(), after));
         Ok(())

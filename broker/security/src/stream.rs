@@ -5,6 +5,7 @@ use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, BufMut, BytesMut};
+use tailrace_host::os::Buffers;
 use tailrace_host::{FileRange, Stream, copy_from_file};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tokio::sync::{Semaphore, SemaphorePermit};
@@ -67,6 +68,10 @@ impl Stream for Encrypted {
             TlsStream::Client(tls) => tls.get_mut().1.writer().write(bytes),
             TlsStream::Server(tls) => tls.get_mut().1.writer().write(bytes),
         })
+    }
+
+    fn buffers(&self) -> Option<Buffers<'_>> {
+        self.tls.get_ref().0.stream.buffers()
     }
 
     fn adopt(self: Box<Self>) -> io::Result<Box<dyn Stream>> {

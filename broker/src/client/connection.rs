@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use kafka_protocol::messages::ApiKey;
 use tailrace_host::Stream;
 use tailrace_security::tls;
 use tailrace_wire::{Holding, Outbox};
@@ -18,6 +19,8 @@ use super::budget::Budget;
 use super::inbox::{Inbox, STRANGERS_REQUEST_BYTES};
 use crate::api::{self, Pending, Sent, Session};
 use crate::broker::Phase;
+use crate::limits::{Pace, Slot, Standing};
+use crate::metrics::Closure;
 use crate::waits::when;
 
 /// Clients keep five in flight, or without idempotence some hundreds. Past it we stop reading.
@@ -30,11 +33,19 @@ const MAX_UNSENT_BYTES: usize = 256 << 10;
 const SHRINK_AFTER: Duration = Duration::from_secs(1);
 /// A request that has reserved memory must keep arriving.
 const HALF_SENT_LIMIT: Duration = Duration::from_secs(30);
+/// A client that has read nothing of its reply for this long counts as idle.
+const STUCK_AFTER: Duration = Duration::from_secs(10);
 /// A connection that has kept its thread this long lets the others have it.
 const MAX_TURN: Duration = Duration::from_millis(50);
 
-pub async fn serve(session: Arc<Session>, stream: Box<dyn Stream>, budget: Budget) -> io::Result<()> {
+pub async fn serve(
+    session: Arc<Session>,
+    stream: Box<dyn Stream>,
+    slot: Slot,
+    budget: Budget,
+) -> io::Result<()> {
     let broker = session.broker.clone();
+    broker.node.metrics.count_connections(1);
     let mut connection = Connection {
         holding: budget.holding(),
         inbox: Inbox::new(budget, request_limit(&session)),
@@ -50,6 +61,12 @@ pub async fn serve(session: Arc<Session>, stream: Box<dyn Stream>, budget: Budge
         quiet_since: Instant::now(),
         timer: Box::pin(sleep(SHRINK_AFTER)),
         dozing: false,
+        slot,
+        has_worked: false,
+        pace: Pace::default(),
+        sent_at_tick: 0,
+        stuck_in_kernel: 0,
+        is_held_back: false,
     };
     // Polled only when the connection has nothing to do, so what it owes is sent first.
     let closing = when(&broker.phase, |phase| (*phase == Phase::Closing).then_some(()));
@@ -97,11 +114,29 @@ struct Connection {
     timer: Pin<Box<Sleep>>,
     /// The timer is set for the idle limit rather than for the next second.
     dozing: bool,
+    slot: Slot,
+    /// It has asked for more than metadata.
+    has_worked: bool,
+    pace: Pace,
+    /// What the outbox had sent when the timer last fired, and what has lain in the socket since.
+    sent_at_tick: u64,
+    stuck_in_kernel: usize,
+    /// The client has sent faster than the broker would read, so its socket's buffer is limited.
+    is_held_back: bool,
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.session.broker.node.metrics.count_connections(-1);
+        if self.stuck_in_kernel > 0 {
+            self.discard_unsent();
+        }
+    }
 }
 
 impl Connection {
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let mut turn_began = None;
+        let (mut turn_began, mut has_moved) = (None, false);
         loop {
             self.pause.take_if(|pause| pause.as_mut().poll(cx).is_ready());
             self.start_requests(cx, &mut turn_began)?;
@@ -126,18 +161,53 @@ impl Connection {
                 (self.ended, progressed) = (read == 0, true);
             }
             if progressed {
-                self.active = true;
+                (self.active, has_moved) = (true, true);
             } else if self.ended && !self.inbox.has_frame() {
                 return Poll::Ready(Ok(()));
             } else {
-                let waits = self.pending.back().is_some_and(|last| last.request.pipelined.is_none());
-                let waiting_bytes = if waits { self.inbox.last_request_bytes() } else { 0 };
-                let is_stuck_in_tls = self.session.login.door.tls.is_some() && !self.outbox.is_empty();
-                let tls_bytes = if is_stuck_in_tls { tls::BUFFERED_BYTES } else { 0 };
-                self.holding.report(self.outbox.memory_bytes() + tls_bytes + waiting_bytes, cx.waker())?;
-                return self.poll_timer(cx).map(Err);
+                if self.inbox.waits_for_budget() {
+                    self.hold_back();
+                }
+                let timer = self.poll_timer(cx);
+                self.report_holding(cx, has_moved)?;
+                return timer.map(Err);
             }
         }
+    }
+
+    /// Fails if the connection must close, to free the memory that it holds while it sleeps.
+    fn report_holding(&mut self, cx: &Context<'_>, has_moved: bool) -> io::Result<()> {
+        let waits = self.pending.back().is_some_and(|last| last.request.pipelined.is_none());
+        let waiting_bytes = if waits { self.inbox.last_request_bytes() } else { 0 };
+        let is_stuck_in_tls = self.session.login.door.tls.is_some() && !self.outbox.is_empty();
+        let tls_bytes = if is_stuck_in_tls { tls::BUFFERED_BYTES } else { 0 };
+        if self.outbox.sent_bytes() != self.sent_at_tick {
+            self.stuck_in_kernel = 0;
+        }
+        let bytes = self.outbox.memory_bytes() + tls_bytes + waiting_bytes + self.stuck_in_kernel;
+        self.holding.report(bytes, has_moved, cx.waker()).inspect_err(|_| {
+            self.session.broker.node.metrics.guards.closed(Closure::UnreadReplies, 1);
+            self.discard_unsent();
+        })
+    }
+
+    fn hold_back(&mut self) {
+        if !std::mem::replace(&mut self.is_held_back, true) {
+            let bytes = self.session.broker.node.limits.socket_bytes;
+            self.stream.buffers().inspect(|buffers| buffers.limit_received(bytes));
+        }
+    }
+
+    fn discard_unsent(&self) {
+        self.stream.buffers().inspect(|buffers| buffers.discard_on_close());
+    }
+
+    /// Looks at what the client leaves unread, each time that the timer fires.
+    fn check_reader(&mut self) -> io::Result<()> {
+        let sent = self.outbox.sent_bytes();
+        let is_still = std::mem::replace(&mut self.sent_at_tick, sent) == sent;
+        self.stuck_in_kernel = self.stream.buffers().filter(|_| is_still).map_or(0, |it| it.queued_bytes());
+        self.pace.check(&self.outbox, &self.session.broker.replicas).inspect_err(|_| self.discard_unsent())
     }
 
     fn may_start(&self) -> bool {
@@ -164,6 +234,12 @@ impl Connection {
             }
             let (api_key, request) = api::start(&self.session, self.inbox.take_frame(bytes))
                 .map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))?;
+            self.has_worked = self.has_worked
+                || !(api::is_login(api_key)
+                    || [ApiKey::ApiVersions as i16, ApiKey::Metadata as i16].contains(&api_key));
+            if self.slot.standing() != Standing::Busy && !self.session.login.is_stranger() {
+                self.slot.set(Standing::Busy);
+            }
             self.waiting_partitions += request.pipelined.unwrap_or(0);
             self.pending.push_back(Started { api_key, at, request });
         }
@@ -182,10 +258,14 @@ impl Connection {
             if api::is_login(done.api_key) {
                 self.inbox.max_request_bytes = request_limit(&self.session);
                 self.is_last = error != 0 && !self.session.login.admit();
+                if !self.session.login.is_stranger() {
+                    self.slot.set(Standing::Busy);
+                }
             }
             self.session.broker.node.metrics.requests.answered(done.api_key, done.at.elapsed(), error);
             if !pause.is_zero() {
                 self.pause = Some(Box::pin(sleep(pause)));
+                self.hold_back();
             }
         }
         Ok(self.pending.len() < before)
@@ -199,14 +279,26 @@ impl Connection {
         }
         while self.timer.as_mut().poll(cx).is_ready() {
             let now = Instant::now();
+            if let Err(error) = self.check_reader() {
+                return Poll::Ready(error);
+            }
             if std::mem::take(&mut self.active) {
+                if self.slot.standing() != Standing::New {
+                    self.slot.set(Standing::Busy);
+                }
                 self.quiet_since = now;
                 self.timer.as_mut().reset(now + SHRINK_AFTER);
                 continue;
             }
             self.inbox.shrink();
             if self.outbox.is_empty() {
-                self.outbox = Outbox::default();
+                (self.outbox, self.sent_at_tick) = (Outbox::default(), 0);
+            }
+            let is_owed = self.pause.is_some() || self.inbox.waits_for_budget() || !self.pending.is_empty();
+            let is_idle =
+                if self.outbox.is_empty() { !is_owed } else { now - self.quiet_since >= STUCK_AFTER };
+            if is_idle && self.slot.standing() == Standing::Busy {
+                self.slot.set(if self.has_worked { Standing::Resting } else { Standing::Idle });
             }
             let idle_limit = self.session.broker.node.settings().connections_max_idle;
             let limit = if self.inbox.is_half_sent() && self.inbox.holds_budget() {
@@ -225,6 +317,10 @@ impl Connection {
                     io::ErrorKind::TimedOut,
                     format!("the client was quiet for {limit:?}"),
                 ));
+            }
+            if !self.outbox.is_empty() || self.stuck_in_kernel > 0 {
+                self.timer.as_mut().reset(now + SHRINK_AFTER);
+                continue;
             }
             self.dozing = true;
             self.timer.as_mut().reset(

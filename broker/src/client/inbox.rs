@@ -137,6 +137,10 @@ impl Inbox {
         }
     }
 
+    pub fn waits_for_budget(&self) -> bool {
+        self.asking.is_some()
+    }
+
     pub fn holds_budget(&self) -> bool {
         self.spare.is_some() || self.grant.is_some()
     }

@@ -3,7 +3,6 @@
 mod budget;
 mod connection;
 mod inbox;
-mod slots;
 
 use std::io::ErrorKind;
 use std::net::SocketAddr;
@@ -11,66 +10,44 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use budget::Budget;
-use slots::Slots;
 use tailrace_host::{Listener, Stream};
 use tokio::time::timeout;
 
 use crate::access::{Door, Login};
 use crate::api::Session;
 use crate::broker::Phase;
+use crate::limits::{Accepted, Service, Slot, accept};
 use crate::metrics::Refusal;
 use crate::node::Node;
-use crate::waits::{accept, when};
+use crate::waits::when;
 
 /// A client that comes early waits this long for the broker to start, and then is sent elsewhere.
 const STARTUP_GRACE: Duration = Duration::from_secs(2);
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 
 /// What all client listeners share.
-#[derive(Clone)]
-pub struct Limits {
-    slots: Arc<Slots>,
-    budget: Budget,
+pub fn budget(node: &Node) -> Budget {
+    let fitted = (node.options.memory_bytes / 4).min(1 << 30) as usize;
+    Budget::new(node.settings().queued_max_request_bytes.unwrap_or(fitted))
 }
 
-impl Limits {
-    pub fn new(node: &Node) -> Limits {
-        let settings = node.settings();
-        let budget = settings
-            .queued_max_request_bytes
-            .unwrap_or((node.options.memory_bytes / 4).min(1 << 30) as usize);
-        Limits { slots: Slots::new(settings), budget: Budget::new(budget) }
-    }
-
-    pub async fn all_closed(&self) {
-        self.slots.all_free().await;
-    }
-}
-
-pub async fn serve(node: Arc<Node>, listener: Box<dyn Listener>, limits: Limits, door: Door) {
+pub async fn serve(node: Arc<Node>, listener: Box<dyn Listener>, budget: Budget, door: Door) {
     loop {
-        let (stream, peer) = accept(&*listener).await;
-        let slot = match limits.slots.take(peer.ip()) {
-            Ok(slot) => slot,
-            Err(why) => {
-                refuse(
-                    &node,
-                    peer,
-                    why,
-                    "it is one more than max.connections or max.connections.per.ip allows",
-                );
-                continue;
-            }
-        };
-        let (this, door, budget) = (node.clone(), door.clone(), limits.budget.clone());
-        node.spawn(async move {
-            receive(&this, stream, peer, door, budget).await;
-            drop(slot);
-        });
+        let Accepted { stream, peer, slot, eviction } = accept(&node, &*listener, Service::Clients).await;
+        let (this, door, budget) = (node.clone(), door.clone(), budget.clone());
+        node.spawn(eviction.or(async move { receive(&this, stream, peer, slot, door, budget).await }));
     }
 }
 
-async fn receive(node: &Node, mut stream: Box<dyn Stream>, peer: SocketAddr, door: Door, budget: Budget) {
+async fn receive(
+    node: &Node,
+    mut stream: Box<dyn Stream>,
+    peer: SocketAddr,
+    slot: Slot,
+    door: Door,
+    budget: Budget,
+) {
+    stream.buffers().inspect(|buffers| buffers.limit_unsent(node.limits.socket_bytes));
     let serving = async {
         let broker = when(&node.broker, Clone::clone).await;
         when(&broker.phase, |phase| (*phase > Phase::Starting).then_some(())).await;
@@ -89,8 +66,7 @@ async fn receive(node: &Node, mut stream: Box<dyn Stream>, peer: SocketAddr, doo
         }
     }
     let login = Login::new(&broker, door, peer, subject);
-    node.metrics.count_connections(1);
-    match connection::serve(Session::new(broker.clone(), peer, login), stream, budget).await {
+    match connection::serve(Session::new(broker.clone(), peer, login), stream, slot, budget).await {
         Err(error) if [ErrorKind::InvalidData, ErrorKind::PermissionDenied].contains(&error.kind()) => {
             if broker.gatekeeper.may_log() {
                 tracing::warn!(%peer, error = ?error.to_string(), "closed a client's connection");
@@ -99,7 +75,6 @@ async fn receive(node: &Node, mut stream: Box<dyn Stream>, peer: SocketAddr, doo
         Err(error) => tracing::debug!(%peer, %error, "a client's connection ended"),
         Ok(()) => {}
     }
-    node.metrics.count_connections(-1);
 }
 
 fn refuse(node: &Node, peer: SocketAddr, refusal: Refusal, why: &str) {

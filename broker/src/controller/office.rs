@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tailrace_control::Decided;
-use tailrace_metadata::{Command, Draft, Image, Layout, Outcome, Policy, Refusal, Votes, encoding};
+use tailrace_metadata::{Capacity, Command, Draft, Image, Layout, Outcome, Policy, Refusal, Votes, encoding};
 use tailrace_quorum::{Quorum, QuorumError};
 use tokio::sync::{mpsc, oneshot};
 
@@ -72,9 +72,10 @@ impl Office {
             let (image, policy) = (self.node.image(), self.policy());
             let status = self.quorum.status().borrow().clone();
             let votes = Votes { settled: status.settled_voters, any: status.voters };
+            let capacity = Capacity::of(self.node.options.memory_bytes);
             let (commit, decided);
             (commit, decided, letters) =
-                self.node.host.blocking(move || draft(&image, policy, votes, letters)).await;
+                self.node.host.blocking(move || draft(&image, policy, votes, capacity, letters)).await;
             let stands = match commit {
                 Some(commit) => self.quorum.propose(commit).await,
                 // Even a refusal is true only if this image is the latest.
@@ -152,9 +153,10 @@ fn draft(
     image: &Image,
     policy: Policy,
     votes: Votes,
+    capacity: Capacity,
     letters: Vec<Letter>,
 ) -> (Option<Vec<u8>>, Vec<Decision>, Vec<Letter>) {
-    let mut draft = Draft::on(image).with_votes(votes);
+    let mut draft = Draft::on(image).with_votes(votes).with_capacity(capacity);
     draft.decide(&Command::SetPolicy(policy)).ok();
     // A sender that has given up may have sent its command elsewhere.
     let mut letters = letters.into_iter().filter(|letter| !letter.answer.is_closed());
@@ -190,7 +192,7 @@ mod tests {
         let mut letters = Vec::new();
         mailboxes.collect(&mut letters).await;
         let (_, decided, mut letters) =
-            draft(&Image::default(), Policy::default(), Votes::default(), letters);
+            draft(&Image::default(), Policy::default(), Votes::default(), Capacity::FULL, letters);
         assert_eq!(decided.len(), 1);
 
         let fence = Command::Fence(BrokerId(0), BrokerEpoch(0));

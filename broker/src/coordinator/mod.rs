@@ -9,6 +9,7 @@ pub mod enrolment;
 mod groups;
 mod load;
 pub mod markers;
+mod memory;
 mod runtime;
 mod shard;
 mod timer;
@@ -22,6 +23,7 @@ use std::time::Duration;
 pub use answer::Answer;
 pub use groups::{coordinator_of, refusal, refused};
 use kafka_protocol::ResponseError;
+pub use memory::memory_limit;
 use parking_lot::Mutex;
 pub use runtime::Runtime;
 pub use shard::{Shard, Within};
@@ -32,6 +34,7 @@ use tailrace_types::{BrokerId, PartitionId, TopicId};
 use tokio::time::Instant;
 
 use crate::broker::Broker;
+use crate::queues::Gauge;
 
 /// Clients that hit a limit tend to retry in a loop.
 const LIMIT_WARNING_INTERVAL: Duration = Duration::from_secs(5);
@@ -40,6 +43,8 @@ const LIMIT_WARNING_INTERVAL: Duration = Duration::from_secs(5);
 pub struct Coordinator {
     pub groups: Runtime<GroupShard>,
     pub transactions: Runtime<TransactionShard>,
+    pub group_bytes: Gauge,
+    pub transaction_bytes: Gauge,
     last_limit_warning: Mutex<Option<Instant>>,
 }
 
@@ -76,7 +81,7 @@ pub fn gather<T>(shards: Vec<Result<Vec<T>, ResponseError>>) -> Result<Vec<T>, R
 }
 
 /// What the runtime needs to know to host a machine.
-pub trait Hosted: Machine {
+pub trait Hosted: Machine + memory::Measured {
     const TOPIC: &'static str;
 
     /// How to create the topic on its first use.

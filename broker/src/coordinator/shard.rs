@@ -18,8 +18,9 @@ use tokio::sync::{Notify, Semaphore, oneshot};
 use tokio::time::{Instant, timeout_at};
 
 use super::answer::{Answer, as_coordinator};
-use super::{Context, Hosted, deadline, load, now, timer};
+use super::{Context, Hosted, deadline, load, memory, now, timer};
 use crate::broker::Broker;
+use crate::queues::Part;
 use crate::replica::{Commit, Proof, Replica, Terms, Written};
 
 /// Most loads take less, and a client that is turned away backs off or gives up.
@@ -54,6 +55,7 @@ pub(super) struct Serving<M: Hosted> {
     last_ticket: Ticket,
     pub timer: Option<timer::Timer>,
     owes_sweep: bool,
+    memory: Part,
 }
 
 /// What a step does to its machine, beyond the records that it yields.
@@ -107,7 +109,8 @@ impl<M: Hosted> Shard<M> {
     /// Starts to serve a machine that has replayed the log up to `end`, all of it committed.
     pub(super) fn serve(self: &Arc<Self>, broker: &Arc<Broker>, machine: M, end: Offset) {
         let (waiting, last_ticket) = (BTreeMap::new(), Ticket(0));
-        let serving = Serving { machine, end, waiting, last_ticket, timer: None, owes_sweep: true };
+        let memory = M::gauge(&broker.coordinator).part(machine.memory_bytes());
+        let serving = Serving { machine, end, waiting, last_ticket, timer: None, owes_sweep: true, memory };
         self.enter(State::Serving(Box::new(serving)));
         if let State::Serving(serving) = &mut *self.state.lock() {
             timer::set(broker, self, serving);
@@ -256,6 +259,7 @@ impl<M: Hosted> Shard<M> {
 
         let context = Context { image: &view.image, now: now(broker) };
         let mut effects = Effects::default();
+        serving.machine.come_under(memory::pressure::<M>(broker));
         let value = decide(serving, &context, &mut effects);
         let within = if let Some(Step::Pending(within)) = kind { Some(within) } else { None };
         let answer = match self.store(serving, effects.records, within, context.now.wall) {
@@ -268,6 +272,7 @@ impl<M: Hosted> Shard<M> {
             }
             Err(refusal) => refusal,
         };
+        serving.memory.set(serving.machine.memory_bytes());
         for (ticket, reply) in effects.replies {
             if let Some(waiter) = serving.waiting.remove(&ticket) {
                 waiter.send(self.once_committed(reply, serving.end)).ok();

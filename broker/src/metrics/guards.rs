@@ -10,6 +10,7 @@ pub struct Guards {
     failed_logins: IntCounterVec,
     denials: IntCounter,
     refusals: IntCounterVec,
+    closures: IntCounterVec,
 }
 
 /// Why a connection was not served.
@@ -21,6 +22,17 @@ pub enum Refusal {
     NoLogin,
 }
 
+/// Why a connection had to give up what it held.
+#[derive(Clone, Copy)]
+pub enum Closure {
+    Idle,
+    DeletedSegment,
+    OpenFiles,
+    ReplyMemory,
+    UnreadReplies,
+}
+
+const CLOSURES: [&str; 5] = ["idle", "deleted_segment", "open_files", "reply_memory", "unread_replies"];
 const REFUSALS: [&str; 4] = ["max_connections", "max_connections_per_ip", "tls_handshake", "no_login"];
 /// What a login is counted under if it names a mechanism that the port does not offer.
 pub const OTHER_MECHANISM: &str = "other";
@@ -43,9 +55,15 @@ impl Guards {
             denials: registered(registry, denials),
             refusals: counters(
                 "tailrace_connections_refused_total",
-                "Client connections that were closed unserved.",
+                "Connections that were closed unserved.",
                 "reason",
                 &REFUSALS,
+            ),
+            closures: counters(
+                "tailrace_connections_evicted_total",
+                "Connections that were closed to free what they held.",
+                "reason",
+                &CLOSURES,
             ),
         }
     }
@@ -56,6 +74,10 @@ impl Guards {
 
     pub fn denied(&self) {
         self.denials.inc();
+    }
+
+    pub fn closed(&self, why: Closure, count: usize) {
+        self.closures.with_label_values(&[CLOSURES[why as usize]]).inc_by(count as u64);
     }
 
     pub fn refused(&self, why: Refusal) {

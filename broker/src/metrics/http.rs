@@ -1,9 +1,7 @@
 //! The listener and its four paths. Each connection serves one request.
 
-use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -14,19 +12,18 @@ use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
 use tailrace_host::{Listener, Stream};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{sleep, timeout};
 
 use super::page::MAX_SERIES;
 use super::{cluster, own};
 use crate::broker::Phase;
+use crate::limits::{Accepted, Service, Slot, Standing, accept};
 use crate::node::Node;
 use crate::survey::{Scope, gather};
-use crate::waits::accept;
 
-/// Past this the oldest is closed, so that idle connections cannot lock a liveness probe out.
-const MAX_CONNECTIONS: usize = 128;
 const MAX_HEADER_BYTES: usize = 16 << 10;
 const HEADER_TIMEOUT: Duration = Duration::from_secs(5);
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(30);
@@ -59,23 +56,17 @@ impl AsRef<[u8]> for Scrape {
 pub async fn serve(node: Arc<Node>, listener: Box<dyn Listener>) {
     let turns = || Arc::new(Semaphore::new(SCRAPES));
     let site = Arc::new(Site { node, own_turns: turns(), cluster_turns: turns() });
-    let mut open = VecDeque::<oneshot::Sender<()>>::new();
     loop {
-        let (stream, _) = accept(&*listener).await;
-        open.retain(|connection| !connection.is_closed());
-        if open.len() >= MAX_CONNECTIONS {
-            open.pop_front();
-        }
-        let (keep, evicted) = oneshot::channel();
-        open.push_back(keep);
-        site.node.spawn(connection(site.clone(), stream, evicted));
+        let Accepted { stream, slot, eviction, .. } = accept(&site.node, &*listener, Service::Http).await;
+        site.node.spawn(eviction.or(connection(site.clone(), stream, slot)));
     }
 }
 
-async fn connection(site: Arc<Site>, stream: Box<dyn Stream>, evicted: oneshot::Receiver<()>) {
-    let has_asked = AtomicBool::new(false);
+async fn connection(site: Arc<Site>, stream: Box<dyn Stream>, slot: Slot) {
+    let slot = Mutex::new(slot);
     let service = service_fn(|request: Request<Incoming>| {
-        has_asked.store(true, Relaxed);
+        // Never busy, so that not even slow scrapes can lock a liveness probe out.
+        slot.lock().set(Standing::Idle);
         let site = site.clone();
         async move { Ok::<_, Infallible>(site.answer(request.method(), request.uri().path()).await) }
     });
@@ -84,7 +75,7 @@ async fn connection(site: Arc<Site>, stream: Box<dyn Stream>, evicted: oneshot::
     server.keep_alive(false).half_close(true).auto_date_header(false).max_buf_size(MAX_HEADER_BYTES);
     let overdue = async {
         sleep(HEADER_TIMEOUT).await;
-        if has_asked.load(Relaxed) {
+        if slot.lock().standing() != Standing::New {
             sleep(CONNECTION_TIMEOUT - HEADER_TIMEOUT).await;
         }
     };
@@ -92,7 +83,6 @@ async fn connection(site: Arc<Site>, stream: Box<dyn Stream>, evicted: oneshot::
         biased;
         _ = server.serve_connection(TokioIo::new(stream), service) => {}
         () = overdue => {}
-        _ = evicted => {}
     }
 }
 

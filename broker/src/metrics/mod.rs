@@ -7,6 +7,7 @@ mod cluster;
 mod counters;
 mod guards;
 mod http;
+mod limits;
 mod own;
 mod page;
 mod requests;
@@ -15,6 +16,6 @@ mod tests;
 mod traffic;
 
 pub use counters::{Metrics, Slowdown};
-pub use guards::{OTHER_MECHANISM, Refusal};
+pub use guards::{Closure, OTHER_MECHANISM, Refusal};
 pub use http::serve;
 pub use traffic::Traffic;

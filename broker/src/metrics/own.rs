@@ -66,6 +66,7 @@ pub fn render(node: &Node) -> String {
         page.gauge("tailrace_disk_stalled", "1 while the disk does not answer.", disk.is_stalled().into());
         replicas(&mut page, &broker);
         followers(&mut page, &broker);
+        super::limits::show(&mut page, &broker);
     }
     certificates(&mut page, &node.options);
     node.metrics.traffic.show(&mut page, &image);

@@ -10,18 +10,18 @@ use tailrace_control::MAX_MESSAGE_BYTES;
 use tailrace_control::peer::peer_server::PeerServer;
 use tailrace_host::{Listener, Stream};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::sync::mpsc;
 use tokio::time::timeout;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::transport::server::{Connected, Server};
 
 use super::service::Service;
+use crate::limits::{self, Accepted, Slot, Standing, accept};
 use crate::node::Node;
 use crate::stream;
-use crate::waits::accept;
 
-/// Four for each broker of the largest cluster, and some for the operator.
-const MAX_CONNECTIONS: usize = 4096;
+/// How HTTP/2 begins.
+const PREFACE: [u8; 24] = *b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 /// Ends the connections of peers that vanished without closing them.
 const KEEPALIVE: Duration = Duration::from_secs(20);
@@ -34,17 +34,19 @@ pub async fn serve(node: Arc<Node>, listener: Box<dyn Listener>, raft: tailrace_
         .add_service(PeerServer::new(Service::new(node.clone())).max_decoding_message_size(MAX_MESSAGE_BYTES))
         .add_service(raft.service())
         .serve_with_incoming(ReceiverStream::new(connections));
-    let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     let accepting = async {
         loop {
-            let (stream, from) = accept(&*listener).await;
-            let Ok(slot) = slots.clone().try_acquire_owned() else { continue };
+            let Accepted { stream, peer: from, slot, eviction } =
+                accept(&node, &*listener, limits::Service::Peers).await;
             let sorted = timeout(HANDSHAKE_TIMEOUT, sort(node.clone(), stream, slot, grpc.clone()));
-            node.spawn_control(async move {
-                if let Ok(Err(error)) = sorted.await {
-                    tracing::debug!(%from, %error, "refused a peer connection");
+            node.spawn_control(eviction.or(async move {
+                match sorted.await {
+                    // The task ends with the stream, so that an eviction reaches it.
+                    Ok(Ok(Some(mut feeding))) => drop(feeding.recv().await),
+                    Ok(Err(error)) => tracing::debug!(%from, %error, "refused a peer connection"),
+                    Ok(Ok(None)) | Err(_) => {}
                 }
-            });
+            }));
         }
     };
     tokio::select! {
@@ -54,30 +56,43 @@ pub async fn serve(node: Arc<Node>, listener: Box<dyn Listener>, raft: tailrace_
     }
 }
 
+/// For a replication stream, it returns a channel whose closing ends that stream.
 async fn sort(
     node: Arc<Node>,
     mut stream: Box<dyn Stream>,
-    slot: OwnedSemaphorePermit,
+    mut slot: Slot,
     grpc: mpsc::Sender<io::Result<Connection>>,
-) -> io::Result<()> {
+) -> io::Result<Option<mpsc::Receiver<()>>> {
     let mut first = [0; 4];
     stream.read_exact(&mut first).await?;
     if [stream::MAGIC, stream::ENCRYPTED_MAGIC].contains(&first) {
         let broker = node.broker.borrow().clone().ok_or(io::ErrorKind::NotConnected)?;
+        let (wanted, feeding) = mpsc::channel(1);
         node.spawn(async move {
-            stream::feed(broker, stream, first == stream::ENCRYPTED_MAGIC).await;
-            drop(slot);
+            tokio::select! {
+                biased;
+                () = stream::feed(broker, stream, first == stream::ENCRYPTED_MAGIC, slot) => {}
+                () = wanted.closed() => {}
+            }
         });
-        return Ok(());
+        return Ok(Some(feeding));
     }
     let io: Box<dyn Duplex> = match &node.options.peer_tls {
         Some(tls) => Box::new(tls.server.accept(&first, stream).await?.0),
         None => {
+            let mut rest = [0; PREFACE.len() - 4];
+            if !PREFACE.starts_with(&first)
+                || stream.read_exact(&mut rest).await.map(|_| !PREFACE.ends_with(&rest))?
+            {
+                return Err(io::Error::other("it speaks neither gRPC nor replication"));
+            }
             let (reader, writer) = tokio::io::split(stream);
-            Box::new(tokio::io::join(io::Cursor::new(first).chain(reader), writer))
+            Box::new(tokio::io::join(io::Cursor::new(PREFACE).chain(reader), writer))
         }
     };
-    grpc.send(Ok(Connection { io, _slot: slot })).await.map_err(|_| io::ErrorKind::BrokenPipe.into())
+    slot.set(Standing::Busy);
+    grpc.send(Ok(Connection { io, _slot: slot })).await.map_err(|_| io::ErrorKind::BrokenPipe)?;
+    Ok(None)
 }
 
 trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
@@ -86,7 +101,7 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
 /// What tonic asks of a connection.
 struct Connection {
     io: Box<dyn Duplex>,
-    _slot: OwnedSemaphorePermit,
+    _slot: Slot,
 }
 
 impl Connected for Connection {

@@ -15,7 +15,7 @@ mod taking;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use gauge::{Gauge, Part};
+pub use gauge::{Gauge, Part};
 use kafka_protocol::ResponseError;
 use parking_lot::Mutex;
 pub use sessions::{CLOSE, Connection, OPEN, Seat};

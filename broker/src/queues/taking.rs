@@ -6,6 +6,7 @@ use kafka_protocol::ResponseError;
 use tailrace_coordinator::queue::{AcknowledgeError, Acknowledgement, Holder, Taken, Want};
 use tailrace_settings::share::Start;
 use tailrace_types::{Offset, PartitionId};
+use tailrace_wire::Lease;
 use tailrace_wire::fetch::Records;
 use tokio::time::Instant;
 
@@ -66,6 +67,7 @@ impl Group {
         start: Start,
         appetite: Appetite,
         interest: &Arc<Interest>,
+        lease: &mut Lease,
     ) -> Result<Option<Delivery>, Refused> {
         let readable = source.readable(Some(interest))?;
         if !self.open(broker, id, source, start).await? {
@@ -84,7 +86,7 @@ impl Group {
             return Ok(None);
         };
         let offsets: Vec<_> = taken.records.iter().map(|(offset, _)| *offset).collect();
-        let gathered = source.gather(&offsets, appetite.bytes).await;
+        let gathered = source.gather(&offsets, appetite.bytes, lease, is_empty_handed).await;
         // A consumer would report a locked record that it was not sent as a gap, which finishes it.
         let unsent = taken.records.split_off(gathered.as_ref().map_or(0, |(_, covered)| *covered));
         self.put_back(id, source, holder, &unsent);

@@ -12,8 +12,8 @@ use tailrace_types::{Offset, PartitionId};
 
 use super::Replica;
 
-/// The most of a source that one fetch, or one step of a search, reads in a partition.
-pub const FILTERED_AT_ONCE: usize = 1 << 20;
+/// The most of a source that one step of a search reads.
+const SEARCH_STEP_BYTES: usize = 256 << 10;
 const MAX_SEARCHES: usize = 100_000;
 
 pub fn matches(filter: &Filter, record: &RecordView<'_>) -> bool {
@@ -56,6 +56,7 @@ impl Replica {
             let (mut stored, mut rebuilt) = (Vec::new(), Vec::new());
             slice.range.read_into(&mut stored)?;
             let looked_at = select(&stored.into(), &mut rebuilt, reader, |record| matches(&filter, record))?;
+            rebuilt.shrink_to_fit();
             Ok((rebuilt, looked_at.max(slice.range.len)))
         };
         let _turn = self.shared.filtering.acquire().await;
@@ -90,12 +91,11 @@ impl Replica {
     }
 
     fn search_step(&self, filter: &Filter, from: Offset, bytes: &mut usize) -> Option<FirstRecord> {
-        let slice =
-            match self.with_log(|log| log.read(from, log.high_watermark(), FILTERED_AT_ONCE / 4, true)) {
-                Read::Nothing => None,
-                Read::Ready(slice) => Some(slice),
-                Read::Cold(cold) => cold.run().ok()?,
-            }?;
+        let slice = match self.with_log(|log| log.read(from, log.high_watermark(), SEARCH_STEP_BYTES, true)) {
+            Read::Nothing => None,
+            Read::Ready(slice) => Some(slice),
+            Read::Cold(cold) => cold.run().ok()?,
+        }?;
         let (mut batches, mut found) = (Vec::new(), None);
         slice.range.read_into(&mut batches).ok()?;
         let mut looked_at = 0;

@@ -11,6 +11,7 @@
 //!   They have `shared` and a `producer_budget` in common.
 
 mod compacting;
+mod copying;
 mod disposal;
 mod enrolling;
 mod feeding;
@@ -38,7 +39,7 @@ use std::sync::Arc;
 
 pub use enrolling::Proof;
 pub use feeding::{Feed, Next};
-pub use filtering::{FILTERED_AT_ONCE, Searches, Through};
+pub use filtering::{Searches, Through};
 use kafka_protocol::ResponseError;
 pub use lanes::{Lane, Upstream, WorkQueue};
 use parking_lot::Mutex;

@@ -11,6 +11,7 @@ use tailrace_filter::Filter;
 use tailrace_log::batch::{self, Listed, Listing, Reader, RecordView};
 use tailrace_log::{AbortSearch, Aborted, Read, Slice};
 use tailrace_types::{LeaderEpoch, Offset};
+use tailrace_wire::Lease;
 use tailrace_wire::fetch::Records;
 
 use super::filtering::matches;
@@ -120,24 +121,29 @@ impl Source {
     }
 
     /// Batches that hold as many of the sorted offsets as about `max_bytes` allow, and how many that are.
-    /// One of those that no batch holds has been compacted away.
+    /// One of those that no batch holds has been compacted away. Only a reply that `is_empty` waits for memory.
     pub async fn gather(
         &self,
         offsets: &[Offset],
         max_bytes: usize,
+        lease: &mut Lease,
+        is_empty: bool,
     ) -> Result<(Vec<Records>, usize), ResponseError> {
+        let shared = &self.replica.shared;
         let (mut pieces, mut covered, mut bytes) = (Vec::new(), 0, 0);
         while let rest @ [first, ..] = &offsets[covered..]
             && (bytes < max_bytes || covered == 0)
+            && lease.step_bytes(&shared.node.limits.replies) > 0
         {
             let in_a_row = rest.iter().zip(first.0..).take_while(|(offset, next)| offset.0 == *next).count();
-            let whole = match self.filter {
-                None => self.slice(*first, *first + in_a_row as i64, max_bytes.saturating_sub(bytes)).await?,
-                Some(_) => None,
+            let may_pin = self.filter.is_none() && !shared.store.is_short_of_files();
+            let whole = match may_pin {
+                true => self.slice(*first, *first + in_a_row as i64, max_bytes.saturating_sub(bytes)).await?,
+                false => None,
             };
             let (piece, next) = match whole {
                 Some((slice, _)) => (Records::Stored(slice.range), slice.next),
-                None => match self.part(rest).await? {
+                None => match self.part(rest, may_pin, lease, is_empty && covered == 0).await? {
                     Some(part) => part,
                     None => break,
                 },
@@ -154,12 +160,22 @@ impl Source {
     }
 
     /// The batch of the first offset, and where it ends. A view's has no other records than those asked for.
-    async fn part(&self, offsets: &[Offset]) -> Result<Option<(Records, Offset)>, ResponseError> {
+    async fn part(
+        &self,
+        offsets: &[Offset],
+        may_pin: bool,
+        lease: &mut Lease,
+        may_wait: bool,
+    ) -> Result<Option<(Records, Offset)>, ResponseError> {
         let Some((Slice { range, next, .. }, _)) = self.slice(offsets[0], Offset(i64::MAX), 0).await? else {
             return Ok(None);
         };
-        if self.filter.is_none() && range.len <= SMALL_BATCH_BYTES {
+        if may_pin && range.len <= SMALL_BATCH_BYTES {
             return Ok(Some((Records::Stored(range), next)));
+        }
+        let granted = range.len;
+        if !lease.grow(&self.replica.shared.node.limits.replies, granted, may_wait).await {
+            return Ok(None);
         }
         let wanted = offsets[..offsets.partition_point(|offset| *offset < next)].to_vec();
         let rebuild = move || {
@@ -169,9 +185,12 @@ impl Source {
             batch::select(&stored.into(), &mut rebuilt, reader, |record| {
                 wanted.binary_search(&record.offset).is_ok()
             })?;
+            rebuilt.shrink_to_fit();
             Ok(rebuilt)
         };
-        Ok(Some((Records::Rebuilt(self.aside(rebuild).await?), next)))
+        let rebuilt = self.aside(rebuild).await?;
+        lease.settle(granted, rebuilt.len());
+        Ok(Some((Records::Rebuilt(rebuilt), next)))
     }
 
     /// What `take` makes of the records at the first few of the sorted offsets, with `None` for each that

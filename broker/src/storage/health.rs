@@ -71,6 +71,11 @@ impl Health {
         self.room.load(Relaxed) < self.refused.load(Relaxed)
     }
 
+    /// Whether less than twice the reserve is free.
+    pub fn is_short(&self) -> bool {
+        self.room.load(Relaxed) < self.reserve.load(Relaxed) || self.is_full()
+    }
+
     pub fn is_stalled(&self) -> bool {
         self.stalled.load(Relaxed)
     }

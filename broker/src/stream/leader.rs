@@ -20,6 +20,7 @@ use super::pipe::Pipe;
 use super::tickets::Ticket;
 use super::{PING_EVERY, partition_of};
 use crate::broker::Broker;
+use crate::limits::{Pace, Slot, Standing};
 use crate::replica::{Feed, Lane, Next, Replica, View};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -33,12 +34,14 @@ const TICK: Duration = Duration::from_millis(250);
 const READ_RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 /// Serves a connection whose first four bytes have been read.
-pub async fn feed(broker: Arc<Broker>, stream: Box<dyn Stream>, encrypted: bool) {
+pub async fn feed(broker: Arc<Broker>, stream: Box<dyn Stream>, encrypted: bool, mut slot: Slot) {
     let shaken = timeout(HANDSHAKE_TIMEOUT, handshake(&broker, stream, encrypted)).await;
     let (stream, ticket) = match shaken.unwrap_or_else(|elapsed| Err(elapsed.into())) {
         Ok(accepted) => accepted,
         Err(error) => return tracing::debug!(%error, "refused a replication stream"),
     };
+    slot.set(Standing::Busy);
+    let max_ranges = (broker.replicas.store.max_open_files() / 32).clamp(2, MAX_RANGES_PER_FRAME);
     let Ticket { follower, run, lane, .. } = ticket;
     let feed = Arc::new(Feed { follower, run, lane, urgent: Default::default(), later: Default::default() });
     let mut feeder = Feeder {
@@ -48,6 +51,7 @@ pub async fn feed(broker: Arc<Broker>, stream: Box<dyn Stream>, encrypted: bool)
         pipe: Pipe::new(stream, 16 << 10),
         frame: LeaderFrame::default(),
         ranges: Vec::new(),
+        max_ranges,
         credit: 0,
         early: BTreeMap::new(),
         jobs: FuturesUnordered::new(),
@@ -87,6 +91,8 @@ struct Feeder {
     /// The frame being gathered, and the batches that follow it.
     frame: LeaderFrame,
     ranges: Vec<FileRange>,
+    /// Also bounds the jobs, since each ends with a range.
+    max_ranges: usize,
     /// A frame may overdraw it, since a batch cannot be split.
     credit: i64,
     /// Statements that are ahead of this broker's metadata.
@@ -110,6 +116,7 @@ impl Feeder {
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let patience = self.broker.node.settings().replica_lag_time_max.max(PING_EVERY * 4);
         let (mut silent, mut idle, mut ticked) = (Duration::ZERO, Duration::ZERO, false);
+        let mut pace = Pace::default();
         loop {
             if views.has_changed().unwrap_or(false) {
                 let rate = self.view.settings.catchup_bytes_per_second;
@@ -126,7 +133,7 @@ impl Feeder {
             }
             // Before new batches, which on a busy stream would never leave these a turn.
             if self.pipe.outbox.is_empty() {
-                while self.ranges.len() < MAX_RANGES_PER_FRAME
+                while self.ranges.len() < self.max_ranges
                     && !self.jobs.is_empty()
                     && let Some(Some(next)) = self.jobs.next().now_or_never()
                 {
@@ -152,6 +159,9 @@ impl Feeder {
                     if silent > patience {
                         return Err(io::ErrorKind::TimedOut.into());
                     }
+                    pace.check(&self.pipe.outbox, &self.broker.replicas).inspect_err(|error| {
+                        tracing::warn!(follower = %self.feed.follower, %error, "closed a follower's stream")
+                    })?;
                     (idle, ticked) = (idle + TICK, true);
                 }
                 Some(next) = self.jobs.next(), if !self.jobs.is_empty() && self.pipe.outbox.is_empty() => {
@@ -168,7 +178,10 @@ impl Feeder {
     }
 
     fn may_send(&self) -> bool {
-        self.credit > 0 && self.throttled_until.is_none() && self.pipe.outbox.is_empty()
+        self.credit > 0
+            && self.jobs.len() < self.max_ranges
+            && self.throttled_until.is_none()
+            && self.pipe.outbox.is_empty()
     }
 
     fn has_frame(&self) -> bool {
@@ -225,7 +238,7 @@ impl Feeder {
                 bytes += append.batch_bytes as usize;
             }
             self.add(next);
-            if bytes >= FRAME_BYTES || self.ranges.len() >= MAX_RANGES_PER_FRAME {
+            if bytes >= FRAME_BYTES || self.ranges.len().max(self.jobs.len()) >= self.max_ranges {
                 break;
             }
         }

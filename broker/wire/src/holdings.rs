@@ -20,7 +20,7 @@ pub struct Holdings {
 #[derive(Default)]
 struct Ledger {
     reports: u64,
-    /// By the number of their last report.
+    /// By the number of their first report since they last moved.
     holders: BTreeMap<u64, (usize, Waker)>,
     bytes: usize,
     /// Of those that were told to close, and have not had their turn yet.
@@ -73,11 +73,12 @@ impl Holdings {
 impl Holding {
     /// Says what the connection holds as it goes to sleep, and fails if it must close. It is woken
     /// if that comes later. One connection alone may hold any amount.
-    pub fn report(&mut self, bytes: usize, waker: &Waker) -> io::Result<()> {
+    pub fn report(&mut self, bytes: usize, has_moved: bool, waker: &Waker) -> io::Result<()> {
         if bytes < FREE_BYTES && self.report.is_none() {
             return Ok(());
         }
         let (mut ledger, limit) = (self.all.ledger.lock(), self.all.limit_bytes);
+        let kept = self.report.filter(|_| !has_moved).map(|(report, _)| report);
         let is_leaving = self.report.take().is_some_and(|report| ledger.release(report));
         if bytes < FREE_BYTES {
             return Ok(());
@@ -89,7 +90,7 @@ impl Holding {
             );
             return Err(io::Error::new(io::ErrorKind::InvalidData, why));
         }
-        let report = ledger.reports;
+        let report = kept.unwrap_or(ledger.reports);
         ledger.reports += 1;
         ledger.bytes += bytes;
         ledger.holders.insert(report, (bytes, waker.clone()));
@@ -111,7 +112,7 @@ mod tests {
     use super::*;
 
     fn stays(holding: &mut Holding, mib: usize) -> bool {
-        holding.report(mib << 20, Waker::noop()).is_ok()
+        holding.report(mib << 20, true, Waker::noop()).is_ok()
     }
 
     #[test]

@@ -8,6 +8,7 @@ pub mod fetch;
 mod guard;
 mod header;
 mod holdings;
+mod lease;
 mod outbox;
 pub mod peer;
 pub mod produce;
@@ -21,6 +22,7 @@ mod writer;
 pub use guard::decode;
 pub use header::{CONSULT_KEY, Header, max_frame_bytes, read_header};
 pub use holdings::{Holding, Holdings};
+pub use lease::{Lease, ReplyMemory};
 pub use outbox::Outbox;
 pub use topic::{LeaderHint, TopicName, TopicRef, topic_id, uuid};
 

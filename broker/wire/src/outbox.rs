@@ -6,9 +6,10 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use kafka_protocol::protocol::{Encodable, HeaderVersion};
-use tailrace_host::{FileRange, Stream};
+use tailrace_host::{File, FileRange, Stream};
+use tokio::time::Instant;
 
-use crate::WireError;
+use crate::{Lease, WireError};
 
 /// Below this, copying a range costs less than the system calls that `sendfile` would add.
 const COPY_BELOW_BYTES: usize = 16 << 10;
@@ -33,6 +34,10 @@ pub struct Outbox {
     last_size: usize,
     /// An encrypting stream has taken bytes that the socket has not.
     unflushed: bool,
+    /// Since it was made.
+    sent_bytes: u64,
+    /// Each ends once that much has been sent, and began at that time.
+    leases: VecDeque<(u64, Instant, Lease)>,
 }
 
 /// Where a frame began.
@@ -71,9 +76,31 @@ impl Outbox {
         self.bytes.len() - self.sent + self.file_bytes
     }
 
-    /// What the unsent replies take in memory.
+    /// What the unsent replies take in memory, beyond what their leases pay for.
     pub fn memory_bytes(&self) -> usize {
-        self.bytes.len() + self.files.len() * size_of::<(usize, FileRange)>()
+        let leased: usize = self.leases.iter().map(|(.., lease)| lease.bytes()).sum();
+        self.bytes.len().saturating_sub(leased) + self.files.len() * size_of::<(usize, FileRange)>()
+    }
+
+    pub fn sent_bytes(&self) -> u64 {
+        self.sent_bytes
+    }
+
+    /// The files that the unsent replies keep open.
+    pub fn files(&self) -> impl Iterator<Item = &dyn File> {
+        self.files.iter().map(|(_, range)| &*range.file)
+    }
+
+    /// Keeps the lease until everything that was added so far has been sent.
+    pub fn keep_until_sent(&mut self, lease: Lease) {
+        if lease.bytes() > 0 {
+            self.leases.push_back((self.sent_bytes + self.len() as u64, Instant::now(), lease));
+        }
+    }
+
+    /// When the oldest of its leases came.
+    pub fn leased_since(&self) -> Option<Instant> {
+        self.leases.front().map(|(_, since, _)| *since)
     }
 
     /// Whether everything has reached the socket.
@@ -132,8 +159,13 @@ impl Outbox {
     /// Sends everything. More may be added between polls. After an error the stream has been cut
     /// in the middle of a frame, and must be closed.
     pub fn poll_flush(&mut self, cx: &mut Context<'_>, stream: &mut dyn Stream) -> Poll<io::Result<()>> {
+        let before = self.len();
         let sent = self.poll_send(cx, stream);
+        self.sent_bytes += (before - self.len()) as u64;
         self.forget_sent();
+        while self.leases.front().is_some_and(|(until, ..)| *until <= self.sent_bytes) {
+            self.leases.pop_front();
+        }
         ready!(sent)?;
         let flushed = Pin::new(stream).poll_flush(cx);
         self.unflushed = flushed.is_pending();

@@ -171,6 +171,22 @@ groups:
           summary: >-
             Broker {{ $labels.instance }} in {{ $labels.namespace }}/{{ $labels.cluster }} has a full or stalled disk.
           runbook_url: docs/runbooks.md#tailracediskunusable
+      - alert: TailraceConnectionsNearLimit
+        expr: last_over_time(tailrace_client_connections[2m]) / last_over_time(tailrace_client_connections_limit[2m]) > 0.8
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            Broker {{ $labels.instance }} in {{ $labels.namespace }}/{{ $labels.cluster }} has {{ $value | humanizePercentage }} of the connections it can take.
+          runbook_url: docs/runbooks.md#tailraceconnectionsnearlimit
+      - alert: TailraceCoordinatorMemory
+        expr: last_over_time(tailrace_coordinator_memory_ratio[2m]) > 0.8
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            The {{ $labels.kind }} of broker {{ $labels.instance }} in {{ $labels.namespace }}/{{ $labels.cluster }} take {{ $value | humanizePercentage }} of their memory.
+          runbook_url: docs/runbooks.md#tailracecoordinatormemory
       - alert: TailraceDiskDamage
         expr: |
           increase(tailrace_damage_found_total[1h]) > 0

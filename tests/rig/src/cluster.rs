@@ -73,6 +73,7 @@ impl Cluster {
             log,
             program: self.program.clone(),
             process: None,
+            file_limit: None,
             paused: false,
         });
         Ok(&mut self[id])
@@ -177,12 +178,17 @@ pub struct Broker {
     pub log: PathBuf,
     /// For the next start.
     pub program: PathBuf,
+    /// The soft and hard limit on open files, from the next start.
+    pub file_limit: Option<usize>,
     paused: bool,
 }
 
 impl Broker {
     pub fn command(&self) -> Command {
-        let mut command = self.ports.command(&self.program);
+        let mut command = self.ports.command(self.file_limit.map_or(&*self.program, |_| Path::new("sh")));
+        if let Some(limit) = self.file_limit {
+            command.args(["-c", r#"ulimit -n "$0" && exec "$@""#, &limit.to_string()]).arg(&self.program);
+        }
         command.args(["serve", "--id", &self.id.to_string(), "--listen", &self.ports.kafka]);
         command.args(["--peer-listen", &self.ports.peer, "--metrics-listen", &self.ports.http]);
         command.arg("--data-dir").arg(&self.data_dir).args(&self.flags);

@@ -56,6 +56,8 @@ const FAULTS: &[Fault] = &[
     fault("fault: cut off from everyone", Cost::Nothing, 1, cut_from_everyone),
     fault("fault: packets held back", Cost::Nothing, 2, hold_packets),
     fault("fault: slow link", Cost::Nothing, 2, slow_link),
+    fault("fault: connection flood", Cost::Nothing, 1, crate::crowds::flood),
+    fault("fault: stuck consumers", Cost::Nothing, 1, crate::crowds::stuck_consumers),
     fault("fault: stalled disk", Cost::Nothing, 1, stall_disk),
     fault("fault: full disk", Cost::Nothing, 1, fill_disk),
     fault("fault: flipped bit in the quorum's log", Cost::Nothing, 2, quorum_files::flip_bit),

@@ -18,6 +18,7 @@ use crate::network::{Cuts, Gate, Network, Sockets};
 
 pub const CLIENT_PORT: u16 = 9092;
 pub const PEER_PORT: u16 = 9093;
+pub const HTTP_PORT: u16 = 9308;
 pub const DATA_DIR: &str = "/data";
 
 pub fn name(id: usize) -> String {
@@ -73,10 +74,12 @@ impl Machine {
         self.runs += 1;
         let process = Arc::new(Process::default());
         // Fewer than the logs need, in some runs.
-        let max_open_files = if rng.bool() { 8 } else { 1000 };
+        let max_open_files = if rng.bool() { 8 } else { 200 };
         let options = Options {
             rack: Some(self.rack(self.runs)),
             max_open_files,
+            // Room for some sixty clients, which a flood can fill.
+            file_limit: max_open_files + max_open_files / 8 + 230,
             ..options(self.id, brokers, settings)
         };
         let (awake, disk_moves) = (process.awake.clone(), self.disk_moves.clone());
@@ -114,13 +117,14 @@ pub fn options(id: usize, brokers: usize, settings: &BrokerSettings) -> Options 
         external: None,
         peer_listen: format!("0.0.0.0:{PEER_PORT}"),
         peer_advertise: address(PEER_PORT),
-        metrics_listen: "0.0.0.0:9308".into(),
+        metrics_listen: format!("0.0.0.0:{HTTP_PORT}"),
         peers: (0..brokers).map(|id| format!("{}:{PEER_PORT}", name(id))).collect(),
         peer_tls: None,
         managed: false,
         take_over: false,
         settings: settings.clone(),
         memory_bytes: 64 << 20,
+        file_limit: 4096,
         max_open_files: 1000,
     }
 }

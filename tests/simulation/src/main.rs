@@ -3,6 +3,7 @@
 
 mod audit;
 mod clients;
+mod crowds;
 mod deletions;
 mod faults;
 mod history;

@@ -93,9 +93,25 @@ impl Network {
 pub struct Sockets {
     opened: AtomicU64,
     kept: Mutex<Option<BTreeMap<u64, Box<dyn Send>>>>,
+    /// The clients to which nothing can be written.
+    clogged: Mutex<BTreeSet<SocketAddr>>,
+}
+
+pub struct Clog(Arc<Sockets>, SocketAddr);
+
+impl Drop for Clog {
+    fn drop(&mut self) {
+        self.0.clogged.lock().remove(&self.1);
+    }
 }
 
 impl Sockets {
+    /// As if the client's buffers were full, which turmoil counts in writes and not in bytes.
+    pub fn clog(self: &Arc<Self>, client: SocketAddr) -> Clog {
+        self.clogged.lock().insert(client);
+        Clog(self.clone(), client)
+    }
+
     pub fn keep_open(&self) {
         self.kept.lock().get_or_insert_default();
     }
@@ -162,6 +178,9 @@ impl AsyncRead for Socket<TcpStream> {
 impl AsyncWrite for Socket<TcpStream> {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         ready!(self.network.awake.poll_pass(cx));
+        if self.network.sockets.clogged.lock().contains(&self.socket().peer_addr()?) {
+            return Poll::Pending;
+        }
         self.pinned().poll_write(cx, bytes)
     }
 

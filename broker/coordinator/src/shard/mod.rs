@@ -20,7 +20,9 @@ use tailrace_types::ProducerId;
 use crate::classic::Membership;
 use crate::record::ENTRY_BYTES;
 use crate::settings::MAX_NAME_BYTES;
-use crate::{ConsumerGroup, Effects, Group, GroupError, GroupSettings, Machine, Now, Record, Reply};
+use crate::{
+    ConsumerGroup, Effects, Group, GroupError, GroupSettings, Machine, Now, Pressure, Record, Reply,
+};
 
 #[derive(Debug)]
 pub struct GroupShard {
@@ -31,12 +33,13 @@ pub struct GroupShard {
     /// The groups that each open transaction has offsets in.
     transactions: BTreeMap<ProducerId, BTreeSet<Arc<str>>>,
     bytes: usize,
+    pub pressure: Pressure,
 }
 
 impl GroupShard {
     pub fn new(settings: GroupSettings) -> Self {
         let (groups, wakeups, transactions) = Default::default();
-        Self { settings, groups, wakeups, transactions, bytes: 0 }
+        Self { settings, groups, wakeups, transactions, bytes: 0, pressure: Pressure::None }
     }
 
     pub fn group(&self, id: &str) -> Option<&Group> {
@@ -53,14 +56,17 @@ impl GroupShard {
     }
 
     fn room(&self) -> usize {
-        self.settings.max_shard_bytes.saturating_sub(self.bytes)
+        match self.pressure {
+            Pressure::NoGrowth => 0,
+            _ => self.settings.max_shard_bytes.saturating_sub(self.bytes),
+        }
     }
 
     fn check_new_group(&self, id: &str) -> Result<(), GroupError> {
         if self.groups.len() >= self.settings.max_groups {
             return Err(GroupError::TooManyGroups(self.settings.max_groups));
         }
-        if ENTRY_BYTES + id.len() > self.room() {
+        if ENTRY_BYTES + id.len() > self.room() || self.pressure != Pressure::None {
             return Err(GroupError::ShardFull(self.settings.max_shard_bytes));
         }
         Ok(())

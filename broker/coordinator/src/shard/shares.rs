@@ -68,7 +68,7 @@ impl GroupShard {
 
     /// Whether queues should take on no more records than they have.
     pub fn is_full(&self) -> bool {
-        self.room() == 0
+        self.room() == 0 || self.pressure != crate::Pressure::None
     }
 
     /// Makes a leader the queue's only writer, and tells it the queue.

@@ -15,7 +15,7 @@ pub use rules::LAST_EPOCH;
 use tailrace_types::{ProducerId, Timestamp};
 
 use crate::settings::MAX_NAME_BYTES;
-use crate::{Effects, Machine, Now, Ticket};
+use crate::{Effects, Machine, Now, Pressure, Ticket};
 
 /// A producer has one request under way, and perhaps some that it gave up on.
 const MAX_WAITERS: usize = 16;
@@ -56,7 +56,8 @@ pub enum TransactionError {
     #[error("the transaction has not begun, or has ended the other way")]
     InvalidState,
     #[error(
-        "the transactional ids of this partition of the transaction topic fill their limit of {0} bytes; reuse ids"
+        "transactional ids fill their share of the broker's memory, or their limit of {0} bytes in this partition \
+         of the transaction topic; reuse ids, or add memory"
     )]
     ShardFull(usize),
 }
@@ -82,12 +83,27 @@ pub struct TransactionShard {
     /// Decided transactions that the driver has not been told of.
     unannounced: BTreeSet<Arc<str>>,
     waiters: BTreeMap<Arc<str>, Vec<Ticket>>,
+    pub pressure: Pressure,
 }
 
 impl TransactionShard {
     pub fn new(settings: TransactionSettings) -> Self {
         let (transactions, deadlines, timeouts, unannounced, waiters) = Default::default();
-        Self { settings, transactions, bytes: 0, deadlines, timeouts, unannounced, waiters }
+        Self {
+            settings,
+            transactions,
+            bytes: 0,
+            deadlines,
+            timeouts,
+            unannounced,
+            waiters,
+            pressure: Pressure::None,
+        }
+    }
+
+    /// The memory that counts against [`TransactionSettings::max_shard_bytes`].
+    pub fn bytes(&self) -> usize {
+        self.bytes
     }
 
     pub fn transactions(&self) -> &BTreeMap<Arc<str>, Transaction> {
@@ -109,7 +125,9 @@ impl TransactionShard {
         }
         let next = match self.transactions.get(id) {
             Some(current) => current.initialised(known, timeout_ms, spare, now.wall)?,
-            None if self.bytes >= self.settings.max_shard_bytes => return Err(self.full()),
+            None if self.bytes >= self.settings.max_shard_bytes || self.pressure != Pressure::None => {
+                return Err(self.full());
+            }
             None => Some(Transaction::first(spare, timeout_ms, now.wall)),
         };
         let is_ending = next.as_ref().is_some_and(|next| next.state.is_ending());

@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind, IoSlice};
 use std::sync::Arc;
 
 use super::content::Change;
-use super::names::Inode;
+use super::names::{Inode, holds};
 use super::{MemoryDisk, device_error};
 use crate::disk::EIO;
 use crate::{File, Mapping};
@@ -41,6 +41,10 @@ impl File for MemoryFile {
     fn size(&self) -> io::Result<u64> {
         let _state = self.disk.operate()?;
         Ok(self.content.lock().current.len() as u64)
+    }
+
+    fn is_deleted(&self) -> bool {
+        !holds(&self.disk.state.lock().root, &self.content)
     }
 
     fn read_exact_at(&self, buffer: &mut [u8], position: u64) -> io::Result<()> {

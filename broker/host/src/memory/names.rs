@@ -60,6 +60,14 @@ pub fn visit_files(dir: &Dir, before: &mut dyn FnMut(&mut Names), visit: &mut dy
     }
 }
 
+/// Whether the file has a name in the folder or below it.
+pub fn holds(dir: &Dir, file: &Inode) -> bool {
+    dir.lock().current.values().any(|node| match node {
+        Node::Dir(dir) => holds(dir, file),
+        Node::File(named) => Arc::ptr_eq(named, file),
+    })
+}
+
 pub fn parts(path: &Path) -> Vec<String> {
     let named = path.components().filter(|part| matches!(part, Component::Normal(_)));
     named.map(|part| part.as_os_str().to_string_lossy().into_owned()).collect()

@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::io::{self, IoSlice};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -120,6 +120,10 @@ impl File for fs::File {
             FileExt::read_exact_at(self, &mut buffer[..part], position + done as u64)?;
         }
         Ok(())
+    }
+
+    fn is_deleted(&self) -> bool {
+        self.metadata().is_ok_and(|metadata| metadata.nlink() == 0)
     }
 
     fn as_os_file(&self) -> Option<&fs::File> {

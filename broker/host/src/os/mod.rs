@@ -1,5 +1,6 @@
 //! The real machine.
 
+mod buffers;
 mod disk;
 mod net;
 #[allow(unsafe_code)]
@@ -8,6 +9,7 @@ mod sys;
 use std::sync::Arc;
 use std::time::SystemTime;
 
+pub use buffers::Buffers;
 pub use disk::OsDisk;
 pub use net::OsNetwork;
 pub use sys::raise_open_file_limit;

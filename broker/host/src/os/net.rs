@@ -2,11 +2,13 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::os::fd::AsFd;
 #[cfg(target_os = "linux")]
 use std::task::{Context, Poll, ready};
 
 use tokio::net::{TcpListener, TcpSocket, TcpStream, lookup_host};
 
+use super::Buffers;
 #[cfg(target_os = "linux")]
 use super::sys;
 use crate::{BoxFuture, Listener, Network, Stream};
@@ -71,6 +73,10 @@ impl Stream for TcpStream {
     #[cfg(target_os = "linux")]
     fn poll_write_more(&mut self, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         when_writable(self, cx, || sys::send_more(self, bytes))
+    }
+
+    fn buffers(&self) -> Option<Buffers<'_>> {
+        Some(Buffers(self.as_fd()))
     }
 
     fn adopt(self: Box<Self>) -> io::Result<Box<dyn Stream>> {

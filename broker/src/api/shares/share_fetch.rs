@@ -8,13 +8,12 @@ use bytes::Bytes;
 use kafka_protocol::ResponseError::{InvalidRequest, UnknownServerError};
 use tailrace_metadata::acls::Operation::Read;
 use tailrace_types::{Offset, PartitionId};
-use tailrace_wire::fetch::Records;
 use tailrace_wire::share::{self, Request, Response};
-use tailrace_wire::{TopicRef, WireError};
+use tailrace_wire::{Lease, Outbox, TopicRef, WireError};
 use tokio::time::Instant;
 
 use super::visit::{Visit, fault, refusal, reply};
-use crate::api::{Call, Pending, deadline_after};
+use crate::api::{Call, Pending, Reply, deadline_after};
 use crate::coordinator;
 use crate::queues::{Appetite, CLOSE, Delivery, OPEN, source_of};
 use crate::refused::{Refused, refuse};
@@ -23,21 +22,21 @@ use crate::replica::{Source, Watch};
 pub const VERSIONS: RangeInclusive<i16> = 1..=2;
 
 const MAX_WAIT_MS: i32 = 30_000;
-/// Rebuilt batches wait in memory until the client reads them.
-const MAX_REBUILT_BYTES: usize = 1 << 20;
 
 pub fn start(call: Call, body: Bytes) -> Result<Pending, WireError> {
     let mut request = share::decode(&body, call.version, true)?;
     Ok(Pending::in_turn(async move {
         let quota = call.fetch_quota(&mut request.max_bytes);
-        let response = handle(&call, &request).await.unwrap_or_else(refusal);
+        let mut lease = Lease::default();
+        let response = handle(&call, &request, &mut lease).await.unwrap_or_else(refusal);
         let records = response.outcomes.iter().flat_map(|(_, outcome)| &outcome.records);
         let pause = call.charge_fetch(quota, records);
-        reply(call, response, true, pause)
+        let reply = reply(call, response, true, pause);
+        Box::new(move |out: &mut Outbox| reply(out).inspect(|_| out.keep_until_sent(lease))) as Reply
     }))
 }
 
-async fn handle(call: &Call, request: &Request) -> Result<Response, Refused> {
+async fn handle(call: &Call, request: &Request, lease: &mut Lease) -> Result<Response, Refused> {
     if request.renews
         && [request.max_wait_ms, request.min_bytes, request.max_bytes, request.max_records] != [0; 4]
     {
@@ -52,7 +51,7 @@ async fn handle(call: &Call, request: &Request) -> Result<Response, Refused> {
     }
     let wants_records =
         request.session_epoch != CLOSE && request.max_records > 0 && !visit.seat.partitions.is_empty();
-    let deliveries = if wants_records { poll(&mut visit, request).await } else { Vec::new() };
+    let deliveries = if wants_records { poll(&mut visit, request, lease).await } else { Vec::new() };
     let deadline = coordinator::deadline(call.broker());
     for (id, source, Delivery { taken, batches, receipt }) in deliveries {
         if visit.group.stored(receipt, deadline).await.is_ok() {
@@ -67,7 +66,11 @@ async fn handle(call: &Call, request: &Request) -> Result<Response, Refused> {
 }
 
 /// Looks until there are records, something went wrong, or the wait is over.
-async fn poll(visit: &mut Visit<'_>, request: &Request) -> Vec<(PartitionId, Source, Delivery)> {
+async fn poll(
+    visit: &mut Visit<'_>,
+    request: &Request,
+    lease: &mut Lease,
+) -> Vec<(PartitionId, Source, Delivery)> {
     let (call, group, holder) = (visit.call, visit.group.clone(), visit.seat.holder);
     let broker = call.broker();
     let mut deadline = deadline_after(request.max_wait_ms.min(MAX_WAIT_MS));
@@ -80,6 +83,8 @@ async fn poll(visit: &mut Visit<'_>, request: &Request) -> Vec<(PartitionId, Sou
     let first = (holder.0 as usize).wrapping_add(request.session_epoch as usize) % partitions.len();
     partitions.rotate_left(first);
     loop {
+        // An earlier pass has delivered nothing.
+        *lease = Lease::default();
         let (view, mut deliveries, mut is_final) = (broker.view(), Vec::new(), false);
         let (config, holding) = (group.config(&view), group.holding(holder));
         let mut appetite = Appetite {
@@ -90,15 +95,18 @@ async fn poll(visit: &mut Visit<'_>, request: &Request) -> Vec<(PartitionId, Sou
             is_empty_handed: true,
             holds_others: holding.records > 0,
         };
-        let mut rebuilt = 0;
         for (id, interest) in &partitions {
-            if appetite.records == 0 || appetite.bytes == 0 || rebuilt >= MAX_REBUILT_BYTES {
+            if appetite.records == 0
+                || appetite.bytes == 0
+                || lease.step_bytes(&broker.node.limits.replies) == 0
+            {
                 break;
             }
             let take = async {
                 call.on_topic_in(Read, &view.image, &TopicRef::Id(id.topic))?;
                 let source = source_of(&view, &config, *id)?;
-                let delivery = group.take(broker, (*id, &source), config.start, appetite, interest).await?;
+                let delivery =
+                    group.take(broker, (*id, &source), config.start, appetite, interest, lease).await?;
                 Ok::<_, Refused>(delivery.map(|delivery| (source, delivery)))
             };
             match take.await {
@@ -111,13 +119,10 @@ async fn poll(visit: &mut Visit<'_>, request: &Request) -> Vec<(PartitionId, Sou
                     visit.outcomes.entry(*id).or_default().fetch = Default::default();
                     let count =
                         if delivery.taken.is_alone { usize::MAX } else { delivery.taken.records.len() };
-                    let sizes =
-                        || delivery.batches.iter().map(|it| (it.bytes(), matches!(it, Records::Rebuilt(_))));
+                    let bytes = delivery.batches.iter().map(|piece| piece.bytes()).sum();
                     appetite.records = appetite.records.saturating_sub(count);
-                    appetite.bytes = appetite.bytes.saturating_sub(sizes().map(|(bytes, _)| bytes).sum());
+                    appetite.bytes = appetite.bytes.saturating_sub(bytes);
                     appetite.is_empty_handed = false;
-                    rebuilt +=
-                        sizes().filter(|(_, is_rebuilt)| *is_rebuilt).map(|(bytes, _)| bytes).sum::<usize>();
                     deliveries.push((*id, source, delivery));
                 }
                 Err(refused) => {

@@ -100,6 +100,7 @@ impl Flags {
              --peer-ca, or --insecure-peers",
             self.peer_listen
         );
+        let file_limit = process::file_limit();
         Ok(Options {
             external: self.external()?,
             tls: self.tls.follow(&settings)?,
@@ -118,7 +119,8 @@ impl Flags {
             managed: self.managed,
             take_over: false,
             memory_bytes: self.memory_bytes.unwrap_or_else(process::memory_limit),
-            max_open_files: process::files_for_logs(),
+            file_limit,
+            max_open_files: tailrace::files_for_logs(file_limit),
         })
     }
 

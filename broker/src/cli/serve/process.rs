@@ -71,7 +71,7 @@ pub fn memory_limit() -> u64 {
     limit.filter(|bytes| *bytes < 1 << 60).unwrap_or(ASSUMED_MEMORY_BYTES)
 }
 
-/// Logs may keep a quarter of the process's files open; the rest are for sockets.
-pub fn files_for_logs() -> usize {
-    (os::raise_open_file_limit().unwrap_or(1024) / 4).min(16_384) as usize
+/// Raises the limit on open files as far as the process may.
+pub fn file_limit() -> usize {
+    os::raise_open_file_limit().unwrap_or(1024).min(1 << 30) as usize
 }

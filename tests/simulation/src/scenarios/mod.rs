@@ -2,6 +2,7 @@
 
 mod disks;
 mod failovers;
+mod limits;
 mod partitions;
 mod real_threads;
 mod set_aside;

@@ -62,6 +62,8 @@ impl Attack<'_> {
                 let other = [End::Host(self.second)];
                 self.while_cut(|network| network.cut(victim, &other, &other), Self::wait_for_split)
             }
+            Kind::Flood => super::crowds::flood(self.stage, self.writer, victim),
+            Kind::StuckConsumers => super::crowds::stuck_consumers(self.stage, victim),
             Kind::NearlyFull => self.while_full(NEARLY_NOTHING_BYTES),
             Kind::Full => self.while_full(0),
         }

@@ -1,6 +1,7 @@
 //! Real brokers in network namespaces and on small volumes, under one fault after another.
 //! `cargo xtask faults` runs these tests, and sets `FAULTS_SEED`, and perhaps `FAULTS_COUNT` and `FAULTS_ONLY`.
 
+mod crowds;
 mod full_disk;
 mod inflict;
 mod replicas;

@@ -26,6 +26,10 @@ pub enum Kind {
     Mute,
     /// Between two brokers, which both still reach the third.
     CutLink,
+    /// More silent connections on each port than the broker may have files.
+    Flood,
+    /// They stop reading in the middle of a segment, which is then deleted.
+    StuckConsumers,
     NearlyFull,
     /// To the last byte.
     Full,
@@ -46,6 +50,8 @@ const KINDS: &[Kind] = {
         Deaf,
         Mute,
         CutLink,
+        Flood,
+        StuckConsumers,
         NearlyFull,
         Full,
         Wipe,

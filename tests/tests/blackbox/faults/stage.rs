@@ -10,6 +10,7 @@ pub const TOPIC: &str = "faults";
 pub const TRANSACTED: &str = "transacted";
 pub const QUEUED: &str = "queued";
 pub const PARTITIONS: i32 = 6;
+pub const FILE_LIMIT: usize = 1024;
 
 /// Short timeouts, so that a fault takes seconds.
 const SETTINGS: &[&str] = &[
@@ -43,6 +44,7 @@ impl Stage {
         let mut cluster = Cluster::plan_at(program()?, &log_dir()?, network.ports(), SETTINGS)?;
         println!("The brokers' logs are in {}", log_dir()?.display());
         let volumes = mount_volumes(&mut cluster, volume_bytes)?;
+        cluster.brokers_mut().iter_mut().for_each(|broker| broker.file_limit = Some(FILE_LIMIT));
         cluster.start()?;
         cluster.client().create(NewTopic::new(TOPIC, PARTITIONS).config("segment.bytes", "1048576"))?;
         Ok(Stage { cluster, network, volumes })

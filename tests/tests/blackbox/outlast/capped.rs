@@ -7,6 +7,8 @@ use std::process::{self, Command};
 use anyhow::{Context, Result, ensure};
 use tailrace_tests::*;
 
+use super::holdings::peak_memory_bytes;
+
 pub struct Capped {
     /// First, so that its cgroup is empty when that is removed.
     process: Process,
@@ -30,11 +32,9 @@ impl Capped {
     /// Fails if the broker has died, or would have under the limit.
     pub fn check(&self) -> Result<()> {
         ensure!(!self.process.has_exited(), "the broker died");
-        let status = fs::read_to_string(format!("/proc/{}/status", self.process.id()))?;
-        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
-        let peak_kib: u64 = peak.context("the kernel names no peak")?.trim().parse()?;
-        println!("the broker's resident memory peaked at {} MiB", peak_kib >> 10);
-        ensure!(self.cgroup.is_some() || peak_kib << 10 < self.bytes, "the broker outgrew its memory");
+        let peak = peak_memory_bytes(&self.process)?;
+        println!("the broker's resident memory peaked at {} MiB", peak >> 20);
+        ensure!(self.cgroup.is_some() || peak < self.bytes, "the broker outgrew its memory");
         Ok(())
     }
 }

@@ -39,7 +39,7 @@ fn what_is_too_large_is_refused() -> Result<()> {
     let topics = vec![NewTopic::new("wide", 50_000).0];
     let refused = connection.call(7, &CreateTopicsRequest::default().with_topics(topics))?.topics.remove(0);
     assert_eq!(refusal(check(refused.error_code)), PolicyViolation);
-    assert!(refused.error_message.is_some_and(|why| why.contains("at most 50000 partitions")));
+    assert!(refused.error_message.is_some_and(|why| why.contains("at most 12500 partitions")));
 
     // Only Produce may be this large.
     connection.write(&lie(ApiKey::Metadata, (4 << 20) + 1, 10))?;

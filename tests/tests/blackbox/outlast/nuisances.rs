@@ -1,7 +1,15 @@
 //! What careless and hostile clients send.
 
-use anyhow::Result;
-use kafka_protocol::messages::ApiKey;
+use std::collections::VecDeque;
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::process::{self, Command};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use kafka_protocol::messages::{ApiKey, FetchRequest};
 use tailrace_tests::batch::{ATTRIBUTES_AT, HEADER_BYTES, LENGTH_AT};
 use tailrace_tests::*;
 
@@ -66,4 +74,54 @@ pub fn greedy_fetches(client: &Client, topic: &str) -> Result<Vec<u8>> {
     }
     let fetch = fetch_request(topic, (0..PARTITIONS).map(|partition| (partition, 0)), 0);
     Ok(frame(Connection::BY_NAME, &fetch)?.repeat(20))
+}
+
+/// Creates a topic of batches of 900 kB, and returns a fetch of them all.
+pub fn fill_to_pin(client: &Client, topic: NewTopic, batches: usize) -> Result<FetchRequest> {
+    let name = topic.0.name.to_string();
+    client.create(topic)?;
+    (0..batches).try_for_each(|_| client.append(&name, 0, Batch::of([vec![b'p'; 900_000]])).map(drop))?;
+    let mut request = fetch_request(&name, [(0, 0)], 0);
+    request.topics[0].partitions[0].partition_max_bytes = i32::MAX;
+    Ok(request)
+}
+
+/// It has read the first byte of its reply.
+pub fn stuck_consumer(broker: &Broker, request: &FetchRequest) -> Result<TcpStream> {
+    let mut consumer = TcpStream::connect(&broker.ports.kafka)?;
+    consumer.set_read_timeout(Some(wait::DEADLINE))?;
+    consumer.write_all(&frame(Connection::BY_NAME, request)?)?;
+    consumer.read_exact(&mut [0])?;
+    Ok(consumer)
+}
+
+pub fn silent(address: &str, count: usize) -> Result<VecDeque<TcpStream>> {
+    (0..count).map(|_| Ok(TcpStream::connect(address)?)).collect()
+}
+
+/// Keeps `count` silent connections to each address, and renews hundreds of them each second.
+pub fn during_flood<T>(addresses: &[String], count: usize, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    let mut floods = addresses.iter().map(|address| silent(address, count)).collect::<Result<Vec<_>>>()?;
+    thread::scope(|scope| {
+        let (working, ended) = mpsc::channel::<()>();
+        scope.spawn(move || {
+            while ended.recv_timeout(Duration::from_millis(50)) == Err(RecvTimeoutError::Timeout) {
+                for (address, flood) in addresses.iter().zip(&mut floods) {
+                    flood.extend(silent(address, 20).unwrap_or_default());
+                    flood.drain(..flood.len() - count);
+                }
+            }
+        });
+        let _working = working;
+        work()
+    })
+}
+
+/// For the test's own end of its connections.
+pub fn allow_open_files() -> Result<()> {
+    const FILES: usize = 10_000;
+    let limit = [format!("--pid={}", process::id()), format!("--nofile={FILES}:")];
+    let status = Command::new("prlimit").args(limit).status().context("this needs util-linux's prlimit")?;
+    ensure!(status.success(), "this needs to open {FILES} files");
+    Ok(())
 }

@@ -2,7 +2,6 @@
 
 use std::io::Write;
 use std::net::TcpStream;
-use std::process::{self, Command};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::thread;
@@ -14,7 +13,7 @@ use kafka_protocol::messages::ApiKey;
 use tailrace_tests::*;
 
 use super::capped::Capped;
-use super::nuisances::{greedy_fetches, lie, snappy_bomb, zstd_bomb};
+use super::nuisances::{allow_open_files, greedy_fetches, lie, snappy_bomb, zstd_bomb};
 
 const MEMORY_BYTES: u64 = 256 << 20;
 const IDLERS: usize = 5000;
@@ -31,7 +30,7 @@ type Nuisance<'a> = Box<dyn FnMut() -> Result<()> + Send + 'a>;
 #[test]
 #[ignore = "takes every core, and wants root for a cgroup: cargo xtask faults"]
 fn a_broker_of_256_mib_keeps_serving() -> Result<()> {
-    allow_open_files(2 * IDLERS)?;
+    allow_open_files()?;
     let cluster = TestCluster::plan(1, &[])?;
     let (broker, address) = (&cluster[0], cluster[0].ports.kafka.as_str());
     let (capped, client) = (Capped::start(broker, MEMORY_BYTES)?, Client::new([address]));
@@ -166,11 +165,4 @@ fn liar(address: &str, start: Vec<u8>) -> Nuisance<'_> {
         thread::sleep(Duration::from_secs(1));
         Ok(())
     })
-}
-
-fn allow_open_files(count: usize) -> Result<()> {
-    let limit = [format!("--pid={}", process::id()), format!("--nofile={count}:")];
-    let status = Command::new("prlimit").args(limit).status().context("this needs util-linux's prlimit")?;
-    ensure!(status.success(), "this needs to open {count} files");
-    Ok(())
 }

@@ -5,6 +5,7 @@ pub mod session;
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
+use std::time::Duration;
 
 use arc_swap::Guard;
 use bytes::Bytes;
@@ -17,12 +18,12 @@ use tailrace_log::Aborted;
 use tailrace_log::batch::Reader;
 use tailrace_metadata::acls::Operation::Read;
 use tailrace_types::{BrokerId, PartitionId};
-use tailrace_wire::WireError;
 use tailrace_wire::fetch::{self, Outcome, Records};
+use tailrace_wire::{Lease, WireError};
 use tokio::time::Instant;
 
 use crate::api::{Call, Pending, Reply, Sent, deadline_after};
-use crate::replica::{FILTERED_AT_ONCE, View, Wanted};
+use crate::replica::{View, Wanted};
 
 pub const VERSIONS: RangeInclusive<i16> = 4..=18;
 /// kafka-go's `Reader`, which takes a transaction marker for a record, stops short of this version.
@@ -32,6 +33,8 @@ pub const READ_COMMITTED: i8 = 1;
 
 /// Keeps a client from pinning a connection's memory for weeks.
 const MAX_WAIT_MS: i32 = 600_000;
+/// How often a fetch that waits for more records looks at the files of those that it has.
+const FILE_CHECK_EVERY: Duration = Duration::from_secs(1);
 
 pub fn start(call: Call, body: Bytes) -> Result<Pending, WireError> {
     let mut request: FetchRequest = tailrace_wire::decode(body, call.version)?;
@@ -40,9 +43,10 @@ pub fn start(call: Call, body: Bytes) -> Result<Pending, WireError> {
         let quota = call.fetch_quota(&mut request.max_bytes);
         let taken =
             slot.take(&request, call.version, &broker.fetch_allowance, || broker.node.host.system.random());
+        let mut lease = Lease::default();
         let (error, id, outcomes) = match taken {
             Ok(mut session) => {
-                poll(&call, &request, &mut session.subscription).await;
+                poll(&call, &request, &mut session.subscription, &mut lease).await;
                 let answer = (0, session.id(), session.subscription.take_news());
                 slot.put_back(session);
                 answer
@@ -61,6 +65,7 @@ pub fn start(call: Call, body: Bytes) -> Result<Pending, WireError> {
                 id,
                 outcomes,
             )?;
+            out.keep_until_sent(lease);
             Ok(Sent { error: first, pause })
         }) as Reply
     };
@@ -68,13 +73,14 @@ pub fn start(call: Call, body: Bytes) -> Result<Pending, WireError> {
 }
 
 /// Reads until there is enough, something went wrong, or the wait is over.
-async fn poll(call: &Call, request: &FetchRequest, subscription: &mut Subscription) {
+async fn poll(call: &Call, request: &FetchRequest, subscription: &mut Subscription, lease: &mut Lease) {
     let deadline = deadline_after(request.max_wait_ms.min(MAX_WAIT_MS));
     let near = brokers_in_rack(call, &request.rack_id);
     loop {
         let mut pass = Pass {
             call,
             near: &near,
+            lease: &mut *lease,
             read_committed: request.isolation_level == READ_COMMITTED,
             view: call.broker().brief_view(),
             room: (request.max_bytes.max(0) as usize).min(call.broker().node.settings().fetch_max_bytes),
@@ -87,12 +93,30 @@ async fn poll(call: &Call, request: &FetchRequest, subscription: &mut Subscripti
             subscription.found(outcome);
         }
         let enough = pass.final_answer || pass.found >= request.min_bytes.max(0) as usize;
+        let has_records = pass.found > 0;
         drop(pass);
-        if enough
-            || Instant::now() >= deadline
-            || call.session.alarm.before(deadline, subscription.watch.until_stirred()).await.is_none()
-        {
+        if enough || !is_stirred(call, subscription, has_records, deadline).await {
             return;
+        }
+    }
+}
+
+/// Waits for a reason to read again. It gives up early rather than keep files open that are wanted back.
+async fn is_stirred(call: &Call, subscription: &Subscription, has_records: bool, deadline: Instant) -> bool {
+    loop {
+        let now = Instant::now();
+        if now >= deadline {
+            return false;
+        }
+        let until = if has_records { deadline.min(now + FILE_CHECK_EVERY) } else { deadline };
+        if call.session.alarm.before(until, subscription.watch.until_stirred()).await.is_some() {
+            return true;
+        }
+        if until == deadline
+            || subscription.holds_deleted()
+            || call.broker().replicas.store.is_short_of_files()
+        {
+            return false;
         }
     }
 }
@@ -111,6 +135,7 @@ fn brokers_in_rack(call: &Call, rack: &str) -> Vec<BrokerId> {
 struct Pass<'a> {
     call: &'a Call,
     near: &'a [BrokerId],
+    lease: &'a mut Lease,
     read_committed: bool,
     view: Guard<Arc<View>>,
     room: usize,
@@ -153,13 +178,17 @@ impl Pass<'_> {
     async fn fill(&mut self, outcome: &mut Outcome, asked: &Entry) -> Result<(), ResponseError> {
         self.call.on_topic_in(Read, &self.view.image, &outcome.topic)?;
         let (replica, filter) = self.view.readable(&outcome.topic, asked.index)?;
+        let broker = self.call.broker();
+        let is_in_memory = filter.is_some() || broker.replicas.store.is_short_of_files();
+        let memory = &broker.node.limits.replies;
+        let step_bytes = if is_in_memory { self.lease.step_bytes(memory) } else { usize::MAX };
         let mut wanted = Wanted {
             from: asked.from,
             epoch: asked.epoch,
             read_committed: self.read_committed,
             near: self.near,
             last_fetched_epoch: asked.last_fetched_epoch,
-            max_bytes: asked.max_bytes.min(self.room).min(filter.map_or(usize::MAX, |_| FILTERED_AT_ONCE)),
+            max_bytes: asked.max_bytes.min(self.room).min(step_bytes),
             // Otherwise a batch that is larger than the limits would stop the consumer for good.
             at_least_one: self.found == 0,
         };
@@ -169,6 +198,14 @@ impl Pass<'_> {
             && asked.last_fetched_epoch > self.view.image.partition(replica.id).map(|it| it.leader_epoch)
         {
             return Err(OffsetOutOfRange);
+        }
+        let granted = slice.as_ref().filter(|_| is_in_memory).map_or(0, |slice| slice.range.len);
+        if granted > 0 {
+            // To wait for more would be to filter or copy the same records again.
+            self.final_answer = true;
+            if !self.lease.grow(memory, granted, self.found == 0).await {
+                slice = None;
+            }
         }
         let mut spans = Vec::new();
         if self.read_committed {
@@ -186,9 +223,9 @@ impl Pass<'_> {
         outcome.diverging = fetched.diverging.map(|(epoch, end)| (epoch.0, end.0));
         self.final_answer |= outcome.diverging.is_some() || outcome.nearer.is_some();
         if let Some(slice) = slice {
-            // To wait for more of a view would be to filter the same records again.
-            self.final_answer |= slice.next < fetched.end || filter.is_some();
+            self.final_answer |= slice.next < fetched.end;
             let (cost, records) = match filter {
+                None if is_in_memory => (slice.range.len, replica.copied(&slice.range)?),
                 None => (slice.range.len, Records::Stored(slice.range)),
                 // What a view looks at counts, or a fetch with few matches would read without end.
                 Some(filter) => {
@@ -198,6 +235,7 @@ impl Pass<'_> {
                         skips_markers: self.call.version >= SKIPS_MARKERS,
                     };
                     let (batches, looked_at) = replica.filtered(slice, filter.clone(), reader).await?;
+                    self.lease.settle(granted, batches.len());
                     (looked_at, Records::Rebuilt(batches))
                 }
             };

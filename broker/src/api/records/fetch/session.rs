@@ -11,7 +11,7 @@ use kafka_protocol::messages::FetchRequest;
 use kafka_protocol::protocol::StrBytes;
 use parking_lot::Mutex;
 use tailrace_types::{LeaderEpoch, Offset};
-use tailrace_wire::fetch::Outcome;
+use tailrace_wire::fetch::{Outcome, Records};
 use tailrace_wire::{TopicRef, topic_id};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use uuid::Uuid;
@@ -19,7 +19,8 @@ use uuid::Uuid;
 use crate::replica::{Interest, Watch};
 
 /// In all of a broker's sessions, at some 300 bytes each. Past it, clients fetch without a session.
-const MAX_KEPT_PARTITIONS: usize = 200_000;
+const MAX_KEPT_PARTITIONS: u64 = 200_000;
+const MEMORY_PER_KEPT_PARTITION: u64 = 8 << 10;
 /// `session_epoch` of a request that wants a new session, and of one that wants none.
 const OPENING: i32 = 0;
 const SESSIONLESS: i32 = -1;
@@ -28,9 +29,10 @@ const FIRST_VERSION_BY_ID: i16 = 13;
 /// How many more partitions a broker's sessions may keep.
 pub struct Allowance(Arc<Semaphore>);
 
-impl Default for Allowance {
-    fn default() -> Self {
-        Self(Arc::new(Semaphore::new(MAX_KEPT_PARTITIONS)))
+impl Allowance {
+    pub fn new(memory_bytes: u64) -> Self {
+        let partitions = (memory_bytes / MEMORY_PER_KEPT_PARTITION).min(MAX_KEPT_PARTITIONS);
+        Self(Arc::new(Semaphore::new(partitions as usize)))
     }
 }
 
@@ -154,6 +156,13 @@ impl Subscription {
         if entry.news.is_some() || is_remarkable || entry.told != Some(bounds(&outcome)) {
             self.with_news.extend(entry.news.replace(outcome).is_none().then_some(number));
         }
+    }
+
+    /// Whether records that were found for the reply lie in a segment that has since been deleted.
+    pub fn holds_deleted(&self) -> bool {
+        let news = self.with_news.iter().filter_map(|number| self.entries[*number].as_ref()?.news.as_ref());
+        news.filter_map(|news| news.records.as_ref())
+            .any(|records| matches!(records, Records::Stored(range) if range.file.is_deleted()))
     }
 
     /// What the reply holds: for a session's first, or a fetch without one, every partition.

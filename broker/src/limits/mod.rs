@@ -1,0 +1,170 @@
+//! Shares out the process's files and memory: [`Limits`]. `docs/limits.md` has the numbers.
+//!
+//! `files` divides the descriptors, `slots` keeps each port within its part, and `stalls` decides
+//! when a reader that does not read has to give up what its replies hold.
+
+mod files;
+mod slots;
+mod stalls;
+
+use std::io::ErrorKind;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use files::FileShares;
+pub use files::files_for_logs;
+use parking_lot::Mutex;
+use slots::{Caps, Slots};
+pub use slots::{Eviction, Slot, Standing};
+pub use stalls::Pace;
+use tailrace_host::{Listener, Stream, is_out_of_files};
+use tailrace_wire::ReplyMemory;
+use tokio::time::{Instant, sleep};
+
+use crate::Options;
+use crate::metrics::{Closure, Refusal};
+use crate::node::Node;
+
+/// An idle connection takes about a third of this.
+const MEMORY_PER_CONNECTION: u64 = 32 << 10;
+/// At a limit that the operator chose, only connections this quiet make way.
+const LONG_IDLE: Duration = Duration::from_secs(30);
+const ACCEPT_RETRY_PAUSE: Duration = Duration::from_millis(50);
+/// A flood would otherwise fill the log. The counters miss nothing.
+const WARN_EVERY: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, Debug)]
+pub enum Service {
+    Clients,
+    Peers,
+    Http,
+}
+
+pub struct Limits {
+    /// By [`Service`].
+    slots: [Arc<Slots>; 3],
+    warned: [Mutex<Option<Instant>>; 3],
+    pub replies: Arc<ReplyMemory>,
+    /// What the kernel may buffer for a client in one direction, while the other end is not reading.
+    pub socket_bytes: usize,
+}
+
+impl Limits {
+    pub fn new(options: &Options) -> Limits {
+        Limits {
+            slots: Default::default(),
+            warned: Default::default(),
+            replies: ReplyMemory::new((options.memory_bytes / 8).min(1 << 30) as usize),
+            socket_bytes: (options.memory_bytes / 8192).clamp(128 << 10, 1 << 20) as usize,
+        }
+    }
+
+    pub async fn all_closed(&self, service: Service) {
+        self.slots[service as usize].all_free().await;
+    }
+
+    fn may_warn(&self, service: Service) -> bool {
+        let mut warned = self.warned[service as usize].lock();
+        let is_due = warned.is_none_or(|last| last.elapsed() >= WARN_EVERY);
+        if is_due {
+            *warned = Some(Instant::now());
+        }
+        is_due
+    }
+}
+
+/// The most connections that a port takes, and what to raise for more.
+pub fn connection_limit(node: &Node, service: Service) -> (usize, &'static str) {
+    const FILES: &str = "the limit on open files (ulimit -n)";
+    let brokers = node.image().brokers.len().max(node.options.peers.len());
+    let shares = FileShares::of(node.options.file_limit, node.options.max_open_files, brokers);
+    match service {
+        Service::Peers => (shares.peers, FILES),
+        Service::Http => (shares.http, FILES),
+        Service::Clients => (node.settings().max_connections, "max.connections")
+            .min((shares.clients, FILES))
+            .min(((node.options.memory_bytes / MEMORY_PER_CONNECTION) as usize, "the broker's memory")),
+    }
+}
+
+fn caps(node: &Node, service: Service, total: usize) -> Caps {
+    let (configured, per_ip) = (node.settings().max_connections, node.settings().max_connections_per_ip);
+    let (fitted_per_ip, min_idle) = (total - total / 10, Duration::ZERO);
+    match service {
+        Service::Peers | Service::Http => Caps { total, per_address: total, min_idle },
+        Service::Clients if total == configured || per_ip < fitted_per_ip => {
+            Caps { total, per_address: per_ip, min_idle: LONG_IDLE }
+        }
+        // The operator lets one address have them all, as a proxy needs.
+        Service::Clients if per_ip >= configured => Caps { total, per_address: total, min_idle },
+        Service::Clients => Caps { total, per_address: fitted_per_ip, min_idle },
+    }
+}
+
+pub struct Accepted {
+    pub stream: Box<dyn Stream>,
+    pub peer: SocketAddr,
+    pub slot: Slot,
+    pub eviction: Eviction,
+}
+
+/// The next connection that the port has room for, if need be in the place of an idle one.
+pub async fn accept(node: &Node, listener: &dyn Listener, service: Service) -> Accepted {
+    let (limits, guards) = (&node.limits, &node.metrics.guards);
+    loop {
+        let (stream, peer) = next_connection(node, listener, service).await;
+        let (limit, raise) = connection_limit(node, service);
+        match limits.slots[service as usize].admit(peer.ip(), caps(node, service, limit)).await {
+            Ok((slot, eviction, has_evicted)) => {
+                if has_evicted {
+                    guards.closed(Closure::Idle, 1);
+                    if limits.may_warn(service) {
+                        tracing::warn!(
+                            port = ?service, %peer, limit,
+                            "too many connections, so idle ones make way for new ones; for more, raise {raise}"
+                        );
+                    }
+                }
+                return Accepted { stream, peer, slot, eviction };
+            }
+            Err(refusal) => {
+                guards.refused(refusal);
+                if limits.may_warn(service) {
+                    let per_ip = matches!(refusal, Refusal::TooManyFromAddress);
+                    let also = if per_ip { ", or max.connections.per.ip" } else { "" };
+                    tracing::warn!(
+                        port = ?service, %peer, limit,
+                        "refused a connection, since too many are open and none is idle; raise {raise}{also}"
+                    );
+                }
+            }
+        }
+    }
+}
+
+async fn next_connection(
+    node: &Node,
+    listener: &dyn Listener,
+    service: Service,
+) -> (Box<dyn Stream>, SocketAddr) {
+    loop {
+        let error = match listener.accept().await {
+            Ok(accepted) => return accepted,
+            Err(error) => error,
+        };
+        if matches!(error.kind(), ErrorKind::ConnectionAborted | ErrorKind::InvalidInput) {
+            continue;
+        }
+        // The shares did not hold: the limit was lowered, or the whole machine has run out.
+        let closed = match is_out_of_files(&error) {
+            true => node.limits.slots.iter().map(|slots| slots.squeeze()).sum(),
+            false => 0,
+        };
+        node.metrics.guards.closed(Closure::Idle, closed);
+        if node.limits.may_warn(service) {
+            tracing::warn!(port = ?service, %error, idle_closed = closed, "cannot accept a connection");
+        }
+        sleep(ACCEPT_RETRY_PAUSE).await;
+    }
+}
