@@ -311,6 +311,25 @@ tests:
         eval_time: 20m
         exp_samples: []
 
+  - name: producers that wait for room alert, and idle ones that are forgotten do not
+    interval: 15s
+    input_series:
+      - series: 'tailrace_producers_evicted_total{namespace="n",cluster="c",instance="0"}'
+        values: 0+100x90
+      - series: 'tailrace_producers_slowed_total{namespace="n",cluster="c",instance="0"}'
+        values: 0x40 0+15x4 60x44
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 10m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 13m
+        exp_samples:
+          - {labels: '{alertname="TailraceTooManyProducers",instance="0"}', value: 1}
+      - expr: *firing
+        eval_time: 20m
+        exp_samples: []
+
   - name: failed logins alert in a burst over all brokers, and not in a trickle
     interval: 15s
     input_series:

@@ -102,6 +102,7 @@ impl Segment {
         let (mut producers, mut spans) = (Snapshot::load(self)?, Vec::new());
         self.walk(Access::Waiting, |_| false)?.pass_while(|_, header| {
             let ended = producers.note(header, self.last_append);
+            producers.forget_all_idle();
             spans.extend(ended.filter(|_| header.outcome.is_some_and(|outcome| !outcome.committed)));
             true
         })?;

@@ -45,7 +45,7 @@ impl Log {
         }
         // A replica that leads before it has been refilled vouches only for what it had by then.
         self.state.cleaning.settled = self.settled().min(header.base);
-        self.note(&header, now);
+        self.note(&header, now, now);
         self.journal.catch_up(&self.state.marks);
         let append_time = append_time(header.max_timestamp);
         Ok(Appended { base: header.base, end: header.end(), duplicate: false, append_time })
@@ -107,7 +107,7 @@ impl Log {
             while let Some(mark) = marks.next_if(|mark| mark.offset < header.end()) {
                 self.state.marks.push(mark);
             }
-            self.note(&header, now);
+            self.note(&header, self.state.marks.last().map_or(now, |mark| mark.latest_arrival(now)), now);
         }
         self.journal.catch_up(&self.state.marks);
         Ok(())
@@ -143,11 +143,14 @@ impl Log {
         Ok(())
     }
 
-    fn note(&mut self, header: &Header, now: Timestamp) {
+    fn note(&mut self, header: &Header, arrived: Timestamp, now: Timestamp) {
         self.recent.push(header, self.state.active().size, now);
         // The mark's time rather than ours, so that every replica holds the same.
         let time = self.state.marks.last().map_or(now, |mark| mark.time);
         self.state.note(header, time, self.config.index_interval_bytes);
+        let active = self.state.active_mut();
+        active.last_append = active.last_append.max(arrived);
+        self.state.producers.trim(now);
     }
 }
 

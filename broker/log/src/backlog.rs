@@ -80,8 +80,7 @@ impl Log {
     /// Until retention takes the record at `offset`, if writes go on at `records_per_second`.
     pub fn headroom_ms(&self, offset: Offset, records_per_second: f64, now: Timestamp) -> Option<u64> {
         let (segment, later) = self.state.segments[self.state.segments_below(offset)..].split_first()?;
-        let age_ms = now.0.saturating_sub(segment.newest().0);
-        let by_age = self.config.retention_ms.map(|ms| ms.saturating_sub(age_ms).max(0) as u64);
+        let by_age = self.config.retention_ms.map(|ms| segment.time_left_ms(ms, now).max(0) as u64);
         let by_size = self.config.retention_bytes.filter(|_| records_per_second > 0.0).map(|limit| {
             let to_fill =
                 if later.is_empty() { self.config.segment_bytes.saturating_sub(segment.size) } else { 0 };

@@ -46,7 +46,10 @@ pub use config::{CompactionConfig, LogConfig};
 pub use error::{AppendError, OpenError, SyncError, damage_near};
 pub use log::Log;
 pub use marks::Mark;
-pub use producers::{MAX_OPEN_TRANSACTIONS, MAX_PRODUCERS, ProducerState, Span};
+pub use producers::{
+    AMPLE_PRODUCERS, LEAST_PRODUCER_IDLE_MS, MAX_OPEN_TRANSACTIONS, MAX_PRODUCERS, ProducerState, Span,
+    precedes,
+};
 pub use read::{ColdRead, Read, Slice};
 pub use repair::{Repair, RepairError};
 pub use restart::StartState;

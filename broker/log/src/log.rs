@@ -86,6 +86,10 @@ impl Log {
         self.state.producers.get(id)
     }
 
+    pub fn producer_count(&self) -> usize {
+        self.state.producers.len()
+    }
+
     pub fn producers(&self) -> impl Iterator<Item = ProducerState> {
         self.state.producers.iter()
     }

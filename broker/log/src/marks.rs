@@ -9,7 +9,8 @@ const RESOLUTION_MS: u64 = 1000;
 /// 8 KiB for a busy partition.
 const MAX_MARKS: usize = 512;
 const THINNED_MARKS: usize = 448;
-/// Thinning makes a record seem older by at most a sixteenth of its age.
+/// Thinning makes a record seem older by at most a sixteenth of its age, or in a log that has been
+/// busy for years, an eighth.
 const AGE_PER_ERROR: u128 = 16;
 
 /// Records from `offset` on were appended at about `time`.
@@ -17,6 +18,15 @@ const AGE_PER_ERROR: u128 = 16;
 pub struct Mark {
     pub offset: Offset,
     pub time: Timestamp,
+}
+
+impl Mark {
+    /// The latest that a record under this mark can have arrived, however the marks were thinned.
+    pub(crate) fn latest_arrival(self, now: Timestamp) -> Timestamp {
+        let age = now.0.saturating_sub(self.time.0).max(0);
+        let error = RESOLUTION_MS as i64 + age / (AGE_PER_ERROR as i64 / 2);
+        Timestamp(self.time.0.saturating_add(error.min(age)))
+    }
 }
 
 /// Rising in offset. Times may fall, as clocks and leaders change.

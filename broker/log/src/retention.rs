@@ -3,8 +3,30 @@
 use tailrace_types::{Offset, Timestamp};
 
 use crate::Log;
+use crate::segment::Segment;
+
+/// How long consumers have for records that were already too old when they arrived.
+const LEAST_STAY_MS: i64 = 3_600_000;
+
+impl Segment {
+    /// How long retention by time still leaves it. Below zero, it has expired.
+    pub(crate) fn time_left_ms(&self, retention_ms: i64, now: Timestamp) -> i64 {
+        let left = |limit_ms: i64, since: Timestamp| limit_ms.saturating_sub(now.0.saturating_sub(since.0));
+        left(retention_ms, self.newest()).max(left(retention_ms.min(LEAST_STAY_MS), self.last_append))
+    }
+}
 
 impl Log {
+    /// For a log that was just opened. A crash may have cost the marks of what lies past the recovery
+    /// point, so that counts as having arrived `now`, lest its records or producers go early.
+    pub fn date_recovered(&mut self, now: Timestamp) {
+        let from = self.checkpoints.recovery_point();
+        for segment in self.state.segments.iter_mut().filter(|segment| segment.end > from.max(segment.base)) {
+            segment.last_append = segment.last_append.max(now);
+        }
+        self.state.producers.renew_from(from, now);
+    }
+
     /// Moves the start forward to `offset`, but never past the high watermark.
     pub fn advance_start(&mut self, offset: Offset) {
         let start = offset.min(self.high_watermark());
@@ -28,8 +50,7 @@ impl Log {
         let mut start = before;
         for segment in live.iter().take_while(|segment| segment.end <= self.high_watermark()) {
             bytes = bytes.saturating_sub(segment.size);
-            let expired =
-                self.config.retention_ms.is_some_and(|ms| now.0.saturating_sub(segment.newest().0) > ms);
+            let expired = self.config.retention_ms.is_some_and(|ms| segment.time_left_ms(ms, now) < 0);
             if !expired && limit.is_none_or(|limit| bytes < limit) {
                 break;
             }

@@ -76,6 +76,7 @@ pub struct Segment {
     pub size: u64,
     pub max_timestamp: Timestamp,
     pub first_append: Timestamp,
+    /// None of its batches arrived later than this.
     pub last_append: Timestamp,
     pub index: Index,
     /// The producers as they were at `base`.

@@ -52,7 +52,7 @@ impl State {
         self.segments.last().expect("a log has a segment")
     }
 
-    fn active_mut(&mut self) -> &mut Segment {
+    pub fn active_mut(&mut self) -> &mut Segment {
         self.segments.last_mut().expect("a log has a segment")
     }
 

@@ -126,8 +126,11 @@ fn replay(
         let file = segment.files.log.open(tailrace_host::Open::Existing)?;
         Walk::new(file, from, to.position, Access::Waiting).pass_while(|_, header| {
             producers.note(header, marks.time_of(header.base).unwrap_or(segment.last_append));
+            marks.last().inspect(|latest| producers.trim(latest.time));
             true
         })?;
     }
+    // They were counted when it first happened.
+    producers.evicted = 0;
     Ok(producers)
 }

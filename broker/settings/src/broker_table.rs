@@ -100,7 +100,7 @@ pub(crate) static BROKER: &[Definition] = &[
     Definition::new("offsets.topic.segment.bytes", Int(1 << 20, INT_MAX), "33554432",
         "The segment.bytes that __consumer_offsets is created with."),
     Definition::new("producer.id.expiration.ms", Long(1, MAX), "86400000",
-        "A partition forgets an idempotent producer that has not written for this long."),
+        "A partition forgets an idempotent producer that has not written for this long, but none within 15 minutes."),
     Definition::new("queued.max.request.bytes", Long(-1, MAX), "-1",
         "Memory for requests that are being read, at least socket.request.max.bytes. -1 derives it from the memory limit."),
     Definition::new("replica.lag.time.max.ms", Long(1, MAX), "10000",

@@ -70,7 +70,7 @@ pub(crate) static TOPIC: &[Definition] = &[
         "Delete a partition's oldest segments while the rest still hold this much. -1 is no limit.")
         .broker(&[("log.retention.bytes", 1)]),
     Definition::new("retention.ms", Long(-1, MAX), "604800000",
-        "Delete a segment once its newest record is this old. -1 is no limit.")
+        "Delete a segment once its newest record is this old, and has been here for that long or an hour. -1 is no limit.")
         .broker(&[("log.retention.ms", 1), ("log.retention.minutes", MINUTE), ("log.retention.hours", HOUR)]),
     Definition::new("segment.bytes", Int(1 << 20, INT_MAX), "1073741824",
         "Start a new segment at this size. Retention deletes whole segments.")

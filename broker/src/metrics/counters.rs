@@ -7,6 +7,7 @@ use prometheus::{CounterVec, Histogram, HistogramOpts, IntCounter, IntGauge, Opt
 use tailrace_types::BrokerId;
 
 use super::guards::Guards;
+use super::producers::Producers;
 use super::requests::Requests;
 use super::traffic::TrafficByTopic;
 
@@ -19,6 +20,7 @@ pub struct Metrics {
     pub traffic: TrafficByTopic,
     pub requests: Requests,
     pub guards: Guards,
+    pub producers: Producers,
     connections: IntGauge,
     fenced_brokers: IntCounter,
     scrubbed_bytes: IntCounter,
@@ -65,6 +67,7 @@ impl Default for Metrics {
             traffic: TrafficByTopic::default(),
             requests: Requests::new(&registry),
             guards: Guards::new(&registry),
+            producers: Producers::new(&registry),
             fenced_brokers: counter(
                 "tailrace_fenced_brokers_total",
                 "Silent brokers that this broker fenced as the controller.",

@@ -10,6 +10,7 @@ mod http;
 mod limits;
 mod own;
 mod page;
+mod producers;
 mod requests;
 #[cfg(test)]
 mod tests;

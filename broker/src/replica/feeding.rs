@@ -36,6 +36,8 @@ pub(super) struct Link {
     pub log_start: Offset,
     settled: Offset,
     has_readers: bool,
+    /// The follower has no room for new producers.
+    pub is_crowded: bool,
     /// The watermark and log start last sent.
     told: Option<(Offset, Offset)>,
     /// Whether the feed will come to this partition without being asked again.
@@ -177,6 +179,7 @@ impl Replica {
                     log_start: Offset(0),
                     settled: Offset(follow.settled),
                     has_readers: false,
+                    is_crowded: false,
                     told: None,
                     urgent: false,
                     later: false,
@@ -258,6 +261,7 @@ impl Replica {
         if let Some(link) = leading.link(feed).filter(|link| Some(link.term) == ack.term && end <= link.next)
         {
             link.log_start = Offset(ack.log_start);
+            link.is_crowded = ack.is_crowded;
             if std::mem::replace(&mut link.has_readers, ack.has_readers) != ack.has_readers {
                 link.wake(self.id);
             }

@@ -2,14 +2,15 @@
 //!
 //! The rules are in `tailrace-replication`; these files carry them out.
 //!
-//! - For clients: `serving` and `enrolling` (producers), `reading`, `watching` and `filtering` (consumers),
-//!   `queueing` (share groups), `trimming` and `surveying`.
+//! - For clients: `serving`, `admission` and `enrolling` (producers), `reading`,
+//!   `watching` and `filtering` (consumers), `queueing` (share groups), `trimming` and `surveying`.
 //! - For other replicas: `feeding` as the leader, `following` as a follower, and `lanes` to their streams.
 //! - In the background: `upkeep`, `syncing`, `compacting`, `scrubbing` and `mending`.
 //! - For all of a broker's replicas: `reconcile` makes a `view` of each image, with `rollback` for one that
 //!   has gone back, and `disposal` for the logs that it lacks.
-//!   They have `shared` and a `producer_budget` in common.
+//!   They have `shared`, `sequence_gaps` and a `producer_budget` in common.
 
+mod admission;
 mod compacting;
 mod copying;
 mod disposal;
@@ -25,6 +26,7 @@ mod reading;
 mod reconcile;
 mod rollback;
 mod scrubbing;
+mod sequence_gaps;
 mod serving;
 mod shared;
 mod surveying;
@@ -37,6 +39,7 @@ mod watching;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+pub use admission::Standing;
 pub use enrolling::Proof;
 pub use feeding::{Feed, Next};
 pub use filtering::{Searches, Through};
@@ -86,6 +89,8 @@ struct Inner {
     syncing: bool,
     /// What the broker's counters, which threads share, still lack.
     uncounted: Traffic,
+    /// For more producers of its topic, when they were last counted.
+    room: producer_budget::Room,
 }
 
 enum Role {
@@ -100,6 +105,7 @@ enum Role {
 /// Writers and readers learn of a lost leadership when this is dropped.
 struct Leading {
     rules: Leader,
+    since: Instant,
     links: Vec<feeding::Link>,
     /// Writers, in order of the offset that they wait for.
     waiters: VecDeque<(Offset, Waiter)>,
@@ -149,7 +155,14 @@ impl Replica {
                 let rules =
                     Leader::new(self.id, me, state.clone(), inner.log.high_watermark(), inner.log.end(), now);
                 let (links, waiters, held, readers) = Default::default();
-                inner.role = Role::Leader(Box::new(Leading { rules, links, waiters, held, readers }));
+                inner.role = Role::Leader(Box::new(Leading {
+                    rules,
+                    since: Instant::now(),
+                    links,
+                    waiters,
+                    held,
+                    readers,
+                }));
             }
             _ => {
                 inner.role = upstream

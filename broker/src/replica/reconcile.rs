@@ -241,6 +241,7 @@ impl Reconciler {
                 damaged,
                 last_sync: Instant::now(),
                 syncing: false,
+                room: Default::default(),
                 uncounted: Default::default(),
             }),
             exclusive: tokio::sync::Mutex::new(()),

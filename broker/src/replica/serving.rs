@@ -11,7 +11,7 @@ use tailrace_types::{LeaderEpoch, Offset, Timestamp};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use super::{Inner, Proof, Replica, Role};
+use super::{Inner, Proof, Replica, Role, Standing};
 use crate::refused::Refused;
 
 /// Writers that one partition keeps waiting. Connections have a smaller limit of their own; this
@@ -32,6 +32,7 @@ pub struct Terms {
     /// Append only as the leader of this epoch.
     pub epoch: Option<LeaderEpoch>,
     pub proof: Option<Proof>,
+    pub standing: Standing,
 }
 
 pub struct Written {
@@ -62,7 +63,7 @@ impl Replica {
     pub fn append(
         self: &Arc<Self>,
         batch: &CheckedBatch,
-        Terms { acks, epoch, proof }: Terms,
+        Terms { acks, epoch, proof, standing }: Terms,
         now: Timestamp,
     ) -> Result<Written, Refused> {
         let mut guard = self.inner.lock();
@@ -102,22 +103,29 @@ impl Replica {
             let message = format!("the disk of broker {id} is nearly full; enlarge it, or shorten retention");
             return Err(Refused { error: ResponseError::KafkaStorageError, message });
         }
+        let sender = batch.sender().filter(|_| !is_ours);
+        let doubt = |inner: &Inner, refused| match sender {
+            Some(sender) => self.doubt_gap(inner, sender, standing, refused),
+            None => refused,
+        };
         if let Some(sender) = batch.sender().filter(|sender| sender.transactional) {
-            super::enrolling::check(
-                &inner.log,
-                sender,
-                proof.filter(|proof| proof.epoch == inner.state.leader_epoch),
-            )?;
+            let proof = proof.filter(|proof| proof.epoch == inner.state.leader_epoch);
+            super::enrolling::check(&inner.log, sender, proof).map_err(|refused| doubt(inner, refused))?;
         }
-        let appended =
-            inner.log.append(batch, inner.state.leader_epoch, now).map_err(|error| self.refuse(&error))?;
+        if let Some(sender) = sender.filter(|sender| inner.log.producer(sender.producer).is_none()) {
+            self.admit(inner, sender, standing)?;
+        }
+        let appended = inner.log.append(batch, inner.state.leader_epoch, now);
+        let appended = appended.map_err(|error| doubt(inner, self.refuse(&error)))?;
         if !appended.duplicate {
             if !is_ours {
                 inner.uncounted.produced_records += batch.record_count() as u64;
                 inner.uncounted.produced_bytes += batch.size() as u64;
             }
-            leading.rules.appended(appended.end, Instant::now().into_std());
-            leading.links.iter_mut().for_each(|link| link.wake(self.id));
+            if let Role::Leader(leading) = &mut inner.role {
+                leading.rules.appended(appended.end, Instant::now().into_std());
+                leading.links.iter_mut().for_each(|link| link.wake(self.id));
+            }
             self.settle(inner);
         }
         // A duplicate waits too: its original may not be committed yet.

@@ -13,7 +13,9 @@ use tailrace_types::PartitionId;
 use tokio::sync::{Notify, Semaphore};
 use tokio::time::Instant;
 
+use super::producer_budget::ProducerBudget;
 use super::scrubbing::Findings;
+use super::sequence_gaps::SequenceGaps;
 use crate::controller;
 use crate::node::Node;
 use crate::storage::Health;
@@ -30,6 +32,8 @@ pub struct Shared {
     pub disk: Health,
     pub findings: Findings,
     pub(super) rules: Rules,
+    pub(super) producers: ProducerBudget,
+    pub(super) gaps: Mutex<SequenceGaps>,
     pub(super) filtering: Semaphore,
     /// At most one for each partition.
     proposals: Mutex<BTreeMap<PartitionId, IsrChange>>,
@@ -54,6 +58,8 @@ impl Shared {
             Default::default();
         let filtering = (node.options.memory_bytes / MEMORY_PER_FILTERING).clamp(1, MAX_FILTERING);
         Shared {
+            producers: ProducerBudget::new(node.options.memory_bytes),
+            gaps: Mutex::default(),
             node,
             store,
             disk,

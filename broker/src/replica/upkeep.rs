@@ -8,7 +8,6 @@ use parking_lot::MutexGuard;
 use tailrace_types::Timestamp;
 use tokio::time::{Instant, sleep};
 
-use super::producer_budget::ProducerBudget;
 use super::{Inner, Replica, Role};
 use crate::broker::{Broker, Phase};
 
@@ -19,6 +18,7 @@ pub fn spawn_upkeep(broker: &Arc<Broker>) {
     broker.node.spawn(broker.replicas.clone().send_proposals());
     broker.node.spawn(review_roles(broker.clone()));
     broker.node.spawn(tend_logs(broker.clone()));
+    broker.node.spawn(super::producer_budget::run(broker.clone()));
     broker.node.spawn(super::scrubbing::run(broker.clone()));
     broker.node.spawn(super::compacting::run(broker.clone()));
 }
@@ -51,27 +51,24 @@ async fn review_roles(broker: Arc<Broker>) {
 async fn tend_logs(broker: Arc<Broker>) {
     let retention_every = broker.node.settings().retention_check_interval;
     let mut retention_due = Instant::now();
-    let mut budget = ProducerBudget::UNSPENT;
     while *broker.phase.borrow() < Phase::Closing {
         sleep(UPKEEP_EVERY.min(retention_every)).await;
         let with_retention = Instant::now() >= retention_due;
         if with_retention {
             retention_due = Instant::now() + retention_every;
         }
-        let mut producers = 0;
         for replica in broker.view().replicas() {
             let now = broker.node.now();
-            let Some(is_due) = replica.lock_unless_busy().map(|mut inner| {
-                producers += inner.log.forget_producers(now, budget.idle_ms);
-                replica.needs_upkeep(&mut inner, with_retention, now)
-            }) else {
+            let Some(is_due) = replica
+                .lock_unless_busy()
+                .map(|mut inner| replica.needs_upkeep(&mut inner, with_retention, now))
+            else {
                 continue;
             };
             if is_due {
                 replica.upkeep(now).await;
             }
         }
-        budget.count(producers);
     }
 }
 

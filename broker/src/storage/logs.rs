@@ -84,9 +84,12 @@ pub async fn open_logs(node: &Arc<Node>, store: &Arc<Store>) -> anyhow::Result<R
                 damaged.push(id);
                 Stored::Damaged
             }
-            log => Stored::Log(Box::new(
-                log.with_context(|| format!("cannot open {}", node.data.log_dir(id).display()))?,
-            )),
+            log => {
+                let mut log =
+                    log.with_context(|| format!("cannot open {}", node.data.log_dir(id).display()))?;
+                log.date_recovered(node.now());
+                Stored::Log(Box::new(log))
+            }
         };
         logs.insert(id, stored);
     }

@@ -197,6 +197,14 @@ groups:
           summary: >-
             Broker {{ $labels.instance }} in {{ $labels.namespace }}/{{ $labels.cluster }} has found damage in its logs.
           runbook_url: docs/runbooks.md#tailracediskdamage
+      - alert: TailraceTooManyProducers
+        expr: increase(tailrace_producers_slowed_total[5m]) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            Broker {{ $labels.instance }} in {{ $labels.namespace }}/{{ $labels.cluster }} makes new producers wait for room.
+          runbook_url: docs/runbooks.md#tailracetoomanyproducers
       - alert: TailracePossibleLoss
         expr: |
           count by (namespace, cluster) (

@@ -13,6 +13,8 @@ use crate::clients::{FLUSHED, Place};
 pub struct History {
     /// The value that a producer or a consumer was told is at each offset.
     claims: BTreeMap<(Place, i64), Claim>,
+    /// When each acknowledged batch was made, by its first offset.
+    pub sent: BTreeMap<(Place, i64), Duration>,
     /// The first broken promise.
     pub violation: Option<String>,
     /// When power was cut to all brokers though they do not flush, and the metadata before that.
@@ -121,6 +123,16 @@ impl History {
                 let fault = if before == number { "is duplicated" } else { "is duplicated or out of order" };
                 self.violated(format!("{place}: {} at offset {offset} {fault}", value.trim_end()));
             }
+        }
+    }
+
+    /// Retention must leave what was sent less than `stay` ago.
+    pub fn check_start(&mut self, place: Place, start: i64, stay: Duration) {
+        let now = turmoil::sim_elapsed().unwrap_or_default();
+        let gone = self.sent.range((place, 0)..(place, start.max(0))).next_back();
+        if let Some((&(_, offset), &sent)) = gone.filter(|(_, sent)| now < **sent + stay) {
+            let era = self.claims.get(&(place, offset)).map_or_else(Era::default, |claim| claim.era);
+            self.lost(place, era, format!("retention took offset {offset} after only {:?}", now - sent));
         }
     }
 

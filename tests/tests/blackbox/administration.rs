@@ -183,11 +183,12 @@ fn the_calls_of_mirror_maker_work() -> Result<()> {
     // It copies records with their timestamps, by which retention goes, and then the topic's configs.
     client.create(NewTopic::new(topic, 1).config("retention.ms", "-1").config("segment.ms", "1"))?;
     let (now, day) = (batch::now_ms(), 86_400_000);
-    for timestamp in [now - 30 * day, now - day, now] {
+    let soon = now + day / 48;
+    for timestamp in [now - 30 * day, soon, soon + 1] {
         client.append(topic, 0, Batch::timed([(timestamp, "copied")]))?;
     }
     assert_eq!(client.offset_at(topic, 0, now - 2 * day)?, 1);
-    client.set_config(topic, "retention.ms", Some(&(7 * day).to_string()))?;
+    client.set_config(topic, "retention.ms", Some("1"))?;
     wait::until("retention", || {
         ensure!(client.offset_at(topic, 0, EARLIEST)? == 1);
         Ok(())

@@ -18,6 +18,7 @@ mod faults;
 mod fetch_sessions;
 mod fetching;
 mod groups;
+mod idempotence;
 mod jvm;
 mod kubernetes;
 mod lag;

@@ -92,18 +92,63 @@ fn retention_by_time_takes_only_old_segments() -> Result<()> {
     const HOUR_MS: i64 = 3_600_000;
     let client = shared()?;
     client.create(NewTopic::new("aging", 1).config("segment.bytes", "1048576"))?;
-    for hours_ago in [5, 4, 0, 0] {
-        fill_segment(&client, "aging", batch::now_ms() - hours_ago * HOUR_MS)?;
+    for minutes_ahead in [-300, -240, 50, 50] {
+        fill_segment(&client, "aging", batch::now_ms() + minutes_ahead * HOUR_MS / 60)?;
     }
     assert_eq!(client.batches("aging", 0)?.len(), 4);
-    client.set_config("aging", "retention.ms", Some(&HOUR_MS.to_string()))?;
+    client.set_config("aging", "retention.ms", Some("1"))?;
     wait_for_start(&client, "aging", 2)?;
 
     // An emptied log still knows its next offset.
-    client.set_config("aging", "retention.ms", Some("1"))?;
-    wait_for_start(&client, "aging", 4)?;
-    assert_eq!(client.append("aging", 0, Batch::of(["next"]))?, 4);
+    client.create(NewTopic::new("emptied", 1).config("retention.ms", "1"))?;
+    client.append("emptied", 0, Batch::of(["gone"; 4]))?;
+    wait_for_start(&client, "emptied", 4)?;
+    assert_eq!(client.append("emptied", 0, Batch::of(["next"]))?, 4);
     Ok(())
+}
+
+#[test]
+fn old_records_that_have_just_arrived_outlast_a_restart_a_failover_and_a_refill() -> Result<()> {
+    const TOPICS: [(&str, &str); 2] = [("backfill", "delete"), ("table", "compact,delete")];
+    let mut cluster = TestCluster::running(3, &["log.cleaner.backoff.ms=100"])?;
+    let (client, long_ago) = (cluster.client(), batch::now_ms() - 8 * 86_400_000);
+    let on_two =
+        |name| NewTopic::on(name, &[0, 1]).config("min.insync.replicas", "1").config("segment.ms", "1");
+    client.create(on_two("control").config("retention.ms", "1"))?;
+    for (topic, policy) in TOPICS {
+        client.create(on_two(topic).config("cleanup.policy", policy))?;
+        for key in ["a", "b", "c"] {
+            client.append(topic, 0, Batch::keyed(long_ago, [(key, Some(key))]))?;
+        }
+    }
+    let check_kept = || {
+        // The second is taken by a round of retention that began after the call.
+        for _ in 0..2 {
+            let end = client.append("control", 0, Batch::of(["brief"]))? + 1;
+            wait_for_start(&client, "control", end)?;
+        }
+        for (topic, _) in TOPICS {
+            assert_eq!(client.values(topic, 0)?, ["a", "b", "c"], "{topic}");
+        }
+        anyhow::Ok(())
+    };
+    let wait_until_whole = || {
+        ["control", "backfill", "table"]
+            .into_iter()
+            .try_for_each(|topic| client.wait_for(topic, "both replicas", Partition::is_whole).map(drop))
+    };
+    check_kept()?;
+    cluster.kill_together(&[0, 1])?;
+    cluster.start()?;
+    wait_until_whole()?;
+    check_kept()?;
+    cluster[1].kill()?;
+    cluster[1].wipe()?;
+    check_kept()?;
+    cluster.start()?;
+    wait_until_whole()?;
+    cluster[0].terminate()?;
+    check_kept()
 }
 
 #[test]

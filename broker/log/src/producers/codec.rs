@@ -6,7 +6,7 @@
 use bytes::{Buf, BufMut};
 use tailrace_types::{Offset, ProducerId, Timestamp};
 
-use super::{MAX_PRODUCERS, Producer, Producers, REMEMBERED_BATCHES, Remembered};
+use super::{MAX_HELD, Producer, Producers, REMEMBERED_BATCHES, Remembered};
 use crate::error::Malformed;
 
 impl Producer {
@@ -86,7 +86,7 @@ impl Producers {
             };
             Malformed::unless(clash.is_none())?;
         }
-        (MAX_PRODUCERS..all.len()).for_each(|_| all.forget_idlest());
+        (MAX_HELD..all.len()).for_each(|_| all.forget_idlest());
         Ok(all)
     }
 

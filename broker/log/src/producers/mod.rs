@@ -7,14 +7,20 @@ use std::collections::btree_map::Entry;
 
 use tailrace_types::{Offset, ProducerId, Timestamp};
 
-use crate::batch::{Header, Marker};
+use crate::batch::{Header, Marker, Sender};
 use crate::error::AppendError;
 
-/// The producers that one log remembers, in about 3 MiB. Past that, the longest idle is forgotten,
-/// and may then continue at any sequence.
-pub const MAX_PRODUCERS: usize = 10_000;
+/// How long a producer is remembered at least. Clients retry for five minutes, and the promise is 15.
+/// The rest covers thinned marks, by which a producer may seem an eighth idler than it is.
+pub const LEAST_PRODUCER_IDLE_MS: i64 = 17 * 60_000;
+/// Past this many, a log forgets its producers as early as it may.
+pub const AMPLE_PRODUCERS: usize = 10_000;
+/// The producers that a leader lets into one log, each of whose checkpoints holds them all.
+pub const MAX_PRODUCERS: usize = 50_000;
+/// Only a leader of 0.5.0, which let any number in, takes a log this far. It then forgets the longest idle.
+const MAX_HELD: usize = 2 * MAX_PRODUCERS;
 /// A producer is never forgotten in the middle of a transaction, so these have a limit of their own.
-pub const MAX_OPEN_TRANSACTIONS: usize = MAX_PRODUCERS / 2;
+pub const MAX_OPEN_TRANSACTIONS: usize = 5000;
 /// A client has at most five batches in flight.
 const REMEMBERED_BATCHES: usize = 5;
 
@@ -100,6 +106,19 @@ pub struct ProducerState {
     pub last_decided: Option<Timestamp>,
 }
 
+impl ProducerState {
+    /// Whether the sender's batch is one that the log has passed, so that it can only be a repeat.
+    pub fn has_passed(&self, sender: Sender) -> bool {
+        let is_passed = |last| last == sender.sequence || precedes(sender.sequence, last);
+        self.epoch == sender.epoch && self.last_sequence.is_some_and(is_passed)
+    }
+}
+
+/// Whether one sequence comes before another, given that they wrap.
+pub fn precedes(sequence: i32, other: i32) -> bool {
+    (1..1 << 30).contains(&(other.wrapping_sub(sequence) & i32::MAX))
+}
+
 /// A transaction that has ended in this log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Span {
@@ -117,6 +136,8 @@ pub(crate) struct Producers {
     by_idleness: BTreeMap<Offset, ProducerId>,
     /// The others, by where their transactions begin.
     open: BTreeMap<Offset, ProducerId>,
+    /// Those forgotten for lack of room, since this was last taken.
+    pub evicted: u64,
 }
 
 impl Producers {
@@ -145,7 +166,7 @@ impl Producers {
     pub fn has_written_since(&self, id: ProducerId, offset: Offset) -> bool {
         match self.by_id.get(&id) {
             Some(producer) => producer.last >= offset,
-            None => self.len() >= MAX_PRODUCERS && self.by_idleness.keys().next() >= Some(&offset),
+            None => self.len() >= MAX_HELD && self.by_idleness.keys().next() >= Some(&offset),
         }
     }
 
@@ -200,10 +221,43 @@ impl Producers {
         if producer.open.is_none() {
             self.by_idleness.insert(header.base, id);
         }
-        if self.len() > MAX_PRODUCERS {
-            self.forget_idlest();
+        if self.len() > MAX_HELD {
+            self.evict_idlest();
         }
         ended
+    }
+
+    /// Forgets those beyond [`AMPLE_PRODUCERS`] that have been idle for long enough.
+    pub fn trim(&mut self, now: Timestamp) {
+        while self.len() > AMPLE_PRODUCERS && self.any_expired(now, 0) {
+            self.evict_idlest();
+        }
+    }
+
+    /// Makes room by forgetting those that have been idle for this long.
+    pub fn evict(&mut self, now: Timestamp, idle_ms: i64) {
+        while self.any_expired(now, idle_ms) {
+            self.evict_idlest();
+        }
+    }
+
+    /// Takes those that have written at or after `offset` to have done so `now`.
+    pub fn renew_from(&mut self, offset: Offset, now: Timestamp) {
+        for producer in self.by_id.values_mut().filter(|producer| producer.last >= offset) {
+            producer.last_append = producer.last_append.max(now);
+        }
+    }
+
+    /// For a walk that cares only for open transactions.
+    pub fn forget_all_idle(&mut self) {
+        while !self.by_idleness.is_empty() {
+            self.forget_idlest();
+        }
+    }
+
+    fn evict_idlest(&mut self) {
+        self.evicted += 1;
+        self.forget_idlest();
     }
 
     fn forget_idlest(&mut self) {
@@ -213,6 +267,7 @@ impl Producers {
     }
 
     pub fn any_expired(&self, now: Timestamp, expiration_ms: i64) -> bool {
+        let expiration_ms = expiration_ms.max(LEAST_PRODUCER_IDLE_MS);
         let idlest = self.by_idleness.first_key_value().map(|(_, id)| &self.by_id[id]);
         idlest.is_some_and(|producer| now.0.saturating_sub(producer.last_append.0) >= expiration_ms)
     }

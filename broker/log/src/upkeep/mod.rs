@@ -51,10 +51,11 @@ impl Log {
         self.checkpoints.stored.start
     }
 
-    /// Forgets the producers that have been idle for this long, and returns how many are left.
-    pub fn forget_producers(&mut self, now: Timestamp, idle_ms: i64) -> usize {
-        self.state.producers.expire(now, idle_ms);
-        self.state.producers.len()
+    /// Forgets the producers that have been idle for this long, if that is long enough. Returns how
+    /// many the log has forgotten for lack of room since the last call.
+    pub fn evict_producers(&mut self, now: Timestamp, idle_ms: i64) -> u64 {
+        self.state.producers.evict(now, idle_ms);
+        std::mem::take(&mut self.state.producers.evicted)
     }
 
     pub fn needs_upkeep(&self, now: Timestamp) -> bool {

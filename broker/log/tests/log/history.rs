@@ -1,6 +1,6 @@
 //! What a log remembers beside its records: producers, leader epochs and append times.
 
-use tailrace_log::{AppendError, Log, LogConfig, MAX_PRODUCERS};
+use tailrace_log::{AMPLE_PRODUCERS, AppendError, LEAST_PRODUCER_IDLE_MS, Log, LogConfig};
 use tailrace_types::{LeaderEpoch, LogPosition, Offset};
 
 use crate::support::*;
@@ -101,13 +101,15 @@ fn a_bad_start_state_is_refused_before_anything_is_dropped() {
 #[test]
 fn kip_936_one_shot_producers_push_out_the_longest_idle() {
     let mut rig = Rig::new(LogConfig::default());
-    for id in 0..MAX_PRODUCERS as i64 + 100 {
+    for id in 0..AMPLE_PRODUCERS as i64 + 100 {
         send(&mut rig, id, 0, 0).unwrap();
         if id == 200 {
             send(&mut rig, 0, 0, 2).unwrap();
         }
     }
-    assert_eq!(rig.log.producers().count(), MAX_PRODUCERS);
+    assert_eq!(rig.log.producer_count(), AMPLE_PRODUCERS + 100);
+    rig.log.append(&Draft::of(1, 0).checked(), LeaderEpoch(0), after(LEAST_PRODUCER_IDLE_MS)).unwrap();
+    assert_eq!((rig.log.producer_count(), rig.log.evict_producers(NOW, DAY_MS)), (AMPLE_PRODUCERS, 100));
     assert_eq!(send(&mut rig, 0, 0, 0), Ok((0, true)));
     assert_eq!(send(&mut rig, 101, 0, 0), Ok((202, true)));
     assert!(matches!(send(&mut rig, 100, 0, 0), Ok((_, false))));

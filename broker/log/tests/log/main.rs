@@ -1,5 +1,6 @@
 //! The log, tested through its public interface.
 
+mod arrivals;
 mod batches;
 mod compaction;
 mod damage;

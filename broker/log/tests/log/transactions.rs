@@ -137,7 +137,7 @@ fn a_million_one_shot_producers_leave_bounded_state_and_the_open_transaction() {
         bytes[43..51].copy_from_slice(&id.to_be_bytes());
         rig.log.append(&check(resealed(bytes.clone()), &RULES).unwrap(), LeaderEpoch(0), NOW).unwrap();
     }
-    assert_eq!((rig.log.producers().count(), rig.stable_at(i64::MAX)), (MAX_PRODUCERS, 0));
+    assert_eq!((rig.log.producers().count(), rig.stable_at(i64::MAX)), (2 * MAX_PRODUCERS, 0));
 }
 
 #[test]

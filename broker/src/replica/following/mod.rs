@@ -9,6 +9,7 @@ use tailrace_control::stream::{Ack, Append, Corrupt, Follow, FollowerFrame, Term
 use tailrace_log::{AppendError, Mark};
 use tailrace_types::{LeaderEpoch, Offset, Timestamp};
 
+use super::producer_budget::Room;
 use super::watching::Readers;
 use super::{Inner, Interest, Lane, Replica, Role, Upstream, WorkQueue};
 use crate::stream::term_of;
@@ -149,7 +150,9 @@ impl Replica {
     pub fn speak(self: &Arc<Self>, queue: &Arc<WorkQueue>, frame: &mut FollowerFrame) {
         let mut guard = self.inner.lock();
         let stored = guard.stored_end();
-        let Inner { role: Role::Follower(following), log, state, damaged, .. } = &mut *guard else { return };
+        let Inner { role: Role::Follower(following), log, state, damaged, room, .. } = &mut *guard else {
+            return;
+        };
         if !following.is_on(queue) {
             return;
         }
@@ -176,8 +179,13 @@ impl Replica {
         }
         let term = term_of(self.id, state.leader_epoch, following.attempt);
         let has_readers = following.readers.is_some();
-        let ack =
-            Ack { term: Some(term), end_offset: stored.0, log_start: log.stored_start().0, has_readers };
+        let ack = Ack {
+            term: Some(term),
+            end_offset: stored.0,
+            log_start: log.stored_start().0,
+            has_readers,
+            is_crowded: *room > Room::Enough,
+        };
         match &mut following.step {
             Step::Streaming { acked } if *acked != Some(ack) => frame.acks.push(*acked.insert(ack)),
             Step::Resting { declining } if *declining => {
@@ -199,7 +207,9 @@ impl Replica {
             return;
         }
         if !batches.is_empty() {
-            if !self.internal && !self.shared.disk.admits_replica(batches.len()) {
+            if inner.room == Room::Overdrawn
+                || (!self.internal && !self.shared.disk.admits_replica(batches.len()))
+            {
                 return self.step_to(inner, Step::Resting { declining: true });
             }
             let marks = append
@@ -262,7 +272,7 @@ impl Replica {
     pub(super) fn end_rest(&self, inner: &mut Inner) {
         let resting =
             matches!(inner.role, Role::Follower(Following { step: Step::Resting { declining: false }, .. }));
-        if resting && (self.internal || self.shared.disk.admits_producer(0)) {
+        if resting && inner.room < Room::Overdrawn && (self.internal || self.shared.disk.admits_producer(0)) {
             self.step_to(inner, Step::Unstated(Statement::Plain));
         }
     }

@@ -138,7 +138,7 @@ fn seeds() -> Vec<Vec<u8>> {
 
     let statement = FollowerFrame {
         follows: vec![Follow { term: TERM, last_epoch: Some(0), end_offset: 4, restarted: true, settled: 1 }],
-        acks: vec![Ack { term: TERM, end_offset: 4, log_start: 1, has_readers: true }],
+        acks: vec![Ack { term: TERM, end_offset: 4, log_start: 1, has_readers: true, is_crowded: true }],
         credit: 1000,
         declines: TERM.into_iter().collect(),
         metadata_version: 9,

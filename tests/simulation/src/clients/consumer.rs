@@ -1,6 +1,7 @@
 //! A consumer that follows a partition's end, and now and then reads it again.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use kafka_protocol::ResponseError;
@@ -10,6 +11,9 @@ use tailrace_rig::{EARLIEST, LATEST, batch, check, fetch_request, topic_name};
 
 use super::connection::Connection;
 use super::{BRIEF, Place, Stage};
+
+/// The shortest `retention.ms`, less what two brokers' clocks may differ by.
+const LEAST_STAY: Duration = Duration::from_millis(1600);
 
 struct Reader {
     place: Place,
@@ -89,6 +93,9 @@ impl Reader {
                 "{place}: the log starts at {}, though nothing has expired",
                 answer.offset
             ));
+        }
+        if timestamp == EARLIEST {
+            stage.history.lock().check_start(*place, answer.offset, LEAST_STAY);
         }
         Ok(answer.offset)
     }

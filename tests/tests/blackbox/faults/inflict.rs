@@ -52,6 +52,7 @@ impl Attack<'_> {
                 let bite = self.wait_for_takeover()?;
                 self.stage.cluster[victim].resume().map(|()| bite)
             }
+            Kind::Freeze => super::freeze::freeze(self.stage, victim),
             Kind::CutOff => self.while_cut(|network| network.cut_off(victim), Self::wait_for_takeover),
             Kind::CutFromPeers => {
                 self.while_cut(|network| network.cut(victim, &peers, &peers), Self::wait_for_takeover)

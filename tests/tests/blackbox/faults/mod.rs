@@ -1,7 +1,9 @@
 //! Real brokers in network namespaces and on small volumes, under one fault after another.
 //! `cargo xtask faults` runs these tests, and sets `FAULTS_SEED`, and perhaps `FAULTS_COUNT` and `FAULTS_ONLY`.
 
+mod backfill;
 mod crowds;
+mod freeze;
 mod full_disk;
 mod inflict;
 mod replicas;
@@ -11,7 +13,7 @@ mod stage;
 use std::env;
 use std::time::Instant;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use tailrace_tests::*;
 
 use self::replicas::Agreed;
@@ -51,6 +53,7 @@ fn survive(kinds: &[schedule::Kind], count: u64, seed: u64) -> Result<()> {
     let transactor = Transactor::start(&client, TRANSACTED, CLIENT_SETTINGS)?;
     transactor.wait_for_progress()?;
     let workers = Workers::start(&client, QUEUED)?;
+    let mut backfill = backfill::Backfill::start(&client)?;
     let mut agreed = Agreed::default();
     let start = Instant::now();
 
@@ -60,11 +63,9 @@ fn survive(kinds: &[schedule::Kind], count: u64, seed: u64) -> Result<()> {
         witness.wait_for_progress(writer.acknowledged())?;
         transactor.wait_for_progress()?;
         workers.wait_for_progress()?;
-        let epoch = agreed.producer_epoch();
+        backfill.go_on(&client)?;
         agreed.check(&stage.cluster)?;
-        if agreed.producer_epoch() > epoch {
-            println!("The producer took a new epoch, which can duplicate writes that were in doubt.");
-        }
+        ensure!(agreed.producer_epoch() == 0, "the producer took a new epoch, which can duplicate writes");
         anyhow::Ok(())
     };
     writer.during(|| {

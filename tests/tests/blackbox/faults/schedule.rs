@@ -16,6 +16,8 @@ pub enum Kind {
     KillAll,
     Sigterm,
     Sigstop,
+    /// SIGSTOP for four seconds, under a producer whose connections outlast that.
+    Freeze,
     /// No packet passes between the broker and anyone.
     CutOff,
     /// The same, but clients still reach it.
@@ -45,6 +47,7 @@ const KINDS: &[Kind] = {
         KillAll,
         Sigterm,
         Sigstop,
+        Freeze,
         CutOff,
         CutFromPeers,
         Deaf,

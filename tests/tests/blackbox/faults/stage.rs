@@ -58,6 +58,7 @@ impl Stage {
             TOPIC,
             TRANSACTED,
             QUEUED,
+            super::backfill::BACKFILLED,
             &Workers::letters(QUEUED),
             "__consumer_offsets",
             "__transaction_state",

@@ -153,9 +153,9 @@ fn verify(folder: &Path) -> Result<()> {
     let loss = metrics::values(&page, "tailrace_partition_possible_loss_epoch", &first)?;
     assert_eq!(leader.end_of_epoch("history", 0, loss[0] as i32, -1)?, EPOCH_ENDS[1]);
 
-    // The producer's retries and gaps are recognized, and it can go on.
+    // The producer's retries and gaps are recognized, and it can go on. A new leader waits for a gap to be filled.
     assert_eq!(produce(&client, END - 2)?, END - 2);
-    assert_eq!(refusal(produce(&client, END + 1)), ResponseError::OutOfOrderSequenceNumber);
+    assert_eq!(refusal(produce(&client, END + 1)), ResponseError::NotEnoughReplicas);
     assert_eq!(produce(&client, END)?, END);
     assert!(client.new_producer()?.id > CODECS.len() as i64, "a producer id was handed out twice");
 

@@ -4,9 +4,9 @@ use std::cell::Cell;
 
 use kafka_protocol::ResponseError::{
     self, CorruptMessage, InvalidProducerEpoch, InvalidTopicException, KafkaStorageError, MessageTooLarge,
-    NotLeaderOrFollower, OutOfOrderSequenceNumber, RecordListTooLarge,
+    NotEnoughReplicas, NotLeaderOrFollower, RecordListTooLarge,
 };
-use tailrace_log::batch::{self, BatchError, Sender};
+use tailrace_log::batch::{self, BatchError, CheckedBatch};
 use tailrace_types::{Offset, Timestamp};
 use tailrace_wire::produce::Part;
 
@@ -63,53 +63,61 @@ impl<'a> Appender<'a> {
         Appender { call, view, now: call.broker().node.now(), decompressed: Cell::new(0) }
     }
 
-    /// Batches that follow one that was turned away do not overtake it, and are told what it was told.
+    /// Batches that follow one that was turned away do not overtake it.
     pub fn append_in_order(&self, part: &Part, terms: Result<Terms, Refused>) -> Result<Written, Rejection> {
-        let Some(Sender { producer, sequence, .. }) = batch::sender_of(&part.records) else {
-            return self.append(part, terms?);
+        let led = self.led(part);
+        let Some(sender) = batch::sender_of(&part.records) else {
+            return terms.map_err(Rejection::from).and_then(|terms| self.append(part, led?, terms));
         };
+        let replica = led.as_ref().ok().map(|led| led.replica);
         let turned_away = &self.call.session.turned_away;
-        let earlier = turned_away.find(producer, part);
-        let awaited = earlier.and_then(|earlier| earlier.awaited);
-        let is_known = || {
-            let led = self.view.led(&part.topic, part.index);
-            led.map(|led| led.replica.with_log(|log| log.producer(producer).is_some()))
-        };
-        let written = match awaited.is_some_and(|awaited| sequence > awaited) && !is_known()? {
-            true => refuse(OutOfOrderSequenceNumber, "an earlier batch of this producer has not been stored"),
-            false => terms.map_err(Rejection::from).and_then(|terms| self.append(part, terms)),
-        };
-        let error = match &written {
-            Ok(written) if written.end > written.base => None,
-            // Held for a hand-over.
-            Ok(_) => Some(NotLeaderOrFollower),
-            Err(rejection) => Some(rejection.refused.error),
-        };
-        match (error, earlier) {
-            (None, None) => {}
-            (None, Some(_)) => turned_away.forget(producer, part),
-            (Some(OutOfOrderSequenceNumber), Some(earlier)) if earlier.error.is_retriable() => {
-                return refuse(earlier.error, "an earlier batch was turned away; send that one again");
+        let (earlier, standing) = turned_away.find(sender, part, replica.map(|replica| replica.id));
+        // A log takes any sequence from a producer that it does not know.
+        let overtaken = earlier.filter(|earlier| {
+            earlier.awaited.is_some_and(|awaited| sender.sequence > awaited)
+                && replica.is_some_and(|it| it.with_log(|log| log.producer(sender.producer).is_none()))
+        });
+        if let Some(earlier) = overtaken {
+            // This is not noted, so that it ends if the earlier batch has been given up.
+            let error = if earlier.error.is_retriable() { earlier.error } else { NotEnoughReplicas };
+            return refuse(error, "an earlier batch of this producer has not been stored");
+        }
+        let written = terms
+            .map_err(Rejection::from)
+            .and_then(|terms| self.append(part, led?, Terms { standing, ..terms }));
+        let error = match (&written, replica) {
+            (Ok(written), Some(replica)) if written.end > written.base => {
+                turned_away.note_stored(sender, part, replica.id, earlier);
+                None
             }
-            (Some(error), _) => {
-                let own = (error.is_retriable() || sequence == 0).then_some(sequence);
-                turned_away.note(producer, part, error, awaited.into_iter().chain(own).min());
+            // Held for a hand-over.
+            (Ok(_), _) => Some(NotLeaderOrFollower),
+            (Err(rejection), _) => Some(rejection.refused.error),
+        };
+        if let Some(error) = error {
+            turned_away.note_refused(sender, part, error, earlier);
+            if let Some(replica) = replica.filter(|_| error.is_retriable()) {
+                replica.note_refusal(sender);
             }
         }
         written
     }
 
-    fn append(&self, part: &Part, terms: Terms) -> Result<Written, Rejection> {
-        let Led { settings, replica, .. } = match self.view.led(&part.topic, part.index) {
-            Ok(led) if !led.topic.is_internal() => led,
+    fn led(&self, part: &Part) -> Result<Led<'a>, Rejection> {
+        match self.view.led(&part.topic, part.index) {
+            Ok(led) if !led.topic.is_internal() => Ok(led),
             Err(InvalidTopicException) => {
-                return refuse(InvalidTopicException, "the topic is a view; write to its source");
+                refuse(InvalidTopicException, "the topic is a view; write to its source")
             }
             Err(error) if !View::topic_in(&self.view.image, &part.topic).is_ok_and(|it| it.is_internal()) => {
-                return Err(error.into());
+                Err(error.into())
             }
-            _ => return refuse(InvalidTopicException, "only brokers write to an internal topic"),
-        };
+            _ => refuse(InvalidTopicException, "only brokers write to an internal topic"),
+        }
+    }
+
+    fn append(&self, part: &Part, led: Led, terms: Terms) -> Result<Written, Rejection> {
+        let Led { settings, replica, .. } = led;
         let rules = batch::Rules {
             max_batch_bytes: settings.max_message_bytes,
             max_decompressed_bytes: batch::max_decompressed_batch_bytes(
@@ -122,16 +130,51 @@ impl<'a> Appender<'a> {
             timestamp_after_max_ms: settings.timestamp_after_max_ms,
             log_append_time: settings.log_append_time,
         };
-        let batch = batch::check_one_of_many(part.records.clone(), &rules, &self.decompressed);
-        let batch = batch.map_err(|error| Rejection::of_batch(&error, replica))?;
+        let batch = self.check(part, &rules, replica)?;
         replica.append(&batch, terms, self.now).map_err(|refused| match refused.error {
             // Kafka finds this out before it turns to the log.
             InvalidProducerEpoch if batch.sender().is_some_and(|it| it.transactional) => refused.into(),
             _ => Rejection::by(replica, refused),
         })
     }
+
+    /// A final refusal makes an idempotent producer take a new epoch, so it gets one only for a batch
+    /// that is not stored and never can be.
+    fn check(&self, part: &Part, rules: &batch::Rules, replica: &Replica) -> Result<CheckedBatch, Rejection> {
+        let is_first = self.decompressed.get() == 0;
+        let check = |rules| batch::check_one_of_many(part.records.clone(), rules, &self.decompressed);
+        let mut error = match check(rules) {
+            Ok(batch) => return Ok(batch),
+            Err(error) => error,
+        };
+        let sender = batch::sender_of(&part.records);
+        let is_repeat = sender.is_some_and(|sender| {
+            replica.with_log(|log| log.producer(sender.producer).is_some_and(|it| it.has_passed(sender)))
+        });
+        // The topic's rules or the time have changed since its original was stored.
+        let lenient = batch::Rules {
+            max_batch_bytes: rules.max_batch_bytes.max(part.records.len()),
+            require_keys: false,
+            timestamp_before_max_ms: i64::MAX,
+            timestamp_after_max_ms: i64::MAX,
+            ..*rules
+        };
+        if is_repeat {
+            error = match check(&lenient) {
+                Ok(batch) => return Ok(batch),
+                Err(error) => error,
+            };
+        }
+        match error {
+            // With less company it will fit.
+            BatchError::TooLargeDecompressed if sender.is_some() && !is_first => {
+                refuse(NotEnoughReplicas, &error.to_string())
+            }
+            _ => Err(Rejection::of_batch(&error, replica)),
+        }
+    }
 }
 
-fn refuse(error: ResponseError, message: &str) -> Result<Written, Rejection> {
+fn refuse<T>(error: ResponseError, message: &str) -> Result<T, Rejection> {
     Err(Refused { error, message: message.into() }.into())
 }

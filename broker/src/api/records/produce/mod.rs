@@ -146,7 +146,7 @@ fn terms(request: &Request, part: &Part, opening: Option<Opening>) -> Result<Ter
         );
     }
     match opening.map(|opening| opening.proof).transpose() {
-        Ok(proof) => Ok(Terms { acks, epoch: None, proof }),
+        Ok(proof) => Ok(Terms { acks, proof, ..Terms::default() }),
         Err(error) => {
             refuse(error, "the coordinator has not confirmed that the partition is part of the transaction")
         }
