@@ -176,6 +176,7 @@ fn the_docs_list_exactly_the_series_in_the_source() {
     let counted = [
         include_str!("counters.rs"),
         include_str!("guards.rs"),
+        include_str!("limits.rs"),
         include_str!("requests.rs"),
         include_str!("traffic.rs"),
     ]
