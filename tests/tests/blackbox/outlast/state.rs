@@ -2,6 +2,7 @@
 
 use anyhow::{Result, ensure};
 use kafka_protocol::ResponseError::PolicyViolation;
+use kafka_protocol::messages::{FindCoordinatorRequest, InitProducerIdRequest};
 use tailrace_tests::*;
 
 const SMALLEST: &str = "--memory-bytes=67108864";
@@ -43,6 +44,32 @@ fn groups_stop_at_their_share_of_memory_and_a_smaller_broker_still_loads_them() 
     for number in 0..groups {
         assert_eq!(wait::until("a commit", || commit(number, 2))?[&0], 2);
     }
+    Ok(())
+}
+
+#[test]
+fn transactional_ids_stop_at_their_share_of_memory_and_known_ones_go_on() -> Result<()> {
+    let mut cluster = TestCluster::plan(1, &[])?;
+    cluster[0].flags.push(SMALLEST.into());
+    cluster.start()?;
+    let mut connection = cluster[0].connect()?;
+    let find = new!(FindCoordinatorRequest { key: text("any"), key_type: 1 });
+    wait::until("a coordinator", || check(connection.call(3, &find)?.error_code))?;
+    let mut is_taken = |number: usize| {
+        let id = Some(text(&format!("{number:030000}")).into());
+        let request = new!(InitProducerIdRequest { transactional_id: id, transaction_timeout_ms: 1000 });
+        wait::until("an answer", || match connection.call(4, &request)?.error_code {
+            code if code == PolicyViolation.code() => Ok(false),
+            code => check(code).map(|()| true),
+        })
+    };
+    let mut ids = 0;
+    while is_taken(ids)? {
+        ids += 1;
+        ensure!(ids < 150, "ids took more than a sixteenth of the memory");
+    }
+    assert!(ids > 60, "only {ids} fit");
+    assert!(is_taken(0)?);
     Ok(())
 }
 
