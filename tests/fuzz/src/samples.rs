@@ -123,7 +123,7 @@ pub fn exercise(log: &mut Log) {
         let _ = log.append(&batch, epoch, LATER);
     }
     let _ = log.truncate(log.start() + (log.end() - log.start()) / 2);
-    log.forget_producers(LATER, 1);
+    log.evict_producers(LATER, 1);
     log.apply_retention(LATER);
     upkeep(log);
     let _ = log.close();
