@@ -109,6 +109,10 @@ impl Broker {
         self.views.send_replace(view);
     }
 
+    pub fn is_refilling(&self) -> bool {
+        self.replicas.findings.is_refilling(&self.view())
+    }
+
     pub fn enter(&self, next: Phase) {
         self.phase.send_if_modified(|phase| *phase < next && std::mem::replace(phase, next) != next);
     }

@@ -124,6 +124,7 @@ impl Brokers {
                 remove: vec![],
                 add,
                 yield_to: None,
+                distrust: None,
             })
         });
         self.submit(&Command::ChangeIsr(changes.collect())).unwrap();

@@ -7,7 +7,7 @@ use std::sync::Arc;
 /// The same on Linux and macOS, and without an `ErrorKind` of its own.
 pub(crate) const EIO: i32 = 5;
 /// The least that a device reads or writes.
-pub(crate) const SECTOR_BYTES: usize = 512;
+pub const SECTOR_BYTES: usize = 512;
 
 /// Whether the device or the file system failed, rather than the request.
 pub fn is_device_error(error: &io::Error) -> bool {
@@ -32,9 +32,6 @@ pub struct Space {
     pub total_bytes: u64,
     pub free_bytes: u64,
 }
-
-/// A read-only view of a file's first bytes.
-pub type Mapping = Box<dyn AsRef<[u8]> + Send + Sync>;
 
 /// A file system. A created, renamed or removed name is durable only after [`Disk::sync_dir`] on
 /// its folder, and a file's content only after [`File::sync`].
@@ -104,10 +101,6 @@ pub trait File: Send + Sync {
         }
         Ok(size)
     }
-
-    /// Maps the first `len` bytes. The caller must not shrink the file while the mapping lives:
-    /// replace it by a rename instead.
-    fn map(&self, len: usize) -> io::Result<Mapping>;
 
     /// Whether reading this range would not wait for the device. `false` where that is unknown.
     fn is_cached(&self, position: u64, len: usize) -> bool;

@@ -14,7 +14,7 @@ use std::future::Future;
 use std::pin::Pin;
 use std::sync::Arc;
 
-pub use disk::{Disk, File, FileRange, Mapping, Open, Space, is_device_error, is_out_of_files};
+pub use disk::{Disk, File, FileRange, Open, SECTOR_BYTES, Space, is_device_error, is_out_of_files};
 pub use net::{Listener, Network, Stream, copy_from_file};
 use tokio::sync::oneshot;
 

@@ -100,11 +100,10 @@ impl Segment {
 
     fn find_aborts(&self) -> io::Result<Vec<Span>> {
         let (mut producers, mut spans) = (Snapshot::load(self)?, Vec::new());
-        self.walk(Access::Waiting, |_| false)?.pass_while(|_, header| {
+        self.walk(Access::Waiting, |_| false)?.verify_all(|_, header| {
             let ended = producers.note(header, self.last_append);
             producers.forget_all_idle();
             spans.extend(ended.filter(|_| header.outcome.is_some_and(|outcome| !outcome.committed)));
-            true
         })?;
         let earliest = spans.iter().map(|span| span.first).min();
         if earliest == self.aborts.earliest { Ok(spans) } else { Err(damage("its aborts cannot be found")) }

@@ -39,7 +39,12 @@ impl Log {
         if header.size as u64 > segment_bytes {
             return Err(AppendError::TooLargeForSegment { size: header.size, segment_bytes });
         }
-        self.write(&mut [IoSlice::new(&header.encode()), IoSlice::new(&batch.records)], now, now)?;
+        self.write(
+            &mut [IoSlice::new(&header.encode()), IoSlice::new(&batch.records)],
+            Some(epoch),
+            now,
+            now,
+        )?;
         if let Some(mark) = self.state.marks.due(header.base, now) {
             self.state.marks.push(mark);
         }
@@ -98,7 +103,9 @@ impl Log {
         let mut marks = marks.iter().copied().filter(|mark| (from..end).contains(&mark.offset)).peekable();
         let first_mark = marks.peek().copied().filter(|mark| mark.offset == from);
         let time = first_mark.or(self.state.marks.last()).map_or(now, |mark| mark.time);
-        self.write(&mut [IoSlice::new(batches)], time, now)?;
+        let only_epoch =
+            Header::parse(batches)?.map(|first| first.epoch).filter(|first| Some(*first) == last_epoch);
+        self.write(&mut [IoSlice::new(batches)], only_epoch, time, now)?;
         if self.state.marks.last().is_none() {
             self.state.marks.push(Mark { offset: from, time });
         }
@@ -114,7 +121,16 @@ impl Log {
     }
 
     /// Writes batches that the leader appended at `time`, to a new segment if one is due.
-    fn write(&mut self, parts: &mut [IoSlice<'_>], time: Timestamp, now: Timestamp) -> io::Result<()> {
+    fn write(
+        &mut self,
+        parts: &mut [IoSlice<'_>],
+        only_epoch: Option<LeaderEpoch>,
+        time: Timestamp,
+        now: Timestamp,
+    ) -> io::Result<()> {
+        if self.is_interrupted() {
+            return Err(io::Error::other("the log has damage at its end"));
+        }
         self.trim()?;
         self.checkpoints.before_append(&self.state, now);
         let len: u64 = parts.iter().map(|part| part.len() as u64).sum();
@@ -126,6 +142,7 @@ impl Log {
             self.state.roll();
         }
         self.state.active().prepare()?;
+        self.journal.announce(&self.state.epochs, self.state.end(), only_epoch)?;
         self.state.active().write(parts).inspect_err(|_| {
             self.ragged = true;
             // If this fails too, the next write tries again first.

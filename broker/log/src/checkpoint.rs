@@ -46,18 +46,22 @@ impl Snapshot {
     }
 
     /// The producers as they were at the segment's base.
-    pub fn load(segment: &Segment) -> io::Result<Producers> {
+    pub fn read(segment: &Segment) -> io::Result<Producers> {
         let decode = |mut bytes: &[u8]| Ok(Producers::decode(&mut bytes, segment.base)?);
         let folder = &segment.files.folder;
-        let path = folder.segment_path(segment.base, PRODUCERS);
-        let loaded = match &segment.snapshot {
+        match &segment.snapshot {
             Self::NoProducers => Ok(Producers::default()),
             Self::Held(_, bytes) => decode(bytes),
             Self::Stored => SNAPSHOT_FORMAT
-                .read(folder.disk(), &path)
+                .read(folder.disk(), &folder.segment_path(segment.base, PRODUCERS))
                 .and_then(|bytes| decode(&bytes.ok_or_else(|| damage("it is missing"))?)),
-        };
-        match loaded {
+        }
+    }
+
+    /// Like [`Snapshot::read`], for a segment that has none before it to work them out from.
+    pub fn load(segment: &Segment) -> io::Result<Producers> {
+        let path = segment.files.folder.segment_path(segment.base, PRODUCERS);
+        match Self::read(segment) {
             // Like expiry, this lets the producers continue at any sequence. To refuse would keep
             // the replica out of service for as long as the segment lives. But to forget an open
             // transaction could show its records after an abort.

@@ -1,9 +1,12 @@
 //! Where each leader epoch's records begin: [`Epochs`].
 
+use std::io;
+
 use bytes::{Buf, BufMut};
 use tailrace_types::{LeaderEpoch, Offset};
 
-use crate::error::Malformed;
+use crate::batch::Header;
+use crate::error::{Malformed, damage_at};
 
 #[derive(Clone, Copy, Debug)]
 pub struct EpochStart {
@@ -34,6 +37,27 @@ impl Epochs {
     pub fn end_of(&self, epoch: LeaderEpoch, log_end: Offset) -> (Option<LeaderEpoch>, Offset) {
         let (up_to, later) = self.0.split_at(self.0.partition_point(|start| start.epoch <= epoch));
         (up_to.last().map(|start| start.epoch), later.first().map_or(log_end, |start| start.first))
+    }
+
+    pub fn latest(&self, count: usize) -> Self {
+        Self(self.0[self.0.len().saturating_sub(count)..].into())
+    }
+
+    /// Those of the records in `from..to`.
+    pub fn between(&self, from: Offset, to: Offset) -> Self {
+        let first = self.0.partition_point(|start| start.first <= from).saturating_sub(1);
+        Self(self.0[first..].iter().copied().take_while(|start| start.first < to).collect())
+    }
+
+    /// A batch's checksum leaves its epoch out, and the checkpoint's checksum covers the history.
+    pub fn check(&self, header: &Header) -> io::Result<()> {
+        if self.covering(header.base).is_some_and(|start| start.epoch == header.epoch) {
+            return Ok(());
+        }
+        Err(damage_at(
+            header.base,
+            format!("the batch has leader epoch {}, against the log's history", header.epoch),
+        ))
     }
 
     pub fn truncate(&mut self, end: Offset) {

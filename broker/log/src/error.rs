@@ -3,6 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 
+use tailrace_host::is_device_error;
 use tailrace_types::{LeaderEpoch, Offset, ProducerId};
 
 use crate::MAX_OPEN_TRANSACTIONS;
@@ -124,10 +125,14 @@ pub fn damage_near(error: &io::Error) -> Option<Offset> {
 /// Whether a file's content is at fault, rather than the attempt to read it.
 pub(crate) fn is_damage(error: &io::Error) -> bool {
     use io::ErrorKind::{InvalidData, NotFound, UnexpectedEof};
-    matches!(error.kind(), InvalidData | NotFound | UnexpectedEof)
+    matches!(error.kind(), InvalidData | NotFound | UnexpectedEof) || is_device_error(error)
 }
 
 /// What a job answers when the segment that it read was truncated or deleted meanwhile.
 pub(crate) fn overtaken() -> io::Error {
     io::Error::new(io::ErrorKind::Interrupted, "the log changed while it was being read; ask again")
+}
+
+pub(crate) fn is_full(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
 }

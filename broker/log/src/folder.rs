@@ -12,6 +12,7 @@ use tailrace_types::{LeaderEpoch, Offset};
 
 use crate::epochs::EpochStart;
 use crate::error::SyncError;
+use crate::keep::is_segment;
 use crate::segment::Segment;
 use crate::store::{CachedFile, Store};
 
@@ -84,6 +85,8 @@ impl Tombstone {
 pub struct Folder {
     pub store: Arc<Store>,
     pub dir: PathBuf,
+    /// Every sync covers it, if it is marked as unsynced.
+    pub journal: Arc<CachedFile>,
     /// Held during syncs. The kernel reports a failure once, so of two syncs that overlap, one
     /// could succeed although its data is gone.
     syncing: Mutex<()>,
@@ -97,6 +100,7 @@ pub struct Folder {
 impl Folder {
     pub fn new(store: Arc<Store>, dir: PathBuf) -> Arc<Self> {
         Arc::new(Self {
+            journal: CachedFile::new(&store, dir.join(MARKS)),
             store,
             dir,
             syncing: Mutex::new(()),
@@ -159,14 +163,29 @@ impl Folder {
     pub fn sync<'a>(&self, files: impl IntoIterator<Item = &'a Arc<CachedFile>>) -> Result<(), SyncError> {
         let _syncing = self.syncing.lock();
         self.usable().map_err(SyncError::Failed)?;
-        for cached in files.into_iter().filter(|cached| cached.unsynced.load(SeqCst)) {
-            let file = cached.open(Open::Existing).map_err(SyncError::Deferred)?;
-            cached.unsynced.store(false, SeqCst);
-            file.sync().map_err(|error| SyncError::Failed(self.fail(error)))?;
+        match self.sync_file(&self.journal) {
+            Err(SyncError::Deferred(error)) if error.kind() == io::ErrorKind::NotFound => {}
+            synced => synced?,
         }
+        files.into_iter().try_for_each(|cached| self.sync_file(cached))?;
         self.sync_names(&self.dir, &self.names_unsynced)?;
         let parent = self.dir.parent().filter(|parent| !parent.as_os_str().is_empty());
         self.sync_names(parent.unwrap_or(Path::new(".")), &self.parent_unsynced)
+    }
+
+    fn sync_file(&self, cached: &Arc<CachedFile>) -> Result<(), SyncError> {
+        if !cached.unsynced.load(SeqCst) {
+            return Ok(());
+        }
+        let file = cached.open(Open::Existing).map_err(SyncError::Deferred)?;
+        cached.unsynced.store(false, SeqCst);
+        file.sync().map_err(|error| SyncError::Failed(self.fail(error)))
+    }
+
+    /// Comes before the journal's file is removed.
+    pub fn close_journal(&self) {
+        self.journal.unsynced.store(false, SeqCst);
+        self.journal.close();
     }
 
     fn sync_names(&self, dir: &Path, unsynced: &AtomicBool) -> Result<(), SyncError> {
@@ -186,19 +205,24 @@ impl Folder {
         self.sync([])
     }
 
-    /// Durably ends the log where this segment ends.
-    pub fn cut(&self, last: &Segment) -> io::Result<()> {
+    /// Durably ends the log where this segment ends. Later segments go to `kept`, if there is one.
+    pub fn cut(&self, last: &Segment, kept: Option<&Path>) -> io::Result<()> {
         let (base, size) = (last.base, last.size);
+        // It would make damage of what is cut, and of what comes in its place.
+        missing_is_fine(self.journal.change(Open::Existing, |file| file.set_size(0)))?;
         // The checkpoint that allows this cut must not be undone after it.
         self.sync([])?;
         // If we die before the syncs, the files look cut, yet a power cut could bring the old
         // bytes back behind newer ones. A full disk may refuse the marker, and must still be cut.
         let _ = self.touch(CUTTING);
         for name in self.list()?.iter().rev() {
-            if parse_name(name).is_some_and(|(other, _)| other > base) {
-                self.remove(name)?;
+            match kept.filter(|_| is_segment(name)) {
+                _ if parse_name(name).is_none_or(|(other, _)| other <= base) => {}
+                Some(kept) => self.disk().rename(&self.dir.join(name), &kept.join(name))?,
+                None => self.remove(name)?,
             }
         }
+        kept.map_or(Ok(()), |kept| self.disk().sync_dir(kept))?;
         let file = CachedFile::new(&self.store, last.files.log.path.clone());
         missing_is_fine(file.change(Open::Existing, |file| file.set_size(size)))?;
         self.names_unsynced.store(true, SeqCst);
@@ -217,6 +241,7 @@ impl Folder {
     }
 
     pub fn finish_wipe(&self) -> io::Result<()> {
+        self.close_journal();
         self.sync_changed_names()?;
         for name in self.list()?.iter().filter(|name| *name != WIPING) {
             self.remove(name)?;

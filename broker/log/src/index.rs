@@ -1,8 +1,8 @@
 //! A segment's sparse index, by offset and by time at once: [`Index`].
 //!
 //! Every entry has its own checksum, so a damaged one is never believed: lookups get slower until
-//! upkeep rebuilds the file. The file never shrinks, because it may be mapped. Only the entries
-//! that [`Index`] counts are read, and a checkpoint counts only synced ones.
+//! upkeep rebuilds the file. Only the entries that
+//! [`Index`] counts are read, and a checkpoint counts only synced ones.
 
 use std::io::{self, IoSlice};
 
@@ -57,11 +57,13 @@ pub struct Index {
     /// The entries after those.
     pub unwritten: Vec<Entry>,
     pub last_position: u64,
+    /// The next batch gets an entry, however near the last one is.
+    pub wants_entry: bool,
 }
 
 impl Index {
     pub fn push(&mut self, files: &Files, entry: Entry) {
-        self.last_position = entry.position;
+        (self.last_position, self.wants_entry) = (entry.position, false);
         if self.unwritten.len() < MAX_UNWRITTEN {
             self.unwritten.push(entry);
         }
@@ -92,40 +94,35 @@ impl Index {
         if self.written == 0 {
             return Ok(None);
         }
-        let len = self.written * ENTRY_BYTES;
         if access == Access::Cached {
             let skipped = self.written.saturating_sub(WARM_ENTRIES);
-            let (position, len) = ((skipped * ENTRY_BYTES) as u64, len - skipped * ENTRY_BYTES);
+            let (position, len) = ((skipped * ENTRY_BYTES) as u64, (self.written - skipped) * ENTRY_BYTES);
             let file = files.index.open(Open::Existing)?;
             access.allows(&*file, position, len)?;
             let mut bytes = vec![0; len];
             file.read_exact_at(&mut bytes, position)?;
-            return match search(files, &bytes, early) {
+            return match search(
+                files,
+                len / ENTRY_BYTES,
+                |at| Ok(Entry::decode(bytes.as_chunks().0[at])),
+                early,
+            )? {
                 None if skipped > 0 => Err(io::ErrorKind::WouldBlock.into()),
                 found => Ok(found.map(|(count, entry)| (skipped + count, entry))),
             };
         }
-        match files.index.map(len) {
-            Ok(mapping) => Ok(search(files, &(**mapping).as_ref()[..len], early)),
-            Err(error) if is_damage(&error) => {
-                files.report_index_damage();
-                Ok(None)
-            }
-            Err(error) => Err(error),
-        }
+        search(files, self.written, |at| read(files, at), early)
     }
 
     /// The first intact entry past `offset`.
     pub fn first_after(&self, files: &Files, offset: Offset) -> io::Result<Option<Entry>> {
         let last = self.last_where(files, Access::Waiting, |entry| entry.offset <= offset)?;
-        let (skipped, len) = (last.map_or(0, |(count, _)| count), self.written * ENTRY_BYTES);
-        let mapping = match (skipped < self.written).then(|| files.index.map(len)).transpose() {
-            Err(error) if is_damage(&error) => None,
-            mapping => mapping?,
-        };
-        let bytes = mapping.as_ref().map_or(&[][..], |map| &(***map).as_ref()[skipped * ENTRY_BYTES..len]);
-        let written = bytes.as_chunks().0.iter().filter_map(|entry| Entry::decode(*entry));
-        Ok(written.chain(self.unwritten.iter().copied()).find(|entry| entry.offset > offset))
+        for at in last.map_or(0, |(count, _)| count)..self.written {
+            if let Some(entry) = read(files, at)?.filter(|entry| entry.offset > offset) {
+                return Ok(Some(entry));
+            }
+        }
+        Ok(self.unwritten.iter().copied().find(|entry| entry.offset > offset))
     }
 
     /// The index of the segment's first `size` bytes.
@@ -133,7 +130,12 @@ impl Index {
         let last = self.last_where(files, Access::Waiting, |entry| entry.position < size)?;
         let (count, last_position) = last.map_or((0, 0), |(count, entry)| (count, entry.position));
         let written = self.written.min(count);
-        Ok(Self { written, unwritten: self.unwritten[..count - written].to_vec(), last_position })
+        Ok(Self {
+            written,
+            unwritten: self.unwritten[..count - written].to_vec(),
+            last_position,
+            wants_entry: false,
+        })
     }
 
     /// Whether it can belong to a segment of `size` bytes. Rebuilding allocates by its count.
@@ -156,7 +158,7 @@ impl Index {
             bytes.try_copy_to_slice(&mut entry)?;
             unwritten.push(Entry::decode(entry).ok_or(Malformed)?);
         }
-        Ok(Self { written, unwritten, last_position })
+        Ok(Self { written, unwritten, last_position, wants_entry: false })
     }
 }
 
@@ -168,12 +170,26 @@ pub fn write(files: &Files, skipped: usize, entries: &[Entry]) -> io::Result<()>
     files.index.change(Open::OrCreate, |file| file.write_all_at(&mut [IoSlice::new(&bytes)], position))
 }
 
-fn search(files: &Files, bytes: &[u8], early: impl Fn(&Entry) -> bool) -> Option<(usize, Entry)> {
-    let (entries, _) = bytes.as_chunks();
-    let (mut low, mut high, mut found) = (0, entries.len(), None);
+/// `None` if it is damaged. The file is not mapped, since one that is shortened would then end the process.
+fn read(files: &Files, at: usize) -> io::Result<Option<Entry>> {
+    let mut entry = [0; ENTRY_BYTES];
+    let file = files.index.open(Open::Existing);
+    match file.and_then(|file| file.read_exact_at(&mut entry, (at * ENTRY_BYTES) as u64)) {
+        Err(error) if is_damage(&error) => Ok(None),
+        read => read.map(|()| Entry::decode(entry)),
+    }
+}
+
+fn search(
+    files: &Files,
+    count: usize,
+    entry_at: impl Fn(usize) -> io::Result<Option<Entry>>,
+    early: impl Fn(&Entry) -> bool,
+) -> io::Result<Option<(usize, Entry)>> {
+    let (mut low, mut high, mut found) = (0, count, None);
     while low < high {
         let middle = low.midpoint(high);
-        match Entry::decode(entries[middle]) {
+        match entry_at(middle)? {
             Some(entry) if early(&entry) => (low, found) = (middle + 1, Some((middle + 1, entry))),
             Some(_) => high = middle,
             None => {
@@ -182,5 +198,5 @@ fn search(files: &Files, bytes: &[u8], early: impl Fn(&Entry) -> bool) -> Option
             }
         }
     }
-    found
+    Ok(found)
 }

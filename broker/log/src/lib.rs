@@ -17,10 +17,14 @@ mod config;
 mod epochs;
 mod error;
 mod folder;
+mod hole;
 mod index;
+mod interruption;
 mod journal;
+mod keep;
 mod log;
 mod marks;
+mod presence;
 mod producers;
 mod read;
 mod recent;
@@ -28,6 +32,7 @@ mod recover;
 mod repair;
 mod restart;
 mod retention;
+mod salvage;
 mod scrub;
 mod search;
 mod segment;
@@ -44,8 +49,11 @@ pub use backlog::{FirstRecord, RecordSearch};
 pub use compaction::{Compaction, CompactionLimits, Progress};
 pub use config::{CompactionConfig, LogConfig};
 pub use error::{AppendError, OpenError, SyncError, damage_near};
+pub use interruption::Interruption;
+pub use keep::Keeper;
 pub use log::Log;
 pub use marks::Mark;
+pub use presence::{FileCheck, Missing};
 pub use producers::{
     AMPLE_PRODUCERS, LEAST_PRODUCER_IDLE_MS, MAX_OPEN_TRANSACTIONS, MAX_PRODUCERS, ProducerState, Span,
     precedes,

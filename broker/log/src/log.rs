@@ -6,8 +6,10 @@ use std::sync::Arc;
 use tailrace_types::{LeaderEpoch, LogPosition, Offset, ProducerId, Timestamp};
 
 use crate::folder::Folder;
+use crate::hole::Hole;
 use crate::journal::Journal;
 use crate::recent::Recent;
+use crate::recover::Recovery;
 use crate::state::State;
 use crate::upkeep::Checkpoints;
 use crate::{LogConfig, Mark, ProducerState, Store};
@@ -24,6 +26,8 @@ pub struct Log {
     pub(crate) generation: u64,
     /// Whether a failed write left bytes after the active segment's last batch.
     pub(crate) ragged: bool,
+    /// The damage at which the start stopped, and how that start went about it.
+    pub(crate) interrupted: Option<Box<(Hole, Recovery)>>,
 }
 
 impl Log {
@@ -42,6 +46,7 @@ impl Log {
             synced_end: state.end(),
             generation: 0,
             ragged: false,
+            interrupted: None,
             folder,
             config,
             state,

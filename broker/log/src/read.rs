@@ -3,15 +3,19 @@
 use std::io;
 
 use tailrace_host::FileRange;
-use tailrace_types::Offset;
+use tailrace_types::{Offset, Timestamp};
 
 use crate::Log;
-use crate::batch::HEADER_BYTES;
-use crate::error::damage_at;
+use crate::batch::{HEADER_BYTES, Header};
+use crate::epochs::Epochs;
+use crate::error::{damage_at, damage_near, is_damage};
 use crate::index::Entry;
 use crate::recent::Place;
 use crate::segment::Segment;
-use crate::walk::Access;
+use crate::walk::{Access, Walk};
+
+/// To check this much takes about as long as a request does.
+const QUICK_CHECK_BYTES: u64 = 5 << 18;
 
 pub enum Read {
     Nothing,
@@ -28,10 +32,13 @@ pub struct Slice {
     pub gap_end: Option<Offset>,
 }
 
-/// A read that may wait for the disk.
+/// A read that may wait for the disk, or that has batches to check.
+#[derive(Clone)]
 pub struct ColdRead {
     segment: Segment,
     wanted: Wanted,
+    /// Present if the batches are to be checked.
+    epochs: Option<Epochs>,
 }
 
 #[derive(Clone, Copy)]
@@ -53,13 +60,39 @@ impl Log {
     /// Whole batches of one segment, from the one that holds `from`, that end at or before `until`
     /// and fit in `max_bytes`. With `at_least_one` the first need not fit. Below
     /// [`Log::readable_start`] there is nothing.
-    pub fn read(&self, from: Offset, until: Offset, max_bytes: usize, at_least_one: bool) -> Read {
-        if from >= until.min(self.end()) || from < self.readable_start() || (max_bytes == 0 && !at_least_one)
-        {
-            return Read::Nothing;
+    ///
+    /// Unless they were appended within the last second, the read checks each batch's checksum, offset and
+    /// epoch. It ends before damage, and fails if it begins there.
+    pub fn read_checked(
+        &self,
+        from: Offset,
+        until: Offset,
+        max_bytes: usize,
+        at_least_one: bool,
+        now: Timestamp,
+    ) -> Read {
+        if self.recent.is_fresh(from, now) {
+            return self.read(from, until, max_bytes, at_least_one);
         }
+        let Some((segment, wanted)) = self.place(Wanted { from, until, max_bytes, at_least_one }) else {
+            return Read::Nothing;
+        };
+        let epochs = Some(self.state.epochs.between(from, wanted.until));
+        Read::Cold(ColdRead { segment: segment.clone(), wanted, epochs })
+    }
+
+    fn place(&self, wanted: Wanted) -> Option<(&Segment, Wanted)> {
+        let Wanted { from, until, max_bytes, at_least_one } = wanted;
         let segment = &self.state.segments[self.state.segments_below(from)];
-        let wanted = Wanted { from, until: until.min(segment.end), max_bytes, at_least_one };
+        ((self.readable_start()..until.min(self.end())).contains(&from) && (max_bytes > 0 || at_least_one))
+            .then(|| (segment, Wanted { until: until.min(segment.end), ..wanted }))
+    }
+
+    /// Like [`Log::read_checked`], for a reader that checks the batches itself, as a follower does.
+    pub fn read(&self, from: Offset, until: Offset, max_bytes: usize, at_least_one: bool) -> Read {
+        let Some((segment, wanted)) = self.place(Wanted { from, until, max_bytes, at_least_one }) else {
+            return Read::Nothing;
+        };
         let found = match self.recent.starting_with(from) {
             Some(places) => locate_recent(segment, wanted, places),
             None => locate(segment, wanted, Access::Cached),
@@ -67,7 +100,7 @@ impl Log {
         match found {
             Ok(found) if !segment.files.is_retired() => found.map_or(Read::Nothing, Read::Ready),
             // Any real error comes up again there, where it can be reported.
-            _ => Read::Cold(ColdRead { segment: segment.clone(), wanted }),
+            _ => Read::Cold(ColdRead { segment: segment.clone(), wanted, epochs: None }),
         }
     }
 }
@@ -76,15 +109,76 @@ impl ColdRead {
     /// Finds the batches and brings them into the page cache. `None` if none fits, or if their
     /// segment was truncated or deleted meanwhile.
     pub fn run(self) -> io::Result<Option<Slice>> {
-        let found = locate(&self.segment, self.wanted, Access::Waiting).and_then(|found| {
-            if let Some(Slice { range, .. }) = &found
-                && !range.file.is_cached(range.position, range.len)
-            {
-                range.file.prefetch(range.position, range.len)?;
-            }
-            Ok(found)
-        });
-        if self.segment.files.is_retired() { Ok(None) } else { found }
+        let found = match &self.epochs {
+            Some(epochs) => verify(&self.segment, self.wanted, epochs, Access::Waiting),
+            None => locate(&self.segment, self.wanted, Access::Waiting).and_then(|found| {
+                if let Some(Slice { range, .. }) = &found
+                    && !range.file.is_cached(range.position, range.len)
+                {
+                    range.file.prefetch(range.position, range.len)?;
+                }
+                Ok(found)
+            }),
+        };
+        if self.segment.files.is_retired() {
+            return Ok(None);
+        }
+        found.map_err(|error| match is_damage(&error) && damage_near(&error).is_none() {
+            true => damage_at(self.wanted.from, error),
+            false => error,
+        })
+    }
+
+    /// Does a short check of cached batches at once, which saves the way to another thread. It is not
+    /// for a caller that holds the log's lock.
+    pub fn try_quickly(self) -> Read {
+        let Some(epochs) = &self.epochs else { return Read::Cold(self) };
+        match verify(&self.segment, self.wanted, epochs, Access::Cached) {
+            Ok(found) if !self.segment.files.is_retired() => found.map_or(Read::Nothing, Read::Ready),
+            _ => Read::Cold(self),
+        }
+    }
+}
+
+/// The batch that holds `from`, and a walk that stands before it.
+fn find_first(segment: &Segment, from: Offset, access: Access) -> io::Result<(Walk, Header)> {
+    let mut walk = segment.walk(access, |entry| entry.offset <= from)?;
+    let first = walk.pass_while(|_, header| header.end() <= from)?;
+    Ok((walk, first.ok_or_else(|| damage_at(from, format!("the segment ends before offset {from}")))?))
+}
+
+fn slice_up_to(walk: Walk, position: u64, first: &Header) -> Slice {
+    let range = FileRange { file: walk.file, position, len: (walk.at.position - position) as usize };
+    Slice { range, next: walk.at.offset, gap_end: (first.size == HEADER_BYTES).then(|| first.end()) }
+}
+
+fn verify(segment: &Segment, wanted: Wanted, epochs: &Epochs, access: Access) -> io::Result<Option<Slice>> {
+    let (mut walk, first) = find_first(segment, wanted.from, access)?;
+    let position = walk.at.position;
+    if !wanted.takes(0, first.size, first.end()) {
+        // A wrong length or count must not keep a reader waiting for a batch that will never fit.
+        let may_never_fit = wanted.at_least_one || first.end() > wanted.until;
+        return if may_never_fit { walk.verify(&first).map(|()| None) } else { Ok(None) };
+    }
+    let bytes = (segment.size - position).min(wanted.max_bytes.max(first.size) as u64);
+    if access == Access::Cached && bytes > QUICK_CHECK_BYTES {
+        return Err(io::ErrorKind::WouldBlock.into());
+    }
+    walk.expect_bytes(bytes as usize);
+    let mut pass_wanted = || {
+        while walk.at.offset < wanted.until
+            && let Some(header) = walk.peek()?
+            && wanted.takes((walk.at.position - position) as usize, header.size, header.end())
+        {
+            walk.verify(&header)?;
+            epochs.check(&header)?;
+            walk.pass(&header);
+        }
+        io::Result::Ok(())
+    };
+    match pass_wanted() {
+        Err(error) if !is_damage(&error) || walk.at.position == position => Err(error),
+        _ => Ok(Some(slice_up_to(walk, position, &first))),
     }
 }
 
@@ -108,10 +202,7 @@ fn locate_recent<'a>(
 }
 
 fn locate(segment: &Segment, wanted: Wanted, access: Access) -> io::Result<Option<Slice>> {
-    let mut walk = segment.walk(access, |entry| entry.offset <= wanted.from)?;
-    let first = walk.pass_while(|_, header| header.end() <= wanted.from)?;
-    let first = first
-        .ok_or_else(|| damage_at(wanted.from, format!("the segment ends before offset {}", wanted.from)))?;
+    let (mut walk, first) = find_first(segment, wanted.from, access)?;
     if !wanted.takes(0, first.size, first.end()) {
         return Ok(None);
     }
@@ -131,8 +222,6 @@ fn locate(segment: &Segment, wanted: Wanted, access: Access) -> io::Result<Optio
             wanted.takes((at.position - position) as usize, header.size, header.end())
         })?;
     }
-    let len = (walk.at.position - position) as usize;
-    access.allows(&*walk.file, position, len)?;
-    let gap_end = (first.size == HEADER_BYTES).then(|| first.end());
-    Ok(Some(Slice { range: FileRange { file: walk.file, position, len }, next: walk.at.offset, gap_end }))
+    access.allows(&*walk.file, position, (walk.at.position - position) as usize)?;
+    Ok(Some(slice_up_to(walk, position, &first)))
 }

@@ -11,6 +11,9 @@ const MAX_BATCHES: usize = 256;
 /// Batches further back than these limits are not assumed to be in the page cache.
 const MAX_BYTES: usize = 16 << 20;
 const MAX_AGE_MS: u64 = 30_000;
+/// A batch had its checksum checked as it was appended, and that stands for this long.
+const FRESH_MS: u64 = 1000;
+const FRESH_STEP_MS: u64 = 50;
 
 #[derive(Clone, Copy)]
 pub struct Place {
@@ -27,6 +30,8 @@ pub struct Recent {
     from: Offset,
     places: VecDeque<Place>,
     bytes: usize,
+    /// An offset for each step of the last second, and when it was appended.
+    fresh: VecDeque<(Offset, Timestamp)>,
 }
 
 impl Recent {
@@ -41,8 +46,20 @@ impl Recent {
         if self.places.is_empty() {
             self.from = header.base;
         }
+        if self.fresh.back().is_none_or(|(_, time)| time.0.abs_diff(now.0) >= FRESH_STEP_MS) {
+            // A clock that was set back leaves no order among the times.
+            let is_stale = |time: &Timestamp| *time > now || time.0.abs_diff(now.0) >= FRESH_MS;
+            self.fresh.retain(|(_, time)| !is_stale(time));
+            self.fresh.push_back((header.base, now));
+        }
         self.bytes += header.size;
         self.places.push_back(Place { end: header.end(), position, size: header.size, appended: now });
+    }
+
+    /// Whether the batches from `offset` on were all appended within the last second.
+    pub fn is_fresh(&self, offset: Offset, now: Timestamp) -> bool {
+        let step = self.fresh.iter().rfind(|(first, _)| *first <= offset);
+        step.is_some_and(|(_, time)| time.0.abs_diff(now.0) < FRESH_MS)
     }
 
     pub fn is_idle(&self, now: Timestamp) -> bool {

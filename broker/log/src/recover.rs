@@ -14,27 +14,57 @@ use crate::append::check_succession;
 use crate::batch::Header;
 use crate::checkpoint::Checkpoint;
 use crate::epochs::Epochs;
-use crate::error::damage;
+use crate::error::{damage, is_damage, is_full};
 use crate::folder::{
     CHECKPOINTED, CUTTING, DRAFTS, Folder, LOG, Tombstone, WIPING, is_replaced, missing_is_fine, parse_name,
 };
+use crate::hole::Hole;
+use crate::journal::Progress;
 use crate::marks::Marks;
 use crate::producers::Producers;
+use crate::segment::Files;
 use crate::state::State;
 use crate::walk::{Access, Walk};
-use crate::{Log, LogConfig, Mark, OpenError, Store};
+use crate::{Log, LogConfig, Mark, OpenError, Store, salvage};
 
 /// A batch whose timestamp is this far past the last mark that survived has lost its own mark.
 const LOST_MARK_MS: i64 = 60_000;
 
 type JournaledMarks = Peekable<vec::IntoIter<Mark>>;
 
+/// How far a start goes to open a damaged log.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Recovery {
+    /// Do without a checkpoint or a segment that is lost.
+    pub salvages: bool,
+    /// The checkpoint is lost, so any batch may have been synced, and any segment rewritten.
+    rebuilds: bool,
+    /// Nobody has a copy of the damage below this offset.
+    pub passes_below: Offset,
+}
+
 impl Log {
     /// Slow. Opens the log in `dir`, which is empty if there is no such folder. It checks the
-    /// batches past the recovery point, of which [`Log::close`] leaves none, and cuts a torn tail.
+    /// batches past the recovery point, of which [`Log::close`] leaves none. It cuts a torn tail, and
+    /// stops at damage: see [`Log::interruption`].
     pub fn open(store: Arc<Store>, dir: PathBuf, config: LogConfig) -> Result<Log, OpenError> {
+        Log::recover(store, dir, config, Recovery::default())
+    }
+
+    /// Slow. Opens a log that [`Log::open`] calls damaged. What its segments lack becomes damage in
+    /// place, and a lost checkpoint is worked out from them.
+    pub fn salvage(store: Arc<Store>, dir: PathBuf, config: LogConfig) -> Result<Log, OpenError> {
+        Log::recover(store, dir, config, Recovery { salvages: true, ..Recovery::default() })
+    }
+
+    pub(crate) fn recover(
+        store: Arc<Store>,
+        dir: PathBuf,
+        config: LogConfig,
+        recovery: Recovery,
+    ) -> Result<Log, OpenError> {
         let folder = Folder::new(store, dir.clone());
-        recover(folder, config).map_err(|error| match error.kind() {
+        recover(folder, config, recovery).map_err(|error| match error.kind() {
             io::ErrorKind::InvalidData => OpenError::Damaged { dir, why: error.to_string() },
             io::ErrorKind::Unsupported if error.raw_os_error().is_none() => {
                 OpenError::Newer { dir, why: error.to_string() }
@@ -43,30 +73,71 @@ impl Log {
         })
     }
 
-    /// Takes in the valid batches past the recovery point, and cuts off what follows them.
-    fn check_tail(&mut self, names: &[String]) -> io::Result<()> {
-        let recovery_point = self.end();
-        let bases =
-            names.iter().filter_map(|name| parse_name(name)).filter(|(_, extension)| *extension == LOG);
-        let active_base = self.state.active().base;
-        let mut later = bases.map(|(base, _)| base).filter(|base| *base > active_base).peekable();
-        let mut marks = self.journal.load()?.into_iter().peekable();
+    /// Takes in the valid batches past the recovery point, in the active segment and the `later` ones.
+    fn check_tail(&mut self, later: Vec<(Offset, u32)>, recovery: Recovery) -> io::Result<bool> {
+        let (recovery_point, mut later) = (self.end(), later.into_iter().peekable());
+        let (progress, marks) = self.journal.load()?;
+        let mut marks = marks.into_iter().peekable();
         let torn = loop {
-            let torn = self.check_active(later.peek().copied(), &mut marks)?;
-            if later.next_if_eq(&self.end()).is_none() {
-                break torn.or_else(|| later.peek().map(|base| format!("the next segment begins at {base}")));
+            // Compaction has joined those segments to this one.
+            let is_rewritten = self.state.active().files.rewrites > 0 && recovery.rebuilds;
+            let next_base = later.peek().map(|(base, _)| *base).filter(|_| !is_rewritten);
+            let stopped = self.check_active(next_base, &progress, &mut marks)?;
+            while later.next_if(|(base, _)| is_rewritten && *base < self.end()).is_some() {}
+            if let Some((base, rewrites)) = later.next_if(|(base, _)| *base == self.end()) {
+                self.state.roll();
+                self.state.active_mut().files = Files::new(&self.folder, base, rewrites);
+                continue;
             }
-            self.state.roll();
+            let next_base = later.peek().map(|(base, _)| *base);
+            let synced = progress.synced;
+            let Some(why) = stopped
+                .or_else(|| next_base.map(|base| format!("the next segment begins at {base}")))
+                .or_else(|| (self.end() < synced).then(|| format!("it was synced up to offset {synced}")))
+            else {
+                break None;
+            };
+            match Hole::after(&self.state, next_base, &progress, recovery.rebuilds, &why)? {
+                None => break Some(why),
+                Some(hole) if hole.start.offset < recovery.passes_below => self.pass(&hole, &mut marks)?,
+                Some(hole) => {
+                    self.interrupted = Some(Box::new((hole, recovery)));
+                    return Ok(false);
+                }
+            }
         };
         if let Some(why) = &torn {
-            tracing::warn!(dir = ?self.folder.dir, end = %self.end(), why, "cutting off a log's torn tail");
+            self.cut_torn_tail(why)?;
         }
-        if torn.is_some() || names.iter().any(|name| name == CUTTING) {
-            self.folder.cut(self.state.active())?;
-        }
-        if marks.peek().is_some() {
+        if torn.is_some() || marks.peek().is_some() {
             self.journal.rewrite(recovery_point, &self.state.marks);
         }
+        if self.end() > recovery_point {
+            self.journal.resume(&self.state.epochs, progress.synced.min(self.end()))?;
+        }
+        Ok(torn.is_some())
+    }
+
+    fn cut_torn_tail(&self, why: &str) -> io::Result<()> {
+        let (dir, last) = (&self.folder.dir, self.state.active());
+        let kept = match self.folder.keep_after(last, &format!("a crash tore it: {why}")) {
+            // None of it was synced, and a full disk must still start.
+            Err(error) if is_full(&error) => None,
+            kept => kept?,
+        };
+        tracing::warn!(?dir, end = %self.end(), why, ?kept, "cutting off a log's torn tail");
+        self.folder.cut(last, kept.as_deref())
+    }
+
+    fn pass(&mut self, hole: &Hole, marks: &mut JournaledMarks) -> io::Result<()> {
+        let stand_in = hole.stand_in();
+        let time = self.recover_time(&stand_in, marks);
+        self.state.active().prepare()?;
+        self.state.note(&stand_in, time, 0);
+        salvage::pad(self.state.active())?;
+        // No reader could find its way through the hole to the batch behind it.
+        self.state.active_mut().index.wants_entry = true;
+        self.checkpoints.hasten();
         Ok(())
     }
 
@@ -74,6 +145,7 @@ impl Log {
     fn check_active(
         &mut self,
         next_base: Option<Offset>,
+        progress: &Progress,
         marks: &mut JournaledMarks,
     ) -> io::Result<Option<String>> {
         let active = self.state.active();
@@ -84,14 +156,14 @@ impl Log {
         if size > active.size {
             file.sync_and_uncache()?;
         }
-        match self.take_in(&file, size, next_base, marks) {
+        match self.take_in(&file, size, next_base, progress, marks) {
             Err(error) if is_device_error(&error) => {
                 // A device that has merely gone away fails this sync too, and then nothing is cut.
                 // A full disk may refuse the marker, and must still start.
                 let _ = self.folder.touch(CUTTING);
                 self.folder.sync_changed_names()?;
                 let readable = file.readable_until(self.state.active().size)?;
-                let torn = self.take_in(&file, readable, next_base, marks)?;
+                let torn = self.take_in(&file, readable, next_base, progress, marks)?;
                 let is_short = readable < size && Some(self.end()) != next_base;
                 Ok(is_short.then(|| format!("byte {readable} cannot be read: {error}")).or(torn))
             }
@@ -105,11 +177,12 @@ impl Log {
         file: &Arc<dyn File>,
         size: u64,
         next_base: Option<Offset>,
+        progress: &Progress,
         marks: &mut JournaledMarks,
     ) -> io::Result<Option<String>> {
         let mut walk = Walk::new(file.clone(), self.state.active().tail(), size, Access::Waiting);
         while Some(self.end()) != next_base {
-            let header = match self.next_valid(&mut walk) {
+            let header = match self.next_valid(&mut walk, progress) {
                 Ok(Some(header)) => header,
                 Ok(None) => break,
                 Err(error) if error.kind() == io::ErrorKind::InvalidData => {
@@ -124,9 +197,12 @@ impl Log {
         Ok(None)
     }
 
-    fn next_valid(&self, walk: &mut Walk) -> io::Result<Option<Header>> {
+    fn next_valid(&self, walk: &mut Walk, progress: &Progress) -> io::Result<Option<Header>> {
         let Some(header) = walk.peek()? else { return Ok(None) };
         check_succession(&header, self.end(), self.state.epochs.last()).map_err(damage)?;
+        if !progress.admits(&header) {
+            return Err(damage(format!("the batch has leader epoch {}, against the journal", header.epoch)));
+        }
         walk.verify(&header)?;
         Ok(Some(header))
     }
@@ -147,14 +223,76 @@ impl Log {
     }
 }
 
-fn recover(folder: Arc<Folder>, config: LogConfig) -> io::Result<Log> {
+fn recover(folder: Arc<Folder>, config: LogConfig, recovery: Recovery) -> io::Result<Log> {
     let mut names = folder.list()?;
     if names.iter().any(|name| name == WIPING) {
         folder.finish_wipe()?;
         names.clear();
     }
+    let mut log = match load(&folder, &names) {
+        Err(error) if recovery.salvages && is_damage(&error) => rebuild(folder, config, &names, recovery)?,
+        state => resume(folder, config, &names, state?, recovery)?,
+    };
+    if log.is_interrupted() {
+        return Ok(log);
+    }
+    let live = log.state.listing(0);
+    if names.iter().any(|name| Tombstone::parse(name).is_some() || is_replaced(name, &live)) {
+        log.checkpoints.hasten();
+    }
+    for draft in names.iter().filter(|name| DRAFTS.contains(&name.as_str())) {
+        // The next compaction tries again.
+        let _ = log.folder.remove(draft);
+    }
+    Ok(log)
+}
+
+fn resume(
+    folder: Arc<Folder>,
+    config: LogConfig,
+    names: &[String],
+    state: State,
+    recovery: Recovery,
+) -> io::Result<Log> {
+    match check_sizes(&folder, &state) {
+        Err(error) if recovery.salvages && is_damage(&error) => {
+            state.segments.iter().filter(|segment| segment.size > 0).try_for_each(salvage::pad)?;
+            folder.names_unsynced.store(true, SeqCst);
+            folder.sync(state.segments.iter().map(|segment| &segment.files.log))?;
+        }
+        checked => checked?,
+    }
+    let bases = names.iter().filter_map(|name| parse_name(name)).filter(|(_, extension)| *extension == LOG);
+    let later = bases.filter(|(base, _)| *base > state.active().base).map(|(base, _)| (base, 0)).collect();
+    let mut log = Log::from_checkpoint(folder, config, state);
+    let was_cut = log.check_tail(later, recovery)?;
+    if !was_cut && !log.is_interrupted() && names.iter().any(|name| name == CUTTING) {
+        log.folder.cut(log.state.active(), None)?;
+        log.journal.rewrite(log.checkpoints.recovery_point(), &log.state.marks);
+    }
+    Ok(log)
+}
+
+/// Reads every segment, for want of a checkpoint.
+fn rebuild(folder: Arc<Folder>, config: LogConfig, names: &[String], recovery: Recovery) -> io::Result<Log> {
+    let state = salvage::first_state(&folder, names)?;
+    let later = salvage::segments_in(names).split_off(1);
+    let mut log = Log::from_checkpoint(folder, config, state);
+    log.check_tail(later, Recovery { rebuilds: true, ..recovery })?;
+    let rewritten = log.state.segments.iter().rfind(|segment| segment.files.rewrites > 0);
+    if let Some(end) = rewritten.map(|segment| segment.end) {
+        log.state.cleaning.settle(end);
+        if end == log.end() {
+            log.state.roll();
+        }
+    }
+    log.checkpoints.hasten();
+    Ok(log)
+}
+
+fn load(folder: &Arc<Folder>, names: &[String]) -> io::Result<State> {
     let checkpointed = names.iter().any(|name| name == CHECKPOINTED);
-    let mut state = match Checkpoint::load(&folder)? {
+    let mut state = match Checkpoint::load(folder)? {
         Some(state) => {
             folder.parent_unsynced.store(false, SeqCst);
             if !checkpointed {
@@ -166,27 +304,15 @@ fn recover(folder: Arc<Folder>, config: LogConfig) -> io::Result<Log> {
         None if checkpointed => {
             return Err(damage("its checkpoint is missing"));
         }
-        None => State::empty(&folder),
+        None => State::empty(folder),
     };
     let tombstone = names.iter().rev().find_map(|name| Tombstone::parse(name));
     if let Some(tombstone) = tombstone.filter(|tombstone| tombstone.base > state.first_base()) {
-        state = without_deleted(&folder, state, tombstone);
+        state = without_deleted(folder, state, tombstone);
     }
     let first = state.first_base();
     state.forget_before(first);
-    check_sizes(&folder, &state)?;
-
-    let mut log = Log::from_checkpoint(folder, config, state);
-    log.check_tail(&names)?;
-    let live = log.state.listing(0);
-    if tombstone.is_some() || names.iter().any(|name| is_replaced(name, &live)) {
-        log.checkpoints.hasten();
-    }
-    for draft in names.iter().filter(|name| DRAFTS.contains(&name.as_str())) {
-        // The next compaction tries again.
-        let _ = log.folder.remove(draft);
-    }
-    Ok(log)
+    Ok(state)
 }
 
 fn without_deleted(folder: &Arc<Folder>, mut state: State, Tombstone { base, epoch }: Tombstone) -> State {

@@ -6,12 +6,13 @@
 
 use std::io::{self, IoSlice};
 use std::ops::Range;
+use std::sync::atomic::Ordering::SeqCst;
 
 use tailrace_host::Open;
 use tailrace_types::Offset;
 
 use crate::batch::{CHECKSUMMED_FROM, split_first};
-use crate::error::{damage, overtaken};
+use crate::error::{damage, damage_at, overtaken};
 use crate::index::Entry;
 use crate::{Log, Scrub, SyncError};
 
@@ -38,7 +39,11 @@ impl Scrub {
         let (first, reached) = (progress.first, progress.reached);
         let mut batches = Vec::new();
         if let Some(error) = progress.damage.filter(|_| reached.offset <= self.from) {
-            return Err(if self.segment.files.is_retired() { overtaken() } else { error });
+            return Err(if self.segment.files.is_retired() {
+                overtaken()
+            } else {
+                damage_at(self.from, error)
+            });
         }
         if first.offset == self.from && reached.position - first.position <= limit_bytes as u64 {
             batches.resize((reached.position - first.position) as usize, 0);
@@ -70,7 +75,8 @@ impl Repair {
         }
         let (len, end) = self.needed(at, copy)?;
         let mut parts = [IoSlice::new(&copy[..len])];
-        let written = files.log.change(Open::Existing, |file| file.write_all_at(&mut parts, at.position));
+        files.folder.names_unsynced.store(true, SeqCst);
+        let written = files.log.change(Open::OrCreate, |file| file.write_all_at(&mut parts, at.position));
         written.map_err(SyncError::Deferred)?;
         files.folder.sync([&files.log])?;
         Ok(Some(at.offset..end))
@@ -98,7 +104,7 @@ impl Repair {
         if !header.follows(at.offset) {
             return Err(damage(format!("it begins at offset {}, not {}", header.base, at.offset)));
         }
-        self.place.check_epoch(&header)?;
+        self.place.epochs.check(&header)?;
         let next = Entry { offset: header.end(), position: at.position + batch.len() as u64, ..at };
         let by_offset = next.offset.cmp(&bound.offset);
         if by_offset.is_gt() || by_offset != next.position.cmp(&bound.position) {
@@ -124,7 +130,7 @@ impl Repair {
 }
 
 /// Damage that spares either the checksum or all that it covers still tells which batch this was.
-fn is_same_batch(damaged: &[u8], intact: &[u8]) -> bool {
+pub(crate) fn is_same_batch(damaged: &[u8], intact: &[u8]) -> bool {
     let checksum = CHECKSUMMED_FROM - 4..CHECKSUMMED_FROM;
     damaged[checksum.clone()] == intact[checksum] || damaged[CHECKSUMMED_FROM..] == intact[CHECKSUMMED_FROM..]
 }

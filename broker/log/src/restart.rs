@@ -32,7 +32,7 @@ impl StartState {
     /// `Interrupted` if that segment was truncated or deleted meanwhile.
     pub fn run(mut self) -> io::Result<(Offset, Vec<u8>)> {
         let found = self.segment.boundary(self.start).and_then(|place| {
-            let producers = producers_at(&self.segment, place, &self.marks)?;
+            let producers = producers_at(std::slice::from_ref(&self.segment), place, &self.marks)?;
             Ok((place.offset, producers))
         });
         if self.segment.files.is_retired() {

@@ -2,7 +2,6 @@
 
 use std::io;
 
-use tailrace_host::is_device_error;
 use tailrace_types::Offset;
 
 use crate::Log;
@@ -81,7 +80,7 @@ impl Scrub {
         let first = self.segment.place_before(self.from)?;
         let mut progress = Progress { first, reached: first, bytes: 0, damage: None };
         match self.advance(&mut progress) {
-            Err(error) if is_damage(&error) || is_device_error(&error) => progress.damage = Some(error),
+            Err(error) if is_damage(&error) => progress.damage = Some(error),
             result => result?,
         }
         Ok(progress)
@@ -109,14 +108,6 @@ impl Scrub {
 
     fn verify(&self, walk: &mut Walk, header: &Header) -> io::Result<()> {
         walk.verify(header)?;
-        self.check_epoch(header)
-    }
-
-    /// A batch's checksum leaves its epoch out, and the checkpoint's checksum covers the history.
-    pub(crate) fn check_epoch(&self, header: &Header) -> io::Result<()> {
-        if self.epochs.covering(header.base).is_some_and(|start| start.epoch == header.epoch) {
-            return Ok(());
-        }
-        Err(damage(format!("the batch has leader epoch {}, against the log's history", header.epoch)))
+        self.epochs.check(header)
     }
 }

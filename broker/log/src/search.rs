@@ -84,6 +84,8 @@ impl TimeSearch {
                         found.get_or_insert(TimedOffset { offset, timestamp, epoch: header.epoch });
                     }
                 })?;
+            } else {
+                walk.verify(&header)?;
             }
             walk.pass(&header);
         }
@@ -102,6 +104,7 @@ impl TimeSearch {
         let mut greatest = if from_base { walk.at.max_before } else { NO_TIMESTAMP };
         while let Some(header) = walk.peek()?.filter(|header| header.base < end) {
             if start <= header.base && header.end() <= end {
+                walk.verify(&header)?;
                 greatest = greatest.max(header.max_timestamp);
             } else if header.end() > start {
                 self.visit(&mut walk, &header, |_, timestamp| greatest = greatest.max(timestamp))?;

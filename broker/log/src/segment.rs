@@ -144,7 +144,9 @@ impl Segment {
     pub fn note(&mut self, header: &Header, time: Timestamp, index_interval_bytes: u32) {
         if self.size == 0 {
             self.first_append = time;
-        } else if self.size.saturating_sub(self.index.last_position) >= index_interval_bytes.into() {
+        } else if self.index.wants_entry
+            || self.size.saturating_sub(self.index.last_position) >= index_interval_bytes.into()
+        {
             let entry = self.tail();
             self.index.push(&self.files, entry);
         }
@@ -216,17 +218,14 @@ impl Segment {
         let step = covered.div_ceil(count as u64);
         let mut entries = Vec::new();
         let mut walk = Walk::new(self.files.log.open(Open::Existing)?, self.head(), covered, Access::Waiting);
-        walk.pass_while(|at, header| {
+        walk.verify_all(|at, header| {
             while entries.len() < count && entries.len() as u64 * step < at.position + header.size as u64 {
                 entries.push(*at);
             }
-            true
         })?;
         entries.resize(count, entries.last().copied().unwrap_or(self.head()));
-        // The open file may be one that was deleted, and its mapping is out of date.
+        // The open file may be one that was deleted.
         self.files.index.close();
-        index::write(&self.files, 0, &entries)?;
-        self.files.index.close();
-        Ok(())
+        index::write(&self.files, 0, &entries)
     }
 }

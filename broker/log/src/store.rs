@@ -5,12 +5,15 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
-use tailrace_host::{Disk, File, Mapping, Open, is_out_of_files};
+use tailrace_host::{Disk, File, Open, is_out_of_files};
+
+use crate::Keeper;
 
 pub struct Store {
+    keeper: OnceLock<Keeper>,
     pub(crate) disk: Arc<dyn Disk>,
     max_open_files: usize,
     /// The open files, in the order in which they are considered for closing. Only opening a file
@@ -24,8 +27,17 @@ pub struct Store {
 
 impl Store {
     pub fn new(disk: Arc<dyn Disk>, max_open_files: usize) -> Arc<Store> {
-        let (open, pinned, pinned_at_most) = Default::default();
-        Arc::new(Self { disk, max_open_files: max_open_files.max(1), open, pinned, pinned_at_most })
+        let (keeper, open, pinned, pinned_at_most) = Default::default();
+        Arc::new(Self { keeper, disk, max_open_files: max_open_files.max(1), open, pinned, pinned_at_most })
+    }
+
+    /// Until this is called, what is cut off a log is dropped.
+    pub fn keep_cuts_with(&self, keeper: Keeper) {
+        self.keeper.get_or_init(|| keeper);
+    }
+
+    pub(crate) fn keeper(&self) -> Option<&Keeper> {
+        self.keeper.get()
     }
 
     pub fn max_open_files(&self) -> usize {
@@ -71,16 +83,11 @@ impl Store {
     }
 }
 
-struct Opened {
-    file: Arc<dyn File>,
-    mapping: Option<Arc<Mapping>>,
-}
-
 /// A file that is opened when it is needed, and closed when others need the room.
 pub(crate) struct CachedFile {
     store: Arc<Store>,
     pub path: PathBuf,
-    opened: Mutex<Option<Opened>>,
+    opened: Mutex<Option<Arc<dyn File>>>,
     used: AtomicBool,
     /// Set after a write, and cleared before a sync.
     pub unsynced: AtomicBool,
@@ -93,7 +100,7 @@ impl CachedFile {
     }
 
     pub fn if_open(&self) -> Option<Arc<dyn File>> {
-        let file = self.opened.lock().as_ref()?.file.clone();
+        let file = self.opened.lock().clone()?;
         self.used.store(true, Relaxed);
         Some(file)
     }
@@ -110,7 +117,7 @@ impl CachedFile {
             }
             opened => opened,
         }?;
-        let raced = self.opened.lock().replace(Opened { file: file.clone(), mapping: None });
+        let raced = self.opened.lock().replace(file.clone());
         if raced.is_none() {
             self.store.admit(self);
         }
@@ -128,22 +135,9 @@ impl CachedFile {
         result
     }
 
-    /// A mapping of at least the first `len` bytes. It is kept while the file is open.
-    pub fn map(self: &Arc<Self>, len: usize) -> io::Result<Arc<Mapping>> {
-        let file = self.open(Open::Existing)?;
-        let kept = self.opened.lock().as_ref().and_then(|opened| opened.mapping.clone());
-        if let Some(kept) = kept.filter(|kept| (***kept).as_ref().len() >= len) {
-            return Ok(kept);
-        }
-        let mapping = Arc::new(file.map(len)?);
-        let _unmapped_after_the_lock =
-            self.opened.lock().as_mut().and_then(|opened| opened.mapping.replace(mapping.clone()));
-        Ok(mapping)
-    }
-
     pub fn close(&self) {
         let closed = self.opened.lock().take();
-        if let Some(Opened { file, .. }) = closed.filter(|closed| Arc::strong_count(&closed.file) > 1) {
+        if let Some(file) = closed.filter(|closed| Arc::strong_count(closed) > 1) {
             let mut pinned = self.store.pinned.lock();
             pinned.push(Arc::downgrade(&file));
             self.store.pinned_at_most.store(pinned.len(), Relaxed);

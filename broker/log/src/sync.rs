@@ -30,7 +30,7 @@ impl Log {
 
     /// A job that syncs all records appended so far, unless they are synced.
     pub fn begin_sync(&mut self) -> Option<SyncJob> {
-        if self.synced_end == self.end() {
+        if self.synced_end == self.end() || self.is_interrupted() {
             return None;
         }
         // One segment early, since a failed write may have changed a file that was synced.
@@ -43,7 +43,10 @@ impl Log {
         match done.result {
             Err(failed @ SyncError::Failed(_)) => Err(failed),
             _ if done.generation != self.generation => Ok(()),
-            result => result.map(|()| self.synced_end = self.synced_end.max(done.end)),
+            result => result.map(|()| {
+                self.synced_end = self.synced_end.max(done.end);
+                self.journal.note_synced(&self.state.epochs, self.synced_end);
+            }),
         }
     }
 }

@@ -7,6 +7,8 @@ use tailrace_types::Offset;
 
 use crate::Log;
 use crate::checkpoint::{Checkpoint, Snapshot};
+use crate::error::is_damage;
+use crate::folder::Folder;
 use crate::index::Entry;
 use crate::marks::Marks;
 use crate::producers::Producers;
@@ -23,6 +25,15 @@ impl Log {
     /// After an error the log is as it was, or [has failed](Log::has_failed). To go below the
     /// recovery point takes room for a checkpoint.
     pub fn truncate(&mut self, to: Offset) -> io::Result<()> {
+        self.cut_at(to, None)
+    }
+
+    /// Slow. Like [`Log::truncate`] at or above [`Log::readable_start`], and keeps what it drops aside.
+    pub fn truncate_keeping(&mut self, to: Offset, why: &str) -> io::Result<()> {
+        self.cut_at(to.max(self.readable_start()), Some(why))
+    }
+
+    fn cut_at(&mut self, to: Offset, why_kept: Option<&str>) -> io::Result<()> {
         if to.max(Offset(0)) >= self.end() {
             return Ok(());
         }
@@ -34,6 +45,7 @@ impl Log {
         let state = self.state_before(to)?;
         let kept = state.segments.len() - 1;
         let (base, end) = (state.active().base, state.end());
+        let aside = why_kept.map_or(Ok(None), |why| self.folder.keep_after(state.active(), why))?;
 
         // A damaged index may have been cut further back than the checkpoint counts it.
         let index_damaged = self.state.segments[kept].files.index_damaged.load(SeqCst);
@@ -56,7 +68,7 @@ impl Log {
         self.generation += 1;
         self.synced_end = end;
         self.ragged = false;
-        self.folder.cut(self.state.active()).map_err(|error| self.folder.fail(error))?;
+        self.folder.cut(self.state.active(), aside.as_deref()).map_err(|error| self.folder.fail(error))?;
         self.journal.rewrite(self.checkpoints.recovery_point(), &self.state.marks);
         Ok(())
     }
@@ -83,7 +95,7 @@ impl Log {
             let nearer = checkpoint.filter(|old| old.active().base == whole.base && old.end() <= cut.offset);
             state.producers = match nearer {
                 Some(old) => replay(whole, old.active().tail(), cut, old.producers, &state.marks)?,
-                None => producers_at(whole, cut, &state.marks)?,
+                None => producers_at(&self.state.segments[..=place], cut, &state.marks)?,
             };
         }
         state.epochs.truncate(cut.offset);
@@ -103,6 +115,13 @@ impl Log {
         self.folder.finish_wipe().map_err(|error| self.folder.fail(error))
     }
 
+    /// Becomes an empty log, after its folder has been moved away.
+    pub fn start_afresh(&mut self) {
+        self.state.segments.iter().for_each(|segment| segment.files.retire());
+        self.folder = Folder::new(self.folder.store.clone(), self.folder.dir.clone());
+        self.replace(State::empty(&self.folder));
+    }
+
     /// Continues from a state that the disk holds.
     pub(crate) fn replace(&mut self, state: State) {
         let fresh = Self::from_checkpoint(self.folder.clone(), self.config.clone(), state);
@@ -110,9 +129,22 @@ impl Log {
     }
 }
 
-/// The producers as they were at a place in a segment.
-pub(crate) fn producers_at(segment: &Segment, place: Entry, marks: &Marks) -> io::Result<Producers> {
-    replay(segment, segment.boundary(segment.base)?, place, Snapshot::load(segment)?, marks)
+/// The producers as they were at a place in the last of these segments. One whose snapshot is damaged
+/// gets them from those before it.
+pub(crate) fn producers_at(segments: &[Segment], place: Entry, marks: &Marks) -> io::Result<Producers> {
+    let mut first = segments.len() - 1;
+    let mut producers = loop {
+        match Snapshot::read(&segments[first]) {
+            Err(error) if is_damage(&error) && first > 0 => first -= 1,
+            Err(_) => break Snapshot::load(&segments[first])?,
+            read => break read?,
+        }
+    };
+    for segment in &segments[first..] {
+        let to = if segment.base < segments[segments.len() - 1].base { segment.tail() } else { place };
+        producers = replay(segment, segment.boundary(segment.base)?, to, producers, marks)?;
+    }
+    Ok(producers)
 }
 
 fn replay(
@@ -124,10 +156,9 @@ fn replay(
 ) -> io::Result<Producers> {
     if from.position < to.position {
         let file = segment.files.log.open(tailrace_host::Open::Existing)?;
-        Walk::new(file, from, to.position, Access::Waiting).pass_while(|_, header| {
+        Walk::new(file, from, to.position, Access::Waiting).verify_all(|_, header| {
             producers.note(header, marks.time_of(header.base).unwrap_or(segment.last_append));
             marks.last().inspect(|latest| producers.trim(latest.time));
-            true
         })?;
     }
     // They were counted when it first happened.

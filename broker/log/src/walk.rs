@@ -39,7 +39,9 @@ pub struct Walk {
     size: u64,
     access: Access,
     reads: u32,
-    read_ahead: usize,
+    header_ahead: usize,
+    /// Set once batches are read whole.
+    content_ahead: Option<usize>,
     buffer: Vec<u8>,
     buffer_position: u64,
 }
@@ -47,8 +49,18 @@ pub struct Walk {
 impl Walk {
     /// Walks from `at` through the file's first `size` bytes.
     pub fn new(file: Arc<dyn File>, at: Entry, size: u64, access: Access) -> Self {
-        let read_ahead = HEADER_READ_BYTES;
-        Self { file, at, size, access, reads: 0, read_ahead, buffer: Vec::new(), buffer_position: 0 }
+        let (header_ahead, content_ahead) = (HEADER_READ_BYTES, None);
+        Self {
+            file,
+            at,
+            size,
+            access,
+            reads: 0,
+            header_ahead,
+            content_ahead,
+            buffer: Vec::new(),
+            buffer_position: 0,
+        }
     }
 
     /// The header of the next batch, which continues the last and lies within the segment.
@@ -80,10 +92,8 @@ impl Walk {
             position: self.at.position + header.size as u64,
             max_before: Timestamp::max(self.at.max_before, header.max_timestamp),
         };
-        if self.read_ahead < CONTENT_READ_BYTES {
-            // Reading ahead is wasted where it would not reach the next header.
-            self.read_ahead = if header.size < HEADER_READ_BYTES / 2 { HEADER_READ_BYTES } else { 0 };
-        }
+        // Reading ahead is wasted where it would not reach the next header.
+        self.header_ahead = if header.size < HEADER_READ_BYTES / 2 { HEADER_READ_BYTES } else { 0 };
     }
 
     /// Passes batches as long as they are `early`, and returns the first that is not.
@@ -100,13 +110,34 @@ impl Walk {
         Ok(None)
     }
 
+    /// Passes all the batches that are left, for a caller that relies on what their headers say.
+    pub fn verify_all(&mut self, mut visit: impl FnMut(&Entry, &Header)) -> io::Result<()> {
+        while let Some(header) = self.peek()? {
+            self.verify(&header)?;
+            visit(&self.at, &header);
+            self.pass(&header);
+        }
+        Ok(())
+    }
+
+    /// About this many bytes will be verified, so no more are read ahead.
+    pub fn expect_bytes(&mut self, bytes: usize) {
+        self.content_ahead = Some(bytes.saturating_add(MARKER_BYTES).min(CONTENT_READ_BYTES));
+    }
+
     /// Checks the checksum of the batch that `peek` returned, without holding all of it.
     pub fn verify(&mut self, header: &Header) -> io::Result<()> {
-        self.read_ahead = CONTENT_READ_BYTES;
+        self.content_ahead.get_or_insert(CONTENT_READ_BYTES);
         let mut digest = Digest::new(CrcAlgorithm::Crc32Iscsi);
-        for done in (CHECKSUMMED_FROM..header.size).step_by(CONTENT_READ_BYTES) {
-            let len = (header.size - done).min(CONTENT_READ_BYTES);
-            digest.update(self.bytes(self.at.position + done as u64, len)?);
+        let (mut from, to) =
+            (self.at.position + CHECKSUMMED_FROM as u64, self.at.position + header.size as u64);
+        while from < to {
+            let buffered = self.buffer_position..self.buffer_position + self.buffer.len() as u64;
+            let limit =
+                if buffered.contains(&from) { buffered.end } else { from + CONTENT_READ_BYTES as u64 };
+            let len = limit.min(to) - from;
+            digest.update(self.bytes(from, len as usize)?);
+            from += len;
         }
         let matches = digest.finalize() as u32 == header.checksum;
         if matches { Ok(()) } else { Err(damage_at(header.base, BatchError::Checksum)) }
@@ -124,7 +155,8 @@ impl Walk {
     fn bytes(&mut self, position: u64, len: usize) -> io::Result<&[u8]> {
         let buffered = self.buffer_position..=self.buffer_position + self.buffer.len() as u64;
         if !buffered.contains(&position) || !buffered.contains(&(position + len as u64)) {
-            let wanted = (self.size - position).min(len.max(self.read_ahead) as u64) as usize;
+            let ahead = self.content_ahead.unwrap_or(self.header_ahead);
+            let wanted = (self.size - position).min(len.max(ahead) as u64) as usize;
             self.reads = self.reads.saturating_add(1);
             if self.access == Access::Cached && self.reads > MAX_CACHED_READS {
                 return Err(io::ErrorKind::WouldBlock.into());

@@ -159,6 +159,9 @@ pub struct IsrChange {
     pub add: Vec<(BrokerId, BrokerEpoch)>,
     /// The leader steps down for this in-sync or eligible replica.
     pub yield_to: Option<BrokerId>,
+    /// This replica, leader or not, has lost records and is about to refill. Nothing else changes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub distrust: Option<BrokerId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -22,8 +22,15 @@ impl Draft {
         else {
             return;
         };
-        let Some(leader) = before.leader else { return };
         let mut next = Partition::clone(&before);
+        if let Some(damaged) = change.distrust {
+            next.distrust(damaged);
+            next.elect(|broker| self.image.is_live(broker));
+            // The leader must forget how far it had got, or could let it back in on the strength of that.
+            next.leader_epoch = before.leader_epoch.next();
+            return self.emit_partition(change.partition, &before, next);
+        }
+        let Some(leader) = before.leader else { return };
         for &broker in change.remove.iter().filter(|broker| **broker != leader) {
             next.leave_isr(broker);
         }

@@ -87,6 +87,11 @@ impl Partition {
         self.isr.len() > 1 || !self.eligible.is_empty()
     }
 
+    /// Whether the replica is taken to hold every committed record.
+    pub fn trusts(&self, broker: BrokerId) -> bool {
+        self.isr.contains(&broker) || self.eligible.contains(&broker)
+    }
+
     /// Whether only a comparison of the replicas' logs can find a leader.
     pub fn needs_recovery(&self) -> bool {
         self.leader.is_none() && self.eligible.is_empty()

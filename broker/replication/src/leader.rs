@@ -36,10 +36,12 @@ pub struct Leader {
     followers: Vec<Progress>,
     /// Sent to the controller, and binding until the partition's epoch moves.
     proposal: Option<IsrChange>,
-    /// Since when appends have been held, to hand over to the preferred leader.
+    /// Since when appends have been held, to hand over.
     draining_since: Option<Instant>,
     /// Since when the ISR has been below its minimum with no follower heard.
     alone_since: Option<Instant>,
+    /// Whether the leader's own disk refuses appends.
+    cannot_write: bool,
 }
 
 impl Leader {
@@ -63,6 +65,7 @@ impl Leader {
             proposal: None,
             draining_since: None,
             alone_since: None,
+            cannot_write: false,
         };
         leader.adopt(state, now);
         leader
@@ -122,6 +125,17 @@ impl Leader {
         self.relink(follower, Link::Following(run));
     }
 
+    pub fn set_cannot_write(&mut self, cannot_write: bool) {
+        self.cannot_write = cannot_write;
+    }
+
+    /// A follower without room is never handed the partition.
+    pub fn set_lacks_room(&mut self, follower: BrokerId, lacks_room: bool) {
+        if let Some(progress) = self.follower(follower) {
+            progress.lacks_room = lacks_room;
+        }
+    }
+
     pub fn declined(&mut self, follower: BrokerId) {
         self.relink(follower, Link::Declined);
     }
@@ -157,14 +171,15 @@ impl Leader {
         let remove: Vec<_> = self.laggards(rules, now).collect();
         let add: Vec<_> = self.newcomers(image).collect();
         let yield_to = match remove.is_empty() && add.is_empty() {
-            true => self.reachable_heir(image, rules, now).or_else(|| self.preferred_heir(rules, now)),
+            true => self.reachable_heir(image, rules, now).or_else(|| self.better_heir(rules, now)),
             false => None,
         };
         if remove.is_empty() && add.is_empty() && yield_to.is_none() {
             return None;
         }
         let partition_epoch = self.state.partition_epoch;
-        self.proposal = Some(IsrChange { partition: self.id, partition_epoch, remove, add, yield_to });
+        self.proposal =
+            Some(IsrChange { partition: self.id, partition_epoch, remove, add, yield_to, distrust: None });
         self.proposal.clone()
     }
 
@@ -203,23 +218,30 @@ impl Leader {
         heir.filter(|_| now.duration_since(since) >= rules.patience)
     }
 
-    /// The preferred leader, once appends have been held and it has them all, so that no write in
-    /// flight is left in doubt.
-    fn preferred_heir(&mut self, rules: &Rules, now: Instant) -> Option<BrokerId> {
+    /// A follower with room if this leader cannot write, or else the preferred leader. It gets the partition
+    /// once appends have been held and it has them all, so that no write in flight is left in doubt.
+    fn better_heir(&mut self, rules: &Rules, now: Instant) -> Option<BrokerId> {
         let draining_since = self.draining_since.take();
         let (log_end, committed) = (self.log_end, self.high_watermark == self.log_end);
-        let can_commit = self.state.has_min_isr();
-        let preferred = self.follower(*self.state.replicas.first()?)?;
-        let settled = now.duration_since(preferred.in_sync_since?) >= rules.return_after?;
-        if !settled || !can_commit || preferred.acked.is_none() {
-            return None;
-        }
+        let (cannot_write, preferred) = (self.cannot_write, *self.state.replicas.first()?);
+        let is_better = |progress: &&mut Progress| {
+            let wait = match cannot_write {
+                true => Some(DRAIN_LIMIT),
+                false => rules.return_after.filter(|_| progress.id == preferred),
+            };
+            let settled = progress
+                .in_sync_since
+                .zip(wait)
+                .is_some_and(|(since, wait)| now.duration_since(since) >= wait);
+            settled && progress.acked.is_some() && !progress.lacks_room
+        };
+        let better = self.followers.iter_mut().find(is_better).filter(|_| self.state.has_min_isr())?;
         let since = draining_since.unwrap_or(now);
         if now.duration_since(since) > DRAIN_LIMIT {
-            preferred.in_sync_since = Some(now);
+            better.in_sync_since = Some(now);
             return None;
         }
-        let heir = (committed && preferred.acked == Some(log_end)).then_some(preferred.id);
+        let heir = (committed && better.acked == Some(log_end)).then_some(better.id);
         self.draining_since = Some(since);
         heir
     }

@@ -19,6 +19,7 @@ pub(crate) struct Progress {
     pub in_sync_since: Option<Instant>,
     /// Whether it has acknowledged anything since the last review.
     pub heard: bool,
+    pub lacks_room: bool,
     /// The log end after each append that an in-sync follower has yet to acknowledge, and when.
     unacked: VecDeque<(Offset, Instant)>,
 }
@@ -40,6 +41,7 @@ impl Progress {
             acked: None,
             in_sync_since: None,
             heard: false,
+            lacks_room: false,
             unacked: VecDeque::new(),
         }
     }

@@ -109,6 +109,10 @@ fn run(scenario: &str) {
                 }
             }
             "decline" => words.brokers("by").into_iter().for_each(|id| leader.declined(id)),
+            "fill-up" => leader.set_cannot_write(true),
+            "room" => (1..3)
+                .map(BrokerId)
+                .for_each(|id| leader.set_lacks_room(id, !words.brokers("on").contains(&id))),
             "wait" => now += Duration::from_secs(words.number("seconds") as u64),
             "commit" => {
                 (state.isr, state.eligible) = (words.brokers("isr"), words.brokers("eligible"));

@@ -128,7 +128,12 @@ pub async fn log_ends(node: &Node, request: LogEndsRequest) -> LogEndsResponse {
     let view =
         when(&broker.views, |view| (view.image.version >= request.version).then(|| view.clone())).await;
     let report = move |partition: PartitionRef| {
-        let position = view.replica(partition.id()?)?.position();
+        let position = {
+            // It may hold the most once it is mended, so the election waits for it.
+            let replica =
+                view.replica(partition.id()?).filter(|it| !it.with_log(|log| log.is_interrupted()))?;
+            replica.position()
+        };
         Some(LogEnd {
             partition: Some(partition),
             damaged: position.is_none(),

@@ -8,7 +8,7 @@ use kafka_protocol::ResponseError;
 use tailrace_coordinator::Stored;
 use tailrace_log::Read;
 use tailrace_log::batch::{Item, RecordView, for_each_item};
-use tailrace_types::Offset;
+use tailrace_types::{Offset, Timestamp};
 use tokio::time::sleep;
 
 use super::shard::State;
@@ -20,10 +20,12 @@ use crate::replica::Replica;
 const CHUNK_BYTES: usize = 1 << 20;
 
 /// A damaged segment may be repaired from another replica meanwhile.
-const RETRY: Duration = Duration::from_secs(10);
+const FIRST_RETRY: Duration = Duration::from_millis(250);
+const LAST_RETRY: Duration = Duration::from_secs(10);
 
 /// The shard must not be serving, so that nothing is appended meanwhile.
 pub(super) async fn run<M: Hosted>(broker: Arc<Broker>, shard: Arc<Shard<M>>) {
+    let mut pause = FIRST_RETRY;
     while shard.is_led() {
         match replay(&broker, &shard).await {
             Ok((mut machine, end)) => {
@@ -37,7 +39,8 @@ pub(super) async fn run<M: Hosted>(broker: Arc<Broker>, shard: Arc<Shard<M>>) {
             Err(error) if shard.is_led() => {
                 tracing::error!(partition = shard.replica.name, "cannot load a coordinator: {error:#}");
                 shard.enter(State::Unreadable);
-                sleep(RETRY).await;
+                sleep(pause).await;
+                pause = LAST_RETRY.min(pause * 2);
             }
             Err(_) => break,
         }
@@ -51,8 +54,8 @@ async fn replay<M: Hosted>(broker: &Broker, shard: &Shard<M>) -> anyhow::Result<
     while from < end {
         let _turn = shard.reads.acquire().await?;
         anyhow::ensure!(shard.is_led(), "the leadership has moved");
-        let replica = shard.replica.clone();
-        let job = move || replay_chunk(&mut machine, &replica, from, end).map(|next| (machine, next));
+        let (replica, now) = (shard.replica.clone(), broker.node.now());
+        let job = move || replay_chunk(&mut machine, &replica, from, end, now).map(|next| (machine, next));
         let (chunk_start, replayed) = (from, broker.node.host.blocking(job).await);
         (machine, from) = replayed.with_context(|| format!("reading from offset {from}"))?;
         // Compaction may have dropped the tombstone or the marker of something that was replayed.
@@ -70,10 +73,11 @@ fn replay_chunk<M: Hosted>(
     replica: &Replica,
     from: Offset,
     end: Offset,
+    now: Timestamp,
 ) -> anyhow::Result<Offset> {
-    let slice = match replica.with_log(|log| log.read(from, end, CHUNK_BYTES, true)) {
+    let slice = match replica.with_log(|log| log.read_checked(from, end, CHUNK_BYTES, true, now)) {
         Read::Ready(slice) => Some(slice),
-        Read::Cold(cold) => cold.run()?,
+        Read::Cold(cold) => cold.run().inspect_err(|error| replica.suspect_cause_of(error))?,
         Read::Nothing => bail!("the log has no records there"),
     };
     // Compaction has replaced the segment.

@@ -26,6 +26,7 @@ pub struct Metrics {
     scrubbed_bytes: IntCounter,
     damage_found: IntCounter,
     damage_repaired: IntCounter,
+    refills: IntCounter,
     isr_shrinks: IntCounter,
     isr_expands: IntCounter,
     syncs: Histogram,
@@ -84,6 +85,10 @@ impl Default for Metrics {
                 "tailrace_damage_repaired_total",
                 "Damaged places repaired from another replica.",
             ),
+            refills: counter(
+                "tailrace_damage_refills_total",
+                "Damaged logs that were set aside, to be refilled.",
+            ),
             isr_shrinks: counter(
                 "tailrace_isr_shrinks_total",
                 "Replicas that left an in-sync set under this leader.",
@@ -135,6 +140,10 @@ impl Metrics {
 
     pub fn found_damage(&self, places: u64) {
         self.damage_found.inc_by(places);
+    }
+
+    pub fn refilled(&self) {
+        self.refills.inc();
     }
 
     pub fn repaired_damage(&self, places: u64) {

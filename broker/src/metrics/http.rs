@@ -109,6 +109,9 @@ impl Site {
             None => Err(self.why_unregistered()),
             Some(Phase::Starting) => Err("waiting for the controller to count this broker as live"),
             Some(Phase::CatchingUp) => Err("some replicas are still catching up"),
+            Some(Phase::Ready) if self.node.broker.borrow().as_ref().is_some_and(|it| it.is_refilling()) => {
+                Err("a damaged replica is being refilled")
+            }
             Some(Phase::Ready) => Ok(()),
             Some(Phase::HandingOver | Phase::Closing) => Err("shutting down"),
         }

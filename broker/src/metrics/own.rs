@@ -19,7 +19,9 @@ pub fn render(node: &Node) -> String {
     page.gauges("tailrace_build_info", "Always 1.", ["version"], |series| {
         series.add([&env!("CARGO_PKG_VERSION")], 1.0)
     });
-    let is_ready = broker.as_ref().is_some_and(|broker| *broker.phase.borrow() == Phase::Ready);
+    let is_ready = broker
+        .as_ref()
+        .is_some_and(|broker| *broker.phase.borrow() == Phase::Ready && !broker.is_refilling());
     page.gauge("tailrace_ready", "1 while /readyz succeeds.", is_ready.into());
     let (image, quorum) = (node.image(), node.quorum_status.borrow().clone());
     let has_leader = quorum.working_leader().is_some();

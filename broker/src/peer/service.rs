@@ -221,16 +221,27 @@ impl Peer for Service {
         let turn = turn.map_err(|_| Status::resource_exhausted("it is busy with other repairs"))?;
         self.on_data_threads(|broker| async move {
             let replica = broker.view().replica(id).cloned();
-            let copy = broker.node.host.blocking(move || {
+            let copy = move || {
                 let _turn = turn;
-                replica
-                    .ok_or("it has no such replica")?
-                    .copy_batches(Offset(offset), LeaderEpoch(leader_epoch))
-            });
-            match copy.await {
-                Ok(batches) => CopyBatchesResponse { batches: batches.into(), why_not: String::new() },
-                Err(why_not) => CopyBatchesResponse { why_not, ..Default::default() },
-            }
+                crate::replica::answer_copy(replica.as_deref(), Offset(offset), LeaderEpoch(leader_epoch))
+            };
+            broker.node.host.blocking(copy).await
+        })
+        .await
+    }
+
+    async fn check_log(&self, request: Request<CheckLogRequest>) -> Answer<CheckLogResponse> {
+        let CheckLogRequest { partition, offset } = self.of_our_cluster(request)?;
+        let id = partition.and_then(|it| it.id()).ok_or_else(|| malformed("no partition is named"))?;
+        let turn = self.copies.clone().try_acquire_owned();
+        let turn = turn.map_err(|_| Status::resource_exhausted("it is busy with other repairs"))?;
+        self.on_data_threads(|broker| async move {
+            let replica = broker.view().replica(id).cloned();
+            let check = move || {
+                let _turn = turn;
+                replica.ok_or("it has no such replica")?.vouch(Offset(offset))
+            };
+            CheckLogResponse { damage: broker.node.host.blocking(check).await.err().unwrap_or_default() }
         })
         .await
     }

@@ -42,7 +42,7 @@ pub(super) async fn run(broker: Arc<Broker>) {
 
 impl Replica {
     fn begin_compaction(&self) -> Option<Compaction> {
-        let mut inner = self.lock_unless_busy().filter(|inner| !inner.damaged)?;
+        let mut inner = self.lock_unless_busy().filter(|inner| inner.is_sound())?;
         let followed_until = match &inner.role {
             Role::Leader(leading) => leading.links.iter().map(|link| link.next).min(),
             Role::Follower(_) | Role::Idle => None,
@@ -82,6 +82,7 @@ impl Replica {
     fn advance_compaction(&self, job: &mut Compaction, stepped: io::Result<()>) -> io::Result<Progress> {
         match &mut *self.inner.lock() {
             Inner { role: Role::Closed, .. } => Err(io::ErrorKind::Interrupted.into()),
+            Inner { unfit: Some(_), .. } => Err(io::ErrorKind::Interrupted.into()),
             Inner { log, role, .. } => {
                 // Their reads of a segment that is replaced come to nothing.
                 role.wake_readers();

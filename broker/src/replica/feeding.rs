@@ -1,6 +1,7 @@
 //! What a leader does for its followers' streams.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use tailrace_control::stream::{Ack, Append, Diverged, Follow, Mark, Term, halt::Reason};
 use tailrace_host::FileRange;
@@ -20,6 +21,8 @@ pub struct Feed {
     pub follower: BrokerId,
     pub run: BrokerEpoch,
     pub lane: Lane,
+    /// As the follower last said.
+    pub lacks_room: AtomicBool,
     /// Partitions with records to send.
     pub urgent: WorkQueue,
     /// Partitions with only a new watermark or log start, which can wait for company.
@@ -71,6 +74,10 @@ impl Link {
 
     pub fn follower(&self) -> BrokerId {
         self.feed.follower
+    }
+
+    pub fn lacks_room(&self) -> bool {
+        self.feed.lacks_room.load(Relaxed)
     }
 
     /// A follower's own consumers wait for the news, so then it is sent at once.

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use tailrace_control::peer::CopyBatchesRequest;
-use tailrace_log::RepairError;
+use tailrace_control::PeerClient;
+use tailrace_control::peer::{CopyBatchesRequest, CopyBatchesResponse};
+use tailrace_log::{RepairError, damage_near};
 use tailrace_types::{BrokerId, LeaderEpoch, Offset};
 
 use super::{Replica, Role};
@@ -15,56 +16,129 @@ use super::{Replica, Role};
 const COPY_BYTES: usize = 256 << 10;
 /// A batch travels whole, in a message of at most 64 MiB.
 const MAX_COPY_BYTES: usize = 32 << 20;
-const COPY_TIMEOUT: Duration = Duration::from_secs(5);
+pub(super) const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 
-impl Replica {
-    /// Slow. The intact batches from `offset` on, if this log has that epoch there.
-    pub fn copy_batches(&self, offset: Offset, epoch: LeaderEpoch) -> Result<Vec<u8>, String> {
-        let holds =
-            self.with_log(|log| offset >= log.readable_start() && log.epoch_at(offset) == Some(epoch));
-        let scrub = self.scrub(offset, COPY_BYTES).filter(|_| holds).ok_or("it does not hold that batch")?;
-        match scrub.copy(MAX_COPY_BYTES) {
-            Ok(batches) if batches.is_empty() => {
-                Err(format!("it has no batch there within {MAX_COPY_BYTES} bytes"))
-            }
-            Ok(batches) => Ok(batches),
-            Err(error) => {
-                self.suspect(offset);
-                Err(format!("its copy cannot be read either: {error}"))
-            }
+/// Why one replica's copy mended nothing.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum NoCopy {
+    /// It has nothing that fits, and never will.
+    Useless,
+    Damaged,
+    Down,
+    /// It did not answer, or cannot tell yet.
+    Unknown,
+}
+
+pub(super) struct Unmended {
+    pub why: String,
+    /// The replicas that are no use for a repair in place.
+    pub useless: Vec<BrokerId>,
+}
+
+impl Unmended {
+    pub fn of(answers: &[(BrokerId, NoCopy, String)]) -> Unmended {
+        let reasons: Vec<_> = answers.iter().map(|(id, _, why)| format!("broker {id}: {why}")).collect();
+        let useless = answers.iter().filter(|(_, answer, _)| *answer == NoCopy::Useless);
+        Unmended {
+            why: if reasons.is_empty() {
+                "the partition has no other replica".into()
+            } else {
+                reasons.join("; ")
+            },
+            useless: useless.map(|(id, ..)| *id).collect(),
         }
     }
+}
 
-    /// Returns whose copy mended which offsets, or why nobody's did.
-    pub(super) async fn mend(self: &Arc<Self>, offset: Offset) -> Result<(BrokerId, Range<Offset>), String> {
-        let (epoch, state) = {
-            let inner = self.inner.lock();
-            (inner.log.epoch_at(offset).ok_or("the log has been cut meanwhile")?, inner.state.clone())
+/// Slow. The intact batches from `offset` on, if the replica has that epoch there.
+pub fn answer_copy(replica: Option<&Replica>, offset: Offset, epoch: LeaderEpoch) -> CopyBatchesResponse {
+    let refusal = |why: &str| CopyBatchesResponse { why_not: why.into(), ..Default::default() };
+    let Some(replica) = replica else {
+        return CopyBatchesResponse { ask_again: true, ..refusal("it has no such replica") };
+    };
+    let (holds, interrupted_at) = replica.with_log(|log| {
+        let holds = offset >= log.readable_start() && log.epoch_at(offset) == Some(epoch);
+        (holds, log.is_interrupted().then(|| log.end()))
+    });
+    match interrupted_at.filter(|end| *end <= offset) {
+        Some(end) if end == offset => {
+            return CopyBatchesResponse { is_damaged: true, ..refusal("its copy is damaged too") };
+        }
+        Some(_) => {
+            return CopyBatchesResponse { ask_again: true, ..refusal("it has earlier damage to mend first") };
+        }
+        None => {}
+    }
+    match replica.scrub(offset, COPY_BYTES).filter(|_| holds).map(|scrub| scrub.copy(MAX_COPY_BYTES)) {
+        None => refusal("it does not hold that batch"),
+        Some(Ok(batches)) if batches.is_empty() => {
+            refusal(&format!("it has no batch there within {MAX_COPY_BYTES} bytes"))
+        }
+        Some(Ok(batches)) => CopyBatchesResponse { batches: batches.into(), ..Default::default() },
+        Some(Err(error)) => {
+            replica.suspect(offset);
+            let is_damaged = damage_near(&error).is_some();
+            let refusal = refusal(&format!("its copy cannot be read either: {error}"));
+            CopyBatchesResponse { is_damaged, ask_again: !is_damaged, ..refusal }
+        }
+    }
+}
+
+impl Replica {
+    /// Returns whose copy mended which offsets.
+    pub(super) async fn mend(
+        self: &Arc<Self>,
+        offset: Offset,
+    ) -> Result<(BrokerId, Range<Offset>), Unmended> {
+        let Some(epoch) = self.with_log(|log| log.epoch_at(offset)) else {
+            return Err(Unmended { why: "the log has been cut meanwhile".into(), useless: Vec::new() });
         };
-        let mut reasons = Vec::new();
-        for &source in state.replicas.iter().filter(|id| **id != self.shared.node.options.id) {
+        let mut answers = Vec::new();
+        for source in self.others() {
             let mended = async { self.overwrite(offset, self.ask(source, offset, epoch).await?).await };
             match mended.await {
                 Ok(mended) => return Ok((source, mended)),
-                Err(why) => reasons.push(format!("broker {source}: {why}")),
+                Err((answer, why)) => answers.push((source, answer, why)),
             }
         }
-        Err(if reasons.is_empty() { "the partition has no other replica".into() } else { reasons.join("; ") })
+        Err(Unmended::of(&answers))
     }
 
-    async fn ask(&self, source: BrokerId, offset: Offset, epoch: LeaderEpoch) -> Result<Bytes, String> {
+    pub(super) fn others(&self) -> Vec<BrokerId> {
+        let me = self.shared.node.options.id;
+        self.inner.lock().state.replicas.iter().copied().filter(|id| *id != me).collect()
+    }
+
+    /// `None` if it is down.
+    pub(super) fn peer(&self, id: BrokerId) -> Option<PeerClient> {
         let node = &self.shared.node;
-        let source = node.image().brokers.get(&source).cloned();
-        let peer = node.peer(&source.filter(|source| source.is_live()).ok_or("it is down")?.peer_address);
+        Some(node.peer(&node.image().brokers.get(&id).filter(|broker| broker.is_live())?.peer_address))
+    }
+
+    pub(super) async fn ask(
+        &self,
+        source: BrokerId,
+        offset: Offset,
+        epoch: LeaderEpoch,
+    ) -> Result<Bytes, (NoCopy, String)> {
+        let peer = self.peer(source).ok_or((NoCopy::Down, "it is down".into()))?;
         let request =
             CopyBatchesRequest { partition: Some(self.id.into()), offset: offset.0, leader_epoch: epoch.0 };
         let call = peer
-            .call(request, COPY_TIMEOUT, |mut stub, request| async move { stub.copy_batches(request).await });
-        let answer = call.await.map_err(|error| error.why)?;
-        if answer.batches.is_empty() { Err(answer.why_not) } else { Ok(answer.batches) }
+            .call(request, CALL_TIMEOUT, |mut stub, request| async move { stub.copy_batches(request).await });
+        match call.await.map_err(|error| (NoCopy::Unknown, error.why))? {
+            CopyBatchesResponse { batches, .. } if !batches.is_empty() => Ok(batches),
+            CopyBatchesResponse { ask_again: true, why_not, .. } => Err((NoCopy::Unknown, why_not)),
+            CopyBatchesResponse { is_damaged: true, why_not, .. } => Err((NoCopy::Damaged, why_not)),
+            CopyBatchesResponse { why_not, .. } => Err((NoCopy::Useless, why_not)),
+        }
     }
 
-    async fn overwrite(self: &Arc<Self>, offset: Offset, copy: Bytes) -> Result<Range<Offset>, String> {
+    async fn overwrite(
+        self: &Arc<Self>,
+        offset: Offset,
+        copy: Bytes,
+    ) -> Result<Range<Offset>, (NoCopy, String)> {
         // The job looks for the damage afresh, and nothing cuts or deletes the segment until it is done.
         let _exclusive = self.exclusive.lock().await;
         let job = {
@@ -72,14 +146,15 @@ impl Replica {
             inner.log.repair(offset).filter(|_| !matches!(inner.role, Role::Closed))
         };
         let mended = self.shared.node.host.blocking(move || job.map_or(Ok(None), |job| job.run(&copy))).await;
-        match mended {
-            Ok(mended) => mended.ok_or_else(|| "the log has changed meanwhile".into()),
-            Err(error @ RepairError::BadCopy(_)) => Err(error.to_string()),
-            Err(RepairError::Disk(error)) => {
-                let why = error.to_string();
-                self.report_sync_error(error);
-                Err(why)
-            }
+        let mended = mended.map_err(|error| self.report_repair_error(error))?;
+        mended.ok_or_else(|| (NoCopy::Unknown, "the log has changed meanwhile".into()))
+    }
+
+    pub(super) fn report_repair_error(&self, error: RepairError) -> (NoCopy, String) {
+        let why = error.to_string();
+        if let RepairError::Disk(error) = error {
+            self.report_sync_error(error);
         }
+        (NoCopy::Useless, why)
     }
 }

@@ -5,7 +5,9 @@
 //! - For clients: `serving`, `admission` and `enrolling` (producers), `reading`,
 //!   `watching` and `filtering` (consumers), `queueing` (share groups), `trimming` and `surveying`.
 //! - For other replicas: `feeding` as the leader, `following` as a follower, and `lanes` to their streams.
-//! - In the background: `upkeep`, `syncing`, `compacting`, `scrubbing` and `mending`.
+//! - In the background: `upkeep`, `syncing` and `compacting`.
+//! - For damage: `scrubbing` and `presence` find it, and note their `findings`. `mending` repairs it in place,
+//!   `resuming` finishes a start that it stopped, and `refilling` gives up a log that cannot be repaired.
 //! - For all of a broker's replicas: `reconcile` makes a `view` of each image, with `rollback` for one that
 //!   has gone back, and `disposal` for the logs that it lacks.
 //!   They have `shared`, `sequence_gaps` and a `producer_budget` in common.
@@ -17,13 +19,17 @@ mod disposal;
 mod enrolling;
 mod feeding;
 mod filtering;
+mod findings;
 mod following;
 mod lanes;
 mod mending;
+mod presence;
 mod producer_budget;
 mod queueing;
 mod reading;
 mod reconcile;
+mod refilling;
+mod resuming;
 mod rollback;
 mod scrubbing;
 mod sequence_gaps;
@@ -45,6 +51,7 @@ pub use feeding::{Feed, Next};
 pub use filtering::{Searches, Through};
 use kafka_protocol::ResponseError;
 pub use lanes::{Lane, Upstream, WorkQueue};
+pub use mending::answer_copy;
 use parking_lot::Mutex;
 pub use queueing::Source;
 pub use reading::{Found, Lookup, Wanted};
@@ -84,6 +91,8 @@ struct Inner {
     role: Role,
     /// The folder holds a log that could not be opened; `log` is an empty stand-in.
     damaged: bool,
+    /// The log is to be set aside and refilled.
+    unfit: Option<refilling::Unfit>,
     /// When the running sync task began its current sync, or the last one did.
     last_sync: Instant,
     syncing: bool,
@@ -139,6 +148,7 @@ impl Replica {
         if state.leader == Some(me) {
             self.shared.node.metrics.changed_isr(&before.isr, &state.isr);
         }
+        let is_sound = inner.is_sound();
         match &mut inner.role {
             Role::Leader(leading) if before.leader_epoch == state.leader_epoch => {
                 if before.isr != state.isr {
@@ -151,7 +161,7 @@ impl Replica {
                 leading.rules.adopt(state.clone(), now);
             }
             Role::Follower(_) if before.leader_epoch == state.leader_epoch => {}
-            _ if state.leader == Some(me) && !inner.damaged => {
+            _ if state.leader == Some(me) && is_sound => {
                 let rules =
                     Leader::new(self.id, me, state.clone(), inner.log.high_watermark(), inner.log.end(), now);
                 let (links, waiters, held, readers) = Default::default();
@@ -203,6 +213,13 @@ impl Replica {
     fn review(self: &Arc<Self>, inner: &mut Inner) {
         let Role::Leader(leading) = &mut inner.role else { return };
         let image = self.shared.node.image();
+        leading
+            .rules
+            .set_cannot_write(self.shared.disk.is_full() || self.shared.disk.has_just_failed(&self.name));
+        leading
+            .links
+            .iter()
+            .for_each(|link| leading.rules.set_lacks_room(link.follower(), link.lacks_room()));
         if let Some(change) = leading.rules.review(&image, &self.shared.rules, Instant::now().into_std()) {
             self.shared.propose(change);
         }
@@ -212,7 +229,7 @@ impl Replica {
     /// `None` for a damaged log.
     pub fn position(&self) -> Option<LogPosition> {
         let inner = self.inner.lock();
-        (!inner.damaged).then(|| inner.log.position())
+        inner.is_sound().then(|| inner.log.position())
     }
 
     /// Looks at the log under the partition's lock, so `look` must be quick.
@@ -245,6 +262,11 @@ impl Replica {
 }
 
 impl Inner {
+    /// Whether the log may lead, follow and change.
+    fn is_sound(&self) -> bool {
+        !self.damaged && self.unfit.is_none() && !self.log.is_interrupted()
+    }
+
     /// How much of the log is as safe as the topic asks.
     fn stored_end(&self) -> Offset {
         if self.settings.flush_messages == Some(1) { self.log.synced_end() } else { self.log.end() }

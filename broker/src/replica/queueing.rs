@@ -64,16 +64,12 @@ impl Source {
         max_bytes: usize,
     ) -> Result<Option<(Slice, AbortSearch)>, ResponseError> {
         let (read, aborts) = self.replica.with_log(|log| {
-            let read = log.read(from, until.min(log.high_watermark()), max_bytes, true);
+            let now = self.replica.shared.node.now();
+            let read = log.read_checked(from, until.min(log.high_watermark()), max_bytes, true, now);
             let may_abort = self.read_committed && !matches!(read, Read::Nothing);
             (read, if may_abort { log.search_aborts(from) } else { AbortSearch::default() })
         });
-        let slice = match read {
-            Read::Nothing => None,
-            Read::Ready(slice) => Some(slice),
-            Read::Cold(cold) => self.replica.read_cold(cold).await?,
-        };
-        Ok(slice.map(|slice| (slice, aborts)))
+        Ok(self.replica.finish_read(read).await?.map(|slice| (slice, aborts)))
     }
 
     /// Work on records may mean decompressing, which is not for the threads that serve sockets.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
-use tailrace_log::{AbortSearch, ColdRead, Read, Slice, Span, TimeQuery};
+use tailrace_log::{AbortSearch, ColdRead, Read, Slice, Span, TimeQuery, damage_near};
 use tailrace_types::{BrokerId, LeaderEpoch, Offset, Timestamp};
 
 use super::view::check_epoch;
@@ -72,10 +72,9 @@ impl Replica {
         loop {
             let (fetched, read) = self.locate(wanted, interest)?;
             let slice = match read {
-                Read::Nothing => None,
                 Read::Ready(slice) => Some(slice),
-                Read::Cold(cold) => self
-                    .read_cold(cold)
+                read => self
+                    .finish_read(read)
                     .await?
                     .inspect(|slice| self.inner.lock().count_fetched(wanted.from, slice)),
             };
@@ -131,7 +130,11 @@ impl Replica {
         }
         let read = match fetched.nearer {
             Some(_) => Read::Nothing,
-            None => inner.log.read(wanted.from, fetched.end, wanted.max_bytes, wanted.at_least_one),
+            None if wanted.from >= fetched.end => Read::Nothing,
+            None => {
+                let now = self.shared.node.now();
+                inner.log.read_checked(wanted.from, fetched.end, wanted.max_bytes, wanted.at_least_one, now)
+            }
         };
         if let Read::Ready(slice) = &read {
             inner.count_fetched(wanted.from, slice);
@@ -159,13 +162,34 @@ impl Replica {
         }
     }
 
+    /// Does what a read has left to do outside the partition's lock.
+    pub async fn finish_read(&self, read: Read) -> Result<Option<Slice>, ResponseError> {
+        let read = if let Read::Cold(cold) = read { cold.try_quickly() } else { read };
+        match read {
+            Read::Nothing => Ok(None),
+            Read::Ready(slice) => Ok(Some(slice)),
+            Read::Cold(cold) => self.read_cold(cold).await,
+        }
+    }
+
+    /// Damage gets one attempt at its repair before the reader is told, since not every client tries again.
     pub async fn read_cold(&self, cold: ColdRead) -> Result<Option<Slice>, ResponseError> {
-        self.shared.node.host.blocking(|| cold.run()).await.map_err(|error| self.unreadable(&error))
+        let (host, again) = (&self.shared.node.host, cold.clone());
+        let mut read = host.blocking(|| cold.run()).await;
+        if let Some(offset) = read.as_ref().err().and_then(damage_near)
+            && self.await_repair(offset).await
+        {
+            read = host.blocking(|| again.run()).await;
+        }
+        read.map_err(|error| self.unreadable(&error))
     }
 
     pub(super) fn unreadable(&self, error: &std::io::Error) -> ResponseError {
-        tracing::warn!(partition = self.name, %error, "cannot read the log");
-        self.suspect_cause_of(error);
+        // The check reports damage once, however many readers meet it.
+        match damage_near(error) {
+            Some(offset) => self.suspect(offset),
+            None => tracing::warn!(partition = self.name, %error, "cannot read the log"),
+        }
         ResponseError::KafkaStorageError
     }
 

@@ -239,6 +239,7 @@ impl Reconciler {
                 state,
                 role: Role::Idle,
                 damaged,
+                unfit: None,
                 last_sync: Instant::now(),
                 syncing: false,
                 room: Default::default(),

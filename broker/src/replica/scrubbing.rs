@@ -1,20 +1,17 @@
-//! Looking for damage in stored batches: one task for the broker, which keeps its [`Findings`].
+//! Looking for damage in stored batches: one task for the broker.
 //!
 //! It goes round all logs slowly, and at once to any place where a read or a follower has met
 //! something wrong. `mending.rs` repairs what it finds.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::io;
-use std::ops::{Bound, Range};
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
-use tailrace_log::{Damage, Scrub, Scrubbed, damage_near};
+use tailrace_log::{Damage, Scrub, Scrubbed};
 use tailrace_types::{Offset, PartitionId};
-use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
+use super::findings::Findings;
 use super::{Replica, Role, View};
 use crate::broker::Broker;
 
@@ -31,58 +28,8 @@ const URGENT_BYTES_PER_SECOND: u64 = 32 << 20;
 const URGENT_PAUSE: Duration = Duration::from_millis(100);
 /// One unrepaired place is tried again this often.
 const RETRY_EVERY: Duration = Duration::from_secs(1);
-/// Further places in one log are still repaired where that is possible, and otherwise not reported.
-const MAX_PLACES_PER_LOG: usize = 100;
-
-type Place = (PartitionId, Offset);
-
-#[derive(Default)]
-pub struct Findings {
-    /// At most one for each partition.
-    suspects: Mutex<BTreeMap<PartitionId, Offset>>,
-    suspected: Notify,
-    unrepaired: Mutex<BTreeSet<Place>>,
-}
-
-impl Findings {
-    pub fn unrepaired(&self) -> usize {
-        self.unrepaired.lock().len()
-    }
-
-    /// Returns whether the place is new, and there was room for it.
-    fn remember(&self, (id, offset): Place) -> bool {
-        let mut places = self.unrepaired.lock();
-        places.range((id, Offset(0))..(id, Offset(i64::MAX))).count() < MAX_PLACES_PER_LOG
-            && places.insert((id, offset))
-    }
-
-    /// Returns how many places were among these offsets.
-    fn forget(&self, id: PartitionId, offsets: Range<Offset>) -> u64 {
-        let places = (id, offsets.start)..(id, offsets.end.max(offsets.start));
-        self.unrepaired.lock().extract_if(places, |_| true).count() as u64
-    }
-
-    /// The places take turns.
-    fn after(&self, last: Option<Place>) -> Option<Place> {
-        let places = self.unrepaired.lock();
-        let later = (last.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded);
-        places.range(later).next().or(places.first()).copied()
-    }
-}
 
 impl Replica {
-    /// Has the batches from `offset` on checked at once.
-    pub fn suspect(&self, offset: Offset) {
-        let findings = &self.shared.findings;
-        findings.suspects.lock().insert(self.id, offset.max(Offset(0)));
-        findings.suspected.notify_one();
-    }
-
-    /// Has the place checked at once, if this error came from a damaged batch.
-    pub fn suspect_cause_of(&self, error: &io::Error) {
-        damage_near(error).inspect(|offset| self.suspect(*offset));
-    }
-
     /// It takes the partition's lock, so it is for threads that may wait.
     pub(super) fn scrub(&self, from: Offset, max_bytes: usize) -> Option<Scrub> {
         let inner = self.inner.lock();
@@ -106,6 +53,7 @@ struct Scrubber<'a> {
 struct Step {
     next: Offset,
     cost_bytes: u64,
+    has_mended: bool,
 }
 
 impl Scrubber<'_> {
@@ -136,9 +84,8 @@ impl Scrubber<'_> {
     async fn follow_up(&self) {
         let (mut retried, mut retry_at) = (None, Instant::now());
         loop {
-            timeout(RETRY_EVERY, self.findings.suspected.notified()).await.ok();
-            let suspects = std::mem::take(&mut *self.findings.suspects.lock());
-            for (id, offset) in suspects {
+            timeout(RETRY_EVERY, self.findings.until_suspected()).await.ok();
+            for (id, offset, _readers) in self.findings.take_suspects() {
                 // A wrong length shows at the batch after it.
                 self.check_urgently(id, offset + -1, 0).await;
                 let (mut from, mut spent) = (offset, 0);
@@ -146,12 +93,20 @@ impl Scrubber<'_> {
                     && let Some(step) = self.check_urgently(id, from, STEP_BYTES).await
                 {
                     (from, spent) = (step.next, spent + step.cost_bytes);
+                    if step.has_mended {
+                        // Damage comes in runs, which must not hold up the other suspects.
+                        self.findings.suspect(id, from);
+                        break;
+                    }
                 }
             }
             if Instant::now() >= retry_at {
                 (retried, retry_at) = (self.findings.after(retried), Instant::now() + RETRY_EVERY);
-                if let Some((id, offset)) = retried {
-                    self.check_urgently(id, offset, 0).await;
+                if let Some((id, offset)) = retried
+                    && let Some(Step { has_mended: true, next, .. }) =
+                        self.check_urgently(id, offset, 0).await
+                {
+                    self.findings.suspect(id, next);
                 }
             }
             sleep(URGENT_PAUSE).await;
@@ -176,18 +131,18 @@ impl Scrubber<'_> {
             self.findings.forget(id, from..Offset(i64::MAX));
             return None;
         };
-        let Scrubbed { mut next, bytes, damage } = scrubbed
+        let Scrubbed { next, bytes, damage } = scrubbed
             .inspect_err(|error| tracing::warn!(partition = replica.name, %error, "cannot check the log"))
             .ok()?;
         node.metrics.scrubbed(bytes);
         // Retention or a truncation may have taken what was damaged.
         self.findings.forget(id, from..damage.as_ref().map_or(next, |damage| damage.offset));
-        if let Some(damage) = damage
-            && let Some(mended_until) = self.deal_with(&replica, damage).await
-        {
-            next = mended_until;
-        }
-        Some(Step { next, cost_bytes: bytes.max(LEAST_STEP_BYTES) })
+        let mended_until = match damage {
+            Some(damage) => self.deal_with(&replica, damage).await,
+            None => None,
+        };
+        let cost_bytes = bytes.max(LEAST_STEP_BYTES);
+        Some(Step { next: mended_until.unwrap_or(next), cost_bytes, has_mended: mended_until.is_some() })
     }
 
     /// Returns where the mended batches end.
@@ -212,14 +167,18 @@ impl Scrubber<'_> {
                 );
                 Some(mended.end)
             }
-            Err(why) => {
+            Err(failure) => {
+                let lasts = self.findings.note_failure((replica.id, offset));
                 if is_new {
                     tracing::error!(
                         partition,
                         %offset,
-                        why,
+                        why = failure.why,
                         "cannot repair the damage for now; nothing is cut, and readers get an error there"
                     );
+                }
+                if lasts {
+                    replica.refill_if_vouched_for(&failure.useless, offset, &why).await;
                 }
                 None
             }
@@ -267,6 +226,8 @@ fn round(stretches: Vec<Stretch>, origin: u32) -> Vec<(PartitionId, Range<Offset
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
+
     use tailrace_types::TopicId;
 
     use super::*;

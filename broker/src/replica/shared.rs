@@ -13,8 +13,8 @@ use tailrace_types::PartitionId;
 use tokio::sync::{Notify, Semaphore};
 use tokio::time::Instant;
 
+use super::findings::Findings;
 use super::producer_budget::ProducerBudget;
-use super::scrubbing::Findings;
 use super::sequence_gaps::SequenceGaps;
 use crate::controller;
 use crate::node::Node;

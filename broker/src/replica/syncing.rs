@@ -20,6 +20,7 @@ impl Inner {
         unsynced > 0
             && !matches!(self.role, Role::Closed)
             && !self.log.has_failed()
+            && self.is_sound()
             && (self.settings.flush_messages.is_some_and(|limit| unsynced >= limit)
                 || self.settings.flush_ms.is_some_and(is_old))
     }
@@ -91,6 +92,8 @@ impl Replica {
             match log.close() {
                 // Only the checkpoint is missing, so the next start merely has more to check.
                 Err(SyncError::Deferred(_)) if log.synced_end() == log.end() => Ok(log.end()),
+                // The next start sees that the log does not reach this end.
+                Err(SyncError::Deferred(error)) if error.kind() == io::ErrorKind::NotFound => Ok(log.end()),
                 closed => closed.map(|()| log.end()).map_err(io::Error::from),
             }
         };

@@ -20,6 +20,8 @@ pub fn spawn_upkeep(broker: &Arc<Broker>) {
     broker.node.spawn(tend_logs(broker.clone()));
     broker.node.spawn(super::producer_budget::run(broker.clone()));
     broker.node.spawn(super::scrubbing::run(broker.clone()));
+    broker.node.spawn(super::presence::run(broker.clone()));
+    broker.node.spawn(super::resuming::run(broker.clone()));
     broker.node.spawn(super::compacting::run(broker.clone()));
 }
 
@@ -41,9 +43,11 @@ async fn review_roles(broker: Arc<Broker>) {
         for replica in view.replicas() {
             let Some(mut inner) = replica.lock_unless_busy() else { continue };
             replica.review(&mut inner);
+            replica.pursue_refill(&mut inner);
             replica.end_rest(&mut inner);
             replica.sync_if_due(&mut inner);
         }
+        shared.findings.forget_refilled(&view);
     }
 }
 
@@ -93,7 +97,8 @@ impl Replica {
     pub(super) async fn upkeep(self: &Arc<Self>, now: Timestamp) {
         let _exclusive = self.exclusive.lock().await;
         let job = match &mut *self.inner.lock() {
-            Inner { role: Role::Closed, .. } | Inner { damaged: true, .. } => None,
+            Inner { role: Role::Closed, .. } => None,
+            inner if !inner.is_sound() => None,
             inner => inner.log.begin_upkeep(now),
         };
         let Some(job) = job else { return };

@@ -1,5 +1,6 @@
 //! Whether the disk has room and still answers: [`Health`].
 
+use std::collections::BTreeMap;
 use std::io::{self, IoSlice};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
@@ -17,6 +18,8 @@ const PROBE_EVERY: Duration = Duration::from_secs(2);
 const MAX_BATCHES_BETWEEN: i64 = 1 << 22;
 /// A failing disk fails every write, and one line says as much as a million.
 const COMPLAIN_EVERY: Duration = Duration::from_secs(5);
+/// Long enough for a leader to hand over.
+const FAILURE_COUNTS_FOR: Duration = Duration::from_secs(3);
 
 /// Some room is kept back, so that on a nearly full disk commits, elections, deletes and restarts
 /// still work. Followers may use half of it, so that they can take what their leader has accepted.
@@ -28,12 +31,14 @@ pub struct Health {
     refused: AtomicI64,
     stalled: AtomicBool,
     complained: Mutex<Option<Instant>>,
+    /// At most one for each partition, and none for long.
+    failures: Mutex<BTreeMap<String, Instant>>,
 }
 
 impl Default for Health {
     fn default() -> Health {
-        let (reserve, refused, stalled, complained) = Default::default();
-        Health { room: AtomicI64::new(i64::MAX), reserve, refused, stalled, complained }
+        let (reserve, refused, stalled, complained, failures) = Default::default();
+        Health { room: AtomicI64::new(i64::MAX), reserve, refused, stalled, complained, failures }
     }
 }
 
@@ -76,11 +81,22 @@ impl Health {
         self.room.load(Relaxed) < self.reserve.load(Relaxed) || self.is_full()
     }
 
+    /// Too little to take over a partition. The margin keeps equally full brokers from passing it around.
+    pub fn lacks_room(&self) -> bool {
+        self.is_full() || self.room.load(Relaxed) < self.reserve.load(Relaxed) / 2
+    }
+
+    /// Whether a write to this partition has failed a moment ago.
+    pub fn has_just_failed(&self, partition: &str) -> bool {
+        self.failures.lock().get(partition).is_some_and(|at| at.elapsed() < FAILURE_COUNTS_FOR)
+    }
+
     pub fn is_stalled(&self) -> bool {
         self.stalled.load(Relaxed)
     }
 
     pub fn note_write_error(&self, partition: &str, error: &io::Error) {
+        self.failures.lock().insert(partition.into(), Instant::now());
         let mut complained = self.complained.lock();
         if complained.is_none_or(|last| last.elapsed() >= COMPLAIN_EVERY) {
             *complained = Some(Instant::now());
@@ -92,6 +108,7 @@ impl Health {
     fn measured(&self, space: Space, reserve_setting: Option<u64>) -> bool {
         let reserve = reserve_setting.unwrap_or((space.total_bytes / 20).clamp(8 << 20, 1 << 30));
         let signed = |bytes: u64| i64::try_from(bytes).unwrap_or(i64::MAX);
+        self.failures.lock().retain(|_, at| at.elapsed() < FAILURE_COUNTS_FOR);
         self.reserve.store(signed(reserve), Relaxed);
         self.room.store(signed(space.free_bytes) - signed(reserve), Relaxed);
         let full = self.is_full();

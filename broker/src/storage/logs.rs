@@ -14,6 +14,7 @@ use tailrace_types::{BrokerEpoch, Offset, PartitionId};
 
 use super::DataDir;
 use super::data_dir::{CLEAN_SHUTDOWN, unless_missing};
+use super::set_aside::make_place_for_cut;
 use crate::node::Node;
 
 const MARKER_FORMAT: Format = Format { tag: *b"TRCS", version: 1 };
@@ -68,6 +69,13 @@ impl DataDir {
 
 pub async fn open_logs(node: &Arc<Node>, store: &Arc<Store>) -> anyhow::Result<Recovered> {
     let this = node.clone();
+    store.keep_cuts_with(Box::new(move |log, why| {
+        let id = log.file_name().and_then(|name| parse_name(name.to_str()?));
+        let kept = make_place_for_cut(&this, id.ok_or(io::ErrorKind::InvalidInput)?)?;
+        tracing::warn!(log = %log.display(), kept = %kept.display(), why, "setting the end of a log aside");
+        Ok(kept)
+    }));
+    let this = node.clone();
     let survey = move || anyhow::Ok((this.data.clean_marker()?, this.data.disk.list(&this.data.logs_dir())?));
     let (marker, names) = node.host.blocking(survey).await?;
     let ids: Vec<_> = names.iter().filter_map(|name| parse_name(name)).collect();
@@ -80,7 +88,7 @@ pub async fn open_logs(node: &Arc<Node>, store: &Arc<Store>) -> anyhow::Result<R
     while let Some((id, log)) = opened.next().await {
         let stored = match log {
             Err(error @ OpenError::Damaged { .. }) => {
-                tracing::error!(%error, "this replica stays offline until another one leads");
+                tracing::error!(%error, "this replica is offline until it is refilled or salvaged");
                 damaged.push(id);
                 Stored::Damaged
             }
@@ -88,6 +96,7 @@ pub async fn open_logs(node: &Arc<Node>, store: &Arc<Store>) -> anyhow::Result<R
                 let mut log =
                     log.with_context(|| format!("cannot open {}", node.data.log_dir(id).display()))?;
                 log.date_recovered(node.now());
+                damaged.extend(log.is_interrupted().then_some(id));
                 Stored::Log(Box::new(log))
             }
         };
@@ -95,6 +104,7 @@ pub async fn open_logs(node: &Arc<Node>, store: &Arc<Store>) -> anyhow::Result<R
     }
     for &(id, end) in marker.iter().flat_map(|marker| &marker.log_ends) {
         let is_whole = match logs.get(&id) {
+            Some(Stored::Log(log)) if log.is_interrupted() => continue,
             Some(Stored::Log(log)) => log.end() >= end,
             Some(Stored::Damaged) => continue,
             None => false,

@@ -4,7 +4,7 @@ use std::io::{self, IoSlice};
 use std::path::Path;
 use std::sync::Arc;
 
-use tailrace_host::{Disk, File, Mapping, Open, Space};
+use tailrace_host::{Disk, File, Open, Space};
 
 pub struct ReadOnly(pub Arc<dyn Disk>);
 
@@ -82,10 +82,6 @@ impl File for ReadOnlyFile {
 
     fn uncache(&self) -> io::Result<()> {
         Ok(())
-    }
-
-    fn map(&self, len: usize) -> io::Result<Mapping> {
-        self.real()?.map(len)
     }
 
     fn is_cached(&self, _: u64, _: usize) -> bool {

@@ -24,6 +24,8 @@ pub enum Reason {
     Unknown,
     /// The replica is refilled from another.
     Damaged,
+    /// The log went on without these records.
+    Cut,
 }
 
 impl Reason {
@@ -31,6 +33,7 @@ impl Reason {
         match self {
             Reason::Unknown => "unknown",
             Reason::Damaged => "damaged",
+            Reason::Cut => "cut",
         }
     }
 }
@@ -64,10 +67,36 @@ impl DataDir {
 /// Slow. Durably moves a log's folder to `set-aside/TOPICID-INDEX-REASON-MILLISECONDS`, and returns that
 /// place, or `None` if there is no folder. Nothing may be writing to the log. It is safe to repeat.
 pub fn set_log_aside(node: &Node, id: PartitionId, reason: Reason) -> io::Result<Option<PathBuf>> {
+    set_labelled_log_aside(node, id, reason, label_of(node, id))
+}
+
+fn label_of(node: &Node, id: PartitionId) -> Option<Label> {
     let (image, broker) = (node.image(), node.broker.borrow().clone());
-    let label = image.topic(id.topic).zip(broker);
-    let label = label.map(|(topic, it)| Label::of(&image, topic, &it.view().settings.topic(&topic.configs)));
-    set_labelled_log_aside(node, id, reason, label)
+    let (topic, broker) = image.topic(id.topic).zip(broker)?;
+    Some(Label::of(&image, topic, &broker.view().settings.topic(&topic.configs)))
+}
+
+/// A name under `set-aside/` that nothing has.
+fn free_place(node: &Node, id: PartitionId, reason: Reason) -> io::Result<PathBuf> {
+    let (disk, aside) = (&*node.data.disk, node.data.aside_dir());
+    disk.create_dir_all(&aside)?;
+    disk.sync_dir(&node.data.root)?;
+    let place = |ms| aside.join(format!("{id}-{}-{ms}", reason.word()));
+    let mut ms = node.now().0;
+    while exists(disk, &place(ms))? {
+        ms += 1;
+    }
+    Ok(place(ms))
+}
+
+/// Slow. Durably makes a folder for the end of a log, which is about to be cut off.
+pub(super) fn make_place_for_cut(node: &Node, id: PartitionId) -> io::Result<PathBuf> {
+    let (disk, place) = (&*node.data.disk, free_place(node, id, Reason::Cut)?);
+    disk.create_dir_all(&place)?;
+    disk.sync_dir(&node.data.aside_dir())?;
+    // The records do not depend on it.
+    let _ = Note { label: label_of(node, id), claim: None }.write(disk, &place);
+    Ok(place)
 }
 
 /// Like [`set_log_aside`], for a topic that the metadata may not know.
@@ -85,14 +114,7 @@ pub fn set_labelled_log_aside(
         if let Err(error) = note.write(disk, &log) {
             tracing::warn!(log = %id, %error, "cannot note the topic's name beside a log that is set aside");
         }
-        disk.create_dir_all(&aside)?;
-        disk.sync_dir(&data.root)?;
-        let place = |ms| aside.join(format!("{id}-{}-{ms}", reason.word()));
-        let mut ms = node.now().0;
-        while exists(disk, &place(ms))? {
-            ms += 1;
-        }
-        disk.rename(&log, kept.insert(place(ms)))?;
+        disk.rename(&log, kept.insert(free_place(node, id, reason)?))?;
     }
     // An earlier attempt may have failed after its rename.
     if exists(disk, &aside)? {

@@ -208,6 +208,7 @@ impl<'a> Receiver<'a> {
         let has_news = reply.credit > 0 || reply.acks.len() + reply.follows.len() + reply.declines.len() > 0;
         if std::mem::take(&mut self.owes_reply) || has_news {
             reply.metadata_version = self.view.image.version;
+            reply.lacks_room = self.broker.replicas.disk.lacks_room();
             self.pipe.push(reply);
             reply.credit = 0;
             reply.acks.clear();

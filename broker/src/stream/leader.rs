@@ -1,8 +1,9 @@
 //! The leader's end of a stream: it sends batches as they are appended, and takes acknowledgements.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::stream::FuturesUnordered;
@@ -43,7 +44,8 @@ pub async fn feed(broker: Arc<Broker>, stream: Box<dyn Stream>, encrypted: bool,
     slot.set(Standing::Busy);
     let max_ranges = (broker.replicas.store.max_open_files() / 32).clamp(2, MAX_RANGES_PER_FRAME);
     let Ticket { follower, run, lane, .. } = ticket;
-    let feed = Arc::new(Feed { follower, run, lane, urgent: Default::default(), later: Default::default() });
+    let (lacks_room, urgent, later) = Default::default();
+    let feed = Arc::new(Feed { follower, run, lane, lacks_room, urgent, later });
     let mut feeder = Feeder {
         view: broker.view(),
         broker,
@@ -127,8 +129,9 @@ impl Feeder {
                     self.hear(FollowerFrame { follows, acks, metadata_version, ..FollowerFrame::default() })?;
                 }
             }
-            while let Some(frame) = self.pipe.take()? {
+            while let Some(frame) = self.pipe.take::<FollowerFrame>()? {
                 self.broker.replicas.note_contact();
+                self.feed.lacks_room.store(frame.lacks_room, Relaxed);
                 self.hear(frame)?;
             }
             // Before new batches, which on a busy stream would never leave these a turn.
@@ -191,12 +194,18 @@ impl Feeder {
     fn hear(&mut self, frame: FollowerFrame) -> io::Result<()> {
         self.credit = self.credit.saturating_add_unsigned(frame.credit);
         let view = self.view.clone();
-        for term in &frame.declines {
+        // One that was sent damage stays in sync until it lags: it may have to take over from this leader.
+        let misfed: BTreeSet<_> =
+            frame.corrupt.iter().filter_map(|it| it.term.as_ref().map(partition_of)).collect();
+        for term in frame.declines.iter().filter(|term| !misfed.contains(&partition_of(term))) {
             view.replica(partition_of(term)).inspect(|replica| replica.decline(&self.feed, term));
         }
         for corrupt in &frame.corrupt {
             let replica = corrupt.term.and_then(|term| view.replica(partition_of(&term)));
-            replica.inspect(|replica| replica.suspect(Offset(corrupt.offset)));
+            if let Some(replica) = replica {
+                replica.detach(&self.feed);
+                replica.suspect(Offset(corrupt.offset));
+            }
         }
         for follow in frame.follows {
             let Some(term) = follow.term else { continue };

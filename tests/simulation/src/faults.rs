@@ -7,9 +7,8 @@ use tailrace_metadata::voters::voter_count;
 use tailrace_types::BrokerId;
 
 use crate::machine::name;
-use crate::quorum_files;
-use crate::rot::Rot;
 use crate::world::{CLIENTS, LATENCY, World};
+use crate::{quorum_files, rot};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
@@ -64,7 +63,16 @@ const FAULTS: &[Fault] = &[
     fault("fault: power loss", Cost::UnsyncedWrites, 5, cut_power),
     fault("fault: power loss in mid-operation", Cost::UnsyncedWrites, 2, cut_power_midway),
     fault("fault: failed sync", Cost::UnsyncedWrites, 2, fail_sync),
-    fault("fault: flipped bit", Cost::OneRecord, 2, flip_bit),
+    fault("fault: flipped bit", Cost::OneRecord, 4, rot::flip_bit),
+    fault("fault: flipped bit, and kill -9", Cost::OneRecord, 3, rot::flip_bit_and_kill),
+    fault(
+        "fault: a flipped bit on each replica, and kill -9 of all",
+        Cost::OneRecord,
+        3,
+        rot::flip_each_replica_and_kill_all,
+    ),
+    fault("fault: deleted folder of a partition", Cost::OneRecord, 3, rot::delete_folder),
+    fault("fault: shortened segment", Cost::OneRecord, 3, rot::shorten_segment),
     fault("fault: wiped disk", Cost::Disk, 2, wipe),
     fault("fault: a replaced disk comes back", Cost::Disk, 8, bring_old_disk_back),
     fault("fault: power loss to all", Cost::AllUnsyncedWrites, 3, black_out),
@@ -120,8 +128,9 @@ impl World {
     }
 
     pub fn forget_healed(&mut self) {
-        if self.rot.take_if(|rot| rot.is_gone()).is_some() {
-            self.stage.history.lock().count("flipped bits that were then repaired or expired");
+        if self.rot.as_ref().is_some_and(|rot| self.has_healed(rot)) {
+            self.rot = None;
+            self.stage.history.lock().count("damaged logs that were then repaired, refilled or expired");
         }
         if self.rot.is_some() {
             return;
@@ -131,7 +140,7 @@ impl World {
             weakened.filter(|(id, run)| self.may_fail[*id] > 0 || !self.has_caught_up(*id, *run)).collect();
     }
 
-    fn weaken(&mut self, id: usize) {
+    pub fn weaken(&mut self, id: usize) {
         self.weakened.insert(id, self.machines[id].runs + 1);
     }
 
@@ -233,13 +242,6 @@ pub fn fail_sync(world: &mut World, id: usize, time: Duration) {
     world.machines[id].disk.fail_next_sync();
     world.weaken(id);
     world.excuse(id, time, move |world| cut_power(world, id, Duration::from_millis(100)));
-}
-
-fn flip_bit(world: &mut World, id: usize, _: Duration) {
-    world.rot = Rot::strike(world, id);
-    if world.rot.is_some() {
-        world.weakened.insert(id, world.machines[id].runs);
-    }
 }
 
 pub fn wipe(world: &mut World, id: usize, time: Duration) {

@@ -21,6 +21,8 @@ pub struct History {
     pub blackouts: Vec<(Duration, Image)>,
     /// Where one of those cost something, which the cluster must then report.
     pub excused: BTreeSet<(Place, Era)>,
+    /// Until then a fetch may meet damage to what was appended within the last second.
+    pub fresh_damage_until: Duration,
     /// Each partition's high watermark when the run ended.
     pub final_ends: BTreeMap<String, i64>,
     /// How often each client has succeeded.
@@ -85,9 +87,17 @@ impl History {
         self.claim(place, offset, value, true);
     }
 
-    pub fn any_acknowledged(&self, rng: &mut Rng) -> Option<(Place, String)> {
+    /// Half of the time one of the latest, which no checkpoint covers yet.
+    pub fn any_acknowledged(&self, rng: &mut Rng) -> Option<(Place, i64)> {
         let acknowledged: Vec<_> = self.claims.iter().filter(|(_, claim)| claim.acknowledged).collect();
-        rng.choice(acknowledged).map(|((place, _), claim)| (*place, claim.value.clone()))
+        let (place, offset) = *rng.choice(acknowledged)?.0;
+        Some((place, if rng.bool() { offset } else { self.acknowledged_end(place.topic, place.index) - 1 }))
+    }
+
+    pub fn acknowledged_end(&self, topic: &str, index: i32) -> i64 {
+        let is_there = |place: &Place| (place.topic, place.index) == (topic, index);
+        let last = self.claims.iter().rfind(|((place, _), claim)| is_there(place) && claim.acknowledged);
+        last.map_or(0, |((_, offset), _)| offset + 1)
     }
 
     pub fn read(&mut self, place: Place, offset: i64, value: &str) {

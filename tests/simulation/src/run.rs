@@ -97,7 +97,7 @@ fn await_repair(world: &mut World) -> Result<()> {
     let deadline = world.sim.elapsed() + RECOVERY_LIMIT;
     world.forget_healed();
     while world.rot.is_some() {
-        ensure!(world.sim.elapsed() < deadline, "a flipped bit was not repaired");
+        ensure!(world.sim.elapsed() < deadline, "a damaged log was not repaired");
         world.run_until(Duration::from_millis(500), |_| false)?;
         world.forget_healed();
     }

@@ -49,7 +49,7 @@ pub struct World {
     pub observed: Arc<Mutex<Observed>>,
     /// Brokers that may have lost writes, each with the first run that must catch up to end that.
     pub weakened: BTreeMap<usize, u32>,
-    /// A flipped bit weakens its broker for as long as it is there.
+    /// Damage weakens its broker for as long as it is there.
     pub rot: Option<Rot>,
     /// How many faults give each broker a reason to stop by itself.
     pub may_fail: Vec<u32>,

@@ -2,15 +2,24 @@
 
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::thread::sleep;
+use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use kafka_protocol::ResponseError;
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::{ClientConfig, Message, TopicPartitionList};
 use tailrace_tests::*;
 
-use crate::storage::{log_bytes, segments};
+use crate::storage::{log_bytes, segments, segments_of};
 
 /// A round then takes a quarter of a second.
 const FAST_SCRUB: &str = "tailrace.scrub.bytes.per.second=1073741824";
 const NO_SCRUB: &str = "tailrace.scrub.bytes.per.second=0";
+
+/// For this long after an append, a fetch does not check the batch again.
+pub const UNCHECKED: Duration = Duration::from_millis(1050);
 
 /// The last byte of each field that no checksum covers, and one that it does.
 const OFFSET: usize = 7;
@@ -31,17 +40,51 @@ fn fill(client: &Client, topic: &str, numbers: std::ops::Range<usize>) -> Result
 fn flip(broker: &Broker, topic: &str, number: usize, byte: usize, bits: u8) -> Result<()> {
     let mut position = (number * batch(0).0.len() + byte) as u64;
     for path in segments(broker, topic)? {
-        let file = File::options().read(true).write(true).open(path)?;
-        match position.checked_sub(file.metadata()?.len()) {
+        match position.checked_sub(fs::metadata(&path)?.len()) {
             Some(further) => position = further,
-            None => {
-                let mut byte = [0];
-                file.read_exact_at(&mut byte, position)?;
-                return Ok(file.write_all_at(&[byte[0] ^ bits], position)?);
-            }
+            None => return flip_at(&path, position, bits),
         }
     }
     bail!("broker {} does not hold batch {number}", broker.id)
+}
+
+pub fn flip_at(path: &Path, position: u64, bits: u8) -> Result<()> {
+    let (file, mut byte) = (File::options().read(true).write(true).open(path)?, [0]);
+    file.read_exact_at(&mut byte, position)?;
+    Ok(file.write_all_at(&[byte[0] ^ bits], position)?)
+}
+
+/// Each with its file and its place there. It fails if one is damaged.
+pub fn batches_on_disk(
+    broker: &Broker,
+    topic: &str,
+    partition: i32,
+) -> Result<Vec<(PathBuf, u64, batch::Stored)>> {
+    let mut batches = Vec::new();
+    for path in segments_of(broker, topic, partition)? {
+        let mut position = 0;
+        for stored in batch::split(fs::read(&path)?.into())? {
+            let size = stored.bytes.len() as u64;
+            batches.push((path.clone(), position, stored));
+            position += size;
+        }
+    }
+    Ok(batches)
+}
+
+/// The segments of all that the broker has set aside.
+pub fn set_aside_bytes(broker: &Broker) -> Result<Vec<u8>> {
+    let mut paths = Vec::new();
+    for entry in fs::read_dir(broker.data_dir.join("set-aside")).into_iter().flatten() {
+        paths.extend(fs::read_dir(entry?.path())?.flatten().map(|file| file.path()));
+    }
+    paths.retain(|path| path.extension().is_some_and(|extension| extension == "log"));
+    paths.sort();
+    Ok(paths.iter().map(fs::read).collect::<Result<Vec<_>, _>>()?.concat())
+}
+
+pub fn counted(broker: &Broker, name: &str) -> Result<f64> {
+    broker.metric(&format!("tailrace_damage_{name}"))
 }
 
 /// Waits for the counts of damage found, repaired and unrepaired.
@@ -161,6 +204,124 @@ fn a_refill_that_meets_damage_on_the_leader_has_it_repaired_at_once() -> Result<
             log_bytes(&cluster[0], topic)? == intact && log_bytes(&cluster[2], topic)? == intact,
             "{topic}"
         );
+    }
+    Ok(())
+}
+
+fn payments(count: usize) -> Vec<String> {
+    (0..count).map(|number| format!("pay=100 #{number:04}")).collect()
+}
+
+/// Turns `pay=100` into `pay=900` in one batch, and returns how.
+fn falsify(broker: &Broker, topic: &str, number: usize) -> Result<(PathBuf, u64)> {
+    let (path, position, batch) = batches_on_disk(broker, topic, 0)?.swap_remove(number);
+    let at = batch.bytes.windows(4).position(|bytes| bytes == b"pay=").unwrap() + 4;
+    Ok((path, position + at as u64))
+}
+
+/// With librdkafka's defaults, which check no checksum.
+fn read_unchecked(client: &Client, topic: &str, count: usize) -> Result<Vec<(i64, String)>> {
+    let reader: BaseConsumer = ClientConfig::new()
+        .set("bootstrap.servers", client.bootstrap())
+        .set("group.id", "unused")
+        .create()?;
+    let mut from = TopicPartitionList::new();
+    from.add_partition_offset(topic, 0, rdkafka::Offset::Beginning)?;
+    reader.assign(&from)?;
+    let next = |_| {
+        let record = reader.poll(Duration::from_secs(30)).context("no record came")??;
+        Ok((record.offset(), String::from_utf8_lossy(record.payload().unwrap_or_default()).into()))
+    };
+    (0..count).map(next).collect()
+}
+
+#[test]
+fn every_kind_of_reader_gets_the_bytes_that_were_written() -> Result<()> {
+    let cluster = TestCluster::running(3, &[NO_SCRUB])?;
+    let (client, written) = (cluster.client(), payments(10));
+    let mut places = Vec::new();
+    for topic in ["record", "offset", "viewed"] {
+        client.create(NewTopic::on(topic, &[0, 1, 2]))?;
+        written.iter().try_for_each(|value| client.append(topic, 0, Batch::of([value])).map(drop))?;
+        places.push(falsify(&cluster[0], topic, 5)?);
+    }
+    client.create(NewTopic::view("view", "viewed", "timestamp > 0"))?;
+    places[1].1 = batches_on_disk(&cluster[0], "offset", 0)?[5].1 + 4;
+    sleep(UNCHECKED);
+    places.iter().try_for_each(|(path, position)| flip_at(path, *position, b'1' ^ b'9'))?;
+
+    for topic in ["record", "offset"] {
+        assert_eq!(
+            read_unchecked(&client, topic, 10)?,
+            Vec::from_iter((0..).zip(written.clone())),
+            "{topic}"
+        );
+    }
+    // The first answer is the repaired batch, and no error.
+    assert_eq!(client.leader("view", 0)?.fetch("view", 0, 5)?[0].values()?[0], written[5]);
+    wait_for_counts(&cluster[0], [3.0, 3.0, 0.0])
+}
+
+#[test]
+fn damage_without_a_copy_is_an_error_and_its_neighbours_are_served() -> Result<()> {
+    let cluster = TestCluster::running(1, &[NO_SCRUB])?;
+    let client = cluster.client();
+    client.create(NewTopic::new("t", 1))?;
+    payments(10).iter().try_for_each(|value| client.append("t", 0, Batch::of([value])).map(drop))?;
+    let (path, position) = falsify(&cluster[0], "t", 5)?;
+    sleep(UNCHECKED);
+    flip_at(&path, position, b'1' ^ b'9')?;
+    let read = |offset| client.leader("t", 0)?.fetch("t", 0, offset);
+    assert_eq!((read(0)?.len(), read(6)?.len()), (5, 4));
+    assert_eq!(refusal(read(5)), ResponseError::KafkaStorageError);
+    wait_for_counts(&cluster[0], [1.0, 0.0, 1.0])
+}
+
+/// Writes 5,000 records in batches of ten, kills all brokers, and flips a bit in one batch of each.
+fn crash_with_damage(cluster: &mut Cluster, flush: &str, hit: &[usize]) -> Result<Vec<String>> {
+    let (client, written) = (cluster.client(), payments(5000));
+    client.create(NewTopic::new("t", 1).config("flush.messages", flush))?;
+    let mut leader = client.leader("t", 0)?;
+    written
+        .chunks(10)
+        .try_for_each(|values| leader.produce("t", 0, Acks::All, &Batch::of(values)).map(drop))?;
+    let places = cluster.brokers().iter().zip(hit).map(|(broker, number)| falsify(broker, "t", *number));
+    let places = places.collect::<Result<Vec<_>>>()?;
+    cluster.kill_together(&Vec::from_iter(0..hit.len() as i32))?;
+    places.iter().try_for_each(|(path, position)| flip_at(path, *position, 1))?;
+    cluster.start().map(|()| written)
+}
+
+#[test]
+fn a_crash_with_a_flipped_bit_costs_a_lone_replica_only_that_batch() -> Result<()> {
+    for flush in ["1", "1000000"] {
+        let mut cluster = TestCluster::running(1, &[])?;
+        let written = crash_with_damage(&mut cluster, flush, &[9])?;
+        let client = cluster.client();
+        assert_eq!(client.append("t", 0, Batch::of(["next"]))?, 5000);
+        let read = |offset| -> Result<Vec<String>> {
+            let batches = client.leader("t", 0)?.fetch("t", 0, offset)?;
+            Ok(batches.iter().map(batch::Stored::values).collect::<Result<Vec<_>>>()?.concat())
+        };
+        assert_eq!(read(0)?, written[..90]);
+        assert_eq!(refusal(read(90)), ResponseError::KafkaStorageError);
+        assert_eq!(read(100)?[..4900], written[100..]);
+        wait_for_counts(&cluster[0], [1.0, 0.0, 1.0])?;
+    }
+    Ok(())
+}
+
+#[test]
+fn a_crash_with_another_batch_hit_on_each_replica_loses_nothing() -> Result<()> {
+    for flush in ["1", "1000000"] {
+        let mut cluster = TestCluster::running(3, &[NO_SCRUB])?;
+        let written = crash_with_damage(&mut cluster, flush, &[9, 28, 400])?;
+        cluster.client().wait_for("t", "every replica to be in sync", Partition::is_whole)?;
+        assert_eq!(cluster.client().values("t", 0)?, written);
+        for broker in cluster.brokers() {
+            wait_for_counts(broker, [1.0, 1.0, 0.0])?;
+            assert_eq!((batches_on_disk(broker, "t", 0)?.len(), set_aside_bytes(broker)?.len()), (500, 0));
+        }
     }
     Ok(())
 }

@@ -31,6 +31,7 @@ mod peer_tls;
 mod producing;
 mod prometheus;
 mod queues;
+mod refills;
 mod replication;
 mod rewinds;
 mod security;

@@ -12,8 +12,12 @@ const MIB: usize = 1 << 20;
 
 /// The segments of a topic's partition 0, oldest first.
 pub fn segments(broker: &Broker, topic: &str) -> Result<Vec<PathBuf>> {
+    segments_of(broker, topic, 0)
+}
+
+pub fn segments_of(broker: &Broker, topic: &str, partition: i32) -> Result<Vec<PathBuf>> {
     let id = broker.connect()?.metadata(&[topic])?.topics[0].topic_id;
-    let dir = broker.data_dir.join(format!("logs/{}-0", tailrace_types::TopicId(id.as_u128())));
+    let dir = broker.data_dir.join(format!("logs/{}-{partition}", tailrace_types::TopicId(id.as_u128())));
     let mut paths = Vec::new();
     for entry in fs::read_dir(&dir).with_context(|| format!("cannot list {}", dir.display()))? {
         paths.push(entry?.path());
@@ -63,6 +67,8 @@ fn a_torn_tail_is_cut_and_the_log_goes_on() -> Result<()> {
         File::options().append(true).open(segment)?.write_all(&tail)?;
         cluster.start()?;
         assert_eq!(client.values("t", 0)?, expected);
+        let kept = crate::damage::set_aside_bytes(&cluster[0])?;
+        assert_eq!(kept.ends_with(&tail), round < 2, "all but zeros is kept");
     }
     assert_eq!(client.append("t", 0, Batch::of(["last"]))?, 3);
     Ok(())

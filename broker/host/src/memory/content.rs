@@ -1,6 +1,6 @@
 //! One file's bytes, as reads show them and as the device holds them: [`Content`].
 
-use std::sync::Arc;
+use std::collections::BTreeSet;
 
 use fastrand::Rng;
 
@@ -16,8 +16,6 @@ pub struct Content {
     pub deceptive: bool,
     /// From here on a failed sync gave the file no blocks, so once it is uncached, reads fail.
     pub hollow_from: Option<usize>,
-    /// Every mapping holds a clone.
-    pub mappings: Arc<()>,
 }
 
 pub enum Change {
@@ -76,6 +74,8 @@ impl Content {
         let count = self.unsynced.len();
         let whole = [0, count, rng.usize(0..=count), rng.usize(0..=count)][rng.usize(..4)];
         let scattered = rng.bool();
+        // A sector is written whole, so no write to it gets there without the earlier ones.
+        let mut behind = BTreeSet::new();
         for (number, change) in std::mem::take(&mut self.unsynced).into_iter().enumerate() {
             match change {
                 _ if number < whole => change.apply(&mut self.synced),
@@ -83,7 +83,9 @@ impl Content {
                 Change::Write(mut at, bytes) if scattered => {
                     let (first, rest) = bytes.split_at(bytes.len().min(SECTOR_BYTES - at % SECTOR_BYTES));
                     for sector in std::iter::once(first).chain(rest.chunks(SECTOR_BYTES)) {
-                        match rng.u8(..4) {
+                        let fate = rng.u8(..if behind.contains(&(at / SECTOR_BYTES)) { 2 } else { 4 });
+                        behind.extend((fate < 2).then_some(at / SECTOR_BYTES));
+                        match fate {
                             0 => {}
                             // The file's size reached the disk, and its content did not.
                             1 => self.synced.resize(self.synced.len().max(at + sector.len()), 0),

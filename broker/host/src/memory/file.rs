@@ -1,13 +1,12 @@
 //! An open file of a [`MemoryDisk`]: [`MemoryFile`].
 
 use std::io::{self, ErrorKind, IoSlice};
-use std::sync::Arc;
 
 use super::content::Change;
 use super::names::{Inode, holds};
 use super::{MemoryDisk, device_error};
+use crate::File;
 use crate::disk::EIO;
-use crate::{File, Mapping};
 
 pub struct MemoryFile {
     pub disk: MemoryDisk,
@@ -17,18 +16,6 @@ pub struct MemoryFile {
 impl Drop for MemoryFile {
     fn drop(&mut self) {
         self.disk.state.lock().counts.open_files -= 1;
-    }
-}
-
-/// A copy, which does not show later writes.
-struct Mapped {
-    bytes: Vec<u8>,
-    _counted: Arc<()>,
-}
-
-impl AsRef<[u8]> for Mapped {
-    fn as_ref(&self) -> &[u8] {
-        &self.bytes
     }
 }
 
@@ -83,10 +70,7 @@ impl File for MemoryFile {
 
     fn set_size(&self, size: u64) -> io::Result<()> {
         let _state = self.disk.operate()?;
-        let mut content = self.content.lock();
-        let mapped = Arc::strong_count(&content.mappings) > 1;
-        assert!(!mapped || size >= content.current.len() as u64, "a mapped file shrank, which raises SIGBUS");
-        content.change(Change::Resize(size as usize));
+        self.content.lock().change(Change::Resize(size as usize));
         Ok(())
     }
 
@@ -108,15 +92,6 @@ impl File for MemoryFile {
         let _state = self.disk.operate()?;
         self.content.lock().evict();
         Ok(())
-    }
-
-    fn map(&self, len: usize) -> io::Result<Mapping> {
-        let _state = self.disk.operate()?;
-        let content = self.content.lock();
-        Ok(Box::new(Mapped {
-            bytes: range(&content.current, 0, len)?.to_vec(),
-            _counted: content.mappings.clone(),
-        }))
     }
 
     fn is_cached(&self, position: u64, len: usize) -> bool {

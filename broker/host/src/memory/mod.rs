@@ -119,6 +119,12 @@ impl MemoryDisk {
         Some(self.state.lock().file(path, Open::Existing).ok()?.lock().current.clone())
     }
 
+    /// The names in a folder, whatever failures have been ordered.
+    pub fn peek_names(&self, dir: &Path) -> Vec<String> {
+        let dir = self.state.lock().dir(&names::parts(dir));
+        dir.map_or(Vec::new(), |dir| dir.lock().current.keys().cloned().collect())
+    }
+
     /// Flips the lowest bit of the byte at position `at`, for good.
     pub fn flip_bit(&self, path: &Path, at: u64) -> io::Result<()> {
         let mut state = self.state.lock();

@@ -94,6 +94,5 @@ impl State {
         self.locks.clear();
         self.failure = None;
         self.fail_next_sync = false;
-        visit_files(&self.root, &mut |_| {}, &mut |file| file.mappings = Arc::default());
     }
 }

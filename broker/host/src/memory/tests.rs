@@ -13,7 +13,9 @@ fn write(disk: &dyn Disk, path: &str, bytes: &[u8], position: u64) -> io::Result
 
 fn read(disk: &dyn Disk, path: &str) -> Option<Vec<u8>> {
     let file = disk.open(Path::new(path), Open::Existing).ok()?;
-    Some((*file.map(file.size().unwrap() as usize).unwrap()).as_ref().to_vec())
+    let mut bytes = vec![0; file.size().unwrap() as usize];
+    file.read_exact_at(&mut bytes, 0).unwrap();
+    Some(bytes)
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::sys;
-use crate::{Disk, File, Mapping, Open, Space};
+use crate::{Disk, File, Open, Space};
 
 /// Large enough to keep the device's read-ahead busy, and small enough for a thread's cache.
 const PREFETCH_BYTES: usize = 256 << 10;
@@ -100,13 +100,6 @@ impl File for fs::File {
 
     fn uncache(&self) -> io::Result<()> {
         sys::drop_clean_pages(self)
-    }
-
-    fn map(&self, len: usize) -> io::Result<Mapping> {
-        if len as u64 > self.size()? {
-            return Err(io::ErrorKind::UnexpectedEof.into());
-        }
-        Ok(Box::new(sys::map(self, len)?))
     }
 
     fn is_cached(&self, position: u64, len: usize) -> bool {

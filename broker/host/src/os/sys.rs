@@ -20,12 +20,6 @@ pub fn write_vectored_at(file: &File, parts: &[IoSlice<'_>], position: u64) -> i
     checked(unsafe { libc::pwritev(file.as_raw_fd(), parts.as_ptr().cast(), count, position as libc::off_t) })
 }
 
-pub fn map(file: &File, len: usize) -> io::Result<memmap2::Mmap> {
-    // SAFETY: the data folder's lock keeps other brokers away, and `File::map` obliges our own
-    // callers never to shrink a mapped file.
-    unsafe { memmap2::MmapOptions::new().len(len).map(file) }
-}
-
 pub fn space(dir: &File) -> io::Result<Space> {
     let mut stats = MaybeUninit::<libc::statvfs>::uninit();
     // SAFETY: the pointer is valid for one `statvfs`.

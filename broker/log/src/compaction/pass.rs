@@ -12,7 +12,7 @@ use super::keys::Keys;
 use super::source::Source;
 use crate::batch::{Header, RecordView, for_each_record, rewrite};
 use crate::epochs::Epochs;
-use crate::error::{damage, damage_at, overtaken};
+use crate::error::{damage, overtaken};
 use crate::segment::Segment;
 use crate::{CompactionLimits, LogConfig};
 
@@ -78,9 +78,7 @@ impl Compaction {
             return Ok(None);
         };
         // No checksum covers the epoch, and a filler would spread a wrong one.
-        if self.epochs.covering(header.base).is_none_or(|start| start.epoch != header.epoch) {
-            return Err(damage_at(header.base, "its leader epoch is against the log's history"));
-        }
+        self.epochs.check(&header)?;
         Ok(Some((header, records, source.aborted.contains(&header))))
     }
 

@@ -1,6 +1,5 @@
 //! The slow part of an [`Upkeep`], which runs without the log's lock.
 
-use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
@@ -8,6 +7,7 @@ use tailrace_types::Offset;
 
 use super::{Upkeep, UpkeepDone};
 use crate::SyncError;
+use crate::error::is_full;
 use crate::folder::Folder;
 use crate::segment::Files;
 
@@ -29,9 +29,7 @@ impl Upkeep {
         self.folder.sync_segments(&self.files)?;
         self.done.synced = true;
         match self.checkpoint.store(&self.folder) {
-            Err(error)
-                if matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded) =>
-            {
+            Err(error) if is_full(&error) => {
                 self.free_room()?;
                 self.checkpoint.store(&self.folder)
             }

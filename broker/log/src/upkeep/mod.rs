@@ -68,6 +68,7 @@ impl Log {
         let can_free_room = self.state.segments.get(1).is_some_and(|second| second.base <= self.start());
         let due = self.checkpoints.is_due(&self.state, now) || self.folder.index_damaged.load(SeqCst);
         !self.has_failed()
+            && !self.is_interrupted()
             && (can_free_room || (due && has_passed(self.checkpoints.deferred_at, now, RETRY_MS)))
     }
 
@@ -156,7 +157,7 @@ impl Log {
     pub fn close(&mut self) -> Result<(), SyncError> {
         self.folder.usable().map_err(SyncError::Failed)?;
         let trimmed = self.trim();
-        if !self.checkpoints.is_current(&self.state) {
+        if !self.checkpoints.is_current(&self.state) && !self.is_interrupted() {
             let done = self.upkeep(None).run();
             self.finish_upkeep(done)?;
         }

@@ -73,16 +73,48 @@ fn a_newer_checkpoint_is_refused_by_name() {
 }
 
 #[test]
-fn a_torn_tail_is_cut_at_the_last_whole_batch() {
-    let batch = Draft::of(2, 100).bytes().len() as u64;
-    // All but the leader epoch, which only the history in a later checkpoint could contradict.
-    for at in (0..12).chain(16..batch) {
+fn a_salvaged_log_keeps_its_offsets_and_all_that_is_left() {
+    let (intact, batch) = (closed(), Draft::of(2, 100).bytes().len() as u64);
+    let harms: [(fn(&Rig, u64), &[i64]); 5] = [
+        (|rig, _| rig.disk.remove_file(&checkpoint()).unwrap(), &[]),
+        (|rig, _| rig.disk.flip_bit(&checkpoint(), 20).unwrap(), &[]),
+        (|rig, _| rig.disk.remove_file(&path(40, "log")).unwrap(), &[40, 42, 44, 46, 48]),
+        (|rig, at| rig.disk.open(&path(20, "log"), Open::Existing).unwrap().set_size(at).unwrap(), &[36, 38]),
+        (|rig, at| rig.disk.open(&path(0, "log"), Open::Existing).unwrap().set_size(at).unwrap(), &[16, 18]),
+    ];
+    for (harm, lost) in harms {
         let mut rig = closed();
-        rig.fill(8);
-        rig.disk.flip_bit(&path(40, "log"), 7 * batch + at).unwrap();
+        harm(&rig, 8 * batch + 5);
+        rig.log = Log::salvage(rig.restart(), DIR.into(), small_segments()).unwrap();
+        upkeep(&mut rig.log, NOW).unwrap();
+        rig.disk.power_cut();
         rig.reopen().unwrap();
-        assert_eq!((rig.log.end(), size(&rig, &path(40, "log"))), (Offset(54), 7 * batch), "byte {at}");
-        assert!(!rig.names().iter().any(|name| name.contains("60.")));
+        assert_eq!(rig.log.position(), intact.log.position());
+        assert_eq!(Vec::from_iter(rig.log.producers()), Vec::from_iter(intact.log.producers()));
+        assert_eq!(scrub(&rig.log), Vec::from_iter(lost.iter().copied().map(Offset)));
+    }
+}
+
+#[test]
+fn files_that_go_under_a_running_log_are_noticed() {
+    let cut =
+        |rig: &Rig, base| rig.disk.open(&path(base, "log"), Open::Existing).unwrap().set_size(9).unwrap();
+    let harms: [(&dyn Fn(&Rig), i64, bool); 6] = [
+        (&|rig| rig.disk.remove_dir_all(Path::new(DIR)).unwrap(), 40, true),
+        (&|rig| rig.disk.remove_file(&path(40, "log")).unwrap(), 40, true),
+        (&|rig| rig.disk.rename(&path(40, "index"), &path(40, "log")).unwrap(), 40, true),
+        (&|rig| rig.disk.remove_file(&path(0, "log")).unwrap(), 0, false),
+        (&|rig| cut(rig, 20), 20, false),
+        (&|rig| cut(rig, 40), 40, false),
+    ];
+    for (harm, offset, loses_appends) in harms {
+        let mut rig = closed();
+        rig.fill(1);
+        rig.disk.open(&path(40, "index"), Open::OrCreate).unwrap();
+        assert_eq!(rig.log.check_files(usize::MAX).run().unwrap(), None);
+        harm(&rig);
+        let missing = rig.log.check_files(usize::MAX).run().unwrap().unwrap();
+        assert_eq!((missing.offset.0, missing.loses_appends), (offset, loses_appends), "{}", missing.why);
     }
 }
 
@@ -131,9 +163,11 @@ fn a_damaged_index_yields_the_right_records_and_is_rebuilt() {
 }
 
 #[test]
-fn a_damaged_producer_snapshot_does_not_stop_a_truncation() {
-    let mut rig = closed();
+fn a_truncation_works_a_damaged_producer_snapshot_out_again() {
+    let (mut rig, mut intact) = (closed(), closed());
     rig.disk.flip_bit(&path(20, "producers"), 12).unwrap();
     rig.log.truncate(Offset(22)).unwrap();
-    assert_eq!((rig.log.end(), rig.log.producers().count()), (Offset(22), 1));
+    intact.log.truncate(Offset(22)).unwrap();
+    assert_eq!((rig.log.end(), rig.log.producers().count()), (Offset(22), 2));
+    assert_eq!(Vec::from_iter(rig.log.producers()), Vec::from_iter(intact.log.producers()));
 }

@@ -309,6 +309,11 @@ impl World {
             }
             self.rig.disk.heal();
         }
+        if let Some(interruption) = self.rig.log.interruption() {
+            // Only what a failed write left behind can make a torn write look like damage.
+            assert!(!self.others.is_empty() || failed, "{:?}", interruption.damage());
+            self.rig.log = interruption.cut().unwrap();
+        }
 
         let (log, end) = (&self.rig.log, self.rig.log.end().0);
         let least = if lossy { self.durable } else { self.history.end() };

@@ -126,7 +126,7 @@ fn a_copy_is_of_whole_batches_within_the_limit() {
 fn a_repair_that_is_interrupted_anywhere_does_no_harm() {
     let (source, mut interrupted) = (source(), 0);
     let good = copy(&source.log, 22).unwrap();
-    for (operations, seed) in (0..20).flat_map(|operations| (0..4).map(move |seed| (operations, seed))) {
+    for (operations, seed) in (0..50).flat_map(|operations| (0..4).map(move |seed| (operations, seed))) {
         let mut rig = replica(seed, small_segments());
         rig.disk.flip_bit(&path(20, "log"), batch_bytes() + 11).unwrap();
         rig.disk.flip_bit(&path(20, "log"), 2 * batch_bytes() - 5).unwrap();
@@ -140,7 +140,7 @@ fn a_repair_that_is_interrupted_anywhere_does_no_harm() {
         mend(&rig.log, 22, &good).unwrap();
         assert_eq!(all(&rig), all(&source));
     }
-    assert!((20..80).contains(&interrupted), "{interrupted} of 80 repairs were interrupted");
+    assert!((50..200).contains(&interrupted), "{interrupted} of 200 repairs were interrupted");
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use bytes::BufMut;
 use fastrand::Rng;
@@ -14,6 +15,7 @@ use tailrace_types::{LeaderEpoch, Offset, ProducerId, Timestamp};
 pub const NOW: Timestamp = Timestamp(1_700_000_000_000);
 pub const DAY_MS: i64 = 86_400_000;
 pub const DIR: &str = "/log";
+const KEPT: &str = "/kept";
 pub const NO_LIMIT: Offset = Offset(i64::MAX);
 
 pub const RULES: Rules = Rules {
@@ -235,9 +237,22 @@ impl Rig {
 
     /// Kills the process, and opens the log again.
     pub fn reopen(&mut self) -> Result<(), OpenError> {
-        self.disk.crash();
-        self.log = Log::open(Store::new(self.disk.incarnation(), 16), DIR.into(), self.log.config().clone())?;
+        self.log = Log::open(self.restart(), DIR.into(), self.log.config().clone())?;
         Ok(())
+    }
+
+    /// Kills the process, and returns the next one's store, which keeps what it cuts in `/kept`.
+    pub fn restart(&self) -> Arc<Store> {
+        self.disk.crash();
+        let (store, disk) = (Store::new(self.disk.incarnation(), 16), self.disk.clone());
+        store
+            .keep_cuts_with(Box::new(move |_, _| disk.create_dir_all(Path::new(KEPT)).map(|()| KEPT.into())));
+        store
+    }
+
+    pub fn kept(&self) -> Vec<u8> {
+        let names = self.disk.list(Path::new(KEPT)).unwrap_or_default();
+        names.iter().flat_map(|name| self.disk.peek(&Path::new(KEPT).join(name)).unwrap()).collect()
     }
 
     pub fn follow(&mut self, leader: &Log) {

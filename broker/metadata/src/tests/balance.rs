@@ -54,7 +54,14 @@ impl Cluster {
             copied += add.len();
             let partition_epoch = state.partition_epoch;
             let mut draft = Draft::on(&self.image);
-            draft.change_isr(&IsrChange { partition, partition_epoch, remove: vec![], add, yield_to: None });
+            draft.change_isr(&IsrChange {
+                partition,
+                partition_epoch,
+                remove: vec![],
+                add,
+                yield_to: None,
+                distrust: None,
+            });
             self.image = draft.image;
         }
         panic!("the moves never end");

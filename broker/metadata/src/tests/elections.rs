@@ -18,6 +18,7 @@ impl Cluster {
             remove: ids(remove),
             add: add.iter().map(|id| (BrokerId(*id), self.epoch(*id))).collect(),
             yield_to: yield_to.map(BrokerId),
+            distrust: None,
         }])
     }
 

@@ -17,8 +17,14 @@ impl Cluster {
 
     fn catch_up(&mut self, id: i32) {
         let (partition_epoch, add) = (self.partition().partition_epoch, vec![(BrokerId(id), self.epoch(id))]);
-        let change =
-            IsrChange { partition: PARTITION, partition_epoch, remove: Vec::new(), add, yield_to: None };
+        let change = IsrChange {
+            partition: PARTITION,
+            partition_epoch,
+            remove: Vec::new(),
+            add,
+            yield_to: None,
+            distrust: None,
+        };
         self.submit(Command::ChangeIsr(vec![change])).unwrap();
     }
 

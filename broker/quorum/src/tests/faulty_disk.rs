@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tailrace_host::os::OsDisk;
-use tailrace_host::{Disk, File, Mapping, Open, Space};
+use tailrace_host::{Disk, File, Open, Space};
 
 #[derive(Clone, Copy, Default)]
 pub struct Faults {
@@ -104,10 +104,6 @@ impl File for FaultyFile {
 
     fn uncache(&self) -> io::Result<()> {
         Ok(())
-    }
-
-    fn map(&self, len: usize) -> io::Result<Mapping> {
-        self.file.map(len)
     }
 
     fn is_cached(&self, position: u64, len: usize) -> bool {

@@ -160,7 +160,14 @@ fn hand_back(image: &Image, ids: &[PartitionId]) -> Command {
     let change = |&partition: &PartitionId| {
         let state = image.partition(partition)?;
         let (partition_epoch, yield_to) = (state.partition_epoch, state.replicas.first().copied());
-        Some(IsrChange { partition, partition_epoch, remove: Vec::new(), add: Vec::new(), yield_to })
+        Some(IsrChange {
+            partition,
+            partition_epoch,
+            remove: Vec::new(),
+            add: Vec::new(),
+            yield_to,
+            distrust: None,
+        })
     };
     Command::ChangeIsr(ids.iter().filter_map(change).collect())
 }

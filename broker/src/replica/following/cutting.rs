@@ -50,13 +50,17 @@ impl Replica {
     ) -> io::Result<Statement> {
         let (before, to) =
             (inner.log.position(), cut(epoch, leaders_end, |epoch| inner.log.end_of_epoch(epoch)));
-        if to < inner.log.high_watermark() {
+        if to < inner.log.high_watermark() || inner.missed_a_doubtful_election() {
             tracing::error!(
                 partition = self.name,
                 from = %to,
-                to = %inner.log.high_watermark(),
-                "dropping committed records that the new leader lacks"
+                to = %before.end,
+                "setting aside records that the new leader lacks, and that may have been committed"
             );
+            match to < inner.log.readable_start() {
+                true => self.start_afresh(inner, Reason::Cut)?,
+                false => inner.log.truncate_keeping(to, "the new leader lacks it")?,
+            }
         } else {
             tracing::info!(
                 partition = self.name,
@@ -64,20 +68,42 @@ impl Replica {
                 to = %before.end,
                 "dropping records that were never committed"
             );
+            inner.log.truncate(to)?;
         }
-        inner.log.truncate(to)?;
         Ok(if inner.log.position() == before { Statement::Lost } else { Statement::Plain })
+    }
+
+    pub(super) fn restart(&self, inner: &mut Inner, offset: Offset, state: &[u8]) -> io::Result<Statement> {
+        tracing::info!(partition = self.name, %offset, "refilling from the leader's log start");
+        // A compacted log starts again because it has missed deletes, which is no loss.
+        let committed =
+            if inner.missed_a_doubtful_election() { inner.log.end() } else { inner.log.high_watermark() };
+        if committed > offset && !inner.settings.compact {
+            self.start_afresh(inner, Reason::Cut)?;
+        }
+        inner.log.restart_at(offset, state).map(|()| Statement::Restarted)
     }
 
     /// Another replica leads, so this one can be rebuilt from it.
     pub(super) fn set_damaged_log_aside(&self, inner: &mut Inner) -> io::Result<Statement> {
-        let kept = set_log_aside(&self.shared.node, self.id, Reason::Damaged)?;
-        tracing::warn!(
-            partition = self.name,
-            kept = %kept.unwrap_or_default().display(),
-            "rebuilding a damaged log from the leader"
-        );
-        inner.damaged = false;
+        self.start_afresh(inner, Reason::Damaged)?;
+        (inner.damaged, inner.unfit) = (false, None);
+        self.shared.findings.forget(self.id, Offset(0)..Offset(i64::MAX));
+        self.shared.node.metrics.refilled();
         Ok(Statement::Plain)
+    }
+
+    fn start_afresh(&self, inner: &mut Inner, reason: Reason) -> io::Result<()> {
+        let kept = set_log_aside(&self.shared.node, self.id, reason)?;
+        tracing::warn!(partition = self.name, ?kept, "set the log aside, to refill it from the leader");
+        inner.log.start_afresh();
+        Ok(())
+    }
+}
+
+impl Inner {
+    /// Then the watermark, which a crash sets back, does not show all that was committed.
+    fn missed_a_doubtful_election(&self) -> bool {
+        self.state.possible_loss_at > self.log.position().last_epoch
     }
 }

@@ -150,19 +150,21 @@ impl Replica {
     pub fn speak(self: &Arc<Self>, queue: &Arc<WorkQueue>, frame: &mut FollowerFrame) {
         let mut guard = self.inner.lock();
         let stored = guard.stored_end();
-        let Inner { role: Role::Follower(following), log, state, damaged, room, .. } = &mut *guard else {
-            return;
-        };
+        let (is_sound, may_refill) = (guard.is_sound(), guard.may_refill(self.shared.node.options.id));
+        let Inner { role: Role::Follower(following), log, state, room, .. } = &mut *guard else { return };
         if !following.is_on(queue) {
             return;
         }
         following.queued = false;
         if let Step::Unstated(statement) = following.step {
             following.attempt += 1;
-            if *damaged {
+            if may_refill {
                 following.step = Step::Repairing;
                 let term = term_of(self.id, state.leader_epoch, following.attempt);
                 return self.repair(term, Replica::set_damaged_log_aside);
+            } else if !is_sound {
+                following.step = Step::Resting { declining: false };
+                return frame.declines.push(term_of(self.id, state.leader_epoch, following.attempt));
             }
             following.step = Step::Streaming { acked: None };
             frame.follows.push(Follow {
@@ -258,13 +260,17 @@ impl Replica {
                 replica.truncate(inner, LeaderEpoch(diverged.epoch), Offset(diverged.end_offset))
             }),
             Reason::Restart(restart) => self.repair(term, move |replica, inner| {
-                tracing::info!(
-                    partition = replica.name,
-                    offset = restart.offset,
-                    "refilling from the leader's log start"
-                );
-                inner.log.restart_at(Offset(restart.offset), &restart.state).map(|()| Statement::Restarted)
+                replica.restart(inner, Offset(restart.offset), &restart.state)
             }),
+        }
+    }
+
+    /// Ends the stream of a follower whose log can no longer be trusted.
+    pub(super) fn stop_following(&self, inner: &mut Inner) {
+        if let Role::Follower(following) = &mut inner.role {
+            // A cut that is on its way is void with the attempt.
+            following.attempt += 1;
+            self.step_to(inner, Step::Resting { declining: true });
         }
     }
 

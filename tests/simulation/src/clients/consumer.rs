@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ListOffsetsRequest;
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
@@ -40,7 +41,7 @@ pub async fn run(stage: Arc<Stage>, place: Place) {
         // What lies just below the end is what a failover puts at risk.
         next = (next.min(end) - stage.rng.lock().i64(0..40)).max(start);
         while !stage.is_stopping() {
-            for (offset, value) in reader.fetch(next).await? {
+            for (offset, value) in reader.fetch(&stage, next).await? {
                 stage.history.lock().read(place, offset, &value);
                 (next, reached) = (offset + 1, reached.max(offset + 1));
             }
@@ -59,7 +60,7 @@ pub async fn read_whole_log(stage: &Stage, place: Place) -> (i64, Vec<String>) {
         let (start, end) = (reader.offset_at(stage, EARLIEST).await?, reader.offset_at(stage, LATEST).await?);
         let mut values = Vec::new();
         while start + (values.len() as i64) < end {
-            for (offset, value) in reader.fetch(start + values.len() as i64).await? {
+            for (offset, value) in reader.fetch(stage, start + values.len() as i64).await? {
                 ensure!(offset == start + values.len() as i64, "the log skips to offset {offset}");
                 values.push(value);
             }
@@ -100,18 +101,45 @@ impl Reader {
         Ok(answer.offset)
     }
 
-    async fn fetch(&mut self, from: i64) -> Result<Vec<(i64, String)>> {
+    async fn fetch(&mut self, stage: &Stage, from: i64) -> Result<Vec<(i64, String)>> {
         let mut request = fetch_request(self.place.topic, [(self.place.index, from)], 300);
         request.topics[0].partitions[0].current_leader_epoch = self.epoch;
+        let asked_at = turmoil::sim_elapsed().unwrap_or_default();
         let reply = self.leader.call(12, &request).await?;
         let answer = reply.responses.first().and_then(|topic| topic.partitions.first());
         let answer = answer.ok_or(ResponseError::UnknownServerError)?;
         check(answer.error_code)?;
         let mut records = Vec::new();
-        for stored in batch::split(answer.records.clone().unwrap_or_default())? {
+        let batches = whole_batches(answer.records.clone().unwrap_or_default(), from).inspect_err(|why| {
+            let mut history = stage.history.lock();
+            // A request may be held back for any time, so only one that was sent later proves anything.
+            if asked_at >= history.fresh_damage_until {
+                history.violated(format!("{}: a fetch from {from} got falsified records: {why}", self.place));
+            }
+        })?;
+        for stored in batches {
             records
                 .extend((stored.base_offset..).zip(stored.values()?).filter(|(offset, _)| *offset >= from));
         }
         Ok(records)
     }
+}
+
+/// The checks that librdkafka leaves out.
+fn whole_batches(records: Bytes, from: i64) -> Result<Vec<batch::Stored>> {
+    let batches = batch::split(records.clone())?;
+    ensure!(batches.iter().map(|it| it.bytes.len()).sum::<usize>() == records.len(), "a length is wrong");
+    let mut next = batches.first().map_or(from, |first| first.base_offset);
+    ensure!(
+        batches.first().is_none_or(|first| (next..next + first.count).contains(&from)),
+        "it begins at {next}"
+    );
+    for stored in &batches {
+        ensure!(
+            stored.base_offset == next && stored.bytes[batch::MAGIC_AT] == 2,
+            "no batch follows at {next}"
+        );
+        next += stored.count;
+    }
+    Ok(batches)
 }

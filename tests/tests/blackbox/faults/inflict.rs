@@ -7,6 +7,7 @@ use std::thread::sleep;
 use anyhow::{Result, ensure};
 use tailrace_tests::*;
 
+use super::damage;
 use super::schedule::{Fault, Kind};
 use super::stage::{BROKERS, Stage};
 
@@ -40,6 +41,7 @@ struct Attack<'a> {
 impl Attack<'_> {
     fn run(&mut self) -> Result<String> {
         let (victim, peers) = (self.victim, self.stage.network.peers_of(self.victim));
+        let seed = self.fault.linger.as_millis() as u64;
         match self.fault.kind {
             Kind::Kill => self.while_down(Broker::kill),
             Kind::Sigterm => self.while_down(Broker::terminate),
@@ -67,6 +69,11 @@ impl Attack<'_> {
             Kind::StuckConsumers => super::crowds::stuck_consumers(self.stage, victim),
             Kind::NearlyFull => self.while_full(NEARLY_NOTHING_BYTES),
             Kind::Full => self.while_full(0),
+            Kind::FlipBit => damage::flip_bit(self.stage, victim, seed),
+            Kind::FlipAndKillAll => damage::flip_each_and_kill_all(self.stage, victim, seed),
+            Kind::FlipCompacted => damage::flip_compacted(self.stage, victim),
+            Kind::DeleteFolder => damage::delete_folder(self.stage, self.writer, victim),
+            Kind::ShortenSegment => damage::shorten_segment(self.stage, self.writer, victim, seed),
         }
     }
 
@@ -102,16 +109,16 @@ impl Attack<'_> {
         ))
     }
 
-    /// A leader without room refuses writes, so they need not go on.
+    /// The others have room, so they take over and writes go on.
     fn while_full(&self, spare_bytes: u64) -> Result<String> {
         let volume = &self.stage.volumes[self.victim as usize];
         volume.fill(spare_bytes)?;
         let is_out = |partition: &Partition| !partition.isr.contains(&self.victim);
         let partitions =
             self.stage.wait_as_seen_by(self.second, "the full broker to fall behind", |all| {
-                all.iter().any(is_out)
+                all.iter().any(is_out) && all.iter().all(|it| it.leader != self.victim)
             })?;
-        sleep(self.fault.linger);
+        self.keep_writing()?;
         let free_bytes = self.stage.cluster[self.victim].metric("tailrace_disk_free_bytes")?;
         volume.make_room()?;
         let left = partitions.iter().filter(|it| is_out(it)).count();

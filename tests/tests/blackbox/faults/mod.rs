@@ -3,6 +3,7 @@
 
 mod backfill;
 mod crowds;
+mod damage;
 mod freeze;
 mod full_disk;
 mod inflict;

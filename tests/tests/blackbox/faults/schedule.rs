@@ -36,6 +36,14 @@ pub enum Kind {
     /// To the last byte.
     Full,
     Wipe,
+    /// In a running leader's log.
+    FlipBit,
+    /// In another batch on each replica.
+    FlipAndKillAll,
+    /// In a batch that the other replicas compact away.
+    FlipCompacted,
+    DeleteFolder,
+    ShortenSegment,
 }
 
 const KINDS: &[Kind] = {
@@ -58,6 +66,11 @@ const KINDS: &[Kind] = {
         NearlyFull,
         Full,
         Wipe,
+        FlipBit,
+        FlipAndKillAll,
+        FlipCompacted,
+        DeleteFolder,
+        ShortenSegment,
     ]
 };
 

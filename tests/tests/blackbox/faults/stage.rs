@@ -18,6 +18,8 @@ const SETTINGS: &[&str] = &[
     "broker.heartbeat.interval.ms=150",
     "replica.lag.time.max.ms=1200",
     "leader.imbalance.check.interval.seconds=1",
+    "log.cleaner.backoff.ms=200",
+    "tailrace.scrub.bytes.per.second=134217728",
     "offsets.topic.num.partitions=3",
     "transaction.state.log.num.partitions=3",
 ];

@@ -1,0 +1,245 @@
+//! Bad batches past the recovery point: torn by a power cut, or damaged.
+
+use std::io::IoSlice;
+
+use tailrace_host::{Disk, Open};
+use tailrace_log::{Log, LogConfig, RepairError};
+use tailrace_types::{LeaderEpoch, Offset};
+
+use crate::damage::scrub;
+use crate::support::*;
+
+fn batch_bytes() -> u64 {
+    Draft::of(2, 100).bytes().len() as u64
+}
+
+/// 25 batches of two records in segments at 0, 20 and 40, under epochs that rise every seven, and
+/// no checkpoint.
+fn written(is_synced: bool) -> Rig {
+    let mut rig = Rig::new(LogConfig { index_interval_bytes: 1000, ..small_segments() });
+    for n in 0..25 {
+        let draft = Draft { value: vec![b'a' + n; 100], ..Draft::of(2, 100) }.by(7, 0, i32::from(n) * 2);
+        rig.log.append(&draft.checked(), LeaderEpoch(i32::from(n) / 7 * 2), NOW).unwrap();
+    }
+    if is_synced {
+        sync(&mut rig.log).unwrap();
+    }
+    rig
+}
+
+fn flip(rig: &Rig, batch: i64, byte: u64) {
+    rig.disk.flip_bit(&path(batch / 10 * 20, "log"), batch as u64 % 10 * batch_bytes() + byte).unwrap();
+}
+
+fn overwrite(rig: &Rig, base: i64, position: u64, bytes: &[u8]) {
+    let file = rig.disk.open(&path(base, "log"), Open::Existing).unwrap();
+    file.write_all_at(&mut [IoSlice::new(bytes)], position).unwrap();
+}
+
+/// Returns whether the source had a copy.
+fn mend_from(rig: &mut Rig, source: &Log) -> bool {
+    let interruption = rig.log.interruption().unwrap();
+    let Some(place) = source.scrub(interruption.damage().offset, 5000) else { return false };
+    interruption.mend(&place.copy(usize::MAX).unwrap()).unwrap();
+    rig.log = interruption.reopen().unwrap();
+    true
+}
+
+fn assert_same(rig: &Rig, intact: &Rig) {
+    assert!(!rig.log.is_interrupted() && rig.kept().is_empty());
+    assert_eq!(rig.log.position(), intact.log.position());
+    assert!(read_from(&rig.log, Offset(0)) == read_from(&intact.log, Offset(0)));
+    assert_eq!(Vec::from_iter(rig.log.producers()), Vec::from_iter(intact.log.producers()));
+}
+
+/// A segment's first batch, one in the middle, an epoch's first, a segment's last, and the log's last.
+fn flips() -> impl Iterator<Item = (bool, i64, u64)> {
+    let batches = [(false, 10), (false, 12), (false, 14), (false, 19), (true, 0), (true, 24)];
+    batches.into_iter().flat_map(|(is_synced, batch)| (0..70).map(move |byte| (is_synced, batch, byte)))
+}
+
+#[test]
+fn a_flipped_bit_cuts_nothing_and_is_mended_from_a_copy() {
+    let intact = written(false);
+    for (is_synced, batch, byte) in flips() {
+        let mut rig = written(is_synced);
+        flip(&rig, batch, byte);
+        let used = rig.disk.used_bytes();
+        for _ in 0..2 {
+            rig.reopen().unwrap();
+            assert!(rig.log.is_interrupted(), "byte {byte} of batch {batch}");
+            assert!(rig.append(&Draft::of(1, 1)).is_err() && rig.log.close().is_ok());
+            assert!(rig.log.end() == Offset(2 * batch) && rig.disk.used_bytes() >= used);
+        }
+        assert!(mend_from(&mut rig, &intact.log));
+        assert_same(&rig, &intact);
+    }
+}
+
+#[test]
+fn without_a_copy_only_the_damaged_batch_is_unreadable() {
+    let intact = written(false);
+    for (is_synced, batch, byte) in flips() {
+        let mut rig = written(is_synced);
+        flip(&rig, batch, byte);
+        rig.reopen().unwrap();
+        let interruption = rig.log.interruption().unwrap();
+        assert!(interruption.is_passable(), "byte {byte} of batch {batch}");
+        rig.log = interruption.pass().unwrap();
+        rig.append(&Draft::of(2, 100)).unwrap();
+        upkeep(&mut rig.log, NOW).unwrap();
+        rig.disk.power_cut();
+        rig.reopen().unwrap();
+        let damaged = Offset(2 * batch);
+        assert_eq!((rig.log.end(), scrub(&rig.log)), (Offset(52), vec![damaged]));
+        for offset in (0..52).step_by(2).map(Offset) {
+            let read = resolve(rig.log.read_checked(offset, NO_LIMIT, 1, true, NOW));
+            assert_eq!(read.is_err(), offset == damaged, "byte {byte} of batch {batch}, at {offset}");
+        }
+        let copy = intact.log.scrub(damaged, 0).unwrap().copy(usize::MAX).unwrap();
+        rig.log.repair(damaged).unwrap().run(&copy).unwrap();
+        assert_eq!(scrub(&rig.log), []);
+    }
+}
+
+#[test]
+fn replicas_that_are_each_hit_elsewhere_mend_each_other() {
+    let mut rigs = [[2, 17], [5, 23], [11, 17]].map(|batches| {
+        let mut rig = written(true);
+        batches.into_iter().for_each(|batch| flip(&rig, batch, 100));
+        rig.reopen().unwrap();
+        rig
+    });
+    for _ in 0..12 {
+        rigs.rotate_left(1);
+        let [rig, others @ ..] = &mut rigs;
+        let _ = rig.log.is_interrupted() && others.iter().any(|other| mend_from(rig, &other.log));
+    }
+    rigs.iter().for_each(|rig| assert_same(rig, &written(true)));
+}
+
+#[test]
+fn what_was_synced_is_never_taken_for_torn() {
+    let harms: [fn(&Rig); 4] = [
+        |rig| overwrite(rig, 20, 512, &[0; 1024]),
+        |rig| rig.disk.open(&path(40, "log"), Open::Existing).unwrap().set_size(300).unwrap(),
+        |rig| rig.disk.remove_file(&path(20, "log")).unwrap(),
+        |rig| rig.disk.remove_file(&path(40, "log")).unwrap(),
+    ];
+    let intact = written(true);
+    for harm in harms {
+        let (mut mended, mut passed) = (written(true), written(true));
+        for rig in [&mut mended, &mut passed] {
+            harm(rig);
+            rig.reopen().unwrap();
+        }
+        while mended.log.is_interrupted() {
+            assert!(mend_from(&mut mended, &intact.log));
+        }
+        assert_same(&mended, &intact);
+        assert_eq!(passed.log.interruption().unwrap().pass().unwrap().end(), Offset(50));
+    }
+}
+
+#[test]
+fn a_torn_tail_is_cut_at_the_last_whole_batch_and_kept() {
+    let tears: [(fn(&Rig), i64); 5] = [
+        (|rig| overwrite(rig, 20, 1024, &[0; 512]), 20 + 1024 / batch_bytes() as i64 * 2),
+        (|rig| overwrite(rig, 20, batch_bytes(), &vec![0; 512 - batch_bytes() as usize]), 22),
+        (|rig| rig.disk.open(&path(20, "log"), Open::Existing).unwrap().set_size(300).unwrap(), 22),
+        (|rig| rig.disk.remove_file(&path(20, "log")).unwrap(), 20),
+        (|rig| flip(rig, 24, 100), 48),
+    ];
+    for (tear, end) in tears {
+        let mut rig = written(false);
+        tear(&rig);
+        let stored = |rig: &Rig| {
+            [0, 20, 40].map(|base| rig.disk.peek(&path(base, "log")).unwrap_or_default()).concat()
+        };
+        let before = stored(&rig);
+        rig.reopen().unwrap();
+        assert_eq!((rig.log.end().0, rig.log.is_interrupted()), (end, false));
+        assert_eq!(stored(&rig).len() as u64, end as u64 / 2 * batch_bytes());
+        assert!([stored(&rig), rig.kept()].concat() == before, "at {end}");
+    }
+}
+
+#[test]
+fn a_cut_keeps_every_byte() {
+    let all = read_from(&written(true).log, Offset(0));
+    let mut rig = written(true);
+    rig.reopen().unwrap();
+    rig.log.truncate_keeping(Offset(7), "a test").unwrap();
+    assert!([read_from(&rig.log, Offset(0)), rig.kept()].concat() == all);
+    // What the journal said of the synced records went with them.
+    rig.disk.power_cut();
+    rig.reopen().unwrap();
+    assert_eq!((rig.log.end(), rig.log.is_interrupted()), (Offset(6), false));
+
+    let mut rig = written(true);
+    flip(&rig, 3, 100);
+    rig.reopen().unwrap();
+    rig.log = rig.log.interruption().unwrap().cut().unwrap();
+    assert_eq!((rig.log.end(), rig.kept().len() as u64), (Offset(6), 22 * batch_bytes()));
+}
+
+#[test]
+fn a_copy_from_another_history_mends_nothing() {
+    let mut rig = written(true);
+    flip(&rig, 7, 100);
+    rig.reopen().unwrap();
+    let interruption = rig.log.interruption().unwrap();
+    assert_eq!(interruption.epoch(), LeaderEpoch(2));
+    for (draft, base, epoch) in
+        [(Draft::of(2, 100), 14, 0), (Draft::of(2, 100), 16, 2), (Draft::of(2, 99), 14, 2)]
+    {
+        assert!(matches!(
+            interruption.mend(&stored(&draft.checked(), base, epoch)),
+            Err(RepairError::BadCopy(_))
+        ));
+    }
+}
+
+#[test]
+fn a_batch_inside_a_record_is_not_taken_for_the_next() {
+    let mut rig = Rig::new(LogConfig::default());
+    let inner = stored(&Draft::of(1, 10).checked(), 3, 0);
+    rig.fill(1);
+    rig.append(&Draft { value: inner, ..Draft::of(2, 0) }).unwrap();
+    rig.fill(2);
+    sync(&mut rig.log).unwrap();
+    overwrite(&rig, 0, batch_bytes(), &[0xff; 30]);
+    rig.reopen().unwrap();
+    assert!(!rig.log.interruption().unwrap().is_passable());
+}
+
+#[test]
+fn damage_never_decides_a_transaction() {
+    let first = Draft::of(2, 100).in_transaction(1, 0, 0);
+    let aborted = || {
+        let mut rig = Rig::new(LogConfig::default());
+        rig.append(&first).unwrap();
+        rig.log.append(&marker(1, 0, false, NOW), LeaderEpoch(0), NOW).unwrap();
+        rig.append(&Draft::of(2, 100).in_transaction(1, 0, 2)).unwrap();
+        rig.log.append(&marker(1, 0, true, after(1)), LeaderEpoch(0), NOW).unwrap();
+        rig
+    };
+    let aborts = |log: &Log| {
+        let spans = log.search_aborts(Offset(0)).run(Offset(0), NO_LIMIT).unwrap();
+        Vec::from_iter(spans.iter().map(|span| (span.first.0, span.marker.0)))
+    };
+    let reopened = |bytes: &[u64]| {
+        let mut rig = aborted();
+        bytes.iter().for_each(|at| rig.disk.flip_bit(&path(0, "log"), *at).unwrap());
+        rig.reopen().unwrap();
+        rig.log.interruption().unwrap()
+    };
+    for byte in 0..78 {
+        let interruption = reopened(&[batch_bytes() + byte]);
+        assert!(!interruption.is_passable() && interruption.mend_marker().unwrap(), "byte {byte}");
+        assert_eq!(aborts(&interruption.reopen().unwrap()), [(0, 2)]);
+    }
+    let twice = reopened(&[batch_bytes() + 69, batch_bytes() + 70]);
+    assert!(!twice.is_passable() && !twice.mend_marker().unwrap());
+    assert_eq!(aborts(&reopened(&[100]).pass().unwrap()), [(0, 2)]);
+}

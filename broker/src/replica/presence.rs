@@ -1,0 +1,88 @@
+//! The broker's one task that notices files which were deleted, shortened or replaced under it.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tailrace_log::{FileCheck, Missing};
+use tailrace_types::{Offset, PartitionId};
+use tokio::time::sleep;
+
+use super::{Replica, Role, View};
+use crate::broker::{Broker, Phase};
+
+const ROUND: Duration = Duration::from_secs(1);
+/// Each round looks at the newest file of every log that has grown, and in turn at this many others.
+const FILES_IN_TURN: usize = 200;
+
+#[derive(Default)]
+struct Rounds {
+    ends: BTreeMap<PartitionId, Offset>,
+    turns: VecDeque<PartitionId>,
+}
+
+pub(super) async fn run(broker: Arc<Broker>) {
+    let (mut rounds, mut reported) = (Rounds::default(), BTreeSet::new());
+    while *broker.phase.borrow() < Phase::HandingOver {
+        sleep(ROUND).await;
+        let (view, suspects);
+        view = broker.view();
+        reported.retain(|id| view.replica(*id).is_some());
+        (suspects, rounds) = broker.node.host.blocking(move || (rounds.look(&view), rounds)).await;
+        for replica in suspects {
+            let Some(Missing { offset, loses_appends, why }) = replica.find_missing().await else { continue };
+            if loses_appends {
+                replica.give_up(&why, false);
+                continue;
+            }
+            if reported.insert(replica.id) {
+                tracing::error!(partition = replica.name, why, "a log's file has changed under the broker");
+            }
+            replica.refill_if_vouched_for(&replica.others(), offset, &why).await;
+            replica.suspect(offset);
+        }
+    }
+}
+
+impl Rounds {
+    /// Slow. The replicas that seem to lack something.
+    fn look(&mut self, view: &View) -> Vec<Arc<Replica>> {
+        let mut due = BTreeMap::new();
+        let ends = view.replicas().map(|replica| (replica.id, replica.with_log(|log| log.end())));
+        let before = std::mem::replace(&mut self.ends, ends.collect());
+        for (id, end) in &self.ends {
+            let replica = view.replica(*id).expect("the ends are this view's");
+            let has_failed = replica.shared.disk.has_just_failed(&replica.name);
+            if has_failed || before.get(id).is_some_and(|before| before != end) {
+                due.extend(replica.check_files(1).map(|check| (*id, (replica, check))));
+            }
+        }
+        if self.turns.is_empty() {
+            self.turns.extend(self.ends.keys());
+        }
+        let mut files = 0;
+        while files < FILES_IN_TURN
+            && let Some(id) = self.turns.pop_front()
+        {
+            let Some(replica) = view.replica(id) else { continue };
+            let Some(check) = replica.check_files(usize::MAX) else { continue };
+            files += check.file_count();
+            due.insert(id, (replica, check));
+        }
+        let lacking = due.into_values().filter_map(|(replica, check)| check.run().ok()?.map(|_| replica));
+        lacking.cloned().collect()
+    }
+}
+
+impl Replica {
+    fn check_files(&self, segments: usize) -> Option<FileCheck> {
+        let inner = self.inner.lock();
+        (inner.is_sound() && !matches!(inner.role, Role::Closed)).then(|| inner.log.check_files(segments))
+    }
+
+    /// Looks again while nothing of the broker's own can move a file.
+    async fn find_missing(self: &Arc<Self>) -> Option<Missing> {
+        let (_exclusive, this) = (self.exclusive.lock().await, self.clone());
+        self.shared.node.host.blocking(move || this.check_files(usize::MAX)?.run().ok()?).await
+    }
+}

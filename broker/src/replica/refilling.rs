@@ -1,0 +1,126 @@
+//! Giving up a log that cannot be mended in place, so that it is refilled from another replica.
+//!
+//! The replica stops serving, has the controller take away its place among those that may lead, and
+//! only then sets its log aside (`following/cutting.rs`).
+
+use tailrace_control::peer::CheckLogRequest;
+use tailrace_log::Scrubbed;
+use tailrace_metadata::IsrChange;
+use tailrace_types::{BrokerId, LeaderEpoch, Offset};
+
+use super::mending::CALL_TIMEOUT;
+use super::{Inner, Replica, Role};
+
+/// What a replica reads of its log before it vouches for it: all of most compacted logs, and little
+/// enough for one call.
+const VOUCHED_BYTES: u64 = 128 << 20;
+const STEP_BYTES: usize = 1 << 20;
+
+#[derive(Clone, Copy)]
+pub(super) struct Unfit {
+    /// The last under which the replica may have told a leader what it holds.
+    since: LeaderEpoch,
+    /// Whether the log is better than none, should no other replica be left to lead.
+    can_serve: bool,
+}
+
+impl Inner {
+    /// Whether the log is given up, and nobody counts on it any more.
+    pub(super) fn may_refill(&self, me: BrokerId) -> bool {
+        // The registration has told the controller of a log that did not open.
+        self.damaged
+            || self.unfit.is_some_and(|it| self.state.leader_epoch > it.since && !self.state.trusts(me))
+    }
+}
+
+impl Replica {
+    /// Gives the log up if one of these replicas holds every committed record, and finds its own log whole.
+    /// Otherwise this one may have the only good copy of something.
+    pub(super) async fn refill_if_vouched_for(&self, sources: &[BrokerId], offset: Offset, why: &str) {
+        for &source in sources {
+            let is_wanted = |inner: &Inner| {
+                inner.is_sound() && inner.state.trusts(source) && offset >= inner.log.readable_start()
+            };
+            let Some(peer) = self.peer(source).filter(|_| is_wanted(&self.inner.lock())) else { continue };
+            let request = CheckLogRequest { partition: Some(self.id.into()), offset: offset.0 };
+            let call =
+                peer.call(
+                    request,
+                    CALL_TIMEOUT,
+                    |mut stub, request| async move { stub.check_log(request).await },
+                );
+            if call.await.is_ok_and(|answer| answer.damage.is_empty()) && is_wanted(&self.inner.lock()) {
+                return self.give_up(why, true);
+            }
+        }
+    }
+
+    /// Slow. The other end of [`Replica::refill_if_vouched_for`].
+    pub fn vouch(&self, offset: Offset) -> Result<(), String> {
+        let (files, start, end) = match &*self.inner.lock() {
+            inner if inner.is_sound() => {
+                (inner.log.check_files(usize::MAX), inner.log.start(), inner.log.end())
+            }
+            _ => return Err("it cannot serve its log".into()),
+        };
+        if let Some(damaged) = self.shared.findings.first_in(self.id) {
+            return Err(format!("it has damage at offset {damaged}"));
+        }
+        if let Some(missing) = files.run().map_err(|error| error.to_string())? {
+            return Err(missing.why);
+        }
+        for (mut from, limit) in [(offset.max(start), 1), (start, VOUCHED_BYTES)] {
+            let mut read = 0;
+            while read < limit
+                && from < end
+                && let Some(scrub) = self.scrub(from, STEP_BYTES)
+            {
+                let Scrubbed { next, bytes, damage } = scrub.run().map_err(|error| error.to_string())?;
+                if let Some(damage) = damage {
+                    self.suspect(damage.offset);
+                    return Err(damage.why);
+                }
+                (from, read) = (next, read + bytes.max(1));
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn give_up(&self, why: &str, can_serve: bool) {
+        let inner = &mut *self.inner.lock();
+        if !inner.is_sound() || matches!(inner.role, Role::Closed) {
+            return;
+        }
+        tracing::error!(
+            partition = self.name,
+            why,
+            "this replica yields, and refills once another one leads"
+        );
+        inner.unfit = Some(Unfit { since: inner.state.leader_epoch, can_serve });
+        self.shared.findings.note_refilling(self.id);
+        match inner.role {
+            Role::Leader(_) => inner.role = Role::Idle,
+            _ => self.stop_following(inner),
+        }
+        self.pursue_refill(inner);
+    }
+
+    pub(super) fn pursue_refill(&self, inner: &mut Inner) {
+        let (me, state) = (self.shared.node.options.id, &inner.state);
+        let Some(unfit) = inner.unfit.filter(|_| !matches!(inner.role, Role::Closed)) else { return };
+        if !inner.may_refill(me) {
+            // A controller that is not upgraded yet heeds only the yield.
+            let heir = state.isr.iter().copied().find(|id| *id != me && state.leader == Some(me));
+            self.shared.propose(IsrChange {
+                partition: self.id,
+                partition_epoch: state.partition_epoch,
+                remove: Vec::new(),
+                add: Vec::new(),
+                yield_to: heir,
+                distrust: Some(me),
+            });
+        } else if unfit.can_serve && state.leader.is_none() {
+            inner.unfit = None;
+        }
+    }
+}

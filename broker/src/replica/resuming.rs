@@ -1,0 +1,206 @@
+//! The broker's one task that brings back the logs which a start could not open to their end.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tailrace_log::{Damage, Interruption, Log, OpenError, RepairError};
+use tailrace_types::{BrokerId, Offset, PartitionId};
+use tokio::time::{Instant, sleep};
+
+use super::mending::{NoCopy, Unmended};
+use super::{Replica, Role, log_config};
+use crate::broker::{Broker, Phase};
+
+const RETRY_EVERY: Duration = Duration::from_millis(200);
+const IDLE_EVERY: Duration = Duration::from_secs(5);
+/// How long the other replicas get to come up, before a log makes do without them.
+const PATIENCE: Duration = Duration::from_secs(15);
+
+/// What has been done for one log.
+struct Attempts {
+    since: Instant,
+    /// The place that was last reported.
+    reported: Option<Offset>,
+    has_complained: bool,
+    has_salvaged: bool,
+}
+
+enum Way {
+    Wait,
+    Pass,
+    Cut,
+}
+
+pub(super) async fn run(broker: Arc<Broker>) {
+    let mut waiting = BTreeMap::<PartitionId, Attempts>::new();
+    while *broker.phase.borrow() < Phase::HandingOver {
+        let (view, mut before) = (broker.view(), std::mem::take(&mut waiting));
+        for replica in view.replicas() {
+            if replica.lock_unless_busy().is_some_and(|inner| !inner.damaged && !inner.log.is_interrupted()) {
+                continue;
+            }
+            let fresh = || Attempts {
+                since: Instant::now(),
+                reported: None,
+                has_complained: false,
+                has_salvaged: false,
+            };
+            let mut attempts = before.remove(&replica.id).unwrap_or_else(fresh);
+            replica.salvage_if_needed(&mut attempts).await;
+            let mut reached = None;
+            // A disk that forgets a repair must not keep this task to itself.
+            while let Some(interruption) = replica.with_log(Log::interruption)
+                && reached.replace(interruption.damage().offset) != reached
+                && replica.get_past(interruption, &mut attempts).await
+            {}
+            waiting.insert(replica.id, attempts);
+        }
+        drop(view);
+        sleep(if waiting.is_empty() { IDLE_EVERY } else { RETRY_EVERY }).await;
+    }
+}
+
+impl Replica {
+    /// A log that did not open is refilled if another replica leads. This is for when none does.
+    async fn salvage_if_needed(self: &Arc<Self>, attempts: &mut Attempts) {
+        let config = {
+            let inner = self.inner.lock();
+            let has_waited = inner.state.replicas.len() == 1 || attempts.since.elapsed() >= PATIENCE;
+            if !inner.damaged || inner.state.leader.is_some() || !has_waited || attempts.has_salvaged {
+                return;
+            }
+            log_config(&self.shared, &inner.settings)
+        };
+        tracing::warn!(partition = self.name, "no other replica leads, so this one goes on with what it has");
+        let (store, dir) = (self.shared.store.clone(), self.shared.node.data.log_dir(self.id));
+        attempts.has_salvaged = self.reopen(move || Log::salvage(store, dir, config)).await;
+    }
+
+    /// Returns whether the log got any further.
+    async fn get_past(self: &Arc<Self>, interruption: Interruption, attempts: &mut Attempts) -> bool {
+        let (Damage { offset, why }, metrics) = (interruption.damage(), &self.shared.node.metrics);
+        if attempts.reported.replace(offset) != Some(offset) {
+            tracing::error!(partition = self.name, %offset, why, "found a damaged batch, with more of the log behind it");
+        }
+        let mut answers = Vec::new();
+        let is_mended = 'mending: {
+            for source in self.others() {
+                let mended = async {
+                    let copy = self.ask(source, offset, interruption.epoch()).await?;
+                    self.write_into(&interruption, move |it| it.mend(&copy)).await
+                };
+                match mended.await {
+                    Ok(until) => {
+                        tracing::warn!(partition = self.name, %offset, %until, %source, "repaired the damage from another replica");
+                        break 'mending true;
+                    }
+                    Err((answer, why)) => answers.push((source, answer, why)),
+                }
+            }
+            self.write_into(&interruption, |it| Ok(it.mend_marker()?)).await == Ok(true)
+        };
+        if is_mended {
+            metrics.found_damage(1);
+            metrics.repaired_damage(1);
+            return self.reopen(move || interruption.reopen()).await;
+        }
+        let why = Unmended::of(&answers).why;
+        match self.way_on(&interruption, &answers, attempts.since.elapsed() >= PATIENCE) {
+            Way::Wait => {
+                if attempts.since.elapsed() >= PATIENCE
+                    && !std::mem::replace(&mut attempts.has_complained, true)
+                {
+                    tracing::error!(partition = self.name, %offset, why, "waiting for a copy of the damaged batch");
+                }
+                false
+            }
+            Way::Pass => {
+                tracing::error!(partition = self.name, %offset, why, "no copy mends the damage; going on behind it");
+                let has_passed = self.reopen(|| interruption.pass()).await;
+                self.suspect(offset);
+                has_passed
+            }
+            Way::Cut => {
+                tracing::error!(partition = self.name, %offset, why, "no copy mends the damage; setting the rest aside");
+                let is_cut = self.reopen(|| interruption.cut()).await;
+                metrics.found_damage(is_cut.into());
+                is_cut
+            }
+        }
+    }
+
+    fn way_on(
+        &self,
+        interruption: &Interruption,
+        answers: &[(BrokerId, NoCopy, String)],
+        has_waited: bool,
+    ) -> Way {
+        let leader = self.inner.lock().state.leader;
+        let any = |wanted| answers.iter().any(|(_, answer, _)| *answer == wanted);
+        let may_drop_records = || self.shared.node.image().allows_unclean_election(self.id);
+        match answers.iter().find(|(id, ..)| Some(*id) == leader).map(|(_, answer, _)| *answer) {
+            // The leader has all that was committed, and sends it again.
+            Some(NoCopy::Useless) => Way::Cut,
+            Some(NoCopy::Down | NoCopy::Unknown) => Way::Wait,
+            _ if any(NoCopy::Unknown) || (any(NoCopy::Down) && !has_waited) => Way::Wait,
+            _ if interruption.is_passable() => Way::Pass,
+            _ if any(NoCopy::Down) && !may_drop_records() => Way::Wait,
+            _ => Way::Cut,
+        }
+    }
+
+    async fn write_into<T: Send + 'static>(
+        &self,
+        interruption: &Interruption,
+        write: impl FnOnce(&Interruption) -> Result<T, RepairError> + Send + 'static,
+    ) -> Result<T, (NoCopy, String)> {
+        let (_exclusive, interruption) = (self.exclusive.lock().await, interruption.clone());
+        if matches!(self.inner.lock().role, Role::Closed) {
+            return Err((NoCopy::Unknown, "the replica is closed".into()));
+        }
+        self.shared.node.host.blocking(move || write(&interruption)).await.map_err(|error| match error {
+            RepairError::BadCopy(_) => self.report_repair_error(error),
+            RepairError::Disk(_) => (NoCopy::Unknown, self.report_repair_error(error).1),
+        })
+    }
+
+    /// Puts another opening of the same folder in the log's place. Returns whether that is settled, or else
+    /// worth trying again.
+    async fn reopen(&self, open: impl FnOnce() -> Result<Log, OpenError> + Send + 'static) -> bool {
+        let _exclusive = self.exclusive.lock().await;
+        let is_wanted = {
+            let inner = self.inner.lock();
+            !matches!(inner.role, Role::Closed) && (inner.damaged || inner.log.is_interrupted())
+        };
+        if !is_wanted {
+            return false;
+        }
+        let opened = self.shared.node.host.blocking(open).await;
+        let inner = &mut *self.inner.lock();
+        match opened {
+            Ok(mut log) => {
+                log.set_config(log_config(&self.shared, &inner.settings));
+                log.date_recovered(self.shared.node.now());
+                (inner.log, inner.damaged) = (log, false);
+                self.stop_following(inner);
+            }
+            Err(error @ OpenError::Damaged { .. }) => {
+                tracing::error!(%error, "this replica stays offline until another one leads");
+                inner.log.start_afresh();
+                inner.damaged = true;
+            }
+            Err(OpenError::Io(error)) if error.kind() == io::ErrorKind::StorageFull => {
+                self.shared.disk.note_write_error(&self.name, &error);
+                return false;
+            }
+            // As at a start, for it may have been a sync that failed.
+            Err(error) => {
+                self.shared.node.fail(format!("partition {}: {error}", self.name));
+                return false;
+            }
+        }
+        true
+    }
+}
