@@ -34,6 +34,8 @@ enum Command {
     Produce(cli::produce::Flags),
     /// Print a topic's records.
     Consume(cli::consume::Flags),
+    /// List the damaged batches that no copy has mended, and give them up.
+    Damage(cli::damage::Flags),
     /// List, take back and discard the logs that brokers have set aside.
     SetAside(cli::set_aside::Flags),
     /// Set passwords through the peer port, which is how a cluster gets its first user.
@@ -56,6 +58,7 @@ fn main() -> ExitCode {
         Command::Cluster(flags) => cli::cluster::run(flags),
         Command::Produce(flags) => cli::produce::run(flags),
         Command::Consume(flags) => cli::consume::run(flags),
+        Command::Damage(flags) => cli::damage::run(flags),
         Command::SetAside(flags) => cli::set_aside::run(flags),
         Command::Users(flags) => cli::users::run(flags),
         Command::RecoverQuorum(flags) => cli::recover::run(flags),

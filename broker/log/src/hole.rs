@@ -10,6 +10,7 @@ use tailrace_host::{File, Open, SECTOR_BYTES};
 use tailrace_types::{LeaderEpoch, Offset};
 
 use crate::batch::{HEADER_BYTES, Header, MARKER_BYTES};
+use crate::epochs::Epochs;
 use crate::error::is_damage;
 use crate::folder::{LOG, MAX_OFFSET, missing_is_fine};
 use crate::index::Entry;
@@ -74,9 +75,7 @@ impl Hole {
         else {
             return Ok(None);
         };
-        let only_batch = own.filter(|own| {
-            own.size as u64 == bytes && i64::from(own.last_offset_delta) + 1 == end - start.offset
-        });
+        let only_batch = own.filter(|own| describes(own, bytes, end - start.offset));
         if !was_synced && !may_be_synced {
             let Some(scan) = &scan else { return Ok(None) };
             // A power cut can also take the journal's word on a new epoch, and leave its batches.
@@ -220,6 +219,47 @@ impl Scan<'_> {
         }
         Ok(false)
     }
+}
+
+/// Where the damage at `start` ends, below the recovery point, and its header if that describes all of it.
+pub fn end_of_damage(
+    segment: &Segment,
+    start: Entry,
+    epochs: &Epochs,
+) -> io::Result<(Entry, Option<Header>)> {
+    let (bound, file) = (segment.place_after(start.offset)?, segment.files.log.open(Open::Existing)?);
+    let progress = &Progress { epochs: epochs.between(start.offset, bound.offset), ..Progress::default() };
+    let scan = Scan { size: bound.position.min(file.size()?), file, start, last_epoch: None, progress };
+    let own = scan.header_at(start.position)?;
+    let end = match scan.next_intact(own, Some(bound.offset))? {
+        Some(next @ (position, header)) if scan.is_boundary(own, next)? => {
+            Entry { position, offset: header.base, ..start }
+        }
+        _ => bound,
+    };
+    Ok((end, own.filter(|own| describes(own, end.position - start.position, end.offset - start.offset))))
+}
+
+fn describes(header: &Header, bytes: u64, offsets: i64) -> bool {
+    header.size as u64 == bytes && i64::from(header.last_offset_delta) + 1 == offsets
+}
+
+/// A marker with one flipped bit, as its own checksum says that it was. Among so few bits, a wrong one
+/// fits less than once in a million times.
+pub fn corrected_marker(stored: &[u8], base: Offset, epoch: LeaderEpoch) -> Option<Vec<u8>> {
+    let flipped = |bit: usize| {
+        let mut batch = stored.to_vec();
+        batch[bit / 8] ^= 1 << (bit % 8);
+        batch
+    };
+    let is_right = |batch: &Vec<u8>| {
+        Header::parse(batch).ok().flatten().is_some_and(|header| {
+            (header.base, header.epoch) == (base, epoch)
+                && describes(&header, MARKER_BYTES as u64, 1)
+                && header.verify(batch).is_ok()
+        })
+    };
+    (0..8 * MARKER_BYTES).take_while(|_| stored.len() == MARKER_BYTES).map(flipped).find(is_right)
 }
 
 /// Of the segment that begins at `base`, beside `other`. Unchecked.

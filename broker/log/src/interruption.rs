@@ -4,6 +4,7 @@
 //! changes nothing. Each way on opens the log again, and may stop at further damage.
 
 use std::io::{self, IoSlice};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use tailrace_host::Open;
@@ -12,12 +13,12 @@ use tailrace_types::{LeaderEpoch, Offset};
 use crate::batch::{Header, MARKER_BYTES, split_first};
 use crate::error::damage;
 use crate::folder::Folder;
-use crate::hole::Hole;
+use crate::hole::{Hole, corrected_marker};
 use crate::keep::read_what_is_there;
 use crate::recover::Recovery;
 use crate::repair::is_same_batch;
 use crate::segment::Segment;
-use crate::{Damage, Log, LogConfig, OpenError, RepairError, SyncError};
+use crate::{Damage, Log, LogConfig, OpenError, RepairError, Store, SyncError};
 
 #[derive(Clone)]
 pub struct Interruption {
@@ -34,6 +35,15 @@ impl Log {
         let (hole, recovery) = self.interrupted.as_deref()?.clone();
         let (folder, config, last) = (self.folder.clone(), self.config.clone(), self.state.active().clone());
         Some(Interruption { folder, config, last, hole, recovery })
+    }
+
+    /// Slow. Opens a log that has no other replica to turn to, as far as that can be done without a cut.
+    pub fn open_what_is_left(store: Arc<Store>, dir: PathBuf, config: LogConfig) -> Result<Log, OpenError> {
+        let mut log = Log::salvage(store, dir, config)?;
+        while let Some(interruption) = log.interruption().filter(Interruption::is_passable) {
+            log = interruption.pass()?;
+        }
+        Ok(log)
     }
 
     pub fn is_interrupted(&self) -> bool {
@@ -90,27 +100,14 @@ impl Interruption {
         Ok(header)
     }
 
-    /// Slow. Mends a marker with one flipped bit from its own checksum, and returns whether it did. Among
-    /// so few bits, a wrong one fits less than once in a million times.
+    /// Slow. Mends a marker with one flipped bit from its own checksum, and returns whether it did.
     pub fn mend_marker(&self) -> Result<bool, SyncError> {
         let Hole { start, end, bytes, epoch, .. } = self.hole;
         if bytes != MARKER_BYTES as u64 || end != start.offset.next() {
             return Ok(false);
         }
         let stored = self.stored(start.position, MARKER_BYTES).map_err(SyncError::Deferred)?;
-        let flipped = |bit: usize| {
-            let mut batch = stored.clone();
-            batch[bit / 8] ^= 1 << (bit % 8);
-            batch
-        };
-        let is_right = |batch: &Vec<u8>| {
-            Header::parse(batch).ok().flatten().is_some_and(|header| {
-                (header.base, header.end(), header.size, header.epoch)
-                    == (start.offset, end, MARKER_BYTES, epoch)
-                    && header.verify(batch).is_ok()
-            })
-        };
-        let found = (0..8 * MARKER_BYTES).map(flipped).find(is_right);
+        let found = corrected_marker(&stored, start.offset, epoch);
         found.map_or(Ok(false), |batch| self.write(&batch).map(|()| true))
     }
 

@@ -1,11 +1,13 @@
-//! Keeping what is cut off a log, for a person to look at.
+//! Keeping what is cut out of a log, for a person to look at or take back.
 
 use std::io::{self, IoSlice};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use tailrace_host::{File, Open, SECTOR_BYTES, is_device_error};
+use tailrace_types::Offset;
 
-use crate::folder::{Folder, LOG, missing_is_fine, parse_name};
+use crate::folder::{CHECKPOINTED, Folder, LOG, missing_is_fine, parse_name};
 use crate::segment::Segment;
 
 const COPY_BYTES: usize = 256 << 10;
@@ -17,32 +19,59 @@ impl Folder {
     /// Copies what the segment's file holds past its size. Returns the folder of the copy, where
     /// [`Folder::cut`] puts the later segments, unless there is nothing but zeros to keep.
     pub fn keep_after(&self, last: &Segment, why: &str) -> io::Result<Option<PathBuf>> {
-        let Some(keeper) = self.store.keeper() else { return Ok(None) };
-        let is_later = |name: &String| parse_name(name).is_some_and(|(base, _)| base > last.base);
-        let has_later = self.list()?.iter().any(|name| is_segment(name) && is_later(name));
-        let file = missing_is_fine(self.disk().open(&last.files.log.path, Open::Existing))?;
-        let size = file.as_ref().map_or(Ok(0), |file| file.size())?;
-        let chunks = || {
-            let starts = (last.size..size).step_by(COPY_BYTES).zip(file.iter().cycle());
-            starts.map(|(at, file)| read_what_is_there(&**file, at, COPY_BYTES.min((size - at) as usize)))
-        };
-        let has_bytes = chunks().any(|bytes| !bytes.is_ok_and(|bytes| bytes.iter().all(|byte| *byte == 0)));
-        if !has_bytes && !has_later {
-            return Ok(None);
+        let mut kept = None;
+        if let Some(file) = missing_is_fine(self.disk().open(&last.files.log.path, Open::Existing))? {
+            self.keep_bytes(&mut kept, &*file, last.size..file.size()?, last.end, why)?;
         }
-        let kept = keeper(&self.dir, why)?;
+        for name in self.list()?.iter().filter(|name| is_segment(name)) {
+            let is_later = parse_name(name).is_some_and(|(base, _)| base > last.base);
+            if is_later
+                && kept.is_none()
+                && self.disk().open(&self.dir.join(name), Open::Existing)?.size()? > 0
+            {
+                kept = self.make_place(why)?;
+            }
+        }
+        Ok(kept)
+    }
+
+    /// Durably copies bytes to a segment in `kept`, which it makes if need be. Zeros alone are not kept.
+    pub fn keep_bytes(
+        &self,
+        kept: &mut Option<PathBuf>,
+        file: &dyn File,
+        Range { start, end }: Range<u64>,
+        base: Offset,
+        why: &str,
+    ) -> io::Result<()> {
+        let chunks = || {
+            let read = |at: u64| read_what_is_there(file, at, COPY_BYTES.min((end - at) as usize));
+            (start..end).step_by(COPY_BYTES).map(read)
+        };
+        if chunks().all(|bytes| bytes.is_ok_and(|bytes| bytes.iter().all(|byte| *byte == 0))) {
+            return Ok(());
+        }
+        if kept.is_none() {
+            *kept = self.make_place(why)?;
+        }
+        let Some(kept) = kept else { return Ok(()) };
         let copy = || {
-            let copy = self.disk().open(&kept.join(format!("{:020}.{LOG}", last.end.0)), Open::OrCreate)?;
+            let copy = self.disk().open(&kept.join(format!("{:020}.{LOG}", base.0)), Open::OrCreate)?;
             for (position, bytes) in (0..).step_by(COPY_BYTES).zip(chunks()) {
                 copy.write_all_at(&mut [IoSlice::new(&bytes?)], position)?;
             }
             copy.sync()?;
-            self.disk().sync_dir(&kept)
+            self.disk().sync_dir(kept)
         };
-        if has_bytes {
-            // Half a copy would take the room that the next attempt needs.
-            copy().inspect_err(|_| _ = self.disk().remove_dir_all(&kept))?;
-        }
+        // Nothing is cut after an error, and half a copy would take the room that the next attempt needs.
+        copy().inspect_err(|_| _ = self.disk().remove_dir_all(kept))
+    }
+
+    fn make_place(&self, why: &str) -> io::Result<Option<PathBuf>> {
+        let Some(keeper) = self.store.keeper() else { return Ok(None) };
+        let kept = keeper(&self.dir, why)?;
+        // As a log that has lost its checkpoint, it can be opened from its first segment on.
+        let _ = self.disk().open(&kept.join(CHECKPOINTED), Open::OrCreate);
         Ok(Some(kept))
     }
 }

@@ -11,8 +11,9 @@ use std::sync::atomic::Ordering::SeqCst;
 use tailrace_host::Open;
 use tailrace_types::Offset;
 
-use crate::batch::{CHECKSUMMED_FROM, split_first};
+use crate::batch::{CHECKSUMMED_FROM, MARKER_BYTES, split_first};
 use crate::error::{damage, damage_at, overtaken};
+use crate::hole::corrected_marker;
 use crate::index::Entry;
 use crate::{Log, Scrub, SyncError};
 
@@ -50,6 +51,15 @@ impl Scrub {
             self.segment.files.log.open(Open::Existing)?.read_exact_at(&mut batches, first.position)?;
         }
         if self.segment.files.is_retired() { Err(overtaken()) } else { Ok(batches) }
+    }
+}
+
+impl Scrub {
+    /// What to mend the batch at `from` with, if it is a marker in which one bit has flipped.
+    pub fn corrected_marker(self) -> Option<Vec<u8>> {
+        let (at, mut stored) = (self.check().ok()?.reached, [0; MARKER_BYTES]);
+        self.segment.files.log.open(Open::Existing).ok()?.read_exact_at(&mut stored, at.position).ok()?;
+        corrected_marker(&stored, self.from, self.epochs.covering(self.from)?.epoch)
     }
 }
 

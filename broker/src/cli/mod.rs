@@ -6,6 +6,7 @@ mod client;
 pub mod cluster;
 mod confirm;
 pub mod consume;
+pub mod damage;
 pub mod groups;
 pub mod lag;
 pub mod output;

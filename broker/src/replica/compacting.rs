@@ -22,6 +22,7 @@ pub(super) async fn run(broker: Arc<Broker>) {
         }
         let compacted = broker.view().compacted_replicas().cloned().collect::<Vec<_>>();
         for replica in compacted {
+            let Ok(_rewriting) = replica.rewriting.try_lock() else { continue };
             // A pass that ran out of memory for keys is followed by another.
             while let Some(job) = replica.begin_compaction() {
                 let end = replica.with_log(|log| log.end());

@@ -20,7 +20,7 @@ const READER_PATIENCE: Duration = Duration::from_secs(2);
 /// A truncation or retention that was about to take the damage has done so by then.
 const LASTING: Duration = Duration::from_millis(900);
 
-pub(super) type Place = (PartitionId, Offset);
+pub type Place = (PartitionId, Offset);
 
 #[derive(Default)]
 pub struct Findings {
@@ -36,6 +36,10 @@ pub struct Findings {
 impl Findings {
     pub fn unrepaired(&self) -> usize {
         self.unrepaired.lock().len()
+    }
+
+    pub fn places(&self, most: usize) -> Vec<Place> {
+        self.unrepaired.lock().keys().take(most).copied().collect()
     }
 
     /// Whether a replica was given up, and has yet to catch up with a leader.

@@ -33,6 +33,8 @@ pub(super) struct Unmended {
     pub why: String,
     /// The replicas that are no use for a repair in place.
     pub useless: Vec<BrokerId>,
+    /// Whether every replica has answered.
+    pub is_final: bool,
 }
 
 impl Unmended {
@@ -45,6 +47,9 @@ impl Unmended {
             } else {
                 reasons.join("; ")
             },
+            is_final: answers
+                .iter()
+                .all(|(_, answer, _)| matches!(answer, NoCopy::Useless | NoCopy::Damaged)),
             useless: useless.map(|(id, ..)| *id).collect(),
         }
     }
@@ -91,7 +96,11 @@ impl Replica {
         offset: Offset,
     ) -> Result<(BrokerId, Range<Offset>), Unmended> {
         let Some(epoch) = self.with_log(|log| log.epoch_at(offset)) else {
-            return Err(Unmended { why: "the log has been cut meanwhile".into(), useless: Vec::new() });
+            return Err(Unmended {
+                why: "the log has been cut meanwhile".into(),
+                useless: Vec::new(),
+                is_final: false,
+            });
         };
         let mut answers = Vec::new();
         for source in self.others() {
@@ -100,6 +109,13 @@ impl Replica {
                 Ok(mended) => return Ok((source, mended)),
                 Err((answer, why)) => answers.push((source, answer, why)),
             }
+        }
+        let this = self.clone();
+        let marker = self.shared.node.host.blocking(move || this.scrub(offset, 0)?.corrected_marker()).await;
+        if let Some(marker) = marker
+            && let Ok(mended) = self.overwrite(offset, marker.into()).await
+        {
+            return Ok((self.shared.node.options.id, mended));
         }
         Err(Unmended::of(&answers))
     }

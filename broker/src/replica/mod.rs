@@ -8,6 +8,7 @@
 //! - In the background: `upkeep`, `syncing` and `compacting`.
 //! - For damage: `scrubbing` and `presence` find it, and note their `findings`. `mending` repairs it in place,
 //!   `resuming` finishes a start that it stopped, and `refilling` gives up a log that cannot be repaired.
+//!   `excising` drops the batches that nobody has a copy of.
 //! - For all of a broker's replicas: `reconcile` makes a `view` of each image, with `rollback` for one that
 //!   has gone back, and `disposal` for the logs that it lacks.
 //!   They have `shared`, `sequence_gaps` and a `producer_budget` in common.
@@ -17,6 +18,7 @@ mod compacting;
 mod copying;
 mod disposal;
 mod enrolling;
+mod excising;
 mod feeding;
 mod filtering;
 mod findings;
@@ -82,6 +84,8 @@ pub struct Replica {
     inner: Mutex<Inner>,
     /// Held through upkeep, repair, truncation and closing, of which the log allows one at a time.
     exclusive: tokio::sync::Mutex<()>,
+    /// Held through a compaction or an excision, which write the same draft.
+    rewriting: tokio::sync::Mutex<()>,
 }
 
 struct Inner {
@@ -161,25 +165,20 @@ impl Replica {
                 leading.rules.adopt(state.clone(), now);
             }
             Role::Follower(_) if before.leader_epoch == state.leader_epoch => {}
-            _ if state.leader == Some(me) && is_sound => {
-                let rules =
-                    Leader::new(self.id, me, state.clone(), inner.log.high_watermark(), inner.log.end(), now);
-                let (links, waiters, held, readers) = Default::default();
-                inner.role = Role::Leader(Box::new(Leading {
-                    rules,
-                    since: Instant::now(),
-                    links,
-                    waiters,
-                    held,
-                    readers,
-                }));
-            }
+            _ if state.leader == Some(me) && is_sound => self.begin_leading(inner),
             _ => {
                 inner.role = upstream
                     .map_or(Role::Idle, |upstream| Role::Follower(following::Following::new(upstream)))
             }
         }
         self.settle(inner);
+    }
+
+    fn begin_leading(&self, inner: &mut Inner) {
+        let (me, now, log) = (self.shared.node.options.id, Instant::now().into_std(), &inner.log);
+        let rules = Leader::new(self.id, me, inner.state.clone(), log.high_watermark(), log.end(), now);
+        let (links, waiters, held, readers) = Default::default();
+        inner.role = Role::Leader(Box::new(Leading { rules, since: Instant::now(), links, waiters, held, readers }));
     }
 
     /// Brings everything that depends on the log, the role or the leader's rules up to date.

@@ -246,6 +246,7 @@ impl Reconciler {
                 uncounted: Default::default(),
             }),
             exclusive: tokio::sync::Mutex::new(()),
+            rewriting: tokio::sync::Mutex::new(()),
         })
     }
 

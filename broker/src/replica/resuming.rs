@@ -10,7 +10,7 @@ use tailrace_types::{BrokerId, Offset, PartitionId};
 use tokio::time::{Instant, sleep};
 
 use super::mending::{NoCopy, Unmended};
-use super::{Replica, Role, log_config};
+use super::{Inner, Replica, Role, log_config};
 use crate::broker::{Broker, Phase};
 
 const RETRY_EVERY: Duration = Duration::from_millis(200);
@@ -68,7 +68,7 @@ impl Replica {
         let config = {
             let inner = self.inner.lock();
             let has_waited = inner.state.replicas.len() == 1 || attempts.since.elapsed() >= PATIENCE;
-            if !inner.damaged || inner.state.leader.is_some() || !has_waited || attempts.has_salvaged {
+            if !inner.damaged || self.is_led_by_another(&inner) || !has_waited || attempts.has_salvaged {
                 return;
             }
             log_config(&self.shared, &inner.settings)
@@ -76,6 +76,10 @@ impl Replica {
         tracing::warn!(partition = self.name, "no other replica leads, so this one goes on with what it has");
         let (store, dir) = (self.shared.store.clone(), self.shared.node.data.log_dir(self.id));
         attempts.has_salvaged = self.reopen(move || Log::salvage(store, dir, config)).await;
+    }
+
+    fn is_led_by_another(&self, inner: &Inner) -> bool {
+        inner.state.leader.is_some_and(|leader| leader != self.shared.node.options.id)
     }
 
     /// Returns whether the log got any further.
@@ -168,7 +172,10 @@ impl Replica {
 
     /// Puts another opening of the same folder in the log's place. Returns whether that is settled, or else
     /// worth trying again.
-    async fn reopen(&self, open: impl FnOnce() -> Result<Log, OpenError> + Send + 'static) -> bool {
+    async fn reopen(
+        self: &Arc<Self>,
+        open: impl FnOnce() -> Result<Log, OpenError> + Send + 'static,
+    ) -> bool {
         let _exclusive = self.exclusive.lock().await;
         let is_wanted = {
             let inner = self.inner.lock();
@@ -185,6 +192,15 @@ impl Replica {
                 log.date_recovered(self.shared.node.now());
                 (inner.log, inner.damaged) = (log, false);
                 self.stop_following(inner);
+                // A log that is taken back is made the leader as it is.
+                if inner.is_sound()
+                    && matches!(inner.role, Role::Idle)
+                    && !self.is_led_by_another(inner)
+                    && inner.state.leader.is_some()
+                {
+                    self.begin_leading(inner);
+                    self.settle(inner);
+                }
             }
             Err(error @ OpenError::Damaged { .. }) => {
                 tracing::error!(%error, "this replica stays offline until another one leads");

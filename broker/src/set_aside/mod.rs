@@ -106,7 +106,7 @@ pub async fn claim(broker: &Arc<Broker>, asked: Claim) -> Result<(), String> {
 }
 
 /// Asks one broker, which may be this one.
-async fn ask<Q: Question, F: Future<Output = Result<Q::Answer, String>>>(
+pub async fn ask<Q: Question, F: Future<Output = Result<Q::Answer, String>>>(
     broker: &Broker,
     id: BrokerId,
     question: Q,

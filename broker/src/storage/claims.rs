@@ -53,7 +53,8 @@ impl Claims {
                 note(&rival, None)?;
             }
             // A checkpoint now keeps its next opening, which holds up other partitions, short.
-            Log::open(store.clone(), data.aside_dir().join(&name), LogConfig::default())?.close()?;
+            Log::open_what_is_left(store.clone(), data.aside_dir().join(&name), LogConfig::default())?
+                .close()?;
             note(&name, Some((id, epoch)))?;
             let mut claims = self.0.lock();
             claims.retain(|_, (claimed, _)| *claimed != name);

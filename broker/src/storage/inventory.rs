@@ -109,18 +109,19 @@ impl Inventory {
             return known.clone();
         }
         let store = Store::new(Arc::new(ReadOnly(node.data.disk.clone())), 2);
-        let content = match Log::open(store, node.data.aside_dir().join(name), LogConfig::default()) {
-            // This may pass, so it is not remembered.
-            Err(tailrace_log::OpenError::Io(error)) => return Err(error.to_string()),
-            Err(error) => Err(error.to_string()),
-            Ok(log) if log.end() == Offset(0) => Err("it holds no whole log".into()),
-            Ok(log) => Ok(Content {
-                start: log.start(),
-                position: log.position(),
-                open_transactions: log.producers().filter(|it| it.open_since.is_some()).count(),
-                last_producer: last_producer(log.producers().map(|producer| producer.id)),
-            }),
-        };
+        let content =
+            match Log::open_what_is_left(store, node.data.aside_dir().join(name), LogConfig::default()) {
+                // This may pass, so it is not remembered.
+                Err(tailrace_log::OpenError::Io(error)) => return Err(error.to_string()),
+                Err(error) => Err(error.to_string()),
+                Ok(log) if log.end() == Offset(0) => Err("it holds no whole log".into()),
+                Ok(log) => Ok(Content {
+                    start: log.start(),
+                    position: log.position(),
+                    open_transactions: log.producers().filter(|it| it.open_since.is_some()).count(),
+                    last_producer: last_producer(log.producers().map(|producer| producer.id)),
+                }),
+            };
         self.contents.lock().insert(name.into(), (bytes, content.clone()));
         content
     }

@@ -70,7 +70,7 @@ impl DataDir {
 pub async fn open_logs(node: &Arc<Node>, store: &Arc<Store>) -> anyhow::Result<Recovered> {
     let this = node.clone();
     store.keep_cuts_with(Box::new(move |log, why| {
-        let id = log.file_name().and_then(|name| parse_name(name.to_str()?));
+        let id = log.file_name().and_then(|name| super::inventory::parse(name.to_str()?).0);
         let kept = make_place_for_cut(&this, id.ok_or(io::ErrorKind::InvalidInput)?)?;
         tracing::warn!(log = %log.display(), kept = %kept.display(), why, "setting the end of a log aside");
         Ok(kept)

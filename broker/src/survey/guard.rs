@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use tailrace_control::consult::{Ask, GroupReports, Listing, PartitionReport, Rewind, Rewound, Target};
+use tailrace_control::consult::{
+    Ask, DamageReport, GroupReports, Listing, PartitionReport, Rewind, Rewound, Target,
+};
 use tailrace_metadata::acls::Operation::{self, Alter, Describe, Read};
 use tailrace_metadata::acls::{CLUSTER, Kind};
 
@@ -28,7 +30,11 @@ impl Guard<'_> {
                 self.require(Describe, Kind::Cluster, [CLUSTER])?;
                 self.require(Describe, Kind::Topic, &asked.topic)
             }
-            Ask::Brokers(_) => self.require(Describe, Kind::Cluster, [CLUSTER]),
+            Ask::DropDamage(asked) => {
+                self.require(Alter, Kind::Cluster, [CLUSTER])?;
+                self.require(Operation::Delete, Kind::Topic, [&asked.topic])
+            }
+            Ask::Brokers(_) | Ask::Damage(_) => self.require(Describe, Kind::Cluster, [CLUSTER]),
             Ask::Partitions(asked) => self.require(Describe, Kind::Topic, &asked.topics),
             Ask::Groups(asked) => self.require(Describe, Kind::Group, &asked.groups),
             Ask::Rewind(asked) => {
@@ -58,6 +64,11 @@ impl Guard<'_> {
         all.entries
             .iter_mut()
             .for_each(|it| _ = it.label.take_if(|label| !self.sees(Kind::Topic, &label.name)));
+        all
+    }
+
+    pub fn damage(&self, mut all: DamageReport) -> DamageReport {
+        all.places.retain(|place| self.sees(Kind::Topic, &place.topic));
         all
     }
 

@@ -5,6 +5,7 @@
 //! answer the `tailrace` command and the operator.
 
 pub mod answers;
+mod damage;
 mod gather;
 mod guard;
 mod reading;
@@ -86,6 +87,8 @@ pub async fn consult(broker: &Arc<Broker>, access: &Access, ask: &[u8], forwarde
             encode_aside(broker, listing.map(|all| guard.set_aside(all))).await
         }
         Ask::TakeBack(asked) => encode_aside(broker, set_aside::take_back(broker, asked).await).await,
+        Ask::Damage(_) => encode(&Ok::<_, String>(guard.damage(damage::list(broker, forwarded).await))),
+        Ask::DropDamage(asked) => encode(&damage::drop_damage(broker, asked, forwarded).await),
         Ask::Claim(asked) => encode(&set_aside::claim(broker, asked).await),
         Ask::Discard(asked) => encode(&set_aside::discard(broker, asked).await),
     }

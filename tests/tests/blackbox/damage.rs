@@ -325,3 +325,69 @@ fn a_crash_with_another_batch_hit_on_each_replica_loses_nothing() -> Result<()> 
     }
     Ok(())
 }
+
+#[test]
+fn a_batch_that_every_replica_has_lost_is_dropped_on_an_order() -> Result<()> {
+    let mut cluster = TestCluster::running(3, &[FAST_SCRUB])?;
+    let written = crash_with_damage(&mut cluster, "1", &[9, 9, 9])?;
+    cluster.brokers().iter().try_for_each(|broker| wait_for_counts(broker, [1.0, 0.0, 1.0]))?;
+    cluster.client().wait_for("t", "every replica to be in sync", Partition::is_whole)?;
+    let run = |cluster: &Cluster, words: &str| {
+        tailrace(&format!("damage {words} -b {}", cluster.client().bootstrap()))
+    };
+    assert_eq!(run(&cluster, "list")?.stdout.lines().filter(|line| line.contains(" 90 ")).count(), 3);
+
+    cluster[2].terminate()?;
+    for (words, complaint) in [
+        ("drop t --partition 1 --yes", "no leader of t-1 knows of any damage"),
+        ("drop t --partition 0", "give --yes"),
+        ("drop t --partition 0 --yes", "broker 2: it is down"),
+    ] {
+        let ran = run(&cluster, words)?;
+        assert!(ran.status == 1 && ran.stderr.contains(complaint), "{words}: {}", ran.stderr);
+    }
+    cluster.start()?;
+    let dropped = wait::until("every replica to answer", || {
+        let ran = run(&cluster, "drop t --partition 0 --yes -o json")?;
+        serde_json::from_str::<serde_json::Value>(&ran.stdout).context(ran.stderr)
+    })?;
+    assert_eq!(
+        dropped,
+        serde_json::json!([{"topic": "t", "partition": 0, "first_offset": 90, "last_offset": 99}])
+    );
+    for broker in cluster.brokers() {
+        wait::until("the replica to be whole", || {
+            ensure!(
+                batches_on_disk(broker, "t", 0)?.len() == 500 && counted(broker, "unrepaired")? == 0.0,
+                "it is not"
+            );
+            Ok(())
+        })?;
+    }
+    cluster.client().wait_for("t", "every replica to be in sync", Partition::is_whole)?;
+    let left = (0..).zip(written).filter(|(offset, _)| !(90..100).contains(offset));
+    assert_eq!(read_unchecked(&cluster.client(), "t", 4990)?, Vec::from_iter(left));
+    Ok(())
+}
+
+#[test]
+fn a_lone_brokers_groups_come_back_once_a_damaged_commit_is_dropped() -> Result<()> {
+    let mut cluster = TestCluster::running(1, &["offsets.topic.num.partitions=1"])?;
+    let client = cluster.client();
+    client.create(NewTopic::new("t", 1))?;
+    for offset in 1..=3 {
+        wait::until("a commit", || {
+            Group::find(&client, "g", "t")?.commit(&Membership::outsider(), 0, offset)
+        })?;
+    }
+    let (path, position, batch) = batches_on_disk(&cluster[0], "__consumer_offsets", 0)?.swap_remove(1);
+    cluster[0].terminate()?;
+    flip_at(&path, position + batch.bytes.len() as u64 - 2, 1)?;
+    cluster.start()?;
+    wait_for_counts(&cluster[0], [1.0, 0.0, 1.0])?;
+    let ran =
+        tailrace(&format!("damage drop __consumer_offsets --partition 0 --yes -b {}", client.bootstrap()))?;
+    assert_eq!(ran.status, 0, "{}", ran.stderr);
+    assert_eq!(wait::until("the offsets", || Group::find(&client, "g", "t")?.offsets())?, [(0, 3)].into());
+    Ok(())
+}

@@ -2,12 +2,14 @@
 //!
 //! One broker answers for all, so a single forwarded port is enough.
 
+mod damage;
 mod set_aside;
 mod times;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+pub use damage::{Damage, DamageReport, DamagedPlace, DropDamage, Dropped};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 pub use set_aside::{Claim, Content, Discard, Entry, Listing, SetAside, TakeBack, TakenBack};
@@ -28,6 +30,8 @@ pub enum Ask {
     TakeBack(TakeBack),
     Claim(Claim),
     Discard(Discard),
+    Damage(Damage),
+    DropDamage(DropDamage),
 }
 
 pub trait Question {
@@ -59,6 +63,8 @@ questions! {
     TakeBack -> TakenBack,
     Claim -> (),
     Discard -> (),
+    Damage -> DamageReport,
+    DropDamage -> Dropped,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -15,6 +15,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 pub(crate) use cleaning::Cleaning;
+pub(crate) use draft::Draft;
 use keys::Keys;
 pub use pass::Compaction;
 use pass::Stage;

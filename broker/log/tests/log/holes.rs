@@ -243,3 +243,46 @@ fn damage_never_decides_a_transaction() {
     assert!(!twice.is_passable() && !twice.mend_marker().unwrap());
     assert_eq!(aborts(&reopened(&[100]).pass().unwrap()), [(0, 2)]);
 }
+
+#[test]
+fn what_was_cut_opens_as_a_log_of_its_own() {
+    let mut rig = written(true);
+    flip(&rig, 3, 100);
+    rig.reopen().unwrap();
+    rig.log = rig.log.interruption().unwrap().cut().unwrap();
+    let kept = Log::open_what_is_left(rig.restart(), "/kept".into(), LogConfig::default()).unwrap();
+    assert_eq!((kept.start(), kept.end(), scrub(&kept)), (Offset(6), Offset(50), vec![Offset(6)]));
+    assert!(read_from(&kept, Offset(8)) == read_from(&written(true).log, Offset(8)));
+}
+
+#[test]
+fn an_excision_empties_only_the_damaged_batches_and_keeps_their_bytes() {
+    let intact = written(true);
+    for byte in 0..70 {
+        let mut rig = written(true);
+        rig.log.close().unwrap();
+        rig.reopen().unwrap();
+        [21, 23].into_iter().for_each(|batch| flip(&rig, batch, byte));
+        rig.log.prepare_excision(Offset(42));
+        upkeep(&mut rig.log, NOW).unwrap();
+        let excised = rig.log.begin_excision(Offset(42)).unwrap().run().unwrap();
+        let dropped = rig.log.finish_excision(excised).unwrap();
+        assert_eq!(dropped, [Offset(42)..Offset(44), Offset(46)..Offset(48)], "byte {byte}");
+        upkeep(&mut rig.log, NOW).unwrap();
+        rig.disk.power_cut();
+        rig.reopen().unwrap();
+        assert_eq!((scrub(&rig.log), rig.kept().len() as u64), (vec![], 2 * batch_bytes()));
+        let read = |log: &Log, offset| {
+            resolve(log.read_checked(Offset(offset), NO_LIMIT, 1, true, NOW)).unwrap().unwrap()
+        };
+        for offset in (0..50).step_by(2) {
+            match dropped.iter().any(|dropped| dropped.start.0 == offset) {
+                true => assert_eq!(read(&rig.log, offset).gap_end, Some(Offset(offset + 2))),
+                false => assert!(bytes_of(&read(&rig.log, offset)) == bytes_of(&read(&intact.log, offset))),
+            }
+        }
+        let mut follower = Rig::new(LogConfig::default());
+        follower.follow(&rig.log);
+        assert_eq!(follower.log.position(), intact.log.position());
+    }
+}

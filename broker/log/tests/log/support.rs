@@ -252,7 +252,11 @@ impl Rig {
 
     pub fn kept(&self) -> Vec<u8> {
         let names = self.disk.list(Path::new(KEPT)).unwrap_or_default();
-        names.iter().flat_map(|name| self.disk.peek(&Path::new(KEPT).join(name)).unwrap()).collect()
+        names
+            .iter()
+            .filter(|name| name.ends_with(".log"))
+            .flat_map(|name| self.disk.peek(&Path::new(KEPT).join(name)).unwrap())
+            .collect()
     }
 
     pub fn follow(&mut self, leader: &Log) {

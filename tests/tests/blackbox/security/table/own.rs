@@ -114,6 +114,10 @@ fn questions() -> Vec<Row> {
         ask("taking back", &[Cluster.to(Alter)], |s| {
             Ask::TakeBack(consult::TakeBack { topic: s.topic.clone(), ..Default::default() })
         }),
+        ask("what is damaged", &[Cluster.to(Describe)], |_| Ask::Damage(consult::Damage {})),
+        ask("dropping damage", &[Cluster.to(Alter), refused(Topic.to(Delete))], |s| {
+            Ask::DropDamage(consult::DropDamage { topic: s.topic.clone(), partition: 0, force: false })
+        }),
         ask("claiming", &[Cluster.to(Alter)], |_| Ask::Claim(consult::Claim { logs: vec![] })),
         ask("discarding", &[Cluster.to(Alter)], |_| Ask::Discard(consult::Discard { entries: [].into() })),
     ]
@@ -131,6 +135,8 @@ fn ask(case: &'static str, needs: &[Need], question: impl Fn(&Subject) -> Ask + 
         | Ask::SetAside(_)
         | Ask::TakeBack(_)
         | Ask::Claim(_)
+        | Ask::Damage(_)
+        | Ask::DropDamage(_)
         | Ask::Discard(_)) => Question(ask),
     })
     .case(case)

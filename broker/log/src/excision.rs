@@ -1,0 +1,140 @@
+//! Giving up damaged batches that no replica has a copy of, on a person's order: [`Excision`].
+//!
+//! The segment is written anew as by compaction, with empty batches for those offsets.
+
+use std::io;
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+
+use tailrace_host::Open;
+use tailrace_types::Offset;
+
+use crate::Log;
+use crate::batch::{Header, MARKER_BYTES};
+use crate::checkpoint::Snapshot;
+use crate::compaction::Draft;
+use crate::epochs::Epochs;
+use crate::error::{damage, is_damage, overtaken};
+use crate::hole::end_of_damage;
+use crate::index::Entry;
+use crate::recent::Recent;
+use crate::segment::Segment;
+use crate::walk::{Access, Walk};
+
+pub struct Excision {
+    segment: Segment,
+    epochs: Epochs,
+    index_interval_bytes: u32,
+}
+
+#[must_use = "hand it to `Log::finish_excision`"]
+pub struct Excised {
+    old: Segment,
+    draft: Draft,
+    dropped: Vec<Range<Offset>>,
+}
+
+impl Log {
+    /// Closes the segment that holds `offset`. The next upkeep makes it fit for an excision.
+    pub fn prepare_excision(&mut self, offset: Offset) {
+        if offset >= self.state.active().base && self.trim().is_ok() {
+            self.state.roll();
+        }
+    }
+
+    /// A job for the segment that holds `offset`, if a checkpoint lists it as closed. No compaction may be
+    /// in progress, and nothing may change the log's files until it is finished.
+    pub fn begin_excision(&self, offset: Offset) -> Option<Excision> {
+        (self.readable_start()..self.checkpoints.closed_until()).contains(&offset).then(|| Excision {
+            segment: self.state.segments[self.state.segments_below(offset)].clone(),
+            epochs: self.state.epochs.clone(),
+            index_interval_bytes: self.config.index_interval_bytes,
+        })
+    }
+
+    /// Slow. Returns the offsets that are given up, which is durable after the next upkeep.
+    pub fn finish_excision(
+        &mut self,
+        Excised { old, draft, dropped }: Excised,
+    ) -> io::Result<Vec<Range<Offset>>> {
+        self.folder.usable()?;
+        let place = self.state.segments_below(old.base);
+        let current = &mut self.state.segments[place];
+        if !Arc::ptr_eq(&current.files, &old.files) {
+            return Err(overtaken());
+        }
+        let Segment { files, size, index, .. } = draft.install(current)?;
+        (current.files, current.size, current.index) = (files, size, index);
+        old.files.retire();
+        self.folder.names_unsynced.store(true, SeqCst);
+        self.recent = Recent::default();
+        self.checkpoints.hasten();
+        Ok(dropped)
+    }
+}
+
+impl Excision {
+    /// Slow. Keeps the damaged bytes aside.
+    pub fn run(self) -> io::Result<Excised> {
+        let segment = &self.segment;
+        let mut draft = Draft::replacing(std::slice::from_ref(segment), self.index_interval_bytes)?;
+        let (mut producers, mut dropped, mut kept) = (Snapshot::load(segment)?, Vec::new(), None);
+        let file = segment.files.log.open(Open::Existing)?;
+        let mut walk = Walk::new(file, segment.boundary(segment.base)?, segment.size, Access::Waiting);
+        while walk.at.offset < segment.end {
+            let start = walk.at;
+            match self.next(&mut walk) {
+                Ok((header, records)) => {
+                    producers.note(&header, segment.last_append);
+                    draft.keep(&header, &records)?;
+                    walk.pass(&header);
+                    continue;
+                }
+                Err(error) if !is_damage(&error) => return Err(error),
+                Err(_) => {}
+            }
+            let (end, only_batch) = end_of_damage(segment, start, &self.epochs)?;
+            if producers.first_open().is_some() && only_batch.is_none_or(|only| only.size == MARKER_BYTES) {
+                return Err(io::Error::other(format!(
+                    "the damage at offset {} may hide how a transaction ended, so readers would get it wrong; \
+                     delete the records up to offset {} instead",
+                    start.offset, end.offset
+                )));
+            }
+            self.keep(&mut kept, start..end)?;
+            self.leave_out(&mut draft, start.offset..end.offset);
+            let first = dropped
+                .pop_if(|last: &mut Range<_>| last.end == start.offset)
+                .map_or(start.offset, |it| it.start);
+            dropped.push(first..end.offset);
+            walk.at = end;
+        }
+        draft.finish()?;
+        Ok(Excised { old: self.segment, draft, dropped })
+    }
+
+    fn next(&self, walk: &mut Walk) -> io::Result<(Header, bytes::Bytes)> {
+        let header = walk.peek()?.ok_or_else(|| damage("the segment ends early"))?;
+        self.epochs.check(&header)?;
+        Ok((header, walk.records(&header)?))
+    }
+
+    fn keep(&self, kept: &mut Option<PathBuf>, Range { start, end }: Range<Entry>) -> io::Result<()> {
+        let files = &self.segment.files;
+        let file = files.log.open(Open::Existing)?;
+        let bytes = start.position..end.position.min(file.size()?);
+        files.folder.keep_bytes(kept, &*file, bytes, start.offset, "it is damaged, and was given up")
+    }
+
+    fn leave_out(&self, draft: &mut Draft, Range { mut start, end }: Range<Offset>) {
+        while start < end {
+            let epoch = self.epochs.covering(start).map(|it| it.epoch).unwrap_or_default();
+            let until =
+                self.epochs.end_of(epoch, end).1.clamp(start.next(), end).min(start + i64::from(i32::MAX));
+            draft.leave_out(&Header::filler(start, until, epoch));
+            start = until;
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! `tailrace damage`.
+
+use anyhow::{Result, ensure};
+use clap::{Args, Subcommand};
+use serde::Serialize;
+use tailrace_control::consult::{Damage, DamagedPlace, DropDamage};
+
+use super::client::Client;
+use super::output::{self, Row, harmless};
+use super::{Remote, confirm};
+
+#[derive(Args)]
+pub struct Flags {
+    #[command(flatten)]
+    remote: Remote,
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Show the damaged batches that no copy has mended (the default)
+    List,
+    /// Give up a partition's damaged batches, so that readers and replicas get past them
+    Drop {
+        #[arg(value_parser = super::topic)]
+        topic: String,
+        #[arg(long, value_name = "N", value_parser = super::partition())]
+        partition: i32,
+        /// Go on although a replica that may have a copy does not answer
+        #[arg(long)]
+        force: bool,
+        #[command(flatten)]
+        confirm: confirm::Flags,
+    },
+}
+
+pub fn run(Flags { remote, command }: Flags) -> Result<()> {
+    let client = &mut remote.client.connect()?;
+    let mut places = list(client)?;
+    let Some(Command::Drop { topic, partition, force, confirm }) = command else {
+        return remote.output.print(&places);
+    };
+    places.retain(|place| (&place.topic, place.partition, place.is_leader) == (&topic, partition, true));
+    ensure!(
+        !places.is_empty(),
+        "no leader of {topic}-{partition} knows of any damage; see `tailrace damage`"
+    );
+    confirm.ask(&output::table(&places), "Give up the records of these batches?")?;
+    let dropped = client.consult(DropDamage { topic: topic.clone(), partition, force })?.into_iter();
+    let row = |offsets: std::ops::Range<tailrace_types::Offset>| Dropped {
+        topic: topic.clone(),
+        partition,
+        first_offset: offsets.start.0,
+        last_offset: offsets.end.0 - 1,
+    };
+    remote.output.print(&Vec::from_iter(dropped.map(row)))
+}
+
+fn list(client: &mut Client) -> Result<Vec<DamagedPlace>> {
+    let report = client.consult(Damage {})?;
+    for (broker, why) in &report.silent {
+        eprintln!("warning: broker {broker} is left out: {}", harmless(why));
+    }
+    Ok(report.places)
+}
+
+impl Row for DamagedPlace {
+    const COLUMNS: &[&str] = &["TOPIC", "PARTITION", "OFFSET", "BROKER", "ROLE"];
+
+    fn cells(&self) -> Vec<String> {
+        let role = if self.is_leader { "leader" } else { "follower" };
+        vec![
+            self.topic.clone(),
+            self.partition.to_string(),
+            self.offset.to_string(),
+            self.broker.to_string(),
+            role.into(),
+        ]
+    }
+}
+
+#[derive(Serialize)]
+struct Dropped {
+    topic: String,
+    partition: i32,
+    first_offset: i64,
+    last_offset: i64,
+}
+
+impl Row for Dropped {
+    const COLUMNS: &[&str] = &["TOPIC", "PARTITION", "FIRST-OFFSET", "LAST-OFFSET"];
+
+    fn cells(&self) -> Vec<String> {
+        vec![
+            self.topic.clone(),
+            self.partition.to_string(),
+            self.first_offset.to_string(),
+            self.last_offset.to_string(),
+        ]
+    }
+}

@@ -1,0 +1,64 @@
+//! Giving up the damaged batches of a leader's log, on a person's order.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use tailrace_types::Offset;
+
+use super::{Replica, Role};
+
+impl Replica {
+    /// Returns the offsets that are empty from now on. The other replicas then refill from this one.
+    pub async fn drop_damage(self: &Arc<Self>, force: bool) -> Result<Vec<Range<Offset>>, String> {
+        if !matches!(self.inner.lock().role, Role::Leader(_)) {
+            return Err("the partition's leader has changed; try again".into());
+        }
+        let (_rewriting, findings, mut dropped) =
+            (self.rewriting.lock().await, &self.shared.findings, Vec::new());
+        while let Some(offset) = findings.first_in(self.id) {
+            match self.mend(offset).await {
+                Ok((_, mended)) => self.shared.node.metrics.repaired_damage(findings.forget(self.id, mended)),
+                Err(failure) if !failure.is_final && !force => {
+                    return Err(format!(
+                        "a copy of offset {offset} may yet turn up ({}); give --force to go on",
+                        failure.why
+                    ));
+                }
+                Err(_) => {
+                    let offsets = self.excise(offset).await.map_err(|error| error.to_string())?;
+                    tracing::error!(partition = self.name, ?offsets, "gave up damaged records, as ordered");
+                    findings.forget(self.id, offset..offset.next());
+                    offsets.iter().for_each(|offsets| _ = findings.forget(self.id, offsets.clone()));
+                    dropped.extend(offsets);
+                }
+            }
+        }
+        Ok(dropped)
+    }
+
+    async fn excise(self: &Arc<Self>, offset: Offset) -> std::io::Result<Vec<Range<Offset>>> {
+        let node = &self.shared.node;
+        self.inner.lock().log.prepare_excision(offset);
+        self.upkeep(node.now()).await;
+        let exclusive = self.exclusive.lock().await;
+        let this = self.clone();
+        let job = move || {
+            let job = match &*this.inner.lock() {
+                inner if inner.is_sound() && !matches!(inner.role, Role::Closed) => {
+                    inner.log.begin_excision(offset)
+                }
+                _ => None,
+            };
+            let excised = job
+                .ok_or_else(|| std::io::Error::other("its segment cannot be closed now; try again"))?
+                .run()?;
+            let inner = &mut *this.inner.lock();
+            inner.role.wake_readers();
+            inner.log.finish_excision(excised)
+        };
+        let dropped = node.host.blocking(job).await;
+        drop(exclusive);
+        self.upkeep(node.now()).await;
+        dropped
+    }
+}
