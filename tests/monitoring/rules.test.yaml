@@ -241,6 +241,17 @@ tests:
         eval_time: 70m
         exp_samples: []
 
+  - name: a refill counts as damage
+    interval: 15s
+    input_series:
+      - series: 'tailrace_damage_refills_total{namespace="n",cluster="c"}'
+        values: 0x4 1x20
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 5m
+        exp_samples:
+          - {labels: '{alertname="TailraceDiskDamage"}', value: 1}
+
   - name: missing data is noticed
     interval: 15s
     input_series:

@@ -190,6 +190,7 @@ groups:
       - alert: TailraceDiskDamage
         expr: |
           increase(tailrace_damage_found_total[1h]) > 0
+          or increase(tailrace_damage_refills_total[1h]) > 0
           or last_over_time(tailrace_damage_unrepaired[2m]) + last_over_time(tailrace_damaged_replicas[2m]) > 0
         for: 1m
         labels: {severity: warning}
