@@ -178,7 +178,8 @@ impl Replica {
         let (me, now, log) = (self.shared.node.options.id, Instant::now().into_std(), &inner.log);
         let rules = Leader::new(self.id, me, inner.state.clone(), log.high_watermark(), log.end(), now);
         let (links, waiters, held, readers) = Default::default();
-        inner.role = Role::Leader(Box::new(Leading { rules, since: Instant::now(), links, waiters, held, readers }));
+        inner.role =
+            Role::Leader(Box::new(Leading { rules, since: Instant::now(), links, waiters, held, readers }));
     }
 
     /// Brings everything that depends on the log, the role or the leader's rules up to date.
