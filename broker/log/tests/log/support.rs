@@ -245,8 +245,11 @@ impl Rig {
     pub fn restart(&self) -> Arc<Store> {
         self.disk.crash();
         let (store, disk) = (Store::new(self.disk.incarnation(), 16), self.disk.clone());
-        store
-            .keep_cuts_with(Box::new(move |_, _| disk.create_dir_all(Path::new(KEPT)).map(|()| KEPT.into())));
+        store.keep_cuts_with(Box::new(move |_, _| {
+            disk.create_dir_all(Path::new(KEPT))
+                .and_then(|()| disk.sync_dir(Path::new("/")))
+                .map(|()| KEPT.into())
+        }));
         store
     }
 
