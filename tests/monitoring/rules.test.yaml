@@ -252,6 +252,20 @@ tests:
         exp_samples:
           - {labels: '{alertname="TailraceDiskDamage"}', value: 1}
 
+  - name: what is set aside is told until it is gone
+    interval: 15s
+    input_series:
+      - series: 'tailrace_set_aside_entries{namespace="n",cluster="c"}'
+        values: 0x4 3x40 0x20
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 10m
+        exp_samples:
+          - {labels: '{alertname="TailraceDataSetAside"}', value: 1}
+      - expr: *firing
+        eval_time: 15m
+        exp_samples: []
+
   - name: missing data is noticed
     interval: 15s
     input_series:

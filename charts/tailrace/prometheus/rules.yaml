@@ -206,6 +206,14 @@ groups:
           summary: >-
             Broker {{ $labels.instance }} in {{ $labels.namespace }}/{{ $labels.cluster }} makes new producers wait for room.
           runbook_url: docs/runbooks.md#tailracetoomanyproducers
+      - alert: TailraceDataSetAside
+        expr: last_over_time(tailrace_set_aside_entries[2m]) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            Broker {{ $labels.instance }} in {{ $labels.namespace }}/{{ $labels.cluster }} has set data aside.
+          runbook_url: docs/runbooks.md#tailracedatasetaside
       - alert: TailracePossibleLoss
         expr: |
           count by (namespace, cluster) (

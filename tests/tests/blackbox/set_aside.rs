@@ -196,6 +196,23 @@ fn of_three_copies_the_best_is_taken_back_and_the_rest_are_discarded() -> Result
     Ok(())
 }
 
+/// Makes commits until brokers 0 and 1 have only snapshots of those with this text.
+fn push_out_of_quorum_logs(cluster: &Cluster, text: &str) -> Result<()> {
+    const GROUP_RESOURCE: i8 = 32;
+    const COMMITS_PER_SNAPSHOT: i32 = 2000;
+    let mut connection = cluster.client().connect()?;
+    for ms in (0..COMMITS_PER_SNAPSHOT).map(|number| (50_000 + number).to_string()) {
+        connection
+            .call(1, &alter_request(GROUP_RESOURCE, "g", [("consumer.session.timeout.ms", Some(&*ms))]))?;
+    }
+    wait::until("the logs to be purged", || {
+        [0, 1].into_iter().try_for_each(|id| {
+            ensure!(find(&fs::read(cluster[id].data_dir.join("quorum/log"))?, text).is_none(), "one is not");
+            Ok(())
+        })
+    })
+}
+
 #[test]
 fn a_topic_deleted_while_a_broker_was_away_frees_its_disk_and_a_copied_folder_is_kept() -> Result<()> {
     let mut cluster = TestCluster::running(3, SETTINGS)?;
@@ -211,6 +228,7 @@ fn a_topic_deleted_while_a_broker_was_away_frees_its_disk_and_a_copied_folder_is
     copy_folder(&log, &dir.join(format!("set-aside/disk-old/logs/{on_old_disk}-0")))?;
     fs::write(dir.join("set-aside/notes.txt"), "mine")?;
     cluster.client().delete("doomed")?;
+    push_out_of_quorum_logs(&cluster, "RemoveTopic")?;
     cluster.start()?;
 
     let expected = json!([[null, "replaced"], [null, "notes"], [1, "unknown"], [1, "replaced"]]);

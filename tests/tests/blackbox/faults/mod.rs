@@ -7,6 +7,7 @@ mod damage;
 mod freeze;
 mod full_disk;
 mod inflict;
+mod quorum_log;
 mod replicas;
 mod schedule;
 mod stage;

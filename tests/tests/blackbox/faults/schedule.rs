@@ -18,6 +18,8 @@ pub enum Kind {
     Sigstop,
     /// SIGSTOP for four seconds, under a producer whose connections outlast that.
     Freeze,
+    /// One bit flips in the quorum's log.
+    QuorumBit,
     /// No packet passes between the broker and anyone.
     CutOff,
     /// The same, but clients still reach it.
@@ -56,6 +58,7 @@ const KINDS: &[Kind] = {
         Sigterm,
         Sigstop,
         Freeze,
+        QuorumBit,
         CutOff,
         CutFromPeers,
         Deaf,
