@@ -24,7 +24,7 @@ fn alone(seed: u64) -> Result<(Scene, Vec<u8>)> {
 }
 
 fn restart(scene: &mut Scene) -> Result<()> {
-    scene.pass(2 * MOMENT)?;
+    scene.run_until(PATIENCE, |world| world.is_calm() && world.machines[0].process.is_some())?;
     // The observer believes no version below one that it has seen.
     scene.observed.lock().image.version = 0;
     scene.wait_for_brokers()
