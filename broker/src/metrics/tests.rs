@@ -177,6 +177,7 @@ fn the_docs_list_exactly_the_series_in_the_source() {
         include_str!("counters.rs"),
         include_str!("guards.rs"),
         include_str!("limits.rs"),
+        include_str!("producers.rs"),
         include_str!("requests.rs"),
         include_str!("traffic.rs"),
     ]
