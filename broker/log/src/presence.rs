@@ -9,9 +9,10 @@ use std::sync::atomic::Ordering::SeqCst;
 use tailrace_host::Open;
 use tailrace_types::Offset;
 
-use crate::Log;
 use crate::folder::{Folder, missing_is_fine};
+use crate::recent::Recent;
 use crate::segment::Files;
+use crate::{Log, salvage};
 
 pub struct FileCheck {
     folder: Arc<Folder>,
@@ -39,6 +40,13 @@ impl Log {
             segments: live.take(segments).map(|it| (it.files.clone(), it.base, it.size)).collect(),
             active_base: self.state.active().base,
         }
+    }
+
+    /// Lets appends go on behind an active segment that was shortened. What it lacks is then damage
+    /// like any other.
+    pub fn accept_shortening(&mut self) -> io::Result<()> {
+        self.recent = Recent::default();
+        if self.state.active().size == 0 { Ok(()) } else { salvage::pad(self.state.active()) }
     }
 }
 

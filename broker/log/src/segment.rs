@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 
-use tailrace_host::Open;
+use tailrace_host::{File, Open};
 use tailrace_types::{Offset, Timestamp};
 
 use crate::aborts::Aborts;
@@ -133,12 +133,30 @@ impl Segment {
 
     /// Writes after the last batch. The bytes count once their batches are noted.
     pub fn write(&self, parts: &mut [IoSlice<'_>]) -> io::Result<()> {
-        self.files.log.change(Open::Existing, |file| file.write_all_at(parts, self.size))
+        self.files.log.change(Open::Existing, |file| {
+            self.check_size(file)?;
+            file.write_all_at(parts, self.size)
+        })
+    }
+
+    /// To grow a file that someone has shortened would hide that behind zeros, which readers of the
+    /// latest batches would be sent unchecked.
+    fn check_size(&self, file: &dyn File) -> io::Result<()> {
+        match file.size()? {
+            size if size < self.size => {
+                let why = format!("{} has {size} of its {} bytes", self.files.log.path.display(), self.size);
+                Err(io::Error::new(io::ErrorKind::UnexpectedEof, why))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Removes what a failed write left.
     pub fn trim(&self) -> io::Result<()> {
-        self.files.log.change(Open::Existing, |file| file.set_size(self.size))
+        self.files.log.change(Open::Existing, |file| match file.size()? > self.size {
+            true => file.set_size(self.size),
+            false => Ok(()),
+        })
     }
 
     pub fn note(&mut self, header: &Header, time: Timestamp, index_interval_bytes: u32) {

@@ -39,7 +39,7 @@ pub(super) async fn run(broker: Arc<Broker>) {
                 tracing::error!(partition = replica.name, why, "a log's file has changed under the broker");
             }
             replica.refill_if_vouched_for(&replica.others(), offset, &why).await;
-            replica.suspect(offset);
+            replica.make_do(offset).await;
         }
     }
 }
@@ -78,6 +78,22 @@ impl Replica {
     fn check_files(&self, segments: usize) -> Option<FileCheck> {
         let inner = self.inner.lock();
         (inner.is_sound() && !matches!(inner.role, Role::Closed)).then(|| inner.log.check_files(segments))
+    }
+
+    /// Unless the log has been given up, it is mended in place as far as that is possible.
+    async fn make_do(self: &Arc<Self>, offset: Offset) {
+        let (_exclusive, this) = (self.exclusive.lock().await, self.clone());
+        let accept = move || {
+            let inner = &mut *this.inner.lock();
+            if inner.is_sound() && !matches!(inner.role, Role::Closed) {
+                inner
+                    .log
+                    .accept_shortening()
+                    .unwrap_or_else(|error| this.report_storage_error(inner, &error));
+                this.suspect(offset);
+            }
+        };
+        self.shared.node.host.blocking(accept).await;
     }
 
     /// Looks again while nothing of the broker's own can move a file.

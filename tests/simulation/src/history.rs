@@ -21,8 +21,6 @@ pub struct History {
     pub blackouts: Vec<(Duration, Image)>,
     /// Where one of those cost something, which the cluster must then report.
     pub excused: BTreeSet<(Place, Era)>,
-    /// Until then a fetch may meet damage to what was appended within the last second.
-    pub fresh_damage_until: Duration,
     /// Each partition's high watermark when the run ended.
     pub final_ends: BTreeMap<String, i64>,
     /// How often each client has succeeded.

@@ -203,7 +203,6 @@ pub fn shorten_segment(world: &mut World, broker: usize, _: Duration) {
     let size = (at + world.rng.usize(..batch.bytes.len())) as u64;
     if disk.open(&segment.path, Open::Existing).and_then(|file| file.set_size(size)).is_ok() {
         tracing::info!("cut {} to {size} bytes on broker {broker}", segment.path.display());
-        world.stage.history.lock().fresh_damage_until = world.sim.elapsed() + FRESH;
         let end = acknowledged_end(world, id);
         world.wound(broker, id, Sign::Lacks(end));
     }

@@ -1,7 +1,7 @@
 //! The machine's file system: [`OsDisk`].
 
 use std::fs;
-use std::io::{self, IoSlice};
+use std::io::{self, IoSlice, Seek, SeekFrom};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 use std::sync::Arc;
@@ -67,7 +67,9 @@ impl Disk for OsDisk {
 
 impl File for fs::File {
     fn size(&self) -> io::Result<u64> {
-        Ok(self.metadata()?.len())
+        // Every append asks, and this is the cheapest way. Nothing else uses the file's own position.
+        let mut file = self;
+        file.seek(SeekFrom::End(0))
     }
 
     fn read_exact_at(&self, buffer: &mut [u8], position: u64) -> io::Result<()> {

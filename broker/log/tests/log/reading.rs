@@ -1,5 +1,6 @@
 //! What a client's read makes of damage.
 
+use tailrace_host::{Disk, Open};
 use tailrace_log::{Read, damage_near};
 use tailrace_types::{LeaderEpoch, Offset};
 
@@ -41,4 +42,19 @@ fn only_the_last_second_goes_unchecked() {
     assert!((0..=2000).all(|offset| is_checked(offset, 3000)));
     assert!((2050..3000).all(|offset| !is_checked(offset, 3000)));
     assert!(is_checked(2999, 3999) && is_checked(2999, 1000));
+}
+
+#[test]
+fn a_shortened_segment_never_grows_zeros_that_go_unchecked() {
+    let mut rig = Rig::new(small_segments());
+    rig.fill(4);
+    rig.disk.open(&path(0, "log"), Open::Existing).unwrap().set_size(400).unwrap();
+    for _ in 0..2 {
+        let error = rig.append(&Draft::of(2, 100)).unwrap_err();
+        assert!(error.to_string().contains("has 400 of its"), "{error}");
+    }
+    rig.log.accept_shortening().unwrap();
+    assert_eq!(rig.append(&Draft::of(2, 100)).unwrap().base, Offset(8));
+    let is_served = |from| resolve(rig.log.read_checked(Offset(from), NO_LIMIT, 1, true, NOW)).is_ok();
+    assert_eq!([0, 2, 4, 6, 8].map(is_served), [true, false, false, false, true]);
 }

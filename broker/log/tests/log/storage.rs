@@ -15,7 +15,7 @@ use tailrace_types::{LeaderEpoch, Offset, Timestamp};
 use crate::support::*;
 
 #[test]
-fn an_empty_log_touches_no_disk_and_an_append_is_one_call() {
+fn an_empty_log_touches_no_disk_and_an_append_is_one_look_and_one_write() {
     let mut rig = Rig::new(LogConfig::default());
     assert!(!rig.log.needs_upkeep(NOW) && !rig.log.apply_retention(NOW) && rig.log.begin_sync().is_none());
     rig.log.close().unwrap();
@@ -25,7 +25,7 @@ fn an_empty_log_touches_no_disk_and_an_append_is_one_call() {
     let before = rig.disk.counts();
     rig.fill(100);
     assert!(matches!(rig.log.read(Offset(3), NO_LIMIT, 10_000, true), Read::Ready(_)));
-    assert_eq!(rig.disk.counts().operations - before.operations, 100);
+    assert_eq!(rig.disk.counts().operations - before.operations, 200);
     assert_eq!(rig.disk.counts().syncs, 0);
     assert!(!rig.log.needs_upkeep(NOW));
 }

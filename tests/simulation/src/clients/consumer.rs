@@ -104,18 +104,14 @@ impl Reader {
     async fn fetch(&mut self, stage: &Stage, from: i64) -> Result<Vec<(i64, String)>> {
         let mut request = fetch_request(self.place.topic, [(self.place.index, from)], 300);
         request.topics[0].partitions[0].current_leader_epoch = self.epoch;
-        let asked_at = turmoil::sim_elapsed().unwrap_or_default();
         let reply = self.leader.call(12, &request).await?;
         let answer = reply.responses.first().and_then(|topic| topic.partitions.first());
         let answer = answer.ok_or(ResponseError::UnknownServerError)?;
         check(answer.error_code)?;
         let mut records = Vec::new();
         let batches = whole_batches(answer.records.clone().unwrap_or_default(), from).inspect_err(|why| {
-            let mut history = stage.history.lock();
-            // A request may be held back for any time, so only one that was sent later proves anything.
-            if asked_at >= history.fresh_damage_until {
-                history.violated(format!("{}: a fetch from {from} got falsified records: {why}", self.place));
-            }
+            let why = format!("{}: a fetch from {from} got falsified records: {why}", self.place);
+            stage.history.lock().violated(why);
         })?;
         for stored in batches {
             records
