@@ -9,7 +9,7 @@ use std::sync::Arc;
 use tailrace_host::{File, Open, SECTOR_BYTES};
 use tailrace_types::{LeaderEpoch, Offset};
 
-use crate::batch::{HEADER_BYTES, Header, MARKER_BYTES};
+use crate::batch::{CHECKSUMMED_FROM, HEADER_BYTES, Header, MARKER_BYTES};
 use crate::epochs::Epochs;
 use crate::error::is_damage;
 use crate::folder::{LOG, MAX_OFFSET, missing_is_fine};
@@ -185,12 +185,18 @@ impl Scan<'_> {
         Ok(None)
     }
 
+    /// Whether the damaged batch's checksum matches, if it is taken to have this size.
+    fn has_checksum_of(&self, size: usize) -> io::Result<bool> {
+        let head = self.read(self.start.position, CHECKSUMMED_FROM)?;
+        let Some(checksum) = head.last_chunk().filter(|_| size >= HEADER_BYTES) else { return Ok(false) };
+        let any = Header::filler(self.start.offset, self.start.offset.next(), LeaderEpoch(0));
+        self.is_intact(self.start.position, &Header { size, checksum: u32::from_be_bytes(*checksum), ..any })
+    }
+
     /// The damaged batch's length or checksum leads there, or batches follow from there to the file's end.
     fn is_boundary(&self, own: Option<Header>, (position, next): (u64, Header)) -> io::Result<bool> {
         let size = (position - self.start.position) as usize;
-        if let Some(own) = own
-            && (own.size == size || self.is_intact(self.start.position, &Header { size, ..own })?)
-        {
+        if own.is_some_and(|own| own.size == size) || self.has_checksum_of(size)? {
             return Ok(true);
         }
         holds(self.walk(position, next.base).pass_while(|_, _| true))
@@ -200,7 +206,7 @@ impl Scan<'_> {
     fn is_cut_short(&self, own: Option<Header>) -> io::Result<bool> {
         let size = self.size.saturating_sub(self.start.position) as usize;
         match own.filter(|own| own.size > size) {
-            Some(own) => Ok(!self.is_intact(self.start.position, &Header { size, ..own })?),
+            Some(_) => Ok(!self.has_checksum_of(size)?),
             None => Ok(size < HEADER_BYTES),
         }
     }
