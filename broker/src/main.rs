@@ -40,7 +40,7 @@ enum Command {
     SetAside(cli::set_aside::Flags),
     /// Set passwords through the peer port, which is how a cluster gets its first user.
     Users(cli::users::Flags),
-    /// Start the metadata quorum again after a majority of its voters' disks is lost.
+    /// Start the metadata quorum again after most of its voters' disks are lost, or its history has forked.
     RecoverQuorum(cli::recover::Flags),
     /// Print the script that completes these commands in a shell.
     Completions { shell: clap_complete::Shell },

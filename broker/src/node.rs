@@ -17,6 +17,7 @@ use crate::Options;
 use crate::broker::Broker;
 use crate::controller::Office;
 use crate::limits::Limits;
+use crate::membership::Gossip;
 use crate::metrics::Metrics;
 use crate::storage::{DataDir, Inventory};
 
@@ -33,6 +34,9 @@ pub struct Node {
     pub peers: Peers,
     pub control_peers: Peers,
     pub metadata: Arc<Metadata>,
+    pub gossip: Arc<Gossip>,
+    /// The quorum's part of the peer port.
+    pub raft: tailrace_quorum::Endpoint,
     /// Set once the disk belongs to a cluster.
     pub quorum: OnceLock<Quorum>,
     /// The quorum's status, which can be watched before the quorum exists.
@@ -46,6 +50,8 @@ pub struct Node {
     pub last_controller_answer: Mutex<Option<(DiskId, Instant)>>,
     /// Someone has ordered this broker to start again as the quorum's only member.
     pub take_over: watch::Sender<bool>,
+    /// This run must end at once, and commit nothing more.
+    pub start_over: watch::Sender<bool>,
     /// Why the process must stop.
     pub failure: watch::Sender<Option<String>>,
 }
@@ -57,6 +63,8 @@ impl Node {
             peers: peers(),
             control_peers: peers(),
             limits: Limits::new(&options),
+            gossip: Arc::new(Gossip::new(host.system.random() as u64)),
+            raft: tailrace_quorum::Endpoint::default(),
             host,
             options,
             peer_address,
@@ -71,6 +79,7 @@ impl Node {
             broker: watch::Sender::default(),
             last_controller_answer: Mutex::default(),
             take_over: watch::Sender::default(),
+            start_over: watch::Sender::default(),
             failure: watch::Sender::default(),
         }
     }

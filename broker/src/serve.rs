@@ -24,7 +24,7 @@ const FAREWELL: Duration = Duration::from_secs(1);
 #[derive(Debug, PartialEq)]
 pub enum Ending {
     Stopped,
-    /// The cluster has replaced this disk. Served again, the broker sets its data aside and joins anew.
+    /// The disk cannot go on in the quorum. Served again, the broker joins anew, or waits and says why.
     StartOver,
     /// The quorum has lost its majority. Serve again with [`Options::take_over`].
     TakeOver,
@@ -57,11 +57,11 @@ async fn run(host: Host, options: Options, stop: BoxFuture<'static, ()>) -> anyh
     let peer_address = advertised(&options.peer_advertise, &*peers)?.to_string();
     let node = Arc::new(Node::new(host, options, peer_address, data));
     let _release = Release(node.clone());
-    let (raft, budget) = (tailrace_quorum::Endpoint::default(), client::budget(&node));
+    let budget = client::budget(&node);
     let (plain, tls) = (doors.iter().any(|(door, _)| door.port == Port::Plain), tls_address.as_ref());
     let (clients, tls) = (plain.then(|| display(&address)), tls.map(display));
     tracing::info!(clients, tls, peers = node.peer_address, metrics = %scrapes.local_address()?, "listening");
-    node.spawn_control(peer::serve(node.clone(), peers, raft.clone()));
+    node.spawn_control(peer::serve(node.clone(), peers, node.raft.clone()));
     node.spawn(metrics::serve(node.clone(), scrapes));
     for (door, listener) in doors {
         node.spawn(client::serve(node.clone(), listener, budget.clone(), door));
@@ -78,7 +78,7 @@ async fn run(host: Host, options: Options, stop: BoxFuture<'static, ()>) -> anyh
         let joined = tokio::select! {
             biased;
             ending = &mut stop => return Ok(ending),
-            joined = membership::join(node.clone(), raft, address, tls_address) => joined?,
+            joined = membership::join(node.clone(), address, tls_address) => joined?,
         };
         let Some(broker) = joined else { return Ok(Ending::StartOver) };
         let ending = stop.await;
@@ -90,10 +90,17 @@ async fn run(host: Host, options: Options, stop: BoxFuture<'static, ()>) -> anyh
     let ending = tokio::select! {
         biased;
         why = when(&node.failure, Clone::clone) => Err(anyhow!(why)),
+        () = when(&node.start_over, |ordered| ordered.then_some(())) => {
+            let view = node.broker.borrow().as_ref().map(|broker| broker.view());
+            view.iter().flat_map(|view| view.replicas()).for_each(|replica| replica.retire());
+            Ok(Ending::StartOver)
+        }
         ending = run => ending,
     }?;
     if let Some(quorum) = node.quorum.get() {
-        timeout(FAREWELL, quorum.shutdown()).await.ok();
+        timeout(FAREWELL, async { tokio::join!(quorum.shutdown(), membership::store_gossip(&node)) })
+            .await
+            .ok();
     }
     Ok(ending)
 }

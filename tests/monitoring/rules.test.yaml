@@ -183,6 +183,27 @@ tests:
           - {labels: '{alertname="TailracePartitionsBelowMinInSync"}', value: 1}
           - {labels: '{alertname="TailraceNoController"}', value: 1}
 
+  - name: a fork alerts at once, and a restored disk only if it cannot refill
+    interval: 15s
+    input_series:
+      - series: 'tailrace_metadata_forked{namespace="n",cluster="c",instance="a"}'
+        values: 0x20 1x20
+      - series: 'tailrace_disk_behind{namespace="n",cluster="c",instance="b"}'
+        values: 1x4 0x15 1x20
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 4m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 6m
+        exp_samples:
+          - {labels: '{alertname="TailraceMetadataForked"}', value: 1}
+      - expr: *firing
+        eval_time: 9m
+        exp_samples:
+          - {labels: '{alertname="TailraceMetadataForked"}', value: 1}
+          - {labels: '{alertname="TailraceDiskWentBack"}', value: 1}
+
   - name: a disk that fills, and then is full
     interval: 15s
     input_series:

@@ -12,7 +12,9 @@ use tonic::transport::Channel;
 use tonic::{Code, Request, Response, Status};
 
 use crate::consult::{self, Question};
-use crate::{CLUSTER_HEADER, Founding, MAX_MESSAGE_BYTES, PROTOCOL_VERSION, Peers, VERSION_HEADER, peer};
+use crate::{
+    CLUSTER_HEADER, Founding, MAX_MESSAGE_BYTES, PROTOCOL_VERSION, Peers, Report, VERSION_HEADER, peer,
+};
 
 type Stub = peer::peer_client::PeerClient<Channel>;
 
@@ -38,6 +40,15 @@ pub struct Identity {
     pub founding: Option<Founding>,
     /// After a crash that can take long, and a restart would begin it again.
     pub is_opening_logs: bool,
+    /// `None` while the disk is blank, and from releases before format 5.
+    pub report: Option<Box<Report>>,
+}
+
+impl Identity {
+    /// Whether the broker has found that its folder fits its `--peers`, or its release does not check.
+    pub fn is_confirmed(&self) -> bool {
+        self.report.as_ref().is_none_or(|report| report.is_confirmed)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -66,7 +77,24 @@ pub struct PeerClient {
 
 impl PeerClient {
     pub async fn identify(&self) -> Result<Identity, CallError> {
-        let request = peer::IdentifyRequest {};
+        self.exchange(None).await
+    }
+
+    /// Identifies the broker, and gives it the caller's report.
+    pub async fn exchange(&self, report: Option<&Report>) -> Result<Identity, CallError> {
+        self.ask_identity(peer::IdentifyRequest {
+            report: report.map(|it| encode(it).into()),
+            peers: Vec::new(),
+        })
+        .await
+    }
+
+    /// Identifies a managed broker, and tells it where the others are.
+    pub async fn announce(&self, peers: Vec<String>) -> Result<Identity, CallError> {
+        self.ask_identity(peer::IdentifyRequest { report: None, peers }).await
+    }
+
+    async fn ask_identity(&self, request: peer::IdentifyRequest) -> Result<Identity, CallError> {
         let reply =
             self.call(request, CALL_TIMEOUT, |mut stub, request| async move { stub.identify(request).await });
         self.identity(reply.await?)
@@ -178,6 +206,7 @@ impl PeerClient {
             address: reply.peer_address,
             founding: reply.founding.map(|founding| self.document(&founding)).transpose()?,
             is_opening_logs: reply.opening_logs,
+            report: reply.report.map(|report| self.document(&report)).transpose()?,
         })
     }
 

@@ -6,15 +6,19 @@ mod client;
 pub mod consult;
 pub mod diagnosis;
 mod founding;
+mod history;
 pub mod letter;
 mod partitions;
 mod peers;
 mod recovery;
+mod report;
 mod tls;
 
 pub use client::{CallError, Decided, Description, Identity, PeerClient};
 pub use founding::{Founder, Founding};
+pub use history::History;
 pub use peers::Peers;
+pub use report::{Report, Sighting, Trouble};
 pub use tls::{PeerTls, TlsError};
 
 pub mod peer {

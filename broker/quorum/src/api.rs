@@ -23,7 +23,7 @@ pub struct Standing {
     pub last: Option<(u64, u64)>,
     /// A commit needs a majority of each. There are two while the voters change.
     pub electorates: Vec<Vec<DiskId>>,
-    pub addresses: Vec<String>,
+    pub members: Vec<Member>,
 }
 
 /// The replicated state. It lives in memory, and is rebuilt at start from the snapshot and the log.
@@ -64,6 +64,8 @@ pub struct Options {
     pub commit_timeout: Duration,
     /// Makes this member, at this address, the only one. The lost voters must never return.
     pub take_over: Option<String>,
+    /// The member stands in no election until [`Quorum::admit`](crate::Quorum::admit).
+    pub awaits_admission: bool,
 }
 
 impl Options {
@@ -78,6 +80,7 @@ impl Options {
             rpc_timeout: Duration::from_secs(2),
             commit_timeout: Duration::from_secs(5),
             take_over: None,
+            awaits_admission: false,
         }
     }
 }

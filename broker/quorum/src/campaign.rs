@@ -49,7 +49,9 @@ impl Campaign {
         let mut vote = self.at_start.vote;
         let mut undecided_terms = 0;
         let mut jitter = self.jitter();
-        let mut not_before = self.at_start.renewed;
+        // Members that have waited for each other begin at the same moment.
+        let mut not_before =
+            Instant::now() + if self.at_start.is_only_voter { Duration::ZERO } else { jitter };
         loop {
             drop(changes.borrow_and_update());
             let view = view(&self.raft).await.ok()?;

@@ -8,6 +8,7 @@ mod api;
 mod campaign;
 mod codec;
 mod compaction;
+mod history;
 mod quorum;
 mod raft;
 mod rpc;

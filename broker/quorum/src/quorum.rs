@@ -14,7 +14,7 @@ use openraft::rt::WatchReceiver;
 use openraft::{ChangeMembers, Instant as _, LogIdOptionExt, ReadPolicy};
 use tailrace_host::Host;
 use tailrace_types::DiskId;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
@@ -41,6 +41,7 @@ pub(crate) struct Inner {
     pub snapshots: Snapshots,
     pub options: Options,
     pub status: watch::Receiver<Status>,
+    admission: Arc<Notify>,
     _tasks: JoinSet<()>,
 }
 
@@ -68,9 +69,21 @@ impl Quorum {
 
         let mut tasks = JoinSet::new();
         tasks.spawn(status::follow(raft.clone(), log.clone(), publisher, options.leader_timeout));
-        tasks.spawn(campaign.run().map(drop));
+        let admission = Arc::new(Notify::new());
+        let awaited = options.awaits_admission.then(|| admission.clone());
+        tasks.spawn(async move {
+            if let Some(admission) = awaited {
+                admission.notified().await;
+            }
+            campaign.run().await;
+        });
         tasks.spawn(compaction::run(raft.clone(), log.clone(), options.snapshot_every_entries).map(drop));
-        Ok(Quorum(Arc::new(Inner { raft, log, snapshots, options, status, _tasks: tasks })))
+        Ok(Quorum(Arc::new(Inner { raft, log, snapshots, options, status, admission, _tasks: tasks })))
+    }
+
+    /// Lets this member stand in elections.
+    pub fn admit(&self) {
+        self.0.admission.notify_one();
     }
 
     /// Makes `voters` the first members. Each of them calls this with the same list at every start;
@@ -109,7 +122,11 @@ impl Quorum {
         Standing {
             last: self.0.log.read(|log| log.last()).map(|id| (id.leader_id.term, id.index)),
             electorates: electorates.map(|voters| voters.iter().map(|id| id.0).collect()).collect(),
-            addresses: members.membership().nodes().map(|(_, address)| address.clone()).collect(),
+            members: members
+                .membership()
+                .nodes()
+                .map(|(id, at)| Member { disk: id.0, address: at.clone() })
+                .collect(),
         }
     }
 

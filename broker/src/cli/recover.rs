@@ -1,4 +1,5 @@
-//! `tailrace recover-quorum`, for a cluster that has lost most of its voters' disks.
+//! `tailrace recover-quorum`, for a cluster that has lost most of its voters' disks, or whose
+//! metadata has forked.
 
 use std::sync::Arc;
 
@@ -7,6 +8,7 @@ use clap::Args;
 use tailrace_control::Peers;
 use tailrace_host::os::OsNetwork;
 use tailrace_metadata::Endpoint;
+use tailrace_types::BrokerId;
 
 use super::address::reachable;
 use super::peer_tls;
@@ -17,6 +19,9 @@ pub struct Flags {
     #[arg(long, required = true, value_name = "HOST:PORT,...", value_delimiter = ',')]
     #[arg(value_parser = reachable)]
     peers: Vec<Endpoint>,
+    /// Where the metadata has forked, keep this broker's history; brokers with another set theirs aside
+    #[arg(long, value_name = "BROKER")]
+    keep: Option<i32>,
     #[command(flatten)]
     peer_tls: peer_tls::Flags,
 }
@@ -25,6 +30,16 @@ pub fn run(flags: Flags) -> anyhow::Result<()> {
     let addresses: Vec<_> = flags.peers.iter().map(Endpoint::to_string).collect();
     let peers = Peers::new(Arc::new(OsNetwork), flags.peer_tls.load()?);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    if let Some(keep) = flags.keep {
+        let losers =
+            runtime.block_on(peers.keep_history(&addresses, BrokerId(keep))).map_err(|why| anyhow!(why))?;
+        let losers: Vec<_> = losers.iter().map(BrokerId::to_string).collect();
+        eprintln!(
+            "the history of broker {keep} goes on; these set theirs aside and refill: {}",
+            losers.join(", ")
+        );
+        return Ok(());
+    }
     let survivor = runtime.block_on(peers.recover_quorum(&addresses)).map_err(|why| anyhow!(why))?;
     eprintln!("broker {survivor} restarts as the only voter, and the others then join it");
     Ok(())

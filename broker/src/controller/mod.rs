@@ -15,13 +15,15 @@ use std::time::Duration;
 pub use office::Office;
 pub use recovery::{compare_logs, log_ends};
 pub use submit::{submit, submit_to_controller};
-use tailrace_metadata::Image;
+use tailrace_metadata::{Commit, Image, encoding};
 use tailrace_quorum::{Quorum, Status};
 use tailrace_types::BrokerId;
 use tokio::time::sleep;
 
 use crate::node::Node;
 use crate::waits::when;
+
+const MARK_TIME_EVERY: Duration = Duration::from_secs(60);
 
 /// The controller's broker id, if this broker knows of one.
 pub fn id(node: &Node, image: &Image) -> Option<BrokerId> {
@@ -58,9 +60,20 @@ async fn hold_office(node: &Arc<Node>, quorum: &Quorum) {
     tracing::info!("this broker is now the controller");
     node.office.send_replace(Some(office.clone()));
     tokio::join!(
+        mark_time(node, quorum),
         office.decide_commands(mailboxes),
         office.watch_sessions(),
         office.tend_quorum(),
         office.recover_partitions(),
     );
+}
+
+/// Commits void entries with random content. The first tells this term from one of the same number in
+/// a forked history. The others let peers tell an old copy of a disk, however idle the cluster is.
+async fn mark_time(node: &Node, quorum: &Quorum) {
+    loop {
+        let void = Commit { base_version: node.host.system.random() as u64 | 1 << 63, records: Vec::new() };
+        quorum.propose(encoding::encode_as(node.image().format(), &void)).await.ok();
+        sleep(MARK_TIME_EVERY).await;
+    }
 }

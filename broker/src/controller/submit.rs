@@ -81,7 +81,7 @@ async fn try_controller(node: &Node, commands: &[Command]) -> Result<Decided, St
         return Ok(office.decide(commands).await.ok_or("the quorum did not commit")?);
     }
     let address = node.quorum_status.borrow().members.get(&leader).cloned();
-    let address = address.ok_or("the controller's address is unknown")?;
+    let address = node.gossip.address_of(leader, &address.ok_or("the controller's address is unknown")?);
     node.peer(&address).submit_to_controller(commands).await.map_err(|error| error.to_string())
 }
 
@@ -92,7 +92,12 @@ fn other_brokers(node: &Node) -> Vec<String> {
     let founders = node.data.founding().borrow().clone().into_iter().flat_map(|founding| founding.founders);
     let known = members.into_iter().chain(founders.map(|founder| (founder.disk, founder.address)));
     // This disk may have had another address before.
-    addresses.extend(known.filter(|(disk, _)| *disk != node.data.disk_id).map(|(_, address)| address));
+    addresses.extend(
+        known
+            .filter(|(disk, _)| *disk != node.data.disk_id)
+            .map(|(disk, address)| node.gossip.address_of(disk, &address)),
+    );
+    addresses.extend(node.gossip.met_addresses());
     addresses.sort();
     addresses.dedup();
     addresses.retain(|address| *address != node.peer_address);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, bail};
+use anyhow::Context;
 use tailrace_control::Founding;
 use tailrace_quorum::Quorum;
 
@@ -23,17 +23,13 @@ async fn is_alone(node: &Arc<Node>, quorum: &Quorum, founding: &Founding) -> any
 }
 
 /// A broker that is alone goes on with what is left, and sets aside the logs that this does not know.
+/// Any other stays marked as cut, and so counts as having gone back in time.
 pub async fn settle(node: &Arc<Node>, quorum: &Quorum, founding: &Founding) -> anyhow::Result<()> {
     if !quorum.was_cut() {
         return Ok(());
     }
     if !node.options.take_over && !is_alone(node, quorum, founding).await? {
-        quorum.shutdown().await;
-        bail!(
-            "the metadata log in {} is damaged, so this disk has forgotten what it promised the other brokers; \
-             empty the data folder to join as a new disk",
-            node.data.quorum_dir().display()
-        );
+        return Ok(());
     }
     let this = node.clone();
     node.host

@@ -1,5 +1,6 @@
 //! How a blank disk comes to belong to a cluster.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
@@ -37,17 +38,21 @@ async fn ask_peers(node: &Node) -> anyhow::Result<Founding> {
         address: node.peer_address.clone(),
         founding: None,
         is_opening_logs: false,
+        report: None,
     };
     let (started, mut complain_after) = (Instant::now(), COMPLAIN_EVERY);
     loop {
         let asked = node.options.peers.iter().map(|address| async { node.peer(address).identify().await });
         let answers = join_all(asked).await;
-        if let Some(founding) = answers.iter().flatten().find_map(|peer| peer.founding.clone()) {
+        if let Some(founding) = commonest_founding(answers.iter().flatten()) {
             return Ok(founding);
         }
         let waiting_for = match answers.into_iter().collect::<Result<Vec<_>, _>>() {
             _ if node.options.managed => "the operator, or a broker of the cluster".into(),
             Err(silent) => format!("every peer to answer: {silent}"),
+            Ok(peers) if peers.iter().any(|peer| peer.founding.is_some()) => {
+                "the peers that have data to agree on one cluster".into()
+            }
             Ok(mut blank) => {
                 let gives_the_order = blank.first().is_none_or(|first| first.disk == me.disk);
                 blank.push(me.clone());
@@ -70,4 +75,16 @@ async fn ask_peers(node: &Node) -> anyhow::Result<Founding> {
         }
         sleep(if started.elapsed() < COMPLAIN_EVERY { ASK_EVERY } else { ASK_SLOWLY_EVERY }).await;
     }
+}
+
+/// The cluster that more peers belong to than any other, once one of them is sure of its place.
+fn commonest_founding<'a>(peers: impl Iterator<Item = &'a Identity> + Clone) -> Option<Founding> {
+    let mut disks = BTreeMap::<_, BTreeSet<_>>::new();
+    for (peer, founding) in peers.clone().filter_map(|peer| Some((peer, peer.founding.as_ref()?))) {
+        disks.entry(founding.cluster).or_default().insert(peer.disk);
+    }
+    let most = disks.values().map(BTreeSet::len).max()?;
+    disks.retain(|_, disks| disks.len() == most);
+    let mut offered = peers.filter(|peer| peer.is_confirmed()).filter_map(|peer| peer.founding.clone());
+    offered.find(|founding| disks.keys().eq([&founding.cluster]))
 }

@@ -27,7 +27,7 @@ pub async fn send_heartbeats(broker: Arc<Broker>) {
         let session = async {
             let Err(status) = match *leader == node.data.disk_id {
                 true => beat_at_home(&broker).await,
-                false => beat_remotely(&broker, *leader, address).await,
+                false => beat_remotely(&broker, *leader, &node.gossip.address_of(*leader, address)).await,
             };
             if status.code() == Code::Aborted {
                 node.fail(format!("another process has taken this broker's place: {}", status.message()));

@@ -7,13 +7,13 @@ use anyhow::{Context, bail};
 use tailrace_control::{Founding, Peers};
 use tailrace_log::Store;
 use tailrace_metadata::{Command, Endpoint, Outcome, Rack, RefusalKind, Registration, Replaces, encoding};
-use tailrace_quorum::{Dialer, Member, Quorum};
+use tailrace_quorum::{Dialer, Member, Quorum, Status};
 use tailrace_types::BrokerEpoch;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep};
 
 use super::discovery::discover;
-use super::send_heartbeats;
+use super::{Gossip, admission, send_heartbeats};
 use crate::broker::Broker;
 use crate::node::Node;
 use crate::replica::{Reconciler, Shared, spawn_upkeep};
@@ -27,16 +27,17 @@ const COMPLAIN_EVERY: Duration = Duration::from_secs(10);
 /// `None` if the cluster has replaced this disk, and the broker must start over.
 pub async fn join(
     node: Arc<Node>,
-    raft: tailrace_quorum::Endpoint,
     address: Endpoint,
     tls_address: Option<Endpoint>,
 ) -> anyhow::Result<Option<Arc<Broker>>> {
     let store = Store::new(node.host.disk.clone(), node.options.max_open_files);
+    let was_blank = node.cluster().is_none();
+    let founding = discover(&node).await?;
+    admission::confirm(&node, &founding, was_blank).await?;
     let enter_quorum = async {
-        let founding = discover(&node).await?;
         let (done, opened) = oneshot::channel();
         let (this, cluster) = (node.clone(), founding.cluster);
-        node.spawn_control(async move { drop(done.send(open_quorum(this, founding, raft).await)) });
+        node.spawn_control(async move { drop(done.send(open_quorum(this, founding).await)) });
         opened.await??;
         if node.options.take_over {
             tracing::warn!(
@@ -78,28 +79,25 @@ pub async fn join(
     Ok(Some(broker))
 }
 
-struct RaftDialer(Peers);
+struct RaftDialer(Peers, Arc<Gossip>);
 
 impl Dialer for RaftDialer {
     fn channel(&self, member: &Member) -> tonic::transport::Channel {
-        self.0.channel(&member.address)
+        self.0.channel(&self.1.address_of(member.disk, &member.address))
     }
 
     fn failed(&self, member: &Member) {
-        self.0.forget(&member.address);
+        self.0.forget(&self.1.address_of(member.disk, &member.address));
     }
 }
 
 /// Runs on the control thread, where the quorum then keeps its tasks.
-async fn open_quorum(
-    node: Arc<Node>,
-    founding: Founding,
-    raft: tailrace_quorum::Endpoint,
-) -> anyhow::Result<()> {
+async fn open_quorum(node: Arc<Node>, founding: Founding) -> anyhow::Result<()> {
     let mut options =
         tailrace_quorum::Options::new(node.data.quorum_dir(), node.data.disk_id, founding.cluster);
     options.take_over = node.options.take_over.then(|| node.peer_address.clone());
-    let dialer = Arc::new(RaftDialer(node.control_peers.clone()));
+    options.awaits_admission = true;
+    let dialer = Arc::new(RaftDialer(node.control_peers.clone(), node.gossip.clone()));
     let quorum = Quorum::open(node.host.clone(), options, node.metadata.clone(), dialer).await?;
     super::cut_log::settle(&node, &quorum, &founding).await?;
     let this = node.clone();
@@ -108,12 +106,15 @@ async fn open_quorum(
         .await
         .context("cannot write to the data folder")?;
     node.quorum.get_or_init(|| quorum.clone());
+    node.quorum_status.send_replace(Status { leader: None, ..quorum.status().borrow().clone() });
+    admission::admit(&node, &quorum).await?;
     let voters: Vec<_> =
         founding.voters().map(|voter| Member { disk: voter.disk, address: voter.address.clone() }).collect();
     if voters.iter().any(|voter| voter.disk == node.data.disk_id) {
         quorum.found(voters).await?;
     }
-    raft.attach(quorum.clone());
+    quorum.admit();
+    node.raft.attach(quorum.clone());
     node.spawn_control(controller::run(node.clone(), quorum.clone()));
     node.clone().spawn_control(async move {
         let mut statuses = quorum.status();

@@ -95,7 +95,10 @@ impl Site {
         }
         let answer = match path {
             "/healthz" => Ok(plain(StatusCode::OK, "ok")),
-            "/readyz" => self.readiness().map(|()| plain(StatusCode::OK, "ready")),
+            "/readyz" => match self.node.gossip.obstacle(self.node.options.id) {
+                Some(why) => Ok(plain(StatusCode::SERVICE_UNAVAILABLE, &why)),
+                None => self.readiness().map(|()| plain(StatusCode::OK, "ready")),
+            },
             "/metrics" => self.own().await.map(metrics),
             "/metrics/cluster" => self.cluster().await.map(metrics),
             _ => Ok(plain(StatusCode::NOT_FOUND, "try /metrics, /metrics/cluster, /healthz or /readyz")),

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use tailrace_control::Trouble;
 use tailrace_metadata::Partition;
 use tailrace_types::BrokerId;
 
@@ -22,7 +23,20 @@ pub fn render(node: &Node) -> String {
     let is_ready = broker
         .as_ref()
         .is_some_and(|broker| *broker.phase.borrow() == Phase::Ready && !broker.is_refilling());
-    page.gauge("tailrace_ready", "1 while /readyz succeeds.", is_ready.into());
+    let trouble = node.gossip.trouble(node.options.id);
+    page.gauge("tailrace_ready", "1 while /readyz succeeds.", (is_ready && trouble.is_none()).into());
+    let (is_forked, is_behind) =
+        (matches!(trouble, Some(Trouble::Forked(..))), trouble == Some(Trouble::Behind));
+    page.gauge(
+        "tailrace_metadata_forked",
+        "1 while brokers hold different histories of the metadata.",
+        is_forked.into(),
+    );
+    page.gauge(
+        "tailrace_disk_behind",
+        "1 while this disk has gone back in time, and waits to refill.",
+        is_behind.into(),
+    );
     let (image, quorum) = (node.image(), node.quorum_status.borrow().clone());
     let has_leader = quorum.working_leader().is_some();
     page.gauge("tailrace_quorum_has_leader", "1 while this broker hears a controller.", has_leader.into());

@@ -17,13 +17,13 @@ use tonic::{Request, Response, Status, Streaming};
 use super::headers::{of_cluster, of_known_version};
 use crate::access::Access;
 use crate::broker::Broker;
-use crate::controller;
 use crate::coordinator::{enrolment, markers};
 use crate::node::Node;
 use crate::queues::{dead_letters, storing};
 use crate::replica::Lane;
 use crate::survey::{self, answers};
 use crate::waits::when;
+use crate::{controller, membership};
 
 const MAX_DESCRIBE_WAIT: Duration = Duration::from_secs(60);
 /// Long enough for an election, and shorter than the caller's own deadline.
@@ -51,18 +51,21 @@ impl Service {
 
     fn identity(&self) -> Answer<IdentifyResponse> {
         let node = &self.node;
+        // Made first, since it too borrows the founding.
+        let report = membership::report(node).map(|report| encode(&report).into());
         Ok(Response::new(IdentifyResponse {
             broker_id: node.options.id.0,
             disk_id: node.data.disk_id.to_bytes().to_vec().into(),
             peer_address: node.peer_address.clone(),
             founding: node.data.founding().borrow().as_ref().map(|founding| encode(founding).into()),
+            report,
             opening_logs: *node.is_opening_logs.borrow(),
         }))
     }
 
     fn own_standing(&self) -> Result<StandingResponse, Status> {
         let quorum = self.node.quorum.get().ok_or_else(|| Status::unavailable("this broker is starting"))?;
-        let tailrace_quorum::Standing { last, electorates, addresses } = quorum.standing();
+        let tailrace_quorum::Standing { last, electorates, members } = quorum.standing();
         let electorate = |voters: Vec<DiskId>| Electorate {
             disk_ids: voters.iter().map(|disk| disk.to_bytes().to_vec().into()).collect(),
         };
@@ -71,7 +74,13 @@ impl Service {
             term,
             index,
             electorates: electorates.into_iter().map(electorate).collect(),
-            addresses,
+            addresses: members
+                .iter()
+                .map(|it| match it.disk == self.node.data.disk_id {
+                    true => self.node.peer_address.clone(),
+                    false => self.node.gossip.address_of(it.disk, &it.address),
+                })
+                .collect(),
         })
     }
 
@@ -101,7 +110,13 @@ fn malformed(error: impl ToString) -> Status {
 #[tonic::async_trait]
 impl Peer for Service {
     async fn identify(&self, request: Request<IdentifyRequest>) -> Answer<IdentifyResponse> {
-        of_known_version(request)?;
+        let IdentifyRequest { report, peers } = of_known_version(request)?;
+        if let Some(report) = report {
+            membership::hear(&self.node, &decode(&report).map_err(malformed)?);
+        }
+        if self.node.options.managed && !peers.is_empty() {
+            self.node.gossip.announce(peers);
+        }
         self.identity()
     }
 
@@ -212,6 +227,15 @@ impl Peer for Service {
         }
         self.node.take_over.send_replace(true);
         Ok(Response::new(TakeOverResponse {}))
+    }
+
+    async fn abandon(&self, request: Request<AbandonRequest>) -> Answer<AbandonResponse> {
+        let AbandonRequest { disk_ids, kept_logs } = self.of_our_cluster(request)?;
+        let disks = disk_ids.iter().filter_map(|id| DiskId::from_slice(id)).collect();
+        let kept = kept_logs.iter().filter_map(PartitionRef::id).collect();
+        let noted = membership::abandon(&self.node, disks, kept).await;
+        noted.map_err(|error| Status::internal(format!("cannot store the order: {error}")))?;
+        Ok(Response::new(AbandonResponse {}))
     }
 
     async fn copy_batches(&self, request: Request<CopyBatchesRequest>) -> Answer<CopyBatchesResponse> {

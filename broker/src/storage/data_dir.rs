@@ -1,5 +1,6 @@
 //! The data folder's lock, identity and layout: [`DataDir`].
 
+use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -30,6 +31,15 @@ struct Identity {
     in_quorum: bool,
     /// Another disk has replaced this one, so the next start sets its data aside.
     retired: bool,
+    /// With `retired`: the new disk stays in the cluster, and goes on using these logs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    renewal: Option<KeptLogs>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub enum KeptLogs {
+    All,
+    Only(Vec<PartitionId>),
 }
 
 /// All methods that return a `Result` wait for the disk.
@@ -62,9 +72,12 @@ impl DataDir {
                 )
             }
             Some(identity) if identity.retired => {
-                set_all_aside(disk, root, identity.disk)
+                set_disk_aside(disk, root, &identity)
                     .with_context(|| format!("cannot set aside the data in {name}"))?;
-                format(host, root, broker)?
+                match identity.renewal {
+                    Some(_) => new_identity(host, root, broker, identity.founding)?,
+                    None => format(host, root, broker)?,
+                }
             }
             Some(identity) => identity,
             None => format(host, root, broker)?,
@@ -105,6 +118,12 @@ impl DataDir {
 
     pub fn retire(&self) -> io::Result<()> {
         self.change_identity(|identity| identity.retired = true)
+    }
+
+    /// Makes this a new disk of the same cluster at the next start. What the old one promised the quorum is
+    /// then void, and the controller trusts none of its logs until they have caught up.
+    pub fn renew(&self, kept: KeptLogs) -> io::Result<()> {
+        self.change_identity(|identity| (identity.retired, identity.renewal) = (true, Some(kept)))
     }
 
     fn change_identity(&self, change: impl FnOnce(&mut Identity)) -> io::Result<()> {
@@ -155,14 +174,18 @@ fn format(host: &Host, root: &Path, broker: BrokerId) -> anyhow::Result<Identity
     disk.sync_dir(root)?;
     // The folder may be new itself. Its parent need not be ours to read.
     root.parent().map(|parent| disk.sync_dir(if parent == Path::new("") { Path::new(".") } else { parent }));
-    let identity = Identity {
-        disk: DiskId::from_random(host.system.random()),
-        broker,
-        founding: None,
-        in_quorum: false,
-        retired: false,
-    };
-    store(disk, root, &identity)
+    new_identity(host, root, broker, None)
+}
+
+fn new_identity(
+    host: &Host,
+    root: &Path,
+    broker: BrokerId,
+    founding: Option<Founding>,
+) -> anyhow::Result<Identity> {
+    let disk = DiskId::from_random(host.system.random());
+    let identity = Identity { disk, broker, founding, in_quorum: false, retired: false, renewal: None };
+    store(&*host.disk, root, &identity)
         .with_context(|| format!("cannot write to the data folder {}", root.display()))?;
     Ok(identity)
 }
@@ -172,19 +195,30 @@ fn store(disk: &dyn Disk, root: &Path, identity: &Identity) -> io::Result<()> {
 }
 
 /// Safe to repeat after a crash, since the identity that asks for it is replaced last.
-fn set_all_aside(disk: &dyn Disk, root: &Path, retired: DiskId) -> io::Result<()> {
-    let kept = root.join(SET_ASIDE).join(format!("disk-{retired}"));
+fn set_disk_aside(disk: &dyn Disk, root: &Path, retired: &Identity) -> io::Result<()> {
+    let kept = root.join(SET_ASIDE).join(format!("disk-{}", retired.disk));
     disk.create_dir_all(&kept)?;
     let moved = disk.list(&kept)?;
-    for name in
-        [QUORUM, LOGS, CLEAN_SHUTDOWN].into_iter().filter(|name| !moved.iter().any(|done| done == name))
-    {
+    let whole = [QUORUM, CLEAN_SHUTDOWN].into_iter().chain(retired.renewal.is_none().then_some(LOGS));
+    for name in whole.filter(|name| !moved.iter().any(|done| done == name)) {
         unless_missing(disk.rename(&root.join(name), &kept.join(name)))?;
     }
-    tracing::warn!(
-        kept = %kept.display(),
-        "this disk was replaced; its data is set aside, and it joins anew"
-    );
+    if let Some(KeptLogs::Only(staying)) = &retired.renewal {
+        let staying: BTreeSet<_> = staying.iter().map(PartitionId::to_string).collect();
+        let (from, to) = (root.join(LOGS), kept.join(LOGS));
+        disk.create_dir_all(&to)?;
+        [&kept, &root.join(SET_ASIDE), root].into_iter().try_for_each(|dir| disk.sync_dir(dir))?;
+        for name in disk.list(&from)?.into_iter().filter(|name| !staying.contains(name)) {
+            disk.rename(&from.join(&name), &to.join(&name))?;
+        }
+        [&to, &from].into_iter().try_for_each(|dir| disk.sync_dir(dir))?;
+    }
+    let what = match retired.renewal {
+        None => "this disk was replaced; its data is set aside, and it joins anew",
+        Some(KeptLogs::All) => "this disk's old metadata is set aside; it joins anew, and its logs catch up",
+        Some(KeptLogs::Only(_)) => "the abandoned history is set aside; this disk joins anew, and refills",
+    };
+    tracing::warn!(kept = %kept.display(), "{what}");
     [&kept, &root.join(SET_ASIDE), root].into_iter().try_for_each(|dir| disk.sync_dir(dir))
 }
 

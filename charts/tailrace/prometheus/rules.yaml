@@ -152,6 +152,21 @@ groups:
           summary: >-
             {{ $labels.namespace }}/{{ $labels.cluster }} has no controller.
           runbook_url: docs/runbooks.md#tailracenocontroller
+      - alert: TailraceMetadataForked
+        expr: max by (namespace, cluster) (last_over_time(tailrace_metadata_forked[1m])) == 1
+        labels: {severity: critical}
+        annotations:
+          summary: >-
+            The metadata of {{ $labels.namespace }}/{{ $labels.cluster }} has forked.
+          runbook_url: docs/runbooks.md#tailracemetadataforked
+      - alert: TailraceDiskWentBack
+        expr: last_over_time(tailrace_disk_behind[1m]) == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            The disk of {{ $labels.instance }} in {{ $labels.namespace }}/{{ $labels.cluster }} has gone back in time.
+          runbook_url: docs/runbooks.md#tailracediskwentback
       - alert: TailraceDiskFilling
         expr: |
           last_over_time(tailrace_disk_free_bytes[2m]) / last_over_time(tailrace_disk_size_bytes[2m]) < 0.1

@@ -141,9 +141,11 @@ async fn read_parts(cluster: &Cluster, context: &Context, observed: &mut Observe
 }
 
 async fn ask_brokers(cluster: &Key, connection: &Connection, observed: &mut Observed) {
+    // Volumes that were restored under another name know only their old addresses.
+    let addresses: &Vec<_> = &observed.pods.keys().map(|id| names::peer_address(cluster, *id)).collect();
     let identify = |id| async move {
         let address = names::peer_address(cluster, id);
-        let answer = match connection.peers.client(&address, None).identify().await {
+        let answer = match connection.peers.client(&address, None).announce(addresses.clone()).await {
             Ok(identity) if identity.broker == id => Ok(identity),
             Ok(other) => Err(format!("{address}: broker {} answered in its place", other.broker)),
             Err(error) => Err(error.to_string()),

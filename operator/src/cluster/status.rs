@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use tailrace_control::{Identity, Trouble};
 use tailrace_metadata::{Image, Rack};
 use tailrace_types::BrokerId;
 
@@ -125,6 +126,10 @@ fn absence(cluster: &Key, observed: &Observed, id: BrokerId) -> Option<String> {
         (_, None, _) => "starting",
         (_, Some(Err(silence)), _) => silence,
         (_, Some(Ok(identity)), _) if identity.founding.is_none() => "its disk has joined no cluster yet",
+        (_, Some(Ok(identity)), _) if trouble_of(identity) == Some(&Trouble::Behind) => {
+            "its disk has gone back in time"
+        }
+        (_, Some(Ok(identity)), _) if trouble_of(identity).is_some() => "the metadata has forked",
         _ if observed.view().is_none() => "no controller",
         (_, _, None) => "not registered",
         (_, _, Some(broker)) if !broker.is_live() => "not live",
@@ -142,7 +147,15 @@ fn absence(cluster: &Key, observed: &Observed, id: BrokerId) -> Option<String> {
     Some(format!("{name} ({why}{advice})"))
 }
 
+fn trouble_of(identity: &Identity) -> Option<&Trouble> {
+    identity.report.as_ref()?.trouble.as_ref()
+}
+
 fn unavailable(observed: &Observed, plan: &Plan) -> Option<Verdict> {
+    let mut troubles = observed.identities.values().flatten().filter_map(trouble_of);
+    if let Some(fork) = troubles.find(|trouble| matches!(trouble, Trouble::Forked(..))) {
+        return Some(Verdict::no("MetadataForked", fork.to_string()));
+    }
     let view = match &observed.contact {
         Some(Ok(view)) => view,
         Some(Err(why)) => {

@@ -7,6 +7,7 @@ use tailrace_metadata::voters::voter_count;
 use tailrace_types::BrokerId;
 
 use crate::machine::name;
+use crate::mistakes;
 use crate::world::{CLIENTS, LATENCY, World};
 use crate::{quorum_files, rot};
 
@@ -75,6 +76,9 @@ const FAULTS: &[Fault] = &[
     fault("fault: shortened segment", Cost::OneRecord, 3, rot::shorten_segment),
     fault("fault: wiped disk", Cost::Disk, 2, wipe),
     fault("fault: a replaced disk comes back", Cost::Disk, 8, bring_old_disk_back),
+    fault("fault: restored folder", Cost::Disk, 3, mistakes::restore_folder),
+    fault("fault: another cluster's folder", Cost::Disk, 1, mistakes::swap_in_foreign_folder),
+    fault("fault: new peer addresses", Cost::Nothing, 1, mistakes::move_brokers),
     fault("fault: power loss to all", Cost::AllUnsyncedWrites, 3, black_out),
 ];
 
@@ -84,6 +88,7 @@ impl World {
         let controller = self.observed.lock().controller.filter(|_| self.rng.u8(..4) == 0);
         let id = controller.map_or(self.rng.usize(..self.machines.len()), |id| id.0 as usize);
         self.forget_healed();
+        self.take_backups();
         let is_allowed = |fault: &&Fault| match fault.cost {
             Cost::Nothing => true,
             Cost::UnsyncedWrites => kind == Kind::Flushed || self.weakened.keys().all(|other| *other == id),
@@ -149,7 +154,7 @@ impl World {
     }
 
     /// For this long the broker may stop by itself, and then `after` happens.
-    fn excuse(&mut self, id: usize, time: Duration, after: impl FnOnce(&mut World) + 'static) {
+    pub fn excuse(&mut self, id: usize, time: Duration, after: impl FnOnce(&mut World) + 'static) {
         self.may_fail[id] += 1;
         self.later(time, move |world| {
             after(world);

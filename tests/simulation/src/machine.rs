@@ -6,7 +6,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use parking_lot::Mutex;
 use tailrace::{Ending, Options};
-use tailrace_host::memory::MemoryDisk;
+use tailrace_host::memory::{Backup, MemoryDisk};
 use tailrace_host::{BoxFuture, Host};
 use tailrace_metadata::Endpoint;
 use tailrace_settings::BrokerSettings;
@@ -31,6 +31,11 @@ pub struct Machine {
     /// The disk that a wipe took out, which may be put back.
     pub old_disk: Option<MemoryDisk>,
     pub deleted: Deleted,
+    /// An earlier state of the disk, which may be restored.
+    pub backup: Option<Backup>,
+    pub was_restored: bool,
+    /// The disk is another cluster's.
+    pub is_foreign: bool,
     /// How many processes have been started.
     pub runs: u32,
     pub process: Option<Arc<Process>>,
@@ -51,11 +56,15 @@ pub struct Process {
 impl Machine {
     pub fn new(id: usize, rng: Rng) -> Machine {
         let (old_disk, deleted, runs, process, disk_moves, sockets, boot) = Default::default();
+        let (backup, was_restored, is_foreign) = Default::default();
         Machine {
             id,
             disk: MemoryDisk::new(rng),
             old_disk,
             deleted,
+            backup,
+            was_restored,
+            is_foreign,
             runs,
             process,
             disk_moves,
@@ -70,7 +79,7 @@ impl Machine {
     }
 
     /// Prepares a process, which starts at the host's next boot.
-    pub fn spawn(&mut self, brokers: usize, settings: &BrokerSettings, cuts: &Cuts, mut rng: Rng) {
+    pub fn spawn(&mut self, peer_ports: &[u16], settings: &BrokerSettings, cuts: &Cuts, mut rng: Rng) {
         self.runs += 1;
         let process = Arc::new(Process::default());
         // Fewer than the logs need, in some runs.
@@ -80,7 +89,10 @@ impl Machine {
             max_open_files,
             // Room for some sixty clients, which a flood can fill.
             file_limit: max_open_files + max_open_files / 8 + 230,
-            ..options(self.id, brokers, settings)
+            peer_listen: format!("0.0.0.0:{}", peer_ports[self.id]),
+            peer_advertise: Some(Endpoint { host: name(self.id), port: peer_ports[self.id] }),
+            peers: peer_ports.iter().enumerate().map(|(id, port)| format!("{}:{port}", name(id))).collect(),
+            ..options(self.id, peer_ports.len(), settings)
         };
         let (awake, disk_moves) = (process.awake.clone(), self.disk_moves.clone());
         let host = Host {

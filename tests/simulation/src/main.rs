@@ -8,6 +8,7 @@ mod deletions;
 mod faults;
 mod history;
 mod machine;
+mod mistakes;
 mod network;
 mod quorum_files;
 mod rot;

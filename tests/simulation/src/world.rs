@@ -17,7 +17,7 @@ use tokio::sync::mpsc;
 use turmoil::Sim;
 
 use crate::clients::{self, Observed, Stage};
-use crate::machine::{Machine, name};
+use crate::machine::{Machine, PEER_PORT, name};
 use crate::network::{Cuts, Network};
 use crate::rot::Rot;
 
@@ -45,6 +45,8 @@ pub struct World {
     pub sim: Sim<'static>,
     pub rng: Rng,
     pub machines: Vec<Machine>,
+    /// Where each broker's next start listens for its peers.
+    pub peer_ports: Arc<Mutex<Vec<u16>>>,
     pub stage: Arc<Stage>,
     pub observed: Arc<Mutex<Observed>>,
     /// Brokers that may have lost writes, each with the first run that must catch up to end that.
@@ -116,8 +118,10 @@ impl World {
             Ok(())
         });
         let observed = Arc::<Mutex<Observed>>::default();
-        let observers: Vec<_> =
-            (0..brokers).map(|id| clients::observe(network(OBSERVER), id, observed.clone())).collect();
+        let peer_ports = Arc::new(Mutex::new(vec![PEER_PORT; brokers]));
+        let observers: Vec<_> = (0..brokers)
+            .map(|id| clients::observe(network(OBSERVER), id, peer_ports.clone(), observed.clone()))
+            .collect();
         sim.client(OBSERVER, async {
             observers.into_iter().for_each(|observer| drop(tokio::task::spawn_local(observer)));
             std::future::pending().await
@@ -128,6 +132,7 @@ impl World {
             sim,
             rng,
             machines,
+            peer_ports,
             stage,
             observed,
             weakened,
@@ -202,12 +207,17 @@ impl World {
         let machine = &mut self.machines[id];
         let Some(process) = &machine.process else {
             if self.held_down[id] == 0 {
-                machine.spawn(self.stage.brokers, &self.settings, &self.cuts, self.rng.fork());
+                machine.spawn(&self.peer_ports.lock(), &self.settings, &self.cuts, self.rng.fork());
                 self.sim.bounce(name(id));
             }
             return Ok(());
         };
         let Some(ending) = process.ending.lock().take() else { return Ok(()) };
+        if machine.is_foreign
+            && ending.as_ref().is_err_and(|it| it.to_string().contains("belongs to cluster"))
+        {
+            self.stage.history.lock().count("starts that refused another cluster's folder");
+        }
         match ending {
             Err(error) if self.may_fail[id] == 0 && !self.is_blank_and_full(id, &error) => {
                 bail!("{} stopped by itself: {error:#}", name(id))
@@ -227,8 +237,9 @@ impl World {
     /// A broker cannot begin on a full disk, where it has set no room aside yet.
     fn is_blank_and_full(&self, id: usize, error: &anyhow::Error) -> bool {
         let has_joined = self.observed.lock().image.brokers.contains_key(&BrokerId(id as i32));
-        let may_be_blank =
-            !has_joined || self.weakened.contains_key(&id) && self.machines[id].old_disk.is_some();
+        let may_be_blank = !has_joined
+            || self.weakened.contains_key(&id)
+                && (self.machines[id].old_disk.is_some() || self.machines[id].was_restored);
         may_be_blank && format!("{error:#}").contains(&ErrorKind::StorageFull.to_string())
     }
 

@@ -4,6 +4,7 @@
 //! `tools`, `jvm`, `clients`, `differential`, `monitoring` and `manual::local`, `cargo xtask faults` runs
 //! `faults`, and `cargo xtask e2e` runs `kubernetes`.
 
+mod addresses;
 mod administration;
 mod bad_requests;
 mod bad_starts;
@@ -33,6 +34,7 @@ mod prometheus;
 mod queues;
 mod refills;
 mod replication;
+mod restores;
 mod rewinds;
 mod security;
 mod set_aside;

@@ -176,6 +176,9 @@ fn of_three_copies_the_best_is_taken_back_and_the_rest_are_discarded() -> Result
     [1, 2].into_iter().try_for_each(|id| kill_when_noted(&mut cluster[id], "orders"))?;
     backups.iter().zip(cluster.brokers()).try_for_each(|(backup, broker)| backup.restore(broker))?;
     cluster.start()?;
+    // All but the most complete voter have joined anew, and kept their old metadata.
+    cluster.brokers().iter().flat_map(crate::restores::former_disks).try_for_each(fs::remove_dir_all)?;
+    cluster.wait_for_voters()?;
     assert_eq!(listed(&client, &["broker", "end_offset"])?, json!([[0, 1], [1, 2], [2, 2]]));
 
     cluster[1].terminate()?;

@@ -3,6 +3,7 @@
 //! It is as harsh as [`Disk`] allows: whatever was not synced may be lost, torn, or kept out of order.
 
 mod content;
+mod copy;
 mod disk;
 mod file;
 mod names;
@@ -15,6 +16,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use content::{Change, Content};
+pub use copy::Backup;
 use fastrand::Rng;
 use names::visit_files;
 use parking_lot::{Mutex, MutexGuard};

@@ -8,7 +8,7 @@ use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse, TransferLeader
 use parking_lot::Mutex;
 use tailrace_types::ClusterId;
 use tokio::sync::Semaphore;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 use tonic::{Request, Response, Status, Streaming};
 
 use super::checks::Local;
@@ -26,13 +26,15 @@ pub type Service = RaftServer<Endpoint>;
 #[derive(Clone)]
 pub struct Endpoint {
     quorum: Arc<Mutex<Option<Quorum>>>,
+    /// From when on requests are refused, if ever.
+    closes: Arc<Mutex<Option<Instant>>>,
     /// One snapshot is received at a time, to bound memory.
     receiving: Arc<Semaphore>,
 }
 
 impl Default for Endpoint {
     fn default() -> Self {
-        Self { quorum: Arc::default(), receiving: Arc::new(Semaphore::new(1)) }
+        Self { quorum: Arc::default(), closes: Arc::default(), receiving: Arc::new(Semaphore::new(1)) }
     }
 }
 
@@ -42,11 +44,21 @@ impl Endpoint {
         *self.quorum.lock() = Some(quorum);
     }
 
+    /// Refuses requests from this time on, or with `None` from now on, until it is called again.
+    pub fn serve_until(&self, time: Option<Instant>) {
+        *self.closes.lock() = Some(time.unwrap_or_else(Instant::now));
+    }
+
     pub fn service(&self) -> Service {
         RaftServer::new(self.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES)
     }
 
     fn attached(&self) -> Result<Quorum, Status> {
+        if self.closes.lock().is_some_and(|time| time <= Instant::now()) {
+            return Err(Status::unavailable(
+                "this broker keeps out of the quorum for now; its /readyz says why",
+            ));
+        }
         self.quorum
             .lock()
             .clone()

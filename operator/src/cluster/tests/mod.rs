@@ -45,6 +45,7 @@ fn blank(id: i32) -> Identity {
         address,
         founding: None,
         is_opening_logs: false,
+        report: None,
     }
 }
 

@@ -1,5 +1,6 @@
 //! Creating the topics, and watching the cluster's metadata as an operator would.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,7 +16,7 @@ use tokio::time::sleep;
 
 use super::connection::Connection;
 use super::{BRIEF, FLUSHED, LEDGER, PLAIN, Stage, TABLE};
-use crate::machine::{PEER_PORT, name};
+use crate::machine::name;
 use crate::network::Network;
 
 pub async fn create_topics(stage: &Stage) {
@@ -53,12 +54,20 @@ pub struct Observed {
     pub controller: Option<BrokerId>,
     /// The voters whose disks are still in service, by the controller's word.
     pub voters: usize,
+    /// The version that each broker has last shown.
+    pub versions: BTreeMap<usize, u64>,
 }
 
 /// Watches one broker for ever.
-pub async fn observe(network: Network, broker: usize, observed: Arc<Mutex<Observed>>) {
-    let (peers, address) = (Peers::new(Arc::new(network), None), format!("{}:{PEER_PORT}", name(broker)));
+pub async fn observe(
+    network: Network,
+    broker: usize,
+    ports: Arc<Mutex<Vec<u16>>>,
+    observed: Arc<Mutex<Observed>>,
+) {
+    let peers = Peers::new(Arc::new(network), None);
     let watch = async || -> Result<()> {
+        let address = format!("{}:{}", name(broker), ports.lock()[broker]);
         let cluster =
             peers.client(&address, None).identify().await?.founding.map(|founding| founding.cluster);
         let (client, mut version) = (peers.client(&address, cluster), None);
@@ -67,6 +76,7 @@ pub async fn observe(network: Network, broker: usize, observed: Arc<Mutex<Observ
             let mut observed = observed.lock();
             if let Some(image) = description.image {
                 version = Some(image.version);
+                observed.versions.insert(broker, image.version);
                 if image.version > observed.image.version {
                     (observed.image, observed.voters) = (image, 0);
                 }

@@ -5,6 +5,7 @@ mod failovers;
 mod limits;
 mod partitions;
 mod real_threads;
+mod restores;
 mod set_aside;
 
 use std::cell::RefCell;

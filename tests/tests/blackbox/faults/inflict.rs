@@ -8,6 +8,7 @@ use anyhow::{Result, ensure};
 use tailrace_tests::*;
 
 use super::damage;
+use super::folders;
 use super::schedule::{Fault, Kind};
 use super::stage::{BROKERS, Stage};
 
@@ -46,6 +47,12 @@ impl Attack<'_> {
             Kind::Kill => self.while_down(Broker::kill),
             Kind::Sigterm => self.while_down(Broker::terminate),
             Kind::Wipe => self.while_down(|broker| broker.kill().and_then(|()| broker.wipe())),
+            Kind::Restore => folders::restore_folder(self.stage, victim, self.fault.second == 1, ""),
+            Kind::RestoreQuorum => {
+                folders::restore_folder(self.stage, victim, self.fault.second == 1, "quorum")
+            }
+            Kind::NewAddresses => folders::move_brokers(self.stage, victim, BROKERS - self.fault.victim),
+            Kind::ForeignFolder => folders::start_on_foreign_folder(self.stage, victim),
             Kind::Bounce => self.crash(&[victim]),
             Kind::KillTwo => self.crash(&[victim, self.second]),
             Kind::KillAll => self.crash(&Vec::from_iter(0..BROKERS)),

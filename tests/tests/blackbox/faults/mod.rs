@@ -4,6 +4,7 @@
 mod backfill;
 mod crowds;
 mod damage;
+mod folders;
 mod freeze;
 mod full_disk;
 mod inflict;

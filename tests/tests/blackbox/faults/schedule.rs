@@ -46,6 +46,12 @@ pub enum Kind {
     FlipCompacted,
     DeleteFolder,
     ShortenSegment,
+    /// An older copy of the whole folder, made while the broker ran or was stopped.
+    Restore,
+    RestoreQuorum,
+    /// One, two or all brokers come back on other peer ports.
+    NewAddresses,
+    ForeignFolder,
 }
 
 const KINDS: &[Kind] = {
@@ -74,6 +80,10 @@ const KINDS: &[Kind] = {
         FlipCompacted,
         DeleteFolder,
         ShortenSegment,
+        Restore,
+        RestoreQuorum,
+        NewAddresses,
+        ForeignFolder,
     ]
 };
 
