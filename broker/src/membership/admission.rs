@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use tailrace_control::{Founding, Trouble};
+use tailrace_metadata::Command;
 use tailrace_quorum::Quorum;
 use tailrace_types::{ClusterId, DiskId, EntryId, PartitionId};
 use tokio::time::{Instant, sleep};
@@ -196,7 +197,11 @@ async fn others_have_a_controller(node: &Node) -> bool {
     let addresses = node.gossip.state.lock().fellows(node);
     for address in addresses.iter().filter(|address| **address != node.peer_address) {
         let described = node.peer(address).describe(None, Duration::ZERO).await;
-        if described.is_ok_and(|it| it.controller.is_some_and(|id| id != node.options.id)) {
+        // A broker may name a controller that is gone. One that decides something has a majority.
+        let nothing = [Command::Validate(Box::new(Command::AllocateProducerIds))];
+        if described.is_ok_and(|it| it.controller.is_some_and(|id| id != node.options.id))
+            && node.peer(address).submit(&nothing).await.is_ok()
+        {
             // Its logs may stay only if they are of the same history, so that peer must have been compared.
             let state = node.gossip.state.lock();
             return state.vouched.is_some() && state.table.forks.is_empty() && !state.is_replaced;

@@ -34,6 +34,8 @@ pub struct Machine {
     /// An earlier state of the disk, which may be restored.
     pub backup: Option<Backup>,
     pub was_restored: bool,
+    /// The last process was ordered to start again as the only voter.
+    pub takes_over: bool,
     /// The disk is another cluster's.
     pub is_foreign: bool,
     /// How many processes have been started.
@@ -56,7 +58,7 @@ pub struct Process {
 impl Machine {
     pub fn new(id: usize, rng: Rng) -> Machine {
         let (old_disk, deleted, runs, process, disk_moves, sockets, boot) = Default::default();
-        let (backup, was_restored, is_foreign) = Default::default();
+        let (backup, was_restored, takes_over, is_foreign) = Default::default();
         Machine {
             id,
             disk: MemoryDisk::new(rng),
@@ -64,6 +66,7 @@ impl Machine {
             deleted,
             backup,
             was_restored,
+            takes_over,
             is_foreign,
             runs,
             process,
@@ -86,6 +89,7 @@ impl Machine {
         let max_open_files = if rng.bool() { 8 } else { 200 };
         let options = Options {
             rack: Some(self.rack(self.runs)),
+            take_over: std::mem::take(&mut self.takes_over),
             max_open_files,
             // Room for some sixty clients, which a flood can fill.
             file_limit: max_open_files + max_open_files / 8 + 230,

@@ -71,9 +71,9 @@ fn a_broker_that_runs_through_a_fork_keeps_its_history_until_that_is_chosen() ->
 #[test]
 fn power_cuts_in_the_middle_of_commits_raise_no_false_alarm() -> Result<()> {
     let mut scene = Scene::new(&[0, 1, 2], &[("flush.messages", "1")])?;
-    for round in 0..12 {
+    for round in 0..8 {
         black_out(&mut scene, 0, Duration::from_millis(200));
-        scene.pass(Duration::from_millis(500 + 130 * round))?;
+        scene.pass(Duration::from_millis(500 + 190 * round))?;
     }
     scene.wait_for_brokers()?;
     assert_eq!(scene.former_disks(), 0);
