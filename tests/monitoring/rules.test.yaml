@@ -371,7 +371,7 @@ tests:
       - expr: *firing
         eval_time: 13m
         exp_samples:
-          - {labels: '{alertname="TailraceTooManyProducers",instance="0"}', value: 1}
+          - {labels: '{alertname="TailraceTooManyProducers"}', value: 1}
       - expr: *firing
         eval_time: 20m
         exp_samples: []

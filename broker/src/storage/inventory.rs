@@ -31,12 +31,14 @@ const ID_CHARS: usize = 22;
 /// No offset or epoch in a name is this large, and every time is.
 const EARLIEST_MS: i64 = 1_500_000_000_000;
 
+type Opened = Result<Content, String>;
+
 /// Remembers what is slow to find out, for as long as its entry is there.
 #[derive(Default)]
 pub struct Inventory {
     sizes: Mutex<BTreeMap<String, (Timestamp, u64)>>,
     /// With the size that the log had.
-    contents: Mutex<BTreeMap<String, (u64, Result<Content, String>)>>,
+    contents: Mutex<BTreeMap<String, (u64, Opened)>>,
 }
 
 impl Inventory {

@@ -76,6 +76,7 @@ const FAULTS: &[Fault] = &[
     fault("fault: shortened segment", Cost::OneRecord, 3, rot::shorten_segment),
     fault("fault: wiped disk", Cost::Disk, 2, wipe),
     fault("fault: a replaced disk comes back", Cost::Disk, 8, bring_old_disk_back),
+    fault("fault: damaged frame in the quorum's log", Cost::Disk, 2, quorum_files::damage_frame),
     fault("fault: restored folder", Cost::Disk, 3, mistakes::restore_folder),
     fault("fault: another cluster's folder", Cost::Disk, 1, mistakes::swap_in_foreign_folder),
     fault("fault: new peer addresses", Cost::Nothing, 1, mistakes::move_brokers),

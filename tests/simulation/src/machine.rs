@@ -38,6 +38,8 @@ pub struct Machine {
     pub takes_over: bool,
     /// The disk is another cluster's.
     pub is_foreign: bool,
+    /// Otherwise there is room for some sixty clients, which a flood can fill.
+    pub has_many_files: bool,
     /// How many processes have been started.
     pub runs: u32,
     pub process: Option<Arc<Process>>,
@@ -68,6 +70,7 @@ impl Machine {
             was_restored,
             takes_over,
             is_foreign,
+            has_many_files: false,
             runs,
             process,
             disk_moves,
@@ -91,8 +94,7 @@ impl Machine {
             rack: Some(self.rack(self.runs)),
             take_over: std::mem::take(&mut self.takes_over),
             max_open_files,
-            // Room for some sixty clients, which a flood can fill.
-            file_limit: max_open_files + max_open_files / 8 + 230,
+            file_limit: if self.has_many_files { 4096 } else { max_open_files + max_open_files / 8 + 230 },
             peer_listen: format!("0.0.0.0:{}", peer_ports[self.id]),
             peer_advertise: Some(Endpoint { host: name(self.id), port: peer_ports[self.id] }),
             peers: peer_ports.iter().enumerate().map(|(id, port)| format!("{}:{port}", name(id))).collect(),

@@ -32,6 +32,14 @@ pub fn flip_bit(world: &mut World, id: usize, time: Duration) {
     }
 }
 
+/// Too much to repair, so the disk forgets what it has promised.
+pub fn damage_frame(world: &mut World, id: usize, time: Duration) {
+    if world.machines[id].process.is_some() && world.has_caught_up(id, world.machines[id].runs) {
+        strike(world, id, time, 2);
+        world.weaken(id);
+    }
+}
+
 /// Kills the broker, and flips neighbouring bits: half of the time in the last frame or near it.
 pub fn strike(world: &mut World, id: usize, time: Duration, bits: usize) {
     world.kill(id, time);

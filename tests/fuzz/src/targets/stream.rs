@@ -143,6 +143,7 @@ fn seeds() -> Vec<Vec<u8>> {
         declines: TERM.into_iter().collect(),
         metadata_version: 9,
         corrupt: vec![Corrupt { term: TERM, offset: 2 }],
+        lacks_room: true,
     };
     vec![whole, refill, [&[TO_LEADER][..], &framed(&statement)].concat()]
 }

@@ -46,6 +46,7 @@ impl Scene {
     fn new(replicas: &[usize], configs: &[(&str, &str)]) -> Result<Scene> {
         let settings = [("auto.leader.rebalance.enable", "false")];
         let mut scene = Scene(World::new(Rng::with_seed(0), C + 1, &settings)?);
+        scene.machines.iter_mut().for_each(|machine| machine.has_many_files = true);
         scene.wait_for_brokers()?;
         let topic = NewTopic::on(PLAIN, &replicas.iter().map(|id| *id as i32).collect::<Vec<_>>());
         let topic = configs.iter().fold(topic, |topic, (name, value)| topic.config(name, value));

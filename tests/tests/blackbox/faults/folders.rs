@@ -1,7 +1,5 @@
 //! People's mistakes and moves: a restored folder, new peer addresses, and another cluster's folder.
 
-use std::fs;
-
 use anyhow::{Context, Result, ensure};
 use tailrace_tests::*;
 
@@ -29,8 +27,6 @@ pub fn restore_folder(stage: &mut Stage, victim: i32, is_cold: bool, part: &str)
     stage.cluster.start()?;
     let kept = former_disks(&stage.cluster[victim]);
     ensure!(kept.len() > before, "nobody noticed that the disk had gone back in time");
-    // The volume is small.
-    kept.iter().try_for_each(fs::remove_dir_all)?;
     Ok(format!("its {} copy of /{part} was noticed, and refilled", if is_cold { "cold" } else { "live" }))
 }
 

@@ -63,6 +63,7 @@ impl Attack<'_> {
             }
             Kind::Freeze => super::freeze::freeze(self.stage, victim),
             Kind::QuorumBit => super::quorum_log::flip_bits(self.stage, victim, self.fault, 0x10),
+            Kind::QuorumByte => super::quorum_log::flip_bits(self.stage, victim, self.fault, 0xff),
             Kind::CutOff => self.while_cut(|network| network.cut_off(victim), Self::wait_for_takeover),
             Kind::CutFromPeers => {
                 self.while_cut(|network| network.cut(victim, &peers, &peers), Self::wait_for_takeover)

@@ -67,6 +67,7 @@ fn survive(kinds: &[schedule::Kind], count: u64, seed: u64) -> Result<()> {
         transactor.wait_for_progress()?;
         workers.wait_for_progress()?;
         backfill.go_on(&client)?;
+        stage.discard_what_is_set_aside()?;
         agreed.check(&stage.cluster)?;
         ensure!(agreed.producer_epoch() == 0, "the producer took a new epoch, which can duplicate writes");
         anyhow::Ok(())

@@ -25,10 +25,5 @@ pub fn flip_bits(stage: &mut Stage, victim: i32, fault: Fault, mask: u8) -> Resu
     )?;
     stage.cluster.start()?;
     ensure!(told()? > before, "the broker did not say {expected:?}");
-    // The volume is small.
-    tailrace_tests::rows(
-        &stage.cluster.client(),
-        &format!("set-aside discard --all --broker {victim} --yes"),
-    )?;
     Ok(format!("it said {expected:?} of {}", if is_last { "its last frame" } else { "an earlier frame" }))
 }

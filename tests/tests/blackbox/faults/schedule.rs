@@ -20,6 +20,8 @@ pub enum Kind {
     Freeze,
     /// One bit flips in the quorum's log.
     QuorumBit,
+    /// A whole byte of it, which cannot be repaired.
+    QuorumByte,
     /// No packet passes between the broker and anyone.
     CutOff,
     /// The same, but clients still reach it.
@@ -65,6 +67,7 @@ const KINDS: &[Kind] = {
         Sigstop,
         Freeze,
         QuorumBit,
+        QuorumByte,
         CutOff,
         CutFromPeers,
         Deaf,

@@ -97,6 +97,19 @@ impl Stage {
         Client::new([self.cluster[id].ports.kafka.as_str()]).partitions(TOPIC)
     }
 
+    /// The volumes are small.
+    pub fn discard_what_is_set_aside(&self) -> Result<()> {
+        let has_some = |broker: &Broker| {
+            fs::read_dir(broker.data_dir.join("set-aside")).is_ok_and(|mut it| it.next().is_some())
+        };
+        wait::until("what is set aside to be discarded", || {
+            if self.cluster.brokers().iter().any(has_some) {
+                rows(&self.cluster.client(), "set-aside discard --all --yes")?;
+            }
+            Ok(())
+        })
+    }
+
     /// A debug build survives the panic of a task.
     pub fn check_no_panics(&self) -> Result<()> {
         self.cluster.brokers().iter().try_for_each(|broker| {
