@@ -368,7 +368,7 @@ pub(super) async fn spread(node: Arc<Node>) {
                 publish(&node, &state);
             }
             () = node.gossip.ask_now.notified() => {}
-            () = sleep(TICK) => drop(node.gossip.news.send_replace(())),
+            () = sleep(TICK) => node.gossip.news.send_replace(()),
         }
     }
 }

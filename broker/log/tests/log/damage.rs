@@ -75,7 +75,8 @@ fn a_newer_checkpoint_is_refused_by_name() {
 #[test]
 fn a_salvaged_log_keeps_its_offsets_and_all_that_is_left() {
     let (intact, batch) = (closed(), Draft::of(2, 100).bytes().len() as u64);
-    let harms: [(fn(&Rig, u64), &[i64]); 5] = [
+    type Harm = fn(&Rig, u64);
+    let harms: [(Harm, &[i64]); 5] = [
         (|rig, _| rig.disk.remove_file(&checkpoint()).unwrap(), &[]),
         (|rig, _| rig.disk.flip_bit(&checkpoint(), 20).unwrap(), &[]),
         (|rig, _| rig.disk.remove_file(&path(40, "log")).unwrap(), &[40, 42, 44, 46, 48]),
@@ -99,7 +100,8 @@ fn a_salvaged_log_keeps_its_offsets_and_all_that_is_left() {
 fn files_that_go_under_a_running_log_are_noticed() {
     let cut =
         |rig: &Rig, base| rig.disk.open(&path(base, "log"), Open::Existing).unwrap().set_size(9).unwrap();
-    let harms: [(&dyn Fn(&Rig), i64, bool); 6] = [
+    type Harm<'a> = &'a dyn Fn(&Rig);
+    let harms: [(Harm, i64, bool); 6] = [
         (&|rig| rig.disk.remove_dir_all(Path::new(DIR)).unwrap(), 40, true),
         (&|rig| rig.disk.remove_file(&path(40, "log")).unwrap(), 40, true),
         (&|rig| rig.disk.rename(&path(40, "index"), &path(40, "log")).unwrap(), 40, true),

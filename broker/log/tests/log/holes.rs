@@ -143,7 +143,8 @@ fn what_was_synced_is_never_taken_for_torn() {
 
 #[test]
 fn a_torn_tail_is_cut_at_the_last_whole_batch_and_kept() {
-    let tears: [(fn(&Rig), i64); 5] = [
+    type Tear = fn(&Rig);
+    let tears: [(Tear, i64); 5] = [
         (|rig| overwrite(rig, 20, 1024, &[0; 512]), 20 + 1024 / batch_bytes() as i64 * 2),
         (|rig| overwrite(rig, 20, batch_bytes(), &vec![0; 512 - batch_bytes() as usize]), 22),
         (|rig| rig.disk.open(&path(20, "log"), Open::Existing).unwrap().set_size(300).unwrap(), 22),

@@ -75,10 +75,12 @@ impl Replica {
 
     pub(super) fn restart(&self, inner: &mut Inner, offset: Offset, state: &[u8]) -> io::Result<Statement> {
         tracing::info!(partition = self.name, %offset, "refilling from the leader's log start");
-        // A compacted log starts again because it has missed deletes, which is no loss.
-        let committed =
-            if inner.missed_a_doubtful_election() { inner.log.end() } else { inner.log.high_watermark() };
-        if committed > offset && !inner.settings.compact {
+        let may_be_the_only_copy = match inner.missed_a_doubtful_election() {
+            true => inner.log.end() > offset,
+            // A compacted log starts again because it has missed deletes, which is no loss.
+            false => inner.log.high_watermark() > offset && !inner.settings.compact,
+        };
+        if may_be_the_only_copy {
             self.start_afresh(inner, Reason::Cut)?;
         }
         inner.log.restart_at(offset, state).map(|()| Statement::Restarted)
