@@ -45,9 +45,15 @@ impl Label {
     }
 
     /// The changes of config after which a topic with these settings keeps all that it kept then.
-    pub fn changes_to_keep(&self, now: &TopicSettings) -> BTreeMap<String, Option<String>> {
+    /// There are none if its configs, of this `revision`, are the later ones.
+    pub fn changes_to_keep(&self, now: &TopicSettings, revision: u64) -> BTreeMap<String, Option<String>> {
         let mut changes = BTreeMap::new();
-        if (now.delete && !self.delete) || (now.compact && !self.compact) {
+        if self.revision < revision {
+            return changes;
+        }
+        // Retention would at once delete the old keys of a compacted topic.
+        let adds_delete = self.delete && !now.delete;
+        if !adds_delete && ((now.delete && !self.delete) || (now.compact && !self.compact)) {
             changes.insert("cleanup.policy".into(), Some(self.policy()));
         }
         let bytes = |limit: Option<u64>| limit.map(|bytes| bytes as i64);

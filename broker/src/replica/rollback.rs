@@ -122,7 +122,7 @@ fn repairs(
     let settings = broker.node.settings().with_dynamic(own, for_all);
     let mut commands = Vec::new();
     for (topic, label) in labelled() {
-        let changes = label.changes_to_keep(&settings.topic(&topic.configs));
+        let changes = label.changes_to_keep(&settings.topic(&topic.configs), image.config_revision(topic.id));
         if !changes.is_empty() {
             tracing::warn!(topic = %topic.name, ?changes, "setting configs again that keep more records");
             commands.push(Command::AlterTopicConfigs { topic: topic.id, changes, replace: false });

@@ -70,13 +70,20 @@ fn a_label_sets_again_only_what_keeps_more() {
     };
     let changes = |then, now| {
         let label = Label::of(&cluster.image, cluster.image.topic(PARTITION.topic).unwrap(), &settings(then));
-        let changes = label.changes_to_keep(&settings(now)).into_iter();
+        let changes = label.changes_to_keep(&settings(now), label.revision).into_iter();
         Vec::from_iter(changes.map(|(name, value)| format!("{name}={}", value.unwrap())))
     };
     assert_eq!(changes(&[("retention.ms", "-1")], &[]), ["retention.ms=-1"]);
     assert_eq!(changes(&[("retention.ms", "5")], &[("retention.bytes", "9")]), ["retention.bytes=-1"]);
     assert_eq!(changes(&[("cleanup.policy", "compact")], &[]), ["cleanup.policy=compact"]);
     assert!(changes(&[], &[("retention.ms", "-1")]).is_empty());
+    assert!(changes(&[], &[("cleanup.policy", "compact")]).is_empty());
+    assert_eq!(changes(&[], &[("cleanup.policy", "compact,delete")]), ["cleanup.policy=delete"]);
+
+    let topic = cluster.image.topic(PARTITION.topic).unwrap();
+    let mut label = Label::of(&cluster.image, topic, &settings(&[("cleanup.policy", "compact")]));
+    label.revision = 5;
+    assert_eq!([4, 5, 6].map(|revision| label.changes_to_keep(&settings(&[]), revision).len()), [1, 1, 0]);
 }
 
 #[test]
