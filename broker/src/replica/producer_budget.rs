@@ -21,6 +21,8 @@ const SHARE_OF_MEMORY: u64 = 8;
 const HELD_PER_FREE: usize = 4;
 /// The rest of a partition's limit is for producers that are already at work in others.
 const MAX_FOR_NEWCOMERS: usize = MAX_PRODUCERS / 10 * 9;
+/// A leader of 0.5.0 admits 300,000 whatever its memory, and its followers must keep up during an upgrade.
+const LEAST_OVERDRAWN: usize = 330_000;
 const FIRST_IDLE_MS: i64 = 12 * 3_600_000;
 const COUNT_EVERY: Duration = Duration::from_millis(500);
 
@@ -55,7 +57,7 @@ impl Held {
 
     fn room(&self, topic: TopicId, limit: usize) -> Room {
         let own = self.by_topic.get(&topic).copied().unwrap_or_default();
-        if self.total >= 2 * limit && own * self.by_topic.len() >= self.total {
+        if self.total >= LEAST_OVERDRAWN.max(2 * limit) && own * self.by_topic.len() >= self.total {
             Room::Overdrawn
         } else if own > 0 && own >= HELD_PER_FREE * limit.saturating_sub(self.total) {
             Room::Crowded
@@ -168,9 +170,19 @@ mod tests {
     #[test]
     fn only_the_larger_topics_are_overdrawn() {
         let mut held = Held::default();
-        [(1, 190), (2, 10)].into_iter().for_each(|(topic, count)| held.add(TopicId(topic), count));
-        let rooms = [1, 2, 3].map(|topic| held.room(TopicId(topic), 100));
+        [(1, 380_000), (2, 20_000)].into_iter().for_each(|(topic, count)| held.add(TopicId(topic), count));
+        let rooms = [1, 2, 3].map(|topic| held.room(TopicId(topic), 200_000));
         assert_eq!(rooms, [Room::Overdrawn, Room::Crowded, Room::Enough]);
+        assert_eq!(held.room(TopicId(1), 200_001), Room::Crowded);
+    }
+
+    #[test]
+    fn a_small_follower_copies_all_that_a_leader_of_the_last_release_admits() {
+        let (mut held, limit) = (Held::default(), ProducerBudget::new(GIB / 4).limit);
+        held.add(TopicId(1), 300_000);
+        assert_eq!(held.room(TopicId(1), limit), Room::Crowded);
+        held.add(TopicId(1), 30_000);
+        assert_eq!(held.room(TopicId(1), limit), Room::Overdrawn);
     }
 
     #[test]

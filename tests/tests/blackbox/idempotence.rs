@@ -167,29 +167,27 @@ fn a_flood_of_producers_is_slowed_for_a_leader_or_a_follower_and_nobody_is_forgo
 }
 
 #[test]
-fn a_follower_with_twice_the_producers_that_it_has_room_for_stops_copying_their_topic() -> Result<()> {
+fn a_follower_with_far_more_producers_than_it_has_room_for_stops_copying_their_topic() -> Result<()> {
     let mut cluster = TestCluster::plan(3, &[])?;
+    cluster[0].flags.push("--memory-bytes=2147483648".into());
     cluster[1].flags.push(SMALL.into());
     cluster.start()?;
     let client = cluster.client();
     let mut flooded = NewTopic::on("flooded", &[0, 1]);
-    let second = flooded.0.assignments[0].clone().with_partition_index(1);
-    flooded.0.assignments.push(second);
+    let first = flooded.0.assignments[0].clone();
+    flooded.0.assignments.extend((1..8).map(|index| first.clone().with_partition_index(index)));
     client.create(flooded)?;
     client.create(NewTopic::on("other", &[0, 1]).config("min.insync.replicas", "2"))?;
     let steady = client.new_producer()?;
     wait::until("a first write", || write(&client, "flooded", steady, 0))?;
     cluster[1].terminate()?;
     let mut leader = client.leader("flooded", 0)?;
-    for n in 0..54 {
-        assert_eq!(flood(&mut leader, n as i32 % 2, n * 1000..(n + 1) * 1000)?, 1000);
+    for n in 0..332 {
+        assert_eq!(flood(&mut leader, n as i32 % 8, n * 1000..(n + 1) * 1000)?, 1000);
     }
     cluster.start()?;
     wait::until("the follower to count them", || {
-        ensure!(
-            cluster[1].metric("tailrace_producers")?
-                >= 2.0 * cluster[1].metric("tailrace_producers_limit")?
-        );
+        ensure!(cluster[1].metric("tailrace_producers")? >= 330_000.0);
         Ok(())
     })?;
     write(&client, "flooded", steady, 1)?;
