@@ -8,7 +8,7 @@ use tailrace_types::{BrokerId, DiskId};
 use tokio::time::{Instant, sleep};
 
 use crate::client::CALL_TIMEOUT;
-use crate::{History, Identity, PeerClient, Peers, Trouble, peer};
+use crate::{History, Identity, PeerClient, Peers, peer};
 
 /// For the chosen brokers to start again and elect a controller.
 const RESTART_LIMIT: Duration = Duration::from_secs(60);
@@ -136,7 +136,7 @@ impl Member {
     }
 
     fn is_behind(&self) -> bool {
-        self.identity.report.as_ref().is_some_and(|report| report.trouble == Some(Trouble::Behind))
+        self.identity.report.as_ref().is_some_and(|report| report.is_behind)
     }
 
     async fn image(&self) -> Result<Image, String> {

@@ -25,6 +25,9 @@ pub struct Report {
     /// Disks that this history has replaced.
     pub retired: Vec<DiskId>,
     pub trouble: Option<Trouble>,
+    /// Also during a fork, which `trouble` names instead.
+    #[serde(default)]
+    pub is_behind: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -1,18 +1,19 @@
 //! What a starting broker asks its peers before it opens its folder ([`confirm`]) and before it takes
 //! part in the quorum ([`admit`]), and how it leaves again if they later speak against it.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use tailrace_control::{Founding, Trouble};
-use tailrace_metadata::Command;
+use tailrace_metadata::{Command, Image};
 use tailrace_quorum::Quorum;
 use tailrace_types::{ClusterId, DiskId, EntryId, PartitionId};
 use tokio::time::{Instant, sleep};
 
 use super::belonging::{Occupant, Roll, Verdict};
-use super::gossip::{self, FRESH_FOR, Stage, State};
+use super::gossip::{self, ASK_EVERY, FRESH_FOR, Stage, State};
 use crate::node::Node;
 use crate::storage::KeptLogs;
 
@@ -20,6 +21,8 @@ use crate::storage::KeptLogs;
 const GRACE: Duration = Duration::from_millis(300);
 /// The same for the only voter, which needs no answer at all to go on.
 const LONE_GRACE: Duration = Duration::from_secs(1);
+/// How long a broker that knows of no other waits for a call from those that have joined it since.
+const AWAIT_CALL: Duration = ASK_EVERY.saturating_add(Duration::from_millis(500));
 const COMPLAIN_EVERY: Duration = Duration::from_secs(10);
 const LOOK_FOR_CONTROLLER_EVERY: Duration = Duration::from_millis(200);
 
@@ -29,6 +32,7 @@ pub async fn confirm(node: &Arc<Node>, founding: &Founding, was_blank: bool) -> 
     let table = node.host.blocking(move || this.data.peer_table(&known)).await?;
     let (me, peers) = (node.data.disk_id, &node.options.peers);
     let has_moved = table.disks.get(&me).is_some_and(|own| own.address != node.peer_address);
+    let is_upgraded = table.listed.is_none() && !has_moved;
     let is_familiar = was_blank
         || table.listed.as_ref() == Some(peers)
         || (node.options.managed && !has_moved)
@@ -44,7 +48,7 @@ pub async fn confirm(node: &Arc<Node>, founding: &Founding, was_blank: bool) -> 
     node.spawn_control(gossip::spread(node.clone()));
     let started = Instant::now();
     let decided = until(node, |state| {
-        let roll = roll(node, state, is_familiar);
+        let roll = Roll { is_upgraded, ..roll(node, state, is_familiar) };
         let has_heard_enough = (roll.has_listed_fellow()
             && (node.options.managed || state.answers.contains_key(&node.peer_address)))
             || (is_familiar && started.elapsed() >= GRACE);
@@ -95,6 +99,11 @@ pub async fn admit(node: &Arc<Node>, quorum: &Quorum) -> anyhow::Result<()> {
         && node.gossip.state.lock().table.disks.keys().all(|disk| *disk == me);
     // With nobody to refill from, what the disk has is all there is.
     let forgives = node.options.take_over || is_alone;
+    // The folder may be a copy from before the cluster grew. A broker on a laptop does not pay for that.
+    let awaits_call = is_alone
+        && !node.options.take_over
+        && quorum.standing().last.is_some()
+        && !node.peer_address.parse::<SocketAddr>().is_ok_and(|address| address.ip().is_loopback());
     {
         let mut state = node.gossip.state.lock();
         if forgives {
@@ -127,16 +136,19 @@ pub async fn admit(node: &Arc<Node>, quorum: &Quorum) -> anyhow::Result<()> {
                 _ if state.is_replaced => Some(Ok(Step::Retire)),
                 Some(Trouble::Behind) => Some(Ok(Step::Refill)),
                 Some(Trouble::Forked(..)) => None,
+                None if awaits_call && started.elapsed() < AWAIT_CALL => None,
                 None => (has_heard_enough && (is_vouched || is_only_voter)).then_some(Ok(Step::Join)),
             }
         });
         match decided.await? {
             Step::Join => break,
             Step::Retire => start_over(node, None).await?,
-            Step::Refill if others_have_a_controller(node).await => {
-                start_over(node, Some(KeptLogs::All)).await?
-            }
             Step::Refill => {
+                if let Some(image) = image_under_another_controller(node).await {
+                    // A replacement may have written other records at the same offsets.
+                    let kept = (!image.retired_disks.contains(&me)).then_some(KeptLogs::All);
+                    return start_over(node, kept).await;
+                }
                 let addresses = node.gossip.state.lock().everyone(node);
                 if let Some(broker) = node.control_peers.recover_restored_quorum(&addresses).await {
                     tracing::warn!(%broker, "most voters have gone back in time; the most complete goes on");
@@ -192,22 +204,24 @@ async fn start_over(node: &Arc<Node>, kept: Option<KeptLogs>) -> anyhow::Result<
     std::future::pending().await
 }
 
-/// Until they have one, this disk may hold the best copy that is left, so it stays as it is.
-async fn others_have_a_controller(node: &Node) -> bool {
+/// Until the others have a controller, this disk may hold the best copy that is left, so it stays as it is.
+async fn image_under_another_controller(node: &Node) -> Option<Image> {
     let addresses = node.gossip.state.lock().fellows(node);
     for address in addresses.iter().filter(|address| **address != node.peer_address) {
         let described = node.peer(address).describe(None, Duration::ZERO).await;
         // A broker may name a controller that is gone. One that decides something has a majority.
         let nothing = [Command::Validate(Box::new(Command::AllocateProducerIds))];
-        if described.is_ok_and(|it| it.controller.is_some_and(|id| id != node.options.id))
+        if let Ok(described) = described
+            && described.controller.is_some_and(|id| id != node.options.id)
             && node.peer(address).submit(&nothing).await.is_ok()
         {
             // Its logs may stay only if they are of the same history, so that peer must have been compared.
             let state = node.gossip.state.lock();
-            return state.vouched.is_some() && state.table.forks.is_empty() && !state.is_replaced;
+            let is_compared = state.vouched.is_some() && state.table.forks.is_empty() && !state.is_replaced;
+            return described.image.filter(|_| is_compared);
         }
     }
-    false
+    None
 }
 
 /// The next start finds the reason in the table, and waits.
@@ -264,7 +278,8 @@ fn roll<'a>(node: &'a Node, state: &'a State, is_familiar: bool) -> Roll<'a> {
         run: Some(node.gossip.run),
         is_confirmed: false,
     };
-    Roll { me, address: &node.peer_address, listed: state.listed(node), answers: &state.answers, is_familiar }
+    let (address, listed) = (&node.peer_address, state.listed(node));
+    Roll { me, address, listed, answers: &state.answers, is_familiar, is_upgraded: false }
 }
 
 fn foreign(node: &Node, other: ClusterId) -> String {

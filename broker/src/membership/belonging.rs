@@ -35,6 +35,8 @@ pub struct Roll<'a> {
     pub answers: &'a BTreeMap<String, Option<Occupant>>,
     /// The folder has run with these peers before.
     pub is_familiar: bool,
+    /// The folder does not say which peers it has run with, as 0.5.0 leaves it.
+    pub is_upgraded: bool,
 }
 
 impl Roll<'_> {
@@ -55,6 +57,12 @@ impl Roll<'_> {
         } else if let Some(address) = self.find(is_original) {
             Verdict::Copy(address)
         } else if self.is_familiar || others.is_empty() || self.has_listed_fellow() {
+            Verdict::Belongs
+        } else if self.is_upgraded
+            && others.iter().all(Option::is_none)
+            && self.find(|it| self.is_fellow(it)).is_some()
+        {
+            // 0.5.0 read `--peers` only on a blank disk, so those may be long gone.
             Verdict::Belongs
         } else if !others.iter().all(|it| it.is_some_and(|it| it.cluster.is_none())) {
             Verdict::Undecided
@@ -106,6 +114,10 @@ mod tests {
     /// A letter for each other broker: its cluster, `_` if blank, `?` if silent, or `=` for the same disk.
     /// This broker is of cluster `a`.
     fn judge(listed: &str, unlisted: &str, is_familiar: bool) -> Verdict {
+        judge_folder(listed, unlisted, is_familiar, false)
+    }
+
+    fn judge_folder(listed: &str, unlisted: &str, is_familiar: bool, is_upgraded: bool) -> Verdict {
         let of = |disk, cluster: u8| Occupant {
             disk: DiskId(disk),
             cluster: (cluster != b'_').then_some(ClusterId(cluster.into())),
@@ -119,7 +131,8 @@ mod tests {
         };
         let answers = (1..).zip(listed.bytes().chain(unlisted.bytes())).map(answer).collect();
         let listed: Vec<_> = (0..=listed.len()).map(|n| n.to_string()).collect();
-        Roll { me: of(0, b'a'), address: "0", listed: &listed, answers: &answers, is_familiar }.judge()
+        Roll { me: of(0, b'a'), address: "0", listed: &listed, answers: &answers, is_familiar, is_upgraded }
+            .judge()
     }
 
     #[test]
@@ -143,6 +156,16 @@ mod tests {
         assert_eq!(judge("__", "?", false), Verdict::Belongs);
         assert_eq!(judge("__", "a", false), Verdict::Elsewhere("3".into()));
         assert_eq!(judge("", "a", false), Verdict::Belongs);
+    }
+
+    #[test]
+    fn an_upgraded_folder_whose_peers_are_silent_goes_on_once_its_cluster_answers() {
+        let judge = |listed, unlisted| judge_folder(listed, unlisted, false, true);
+        assert_eq!(judge("??", "?a"), Verdict::Belongs);
+        for (listed, unlisted) in [("??", "?"), ("??", "b"), ("b?", "a"), ("_?", "a")] {
+            assert_eq!(judge(listed, unlisted), Verdict::Undecided, "{listed} and {unlisted}");
+        }
+        assert_eq!(judge("??", "a="), Verdict::Copy("4".into()));
     }
 
     #[test]

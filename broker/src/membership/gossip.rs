@@ -19,7 +19,7 @@ use crate::node::Node;
 use crate::storage::PeerTable;
 
 const TICK: Duration = Duration::from_millis(100);
-const ASK_EVERY: Duration = Duration::from_secs(1);
+pub(super) const ASK_EVERY: Duration = Duration::from_secs(1);
 /// A broker that lacks a controller asks at every tick, until it is clear that this takes time.
 const EAGER_FOR: Duration = Duration::from_secs(10);
 const STORE_EVERY: Duration = Duration::from_millis(250);
@@ -296,6 +296,7 @@ pub fn report(node: &Node) -> Option<Report> {
         history: is_open.then(|| state.table.history.clone()),
         retired: node.image().retired_disks.iter().copied().take(MAX_DISKS).collect(),
         trouble: state.trouble(node.options.id),
+        is_behind: state.is_behind,
     })
 }
 

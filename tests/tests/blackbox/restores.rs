@@ -99,7 +99,12 @@ fn a_restored_folder_makes_no_quorum_with_a_stale_broker_that_can_tell() -> Resu
     cluster[1].spawn()?;
     wait_until_unready(&cluster[0], "gone back in time")?;
     assert_eq!(cluster[0].metric("tailrace_disk_behind")?, 1.0);
-    assert_eq!(cluster[1].metric("tailrace_quorum_has_leader")?, 0.0);
+    // A restarted voter names its last controller until it has missed that one's heartbeats.
+    wait::until("broker 1 to have no controller", || {
+        ensure!(cluster[1].metric("tailrace_quorum_has_leader")? == 0.0, "it has one");
+        Ok(())
+    })?;
+    assert!(cluster[1].get("/readyz").is_err() && former_disks(&cluster[0]).is_empty());
     cluster.start()?;
     check_records(&cluster, WHOLE)?;
     assert!(former_disks(&cluster[0])[0].join("quorum/log").exists());
@@ -183,12 +188,71 @@ fn a_voter_whose_quorum_log_is_cut_at_damage_refills() -> Result<()> {
     check_records(&cluster, &[("early", &["first"]), ("only-0", &["first"])])
 }
 
+#[test]
+fn a_copy_from_before_the_cluster_grew_hears_of_the_others_before_it_leads() -> Result<()> {
+    let mut cluster = TestCluster::plan(1, &[])?;
+    // By a name, since a broker at a loopback IP does not wait.
+    let address = cluster[0].ports.peer.replace("127.0.0.1", "localhost");
+    cluster[0].flags.push(format!("--peer-advertise={address}"));
+    cluster.start()?;
+    cluster.client().create(NewTopic::on("only-0", &[0]))?;
+    write(&cluster, "only-0", "first")?;
+    let copy = back_up(&mut cluster, 0)?;
+    for _ in 0..2 {
+        cluster.add()?.flags.push(format!("--peers={address}"));
+    }
+    cluster.start()?;
+    cluster.wait_for_voters()?;
+    cluster.client().create(NewTopic::on("late", &[1, 2, 0]))?;
+    write(&cluster, "late", "first")?;
+    cluster[0].terminate()?;
+    restore(&cluster[0], &copy, "")?;
+
+    cluster.start()?;
+    assert_eq!(former_disks(&cluster[0]).len(), 1);
+    check_records(&cluster, &WHOLE[1..3])
+}
+
+#[test]
+fn a_copy_of_a_replaced_disk_has_its_logs_set_aside_even_if_it_has_gone_back_too() -> Result<()> {
+    let mut cluster = cluster_with_records()?;
+    for is_cut in [false, true] {
+        let topic = format!("cut-{is_cut}");
+        cluster.client().create(NewTopic::on(&topic, &[0]))?;
+        write(&cluster, &topic, "first")?;
+        cluster[0].terminate()?;
+        let copy = back_up(&mut cluster, 0)?;
+        cluster[0].wipe()?;
+        cluster.start()?;
+        cluster.wait_for_voters()?;
+        cluster[0].terminate()?;
+        restore(&cluster[0], &copy, "")?;
+        if is_cut {
+            crate::set_aside::damage_quorum_log(&cluster[0], 0xff, |bytes| bytes.len() / 2)?;
+        }
+
+        cluster.start()?;
+        check_records(&cluster, &[("early", &["first"]), (&topic, &[])])?;
+        let (bootstrap, back) = (cluster.client().bootstrap(), format!("{topic}-back"));
+        let ran = tailrace(&format!("set-aside take-back {topic} --as {back} -b {bootstrap}"))?;
+        assert_eq!(ran.status, 0, "{}", ran.stderr);
+        check_records(&cluster, &[(&back, &["first"])])?;
+    }
+    Ok(())
+}
+
 /// Broker 1 stops before the copy is made, so it cannot tell. Both sides then write at the same offsets.
-fn forked() -> Result<TestCluster> {
+/// The side that is whole holds this many more `elections`.
+fn forked(elections: usize) -> Result<TestCluster> {
     let mut cluster = cluster_with_records()?;
     cluster[1].kill()?;
     let copy = back_up(&mut cluster, 0)?;
     go_on_without_broker_1(&mut cluster)?;
+    for _ in 0..elections {
+        [0, 2].into_iter().try_for_each(|id| cluster[id].spawn())?;
+        [0, 2].into_iter().try_for_each(|id| cluster[id].wait_ready())?;
+        [0, 2].into_iter().try_for_each(|id| cluster[id].terminate())?;
+    }
     restore(&cluster[0], &copy, "")?;
     cluster[0].spawn()?;
     cluster[1].spawn()?;
@@ -209,12 +273,16 @@ fn forked() -> Result<TestCluster> {
             Ok(())
         })?;
     }
+    wait_for_both_sides(&cluster)?;
+    Ok(cluster)
+}
+
+fn wait_for_both_sides(cluster: &Cluster) -> Result<()> {
     wait::until("a description of both sides", || {
-        let Ran { status, stderr, .. } = recover(&cluster, "")?;
+        let Ran { status, stderr, .. } = recover(cluster, "")?;
         ensure!(status == 1 && stderr.contains("side: late") && stderr.contains("side: forked"), "{stderr}");
         Ok(())
-    })?;
-    Ok(cluster)
+    })
 }
 
 fn logs_set_aside(broker: &Broker) -> Result<usize> {
@@ -222,6 +290,8 @@ fn logs_set_aside(broker: &Broker) -> Result<usize> {
 }
 
 fn keep(cluster: &mut Cluster, id: i32) -> Result<()> {
+    // A starting broker tells of the fork before it has opened the quorum's log.
+    wait_for_both_sides(cluster)?;
     let ran = recover(cluster, &format!(" --keep {id}"))?;
     assert_eq!(ran.status, 0, "{}", ran.stderr);
     cluster.start()
@@ -229,7 +299,7 @@ fn keep(cluster: &mut Cluster, id: i32) -> Result<()> {
 
 #[test]
 fn a_fork_stops_every_broker_until_the_whole_history_is_chosen() -> Result<()> {
-    let mut cluster = forked()?;
+    let mut cluster = forked(0)?;
     // Neither a restart nor the other side's absence ends it.
     cluster.kill_together(&[0, 1, 2])?;
     for id in [0, 1] {
@@ -251,7 +321,7 @@ fn a_fork_stops_every_broker_until_the_whole_history_is_chosen() -> Result<()> {
 
 #[test]
 fn the_side_of_a_fork_that_has_a_majority_can_be_chosen_too() -> Result<()> {
-    let mut cluster = forked()?;
+    let mut cluster = forked(0)?;
     keep(&mut cluster, 1)?;
     check_records(
         &cluster,
@@ -259,4 +329,19 @@ fn the_side_of_a_fork_that_has_a_majority_can_be_chosen_too() -> Result<()> {
     )?;
     assert_eq!(logs_set_aside(&cluster[2])?, 2);
     Ok(())
+}
+
+#[test]
+fn the_side_with_the_restored_folder_can_be_chosen_though_the_other_has_the_higher_term() -> Result<()> {
+    let mut cluster = forked(3)?;
+    keep(&mut cluster, 1)?;
+    check_records(
+        &cluster,
+        &[
+            ("early", &["first"]),
+            ("forked", &["first"]),
+            ("only-0", &["first"]),
+            ("only-1", &["first", "second"]),
+        ],
+    )
 }
