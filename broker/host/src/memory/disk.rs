@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::MemoryDisk;
 use super::file::MemoryFile;
-use super::names::{Dir, Node, parts};
+use super::names::{Dir, Fate, Node, parts};
 use super::state::ROOMY_BYTES;
 use crate::{Disk, File, Open, Space};
 
@@ -22,11 +22,11 @@ impl MemoryDisk {
                 // A power cut may bring the folder back with only some of its files.
                 let mut inner = inner.lock();
                 for name in inner.current.keys().cloned().collect::<Vec<_>>() {
-                    inner.set(state.rng.bool(), &name, None);
+                    inner.set(Fate::new(state.rng.bool()), &name, None);
                 }
             }
         }
-        dir.lock().set(state.rng.bool(), &name, None);
+        dir.lock().set(Fate::new(state.rng.bool()), &name, None);
         Ok(())
     }
 }
@@ -68,9 +68,9 @@ impl Disk for MemoryDisk {
             }
             _ => {}
         }
-        let lucky = state.rng.bool();
-        from_dir.lock().set(lucky, &from_name, None);
-        to_dir.lock().set(lucky, &to_name, Some(node));
+        let fate = Fate::new(state.rng.bool());
+        from_dir.lock().set(fate.clone(), &from_name, None);
+        to_dir.lock().set(fate, &to_name, Some(node));
         Ok(())
     }
 

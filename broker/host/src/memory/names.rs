@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Component, Path};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
@@ -22,21 +23,35 @@ pub enum Node {
 pub struct Names {
     pub current: BTreeMap<String, Node>,
     synced: BTreeMap<String, Node>,
-    /// Each with the luck that decides whether it survives; the halves of a rename share theirs.
-    unsynced: Vec<(bool, String, Option<Node>)>,
+    unsynced: Vec<(Fate, String, Option<Node>)>,
+}
+
+/// Decides whether a change survives. The halves of a rename share one, because a file system's journal
+/// never keeps only one of them.
+#[derive(Clone)]
+pub struct Fate {
+    lucky: bool,
+    is_durable: Arc<AtomicBool>,
+}
+
+impl Fate {
+    pub fn new(lucky: bool) -> Fate {
+        Fate { lucky, is_durable: Arc::default() }
+    }
 }
 
 impl Names {
-    pub fn set(&mut self, lucky: bool, name: &str, node: Option<Node>) {
+    pub fn set(&mut self, fate: Fate, name: &str, node: Option<Node>) {
         put(&mut self.current, name.into(), node.clone());
-        self.unsynced.push((lucky, name.into(), node));
+        self.unsynced.push((fate, name.into(), node));
     }
 
     pub fn settle(&mut self, survives: impl Fn(bool) -> bool) {
-        for (_, name, node) in
-            std::mem::take(&mut self.unsynced).into_iter().filter(|change| survives(change.0))
-        {
-            put(&mut self.synced, name, node);
+        for (fate, name, node) in std::mem::take(&mut self.unsynced) {
+            if survives(fate.lucky) || fate.is_durable.load(Relaxed) {
+                fate.is_durable.store(true, Relaxed);
+                put(&mut self.synced, name, node);
+            }
         }
         self.current = self.synced.clone();
     }

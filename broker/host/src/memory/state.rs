@@ -9,7 +9,7 @@ use fastrand::Rng;
 use parking_lot::Mutex;
 
 use super::Counts;
-use super::names::{Dir, Inode, Node, parts, visit_files};
+use super::names::{Dir, Fate, Inode, Node, parts, visit_files};
 use crate::Open;
 
 /// What a disk with no set capacity reports.
@@ -64,7 +64,7 @@ impl State {
         if self.free_bytes() == 0 {
             return Err(ErrorKind::StorageFull.into());
         }
-        dir.lock().set(self.rng.bool(), name, Some(node));
+        dir.lock().set(Fate::new(self.rng.bool()), name, Some(node));
         Ok(())
     }
 

@@ -48,6 +48,19 @@ fn a_power_cut_keeps_what_was_synced_and_loses_keeps_or_tears_the_rest() {
 }
 
 #[test]
+fn a_rename_between_folders_is_atomic_though_only_one_is_synced() {
+    for (seed, synced) in (0..20).zip(["from", "to"].into_iter().cycle()) {
+        let disk = MemoryDisk::new(Rng::with_seed(seed));
+        ["from/it", "to"].iter().for_each(|dir| disk.create_dir_all(Path::new(dir)).unwrap());
+        ["/", "from"].iter().for_each(|dir| disk.sync_dir(Path::new(dir)).unwrap());
+        disk.rename(Path::new("from/it"), Path::new("to/it")).unwrap();
+        disk.sync_dir(Path::new(synced)).unwrap();
+        disk.power_cut();
+        assert_eq!(["from", "to"].map(|dir| disk.list(Path::new(dir)).unwrap().len()), [0, 1]);
+    }
+}
+
+#[test]
 fn a_crash_keeps_writes_and_ends_locks_files_and_views() {
     let disk = MemoryDisk::new(Rng::with_seed(0));
     let view = disk.incarnation();
