@@ -29,6 +29,28 @@ pub struct Excision {
     index_interval_bytes: u32,
 }
 
+/// What becomes of damage that may hide a transaction's marker.
+#[derive(Clone, Copy)]
+pub enum Markers {
+    /// It stays, since it can be deleted along with its transactions.
+    KeepUntilDeleted,
+    KeepUntilForced,
+    Drop,
+}
+
+impl Markers {
+    fn remedy(self, segment: &Segment) -> Option<String> {
+        match self {
+            // A new replica is told the producers at the log's start, which are read from the segment's base on.
+            Self::KeepUntilDeleted => {
+                Some(format!("delete the records before offset {} instead", segment.end))
+            }
+            Self::KeepUntilForced => Some("give --force to go on".into()),
+            Self::Drop => None,
+        }
+    }
+}
+
 #[must_use = "hand it to `Log::finish_excision`"]
 pub struct Excised {
     old: Segment,
@@ -77,7 +99,7 @@ impl Log {
 
 impl Excision {
     /// Slow. Keeps the damaged bytes aside.
-    pub fn run(self) -> io::Result<Excised> {
+    pub fn run(self, markers: Markers) -> io::Result<Excised> {
         let segment = &self.segment;
         let mut draft = Draft::replacing(std::slice::from_ref(segment), self.index_interval_bytes)?;
         let (mut producers, mut dropped, mut kept) = (Snapshot::load(segment)?, Vec::new(), None);
@@ -96,11 +118,12 @@ impl Excision {
                 Err(_) => {}
             }
             let (end, only_batch) = end_of_damage(segment, start, &self.epochs)?;
-            if producers.first_open().is_some() && only_batch.is_none_or(|only| only.size == MARKER_BYTES) {
+            let may_hide_marker =
+                producers.first_open().is_some() && only_batch.is_none_or(|only| only.size == MARKER_BYTES);
+            if may_hide_marker && let Some(remedy) = markers.remedy(segment) {
                 return Err(io::Error::other(format!(
-                    "the damage at offset {} may hide how a transaction ended, so readers would get it wrong; \
-                     delete the records up to offset {} instead",
-                    start.offset, end.offset
+                    "the damage at offset {} may hide how a transaction ended, so readers could get it wrong; {remedy}",
+                    start.offset
                 )));
             }
             self.keep(&mut kept, start..end)?;

@@ -4,6 +4,7 @@
 //! else, and nothing that was synced.
 
 use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 
 use tailrace_host::{File, Open, SECTOR_BYTES};
@@ -23,6 +24,8 @@ use crate::walk::{Access, Walk};
 const SCAN_BYTES: usize = 256 << 10;
 /// Records can be made to look like headers, and each such costs a checksum.
 const MAX_FALSE_STARTS: usize = 100;
+/// Where a header has its attributes, and its producer's id and epoch.
+const TRANSACTION_FIELDS: [Range<usize>; 2] = [21..23, 43..53];
 
 /// Damaged batches, with more of the log behind them.
 #[derive(Clone, Debug)]
@@ -76,6 +79,7 @@ impl Hole {
             return Ok(None);
         };
         let only_batch = own.filter(|own| describes(own, bytes, end - start.offset));
+        let only_batch = scan.as_ref().zip(only_batch).map(|(scan, own)| scan.as_written(own)).transpose()?;
         if !was_synced && !may_be_synced {
             let Some(scan) = &scan else { return Ok(None) };
             // A power cut can also take the journal's word on a new epoch, and leave its batches.
@@ -137,6 +141,24 @@ impl Scan<'_> {
     /// Unchecked.
     fn header_at(&self, position: u64) -> io::Result<Option<Header>> {
         Ok(Header::parse(&self.read(position, MARKER_BYTES)?).ok().flatten())
+    }
+
+    /// The damaged batch's header, put right if its checksum shows a flipped bit in what names its transaction.
+    /// Otherwise that bit could open a transaction that nobody ends.
+    fn as_written(&self, own: Header) -> io::Result<Header> {
+        let mut batch = self.read(self.start.position, own.size)?;
+        for at in TRANSACTION_FIELDS.into_iter().flatten() {
+            for bit in 0..8 {
+                batch[at] ^= 1 << bit;
+                if let Ok(Some(header)) = Header::parse(&batch)
+                    && header.verify(&batch).is_ok()
+                {
+                    return Ok(header);
+                }
+                batch[at] ^= 1 << bit;
+            }
+        }
+        Ok(own)
     }
 
     fn walk(&self, position: u64, offset: Offset) -> Walk {

@@ -67,7 +67,9 @@ impl Log {
     /// A job that mends the batch at `offset`. `None` if the log does not hold that offset.
     pub fn repair(&self, offset: Offset) -> Option<Repair> {
         let place = self.scrub(offset, 0).filter(|scrub| scrub.from == offset)?;
-        let may_differ = self.config.compaction.is_some() || self.state.cleaning != Default::default();
+        let may_differ = self.config.compaction.is_some()
+            || self.state.cleaning != Default::default()
+            || place.segment.files.rewrites > 0;
         Some(Repair { place, may_differ })
     }
 }
@@ -120,10 +122,11 @@ impl Repair {
         if by_offset.is_gt() || by_offset != next.position.cmp(&bound.position) {
             return Err(damage("it is not as long as the batch that it should replace"));
         }
-        if self.may_differ
+        // An excision leaves an empty batch where the other replicas have records.
+        if (self.may_differ || header.is_filler())
             && !self.stored(at, batch.len()).is_some_and(|stored| is_same_batch(&stored, batch))
         {
-            return Err(damage("compaction may have changed it"));
+            return Err(damage("it cannot be shown to be the same batch"));
         }
         Ok((batch, next))
     }

@@ -7,6 +7,7 @@ use tailrace_types::{LeaderEpoch, Offset, Timestamp};
 
 use crate::Log;
 use crate::batch::{Header, NO_TIMESTAMP, for_each_time};
+use crate::epochs::Epochs;
 use crate::error::{damage, overtaken};
 use crate::segment::Segment;
 use crate::walk::{Access, Walk};
@@ -30,6 +31,7 @@ pub struct TimeSearch {
     query: TimeQuery,
     offsets: Range<Offset>,
     segments: Vec<Segment>,
+    epochs: Epochs,
 }
 
 impl Log {
@@ -44,7 +46,7 @@ impl Log {
             segment.base.max(offsets.start) < segment.end.min(offsets.end) && segment.max_timestamp >= least
         };
         let segments = self.state.segments.iter().filter(may_match).cloned().collect();
-        TimeSearch { query, offsets, segments }
+        TimeSearch { query, offsets, segments, epochs: self.state.epochs.clone() }
     }
 }
 
@@ -79,6 +81,7 @@ impl TimeSearch {
             && let Some(header) = walk.peek()?.filter(|header| header.base < end)
         {
             if header.max_timestamp >= time && header.end() > start {
+                self.epochs.check(&header)?;
                 self.visit(&mut walk, &header, |offset, timestamp| {
                     if timestamp >= time {
                         found.get_or_insert(TimedOffset { offset, timestamp, epoch: header.epoch });

@@ -27,7 +27,7 @@ enum Command {
         topic: String,
         #[arg(long, value_name = "N", value_parser = super::partition())]
         partition: i32,
-        /// Go on although a replica that may have a copy does not answer
+        /// Go on although a replica that may have a copy does not answer, or a compacted topic may lose a marker
         #[arg(long)]
         force: bool,
         #[command(flatten)]

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use tailrace_log::Markers;
 use tailrace_types::Offset;
 
 use super::{Replica, Role};
@@ -25,7 +26,7 @@ impl Replica {
                     ));
                 }
                 Err(_) => {
-                    let offsets = self.excise(offset).await.map_err(|error| error.to_string())?;
+                    let offsets = self.excise(offset, force).await.map_err(|error| error.to_string())?;
                     tracing::error!(partition = self.name, ?offsets, "gave up damaged records, as ordered");
                     findings.forget(self.id, offset..offset.next());
                     offsets.iter().for_each(|offsets| _ = findings.forget(self.id, offsets.clone()));
@@ -36,8 +37,13 @@ impl Replica {
         Ok(dropped)
     }
 
-    async fn excise(self: &Arc<Self>, offset: Offset) -> std::io::Result<Vec<Range<Offset>>> {
+    async fn excise(self: &Arc<Self>, offset: Offset, force: bool) -> std::io::Result<Vec<Range<Offset>>> {
         let node = &self.shared.node;
+        let markers = match (!self.internal && self.inner.lock().settings.delete, force) {
+            (true, _) => Markers::KeepUntilDeleted,
+            (false, false) => Markers::KeepUntilForced,
+            (false, true) => Markers::Drop,
+        };
         self.inner.lock().log.prepare_excision(offset);
         self.upkeep(node.now()).await;
         let exclusive = self.exclusive.lock().await;
@@ -51,7 +57,7 @@ impl Replica {
             };
             let excised = job
                 .ok_or_else(|| std::io::Error::other("its segment cannot be closed now; try again"))?
-                .run()?;
+                .run(markers)?;
             let inner = &mut *this.inner.lock();
             inner.role.wake_readers();
             inner.log.finish_excision(excised)

@@ -23,6 +23,8 @@ pub(super) const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 pub(super) enum NoCopy {
     /// It has nothing that fits, and never will.
     Useless,
+    /// This broker's disk did not take it.
+    Unwritten,
     Damaged,
     Down,
     /// It did not answer, or cannot tell yet.
@@ -33,14 +35,15 @@ pub(super) struct Unmended {
     pub why: String,
     /// The replicas that are no use for a repair in place.
     pub useless: Vec<BrokerId>,
-    /// Whether every replica has answered.
+    /// Whether every replica has answered, and none has a copy.
     pub is_final: bool,
 }
 
 impl Unmended {
     pub fn of(answers: &[(BrokerId, NoCopy, String)]) -> Unmended {
         let reasons: Vec<_> = answers.iter().map(|(id, _, why)| format!("broker {id}: {why}")).collect();
-        let useless = answers.iter().filter(|(_, answer, _)| *answer == NoCopy::Useless);
+        let useless =
+            answers.iter().filter(|(_, answer, _)| matches!(answer, NoCopy::Useless | NoCopy::Unwritten));
         Unmended {
             why: if reasons.is_empty() {
                 "the partition has no other replica".into()
@@ -168,9 +171,8 @@ impl Replica {
 
     pub(super) fn report_repair_error(&self, error: RepairError) -> (NoCopy, String) {
         let why = error.to_string();
-        if let RepairError::Disk(error) = error {
-            self.report_sync_error(error);
-        }
-        (NoCopy::Useless, why)
+        let RepairError::Disk(error) = error else { return (NoCopy::Useless, why) };
+        self.report_sync_error(error);
+        (NoCopy::Unwritten, why)
     }
 }

@@ -3,8 +3,10 @@
 //! The replica stops serving, has the controller take away its place among those that may lead, and
 //! only then sets its log aside (`following/cutting.rs`).
 
+use std::io;
+
 use tailrace_control::peer::CheckLogRequest;
-use tailrace_log::Scrubbed;
+use tailrace_log::{Scrubbed, damage_near};
 use tailrace_metadata::IsrChange;
 use tailrace_types::{BrokerId, LeaderEpoch, Offset};
 
@@ -31,12 +33,21 @@ impl Inner {
         self.damaged
             || self.unfit.is_some_and(|it| self.state.leader_epoch > it.since && !self.state.trusts(me))
     }
+
+    /// Whether the log cannot serve as it is, and there is no leader to refill it from.
+    pub(super) fn is_stranded(&self, me: BrokerId) -> bool {
+        self.unfit.is_some_and(|it| !it.can_serve) && self.may_refill(me) && self.state.leader.is_none()
+    }
 }
 
 impl Replica {
     /// Gives the log up if one of these replicas holds every committed record, and finds its own log whole.
     /// Otherwise this one may have the only good copy of something.
     pub(super) async fn refill_if_vouched_for(&self, sources: &[BrokerId], offset: Offset, why: &str) {
+        // An older controller would never let the refill begin, and the upgrade would wait for this broker.
+        if self.shared.node.image().available_format() < 5 {
+            return;
+        }
         for &source in sources {
             let is_wanted = |inner: &Inner| {
                 inner.is_sound() && inner.state.trusts(source) && offset >= inner.log.readable_start()
@@ -55,12 +66,23 @@ impl Replica {
         }
     }
 
+    /// For an error from a file beside the batches, which no repair in place covers.
+    pub async fn refill_if_damage_caused(&self, error: &io::Error) {
+        if error.kind() == io::ErrorKind::InvalidData && damage_near(error).is_none() {
+            let start = self.with_log(|log| log.start());
+            self.refill_if_vouched_for(&self.others(), start, &error.to_string()).await;
+        }
+    }
+
     /// Slow. The other end of [`Replica::refill_if_vouched_for`].
     pub fn vouch(&self, offset: Offset) -> Result<(), String> {
-        let (files, start, end) = match &*self.inner.lock() {
-            inner if inner.is_sound() => {
-                (inner.log.check_files(usize::MAX), inner.log.start(), inner.log.end())
-            }
+        let (files, start_state, start, end) = match &*self.inner.lock() {
+            inner if inner.is_sound() => (
+                inner.log.check_files(usize::MAX),
+                inner.log.start_state(),
+                inner.log.start(),
+                inner.log.end(),
+            ),
             _ => return Err("it cannot serve its log".into()),
         };
         if let Some(damaged) = self.shared.findings.first_in(self.id) {
@@ -69,6 +91,8 @@ impl Replica {
         if let Some(missing) = files.run().map_err(|error| error.to_string())? {
             return Err(missing.why);
         }
+        // A refill begins with it.
+        start_state.run().map_err(|error| error.to_string())?;
         for (mut from, limit) in [(offset.max(start), 1), (start, VOUCHED_BYTES)] {
             let mut read = 0;
             while read < limit

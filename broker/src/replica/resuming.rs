@@ -1,4 +1,5 @@
-//! The broker's one task that brings back the logs which a start could not open to their end.
+//! The broker's one task that brings back the logs which a start could not open to their end, or which
+//! have lost a file and have no leader to refill from.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -37,9 +38,16 @@ pub(super) async fn run(broker: Arc<Broker>) {
     let mut waiting = BTreeMap::<PartitionId, Attempts>::new();
     while *broker.phase.borrow() < Phase::HandingOver {
         let (view, mut before) = (broker.view(), std::mem::take(&mut waiting));
+        let mut is_any_busy = false;
         for replica in view.replicas() {
-            if replica.lock_unless_busy().is_some_and(|inner| !inner.damaged && !inner.log.is_interrupted()) {
-                continue;
+            match replica.lock_unless_busy().map(|inner| replica.needs_reopening(&inner)) {
+                Some(true) => {}
+                Some(false) => continue,
+                None => {
+                    waiting.extend(before.remove_entry(&replica.id));
+                    is_any_busy = true;
+                    continue;
+                }
             }
             let fresh = || Attempts {
                 since: Instant::now(),
@@ -58,23 +66,35 @@ pub(super) async fn run(broker: Arc<Broker>) {
             waiting.insert(replica.id, attempts);
         }
         drop(view);
-        sleep(if waiting.is_empty() { IDLE_EVERY } else { RETRY_EVERY }).await;
+        sleep(if waiting.is_empty() && !is_any_busy { IDLE_EVERY } else { RETRY_EVERY }).await;
     }
 }
 
 impl Replica {
-    /// A log that did not open is refilled if another replica leads. This is for when none does.
+    fn needs_reopening(&self, inner: &Inner) -> bool {
+        inner.damaged || inner.log.is_interrupted() || inner.is_stranded(self.shared.node.options.id)
+    }
+
+    /// A log that did not open, or has lost its newest file, is refilled if another replica leads. This is for
+    /// when none does.
     async fn salvage_if_needed(self: &Arc<Self>, attempts: &mut Attempts) {
         let config = {
             let inner = self.inner.lock();
             let has_waited = inner.state.replicas.len() == 1 || attempts.since.elapsed() >= PATIENCE;
-            if !inner.damaged || self.is_led_by_another(&inner) || !has_waited || attempts.has_salvaged {
+            let is_lost = inner.damaged || inner.is_stranded(self.shared.node.options.id);
+            if !is_lost || self.is_led_by_another(&inner) || !has_waited || attempts.has_salvaged {
                 return;
             }
             log_config(&self.shared, &inner.settings)
         };
+        let node = &self.shared.node;
+        let (store, dir) = (self.shared.store.clone(), node.data.log_dir(self.id));
+        // A folder that was moved away can still be put back, as long as the partition does not begin anew.
+        let (disk, folder) = (node.host.disk.clone(), dir.clone());
+        if node.host.blocking(move || disk.list(&folder)).await.is_err() {
+            return;
+        }
         tracing::warn!(partition = self.name, "no other replica leads, so this one goes on with what it has");
-        let (store, dir) = (self.shared.store.clone(), self.shared.node.data.log_dir(self.id));
         attempts.has_salvaged = self.reopen(move || Log::salvage(store, dir, config)).await;
     }
 
@@ -147,8 +167,10 @@ impl Replica {
         match answers.iter().find(|(id, ..)| Some(*id) == leader).map(|(_, answer, _)| *answer) {
             // The leader has all that was committed, and sends it again.
             Some(NoCopy::Useless) => Way::Cut,
-            Some(NoCopy::Down | NoCopy::Unknown) => Way::Wait,
-            _ if any(NoCopy::Unknown) || (any(NoCopy::Down) && !has_waited) => Way::Wait,
+            Some(NoCopy::Down) => Way::Wait,
+            _ if any(NoCopy::Unknown) || any(NoCopy::Unwritten) || (any(NoCopy::Down) && !has_waited) => {
+                Way::Wait
+            }
             _ if interruption.is_passable() => Way::Pass,
             _ if any(NoCopy::Down) && !may_drop_records() => Way::Wait,
             _ => Way::Cut,
@@ -164,10 +186,12 @@ impl Replica {
         if matches!(self.inner.lock().role, Role::Closed) {
             return Err((NoCopy::Unknown, "the replica is closed".into()));
         }
-        self.shared.node.host.blocking(move || write(&interruption)).await.map_err(|error| match error {
-            RepairError::BadCopy(_) => self.report_repair_error(error),
-            RepairError::Disk(_) => (NoCopy::Unknown, self.report_repair_error(error).1),
-        })
+        self.shared
+            .node
+            .host
+            .blocking(move || write(&interruption))
+            .await
+            .map_err(|error| self.report_repair_error(error))
     }
 
     /// Puts another opening of the same folder in the log's place. Returns whether that is settled, or else
@@ -179,7 +203,7 @@ impl Replica {
         let _exclusive = self.exclusive.lock().await;
         let is_wanted = {
             let inner = self.inner.lock();
-            !matches!(inner.role, Role::Closed) && (inner.damaged || inner.log.is_interrupted())
+            !matches!(inner.role, Role::Closed) && self.needs_reopening(&inner)
         };
         if !is_wanted {
             return false;
@@ -190,7 +214,7 @@ impl Replica {
             Ok(mut log) => {
                 log.set_config(log_config(&self.shared, &inner.settings));
                 log.date_recovered(self.shared.node.now());
-                (inner.log, inner.damaged) = (log, false);
+                (inner.log, inner.damaged, inner.unfit) = (log, false, None);
                 self.stop_following(inner);
                 // A log that is taken back is made the leader as it is.
                 if inner.is_sound()
@@ -205,7 +229,7 @@ impl Replica {
             Err(error @ OpenError::Damaged { .. }) => {
                 tracing::error!(%error, "this replica stays offline until another one leads");
                 inner.log.start_afresh();
-                inner.damaged = true;
+                (inner.damaged, inner.unfit) = (true, None);
             }
             Err(OpenError::Io(error)) if error.kind() == io::ErrorKind::StorageFull => {
                 self.shared.disk.note_write_error(&self.name, &error);

@@ -301,6 +301,7 @@ impl Feeder {
                                 "cannot read the log's start for a follower"
                             );
                             replica.suspect_cause_of(&error);
+                            replica.refill_if_damage_caused(&error).await;
                             sleep(READ_RETRY_PAUSE).await;
                             // Naming the same lane makes the follower ask again.
                             Next::Halt(term, Reason::CatchingUp(lane == Lane::CatchUp))

@@ -159,3 +159,29 @@ fn a_lone_replica_that_loses_its_checkpoint_or_a_segment_goes_on_at_its_offsets(
     assert_eq!((read(0)?.len(), read(2)?.len()), (1, 2));
     Ok(())
 }
+
+#[test]
+fn a_lone_replica_comes_back_without_its_newest_file_and_waits_for_its_folder() -> Result<()> {
+    let cluster = TestCluster::running(1, &[])?;
+    let client = cluster.client();
+    for topic in ["file", "folder"] {
+        client.create(NewTopic::new(topic, 1).config("segment.bytes", "1048576"))?;
+        (0..3).try_for_each(|_| client.append(topic, 0, Batch::of([vec![b'x'; 600_000]])).map(drop))?;
+    }
+    let folder = segments(&cluster[0], "folder")?[0].parent().context("it has none")?.to_owned();
+    let elsewhere = cluster[0].data_dir.join("moved");
+    fs::rename(&folder, &elsewhere)?;
+    client.wait_for("folder", "no leader", |state| state.leader < 0)?;
+    let epoch = client.wait_for("file", "a leader", Partition::is_whole)?[0].epoch;
+    fs::remove_file(&segments(&cluster[0], "file")?[2])?;
+
+    client.wait_for("file", "a new term", |state| state.leader == 0 && state.epoch > epoch)?;
+    assert!(client.append("file", 0, Batch::of(["next"]))? >= 2);
+    assert_eq!(client.leader("file", 0)?.fetch("file", 0, 0)?[0].values()?[0].len(), 600_000);
+    client.wait_for("folder", "still no leader", |state| state.leader < 0)?;
+    fs::rename(&elsewhere, &folder)?;
+    client.wait_for("folder", "a leader", Partition::is_whole)?;
+    assert_eq!(client.append("folder", 0, Batch::of(["next"]))?, 3);
+    assert_eq!(client.batches("folder", 0)?.len(), 4);
+    Ok(())
+}

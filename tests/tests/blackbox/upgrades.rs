@@ -21,7 +21,7 @@ fn an_older_folder_keeps_its_format_until_it_is_finalized() -> Result<()> {
     assert!(refused.error_message.is_some_and(|why| why.contains("finalize the upgrade first")));
     let refused = cluster.client().configure_group("shared", &[("consumer.session.timeout.ms", "50000")]);
     assert!(format!("{:#}", refused.unwrap_err()).contains("finalize the upgrade first"));
-    for before in [1, 4] {
+    for before in [1, 5] {
         cluster[0].kill()?;
         cluster.start()?;
         let formats: Value = serde_json::from_str(&finalize(&cluster)?.stdout)?;

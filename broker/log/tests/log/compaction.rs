@@ -163,7 +163,7 @@ fn a_copy_repairs_a_compacted_batch_only_if_it_is_the_same_one() {
     }
     ours.disk.flip_bit(&path(0, "1.log"), 80).unwrap();
     let repair = |from: &Rig| ours.log.repair(Offset(0)).unwrap().run(&read_from(&from.log, Offset(0)));
-    assert!(repair(&uncompacted).unwrap_err().to_string().contains("compaction may have changed it"));
+    assert!(repair(&uncompacted).unwrap_err().to_string().contains("cannot be shown to be the same batch"));
     assert_eq!(repair(&same).unwrap(), Some(Offset(0)..Offset(1)));
 }
 

@@ -3,8 +3,8 @@
 use std::io::IoSlice;
 
 use tailrace_host::{Disk, Open};
-use tailrace_log::{Log, LogConfig, RepairError};
-use tailrace_types::{LeaderEpoch, Offset};
+use tailrace_log::{Log, LogConfig, Markers, RepairError, TimeQuery, damage_near};
+use tailrace_types::{LeaderEpoch, Offset, Timestamp};
 
 use crate::damage::scrub;
 use crate::support::*;
@@ -266,7 +266,7 @@ fn an_excision_empties_only_the_damaged_batches_and_keeps_their_bytes() {
         [21, 23].into_iter().for_each(|batch| flip(&rig, batch, byte));
         rig.log.prepare_excision(Offset(42));
         upkeep(&mut rig.log, NOW).unwrap();
-        let excised = rig.log.begin_excision(Offset(42)).unwrap().run().unwrap();
+        let excised = rig.log.begin_excision(Offset(42)).unwrap().run(Markers::KeepUntilDeleted).unwrap();
         let dropped = rig.log.finish_excision(excised).unwrap();
         assert_eq!(dropped, [Offset(42)..Offset(44), Offset(46)..Offset(48)], "byte {byte}");
         upkeep(&mut rig.log, NOW).unwrap();
@@ -286,4 +286,59 @@ fn an_excision_empties_only_the_damaged_batches_and_keeps_their_bytes() {
         follower.follow(&rig.log);
         assert_eq!(follower.log.position(), intact.log.position());
     }
+}
+
+fn excise(rig: &mut Rig, offset: i64, markers: Markers) -> std::io::Result<()> {
+    rig.log.prepare_excision(Offset(offset));
+    upkeep(&mut rig.log, NOW).unwrap();
+    let excised = rig.log.begin_excision(Offset(offset)).unwrap().run(markers)?;
+    rig.log.finish_excision(excised).map(drop)
+}
+
+#[test]
+fn a_copy_from_an_excised_log_overwrites_no_intact_batch() {
+    let (mut leader, follower) = (written(true), written(true));
+    [&leader, &follower].into_iter().for_each(|rig| flip(rig, 21, 100));
+    excise(&mut leader, 42, Markers::KeepUntilDeleted).unwrap();
+    let copy = leader.log.scrub(Offset(42), 5000).unwrap().copy(usize::MAX).unwrap();
+    assert!(matches!(follower.log.repair(Offset(42)).unwrap().run(&copy), Err(RepairError::BadCopy(_))));
+    assert_eq!(scrub(&follower.log), [Offset(42)]);
+}
+
+#[test]
+fn damage_that_may_hide_a_marker_names_a_remedy_that_works() {
+    let mut rig = Rig::new(LogConfig::default());
+    rig.append(&Draft::of(2, 100).in_transaction(1, 0, 0)).unwrap();
+    rig.log.append(&marker(1, 0, false, NOW), LeaderEpoch(0), NOW).unwrap();
+    rig.append(&Draft::of(2, 100)).unwrap();
+    [69, 70].iter().for_each(|at| rig.disk.flip_bit(&path(0, "log"), batch_bytes() + at).unwrap());
+    let mut refusal = |markers| excise(&mut rig, 2, markers).unwrap_err().to_string();
+    assert!(refusal(Markers::KeepUntilDeleted).ends_with("delete the records before offset 5 instead"));
+    assert!(refusal(Markers::KeepUntilForced).ends_with("give --force to go on"));
+    excise(&mut rig, 2, Markers::Drop).unwrap();
+    assert_eq!(scrub(&rig.log), []);
+}
+
+#[test]
+fn a_flipped_bit_in_a_header_opens_no_transaction_that_was_not_written() {
+    for (is_transactional, byte, bit) in [(false, 22, 0x10), (true, 50, 2), (true, 52, 1), (true, 22, 0x10)] {
+        let mut rig = Rig::new(LogConfig::default());
+        let draft = Draft::of(2, 100);
+        let draft = if is_transactional { draft.in_transaction(1, 0, 0) } else { draft.by(1, 0, 0) };
+        rig.append(&draft).unwrap();
+        rig.append(&Draft::of(2, 100)).unwrap();
+        overwrite(&rig, 0, byte as u64, &[draft.bytes()[byte] ^ bit]);
+        rig.reopen().unwrap();
+        let log = rig.log.interruption().unwrap().pass().unwrap();
+        let open = log.producers().filter(|it| it.open_since.is_some()).map(|it| (it.id.0, it.epoch));
+        assert_eq!(Vec::from_iter(open), Vec::from_iter(is_transactional.then_some((1, 0))), "byte {byte}");
+    }
+}
+
+#[test]
+fn a_search_by_time_reports_no_flipped_epoch() {
+    let rig = written(true);
+    flip(&rig, 0, 15);
+    let error = rig.log.search_time(TimeQuery::AtOrAfter(Timestamp(0)), Offset(50)).run().unwrap_err();
+    assert_eq!(damage_near(&error), Some(Offset(0)));
 }

@@ -20,7 +20,7 @@ impl Replica {
     ) {
         let replica = self.clone();
         self.shared.node.spawn(async move {
-            let _exclusive = replica.exclusive.lock().await;
+            let exclusive = replica.exclusive.lock().await;
             // The change syncs under the lock, so the bulk of that is done first without it.
             let sync = replica.inner.lock().log.begin_sync();
             if let Some(sync) = sync {
@@ -29,16 +29,22 @@ impl Replica {
             let this = replica.clone();
             let job = move || {
                 let mut inner = this.inner.lock();
-                if inner.following(&term).is_none() {
-                    return;
-                }
-                let step = change(&this, &mut inner).map(Step::Unstated).unwrap_or_else(|error| {
-                    this.report_storage_error(&inner, &error);
-                    Step::Resting { declining: true }
-                });
+                inner.following(&term)?;
+                let (step, error) = match change(&this, &mut inner) {
+                    Ok(statement) => (Step::Unstated(statement), None),
+                    Err(error) => {
+                        this.report_storage_error(&inner, &error);
+                        (Step::Resting { declining: true }, Some(error))
+                    }
+                };
                 this.step_to(&mut inner, step);
+                error
             };
-            replica.shared.node.host.blocking(job).await;
+            let error = replica.shared.node.host.blocking(job).await;
+            drop(exclusive);
+            if let Some(error) = error {
+                replica.refill_if_damage_caused(&error).await;
+            }
         });
     }
 
