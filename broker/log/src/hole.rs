@@ -26,8 +26,11 @@ const SCAN_BYTES: usize = 256 << 10;
 const MAX_FALSE_STARTS: usize = 100;
 /// Where a header has its attributes, and its producer's id and epoch.
 const TRANSACTION_FIELDS: [Range<usize>; 2] = [21..23, 43..53];
+const LENGTH_AT: usize = 8;
+const LAST_DELTA_AT: usize = 23;
+const COUNT_AT: usize = 57;
 
-/// Damaged batches, with more of the log behind them.
+/// Damaged batches that no power cut explains.
 #[derive(Clone, Debug)]
 pub struct Hole {
     pub start: Entry,
@@ -73,11 +76,12 @@ impl Hole {
         let next = scan.as_ref().map(|scan| scan.next_intact(own, next_base)).transpose()?.flatten();
         let until = next.map_or(scan.as_ref().map_or(0, |scan| scan.size), |(position, _)| position);
         let bytes = until.saturating_sub(start.position);
-        let Some(end) =
-            next.map(|(_, next)| next.base).or(next_base).or(was_synced.then_some(progress.synced))
-        else {
-            return Ok(None);
+        let end = next.map(|(_, next)| next.base).or(next_base).or(was_synced.then_some(progress.synced));
+        let end = match (end, &scan) {
+            (None, Some(scan)) => scan.end_if_whole()?,
+            (end, _) => end,
         };
+        let Some(end) = end else { return Ok(None) };
         let only_batch = own.filter(|own| describes(own, bytes, end - start.offset));
         let only_batch = scan.as_ref().zip(only_batch).map(|(scan, own)| scan.as_written(own)).transpose()?;
         if !was_synced && !may_be_synced {
@@ -222,6 +226,30 @@ impl Scan<'_> {
             return Ok(true);
         }
         holds(self.walk(position, next.base).pass_while(|_, _| true))
+    }
+
+    /// Where the damaged batch ends, if it fills the rest of the file. Its offsets may have been read, and must
+    /// not be given out again.
+    fn end_if_whole(&self) -> io::Result<Option<Offset>> {
+        let size = self.size.saturating_sub(self.start.position) as usize;
+        if size < HEADER_BYTES {
+            return Ok(None);
+        }
+        let head = self.read(self.start.position, HEADER_BYTES)?;
+        let field = |at: usize| i32::from_be_bytes([head[at], head[at + 1], head[at + 2], head[at + 3]]);
+        if i64::from(field(LENGTH_AT)) + LENGTH_AT as i64 + 4 != size as i64 && !self.has_checksum_of(size)? {
+            return Ok(None);
+        }
+        // The header says it twice, and the checksum tells which one is hit.
+        let (mut last_delta, by_count) = (field(LAST_DELTA_AT), field(COUNT_AT).wrapping_sub(1));
+        if last_delta != by_count {
+            let mut batch = self.read(self.start.position, size)?;
+            batch[LAST_DELTA_AT..][..4].copy_from_slice(&by_count.to_be_bytes());
+            if crc_fast::crc32_iscsi(&batch[CHECKSUMMED_FROM..]) == field(CHECKSUMMED_FROM - 4) as u32 {
+                last_delta = by_count;
+            }
+        }
+        Ok((last_delta >= 0).then(|| self.start.offset + (i64::from(last_delta) + 1)))
     }
 
     /// Whether the file ends within the batch, rather than the batch having a wrong length.

@@ -44,27 +44,21 @@ impl Folder {
         base: Offset,
         why: &str,
     ) -> io::Result<()> {
-        let chunks = || {
-            let read = |at: u64| read_what_is_there(file, at, COPY_BYTES.min((end - at) as usize));
-            (start..end).step_by(COPY_BYTES).map(read)
-        };
-        if chunks().all(|bytes| bytes.is_ok_and(|bytes| bytes.iter().all(|byte| *byte == 0))) {
+        if chunks(file, start..end).all(|bytes| bytes.is_ok_and(|bytes| bytes.iter().all(|byte| *byte == 0)))
+        {
             return Ok(());
         }
         if kept.is_none() {
             *kept = self.make_place(why)?;
         }
         let Some(kept) = kept else { return Ok(()) };
-        let copy = || {
-            let copy = self.disk().open(&kept.join(format!("{:020}.{LOG}", base.0)), Open::OrCreate)?;
-            for (position, bytes) in (0..).step_by(COPY_BYTES).zip(chunks()) {
-                copy.write_all_at(&mut [IoSlice::new(&bytes?)], position)?;
-            }
-            copy.sync()?;
+        let write = || {
+            let path = kept.join(format!("{:020}.{LOG}", base.0));
+            copy(file, start..end, &*self.disk().open(&path, Open::OrCreate)?)?;
             self.disk().sync_dir(kept)
         };
         // Nothing is cut after an error, and half a copy would take the room that the next attempt needs.
-        copy().inspect_err(|_| _ = self.disk().remove_dir_all(kept))
+        write().inspect_err(|_| _ = self.disk().remove_dir_all(kept))
     }
 
     fn make_place(&self, why: &str) -> io::Result<Option<PathBuf>> {
@@ -74,6 +68,19 @@ impl Folder {
         let _ = self.disk().open(&kept.join(CHECKPOINTED), Open::OrCreate);
         Ok(Some(kept))
     }
+}
+
+/// Writes these bytes at the start of another file, and syncs that.
+pub fn copy(from: &dyn File, bytes: Range<u64>, to: &dyn File) -> io::Result<()> {
+    for (position, bytes) in (0..).step_by(COPY_BYTES).zip(chunks(from, bytes)) {
+        to.write_all_at(&mut [IoSlice::new(&bytes?)], position)?;
+    }
+    to.sync()
+}
+
+fn chunks(file: &dyn File, Range { start, end }: Range<u64>) -> impl Iterator<Item = io::Result<Vec<u8>>> {
+    let read = move |at: u64| read_what_is_there(file, at, COPY_BYTES.min((end - at) as usize));
+    (start..end).step_by(COPY_BYTES).map(read)
 }
 
 pub fn is_segment(name: &str) -> bool {

@@ -55,7 +55,7 @@ pub use interruption::Interruption;
 pub use keep::Keeper;
 pub use log::Log;
 pub use marks::Mark;
-pub use presence::{FileCheck, Missing};
+pub use presence::{FileCheck, Missing, Rescue};
 pub use producers::{
     AMPLE_PRODUCERS, LEAST_PRODUCER_IDLE_MS, MAX_OPEN_TRANSACTIONS, MAX_PRODUCERS, ProducerState, Span,
     precedes,

@@ -6,10 +6,11 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use tailrace_host::Open;
+use tailrace_host::{File, Open};
 use tailrace_types::Offset;
 
 use crate::folder::{Folder, missing_is_fine};
+use crate::keep::copy;
 use crate::recent::Recent;
 use crate::segment::Files;
 use crate::{Log, salvage};
@@ -30,6 +31,26 @@ pub struct Missing {
     pub why: String,
 }
 
+/// Writes a deleted segment again, from the open file that still has its bytes.
+pub struct Rescue {
+    files: Arc<Files>,
+    open: Arc<dyn File>,
+}
+
+impl Rescue {
+    /// Slow. Returns whether the file was missing.
+    pub fn run(self) -> io::Result<bool> {
+        let (disk, path) = (self.files.folder.disk(), &self.files.log.path);
+        if missing_is_fine(disk.open(path, Open::Existing))?.is_some() {
+            return Ok(false);
+        }
+        let write = || copy(&*self.open, 0..self.open.size()?, &*disk.open(path, Open::OrCreate)?);
+        write().inspect_err(|_| _ = disk.remove_file(path))?;
+        self.files.log.close();
+        disk.sync_dir(&self.files.folder.dir).map(|()| true)
+    }
+}
+
 impl Log {
     /// A job that looks at the newest `segments`. Upkeep, compaction and truncation move files, so
     /// what it finds while one of those is in progress proves nothing.
@@ -40,6 +61,13 @@ impl Log {
             segments: live.take(segments).map(|it| (it.files.clone(), it.base, it.size)).collect(),
             active_base: self.state.active().base,
         }
+    }
+
+    /// A job for the closed segment that begins at `base`, if its file is still open. Nothing may change the
+    /// log's files until it is finished.
+    pub fn begin_rescue(&self, base: Offset) -> Option<Rescue> {
+        let segment = self.state.segments.iter().rev().skip(1).find(|segment| segment.base == base)?;
+        Some(Rescue { open: segment.files.log.if_open()?, files: segment.files.clone() })
     }
 
     /// Lets appends go on behind an active segment that was shortened. What it lacks is then damage

@@ -27,7 +27,7 @@ enum Command {
         topic: String,
         #[arg(long, value_name = "N", value_parser = super::partition())]
         partition: i32,
-        /// Go on although a replica that may have a copy does not answer, or a compacted topic may lose a marker
+        /// In an internal or compact-only topic, go on although the damage may hide how a transaction ended
         #[arg(long)]
         force: bool,
         #[command(flatten)]
@@ -44,7 +44,7 @@ pub fn run(Flags { remote, command }: Flags) -> Result<()> {
     places.retain(|place| (&place.topic, place.partition, place.is_leader) == (&topic, partition, true));
     ensure!(
         !places.is_empty(),
-        "no leader of {topic}-{partition} knows of any damage; see `tailrace damage`"
+        "no leader of {topic}-{partition} knows of any damage; check the topic and the partition with `tailrace damage`"
     );
     confirm.ask(&output::table(&places), "Give up the records of these batches?")?;
     let dropped = client.consult(DropDamage { topic: topic.clone(), partition, force })?.into_iter();

@@ -149,6 +149,9 @@ impl Discard {
         if let Some(missing) = names.iter().find(|name| entries.iter().all(|entry| entry.name != **name)) {
             bail!("no entry is called {missing}; see `tailrace set-aside list`");
         }
+        if let Some(id) = self.broker {
+            ensure!(!entries.is_empty(), "nothing of that is set aside on a broker {id}");
+        }
         ensure!(self.which.all || !entries.is_empty(), "nothing of that topic is set aside");
         let rows = shown(&entries);
         if !rows.is_empty() {

@@ -19,9 +19,11 @@ impl Replica {
         while let Some(offset) = findings.first_in(self.id) {
             match self.mend(offset).await {
                 Ok((_, mended)) => self.shared.node.metrics.repaired_damage(findings.forget(self.id, mended)),
-                Err(failure) if !failure.is_final && !force => {
+                // Not even by force: a replica that came back with the records would differ from the others.
+                Err(failure) if !failure.is_final => {
                     return Err(format!(
-                        "a copy of offset {offset} may yet turn up ({}); give --force to go on",
+                        "a copy of offset {offset} may yet turn up ({}); start that broker, on a blank disk if \
+                         need be, or move the replica away from it",
                         failure.why
                     ));
                 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tailrace_log::{FileCheck, Missing};
+use tailrace_log::{FileCheck, Missing, Rescue};
 use tailrace_types::{Offset, PartitionId};
 use tokio::time::sleep;
 
@@ -84,6 +84,16 @@ impl Replica {
     async fn make_do(self: &Arc<Self>, offset: Offset) {
         let (_exclusive, this) = (self.exclusive.lock().await, self.clone());
         let accept = move || {
+            let rescue = this.with_log(|log| log.begin_rescue(offset));
+            match rescue.filter(|_| this.check_files(0).is_some()).map_or(Ok(false), Rescue::run) {
+                Ok(true) => {
+                    tracing::warn!(partition = this.name, %offset, "wrote the deleted segment again");
+                    this.shared.node.metrics.found_damage(1);
+                    this.shared.node.metrics.repaired_damage(1);
+                }
+                Ok(false) => {}
+                Err(error) => this.shared.disk.note_write_error(&this.name, &error),
+            }
             let inner = &mut *this.inner.lock();
             if inner.is_sound() && !matches!(inner.role, Role::Closed) {
                 inner

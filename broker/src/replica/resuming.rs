@@ -106,7 +106,7 @@ impl Replica {
     async fn get_past(self: &Arc<Self>, interruption: Interruption, attempts: &mut Attempts) -> bool {
         let (Damage { offset, why }, metrics) = (interruption.damage(), &self.shared.node.metrics);
         if attempts.reported.replace(offset) != Some(offset) {
-            tracing::error!(partition = self.name, %offset, why, "found a damaged batch, with more of the log behind it");
+            tracing::error!(partition = self.name, %offset, why, "the start found a damaged batch");
         }
         let mut answers = Vec::new();
         let is_mended = 'mending: {

@@ -26,22 +26,26 @@ pub fn plan(image: &Image, listing: &Listing, asked: &TakeBack) -> Result<Plan, 
     let mut report =
         TakenBack { topic: name.clone(), partitions: Vec::new(), keeps_all: false, left: logs.len() };
     let existing = image.topic_named(name);
-    let old_id =
-        match Vec::from_iter(BTreeSet::from_iter(logs.iter().filter_map(|it| Some(it.partition?.topic))))[..]
-        {
-            // An earlier run of the command may have taken them all.
-            [] if existing.is_some() => return Ok(Plan { order: None, report }),
-            [] => {
-                return Err(format!("no log of {} is set aside; see `tailrace set-aside list`", asked.topic));
-            }
-            [id] => id,
-            ref ids => {
-                return Err(format!(
-                    "several topics were called {}; give one of their ids: {ids:?}",
-                    asked.topic
-                ));
-            }
-        };
+    let old_id = match Vec::from_iter(BTreeSet::from_iter(
+        logs.iter().filter_map(|it| Some(it.partition?.topic)),
+    ))[..]
+    {
+        // An earlier run of the command may have taken them all.
+        [] if existing.is_some() => return Ok(Plan { order: None, report }),
+        [] => {
+            return Err(format!(
+                "no log of {} is set aside; give a name from the TOPIC column of `tailrace set-aside list`",
+                asked.topic
+            ));
+        }
+        [id] => id,
+        ref ids => {
+            return Err(format!(
+                "several topics were called {}; give one of their ids: {ids:?}",
+                asked.topic
+            ));
+        }
+    };
     if old_name.is_none() && asked.new_name.is_none() {
         return Err("the topic's name is not known; give it one with --as".into());
     } else if is_internal(name) && old_name != Some(name) {

@@ -341,7 +341,7 @@ fn a_batch_that_every_replica_has_lost_is_dropped_on_an_order() -> Result<()> {
     for (words, complaint) in [
         ("drop t --partition 1 --yes", "no leader of t-1 knows of any damage"),
         ("drop t --partition 0", "give --yes"),
-        ("drop t --partition 0 --yes", "broker 2: it is down"),
+        ("drop t --partition 0 --yes --force", "broker 2: it is down"),
     ] {
         let ran = run(&cluster, words)?;
         assert!(ran.status == 1 && ran.stderr.contains(complaint), "{words}: {}", ran.stderr);

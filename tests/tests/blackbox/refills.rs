@@ -185,3 +185,19 @@ fn a_lone_replica_comes_back_without_its_newest_file_and_waits_for_its_folder() 
     assert_eq!(client.batches("folder", 0)?.len(), 4);
     Ok(())
 }
+
+#[test]
+fn a_lone_replica_writes_a_deleted_segment_again_while_it_has_it_open() -> Result<()> {
+    let mut cluster = TestCluster::running(1, &[])?;
+    let client = cluster.client();
+    client.create(NewTopic::new("t", 1).config("segment.bytes", "1048576"))?;
+    (0..3).try_for_each(|_| client.append("t", 0, Batch::of([vec![b'x'; 600_000]])).map(drop))?;
+    fs::remove_file(&segments(&cluster[0], "t")?[1])?;
+    wait::until("a repair", || {
+        (counted(&cluster[0], "repaired_total")? == 1.0).then_some(()).context("none")
+    })?;
+    cluster[0].terminate()?;
+    cluster.start()?;
+    assert_eq!(client.batches("t", 0)?.len(), 3);
+    Ok(())
+}

@@ -142,6 +142,18 @@ fn what_was_synced_is_never_taken_for_torn() {
 }
 
 #[test]
+fn a_flipped_bit_in_the_last_batch_frees_none_of_its_offsets() {
+    // Only a flipped epoch looks like the work of a power cut, which can take the journal's word on it.
+    for byte in (0..12).chain(16..70) {
+        let mut rig = written(false);
+        flip(&rig, 24, byte);
+        rig.reopen().unwrap();
+        let log = rig.log.interruption().unwrap_or_else(|| panic!("byte {byte}")).pass().unwrap();
+        assert_eq!((log.end(), scrub(&log)), (Offset(50), vec![Offset(48)]), "byte {byte}");
+    }
+}
+
+#[test]
 fn a_torn_tail_is_cut_at_the_last_whole_batch_and_kept() {
     type Tear = fn(&Rig);
     let tears: [(Tear, i64); 5] = [
@@ -149,7 +161,10 @@ fn a_torn_tail_is_cut_at_the_last_whole_batch_and_kept() {
         (|rig| overwrite(rig, 20, batch_bytes(), &vec![0; 512 - batch_bytes() as usize]), 22),
         (|rig| rig.disk.open(&path(20, "log"), Open::Existing).unwrap().set_size(300).unwrap(), 22),
         (|rig| rig.disk.remove_file(&path(20, "log")).unwrap(), 20),
-        (|rig| flip(rig, 24, 100), 48),
+        (
+            |rig| overwrite(rig, 40, 1024, &vec![0; 5 * batch_bytes() as usize - 1024]),
+            40 + 1024 / batch_bytes() as i64 * 2,
+        ),
     ];
     for (tear, end) in tears {
         let mut rig = written(false);

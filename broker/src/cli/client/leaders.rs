@@ -80,7 +80,13 @@ impl<'a> Leaders<'a> {
             if error.downcast_ref().is_some_and(|code: &ResponseError| !code.is_retriable())
                 || began.elapsed() > patience
             {
-                return Err(error.context(format!("partition {partition} of {}", self.topic)));
+                let hint = match error.downcast_ref() {
+                    Some(ResponseError::KafkaStorageError) => {
+                        " is damaged (see `tailrace damage`), or its disk is full"
+                    }
+                    _ => "",
+                };
+                return Err(error.context(format!("partition {partition} of {}{hint}", self.topic)));
             }
             self.clients.remove(&leader);
             std::thread::sleep(RETRY);
