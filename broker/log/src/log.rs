@@ -1,5 +1,6 @@
 //! [`Log`] and what it can answer from memory. Its other methods have a file for each job.
 
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -28,6 +29,8 @@ pub struct Log {
     pub(crate) ragged: bool,
     /// The damage at which the start stopped, and how that start went about it.
     pub(crate) interrupted: Option<Box<(Hole, Recovery)>>,
+    /// The records that the start found without their marks, whose times are mere guesses.
+    pub(crate) undated: Range<Offset>,
 }
 
 impl Log {
@@ -47,6 +50,7 @@ impl Log {
             generation: 0,
             ragged: false,
             interrupted: None,
+            undated: Range::default(),
             folder,
             config,
             state,

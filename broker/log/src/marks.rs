@@ -1,5 +1,7 @@
 //! When, roughly, each offset was appended: [`Marks`].
 
+use std::ops::Range;
+
 use bytes::{Buf, BufMut};
 use tailrace_types::{Offset, Timestamp};
 
@@ -91,6 +93,15 @@ impl Marks {
 
     pub fn first_since(&self, time: Timestamp) -> Option<Mark> {
         self.0.iter().rev().take_while(|mark| mark.time >= time).last().copied()
+    }
+
+    /// These marks, with those of the offsets left out or replaced by one.
+    pub fn replacing(&self, Range { start, end }: Range<Offset>, time: Option<Timestamp>) -> Marks {
+        let mark = time.filter(|_| start < end).map(|time| Mark { offset: start, time });
+        let (before, after) = (self.between(Offset(i64::MIN), start), self.between(end, Offset(i64::MAX)));
+        let mut marks = Marks::default();
+        before.iter().chain(&mark).chain(after).for_each(|mark| marks.push(*mark));
+        marks
     }
 
     pub fn truncate(&mut self, end: Offset) {

@@ -16,7 +16,8 @@ use crate::checkpoint::Checkpoint;
 use crate::epochs::Epochs;
 use crate::error::{damage, is_damage, is_full};
 use crate::folder::{
-    CHECKPOINTED, CUTTING, DRAFTS, Folder, LOG, Tombstone, WIPING, is_replaced, missing_is_fine, parse_name,
+    CHECKPOINTED, CUTTING, DRAFTS, Folder, LOG, MAX_OFFSET, Tombstone, WIPING, is_replaced, missing_is_fine,
+    parse_name,
 };
 use crate::hole::Hole;
 use crate::journal::Progress;
@@ -77,6 +78,11 @@ impl Log {
     fn check_tail(&mut self, later: Vec<(Offset, u32)>, recovery: Recovery) -> io::Result<bool> {
         let (recovery_point, mut later) = (self.end(), later.into_iter().peekable());
         let (progress, marks) = self.journal.load()?;
+        let undated_until = match marks.first() {
+            None if !recovery.rebuilds => MAX_OFFSET,
+            Some(first) if self.state.marks.last().is_none() => first.offset,
+            _ => recovery_point,
+        };
         let mut marks = marks.into_iter().peekable();
         let torn = loop {
             // Compaction has joined those segments to this one.
@@ -109,8 +115,10 @@ impl Log {
         if let Some(why) = &torn {
             self.cut_torn_tail(why)?;
         }
+        self.undated = recovery_point..undated_until.clamp(recovery_point, self.end());
         if torn.is_some() || marks.peek().is_some() {
-            self.journal.rewrite(recovery_point, &self.state.marks);
+            // The next start must not take a guess for a mark.
+            self.journal.rewrite(recovery_point, &self.state.marks.replacing(self.undated.clone(), None));
         }
         if self.end() > recovery_point {
             self.journal.resume(&self.state.epochs, progress.synced.min(self.end()))?;

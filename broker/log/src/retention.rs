@@ -25,6 +25,8 @@ impl Log {
             segment.last_append = segment.last_append.max(now);
         }
         self.state.producers.renew_from(from, now);
+        // Replicas that copy these records go by the marks.
+        self.state.marks = self.state.marks.replacing(std::mem::take(&mut self.undated), Some(now));
     }
 
     /// Moves the start forward to `offset`, but never past the high watermark.
