@@ -220,7 +220,7 @@ impl World {
             self.stage.history.lock().count("starts that refused another cluster's folder");
         }
         match ending {
-            Err(error) if self.may_fail[id] == 0 && !self.is_blank_and_full(id, &error) => {
+            Err(error) if self.may_fail[id] == 0 && !self.lacks_room_to_start(id, &error) => {
                 bail!("{} stopped by itself: {error:#}", name(id))
             }
             ending => tracing::info!(
@@ -235,13 +235,16 @@ impl World {
         Ok(())
     }
 
-    /// A broker cannot begin on a full disk, where it has set no room aside yet.
-    fn is_blank_and_full(&self, id: usize, error: &anyhow::Error) -> bool {
+    /// A broker cannot begin on a full disk, where it has set no room aside yet, or must first copy a damaged
+    /// quorum log.
+    fn lacks_room_to_start(&self, id: usize, error: &anyhow::Error) -> bool {
         let has_joined = self.observed.lock().image.brokers.contains_key(&BrokerId(id as i32));
         let may_be_blank = !has_joined
             || self.weakened.contains_key(&id)
                 && (self.machines[id].old_disk.is_some() || self.machines[id].was_restored);
-        may_be_blank && format!("{error:#}").contains(&ErrorKind::StorageFull.to_string())
+        let why = format!("{error:#}");
+        (may_be_blank || why.contains("cannot be cut without a copy"))
+            && why.contains(&ErrorKind::StorageFull.to_string())
     }
 
     /// Ends a broker's process as `kill -9` does.

@@ -101,8 +101,13 @@ impl LogFile {
             tracing::warn!(%path, position = end, "cutting a torn write off the metadata log");
             recovery::keep_torn(&*self.disk, dir, &bytes[end..used]);
         } else {
+            recovery::keep_damaged(&*self.disk, dir, &bytes[..used]).map_err(|error| {
+                io::Error::new(
+                    error.kind(),
+                    format!("it is damaged, and cannot be cut without a copy: {error}"),
+                )
+            })?;
             tracing::error!(%path, position = end, "the metadata log is damaged, and is cut there; a copy is kept");
-            recovery::keep_damaged(&*self.disk, dir, &bytes[..used])?;
         }
         write_zeros(&*self.file, self.end, used as u64)?;
         self.file.sync()?;
