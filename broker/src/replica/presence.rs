@@ -32,7 +32,7 @@ pub(super) async fn run(broker: Arc<Broker>) {
         for replica in suspects {
             let Some(Missing { offset, loses_appends, why }) = replica.find_missing().await else { continue };
             if loses_appends {
-                replica.give_up(&why, false);
+                replica.give_up(&mut replica.inner.lock(), &why, false);
                 continue;
             }
             if reported.insert(replica.id) {

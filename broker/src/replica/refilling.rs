@@ -4,6 +4,7 @@
 //! only then sets its log aside (`following/cutting.rs`).
 
 use std::io;
+use std::sync::Arc;
 
 use tailrace_control::peer::CheckLogRequest;
 use tailrace_log::{Scrubbed, damage_near};
@@ -44,8 +45,7 @@ impl Replica {
     /// Gives the log up if one of these replicas holds every committed record, and finds its own log whole.
     /// Otherwise this one may have the only good copy of something.
     pub(super) async fn refill_if_vouched_for(&self, sources: &[BrokerId], offset: Offset, why: &str) {
-        // An older controller would never let the refill begin, and the upgrade would wait for this broker.
-        if self.shared.node.image().available_format() < 5 {
+        if !self.can_refill() {
             return;
         }
         for &source in sources {
@@ -61,7 +61,7 @@ impl Replica {
                     |mut stub, request| async move { stub.check_log(request).await },
                 );
             if call.await.is_ok_and(|answer| answer.damage.is_empty()) && is_wanted(&self.inner.lock()) {
-                return self.give_up(why, true);
+                return self.give_up(&mut self.inner.lock(), why, true);
             }
         }
     }
@@ -110,8 +110,30 @@ impl Replica {
         Ok(())
     }
 
-    pub(super) fn give_up(&self, why: &str, can_serve: bool) {
-        let inner = &mut *self.inner.lock();
+    /// For damage that no other replica has got as far as. No follower can pass it, so nothing would ever commit.
+    pub(super) async fn cut_if_uncommitted(self: &Arc<Self>, offset: Offset, why: &str) {
+        let (_exclusive, this, why) = (self.exclusive.lock().await, self.clone(), why.to_owned());
+        let cut = move || {
+            let inner = &mut *this.inner.lock();
+            let is_uncommitted = (inner.log.high_watermark()..inner.log.end()).contains(&offset);
+            if !is_uncommitted || !matches!(inner.role, Role::Leader(_)) || !this.can_refill() {
+                return;
+            }
+            match inner.log.truncate_keeping(offset, "it follows damage, and was never committed") {
+                // These offsets must not be given out again in this leader epoch.
+                Ok(()) => this.give_up(inner, &why, true),
+                Err(error) => this.report_storage_error(inner, &error),
+            }
+        };
+        self.shared.node.host.blocking(cut).await;
+    }
+
+    /// An older controller would never let a refill begin, and the upgrade would wait for this broker.
+    fn can_refill(&self) -> bool {
+        self.shared.node.image().available_format() >= 5
+    }
+
+    pub(super) fn give_up(&self, inner: &mut Inner, why: &str, can_serve: bool) {
         if !inner.is_sound() || matches!(inner.role, Role::Closed) {
             return;
         }

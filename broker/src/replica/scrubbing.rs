@@ -179,6 +179,10 @@ impl Scrubber<'_> {
                 }
                 if lasts {
                     replica.refill_if_vouched_for(&failure.useless, offset, &why).await;
+                    if failure.is_final && !failure.useless.is_empty() && failure.useless == replica.others()
+                    {
+                        replica.cut_if_uncommitted(offset, &why).await;
+                    }
                 }
                 None
             }

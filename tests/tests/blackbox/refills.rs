@@ -201,3 +201,27 @@ fn a_lone_replica_writes_a_deleted_segment_again_while_it_has_it_open() -> Resul
     assert_eq!(client.batches("t", 0)?.len(), 3);
     Ok(())
 }
+
+#[test]
+fn a_leader_sets_aside_a_damaged_end_that_was_never_committed() -> Result<()> {
+    let mut cluster = TestCluster::running(3, &[])?;
+    let client = cluster.client();
+    client.create(NewTopic::on("t", &[0, 1]).config("min.insync.replicas", "2"))?;
+    client.append("t", 0, Batch::of(["first"]))?;
+    cluster[1].kill()?;
+    cluster.client().wait_for("t", "the leader to be alone", |state| state.isr == [0])?;
+    for value in ["damaged", "behind it"] {
+        cluster.client().leader("t", 0)?.produce("t", 0, Acks::Leader, &Batch::of([value]))?;
+    }
+    let (path, position, batch) = batches_on_disk(&cluster[0], "t", 0)?.swap_remove(1);
+    // In a new epoch, the follower counts as in sync only behind the damage.
+    cluster[0].terminate()?;
+    flip_at(&path, position + batch.bytes.len() as u64 - 2, 1)?;
+    cluster.start()?;
+
+    client.wait_for("t", "every replica to be in sync", Partition::is_whole)?;
+    assert_eq!(client.append("t", 0, Batch::of(["next"]))?, 1);
+    assert_eq!(client.values("t", 0)?, ["first", "next"]);
+    assert!(set_aside_bytes(&cluster[0])?.windows(9).any(|bytes| bytes == b"behind it"));
+    Ok(())
+}
