@@ -72,7 +72,10 @@ impl Flags {
                 Err(error) => reasons.push(format!("{address}: {error:#}")),
             }
         }
-        bail!("cannot reach a broker ({}); name one with -b HOST:PORT", reasons.join("; "))
+        bail!(
+            "cannot reach a broker ({}); name one with -b HOST:PORT, or see its /readyz if it runs",
+            reasons.join("; ")
+        )
     }
 
     pub fn open(&self, address: &Endpoint) -> Result<Client> {

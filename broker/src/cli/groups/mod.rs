@@ -90,7 +90,9 @@ pub fn reports(client: &mut Client, names: &[String]) -> Result<Vec<GroupReport>
         Some(name) if answer.is_complete => {
             bail!("group {name:?} does not exist; `tailrace groups` lists those that do")
         }
-        Some(name) => bail!("group {name:?} was not found, but a coordinator gave no answer; try again"),
+        Some(name) => bail!(
+            "group {name:?} was not found, but a coordinator gave no answer; try again, or see `tailrace damage`"
+        ),
         None if !answer.is_complete => {
             eprintln!("warning: groups may be missing: a coordinator gave no answer, or has too many")
         }
