@@ -106,7 +106,7 @@ pub const WORKLOADS: &[Workload] = &[
     row("share", "Share consumers, 100 B records, 12 consumers", Work::Queue(SMALL_BATCHED),
         &[(RECORDS, Some(AtLeast(1.0))), (BROKER_CPU, None)]),
     row("1mb", "1 MB batches, 6 producers", Work::Stream(LARGE),
-        &[(MEGABYTES, Some(AtLeast(1.5))), (ANONYMOUS, Some(AtMost(0.05))), (RESIDENT, None)]),
+        &[(MEGABYTES, Some(AtLeast(1.5))), (CPU_PER_GB, None), (ANONYMOUS, Some(AtMost(0.05))), (RESIDENT, None)]),
     row("1k-lz4", "1 KiB records in 16 KiB batches, lz4", Work::Stream(Stream { lz4: true, ..KIB_BATCHED }), LEVEL),
     row("100b-lz4", "100 B records in 16 KiB batches, lz4", Work::Stream(Stream { lz4: true, ..SMALL_BATCHED }), LEVEL),
     row("1k-flushed", "1 KiB records in 16 KiB batches, flush.messages=1",

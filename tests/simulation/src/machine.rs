@@ -33,7 +33,7 @@ pub struct Machine {
     pub deleted: Deleted,
     /// An earlier state of the disk, which may be restored.
     pub backup: Option<Backup>,
-    pub was_restored: bool,
+    pub went_back: bool,
     /// The last process was ordered to start again as the only voter.
     pub takes_over: bool,
     /// The disk is another cluster's.
@@ -60,14 +60,14 @@ pub struct Process {
 impl Machine {
     pub fn new(id: usize, rng: Rng) -> Machine {
         let (old_disk, deleted, runs, process, disk_moves, sockets, boot) = Default::default();
-        let (backup, was_restored, takes_over, is_foreign) = Default::default();
+        let (backup, went_back, takes_over, is_foreign) = Default::default();
         Machine {
             id,
             disk: MemoryDisk::new(rng),
             old_disk,
             deleted,
             backup,
-            was_restored,
+            went_back,
             takes_over,
             is_foreign,
             has_many_files: false,

@@ -55,7 +55,7 @@ pub fn restore_folder(world: &mut World, id: usize, time: Duration) {
                 backup.append(&mut now);
             }
             world.put_in(id, &backup);
-            world.machines[id].was_restored = true;
+            world.machines[id].went_back = true;
             world.stage.history.lock().count("folders that were restored");
         });
     });

@@ -36,6 +36,7 @@ pub fn flip_bit(world: &mut World, id: usize, time: Duration) {
 pub fn damage_frame(world: &mut World, id: usize, time: Duration) {
     if world.machines[id].process.is_some() && world.has_caught_up(id, world.machines[id].runs) {
         strike(world, id, time, 2);
+        world.machines[id].went_back = true;
         world.weaken(id);
     }
 }

@@ -241,7 +241,7 @@ impl World {
         let has_joined = self.observed.lock().image.brokers.contains_key(&BrokerId(id as i32));
         let may_be_blank = !has_joined
             || self.weakened.contains_key(&id)
-                && (self.machines[id].old_disk.is_some() || self.machines[id].was_restored);
+                && (self.machines[id].old_disk.is_some() || self.machines[id].went_back);
         let why = format!("{error:#}");
         (may_be_blank || why.contains("cannot be cut without a copy"))
             && why.contains(&ErrorKind::StorageFull.to_string())
