@@ -50,7 +50,7 @@ pub use backlog::{FirstRecord, RecordSearch};
 pub use compaction::{Compaction, CompactionLimits, Progress};
 pub use config::{CompactionConfig, LogConfig};
 pub use error::{AppendError, OpenError, SyncError, damage_near};
-pub use excision::{Excised, Excision, Markers};
+pub use excision::{Excised, Excision, Markers, RestCheck};
 pub use interruption::Interruption;
 pub use keep::Keeper;
 pub use log::Log;

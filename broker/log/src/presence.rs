@@ -12,7 +12,7 @@ use tailrace_types::Offset;
 use crate::folder::{Folder, missing_is_fine};
 use crate::keep::copy;
 use crate::recent::Recent;
-use crate::segment::Files;
+use crate::segment::{Files, Segment};
 use crate::{Log, salvage};
 
 pub struct FileCheck {
@@ -38,13 +38,18 @@ pub struct Rescue {
 }
 
 impl Rescue {
-    /// Slow. Returns whether the file was missing.
-    pub fn run(self) -> io::Result<bool> {
+    fn of(segment: &Segment) -> Option<Rescue> {
+        Some(Rescue { open: segment.files.log.if_open()?, files: segment.files.clone() })
+    }
+
+    /// Slow. Returns whether the file was missing, and there was room for its bytes.
+    pub fn run(self, has_room: impl FnOnce(usize) -> bool) -> io::Result<bool> {
         let (disk, path) = (self.files.folder.disk(), &self.files.log.path);
-        if missing_is_fine(disk.open(path, Open::Existing))?.is_some() {
+        let size = self.open.size()?;
+        if missing_is_fine(disk.open(path, Open::Existing))?.is_some() || !has_room(size as usize) {
             return Ok(false);
         }
-        let write = || copy(&*self.open, 0..self.open.size()?, &*disk.open(path, Open::OrCreate)?);
+        let write = || copy(&*self.open, 0..size, &*disk.open(path, Open::OrCreate)?);
         write().inspect_err(|_| _ = disk.remove_file(path))?;
         self.files.log.close();
         disk.sync_dir(&self.files.folder.dir).map(|()| true)
@@ -67,7 +72,12 @@ impl Log {
     /// log's files until it is finished.
     pub fn begin_rescue(&self, base: Offset) -> Option<Rescue> {
         let segment = self.state.segments.iter().rev().skip(1).find(|segment| segment.base == base)?;
-        Some(Rescue { open: segment.files.log.if_open()?, files: segment.files.clone() })
+        Rescue::of(segment)
+    }
+
+    /// The same for every segment, of a log that takes no more appends.
+    pub fn begin_rescues(&self) -> Vec<Rescue> {
+        self.state.segments.iter().filter_map(Rescue::of).collect()
     }
 
     /// Lets appends go on behind an active segment that was shortened. What it lacks is then damage

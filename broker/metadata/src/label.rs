@@ -53,6 +53,11 @@ impl Label {
         }
         // Retention would at once delete the old keys of a compacted topic.
         let adds_delete = self.delete && !now.delete;
+        if adds_delete && !self.compact {
+            // It had stopped compacting, which must not begin again either.
+            let keep_all = [("cleanup.policy", "delete"), ("retention.ms", "-1"), ("retention.bytes", "-1")];
+            return keep_all.into_iter().map(|(name, value)| (name.into(), Some(value.into()))).collect();
+        }
         if !adds_delete && ((now.delete && !self.delete) || (now.compact && !self.compact)) {
             changes.insert("cleanup.policy".into(), Some(self.policy()));
         }

@@ -85,14 +85,8 @@ impl Replica {
         let (_exclusive, this) = (self.exclusive.lock().await, self.clone());
         let accept = move || {
             let rescue = this.with_log(|log| log.begin_rescue(offset));
-            match rescue.filter(|_| this.check_files(0).is_some()).map_or(Ok(false), Rescue::run) {
-                Ok(true) => {
-                    tracing::warn!(partition = this.name, %offset, "wrote the deleted segment again");
-                    this.shared.node.metrics.found_damage(1);
-                    this.shared.node.metrics.repaired_damage(1);
-                }
-                Ok(false) => {}
-                Err(error) => this.shared.disk.note_write_error(&this.name, &error),
+            if let Some(rescue) = rescue.filter(|_| this.check_files(0).is_some()) {
+                this.rescue(rescue);
             }
             let inner = &mut *this.inner.lock();
             if inner.is_sound() && !matches!(inner.role, Role::Closed) {
@@ -104,6 +98,19 @@ impl Replica {
             }
         };
         self.shared.node.host.blocking(accept).await;
+    }
+
+    /// Slow.
+    pub(super) fn rescue(&self, rescue: Rescue) {
+        match rescue.run(|bytes| self.shared.disk.admits_replica(bytes)) {
+            Ok(true) => {
+                tracing::warn!(partition = self.name, "wrote a deleted segment again");
+                self.shared.node.metrics.found_damage(1);
+                self.shared.node.metrics.repaired_damage(1);
+            }
+            Ok(false) => {}
+            Err(error) => self.shared.disk.note_write_error(&self.name, &error),
+        }
     }
 
     /// Looks again while nothing of the broker's own can move a file.

@@ -114,12 +114,17 @@ impl Replica {
     pub(super) async fn cut_if_uncommitted(self: &Arc<Self>, offset: Offset, why: &str) {
         let (_exclusive, this, why) = (self.exclusive.lock().await, self.clone(), why.to_owned());
         let cut = move || {
+            let (end, rest) = this.with_log(|log| (log.end(), log.check_rest(offset)));
+            let is_all_damaged = rest.is_some_and(|rest| rest.is_all_damaged().unwrap_or(false));
             let inner = &mut *this.inner.lock();
-            let is_uncommitted = (inner.log.high_watermark()..inner.log.end()).contains(&offset);
+            // A crash sets the watermark back, and the others may have lost what was committed.
+            let is_doubtful = inner.state.possible_loss_at > inner.log.epoch_at(offset);
+            let is_uncommitted = (inner.log.high_watermark()..inner.log.end()).contains(&offset)
+                && (!is_doubtful || (is_all_damaged && end == inner.log.end()));
             if !is_uncommitted || !matches!(inner.role, Role::Leader(_)) || !this.can_refill() {
                 return;
             }
-            match inner.log.truncate_keeping(offset, "it follows damage, and was never committed") {
+            match inner.log.truncate_keeping(offset, "it is damaged, and no other replica has it") {
                 // These offsets must not be given out again in this leader epoch.
                 Ok(()) => this.give_up(inner, &why, true),
                 Err(error) => this.report_storage_error(inner, &error),
@@ -136,6 +141,10 @@ impl Replica {
     pub(super) fn give_up(&self, inner: &mut Inner, why: &str, can_serve: bool) {
         if !inner.is_sound() || matches!(inner.role, Role::Closed) {
             return;
+        }
+        if !self.can_refill() && !matches!(inner.role, Role::Leader(_)) {
+            // It has nothing to yield, and that controller hears of damage only from a start.
+            return self.shared.node.fail(format!("partition {}: {why}", self.name));
         }
         tracing::error!(
             partition = self.name,

@@ -3,9 +3,11 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tailrace_host::{Disk, Open};
 use tailrace_log::{Damage, Interruption, Log, OpenError, RepairError};
 use tailrace_types::{BrokerId, Offset, PartitionId};
 use tokio::time::{Instant, sleep};
@@ -18,6 +20,8 @@ const RETRY_EVERY: Duration = Duration::from_millis(200);
 const IDLE_EVERY: Duration = Duration::from_secs(5);
 /// How long the other replicas get to come up, before a log makes do without them.
 const PATIENCE: Duration = Duration::from_secs(15);
+/// A folder that has changed more recently may be in the middle of being copied back.
+const AT_REST: Duration = Duration::from_secs(5);
 
 /// What has been done for one log.
 struct Attempts {
@@ -26,6 +30,8 @@ struct Attempts {
     reported: Option<Offset>,
     has_complained: bool,
     has_salvaged: bool,
+    /// Those of the folder's files, and since when.
+    sizes: Option<(Vec<u64>, Instant)>,
 }
 
 enum Way {
@@ -54,6 +60,7 @@ pub(super) async fn run(broker: Arc<Broker>) {
                 reported: None,
                 has_complained: false,
                 has_salvaged: false,
+                sizes: None,
             };
             let mut attempts = before.remove(&replica.id).unwrap_or_else(fresh);
             replica.salvage_if_needed(&mut attempts).await;
@@ -70,6 +77,11 @@ pub(super) async fn run(broker: Arc<Broker>) {
     }
 }
 
+fn sizes_in(disk: &dyn Disk, dir: &Path) -> io::Result<Vec<u64>> {
+    let size = |name: &String| disk.open(&dir.join(name), Open::Existing).and_then(|file| file.size());
+    Ok(disk.list(dir)?.iter().map(|name| size(name).unwrap_or_default()).collect())
+}
+
 impl Replica {
     fn needs_reopening(&self, inner: &Inner) -> bool {
         inner.damaged || inner.log.is_interrupted() || inner.is_stranded(self.shared.node.options.id)
@@ -78,24 +90,34 @@ impl Replica {
     /// A log that did not open, or has lost its newest file, is refilled if another replica leads. This is for
     /// when none does.
     async fn salvage_if_needed(self: &Arc<Self>, attempts: &mut Attempts) {
-        let config = {
+        let (config, is_stranded) = {
             let inner = self.inner.lock();
             let has_waited = inner.state.replicas.len() == 1 || attempts.since.elapsed() >= PATIENCE;
-            let is_lost = inner.damaged || inner.is_stranded(self.shared.node.options.id);
+            let is_stranded = inner.is_stranded(self.shared.node.options.id);
+            let is_lost = inner.damaged || is_stranded;
             if !is_lost || self.is_led_by_another(&inner) || !has_waited || attempts.has_salvaged {
                 return;
             }
-            log_config(&self.shared, &inner.settings)
+            (log_config(&self.shared, &inner.settings), is_stranded)
         };
         let node = &self.shared.node;
         let (store, dir) = (self.shared.store.clone(), node.data.log_dir(self.id));
         // A folder that was moved away can still be put back, as long as the partition does not begin anew.
         let (disk, folder) = (node.host.disk.clone(), dir.clone());
-        if node.host.blocking(move || disk.list(&folder)).await.is_err() {
+        let Ok(sizes) = node.host.blocking(move || sizes_in(&*disk, &folder)).await else { return };
+        if attempts.sizes.as_ref().is_none_or(|(before, _)| *before != sizes) {
+            attempts.sizes = Some((sizes, Instant::now()));
+        }
+        if is_stranded && attempts.sizes.as_ref().is_some_and(|(_, since)| since.elapsed() < AT_REST) {
             return;
         }
         tracing::warn!(partition = self.name, "no other replica leads, so this one goes on with what it has");
-        attempts.has_salvaged = self.reopen(move || Log::salvage(store, dir, config)).await;
+        let this = self.clone();
+        let salvage = move || {
+            this.with_log(Log::begin_rescues).into_iter().for_each(|rescue| this.rescue(rescue));
+            Log::salvage(store, dir, config)
+        };
+        attempts.has_salvaged = self.reopen(salvage).await;
     }
 
     fn is_led_by_another(&self, inner: &Inner) -> bool {

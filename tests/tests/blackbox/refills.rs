@@ -176,8 +176,8 @@ fn a_lone_replica_comes_back_without_its_newest_file_and_waits_for_its_folder() 
     fs::remove_file(&segments(&cluster[0], "file")?[2])?;
 
     client.wait_for("file", "a new term", |state| state.leader == 0 && state.epoch > epoch)?;
-    assert!(client.append("file", 0, Batch::of(["next"]))? >= 2);
-    assert_eq!(client.leader("file", 0)?.fetch("file", 0, 0)?[0].values()?[0].len(), 600_000);
+    assert_eq!(client.append("file", 0, Batch::of(["next"]))?, 3);
+    assert_eq!(client.batches("file", 0)?.len(), 4);
     client.wait_for("folder", "still no leader", |state| state.leader < 0)?;
     fs::rename(&elsewhere, &folder)?;
     client.wait_for("folder", "a leader", Partition::is_whole)?;
@@ -223,5 +223,35 @@ fn a_leader_sets_aside_a_damaged_end_that_was_never_committed() -> Result<()> {
     assert_eq!(client.append("t", 0, Batch::of(["next"]))?, 1);
     assert_eq!(client.values("t", 0)?, ["first", "next"]);
     assert!(set_aside_bytes(&cluster[0])?.windows(9).any(|bytes| bytes == b"behind it"));
+    Ok(())
+}
+
+#[test]
+fn a_leader_keeps_what_follows_damage_if_the_others_may_have_lost_it() -> Result<()> {
+    let mut cluster = TestCluster::running(3, &[])?;
+    let client = cluster.client();
+    client.create(NewTopic::on("t", &[0, 1]).config("min.insync.replicas", "2"))?;
+    ["first", "damaged", "last"]
+        .iter()
+        .try_for_each(|it| client.append("t", 0, Batch::of([it])).map(drop))?;
+    let (path, position, batch) = batches_on_disk(&cluster[0], "t", 0)?.swap_remove(1);
+    let others = segments(&cluster[1], "t")?.remove(0);
+    cluster.kill_together(&[0, 1])?;
+    flip_at(&path, position + batch.bytes.len() as u64 - 2, 1)?;
+    fs::remove_dir_all(others.parent().context("it has no folder")?)?;
+    [0, 1].into_iter().try_for_each(|id| cluster[id].spawn())?;
+
+    let damage = |words: &str| tailrace(&format!("damage {words} -b {}", cluster[2].ports.kafka));
+    wait::until("several rounds of repairs to fail", || {
+        let log = fs::read_to_string(&cluster[0].log)?;
+        let refusals = fs::read_to_string(&cluster[1].log)?.matches("refused the leader's batches").count();
+        ensure!(log.contains("cannot repair the damage") && refusals > 6, "it has not");
+        Ok(())
+    })?;
+    let ran = damage("drop t --partition 0 --yes")?;
+    assert_eq!(ran.status, 0, "{}", ran.stderr);
+    client.wait_for("t", "every replica to be in sync", Partition::is_whole)?;
+    assert_eq!(client.append("t", 0, Batch::of(["next"]))?, 3);
+    assert_eq!(client.leader("t", 0)?.fetch("t", 0, 2)?[0].values()?, ["last"]);
     Ok(())
 }

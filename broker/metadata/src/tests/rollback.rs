@@ -77,7 +77,11 @@ fn a_label_sets_again_only_what_keeps_more() {
     assert_eq!(changes(&[("retention.ms", "5")], &[("retention.bytes", "9")]), ["retention.bytes=-1"]);
     assert_eq!(changes(&[("cleanup.policy", "compact")], &[]), ["cleanup.policy=compact"]);
     assert!(changes(&[], &[("retention.ms", "-1")]).is_empty());
-    assert!(changes(&[], &[("cleanup.policy", "compact")]).is_empty());
+    assert_eq!(
+        changes(&[], &[("cleanup.policy", "compact")]),
+        ["cleanup.policy=delete", "retention.bytes=-1", "retention.ms=-1"]
+    );
+    assert!(changes(&[("cleanup.policy", "compact,delete")], &[("cleanup.policy", "compact")]).is_empty());
     assert_eq!(changes(&[], &[("cleanup.policy", "compact,delete")]), ["cleanup.policy=delete"]);
 
     let topic = cluster.image.topic(PARTITION.topic).unwrap();
