@@ -17,6 +17,12 @@ fn wait_for_refill(cluster: &Cluster, id: i32, topic: &str) -> Result<()> {
     cluster[id].wait_ready()
 }
 
+/// Each has one batch.
+fn create_with_three_segments(client: &Client, topic: &str) -> Result<()> {
+    client.create(NewTopic::new(topic, 1).config("segment.bytes", "1048576"))?;
+    (0..3).try_for_each(|_| client.append(topic, 0, Batch::of([vec![b'x'; 600_000]])).map(drop))
+}
+
 fn shorten(segment: &Path) -> std::io::Result<()> {
     File::options().write(true).open(segment)?.set_len(100)
 }
@@ -142,8 +148,7 @@ fn a_lone_replica_that_loses_its_checkpoint_or_a_segment_goes_on_at_its_offsets(
     let client = cluster.client();
     let mut files = Vec::new();
     for topic in ["checkpoint", "segment"] {
-        client.create(NewTopic::new(topic, 1).config("segment.bytes", "1048576"))?;
-        (0..3).try_for_each(|_| client.append(topic, 0, Batch::of([vec![b'x'; 600_000]])).map(drop))?;
+        create_with_three_segments(&client, topic)?;
         files.push(segments(&cluster[0], topic)?.swap_remove(1));
     }
     cluster[0].terminate()?;
@@ -165,8 +170,7 @@ fn a_lone_replica_comes_back_without_its_newest_file_and_waits_for_its_folder() 
     let cluster = TestCluster::running(1, &[])?;
     let client = cluster.client();
     for topic in ["file", "folder"] {
-        client.create(NewTopic::new(topic, 1).config("segment.bytes", "1048576"))?;
-        (0..3).try_for_each(|_| client.append(topic, 0, Batch::of([vec![b'x'; 600_000]])).map(drop))?;
+        create_with_three_segments(&client, topic)?;
     }
     let folder = segments(&cluster[0], "folder")?[0].parent().context("it has none")?.to_owned();
     let elsewhere = cluster[0].data_dir.join("moved");
@@ -190,8 +194,7 @@ fn a_lone_replica_comes_back_without_its_newest_file_and_waits_for_its_folder() 
 fn a_lone_replica_writes_a_deleted_segment_again_while_it_has_it_open() -> Result<()> {
     let mut cluster = TestCluster::running(1, &[])?;
     let client = cluster.client();
-    client.create(NewTopic::new("t", 1).config("segment.bytes", "1048576"))?;
-    (0..3).try_for_each(|_| client.append("t", 0, Batch::of([vec![b'x'; 600_000]])).map(drop))?;
+    create_with_three_segments(&client, "t")?;
     fs::remove_file(&segments(&cluster[0], "t")?[1])?;
     wait::until("a repair", || {
         (counted(&cluster[0], "repaired_total")? == 1.0).then_some(()).context("none")
