@@ -3,7 +3,8 @@
 use anyhow::{Result, bail, ensure};
 use clap::{Args, Subcommand};
 use serde::Serialize;
-use tailrace_control::consult::{self, Entry, SetAside, TakenBack};
+use tailrace_control::consult::{self, Entry, Listing, SetAside, TakenBack};
+use tailrace_types::BrokerId;
 
 use super::client::Client;
 use super::output::{self, Row, harmless, or_dash};
@@ -76,7 +77,7 @@ struct Which {
 pub fn run(Flags { remote, command }: Flags) -> Result<()> {
     let client = &mut remote.client.connect()?;
     match command.unwrap_or(Command::List { topic: None }) {
-        Command::List { topic } => remote.output.print(&shown(&list(client, topic)?)),
+        Command::List { topic } => remote.output.print(&shown(&list(client, topic)?.entries)),
         Command::TakeBack(take_back) => remote.output.print(&take_back.run(client)?),
         Command::Discard(discard) => {
             let rows = discard.run(&remote, client)?;
@@ -85,13 +86,13 @@ pub fn run(Flags { remote, command }: Flags) -> Result<()> {
     }
 }
 
-fn list(client: &mut Client, topic: Option<String>) -> Result<Vec<Entry>> {
+fn list(client: &mut Client, topic: Option<String>) -> Result<Listing> {
     let mut listing = client.consult(SetAside { topic })?;
     for (broker, why) in &listing.silent {
         eprintln!("warning: broker {broker} is left out: {}", harmless(why));
     }
     listing.entries.sort_by_key(|it| (it.topic().map(String::from), it.partition, it.broker));
-    Ok(listing.entries)
+    Ok(listing)
 }
 
 impl TakeBack {
@@ -138,7 +139,12 @@ impl TakeBack {
 
 impl Discard {
     fn run(self, remote: &Remote, client: &mut Client) -> Result<Vec<Shown>> {
-        let (names, mut entries) = (self.which.entries, list(client, self.which.topic)?);
+        let names = self.which.entries;
+        let Listing { mut entries, runs, silent } = list(client, self.which.topic)?;
+        if let Some(id) = self.broker.map(BrokerId) {
+            ensure!(!silent.contains_key(&id), "broker {id} does not answer, so nothing is discarded");
+            ensure!(runs.contains_key(&id), "the cluster has no broker {id}");
+        }
         // A disk takes its logs with it.
         let is_named = |entry: &Entry| {
             names.iter().any(|name| *name == entry.name || entry.name.split('/').next() == Some(name))
@@ -148,9 +154,6 @@ impl Discard {
         });
         if let Some(missing) = names.iter().find(|name| entries.iter().all(|entry| entry.name != **name)) {
             bail!("no entry is called {missing}; see `tailrace set-aside list`");
-        }
-        if let Some(id) = self.broker {
-            ensure!(!entries.is_empty(), "nothing of that is set aside on a broker {id}");
         }
         ensure!(self.which.all || !entries.is_empty(), "nothing of that topic is set aside");
         let rows = shown(&entries);

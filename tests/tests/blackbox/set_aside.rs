@@ -183,6 +183,7 @@ fn of_three_copies_the_best_is_taken_back_and_the_rest_are_discarded() -> Result
 
     cluster[1].terminate()?;
     fails(&cluster.client(), "set-aside take-back orders", 1, "broker 1 may hold the best copy")?;
+    fails(&cluster.client(), "set-aside discard --all --broker 1 --yes", 1, "broker 1 does not answer")?;
     cluster.start()?;
     client.create(NewTopic::new("orders", 1))?;
     fails(&client, "set-aside take-back orders", 1, "--as")?;
@@ -193,6 +194,8 @@ fn of_three_copies_the_best_is_taken_back_and_the_rest_are_discarded() -> Result
 
     fails(&client, "set-aside discard --topic orders", 1, "give --yes")?;
     assert_eq!(rows(&client, "set-aside discard --topic orders --broker 0 --yes")?.len(), 1);
+    assert!(rows(&client, "set-aside discard --all --broker 0 --yes")?.is_empty());
+    fails(&client, "set-aside discard --all --broker 7 --yes", 1, "no broker 7")?;
     assert_eq!(rows(&client, "set-aside discard --all --yes")?.len(), 1);
     assert_eq!(listed(&client, &["entry"])?, json!([]));
     assert_eq!(client.values("saved", 0)?.len(), 2);
