@@ -16,7 +16,7 @@ use crate::batch::{Header, MARKER_BYTES};
 use crate::checkpoint::Snapshot;
 use crate::compaction::Draft;
 use crate::epochs::Epochs;
-use crate::error::{damage, is_damage, overtaken};
+use crate::error::{is_damage, overtaken};
 use crate::hole::end_of_damage;
 use crate::index::Entry;
 use crate::recent::Recent;
@@ -58,45 +58,7 @@ pub struct Excised {
     dropped: Vec<Range<Offset>>,
 }
 
-/// Looks at what follows a damaged batch.
-pub struct RestCheck {
-    from: Offset,
-    segment: Segment,
-    epochs: Epochs,
-}
-
-impl RestCheck {
-    /// Slow. Whether no intact batch is left up to the log's end.
-    pub fn is_all_damaged(self) -> io::Result<bool> {
-        let RestCheck { from, segment, epochs } = self;
-        let file = segment.files.log.open(Open::Existing)?;
-        let mut walk = Walk::new(file, segment.boundary(from)?, segment.size, Access::Waiting);
-        while walk.at.offset < segment.end {
-            let start = walk.at;
-            match next(&mut walk, &epochs) {
-                Ok(_) => return Ok(false),
-                Err(error) if !is_damage(&error) => return Err(error),
-                Err(_) => walk.at = end_of_damage(&segment, start, &epochs)?.0,
-            }
-        }
-        Ok(true)
-    }
-}
-
-fn next(walk: &mut Walk, epochs: &Epochs) -> io::Result<(Header, bytes::Bytes)> {
-    let header = walk.peek()?.ok_or_else(|| damage("the segment ends early"))?;
-    epochs.check(&header)?;
-    Ok((header, walk.records(&header)?))
-}
-
 impl Log {
-    /// `None` unless the offset is in the last segment that has records.
-    pub fn check_rest(&self, from: Offset) -> Option<RestCheck> {
-        let last = self.state.segments.iter().rfind(|segment| segment.size > 0)?;
-        let check = || RestCheck { from, segment: last.clone(), epochs: self.state.epochs.clone() };
-        (last.base..last.end).contains(&from).then(check)
-    }
-
     /// Closes the segment that holds `offset`. The next upkeep makes it fit for an excision.
     pub fn prepare_excision(&mut self, offset: Offset) {
         if offset >= self.state.active().base && self.trim().is_ok() {
@@ -145,7 +107,7 @@ impl Excision {
         let mut walk = Walk::new(file, segment.boundary(segment.base)?, segment.size, Access::Waiting);
         while walk.at.offset < segment.end {
             let start = walk.at;
-            match next(&mut walk, &self.epochs) {
+            match walk.intact(&self.epochs) {
                 Ok((header, records)) => {
                     producers.note(&header, segment.last_append);
                     draft.keep(&header, &records)?;

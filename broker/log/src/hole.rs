@@ -4,12 +4,12 @@
 //! else, and nothing that was synced.
 
 use std::io;
-use std::ops::Range;
 use std::sync::Arc;
 
 use tailrace_host::{File, Open, SECTOR_BYTES};
 use tailrace_types::{LeaderEpoch, Offset};
 
+use crate::batch::header::{CHECKSUM_AT, COUNT_AT, LAST_DELTA_AT, LENGTH_AT, LENGTH_END, TRANSACTION_FIELDS};
 use crate::batch::{CHECKSUMMED_FROM, HEADER_BYTES, Header, MARKER_BYTES};
 use crate::epochs::Epochs;
 use crate::error::is_damage;
@@ -24,11 +24,6 @@ use crate::walk::{Access, Walk};
 const SCAN_BYTES: usize = 256 << 10;
 /// Records can be made to look like headers, and each such costs a checksum.
 const MAX_FALSE_STARTS: usize = 100;
-/// Where a header has its attributes, and its producer's id and epoch.
-const TRANSACTION_FIELDS: [Range<usize>; 2] = [21..23, 43..53];
-const LENGTH_AT: usize = 8;
-const LAST_DELTA_AT: usize = 23;
-const COUNT_AT: usize = 57;
 
 /// Damaged batches that no power cut explains.
 #[derive(Clone, Debug)]
@@ -82,8 +77,6 @@ impl Hole {
             (end, _) => end,
         };
         let Some(end) = end else { return Ok(None) };
-        let only_batch = own.filter(|own| describes(own, bytes, end - start.offset));
-        let only_batch = scan.as_ref().zip(only_batch).map(|(scan, own)| scan.as_written(own)).transpose()?;
         if !was_synced && !may_be_synced {
             let Some(scan) = &scan else { return Ok(None) };
             // A power cut can also take the journal's word on a new epoch, and leave its batches.
@@ -97,6 +90,8 @@ impl Hole {
             }
         }
 
+        let only_batch = own.filter(|own| describes(own, bytes, end - start.offset));
+        let only_batch = scan.as_ref().zip(only_batch).map(|(scan, own)| scan.as_written(own)).transpose()?;
         let next_epoch = next.map(|(_, next)| next.epoch);
         let certain = progress.epoch_at(start.offset).or(last_epoch.filter(|_| next_epoch == last_epoch));
         let possible = last_epoch.unwrap_or_default()..=next_epoch.unwrap_or(LeaderEpoch(i32::MAX));
@@ -151,18 +146,7 @@ impl Scan<'_> {
     /// Otherwise that bit could open a transaction that nobody ends.
     fn as_written(&self, own: Header) -> io::Result<Header> {
         let mut batch = self.read(self.start.position, own.size)?;
-        for at in TRANSACTION_FIELDS.into_iter().flatten() {
-            for bit in 0..8 {
-                batch[at] ^= 1 << bit;
-                if let Ok(Some(header)) = Header::parse(&batch)
-                    && header.verify(&batch).is_ok()
-                {
-                    return Ok(header);
-                }
-                batch[at] ^= 1 << bit;
-            }
-        }
-        Ok(own)
+        Ok(undo_flip(&mut batch, TRANSACTION_FIELDS.into_iter().flatten(), |_| true).unwrap_or(own))
     }
 
     fn walk(&self, position: u64, offset: Offset) -> Walk {
@@ -237,7 +221,7 @@ impl Scan<'_> {
         }
         let head = self.read(self.start.position, HEADER_BYTES)?;
         let field = |at: usize| i32::from_be_bytes([head[at], head[at + 1], head[at + 2], head[at + 3]]);
-        if i64::from(field(LENGTH_AT)) + LENGTH_AT as i64 + 4 != size as i64 && !self.has_checksum_of(size)? {
+        if i64::from(field(LENGTH_AT)) + LENGTH_END as i64 != size as i64 && !self.has_checksum_of(size)? {
             return Ok(None);
         }
         // The header says it twice, and the checksum tells which one is hit.
@@ -245,7 +229,7 @@ impl Scan<'_> {
         if last_delta != by_count {
             let mut batch = self.read(self.start.position, size)?;
             batch[LAST_DELTA_AT..][..4].copy_from_slice(&by_count.to_be_bytes());
-            if crc_fast::crc32_iscsi(&batch[CHECKSUMMED_FROM..]) == field(CHECKSUMMED_FROM - 4) as u32 {
+            if crc_fast::crc32_iscsi(&batch[CHECKSUMMED_FROM..]) == field(CHECKSUM_AT) as u32 {
                 last_delta = by_count;
             }
         }
@@ -303,19 +287,28 @@ fn describes(header: &Header, bytes: u64, offsets: i64) -> bool {
 /// A marker with one flipped bit, as its own checksum says that it was. Among so few bits, a wrong one
 /// fits less than once in a million times.
 pub fn corrected_marker(stored: &[u8], base: Offset, epoch: LeaderEpoch) -> Option<Vec<u8>> {
-    let flipped = |bit: usize| {
-        let mut batch = stored.to_vec();
-        batch[bit / 8] ^= 1 << (bit % 8);
-        batch
+    let mut batch = (stored.len() == MARKER_BYTES).then(|| stored.to_vec())?;
+    let fits = |header: &Header| {
+        (header.base, header.epoch) == (base, epoch) && describes(header, MARKER_BYTES as u64, 1)
     };
-    let is_right = |batch: &Vec<u8>| {
-        Header::parse(batch).ok().flatten().is_some_and(|header| {
-            (header.base, header.epoch) == (base, epoch)
-                && describes(&header, MARKER_BYTES as u64, 1)
-                && header.verify(batch).is_ok()
-        })
-    };
-    (0..8 * MARKER_BYTES).take_while(|_| stored.len() == MARKER_BYTES).map(flipped).find(is_right)
+    undo_flip(&mut batch, 0..MARKER_BYTES, fits).map(|_| batch)
+}
+
+/// Flips the first bit of these bytes that gives the batch its checksum and a header that fits.
+fn undo_flip(
+    batch: &mut [u8],
+    places: impl Iterator<Item = usize>,
+    fits: impl Fn(&Header) -> bool,
+) -> Option<Header> {
+    for (at, bit) in places.flat_map(|at| (0..8).map(move |bit| (at, 1 << bit))) {
+        batch[at] ^= bit;
+        let header = Header::parse(batch).ok().flatten();
+        if header.is_some_and(|header| fits(&header) && header.verify(batch).is_ok()) {
+            return header;
+        }
+        batch[at] ^= bit;
+    }
+    None
 }
 
 /// Of the segment that begins at `base`, beside `other`. Unchecked.

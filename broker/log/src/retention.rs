@@ -26,7 +26,9 @@ impl Log {
         }
         self.state.producers.renew_from(from, now);
         // Replicas that copy these records go by the marks.
-        self.state.marks = self.state.marks.replacing(std::mem::take(&mut self.undated), Some(now));
+        if !self.undated.is_empty() {
+            self.state.marks = self.state.marks.replacing(std::mem::take(&mut self.undated), Some(now));
+        }
     }
 
     /// Moves the start forward to `offset`, but never past the high watermark.

@@ -9,7 +9,8 @@ use tailrace_host::File;
 use tailrace_types::Timestamp;
 
 use crate::batch::{BatchError, CHECKSUMMED_FROM, HEADER_BYTES, Header, MARKER_BYTES};
-use crate::error::damage_at;
+use crate::epochs::Epochs;
+use crate::error::{damage, damage_at};
 use crate::index::Entry;
 
 /// Covers the headers between two index entries at the default interval.
@@ -83,6 +84,13 @@ impl Walk {
                 Err(damage_at(offset, format!("the batch at offset {offset} claims offset {}", header.base)))
             }
         }
+    }
+
+    /// The next batch and its records, which must be there and pass every check.
+    pub fn intact(&mut self, epochs: &Epochs) -> io::Result<(Header, Bytes)> {
+        let header = self.peek()?.ok_or_else(|| damage("the segment ends early"))?;
+        epochs.check(&header)?;
+        Ok((header, self.records(&header)?))
     }
 
     /// Moves past the batch that `peek` returned.

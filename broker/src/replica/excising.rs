@@ -52,9 +52,7 @@ impl Replica {
         let this = self.clone();
         let job = move || {
             let job = match &*this.inner.lock() {
-                inner if inner.is_sound() && !matches!(inner.role, Role::Closed) => {
-                    inner.log.begin_excision(offset)
-                }
+                inner if inner.is_in_use() => inner.log.begin_excision(offset),
                 _ => None,
             };
             let excised = job

@@ -267,6 +267,11 @@ impl Inner {
         !self.damaged && self.unfit.is_none() && !self.log.is_interrupted()
     }
 
+    /// Whether the log is sound, and its files are still this replica's.
+    fn is_in_use(&self) -> bool {
+        self.is_sound() && !matches!(self.role, Role::Closed)
+    }
+
     /// How much of the log is as safe as the topic asks.
     fn stored_end(&self) -> Offset {
         if self.settings.flush_messages == Some(1) { self.log.synced_end() } else { self.log.end() }

@@ -8,7 +8,7 @@ use tailrace_log::{FileCheck, Missing, Rescue};
 use tailrace_types::{Offset, PartitionId};
 use tokio::time::sleep;
 
-use super::{Replica, Role, View};
+use super::{Replica, View};
 use crate::broker::{Broker, Phase};
 
 const ROUND: Duration = Duration::from_secs(1);
@@ -77,7 +77,7 @@ impl Rounds {
 impl Replica {
     fn check_files(&self, segments: usize) -> Option<FileCheck> {
         let inner = self.inner.lock();
-        (inner.is_sound() && !matches!(inner.role, Role::Closed)).then(|| inner.log.check_files(segments))
+        inner.is_in_use().then(|| inner.log.check_files(segments))
     }
 
     /// Unless the log has been given up, it is mended in place as far as that is possible.
@@ -85,11 +85,11 @@ impl Replica {
         let (_exclusive, this) = (self.exclusive.lock().await, self.clone());
         let accept = move || {
             let rescue = this.with_log(|log| log.begin_rescue(offset));
-            if let Some(rescue) = rescue.filter(|_| this.check_files(0).is_some()) {
+            if let Some(rescue) = rescue.filter(|_| this.inner.lock().is_in_use()) {
                 this.rescue(rescue);
             }
             let inner = &mut *this.inner.lock();
-            if inner.is_sound() && !matches!(inner.role, Role::Closed) {
+            if inner.is_in_use() {
                 inner
                     .log
                     .accept_shortening()

@@ -39,6 +39,15 @@ impl Inner {
     pub(super) fn is_stranded(&self, me: BrokerId) -> bool {
         self.unfit.is_some_and(|it| !it.can_serve) && self.may_refill(me) && self.state.leader.is_none()
     }
+
+    fn leads_uncommitted(&self, offset: Offset) -> bool {
+        matches!(self.role, Role::Leader(_)) && (self.log.high_watermark()..self.log.end()).contains(&offset)
+    }
+
+    /// A crash sets the watermark back, and the others may have lost what was committed.
+    fn may_have_committed(&self, offset: Offset) -> bool {
+        self.state.possible_loss_at > self.log.epoch_at(offset)
+    }
 }
 
 impl Replica {
@@ -112,16 +121,20 @@ impl Replica {
 
     /// For damage that no other replica has got as far as. No follower can pass it, so nothing would ever commit.
     pub(super) async fn cut_if_uncommitted(self: &Arc<Self>, offset: Offset, why: &str) {
+        if !self.can_refill() || !self.inner.lock().leads_uncommitted(offset) {
+            return;
+        }
         let (_exclusive, this, why) = (self.exclusive.lock().await, self.clone(), why.to_owned());
         let cut = move || {
-            let (end, rest) = this.with_log(|log| (log.end(), log.check_rest(offset)));
-            let is_all_damaged = rest.is_some_and(|rest| rest.is_all_damaged().unwrap_or(false));
+            let (end, rest) = {
+                let inner = this.inner.lock();
+                (inner.log.end(), inner.may_have_committed(offset).then(|| inner.log.check_rest(offset)))
+            };
+            let is_all_damaged = rest.flatten().is_some_and(|rest| rest.is_all_damaged().unwrap_or(false));
             let inner = &mut *this.inner.lock();
-            // A crash sets the watermark back, and the others may have lost what was committed.
-            let is_doubtful = inner.state.possible_loss_at > inner.log.epoch_at(offset);
-            let is_uncommitted = (inner.log.high_watermark()..inner.log.end()).contains(&offset)
-                && (!is_doubtful || (is_all_damaged && end == inner.log.end()));
-            if !is_uncommitted || !matches!(inner.role, Role::Leader(_)) || !this.can_refill() {
+            let loses_nothing =
+                !inner.may_have_committed(offset) || (is_all_damaged && end == inner.log.end());
+            if !inner.leads_uncommitted(offset) || !loses_nothing {
                 return;
             }
             match inner.log.truncate_keeping(offset, "it is damaged, and no other replica has it") {
@@ -139,7 +152,7 @@ impl Replica {
     }
 
     pub(super) fn give_up(&self, inner: &mut Inner, why: &str, can_serve: bool) {
-        if !inner.is_sound() || matches!(inner.role, Role::Closed) {
+        if !inner.is_in_use() {
             return;
         }
         if !self.can_refill() && !matches!(inner.role, Role::Leader(_)) {

@@ -1,5 +1,7 @@
 //! The fixed fields that begin every batch: [`Header`].
 
+use std::ops::Range;
+
 use bytes::{Buf, BufMut};
 use crc_fast::{CrcAlgorithm, Digest};
 use tailrace_types::{LeaderEpoch, Offset, ProducerId, Timestamp};
@@ -12,8 +14,14 @@ pub const HEADER_BYTES: usize = 61;
 pub const CHECKSUMMED_FROM: usize = 21;
 pub const NO_TIMESTAMP: Timestamp = Timestamp(-1);
 
+pub const LENGTH_AT: usize = 8;
 /// The length field counts what follows it.
-const LENGTH_END: usize = 12;
+pub const LENGTH_END: usize = 12;
+pub const CHECKSUM_AT: usize = 17;
+pub const LAST_DELTA_AT: usize = 23;
+pub const COUNT_AT: usize = 57;
+/// The attributes, and the producer's id and epoch.
+pub const TRANSACTION_FIELDS: [Range<usize>; 2] = [21..23, 43..53];
 const FORMAT_AT: usize = 16;
 const FORMAT: i8 = 2;
 

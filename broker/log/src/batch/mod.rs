@@ -3,7 +3,7 @@
 mod build;
 mod check;
 mod codec;
-mod header;
+pub(crate) mod header;
 mod list;
 mod lz4;
 mod marker;

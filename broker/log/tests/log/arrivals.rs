@@ -17,13 +17,6 @@ fn append_at(rig: &mut Rig, draft: &Draft, ms: i64) {
     rig.log.append(&draft.checked(), LeaderEpoch(0), after(ms)).unwrap();
 }
 
-fn copy_at(follower: &mut Rig, leader: &Rig, ms: i64) {
-    while let Some(slice) = resolve(leader.log.read(follower.log.end(), NO_LIMIT, 1000, true)).unwrap() {
-        let marks = leader.log.marks(follower.log.end(), slice.next);
-        follower.log.append_replicated(&bytes_of(&slice), &marks, LeaderEpoch(0), after(ms)).unwrap();
-    }
-}
-
 fn start_at(rig: &mut Rig, ms: i64) -> i64 {
     rig.log.set_high_watermark(NO_LIMIT);
     rig.log.apply_retention(after(ms));
@@ -70,7 +63,7 @@ fn they_count_as_new_on_a_replica_that_copies_them_too() {
         leader.reopen().unwrap();
         leader.log.date_recovered(after(MINUTE_MS));
         let mut follower = Rig::new(small_segments());
-        copy_at(&mut follower, &leader, 2 * MINUTE_MS);
+        follower.follow_at(&leader.log, 2 * MINUTE_MS);
         assert!(start_at(&mut follower, HOUR_MS) < leader.log.end().0);
     }
 }
@@ -81,7 +74,7 @@ fn a_replica_that_refills_from_thinned_marks_errs_towards_keeping() {
     let mut leader = Rig::new(small_segments());
     (0..SECONDS).for_each(|second| append_at(&mut leader, &old(), second * 1000 + second % 7 * 100));
     let (mut follower, now_ms) = (Rig::new(small_segments()), SECONDS * 1000);
-    copy_at(&mut follower, &leader, now_ms);
+    follower.follow_at(&leader.log, now_ms);
     for ms in (now_ms..now_ms + HOUR_MS).step_by(10_000) {
         let youngest_gone_ms = (start_at(&mut follower, ms) / 2 - 1) * 1000;
         let age_ms = ms - youngest_gone_ms;

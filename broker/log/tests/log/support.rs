@@ -263,11 +263,13 @@ impl Rig {
     }
 
     pub fn follow(&mut self, leader: &Log) {
+        self.follow_at(leader, 99 * DAY_MS);
+    }
+
+    pub fn follow_at(&mut self, leader: &Log, ms: i64) {
         while let Some(slice) = resolve(leader.read(self.log.end(), NO_LIMIT, 1000, true)).unwrap() {
             let marks = leader.marks(self.log.end(), slice.next);
-            self.log
-                .append_replicated(&bytes_of(&slice), &marks, LeaderEpoch(i32::MAX), after(99 * DAY_MS))
-                .unwrap();
+            self.log.append_replicated(&bytes_of(&slice), &marks, LeaderEpoch(i32::MAX), after(ms)).unwrap();
         }
     }
 
