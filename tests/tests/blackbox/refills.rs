@@ -3,9 +3,11 @@
 use std::fs::{self, File};
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use tailrace_tests::*;
 
+use crate::administration::delete_records;
+use crate::compaction::entry;
 use crate::damage::{batches_on_disk, counted, flip_at, set_aside_bytes};
 use crate::storage::{segments, wait_for_copy};
 
@@ -139,6 +141,50 @@ fn offsets_that_the_others_have_compacted_away_are_refilled() -> Result<()> {
     commit(&cluster, 5)?;
     is_compacted(&cluster[victim])?;
     assert_eq!(counted(&cluster[victim], "unrepaired")?, 0.0);
+    Ok(())
+}
+
+#[test]
+fn a_leader_that_cannot_tell_a_follower_its_open_transactions_yields_and_refills() -> Result<()> {
+    let mut cluster = TestCluster::running(3, &["transaction.state.log.num.partitions=1"])?;
+    cluster.client().create(NewTopic::on("t", &[0, 1, 2]).config("segment.bytes", "1048576"))?;
+    let mut session = Session::start(&cluster.client(), "id", Protocol::New, 600_000)?;
+    cluster[2].terminate()?;
+    (0..2)
+        .try_for_each(|sequence| session.write("t", Batch::of([vec![b'x'; 600_000]]), sequence).map(drop))?;
+    session.end(false)?;
+    let client = cluster.client();
+    delete_records(&client, "t", 1)?;
+    let snapshot = wait::until("the first segment to go", || {
+        let [only] = &segments(&cluster[0], "t")?[..] else { bail!("it is still there") };
+        Some(only.with_extension("producers")).filter(|it| it.exists()).context("there is no snapshot")
+    })?;
+    flip_at(&snapshot, 20, 1)?;
+
+    cluster.start()?;
+    wait_for_refill(&cluster, 0, "t")?;
+    client.append("t", 0, Batch::of(["next"]))?;
+    [0, 2].into_iter().try_for_each(|id| wait_for_copy(&cluster[1], &cluster[id], "t"))
+}
+
+#[test]
+fn a_compacted_log_that_shares_nothing_with_a_stale_leader_is_set_aside() -> Result<()> {
+    let mut cluster = TestCluster::running(3, &[])?;
+    let topic = NewTopic::on("t", &[0, 1]).config("cleanup.policy", "compact");
+    cluster.client().create(topic.config("unclean.leader.election.enable", "true"))?;
+    for (leader, other, value) in [(0, 1, "the only copy"), (1, 0, "later")] {
+        cluster[other].terminate()?;
+        if cluster[leader].process().is_err() {
+            cluster[leader].spawn()?;
+            cluster[leader].wait_ready()?;
+        }
+        cluster.client().wait_for("t", "one replica in sync", |state| state.isr == [leader])?;
+        assert_eq!(cluster.client().append("t", 0, entry("key", Some(value)))?, 0);
+    }
+    cluster.start()?;
+    cluster.client().wait_for("t", "every replica to be in sync", Partition::is_whole)?;
+    assert_eq!(cluster.client().values("t", 0)?, ["later"]);
+    assert!(set_aside_bytes(&cluster[0])?.windows(13).any(|bytes| bytes == b"the only copy"));
     Ok(())
 }
 

@@ -7,6 +7,7 @@ use kafka_protocol::messages::{ConsumerGroupHeartbeatRequest, FindCoordinatorReq
 use serde_json::{Value, json};
 use tailrace_tests::*;
 
+use crate::storage::{segments, wait_for_copy};
 use crate::stored;
 
 fn finalize(cluster: &Cluster) -> Result<Ran> {
@@ -58,13 +59,57 @@ fn roll(cluster: &mut Cluster, ids: &[i32], program: &Path) -> Result<()> {
     Ok(())
 }
 
+/// Three running brokers of the earlier release, and their program.
+fn earlier_cluster(settings: &[&str]) -> Result<(TestCluster, PathBuf)> {
+    let old = PathBuf::from(std::env::var_os("TAILRACE_OLD_BIN").context("TAILRACE_OLD_BIN is not set")?);
+    let mut cluster = TestCluster::plan(3, settings)?;
+    cluster.brokers_mut().iter_mut().for_each(|broker| broker.program = old.clone());
+    cluster.start()?;
+    Ok((cluster, old))
+}
+
+#[test]
+#[ignore = "needs an earlier broker; run `cargo xtask upgrade --from COMMIT`"]
+fn a_folder_that_goes_in_the_middle_of_an_upgrade_stops_no_writer_and_is_refilled() -> Result<()> {
+    let (mut cluster, _) = earlier_cluster(&["leader.imbalance.check.interval.seconds=1"])?;
+    cluster.wait_for_voters()?;
+    let controller = cluster.controller()?;
+    let [new, other] = [1, 2].map(|step| (controller + step) % 3);
+    let client = cluster.client();
+    client.create(NewTopic::on("t", &[other, new, controller]))?;
+    client.create(NewTopic::on("led", &[new, other, controller]))?;
+    ["t", "led"].iter().try_for_each(|topic| client.append(topic, 0, Batch::of(["first"])).map(drop))?;
+    roll(&mut cluster, &[new], program()?)?;
+    let delete_folder = |broker: &Broker, topic| {
+        anyhow::Ok(std::fs::remove_dir_all(
+            segments(broker, topic)?[0].parent().context("it has no folder")?,
+        )?)
+    };
+
+    // That controller hears of a follower's loss only from a start.
+    delete_folder(&cluster[new], "t")?;
+    wait::until("the follower to exit", || {
+        cluster[new].process()?.has_exited().then_some(()).context("it runs")
+    })?;
+    assert!(cluster[new].wait_stopped().is_err());
+    cluster.start()?;
+    client.wait_for("t", "every replica to be in sync", Partition::is_whole)?;
+
+    client.wait_for("led", "the upgraded broker to lead", |state| state.leader == new && state.is_whole())?;
+    delete_folder(&cluster[new], "led")?;
+    client.wait_for("led", "another leader", |state| [other, controller].contains(&state.leader))?;
+    assert_eq!(client.append("led", 0, Batch::of(["next"]))?, 1);
+
+    roll(&mut cluster, &[other, controller], program()?)?;
+    client.wait_for("led", "every replica to be in sync", Partition::is_whole)?;
+    assert_eq!(client.values("led", 0)?, ["first", "next"]);
+    ["t", "led"].iter().try_for_each(|topic| wait_for_copy(&cluster[other], &cluster[new], topic))
+}
+
 #[test]
 #[ignore = "needs an earlier broker; run `cargo xtask upgrade --from COMMIT`"]
 fn a_running_cluster_is_upgraded_rolled_back_and_finalized() -> Result<()> {
-    let old = PathBuf::from(std::env::var_os("TAILRACE_OLD_BIN").context("TAILRACE_OLD_BIN is not set")?);
-    let mut cluster = TestCluster::plan(3, &["log.cleaner.backoff.ms=100"])?;
-    cluster.brokers_mut().iter_mut().for_each(|broker| broker.program = old.clone());
-    cluster.start()?;
+    let (mut cluster, old) = earlier_cluster(&["log.cleaner.backoff.ms=100"])?;
     let client = cluster.client();
     client.create(NewTopic::new("t", 3).config("segment.bytes", "1048576"))?;
     let writer = Writer::new(&client.bootstrap(), "t", &[])?;
