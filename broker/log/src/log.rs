@@ -137,6 +137,13 @@ impl Log {
         self.state.marks.between(from, to).to_vec()
     }
 
+    /// The same for the first records of a stream, which always begin with a mark. After a crash of
+    /// either replica, the follower's last mark may be much older than the one that these fall under.
+    pub fn opening_marks(&self, from: Offset, to: Offset) -> Vec<Mark> {
+        let first = self.state.marks.time_of(from).map(|time| Mark { offset: from, time });
+        first.into_iter().chain(self.marks(from.next(), to)).collect()
+    }
+
     /// About when the record at `offset` was appended, if the log has it.
     pub fn append_time(&self, offset: Offset) -> Option<Timestamp> {
         self.state.marks.time_of(offset).filter(|_| (self.readable_start()..self.end()).contains(&offset))

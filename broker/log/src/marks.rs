@@ -46,9 +46,9 @@ impl Marks {
         due.then_some(Mark { offset, time: now })
     }
 
-    /// Adds a mark, unless it is out of order.
+    /// Adds a mark, unless it is out of order or says nothing new.
     pub fn push(&mut self, mark: Mark) {
-        if self.last().is_some_and(|last| last.offset >= mark.offset) {
+        if self.last().is_some_and(|last| last.offset >= mark.offset || last.time == mark.time) {
             return;
         }
         if self.0.len() >= MAX_MARKS {

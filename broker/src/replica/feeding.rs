@@ -35,6 +35,8 @@ pub(super) struct Link {
     term: Term,
     /// Where the next batches to send begin.
     pub next: Offset,
+    /// Where the first ones began.
+    first: Offset,
     /// These three are as the follower last said.
     pub log_start: Offset,
     settled: Offset,
@@ -101,9 +103,14 @@ impl Link {
             ..Append::default()
         };
         if let Some(slice) = &slice {
-            let marks = log.marks(self.next, slice.next).into_iter();
-            append.marks =
-                marks.map(|mark| Mark { offset: mark.offset.0, append_time_ms: mark.time.0 }).collect();
+            let marks = match self.next == self.first {
+                true => log.opening_marks(self.next, slice.next),
+                false => log.marks(self.next, slice.next),
+            };
+            append.marks = marks
+                .into_iter()
+                .map(|mark| Mark { offset: mark.offset.0, append_time_ms: mark.time.0 })
+                .collect();
             append.batch_bytes = slice.range.len as u32;
             append.batch_epoch = log.epoch_at(self.next).map(|epoch| epoch.0);
             self.next = slice.next;
@@ -183,6 +190,7 @@ impl Replica {
                     feed: feed.clone(),
                     term,
                     next: end,
+                    first: end,
                     log_start: Offset(0),
                     settled: Offset(follow.settled),
                     has_readers: false,

@@ -69,6 +69,21 @@ fn they_count_as_new_on_a_replica_that_copies_them_too() {
 }
 
 #[test]
+fn new_records_do_not_fall_under_a_followers_old_mark_after_its_leaders_crash() {
+    let (mut leader, mut follower) = (Rig::new(small_segments()), Rig::new(small_segments()));
+    append_at(&mut leader, &old(), -DAY_MS);
+    follower.follow_at(&leader.log, -DAY_MS);
+    leader.disk.remove_file(&std::path::Path::new(DIR).join("marks")).unwrap();
+    leader.reopen().unwrap();
+    leader.log.date_recovered(after(0));
+    // On the leader this shares the first batch's new mark.
+    append_at(&mut leader, &old(), 500);
+    follower.follow_at(&leader.log, 500);
+    assert_eq!(follower.log.append_time(Offset(2)), Some(after(0)));
+    assert!(start_at(&mut follower, HOUR_MS + 500) <= 2);
+}
+
+#[test]
 fn a_replica_that_refills_from_thinned_marks_errs_towards_keeping() {
     const SECONDS: i64 = 6000;
     let mut leader = Rig::new(small_segments());

@@ -267,8 +267,12 @@ impl Rig {
     }
 
     pub fn follow_at(&mut self, leader: &Log, ms: i64) {
+        let first = self.log.end();
         while let Some(slice) = resolve(leader.read(self.log.end(), NO_LIMIT, 1000, true)).unwrap() {
-            let marks = leader.marks(self.log.end(), slice.next);
+            let marks = match self.log.end() {
+                from if from == first => leader.opening_marks(from, slice.next),
+                from => leader.marks(from, slice.next),
+            };
             self.log.append_replicated(&bytes_of(&slice), &marks, LeaderEpoch(i32::MAX), after(ms)).unwrap();
         }
     }
