@@ -79,7 +79,7 @@ impl Log {
         let (recovery_point, mut later) = (self.end(), later.into_iter().peekable());
         let (progress, marks) = self.journal.load()?;
         let undated_until = match marks.first() {
-            None if !recovery.rebuilds => MAX_OFFSET,
+            None => MAX_OFFSET,
             Some(first) if self.state.marks.last().is_none() => first.offset,
             _ => recovery_point,
         };
@@ -108,22 +108,30 @@ impl Log {
                 Some(hole) if hole.start.offset < recovery.passes_below => self.pass(&hole, &mut marks)?,
                 Some(hole) => {
                     self.interrupted = Some(Box::new((hole, recovery)));
-                    return Ok(false);
+                    break None;
                 }
             }
         };
+        self.undated = recovery_point..undated_until.clamp(recovery_point, self.end());
+        if self.is_interrupted() {
+            return Ok(false);
+        }
         if let Some(why) = &torn {
             self.cut_torn_tail(why)?;
         }
-        self.undated = recovery_point..undated_until.clamp(recovery_point, self.end());
         if torn.is_some() || marks.peek().is_some() {
-            // The next start must not take a guess for a mark.
-            self.journal.rewrite(recovery_point, &self.state.marks.replacing(self.undated.clone(), None));
+            self.rewrite_journal();
         }
         if self.end() > recovery_point {
             self.journal.resume(&self.state.epochs, progress.synced.min(self.end()))?;
         }
         Ok(torn.is_some())
+    }
+
+    /// Leaves out the guessed marks, which the next start would believe.
+    pub(crate) fn rewrite_journal(&mut self) {
+        let known = self.state.marks.replacing(self.undated.clone(), None);
+        self.journal.rewrite(self.checkpoints.recovery_point(), &known);
     }
 
     fn cut_torn_tail(&self, why: &str) -> io::Result<()> {
@@ -276,7 +284,7 @@ fn resume(
     let was_cut = log.check_tail(later, recovery)?;
     if !was_cut && !log.is_interrupted() && names.iter().any(|name| name == CUTTING) {
         log.folder.cut(log.state.active(), None)?;
-        log.journal.rewrite(log.checkpoints.recovery_point(), &log.state.marks);
+        log.rewrite_journal();
     }
     Ok(log)
 }

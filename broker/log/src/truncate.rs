@@ -69,7 +69,7 @@ impl Log {
         self.synced_end = end;
         self.ragged = false;
         self.folder.cut(self.state.active(), aside.as_deref()).map_err(|error| self.folder.fail(error))?;
-        self.journal.rewrite(self.checkpoints.recovery_point(), &self.state.marks);
+        self.rewrite_journal();
         Ok(())
     }
 

@@ -99,10 +99,8 @@ pub async fn claim(broker: &Arc<Broker>, asked: Claim) -> Result<(), String> {
     {
         return Err(format!("partition {id} exists already"));
     }
-    in_turn(broker, |broker| {
-        broker.custody.claims.make(&broker.node.data, &broker.replicas.store, asked.logs)
-    })
-    .await
+    in_turn(broker, |broker| broker.custody.claims.make(&broker.node, &broker.replicas.store, asked.logs))
+        .await
 }
 
 /// Asks one broker, which may be this one.

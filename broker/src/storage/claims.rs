@@ -36,10 +36,11 @@ impl Claims {
     /// Slow. Each log loses any earlier claim, and so does each partition.
     pub fn make(
         &self,
-        data: &DataDir,
+        node: &Node,
         store: &Arc<Store>,
         logs: Vec<(String, PartitionId, LeaderEpoch)>,
     ) -> anyhow::Result<()> {
+        let data = &node.data;
         let (disk, present) = (&*data.disk, data.entry_names()?);
         for (name, id, epoch) in logs {
             ensure!(present.binary_search(&name).is_ok(), "{name} is no longer set aside");
@@ -52,9 +53,11 @@ impl Claims {
             {
                 note(&rival, None)?;
             }
+            let mut log =
+                Log::open_what_is_left(store.clone(), data.aside_dir().join(&name), LogConfig::default())?;
+            log.date_recovered(node.now());
             // A checkpoint now keeps its next opening, which holds up other partitions, short.
-            Log::open_what_is_left(store.clone(), data.aside_dir().join(&name), LogConfig::default())?
-                .close()?;
+            log.close()?;
             note(&name, Some((id, epoch)))?;
             let mut claims = self.0.lock();
             claims.retain(|_, (claimed, _)| *claimed != name);

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use tailrace_tests::*;
 
-use crate::storage::segments;
+use crate::storage::{segments, wait_for_start};
 
 const SETTINGS: &[&str] = &["offsets.topic.num.partitions=2", "log.retention.check.interval.ms=50"];
 const DAY_MS: i64 = 86_400_000;
@@ -137,6 +137,29 @@ fn an_older_quorum_repeats_no_epoch_or_producer_id_and_shortens_no_retention() -
     assert_eq!(client.values("t", 0)?, ["old", "new"]);
     assert_eq!(columns(&rows(&client, "set-aside take-back t")?, &["partition"]), json!([[1]]));
     assert_eq!(client.values("t", 1)?, ["grown"]);
+    Ok(())
+}
+
+#[test]
+fn old_records_whose_marks_a_crash_took_get_their_hour_after_a_take_back() -> Result<()> {
+    let mut cluster = TestCluster::running(1, SETTINGS)?;
+    let client = cluster.client();
+    client.create(NewTopic::new("control", 1).config("retention.ms", "1"))?;
+    let backup = Backup::of(&cluster[0])?;
+    client.create(NewTopic::new("backfill", 1))?;
+    client.append("backfill", 0, Batch::timed([(batch::now_ms() - 8 * DAY_MS, "old")]))?;
+    let marks = segments(&cluster[0], "backfill")?[0].with_file_name("marks");
+    kill_when_noted(&mut cluster[0], "backfill")?;
+    fs::remove_file(marks)?;
+    backup.restore(&cluster[0])?;
+    cluster.start()?;
+
+    rows(&client, &format!("set-aside take-back backfill --config retention.ms={DAY_MS}"))?;
+    // The second is taken by a round of retention that began after the take-back.
+    for _ in 0..2 {
+        wait_for_start(&client, "control", client.append("control", 0, Batch::of(["brief"]))? + 1)?;
+    }
+    assert_eq!(client.values("backfill", 0)?, ["old"]);
     Ok(())
 }
 

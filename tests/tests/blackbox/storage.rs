@@ -79,7 +79,7 @@ fn fill_segment(client: &Client, topic: &str, timestamp_ms: i64) -> Result<i64> 
     client.append(topic, 0, Batch::timed([(timestamp_ms, vec![b'x'; 6 * MIB / 10])]))
 }
 
-fn wait_for_start(client: &Client, topic: &str, offset: i64) -> Result<()> {
+pub fn wait_for_start(client: &Client, topic: &str, offset: i64) -> Result<()> {
     let start = wait::until("retention", || {
         let start = client.offset_at(topic, 0, EARLIEST)?;
         ensure!(start >= offset, "the log starts at {start}");

@@ -1,7 +1,9 @@
 //! What has only just arrived stays, whatever its timestamps say: records, and their producers.
 
+use std::path::Path;
+
 use tailrace_host::Disk;
-use tailrace_log::{AMPLE_PRODUCERS, LogConfig};
+use tailrace_log::{AMPLE_PRODUCERS, Log, LogConfig};
 use tailrace_types::{LeaderEpoch, Offset};
 
 use crate::support::*;
@@ -41,7 +43,7 @@ fn old_records_stay_for_an_hour_or_a_shorter_retention_also_after_a_restart() {
 fn records_and_producers_whose_marks_a_crash_took_count_as_new() {
     let mut rig = Rig::new(small_segments());
     append_at(&mut rig, &old().by(1, 0, 0), 0);
-    rig.disk.remove_file(&std::path::Path::new(DIR).join("marks")).unwrap();
+    rig.disk.remove_file(&Path::new(DIR).join("marks")).unwrap();
     rig.reopen().unwrap();
     rig.log.date_recovered(after(MINUTE_MS));
     upkeep(&mut rig.log, after(2 * MINUTE_MS)).unwrap();
@@ -59,7 +61,7 @@ fn they_count_as_new_on_a_replica_that_copies_them_too() {
             leader.reopen().unwrap();
         }
         append_at(&mut leader, &old(), 0);
-        leader.disk.remove_file(&std::path::Path::new(DIR).join("marks")).unwrap();
+        leader.disk.remove_file(&Path::new(DIR).join("marks")).unwrap();
         leader.reopen().unwrap();
         leader.log.date_recovered(after(MINUTE_MS));
         let mut follower = Rig::new(small_segments());
@@ -69,11 +71,36 @@ fn they_count_as_new_on_a_replica_that_copies_them_too() {
 }
 
 #[test]
+fn a_start_that_finishes_a_cut_leaves_no_guess_for_the_next_to_believe() {
+    let mut leader = Rig::new(small_segments());
+    append_at(&mut leader, &old(), 0);
+    leader.disk.rename(&Path::new(DIR).join("marks"), &Path::new(DIR).join("cutting")).unwrap();
+    (0..2).for_each(|_| leader.reopen().unwrap());
+    leader.log.date_recovered(after(MINUTE_MS));
+    assert_eq!(leader.log.append_time(Offset(0)), Some(after(MINUTE_MS)));
+}
+
+#[test]
+fn a_salvaged_logs_records_count_as_new_on_a_replica_that_copies_them() {
+    let mut leader = Rig::new(small_segments());
+    append_at(&mut leader, &old(), 0);
+    leader.log.close().unwrap();
+    for name in ["checkpoint", "marks"] {
+        leader.disk.remove_file(&Path::new(DIR).join(name)).unwrap();
+    }
+    leader.log = Log::salvage(leader.restart(), DIR.into(), small_segments()).unwrap();
+    leader.log.date_recovered(after(MINUTE_MS));
+    let mut follower = Rig::new(small_segments());
+    follower.follow_at(&leader.log, 2 * MINUTE_MS);
+    assert_eq!(start_at(&mut follower, HOUR_MS), 0);
+}
+
+#[test]
 fn new_records_do_not_fall_under_a_followers_old_mark_after_its_leaders_crash() {
     let (mut leader, mut follower) = (Rig::new(small_segments()), Rig::new(small_segments()));
     append_at(&mut leader, &old(), -DAY_MS);
     follower.follow_at(&leader.log, -DAY_MS);
-    leader.disk.remove_file(&std::path::Path::new(DIR).join("marks")).unwrap();
+    leader.disk.remove_file(&Path::new(DIR).join("marks")).unwrap();
     leader.reopen().unwrap();
     leader.log.date_recovered(after(0));
     // On the leader this shares the first batch's new mark.
