@@ -11,6 +11,7 @@ mod coordinator;
 mod limits;
 mod membership;
 mod metrics;
+mod missed;
 mod node;
 mod options;
 mod peer;

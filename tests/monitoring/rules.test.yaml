@@ -133,6 +133,25 @@ tests:
           - {labels: '{alertname="TailraceUnreadRecordsExpiring",consumergroup="late"}', value: 1}
           - {labels: '{alertname="TailraceUnreadRecordsExpired",consumergroup="lost"}', value: 1}
 
+  - name: missed records alert when their count rises, and not while it stands
+    interval: 15s
+    input_series:
+      - series: 'tailrace_consumergroup_missed_records_total{namespace="n",cluster="c",consumergroup="slow",topic="t",reason="expired"}'
+        values: 0x10 4610x30
+      - series: 'tailrace_consumergroup_missed_records_total{namespace="n",cluster="c",consumergroup="viewer",topic="t",reason="unreadable"}'
+        values: 3x10 _x4 4x26
+      - series: 'tailrace_consumergroup_missed_records_total{namespace="n",cluster="c",consumergroup="skipper",topic="t",reason="skipped"}'
+        values: 0x10 42x30
+      - series: 'tailrace_consumergroup_missed_records_total{namespace="n",cluster="c",consumergroup="old",topic="t",reason="expired"}'
+        values: 7x40
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 6m
+        exp_samples:
+          - {labels: '{alertname="TailraceMissedRecords",consumergroup="slow"}', value: 1}
+          - {labels: '{alertname="TailraceMissedRecords",consumergroup="viewer"}', value: 1}
+          - {labels: '{alertname="TailraceRecordsGivenUp",consumergroup="skipper"}', value: 1}
+
   - name: a group that is stalled, restless, silent or holding producers back
     interval: 15s
     input_series:

@@ -15,7 +15,7 @@ const HOT: f64 = 3.0;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Backlog {
-    /// Like the age, `None` while a leader gives no answer, or before the first commit.
+    /// Like the age, `None` while a leader gives no answer, or while the group has neither a commit nor new records.
     pub lag: Option<i64>,
     pub lag_seconds: Option<f64>,
     pub written_per_second: f64,
@@ -28,6 +28,8 @@ pub struct Backlog {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(tag = "kind", rename_all = "kebab-case")]
 pub enum Cause {
+    DeadLettersBlocked { why: String },
+    OpenTransaction { topic: String, partition: i32, offset: i64 },
     NoMembers,
     Rebalancing { in_two_minutes: u32 },
     NeverCommitted { partitions: usize },
@@ -41,16 +43,18 @@ pub enum Cause {
 impl Backlog {
     /// Over some or all of the group's positions.
     pub fn of(group: &GroupReport, positions: &[PositionReport]) -> Backlog {
-        let committed = || positions.iter().filter(|it| it.committed.is_some());
-        let is_known =
-            committed().next().is_some() || positions.iter().all(|it| it.high_watermark == Some(0));
-        let lag = committed().map(|it| it.lag).sum::<Option<i64>>().filter(|_| is_known);
+        // A partition without a commit has a lag once records arrive, which only its leader knows.
+        let counts =
+            |it: &&PositionReport| it.committed.is_some() || it.lag.is_some() || it.high_watermark.is_none();
+        let counted = || positions.iter().filter(counts);
+        let is_known = counted().next().is_some() || positions.iter().all(|it| it.high_watermark == Some(0));
+        let lag = counted().map(|it| it.lag).sum::<Option<i64>>().filter(|_| is_known);
         let written_per_second = positions.iter().fold(0.0, |sum, it| sum + it.written_per_second);
         let read_per_second = positions.iter().fold(0.0, |sum, it| sum + it.read_per_second);
         let gain = if is_read(group, positions) { read_per_second - written_per_second } else { 0.0 };
         let mut backlog = Backlog {
             lag,
-            lag_seconds: committed()
+            lag_seconds: counted()
                 .try_fold(0.0, |oldest: f64, it| Some(oldest.max(it.lag_seconds?)))
                 .filter(|_| is_known),
             written_per_second,
@@ -76,11 +80,20 @@ impl Backlog {
             let has_most = it.lag.zip(self.lag).is_some_and(|(own, all)| own > all / 2);
             is_late && positions.len() > 1 && it.written_per_second > HOT * others && has_most
         });
+        let awaits_letters = positions.iter().filter_map(|it| it.queue).any(|it| it.awaiting_dead_letter > 0);
+        if let Some(why) = group.dead_letter_fault.clone().filter(|_| awaits_letters) {
+            return Some(Cause::DeadLettersBlocked { why });
+        }
+        let held_back = stuck.iter().find_map(|it| {
+            let (topic, partition) = (it.topic.clone(), it.partition);
+            Some(Cause::OpenTransaction { topic, partition, offset: it.open_transaction? })
+        });
         Some(match (&stuck[..], hot) {
             _ if group.recent_rebalances >= RESTLESS_REBALANCES && (is_behind || uncommitted > 0) => {
                 Cause::Rebalancing { in_two_minutes: group.recent_rebalances }
             }
             _ if !is_read(group, positions) && is_behind => Cause::NoMembers,
+            _ if held_back.is_some() => return held_back,
             ([one], _) => Cause::StuckPartition { topic: one.topic.clone(), partition: one.partition },
             ([_, ..], _) => Cause::Stalled { partitions: stuck.len() },
             (_, Some(hot)) => Cause::HotPartition { topic: hot.topic.clone(), partition: hot.partition },
@@ -89,7 +102,7 @@ impl Backlog {
             }
             _ if uncommitted > 0 => Cause::NeverCommitted { partitions: uncommitted },
             _ if is_late && self.catch_up_seconds.is_none() => Cause::TooSlow,
-            _ => return None,
+            _ => Cause::DeadLettersBlocked { why: group.dead_letter_fault.clone()? },
         })
     }
 }
@@ -103,6 +116,10 @@ fn is_read(group: &GroupReport, positions: &[PositionReport]) -> bool {
 impl fmt::Display for Cause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            Cause::DeadLettersBlocked { why } => write!(f, "dead letters cannot be written: {why}"),
+            Cause::OpenTransaction { topic, partition, offset } => {
+                write!(f, "open transaction: it holds back {topic}-{partition} from offset {offset}")
+            }
             Cause::NoMembers => write!(f, "no members: start a consumer"),
             Cause::Rebalancing { in_two_minutes } => {
                 write!(f, "constant rebalancing: {in_two_minutes} times in two minutes")
@@ -166,8 +183,15 @@ mod tests {
 
     #[test]
     fn a_group_without_a_commit_is_not_caught_up() {
-        let found = backlog(|it| it.positions.iter_mut().for_each(|it| it.committed = None));
+        let found =
+            backlog(|it| it.positions.iter_mut().for_each(|it| (it.committed, it.lag) = (None, None)));
         assert_eq!((found.lag, found.lag_seconds, found.catch_up_seconds), (None, None, None));
+    }
+
+    #[test]
+    fn what_arrives_in_a_partition_without_a_commit_counts() {
+        assert_eq!(backlog(|it| it.positions[0].committed = None).lag, Some(1800));
+        assert_eq!(backlog(|it| it.positions[0] = PositionReport::default()).lag, None);
     }
 
     #[test]
@@ -192,6 +216,11 @@ mod tests {
             named(|it| (it.positions[1].written_per_second, it.positions[1].lag) = (90.0, Some(5400)))
                 .starts_with("hot partition: t-1")
         );
+        assert!(
+            named(|it| (it.positions[2].stalled_seconds, it.positions[2].open_transaction) = (60.0, Some(7)))
+                .ends_with("holds back t-2 from offset 7")
+        );
+        assert!(named(|it| it.dead_letter_fault = Some("why".into())).ends_with("cannot be written: why"));
         assert!(named(|it| it.idle_members = 2).ends_with("2 idle"));
         assert!(named(|it| it.positions[0].committed = None).starts_with("no commit yet in 1"));
         assert!(

@@ -13,10 +13,10 @@ use tailrace_types::{LeaderEpoch, Offset, Timestamp, TopicId};
 use crate::fields::{
     Reader, put_all, put_bytes, put_compact_string, put_nullable, put_partition, put_string, put_tagged,
 };
-use crate::share::{put_page, read_page};
+use crate::share::{put_letters, put_page, read_letters, read_page};
 use crate::{
-    Committed, ConsumerGroupRecord, ConsumerMember, DecodeError, Generation, GroupRecord, Head, MemberRecord,
-    Profile, Record, RewindRecord, ShareGroupRecord, ShareMember, Stored,
+    Committed, ConsumerGroupRecord, ConsumerMember, DecodeError, Generation, GroupRecord, Head, Losses,
+    MemberRecord, Profile, Record, RewindRecord, ShareGroupRecord, ShareMember, Stored,
 };
 
 const OFFSET_KEY: i16 = 1;
@@ -28,10 +28,16 @@ const SHARE_GROUP_KEY: i16 = 1004;
 const SHARE_MEMBER_KEY: i16 = 1005;
 const QUEUE_HEAD_KEY: i16 = 1006;
 const QUEUE_PAGE_KEY: i16 = 1007;
+const LETTER_PAGE_KEY: i16 = 1008;
+const SINCE_KEY: i16 = 1009;
+const LOSSES_KEY: i16 = 1010;
+const SINCE_VALUE_VERSION: i16 = 0;
 const REWIND_VALUE_VERSION: i16 = 0;
 const OFFSET_VALUE_VERSION: i16 = 4;
 const GROUP_VALUE_VERSION: i16 = 3;
 const TOPIC_ID_TAG: usize = 0;
+/// Ours. Readers that do not know it pass over it.
+const EXPIRES_TAG: usize = 1000;
 
 impl Stored for Record {
     fn encode_key(&self, out: &mut Vec<u8>) {
@@ -45,6 +51,9 @@ impl Stored for Record {
             Record::ShareMember { .. } => SHARE_MEMBER_KEY,
             Record::QueueHead { .. } => QUEUE_HEAD_KEY,
             Record::QueuePage { .. } => QUEUE_PAGE_KEY,
+            Record::LetterPage { .. } => LETTER_PAGE_KEY,
+            Record::Since { .. } => SINCE_KEY,
+            Record::Losses { .. } => LOSSES_KEY,
         });
         put_string(out, self.group());
         match self {
@@ -55,13 +64,19 @@ impl Stored for Record {
             Record::ConsumerMember { member, .. } | Record::ShareMember { member, .. } => {
                 put_string(out, member)
             }
-            Record::QueueHead { partition, .. } | Record::QueuePage { partition, .. } => {
+            Record::QueueHead { partition, .. } | Record::Losses { partition, .. } => {
                 put_partition(out, partition)
             }
+            Record::QueuePage { partition, page, .. } => {
+                put_partition(out, partition);
+                out.put_u8(*page);
+            }
+            Record::LetterPage { partition, page, .. } => {
+                put_partition(out, partition);
+                out.put_i64(page.0);
+            }
+            Record::Since { topic, .. } => out.put_slice(&topic.to_bytes()),
             _ => {}
-        }
-        if let Record::QueuePage { page, .. } = self {
-            out.put_u8(*page);
         }
     }
 
@@ -76,6 +91,12 @@ impl Stored for Record {
             Record::ShareMember { value: Some(member), .. } => member.encode(out),
             Record::QueueHead { value: Some(head), .. } => head.encode(out),
             Record::QueuePage { value: Some(pending), .. } => put_page(out, pending),
+            Record::LetterPage { value: Some(runs), .. } => put_letters(out, runs),
+            Record::Since { value: Some(time), .. } => {
+                out.put_i16(SINCE_VALUE_VERSION);
+                out.put_i64(time.0);
+            }
+            Record::Losses { value: Some(losses), .. } => losses.encode(out),
             _ => return false,
         }
         true
@@ -126,6 +147,22 @@ impl Stored for Record {
                 let value = value.map(|value| read_page(&mut Reader(value), page)).transpose()?;
                 Record::QueuePage { group, partition, page, value }
             }
+            LETTER_PAGE_KEY => Record::LetterPage {
+                group: key.string()?.into(),
+                partition: key.partition()?,
+                page: key.letter_page()?,
+                value: value.map(|value| read_letters(&mut Reader(value))).transpose()?,
+            },
+            SINCE_KEY => Record::Since {
+                group: key.string()?.into(),
+                topic: key.topic_id()?,
+                value: value.map(|value| Reader(value).since()).transpose()?,
+            },
+            LOSSES_KEY => Record::Losses {
+                group: key.string()?.into(),
+                partition: key.partition()?,
+                value: value.map(|value| Losses::decode(Reader(value)).map(Box::new)).transpose()?,
+            },
             found => return Err(DecodeError::Version { schema: "the key of a group record", found }),
         };
         if key.0.is_empty() { Ok(record) } else { Err(DecodeError::Damaged("its key is too long")) }
@@ -138,7 +175,11 @@ fn put_committed(out: &mut Vec<u8>, committed: &Committed) {
     out.put_i32(LeaderEpoch::to_wire(committed.leader_epoch));
     put_compact_string(out, &committed.metadata);
     out.put_i64(committed.at.0);
-    put_tagged(out, &[(TOPIC_ID_TAG, &committed.topic_id.to_bytes())]);
+    let topic_id = (TOPIC_ID_TAG, &committed.topic_id.to_bytes()[..]);
+    match committed.expires {
+        Some(time) => put_tagged(out, &[topic_id, (EXPIRES_TAG, &time.0.to_be_bytes())]),
+        None => put_tagged(out, &[topic_id]),
+    }
 }
 
 fn put_group(out: &mut Vec<u8>, group: &GroupRecord) {
@@ -158,9 +199,8 @@ fn put_group(out: &mut Vec<u8>, group: &GroupRecord) {
 
 fn put_rewind(out: &mut Vec<u8>, rewind: &RewindRecord) {
     out.put_i16(REWIND_VALUE_VERSION);
-    let (generation, at) = rewind.emptied.unwrap_or((Generation(-1), Timestamp(-1)));
-    out.put_i32(generation.0);
-    out.put_i64(at.0);
+    out.put_i32(rewind.emptied.map_or(-1, |generation| generation.0));
+    out.put_i64(Timestamp::to_wire(rewind.at));
     put_all(out, &rewind.ids, |out, id| put_string(out, id));
 }
 
@@ -179,9 +219,16 @@ impl Reader<'_> {
         let offset = Offset(self.i64()?);
         let leader_epoch = LeaderEpoch::from_wire(self.i32()?);
         let (metadata, at) = (self.compact_string()?.into(), Timestamp(self.i64()?));
-        let topic_id = self.tagged()?.get(&TOPIC_ID_TAG).and_then(|field| TopicId::from_slice(field.0));
+        let mut tagged = self.tagged()?;
+        let expires = tagged.get_mut(&EXPIRES_TAG).map(Reader::i64).transpose()?.map(Timestamp);
+        let topic_id = tagged.get(&TOPIC_ID_TAG).and_then(|field| TopicId::from_slice(field.0));
         let topic_id = topic_id.ok_or(DecodeError::Damaged("an offset has no topic id"))?;
-        Ok(Committed { offset, leader_epoch, metadata, at, topic_id })
+        Ok(Committed { offset, leader_epoch, metadata, at, topic_id, expires })
+    }
+
+    fn since(mut self) -> Result<Timestamp, DecodeError> {
+        self.version("the time of a first read", SINCE_VALUE_VERSION)?;
+        self.i64().map(Timestamp)
     }
 
     fn group(mut self) -> Result<GroupRecord, DecodeError> {
@@ -209,8 +256,9 @@ impl Reader<'_> {
 
     fn rewind(mut self) -> Result<RewindRecord, DecodeError> {
         self.version("a rewind", REWIND_VALUE_VERSION)?;
-        let emptied = Some((Generation(self.i32()?), Timestamp(self.i64()?))).filter(|(it, _)| it.0 >= 0);
-        Ok(RewindRecord { emptied, ids: self.all(|it| it.string().map(String::from))? })
+        let (emptied, at) =
+            (Some(Generation(self.i32()?)).filter(|it| it.0 >= 0), Timestamp::from_wire(self.i64()?));
+        Ok(RewindRecord { emptied, at, ids: self.all(|it| it.string().map(String::from))? })
     }
 
     fn member(&mut self) -> Result<MemberRecord, DecodeError> {

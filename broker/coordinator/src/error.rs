@@ -46,7 +46,7 @@ pub enum GroupError {
     Subscribed,
     #[error("the topic or partition does not exist")]
     UnknownPartition,
-    #[error("the offset's metadata is longer than offset.metadata.max.bytes")]
+    #[error("the offset's metadata has more characters than offset.metadata.max.bytes")]
     OffsetMetadataTooLarge,
     #[error("the group has its limit of {0} members; raise group.max.size or run fewer consumers")]
     GroupFull(usize),

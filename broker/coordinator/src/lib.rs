@@ -14,7 +14,9 @@ mod consumer;
 mod error;
 mod fields;
 mod group;
+mod letters;
 mod machine;
+mod missed;
 mod offsets;
 mod pattern;
 mod position;
@@ -31,19 +33,21 @@ pub use consumer::{
     Assignor, Beat, Beaten, ConsumerGroup, ConsumerGroupRecord, ConsumerMember, Partitions, Subscription,
 };
 pub use error::GroupError;
-pub use group::{Group, GroupState};
+pub use group::{Group, GroupState, Traces};
+pub use letters::{Letter, Letters, Place, Run, Status};
 pub use machine::{DecodeError, Effects, Machine, Now, Pressure, Stored, Ticket, shard_of};
+pub use missed::{Losses, Missed, TRACES_FORMAT};
 pub use pattern::Pattern;
 pub use position::Position;
 pub use record::{Committed, GroupRecord, MemberRecord, Profile, Record, RewindRecord};
 pub use request::{
-    Assigned, Caller, Commit, Generation, Join, Joined, JoinedMember, PartitionCommit, Protocol, Reply,
-    Rewind, SyncGroup, Topics,
+    Assigned, Caller, Commit, Generation, Join, Joined, JoinedMember, Keep, Move, Moved, PartitionCommit,
+    Protocol, Reply, Rewind, SyncGroup, Topics,
 };
 pub use settings::GroupSettings;
-pub use shard::{GroupShard, Opening};
+pub use shard::{GroupShard, Loss, Opening};
 pub use share::{
     Backlog, Head, Pending, Progress, ShareBeat, ShareBeaten, ShareGroup, ShareGroupRecord, ShareMember,
-    Snapshot, Standing, StoredQueue, Tally,
+    Snapshot, Standing, StoredQueue, Tally, Trace,
 };
 pub use transaction::TransactionShard;

@@ -42,6 +42,10 @@ impl Offsets {
         self.topics.iter()
     }
 
+    pub fn of_topic(&self, topic: &str) -> Option<&BTreeMap<i32, Position>> {
+        self.topics.get(topic)
+    }
+
     /// How many more bytes an offset with this metadata would take than the one that it replaces.
     pub fn growth(&self, topic: &str, partition: i32, metadata: &str) -> usize {
         match self.get(topic, partition) {

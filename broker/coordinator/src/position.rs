@@ -19,11 +19,18 @@ pub struct Position {
     moved_at: Timestamp,
     /// Two earlier commits, the older first.
     earlier: [(Offset, Timestamp); 2],
+    /// Where it stood before a pause, until the earlier commits reach back far enough themselves.
+    before_pause: Option<(Offset, Timestamp)>,
 }
 
 impl Position {
     pub(crate) fn new(committed: Committed) -> Position {
-        Position { moved_at: committed.at, earlier: [(committed.offset, committed.at); 2], committed }
+        Position {
+            moved_at: committed.at,
+            earlier: [(committed.offset, committed.at); 2],
+            before_pause: None,
+            committed,
+        }
     }
 
     pub(crate) fn advance(&mut self, next: Committed) {
@@ -31,7 +38,11 @@ impl Position {
             && next.offset >= self.offset
             && next.at.0.saturating_sub(self.at.0) < LONG_PAUSE_MS;
         if !is_continued && next.offset != self.offset {
-            *self = Position::new(next);
+            let is_ahead = next.topic_id == self.topic_id && next.offset > self.offset;
+            *self = Position {
+                before_pause: is_ahead.then_some((self.offset, self.moved_at)),
+                ..Position::new(next)
+            };
             return;
         }
         if next.offset != self.offset {
@@ -39,8 +50,14 @@ impl Position {
         }
         if next.at.0.saturating_sub(self.earlier[1].1.0) >= WINDOW_MS {
             self.earlier = [self.earlier[1], (next.offset, next.at)];
+            self.before_pause = None;
         }
         self.committed = next;
+    }
+
+    /// The oldest commit that it remembers, and its time.
+    pub fn oldest(&self) -> (Offset, Timestamp) {
+        self.before_pause.unwrap_or(self.earlier[0])
     }
 
     /// How long the offset has stayed the same, however often it was committed again.

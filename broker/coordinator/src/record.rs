@@ -6,7 +6,10 @@ use std::time::Duration;
 use bytes::Bytes;
 use tailrace_types::{LeaderEpoch, Offset, PartitionId, Timestamp, TopicId};
 
-use crate::{ConsumerGroupRecord, ConsumerMember, Generation, Head, Pending, ShareGroupRecord, ShareMember};
+use crate::{
+    ConsumerGroupRecord, ConsumerMember, Generation, Head, Losses, Pending, Run, ShareGroupRecord,
+    ShareMember,
+};
 
 /// What an entry costs beyond its text, in memory or in a record, rounded up.
 pub(crate) const ENTRY_BYTES: usize = 128;
@@ -23,6 +26,9 @@ pub enum Record {
     ShareMember { group: Arc<str>, member: Arc<str>, value: Option<Box<ShareMember>> },
     QueueHead { group: Arc<str>, partition: PartitionId, value: Option<Head> },
     QueuePage { group: Arc<str>, partition: PartitionId, page: u8, value: Option<Vec<Pending>> },
+    LetterPage { group: Arc<str>, partition: PartitionId, page: Offset, value: Option<Vec<Run>> },
+    Since { group: Arc<str>, topic: TopicId, value: Option<Timestamp> },
+    Losses { group: Arc<str>, partition: PartitionId, value: Option<Box<Losses>> },
 }
 
 impl Record {
@@ -35,7 +41,10 @@ impl Record {
         | Record::ShareGroup { group, .. }
         | Record::ShareMember { group, .. }
         | Record::QueueHead { group, .. }
-        | Record::QueuePage { group, .. }) = self;
+        | Record::QueuePage { group, .. }
+        | Record::LetterPage { group, .. }
+        | Record::Since { group, .. }
+        | Record::Losses { group, .. }) = self;
         group
     }
 }
@@ -47,14 +56,25 @@ pub struct Committed {
     pub metadata: Box<str>,
     pub at: Timestamp,
     pub topic_id: TopicId,
+    /// If the commit named a retention of its own.
+    pub expires: Option<Timestamp>,
+}
+
+impl Committed {
+    /// Without an epoch, a client does not check the offset against a log that it lies before.
+    pub(crate) fn bare(topic_id: TopicId, offset: Offset, at: Timestamp) -> Committed {
+        Committed { offset, leader_epoch: None, metadata: "".into(), at, topic_id, expires: None }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct RewindRecord {
     /// Of the latest rewinds that had one, oldest first.
     pub ids: Vec<String>,
-    /// The empty generation in which the rewind left a group that has had members, and when.
-    pub emptied: Option<(Generation, Timestamp)>,
+    /// The empty generation in which the rewind left a group that has had members.
+    pub emptied: Option<Generation>,
+    /// 0.5.0 stored it only with the generation.
+    pub at: Option<Timestamp>,
 }
 
 /// A generation that is stable or empty. A new coordinator carries on from the last one.

@@ -28,6 +28,11 @@ pub trait Topics {
 
     /// Differs after any change.
     fn version(&self) -> u64;
+
+    /// Whether [`crate::TRACES_FORMAT`] is finalized.
+    fn keeps_traces(&self) -> bool {
+        true
+    }
 }
 
 /// Who a request says it comes from.
@@ -99,6 +104,8 @@ pub struct Commit<'a> {
     pub transactional: bool,
     /// The request's version is one that members of the new protocol may use.
     pub may_name_epoch: bool,
+    /// In place of `offsets.retention.minutes`.
+    pub retention_ms: Option<i64>,
 }
 
 impl Commit<'_> {
@@ -123,38 +130,44 @@ pub struct Rewind<'a> {
     pub group: &'a str,
     /// A group takes each only once.
     pub id: Option<&'a str>,
-    pub offsets: Vec<(PartitionId, Offset)>,
+    pub moves: Vec<Move>,
+    /// A group that does not exist yet is to be a share group.
+    pub is_queue: bool,
+    pub dry_run: bool,
 }
 
-/// The successful end of a join or of a sync.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Reply {
-    Joined(Joined),
-    Assigned(Assigned),
+#[derive(Clone, Copy, Debug)]
+pub struct Move {
+    pub partition: PartitionId,
+    pub to: Offset,
+    pub keep: Keep,
+    /// What the partition's leader has told: the group had `unread` records between `from` and `to`.
+    pub log_start: Offset,
+    pub from: Offset,
+    pub unread: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Joined {
-    pub generation: Generation,
-    pub protocol_type: String,
-    pub protocol: String,
-    pub leader: String,
-    pub member_id: String,
-    pub skip_assignment: bool,
-    /// Filled for the leader alone.
-    pub members: Vec<JoinedMember>,
+/// Which of a queue's unfinished records before the target stay. Those that await their dead letter always do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Keep {
+    Nothing,
+    /// Those that have been delivered or resent.
+    Begun,
+    /// Those, and the ones that may wait behind them.
+    Ordered,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct JoinedMember {
-    pub id: String,
-    pub instance_id: Option<String>,
-    pub metadata: Bytes,
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Moved {
+    pub skipped: u64,
+    pub kept: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Assigned {
-    pub protocol_type: String,
-    pub protocol: String,
-    pub assignment: Bytes,
+impl Move {
+    /// The group may have read on since the leader counted. Its records are taken to lie evenly.
+    pub(crate) fn unread_from(&self, position: Option<Offset>) -> u64 {
+        let left = |from: Offset| self.to.0.saturating_sub(from.0).max(0) as u128;
+        let position = position.map_or(self.from, |position| position.max(self.from));
+        (u128::from(self.unread) * left(position) / left(self.from).max(1)) as u64
+    }
 }

@@ -11,7 +11,8 @@ use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
 
 use crate::json::Wanted;
-use crate::{Condition, Filter, FilterError, Number, Operand};
+use crate::number::Number;
+use crate::{Condition, Filter, FilterError, Operand};
 
 const MAX_BYTES: usize = 4096;
 /// With the next, it bounds the depth of the parser's tree, and the work for a record.
@@ -167,9 +168,7 @@ fn operand(expr: &Expr) -> Result<Operand, FilterError> {
         Expr::Nested(inner) => return operand(inner),
         Expr::Identifier(name) => field(std::slice::from_ref(name)),
         Expr::CompoundIdentifier(names) => field(names),
-        Expr::UnaryOp { op: UnaryOperator::Minus, .. } => {
-            Number::parse(&expr.to_string()).map(Operand::Number)
-        }
+        Expr::UnaryOp { op: UnaryOperator::Minus, .. } => number(&expr.to_string()),
         Expr::BinaryOp { op: BinaryOperator::Minus, right, .. } => {
             return fault(
                 right.span().start,
@@ -177,7 +176,7 @@ fn operand(expr: &Expr) -> Result<Operand, FilterError> {
             );
         }
         Expr::Value(literal) => match &literal.value {
-            Value::Number(digits, _) => Number::parse(digits).map(Operand::Number),
+            Value::Number(digits, _) => number(digits),
             Value::SingleQuotedString(text) => Some(Operand::Text(text.clone())),
             Value::Boolean(truth) => Some(Operand::Boolean(*truth)),
             Value::Null => return fault(literal.span.start, "nothing equals NULL; write IS NULL"),
@@ -186,6 +185,10 @@ fn operand(expr: &Expr) -> Result<Operand, FilterError> {
         _ => None,
     };
     found.map_or_else(|| fault(expr.span().start, EXPECTED_FIELD), Ok)
+}
+
+fn number(text: &str) -> Option<Operand> {
+    Number::parse(text).map(|_| Operand::Number(text.into()))
 }
 
 fn field(names: &[Ident]) -> Option<Operand> {

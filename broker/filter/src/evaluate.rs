@@ -1,15 +1,11 @@
-//! Whether a record matches. As in SQL a condition may be unknown, which is `None` here.
+//! Whether a record matches. As in SQL, a condition may be unknown.
 
 use std::cell::OnceCell;
 use std::cmp::Ordering;
 
-use serde_json::Value;
-
-use crate::json::Wanted;
-use crate::{Condition, Filter, Number, Operand, Record};
-
-/// Bounds the time that one record takes.
-const MAX_JSON_BYTES: usize = 8 << 20;
+use crate::json::{Content, Found, Wanted, unframed};
+use crate::number::Number;
+use crate::{Condition, Filter, Operand, Record, Verdict};
 
 #[derive(Clone, Copy)]
 enum Datum<'a> {
@@ -18,85 +14,131 @@ enum Datum<'a> {
     Unreadable,
     /// It is there, and compares with nothing.
     Opaque,
+    /// Likewise, since it is not what it should be.
+    Malformed,
     Text(&'a str),
-    Number(Number),
+    Number(Number<'a>),
     Boolean(bool),
 }
 
-struct Subject<'a, 'f> {
-    record: &'a Record<'a>,
-    wanted: &'f Wanted,
-    json: OnceCell<Option<Value>>,
+struct Subject<'a, 'r> {
+    record: &'a Record<'r>,
+    wanted: &'a Wanted,
+    json: OnceCell<Option<Found<'a>>>,
+    timestamp: OnceCell<String>,
 }
 
-impl Filter {
-    pub fn matches<'a>(&self, record: &'a Record<'a>) -> bool {
-        Subject { record, wanted: &self.wanted, json: OnceCell::new() }.test(&self.condition) == Some(true)
+/// In the order in which AND takes the least, and OR the greatest.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Truth {
+    False,
+    Unknown,
+    True,
+}
+
+/// The least and the most that a condition could be, if all could be read.
+#[derive(Clone, Copy, PartialEq)]
+struct Answer(Truth, Truth);
+
+const EITHER: Answer = Answer(Truth::False, Truth::True);
+
+impl Answer {
+    fn of(holds: Option<bool>) -> Answer {
+        let truth = holds.map_or(Truth::Unknown, |holds| if holds { Truth::True } else { Truth::False });
+        Answer(truth, truth)
+    }
+
+    fn negated(self) -> Answer {
+        let not = |truth| [Truth::True, Truth::Unknown, Truth::False][truth as usize];
+        Answer(not(self.1), not(self.0))
     }
 }
 
-impl Subject<'_, '_> {
-    fn test(&self, condition: &Condition) -> Option<bool> {
+impl Filter {
+    pub fn matches(&self, record: &Record<'_>) -> bool {
+        self.judge(record) == Verdict::Match
+    }
+
+    pub fn judge(&self, record: &Record<'_>) -> Verdict {
+        let (json, timestamp) = Default::default();
+        let subject = Subject { record, wanted: &self.wanted, json, timestamp };
+        match subject.test(&self.condition) {
+            Answer(Truth::True, _) => Verdict::Match,
+            Answer(_, Truth::True) => Verdict::Unreadable,
+            _ => Verdict::NoMatch,
+        }
+    }
+}
+
+impl<'a> Subject<'a, '_> {
+    fn test(&self, condition: &Condition) -> Answer {
+        use Datum::{Malformed, Null, Unreadable};
         match condition {
-            Condition::All(parts) => self.seek(parts, false),
-            Condition::Any(parts) => self.seek(parts, true),
-            Condition::Not(inner) => self.test(inner).map(|truth| !truth),
-            Condition::Compare(left, holds, right) => compare(self.read(left), self.read(right)).map(holds),
+            Condition::All(parts) => self.seek(parts, false, Truth::min),
+            Condition::Any(parts) => self.seek(parts, true, Truth::max),
+            Condition::Not(inner) => self.test(inner).negated(),
+            Condition::Compare(left, holds, right) => match (self.read(left), self.read(right)) {
+                (Null, _) | (_, Null) => Answer::of(None),
+                (Unreadable | Malformed, _) | (_, Unreadable | Malformed) => EITHER,
+                (left, right) => Answer::of(compare(left, right).map(holds)),
+            },
             Condition::Like(operand, pattern) => match self.read(operand) {
-                Datum::Text(text) => Some(pattern.is_match(text)),
-                _ => None,
+                Datum::Text(text) => Answer::of(Some(pattern.is_match(text))),
+                Unreadable | Malformed => EITHER,
+                _ => Answer::of(None),
             },
             Condition::IsNull(operand) => match self.read(operand) {
-                Datum::Unreadable => None,
-                datum => Some(matches!(datum, Datum::Null)),
+                Unreadable => EITHER,
+                datum => Answer::of(Some(matches!(datum, Null))),
             },
         }
     }
 
     /// One part that is `decisive` decides.
-    fn seek(&self, parts: &[Condition], decisive: bool) -> Option<bool> {
-        let mut otherwise = Some(!decisive);
+    fn seek(&self, parts: &[Condition], decisive: bool, join: fn(Truth, Truth) -> Truth) -> Answer {
+        let mut all = Answer::of(Some(!decisive));
         for part in parts {
-            match self.test(part) {
-                Some(truth) if truth == decisive => return Some(decisive),
-                Some(_) => {}
-                None => otherwise = None,
+            let Answer(least, most) = self.test(part);
+            all = Answer(join(all.0, least), join(all.1, most));
+            if all == Answer::of(Some(decisive)) {
+                break;
             }
         }
-        otherwise
+        all
     }
 
-    fn read<'a>(&'a self, operand: &'a Operand) -> Datum<'a> {
-        let text = |bytes: Option<&'a [u8]>| {
-            bytes.map_or(Datum::Null, |it| str::from_utf8(it).map_or(Datum::Opaque, Datum::Text))
+    fn read<'s>(&'s self, operand: &'s Operand) -> Datum<'s> {
+        let text = |bytes: Option<&'s [u8]>| {
+            bytes.map_or(Datum::Null, |it| str::from_utf8(it).map_or(Datum::Malformed, Datum::Text))
         };
         match operand {
             Operand::Key => text(self.record.key),
-            Operand::Value => text(self.record.value),
+            Operand::Value => text(self.record.value.map(unframed)),
             Operand::Header(name) => text((self.record.header)(name)),
-            Operand::Timestamp => Datum::Number(Number::Whole(self.record.timestamp_ms.into())),
+            Operand::Timestamp => number(self.timestamp.get_or_init(|| self.record.timestamp_ms.to_string())),
             Operand::Field(path) => self.record.value.map_or(Datum::Null, |value| self.field(value, path)),
             Operand::Text(text) => Datum::Text(text),
-            Operand::Number(number) => Datum::Number(*number),
+            Operand::Number(text) => number(text),
             Operand::Boolean(truth) => Datum::Boolean(*truth),
         }
     }
 
-    fn field(&self, value: &[u8], path: &[String]) -> Datum<'_> {
-        let parse = || (value.len() <= MAX_JSON_BYTES).then(|| self.wanted.parse(value))?;
-        let Some(json) = self.json.get_or_init(parse) else { return Datum::Unreadable };
-        match path.iter().try_fold(json, |object, name| object.get(name)) {
-            None | Some(Value::Null) => Datum::Null,
-            Some(Value::String(text)) => Datum::Text(text),
-            Some(Value::Bool(truth)) => Datum::Boolean(*truth),
-            Some(Value::Number(number)) => number
-                .as_i128()
-                .map(Number::Whole)
-                .or(number.as_f64().map(Number::Fraction))
-                .map_or(Datum::Opaque, Datum::Number),
-            Some(_) => Datum::Opaque,
+    fn field(&self, value: &'a [u8], path: &[String]) -> Datum<'_> {
+        let Some(json) = self.json.get_or_init(|| self.wanted.parse(value)) else { return Datum::Unreadable };
+        match path.iter().try_fold(json, |object, name| object.fields.get(&**name)).map(|it| &it.content) {
+            None | Some(Content::Word(b"null")) => Datum::Null,
+            Some(Content::Word(b"true")) => Datum::Boolean(true),
+            Some(Content::Word(b"false")) => Datum::Boolean(false),
+            Some(Content::Word(word)) => str::from_utf8(word).map_or(Datum::Malformed, number),
+            Some(Content::Text(text)) => Datum::Text(text),
+            Some(Content::Nested) => Datum::Opaque,
+            Some(Content::Malformed) => Datum::Malformed,
         }
     }
+}
+
+fn number(text: &str) -> Datum<'_> {
+    Number::parse(text).map_or(Datum::Malformed, Datum::Number)
 }
 
 /// Headers are text, so text takes the type of what it is compared with.

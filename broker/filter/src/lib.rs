@@ -3,6 +3,7 @@
 mod compile;
 mod evaluate;
 mod json;
+mod number;
 #[cfg(test)]
 mod tests;
 
@@ -23,6 +24,14 @@ pub struct Record<'a> {
     pub timestamp_ms: i64,
     /// The value of the last header of a name.
     pub header: &'a dyn Fn(&str) -> Option<&'a [u8]>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Match,
+    NoMatch,
+    /// It does not match, and might if its key, header or value could be read as the filter needs.
+    Unreadable,
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -48,31 +57,6 @@ enum Operand {
     /// A path into the value's JSON.
     Field(Vec<String>),
     Text(String),
-    Number(Number),
+    Number(String),
     Boolean(bool),
-}
-
-/// Whole numbers compare exactly, as ids must.
-#[derive(Clone, Copy, Debug)]
-enum Number {
-    Whole(i128),
-    Fraction(f64),
-}
-
-impl Number {
-    fn parse(text: &str) -> Option<Number> {
-        let fraction = || text.parse().ok().filter(|it: &f64| it.is_finite()).map(Number::Fraction);
-        text.parse().ok().map(Number::Whole).or_else(fraction)
-    }
-
-    fn compare(self, other: Number) -> Option<Ordering> {
-        let rounded = |number| match number {
-            Number::Whole(whole) => whole as f64,
-            Number::Fraction(fraction) => fraction,
-        };
-        match (self, other) {
-            (Number::Whole(a), Number::Whole(b)) => Some(a.cmp(&b)),
-            _ => rounded(self).partial_cmp(&rounded(other)),
-        }
-    }
 }

@@ -53,6 +53,117 @@ fn a_value_that_is_not_json_has_no_fields_that_are_known() {
     assert_eq!(truth("value.total = 1 OR headers.region = 'eu'", Some("{broken")), Some(true));
 }
 
+fn verdict(filter: &str, value: &[u8]) -> Verdict {
+    let record = Record { key: None, value: Some(value), timestamp_ms: 0, header: &|_| None };
+    Filter::parse(filter).unwrap().judge(&record)
+}
+
+#[test]
+fn what_lies_in_other_fields_does_not_matter() {
+    let (deep, large) = ("[".repeat(5000) + &"]".repeat(5000), format!("\"{}\"", "x".repeat(9 << 20)));
+    let others: [&[u8]; 11] = [
+        br#""gift \ud83d""#,
+        br#""\udc00 \x \" } \\""#,
+        b"\"caf\xe9\"",
+        b"\"two\nlines\t\0\"",
+        b"NaN",
+        b"-Infinity",
+        b"1e999999",
+        br#"{"\ud83d": {"region": "us"}, "a": ["]", {}]}"#,
+        b"007",
+        deep.as_bytes(),
+        large.as_bytes(),
+    ];
+    for other in others {
+        let before = [br#"{"note":"#, other, br#","\ud83d":0,"region":"eu"}"#].concat();
+        for value in [before, [br#" { "r\u0065gion" : "eu" , "note" : "#, other, b" }\n"].concat()] {
+            let shown = String::from_utf8_lossy(other);
+            assert_eq!(
+                verdict("value.region = 'eu' AND value.x IS NULL", &value),
+                Verdict::Match,
+                "{shown:.40}"
+            );
+            assert_eq!(verdict("value.region <> 'eu'", &value), Verdict::NoMatch, "{shown:.40}");
+        }
+    }
+    assert_eq!(verdict("value.note LIKE 'gift %'", br#"{"note":"gift \ud83d"}"#), Verdict::Match);
+    assert_eq!(verdict("value.a.b = 2", br#"{"a":{"b":1},"a":{"c":NaN,"b":2}}"#), Verdict::Match);
+}
+
+#[test]
+fn json_is_read_behind_a_schemas_id_or_a_byte_order_mark() {
+    for prefix in [&[0, 0, 0, 0, 7][..], &[0, 0, 1, 0x86, 0xa1], &[0, 0, 0, 0, b'{'], b"\xef\xbb\xbf"] {
+        let value = [prefix, br#"{"region":"eu"}"#].concat();
+        assert_eq!(
+            verdict("value.region = 'eu' AND value LIKE '%eu%'", &value),
+            Verdict::Match,
+            "{prefix:?}"
+        );
+    }
+}
+
+#[test]
+fn a_record_is_unreadable_only_if_that_leaves_the_answer_open() {
+    let values: [&[u8]; 9] = [
+        b"",
+        b"plain",
+        b"\0\0\0\0\x07\x04eu",
+        br#"{"total":1,"note":"cut sho"#,
+        br#"{"total":1,"note":"\"#,
+        br#"{"total":1} {}"#,
+        br#"{"total" 1}"#,
+        br#"{"total":}"#,
+        br#"{"total":NaN}"#,
+    ];
+    for value in values {
+        assert_eq!(verdict("value.total > 0", value), Verdict::Unreadable, "{}", value.escape_ascii());
+        assert_eq!(verdict("value.total > 0 AND timestamp = 5", value), Verdict::NoMatch);
+        assert_eq!(verdict("headers.format = 'json' AND value.total > 0", value), Verdict::NoMatch);
+        assert_eq!(verdict("NOT (headers.format = 'json' AND value.total > 0)", value), Verdict::Unreadable);
+    }
+    assert_eq!(verdict("value LIKE 'a%'", b"\xff"), Verdict::Unreadable);
+    for value in [&b"{}"[..], br#"{"total":"many"}"#, b"[1]", b"5"] {
+        assert_eq!(verdict("value.total > 0", value), Verdict::NoMatch);
+    }
+}
+
+#[test]
+fn whole_numbers_compare_exactly_at_any_size() {
+    let rising = [
+        "-1e40",
+        "-18446744073709551617",
+        "-18446744073709551616",
+        "-0.5",
+        "0",
+        "0.001",
+        "1",
+        "10",
+        "9007199254740992.0",
+        "9007199254740992.5",
+        "9007199254740993",
+        "18446744073709551616",
+        "18446744073709551617",
+        "340282366920938463463374607431768211456",
+        "340282366920938463463374607431768211457",
+        "1e400",
+    ];
+    for (place, field) in rising.iter().enumerate() {
+        for (other, literal) in rising.iter().enumerate() {
+            let sign = ["<", "=", ">"][(place.cmp(&other) as i8 + 1) as usize];
+            for value in [format!(r#"{{"id":{field}}}"#), format!(r#"{{"id":"{field}"}}"#)] {
+                let filter = format!("value.id {sign} {literal}");
+                assert_eq!(verdict(&filter, value.as_bytes()), Verdict::Match, "{filter} for {value}");
+            }
+        }
+    }
+    for (field, literal) in
+        [("1.50e2", "150"), ("-0.0", "0"), ("0.015e3", "15"), ("19.989999999999998", "19.99")]
+    {
+        let value = format!(r#"{{"id":{field}}}"#);
+        assert_eq!(verdict(&format!("value.id = {literal}"), value.as_bytes()), Verdict::Match, "{field}");
+    }
+}
+
 #[test]
 fn a_bad_filter_is_refused_with_its_place() {
     let cases = [

@@ -4,10 +4,10 @@ use std::io;
 
 use tailrace_types::{Offset, Timestamp};
 
-use crate::Log;
 use crate::error::overtaken;
 use crate::segment::Segment;
 use crate::walk::Access;
+use crate::{Log, TimeQuery, TimeSearch};
 
 /// A reader this near the end may have only markers left, even those of producers long forgotten.
 const NEAR_THE_END: i64 = 16;
@@ -32,10 +32,41 @@ pub struct FirstRecord {
     pub stamped: Option<Timestamp>,
 }
 
+/// Looks for the first record that arrived at or after a time.
+pub struct ArrivalSearch {
+    /// All from here on did.
+    pub certain: Offset,
+    /// Of those under the mark before, the records' own timestamps must tell.
+    doubtful: Option<TimeSearch>,
+}
+
+impl ArrivalSearch {
+    pub fn reads(&self) -> bool {
+        self.doubtful.is_some()
+    }
+
+    /// May wait for the disk.
+    pub fn run(self) -> Offset {
+        self.doubtful.and_then(|search| search.run().ok()?).map_or(self.certain, |found| found.offset)
+    }
+}
+
 impl Log {
+    pub fn search_arrival(&self, time: Timestamp, now: Timestamp) -> ArrivalSearch {
+        let ((older, newer), end) = (self.state.marks.around(time), self.high_watermark());
+        let certain = newer.map_or(end, |mark| mark.offset).clamp(self.start(), end);
+        let doubtful =
+            older.filter(|mark| mark.latest_arrival(now) >= time && self.start() < certain).map(|mark| {
+                self.search_time_in(TimeQuery::AtOrAfter(time), mark.offset.max(self.start())..certain)
+            });
+        ArrivalSearch { certain, doubtful }
+    }
+
     /// Whether batches without a record may lie anywhere in it. It looks at every producer.
     pub fn has_gaps(&self) -> bool {
-        self.config.compaction.is_some() || self.producers().any(|it| it.coordinator_epoch.is_some())
+        self.config.compaction.is_some()
+            || self.state.segments.iter().any(|segment| !segment.aborts.is_empty())
+            || self.producers().any(|it| it.coordinator_epoch.is_some())
     }
 
     /// `None` where reading the log would tell no more than its memory does.

@@ -11,6 +11,7 @@ mod aborts;
 mod append;
 mod backlog;
 pub mod batch;
+mod census;
 mod checkpoint;
 mod compaction;
 mod config;
@@ -47,7 +48,8 @@ mod walk;
 
 pub use aborts::{AbortSearch, Aborted};
 pub use append::Appended;
-pub use backlog::{FirstRecord, RecordSearch};
+pub use backlog::{ArrivalSearch, FirstRecord, RecordSearch};
+pub use census::Census;
 pub use compaction::{Compaction, CompactionLimits, Progress};
 pub use config::{CompactionConfig, LogConfig};
 pub use error::{AppendError, OpenError, SyncError, damage_near};

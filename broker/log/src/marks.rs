@@ -91,6 +91,13 @@ impl Marks {
         Some((earlier.last()?.time, later.first().map(|mark| mark.time)))
     }
 
+    /// The last mark that is older than `time`, and the one after it.
+    pub fn around(&self, time: Timestamp) -> (Option<Mark>, Option<Mark>) {
+        let (older, newer) =
+            self.0.split_at(self.0.iter().rposition(|mark| mark.time < time).map_or(0, |at| at + 1));
+        (older.last().copied(), newer.first().copied())
+    }
+
     pub fn first_since(&self, time: Timestamp) -> Option<Mark> {
         self.0.iter().rev().take_while(|mark| mark.time >= time).last().copied()
     }

@@ -44,9 +44,16 @@ impl Log {
         }
     }
 
-    /// Moves the start past the whole segments below the high watermark that are too old, or that
-    /// the log can lose and still hold `retention_bytes`. Returns whether it moved.
+    /// Moves the start to [`Log::due_start`]. Returns whether it moved.
     pub fn apply_retention(&mut self, now: Timestamp) -> bool {
+        let before = self.start();
+        self.advance_start(self.due_start(now));
+        self.start() != before
+    }
+
+    /// Past the whole segments below the high watermark that are too old, or that the log can lose and still
+    /// hold `retention_bytes`.
+    pub fn due_start(&self, now: Timestamp) -> Offset {
         let before = self.start();
         let live = &self.state.segments[self.state.segments_below(before)..];
         let limit = self.config.retention_bytes;
@@ -60,7 +67,6 @@ impl Log {
             }
             start = segment.end;
         }
-        self.advance_start(start);
-        self.start() != before
+        start
     }
 }

@@ -37,7 +37,10 @@ pub struct TimeSearch {
 impl Log {
     /// Searches the records from the log's start to `until`.
     pub fn search_time(&self, query: TimeQuery, until: Offset) -> TimeSearch {
-        let offsets = self.start()..until.min(self.end());
+        self.search_time_in(query, self.start()..until.min(self.end()))
+    }
+
+    pub(crate) fn search_time_in(&self, query: TimeQuery, offsets: Range<Offset>) -> TimeSearch {
         let least = match query {
             TimeQuery::AtOrAfter(time) => time,
             TimeQuery::Greatest => Timestamp(0),

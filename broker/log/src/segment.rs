@@ -6,11 +6,13 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 
+use parking_lot::Mutex;
 use tailrace_host::{File, Open};
 use tailrace_types::{Offset, Timestamp};
 
 use crate::aborts::Aborts;
 use crate::batch::{Header, NO_TIMESTAMP};
+use crate::census::Sample;
 use crate::checkpoint::Snapshot;
 use crate::error::is_damage;
 use crate::folder::{DRAFTS, Folder, INDEX, LOG};
@@ -28,6 +30,7 @@ pub struct Files {
     pub index: Arc<CachedFile>,
     retired: AtomicBool,
     pub index_damaged: AtomicBool,
+    pub samples: Mutex<Vec<Sample>>,
 }
 
 impl Files {
@@ -42,8 +45,8 @@ impl Files {
 
     fn at(folder: &Arc<Folder>, rewrites: u32, paths: [PathBuf; 2]) -> Arc<Self> {
         let [log, index] = paths.map(|path| CachedFile::new(&folder.store, path));
-        let (retired, index_damaged) = Default::default();
-        Arc::new(Self { folder: folder.clone(), rewrites, log, index, retired, index_damaged })
+        let (retired, index_damaged, samples) = Default::default();
+        Arc::new(Self { folder: folder.clone(), rewrites, log, index, retired, index_damaged, samples })
     }
 
     /// Comes before the files are cut or deleted. A job that then finds them retired, after it
@@ -103,7 +106,7 @@ impl Segment {
         }
     }
 
-    fn head(&self) -> Entry {
+    pub fn head(&self) -> Entry {
         Entry { offset: self.base, position: 0, max_before: NO_TIMESTAMP }
     }
 

@@ -14,7 +14,7 @@ use crate::error::{damage, damage_at};
 use crate::index::Entry;
 
 /// Covers the headers between two index entries at the default interval.
-const HEADER_READ_BYTES: usize = 8 << 10;
+pub const HEADER_READ_BYTES: usize = 8 << 10;
 const CONTENT_READ_BYTES: usize = 256 << 10;
 /// Bounds the time that a walk takes under the log's lock.
 const MAX_CACHED_READS: u32 = 8;

@@ -34,7 +34,7 @@ pub(crate) static GROUP: &[Definition] = &[
     Definition::new(share::COPY_DEAD_LETTERS, Boolean, "false",
         "Whether a dead letter has the record's key, value and headers. Otherwise it only names the record."),
     Definition::new(share::DEAD_LETTER_TOPIC, Text, "",
-        "Where a share group's records go when they are rejected or run out of deliveries. Empty: they are dropped."),
+        "Where a share group's records go when they are rejected or run out of deliveries. Empty: they are only listed."),
     Definition::new(share::START, Start, "latest",
         "Where a share group begins in a topic that is new to it."),
     Definition::new(share::DELIVERY_LIMIT, Int(2, share::MAX_DELIVERIES), "5",
@@ -43,7 +43,7 @@ pub(crate) static GROUP: &[Definition] = &[
     Definition::new("share.heartbeat.interval.ms", Int(1, INT_MAX), "5000",
         "How often a share group's member sends a heartbeat.")
         .broker(&[("group.share.heartbeat.interval.ms", 1)]),
-    Definition::new(share::ISOLATION, OneOf(&["read_committed", "read_uncommitted"]), "read_uncommitted",
+    Definition::new(share::ISOLATION, OneOf(&["read_committed", "read_uncommitted"]), "read_committed",
         "With read_committed, a share group gets no records of open or aborted transactions."),
     Definition::new("share.partition.max.record.locks", LOCKS, "2000",
         "The most records of one partition that a share group's members hold at once.")

@@ -67,6 +67,12 @@ pub(crate) fn pauses(list: &str) -> Option<Vec<Duration>> {
     items(list).map(pause).collect::<Option<Vec<_>>>().filter(|all| all.len() as i64 <= MAX_DELIVERIES)
 }
 
+/// Whether a group's own configs show that it is meant to be a share group.
+pub fn are_a_queues(configs: &BTreeMap<String, String>) -> bool {
+    let prefixes = ["share.", "tailrace.share.", "errors.deadletterqueue."];
+    configs.keys().any(|name| prefixes.iter().any(|prefix| name.starts_with(prefix)))
+}
+
 impl BrokerSettings {
     pub fn share(&self, overrides: &BTreeMap<String, String>) -> ShareConfig {
         let text = |name| self.of_group(name, overrides);

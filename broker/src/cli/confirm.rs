@@ -24,6 +24,16 @@ impl Flags {
             io::stdin().is_terminal(),
             "nothing is changed, since there is no terminal to ask; give --yes"
         );
+        Self::read_yes(question)
+    }
+
+    /// For what scripts did before there was a warning, or what can be undone: it asks only at a terminal.
+    pub fn warn(&self, warning: &str, question: &str) -> Result<()> {
+        eprintln!("warning: {}", super::output::harmless(warning));
+        if self.yes || !io::stdin().is_terminal() { Ok(()) } else { Self::read_yes(question) }
+    }
+
+    fn read_yes(question: &str) -> Result<()> {
         eprint!("{question} [y/N] ");
         let mut answer = String::new();
         io::stdin().read_line(&mut answer)?;

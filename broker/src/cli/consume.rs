@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::IsTerminal;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use clap::Args;
@@ -11,8 +12,11 @@ use tailrace_log::batch::RecordView;
 
 use super::Remote;
 use super::client::leaders::Leaders;
-use super::client::reading::{EARLIEST, LATEST, offset_at, read_some};
+use super::client::reading::{EARLIEST, LATEST, high_watermark, offset_at, read_some};
 use super::output::{self, field};
+
+/// Longer than most transactions last.
+const WATCH_EVERY: Duration = Duration::from_secs(5);
 
 #[derive(Args)]
 pub struct Flags {
@@ -52,6 +56,11 @@ pub fn run(flags: Flags) -> Result<()> {
         unread.insert(partition, flags.range(&mut leaders, partition)?);
     }
     let (mut left, is_terminal) = (flags.count.unwrap_or(u64::MAX), std::io::stdout().is_terminal());
+    let ends: Vec<_> = unread.iter().map(|(partition, range)| (*partition, range.end)).collect();
+    // Where each partition stood at the last look, and whether that has been explained.
+    let mut stood: BTreeMap<_, _> =
+        unread.iter().map(|(partition, range)| (*partition, (range.start, false))).collect();
+    let mut watched_at = Instant::now();
     while !unread.is_empty() && left > 0 {
         let mut text = Vec::new();
         read_some(&mut leaders, &mut unread, |partition, record| {
@@ -61,8 +70,36 @@ pub fn run(flags: Flags) -> Result<()> {
             }
         })?;
         output::write(text)?;
+        if flags.follow && watched_at.elapsed() >= WATCH_EVERY {
+            for (&partition, range) in &unread {
+                let is_told = match stood[&partition] {
+                    (offset, is_told) if offset == range.start => {
+                        is_told || tell_of_transaction(&mut leaders, partition, offset)?
+                    }
+                    _ => false,
+                };
+                stood.insert(partition, (range.start, is_told));
+            }
+            watched_at = Instant::now();
+        }
+    }
+    for (partition, end) in ends.into_iter().filter(|_| left > 0) {
+        tell_of_transaction(&mut leaders, partition, end)?;
     }
     Ok(())
+}
+
+/// Says so if an open transaction keeps a reader from getting past `offset`.
+fn tell_of_transaction(leaders: &mut Leaders<'_>, partition: i32, offset: i64) -> Result<bool> {
+    let end = high_watermark(leaders, partition)?;
+    let stable = if end > offset { offset_at(leaders, partition, LATEST)? } else { end };
+    let is_held_back = stable <= offset && stable < end;
+    if is_held_back {
+        eprintln!(
+            "warning: an open transaction holds back partition {partition} from offset {stable}; its log ends at {end}"
+        );
+    }
+    Ok(is_held_back)
 }
 
 impl Flags {
@@ -71,6 +108,7 @@ impl Flags {
         let found = offset_at(leaders, partition, self.time.or(self.ago).map_or(EARLIEST, |ms| ms.max(0)))?;
         let start = match self.offset {
             Some(offset) => {
+                let end = high_watermark(leaders, partition)?;
                 ensure!(
                     (found..=end).contains(&offset),
                     "offset {offset} is outside partition {partition}, which runs from {found} to {end}"

@@ -57,6 +57,8 @@ struct Lag {
     group: String,
     topic: String,
     members: u32,
+    /// The records that the group will never get.
+    missed: u64,
     #[serde(flatten)]
     backlog: Backlog,
 }
@@ -67,6 +69,7 @@ impl Lag {
             group: report.group.clone(),
             topic: positions[0].topic.clone(),
             members: report.members,
+            missed: report.missed_in(&positions[0].topic),
             backlog: Backlog::of(report, positions),
         })
     }
@@ -74,7 +77,7 @@ impl Lag {
 
 impl Row for Lag {
     const COLUMNS: &[&str] =
-        &["GROUP", "TOPIC", "MEMBERS", "LAG", "AGE", "IN/S", "OUT/S", "CATCH-UP", "CAUSE"];
+        &["GROUP", "TOPIC", "MEMBERS", "LAG", "AGE", "IN/S", "OUT/S", "CATCH-UP", "MISSED", "CAUSE"];
 
     fn cells(&self) -> Vec<String> {
         let it = &self.backlog;
@@ -87,6 +90,7 @@ impl Row for Lag {
             format!("{:.1}", it.written_per_second),
             format!("{:.1}", it.read_per_second),
             or_dash(it.lag.map(|_| it.catch_up_seconds.map_or("never".into(), show_seconds))),
+            self.missed.to_string(),
             or_dash(it.cause.as_ref()),
         ]
     }

@@ -5,11 +5,11 @@ use clap::{Args, Subcommand};
 use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
 use kafka_protocol::messages::{CreateTopicsRequest, DeleteTopicsRequest};
 use serde::Serialize;
-use tailrace_control::consult::{PartitionReport, Partitions};
+use tailrace_control::consult::{Groups, PartitionReport, Partitions};
 
-use super::Remote;
 use super::client::{Client, REQUEST_TIMEOUT_MS, check_explained, topic_name};
 use super::output::{Row, joined, or_dash};
+use super::{Remote, confirm};
 
 #[derive(Args)]
 pub struct Flags {
@@ -35,6 +35,8 @@ enum Command {
     Delete {
         #[arg(value_parser = super::topic)]
         topic: String,
+        #[command(flatten)]
+        confirm: confirm::Flags,
     },
 }
 
@@ -64,7 +66,13 @@ pub fn run(Flags { remote, command }: Flags) -> Result<()> {
         }
         Command::Describe { topics } => remote.output.print(&client.consult(Partitions { topics })?),
         Command::Create(create) => remote.output.print(&[create.run(client)?]),
-        Command::Delete { topic } => remote.output.print(&[delete(topic, client)?]),
+        Command::Delete { topic, confirm } => {
+            let groups = client.consult_or_why_not(Groups { groups: Vec::new() })?;
+            if let Some(warning) = groups.ok().and_then(|all| all.letters_at_stake(&topic)) {
+                confirm.warn(&warning, "Delete it all the same?")?;
+            }
+            remote.output.print(&[delete(topic, client)?])
+        }
     }
 }
 

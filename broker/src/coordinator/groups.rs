@@ -38,6 +38,10 @@ impl Hosted for GroupShard {
         })
     }
 
+    fn complete(&self, context: &Context, effects: &mut Effects<Self>) {
+        self.note_new_topics(context, context.now, effects);
+    }
+
     fn sweep(&self, context: &Context, effects: &mut Effects<Self>) {
         self.forget_deleted_topics(context, effects);
     }

@@ -27,7 +27,9 @@ pub use memory::memory_limit;
 use parking_lot::Mutex;
 pub use runtime::Runtime;
 pub use shard::{Shard, Within};
-use tailrace_coordinator::{Effects, GroupShard, Machine, Now, Topics, TransactionShard, shard_of};
+use tailrace_coordinator::{
+    Effects, GroupShard, Machine, Now, TRACES_FORMAT, Topics, TransactionShard, shard_of,
+};
 use tailrace_metadata::{Image, Layout, Topic};
 use tailrace_settings::BrokerSettings;
 use tailrace_types::{BrokerId, PartitionId, TopicId};
@@ -91,6 +93,9 @@ pub trait Hosted: Machine + memory::Measured {
 
     fn empty(settings: &BrokerSettings) -> Self;
 
+    /// Adds the records that follow from a step's own.
+    fn complete(&self, _: &Context, _: &mut Effects<Self>) {}
+
     /// Runs after a load, and after topics were deleted.
     fn sweep(&self, _: &Context, _: &mut Effects<Self>) {}
 
@@ -134,6 +139,10 @@ impl Topics for Context<'_> {
 
     fn version(&self) -> u64 {
         self.image.version
+    }
+
+    fn keeps_traces(&self) -> bool {
+        self.image.format() >= TRACES_FORMAT
     }
 }
 

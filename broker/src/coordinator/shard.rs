@@ -262,6 +262,9 @@ impl<M: Hosted> Shard<M> {
         serving.machine.come_under(memory::pressure::<M>(broker));
         let value = decide(serving, &context, &mut effects);
         let within = if let Some(Step::Pending(within)) = kind { Some(within) } else { None };
+        if within.is_none() && !effects.records.is_empty() {
+            serving.machine.complete(&context, &mut effects);
+        }
         let answer = match self.store(serving, effects.records, within, context.now.wall) {
             Ok(Some(commit)) => Answer { value: Ok(value), commit: Some(commit) },
             Ok(None) => self.once_committed(value, serving.end),

@@ -72,6 +72,8 @@ pub async fn join(
     Reconciler::start(broker.clone(), recovered.logs).await?;
     node.spawn(coordinator::run(broker.clone()));
     node.spawn(crate::throttle::follow_backlogs(broker.clone()));
+    node.spawn(crate::queues::tending::watch_stored(broker.clone()));
+    crate::missed::spawn(&broker);
     spawn_upkeep(&broker);
     node.broker.send_replace(Some(broker.clone()));
     node.spawn_control(send_heartbeats(broker.clone()));

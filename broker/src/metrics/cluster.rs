@@ -15,6 +15,7 @@ pub fn render(gathered: &Gathered, max_series: usize) -> String {
     let readings: Vec<_> = gathered.readings().collect();
     brokers(&mut page, gathered);
     summaries(&mut page, &readings);
+    missed(&mut page, gathered);
     queues(&mut page, &readings);
     groups_and_topics(&mut page, gathered);
     dangers(&mut page, gathered);
@@ -86,7 +87,7 @@ fn summaries(page: &mut Page, readings: &[Reading<'_>]) {
     by_topic(
         "tailrace_consumergroup_expired_records",
         "Records that retention took before the group read them.",
-        |it| it.sum(Position::expired).filter(|_| !it.topic.is_view()),
+        |it| it.sum_of_commits(Position::expired).filter(|_| !it.topic.is_view()),
     );
     by_topic(
         "tailrace_consumergroup_stalled_seconds",
@@ -94,11 +95,11 @@ fn summaries(page: &mut Page, readings: &[Reading<'_>]) {
         |it| it.max(Position::stalled_seconds),
     );
     by_topic("kafka_consumergroup_current_offset_sum", "The sum of the group's committed offsets.", |it| {
-        it.sum(Position::offset)
+        it.sum_of_commits(Position::offset)
     });
     by_topic(
         "tailrace_consumergroup_uncommitted_partitions",
-        "Partitions without a commit, whose lag is unknown.",
+        "Partitions without a commit, whose lag counts only new records.",
         |it| Some(it.backing.partitions.len().saturating_sub(it.committed().count()) as f64),
     );
     by_topic(
@@ -106,14 +107,32 @@ fn summaries(page: &mut Page, readings: &[Reading<'_>]) {
         "Of those, the ones that have records and that a member holds.",
         |it| {
             let has_records = |log: &Log| log.told.high_watermark > log.told.log_start;
-            Some(
-                it.positions
-                    .iter()
-                    .filter(|at| at.commit.is_none() && at.log.is_some_and(has_records))
-                    .count() as f64,
-            )
+            Some(it.positions.iter().filter(|at| at.is_held && at.log.is_some_and(has_records)).count() as f64)
         },
     );
+}
+
+/// Each reason that can befall a group is there from 0 on, or `increase` would miss its first rise.
+fn missed(page: &mut Page, gathered: &Gathered) {
+    let (name, help) =
+        ("tailrace_consumergroup_missed_records_total", "Records that the group will never get.");
+    page.counters(name, help, ["consumergroup", "reason", "topic"], |series| {
+        for (name, group) in &gathered.groups {
+            for (topic, read) in
+                group.topics.iter().filter_map(|(id, it)| Some((gathered.image.topic(*id)?, it)))
+            {
+                let reasons = [
+                    ("expired", read.expired, true),
+                    ("skipped", read.skipped, true),
+                    ("given_up", read.given_up, group.told.protocol == "share"),
+                    ("unreadable", read.unreadable, topic.is_view()),
+                ];
+                for (reason, count, _) in reasons.into_iter().filter(|(.., applies)| *applies) {
+                    series.add([name, &reason, &topic.name], count as f64);
+                }
+            }
+        }
+    });
 }
 
 fn queues(page: &mut Page, readings: &[Reading<'_>]) {
@@ -136,6 +155,9 @@ fn queues(page: &mut Page, readings: &[Reading<'_>]) {
         "Records whose dead letter is not written yet.",
         |it| it.dead,
     );
+    gauge("tailrace_queue_waiting_dead_letters", "Dead letters that wait to be resent or discarded.", |it| {
+        it.waiting_letters
+    });
     let mut counter =
         |name, help, count: Count| page.counters(name, help, labels, |series| sums(series, count));
     counter("tailrace_queue_retries_total", "Failed deliveries that another was to follow.", |it| it.retried);
@@ -144,7 +166,7 @@ fn queues(page: &mut Page, readings: &[Reading<'_>]) {
     });
     counter(
         "tailrace_queue_dropped_records_total",
-        "Records that were given up without a dead letter.",
+        "Records that were given up without a dead-letter topic.",
         |it| it.dropped,
     );
 }

@@ -21,6 +21,7 @@ pub struct Metrics {
     pub requests: Requests,
     pub guards: Guards,
     pub producers: Producers,
+    pub unreadable_records: IntCounter,
     connections: IntGauge,
     fenced_brokers: IntCounter,
     scrubbed_bytes: IntCounter,
@@ -69,6 +70,10 @@ impl Default for Metrics {
             requests: Requests::new(&registry),
             guards: Guards::new(&registry),
             producers: Producers::new(&registry),
+            unreadable_records: counter(
+                "tailrace_view_unreadable_records_total",
+                "Records that a view's filter could not read, and so left out.",
+            ),
             fenced_brokers: counter(
                 "tailrace_fenced_brokers_total",
                 "Silent brokers that this broker fenced as the controller.",

@@ -18,8 +18,9 @@ use super::headers::{of_cluster, of_known_version};
 use crate::access::Access;
 use crate::broker::Broker;
 use crate::coordinator::{enrolment, markers};
+use crate::missed::{counting, noting};
 use crate::node::Node;
-use crate::queues::{dead_letters, storing};
+use crate::queues::{copies, dead_letters, storing, tending};
 use crate::replica::Lane;
 use crate::survey::{self, answers};
 use crate::waits::when;
@@ -291,6 +292,29 @@ impl Peer for Service {
     ) -> Answer<WriteDeadLettersResponse> {
         let request = self.of_our_cluster(request)?;
         self.on_data_threads(|broker| async move { dead_letters::answer(&broker, request).await }).await
+    }
+
+    async fn read_dead_letter(
+        &self,
+        request: Request<ReadDeadLetterRequest>,
+    ) -> Answer<ReadDeadLetterResponse> {
+        let request = self.of_our_cluster(request)?;
+        self.on_data_threads(|broker| async move { copies::answer(&broker, request).await }).await
+    }
+
+    async fn wake_queues(&self, request: Request<WakeQueuesRequest>) -> Answer<WakeQueuesResponse> {
+        let request = self.of_our_cluster(request)?;
+        self.on_data_threads(|broker| async move { tending::answer(&broker, request).await }).await
+    }
+
+    async fn note_losses(&self, request: Request<NoteLossesRequest>) -> Answer<NoteLossesResponse> {
+        let request = self.of_our_cluster(request)?;
+        self.on_data_threads(|broker| async move { noting::answer(&broker, request).await }).await
+    }
+
+    async fn count_records(&self, request: Request<CountRecordsRequest>) -> Answer<CountRecordsResponse> {
+        let request = self.of_our_cluster(request)?;
+        self.on_data_threads(|broker| async move { counting::answer(&broker, request).await }).await
     }
 
     async fn group_offsets(&self, request: Request<GroupOffsetsRequest>) -> Answer<GroupOffsetsResponse> {

@@ -1,60 +1,39 @@
 //! Writing dead letters (KIP-1191): the end at the queue's leader, and the end at their topic's.
 //!
 //! A record stays in its queue until its letter is committed, so a failure may repeat a letter but loses
-//! none.
+//! none. The repeated letter has the same state as the first, since that goes by the record.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use tailrace_control::letter;
 use tailrace_control::peer::{WriteDeadLettersRequest, WriteDeadLettersResponse};
-use tailrace_coordinator::queue::{Cause, Dead};
-use tailrace_log::batch::{self, RecordView};
+use tailrace_coordinator::Place;
+use tailrace_coordinator::queue::{Burial, Cause, Dead};
+use tailrace_log::batch;
 use tailrace_metadata::{Command, Layout, NewTopic, Topic};
-use tailrace_settings::share::TAKES_DEAD_LETTERS;
-use tailrace_types::{PartitionId, TopicId};
+use tailrace_settings::share::{ShareConfig, TAKES_DEAD_LETTERS};
+use tailrace_types::{Offset, PartitionId, TopicId};
 use tailrace_wire::TopicRef;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::Group;
+use super::content::Content;
+use super::{Group, copies};
 use crate::broker::{Broker, Phase};
 use crate::replica::{Source, Terms, View};
 
 const MAX_LETTERS: usize = 500;
 /// A batch ends with the letter that takes it past this.
 const BATCH_BYTES: usize = 256 << 10;
-/// A compressed record can unpack to more than a call between brokers holds.
-const MAX_COPIED_BYTES: usize = tailrace_control::MAX_MESSAGE_BYTES / 2;
 const COMMIT_WAIT: Duration = Duration::from_secs(5);
 const CALL_TIMEOUT: Duration = Duration::from_secs(6);
 const RETRY: Duration = Duration::from_millis(500);
 
-#[derive(Default)]
-struct Content {
-    key: Option<Vec<u8>>,
-    value: Option<Vec<u8>>,
-    headers: Vec<(Vec<u8>, Option<Vec<u8>>)>,
-    bytes: usize,
-}
-
-impl Content {
-    fn of(record: &RecordView<'_>) -> Content {
-        if record.size() > MAX_COPIED_BYTES {
-            return Content::default();
-        }
-        let headers = record.headers().map(|(name, value)| (name.into(), value.map(Vec::from))).collect();
-        Content {
-            key: record.key.map(Vec::from),
-            value: record.value.map(Vec::from),
-            headers,
-            bytes: record.size(),
-        }
-    }
-
-    fn sign(&mut self, own: [(&str, String); 7]) {
-        self.headers.retain(|(name, _)| own.iter().all(|(own, _)| own.as_bytes() != name));
-        self.bytes += own.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>();
-        self.headers.extend(own.map(|(name, value)| (name.into(), Some(value.into_bytes()))));
+pub(super) fn message_of(cause: Cause) -> &'static str {
+    match cause {
+        Cause::Rejected => letter::REJECTED,
+        Cause::Exhausted => letter::EXHAUSTED,
+        Cause::Expired => letter::EXPIRED,
     }
 }
 
@@ -74,15 +53,14 @@ pub(super) async fn bury(broker: Arc<Broker>, group: Arc<Group>, id: PartitionId
         let config = group.config(&broker.view());
         let written = match &config.dead_letter_topic {
             Some(topic) => {
-                write(&broker, &group.id, (id, &source), &dead, topic, config.copies_dead_letters).await
+                write(&broker, &group, (id, &source), &dead, topic, config.copies_dead_letters).await
             }
-            None => Ok(dead.len()),
+            None => Ok(vec![Burial::Unwritten; dead.len()]),
         };
         match written {
-            Ok(count) => {
-                let has_letter = config.dead_letter_topic.is_some();
+            Ok(burials) => {
                 group.step(id, &source, |queue| {
-                    dead[..count].iter().for_each(|it| queue.bury(it.offset, has_letter))
+                    dead.iter().zip(burials).for_each(|(it, burial)| queue.bury(it.offset, burial))
                 });
             }
             Err(why) => {
@@ -93,62 +71,55 @@ pub(super) async fn bury(broker: Arc<Broker>, group: Arc<Group>, id: PartitionId
     }
 }
 
-/// Commits letters for the first few, and says for how many.
+/// Commits letters for the first few, and says where each of those is.
 async fn write(
     broker: &Arc<Broker>,
-    group: &str,
+    group: &Group,
     (id, source): (PartitionId, &Source),
     dead: &[Dead],
     topic: &str,
-    copies: bool,
-) -> Result<usize, String> {
+    has_copies: bool,
+) -> Result<Vec<Burial>, String> {
     let (target, view) = (target(broker, topic).await?, broker.view());
     let origin = &view.image.topic(id.topic).ok_or("their topic is gone")?.name;
     let offsets: Vec<_> = dead.iter().map(|it| it.offset).collect();
-    let mut letters = match copies {
-        true => source.records_at(&offsets, Content::of).await.map_err(|error| error.to_string())?,
-        false => offsets.iter().map(|_| None).collect(),
-    }
-    .into_iter()
-    .map(Option::unwrap_or_default)
-    .collect::<Vec<_>>();
-    let (mut count, mut bytes) = (0, 0);
-    while count < letters.len() && bytes < BATCH_BYTES {
-        let Dead { offset, deliveries, cause } = dead[count];
-        let message = match cause {
-            Cause::Rejected => letter::REJECTED,
-            Cause::Exhausted => letter::EXHAUSTED,
-            Cause::Expired => letter::EXPIRED,
+    let records = match has_copies {
+        true => source.records_at(&offsets, Content::for_letter).await.map_err(|error| error.to_string())?,
+        false => offsets.iter().map(|_| Some(Content::default())).collect(),
+    };
+    let (mut letters, mut are_copies, mut bytes) = (Vec::new(), Vec::new(), 0);
+    for (&Dead { offset, deliveries, cause, copy }, record) in dead.iter().zip(records) {
+        let earlier = match copy.filter(|_| record.is_none()) {
+            Some(place) => copies::read(broker, group, (id, offset), place).await?,
+            None => None,
         };
-        letters[count].sign([
+        let mut content = record.or(earlier).unwrap_or_default();
+        are_copies.push(!content.is_empty());
+        content.sign([
             (letter::TOPIC, origin.to_string()),
             (letter::PARTITION, id.index.to_string()),
             (letter::OFFSET, offset.to_string()),
-            (letter::GROUP, group.into()),
+            (letter::GROUP, group.id.to_string()),
             (letter::DELIVERIES, deliveries.to_string()),
-            (letter::MESSAGE, message.into()),
+            (letter::MESSAGE, message_of(cause).into()),
             (letter::TOPIC_ID, id.topic.to_string()),
         ]);
-        (count, bytes) = (count + 1, bytes + letters[count].bytes);
+        bytes += content.bytes;
+        letters.push(content);
+        if bytes >= BATCH_BYTES {
+            break;
+        }
     }
-    if count == 0 {
+    if letters.is_empty() {
         return Err("their log cannot be read now".into());
     }
-    let headers: Vec<Vec<_>> = letters[..count]
-        .iter()
-        .map(|it| it.headers.iter().map(|(name, value)| (&name[..], value.as_deref())).collect())
-        .collect();
-    let records = letters
-        .iter()
-        .zip(&headers)
-        .map(|(it, headers)| (it.key.as_deref(), it.value.as_deref(), &headers[..]));
-    let batch = batch::build_with_headers(records, broker.node.now()).to_vec().into();
+    let batch = Content::batch(&letters, broker.node.now()).to_vec().into();
 
     let partition = PartitionId { topic: target.id, index: id.index % target.partitions.len() as i32 };
     let leader = view.image.partition(partition).and_then(|it| view.image.brokers.get(&it.leader?));
     let leader = leader.ok_or_else(|| format!("{topic}-{} has no leader", partition.index))?;
     let request = WriteDeadLettersRequest { partition: Some(partition.into()), batch };
-    let WriteDeadLettersResponse { why_not } = if leader.id == broker.id {
+    let WriteDeadLettersResponse { why_not, offset } = if leader.id == broker.id {
         answer(broker, request).await
     } else {
         let peer = broker.node.peer(&leader.peer_address);
@@ -157,7 +128,39 @@ async fn write(
         });
         call.await.map_err(|error| error.to_string())?
     };
-    if why_not.is_empty() { Ok(count) } else { Err(format!("{topic}: {why_not}")) }
+    if !why_not.is_empty() {
+        return Err(format!("{topic}: {why_not}"));
+    }
+    let place = |step, has_copy| {
+        Some(Place {
+            topic_tag: Place::tag_of(target.id),
+            partition: partition.index,
+            offset: Offset(offset?) + step,
+            has_copy,
+        })
+    };
+    Ok((0..).zip(are_copies).map(|(step, has_copy)| Burial::Written(place(step, has_copy))).collect())
+}
+
+/// Why the group's letters cannot be written, as far as the metadata tells.
+pub fn fault(view: &View, config: &ShareConfig) -> Option<String> {
+    let name = config.dead_letter_topic.as_ref()?;
+    let check = || {
+        view.settings.check_dead_letter_topic(name)?;
+        let Some(topic) = view.image.topic_named(name) else {
+            return if view.settings.creates_dead_letter_topics() { Ok(()) } else { Err(missing(name)) };
+        };
+        check_target(view, topic)?;
+        match topic.partitions().find(|(_, state)| state.leader.is_none() || !state.has_min_isr()) {
+            Some((id, _)) => Err(format!("{name}-{} has no leader, or too few replicas in sync", id.index)),
+            None => Ok(()),
+        }
+    };
+    check().err()
+}
+
+fn missing(name: &str) -> String {
+    format!("topic {name} does not exist")
 }
 
 /// The topic, which is created if the cluster does that.
@@ -177,7 +180,7 @@ async fn target(broker: &Broker, name: &str) -> Result<Arc<Topic>, String> {
             .map_err(|refused| refused.message)?;
     }
     let view = broker.view();
-    let topic = view.image.topic_named(name).ok_or_else(|| format!("topic {name} does not exist"))?;
+    let topic = view.image.topic_named(name).ok_or_else(|| missing(name))?;
     check_target(&view, topic).map(|()| topic.clone())
 }
 
@@ -213,11 +216,12 @@ pub async fn answer(broker: &Arc<Broker>, request: WriteDeadLettersRequest) -> W
             .replica
             .append(&batch, Terms::default(), now)
             .map_err(|it| format!("{} {}", it.error, it.message))?;
-        let Some(commit) = written.commit else { return Ok(()) };
-        timeout(COMMIT_WAIT, commit)
-            .await
-            .map_err(|_| "its followers are slow")?
-            .map_err(|error| error.to_string())
+        if let Some(commit) = written.commit {
+            let committed = timeout(COMMIT_WAIT, commit).await.map_err(|_| "its followers are slow")?;
+            committed.map_err(|error| error.to_string())?;
+        }
+        Ok(written.base.0)
     };
-    WriteDeadLettersResponse { why_not: commit.await.err().unwrap_or_default() }
+    let outcome: Result<_, String> = commit.await;
+    WriteDeadLettersResponse { offset: outcome.clone().ok(), why_not: outcome.err().unwrap_or_default() }
 }

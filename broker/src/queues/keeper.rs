@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tailrace_control::peer::queue_write::Kind;
-use tailrace_control::peer::{QueueResult, QueueWrite};
-use tailrace_coordinator::queue::Queue;
+use tailrace_control::peer::{QueueResult, QueueWrite, StoreQueuesResponse};
+use tailrace_coordinator::queue::{Queue, Rules};
 use tailrace_coordinator::{Now, Snapshot};
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::{Group, Slot, Stage, dead_letters, rules_of, source_of, storing};
+use super::{Group, Slot, Stage, dead_letters, source_of, stored_budget, storing};
 use crate::broker::{Broker, Phase};
 use crate::coordinator;
 
@@ -50,8 +50,8 @@ pub(super) async fn run(broker: Arc<Broker>, group: Arc<Group>) {
             continue;
         }
         match storing::send(&broker, &group.id, writes.clone()).await {
-            Some((results, is_full)) => {
-                group.take_results(&broker, writes.iter().zip(results), is_full);
+            Some(response) => {
+                group.take_results(&broker, &writes, response);
                 pause = FIRST_RETRY;
             }
             None => {
@@ -84,6 +84,8 @@ fn gather(
     let (mut state, now) = (group.state.lock(), coordinator::now(broker));
     let (mut writes, mut openings, mut bytes, mut wake_at) = (Vec::new(), 0, 0, None);
     let (is_check, count) = (is_check && !state.sessions.is_empty(), state.slots.len());
+    let letters_may_grow =
+        !state.has_enough_letters && broker.queues.letter_bytes.total() < stored_budget(broker);
     let mut slots: Vec<_> = state.slots.iter_mut().collect();
     // Or the last would never be stored while calls are full.
     slots.rotate_left(turn % count.max(1));
@@ -95,6 +97,8 @@ fn gather(
             }
             Stage::Open(queue) => {
                 queue.expire(now.instant);
+                queue.limit_letters(letters_may_grow);
+                slot.letter_bytes.set(queue.letter_bytes());
                 wake_at = wake_at.into_iter().chain(queue.next_deadline().map(Instant::from_std)).min();
                 if is_check {
                     queue.touch();
@@ -139,15 +143,12 @@ impl Group {
         }
     }
 
-    fn take_results<'a>(
-        &self,
-        broker: &Broker,
-        results: impl Iterator<Item = (&'a QueueWrite, QueueResult)>,
-        is_full: bool,
-    ) {
+    fn take_results(&self, broker: &Broker, writes: &[QueueWrite], response: StoreQueuesResponse) {
         let (state, now) = (&mut *self.state.lock(), coordinator::now(broker));
-        state.is_coordinator_full = is_full;
-        for (write, result) in results {
+        (state.is_coordinator_full, state.has_enough_letters) =
+            (response.is_full, response.has_enough_letters);
+        let rules = state.rules();
+        for (write, result) in writes.iter().zip(response.results) {
             let Some(id) = write.partition.as_ref().and_then(|it| it.id()) else { continue };
             let Some(slot) = state.slots.get_mut(&id).filter(|slot| slot.owner == write.owner) else {
                 continue;
@@ -155,26 +156,21 @@ impl Group {
             match &mut slot.stage {
                 Stage::Open(queue) if result.refusal.is_empty() => queue.saved(),
                 Stage::Open(_) => _ = state.slots.remove(&id),
-                _ => slot.stage = opened(slot, result, &state.config.1, now),
+                _ => slot.stage = opened(slot, result, &rules, now),
             }
         }
         self.news.send_replace(());
     }
 }
 
-fn opened(
-    slot: &Slot,
-    result: QueueResult,
-    config: &tailrace_settings::share::ShareConfig,
-    now: Now,
-) -> Stage {
+fn opened(slot: &Slot, result: QueueResult, rules: &Rules, now: Now) -> Stage {
     if !result.refusal.is_empty() {
         return Stage::Refused(result.refusal);
     }
     match Snapshot::decode(&result.opened) {
         Ok(snapshot) => {
             let log_end = slot.source.replica.with_log(|log| log.end());
-            Stage::Open(Box::new(Queue::restore(&snapshot, log_end, rules_of(config), now)))
+            Stage::Open(Box::new(Queue::restore(&snapshot, log_end, rules.clone(), now)))
         }
         Err(error) => Stage::Refused(error.to_string()),
     }

@@ -2,28 +2,34 @@
 //!
 //! The rules are in `tailrace_coordinator::queue`. Consumers come in through `sessions` and `taking`.
 //! Each group has one task, its `keeper`, which stores all its queues' changes in one call at a time
-//! (`storing`), and starts the writing of `dead_letters`.
+//! (`storing`), and starts the writing of `dead_letters`. Operators list and settle those through
+//! `letters`, and `copies` reads a record back from one. `tending` sees to queues that nobody fetches from.
 
+mod content;
+pub mod copies;
 pub mod dead_letters;
 mod gauge;
 mod keeper;
-pub mod resending;
+pub mod letters;
 mod sessions;
 pub mod storing;
 mod taking;
+pub mod tending;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
 pub use gauge::{Gauge, Part};
 use kafka_protocol::ResponseError;
 use parking_lot::Mutex;
 pub use sessions::{CLOSE, Connection, OPEN, Seat};
+use tailrace_coordinator::TRACES_FORMAT;
 use tailrace_coordinator::queue::{Queue, Rules};
 use tailrace_metadata::Scope;
 use tailrace_settings::share::{ShareConfig, Start};
 use tailrace_types::{Offset, PartitionId, Timestamp};
-use tailrace_wire::TopicRef;
+use taking::Wanted;
 pub use taking::{Appetite, Delivery};
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, timeout_at};
@@ -45,6 +51,10 @@ pub struct Queues {
     groups: Mutex<BTreeMap<Arc<str>, Arc<Group>>>,
     sessions: Gauge,
     bytes: Gauge,
+    letter_bytes: Gauge,
+    /// What the shards that this broker coordinates hold of the same, as of the last round of `tending`.
+    stored_backlog_bytes: AtomicUsize,
+    stored_letter_bytes: AtomicUsize,
 }
 
 /// What one share group has on this broker.
@@ -59,10 +69,12 @@ pub struct Group {
 struct State {
     /// With the version of the metadata that it is from.
     config: (u64, Arc<ShareConfig>),
+    keeps_traces: bool,
     sessions: BTreeMap<String, sessions::Session>,
     last_holder: u64,
     slots: BTreeMap<PartitionId, Slot>,
     is_coordinator_full: bool,
+    has_enough_letters: bool,
 }
 
 struct Slot {
@@ -73,7 +85,10 @@ struct Slot {
     scanning: Arc<tokio::sync::Mutex<()>>,
     is_burying: bool,
     used_at: Instant,
+    /// Copies are not asked for before this, so that a dead-letter topic that is down holds up no other record.
+    copies_from: Instant,
     bytes: Part,
+    letter_bytes: Part,
 }
 
 enum Stage {
@@ -98,12 +113,15 @@ impl Queues {
         if let Some(group) = groups.get(id) {
             return group.clone();
         }
+        let view = broker.view();
         let state = State {
-            config: config_of(&broker.view(), id),
+            config: config_of(&view, id),
+            keeps_traces: view.image.format() >= TRACES_FORMAT,
             sessions: BTreeMap::new(),
             last_holder: 0,
             slots: BTreeMap::new(),
             is_coordinator_full: false,
+            has_enough_letters: false,
         };
         let group = Arc::new(Group {
             id: id.into(),
@@ -122,31 +140,34 @@ fn memory_budget(broker: &Broker) -> usize {
     (broker.node.options.memory_bytes / 8).min(512 << 20) as usize
 }
 
+/// For the states of dead letters, at their queues' leader and again at their coordinator. There, unfinished
+/// records have as much.
+fn stored_budget(broker: &Broker) -> usize {
+    (broker.node.options.memory_bytes / 32).min(256 << 20) as usize
+}
+
 pub fn config_of(view: &View, group: &str) -> (u64, Arc<ShareConfig>) {
     (view.image.version, Arc::new(view.settings.share(view.image.configs(&Scope::Group(group.into())))))
 }
 
-fn rules_of(config: &ShareConfig) -> Rules {
-    Rules {
-        max_deliveries: config.max_deliveries,
-        backoff: config.backoff.clone(),
-        lock: config.lock,
-        max_locks: config.max_locks,
-        may_renew: config.may_renew,
-        has_dead_letters: config.dead_letter_topic.is_some(),
+impl State {
+    fn rules(&self) -> Rules {
+        let config = &self.config.1;
+        Rules {
+            max_deliveries: config.max_deliveries,
+            backoff: config.backoff.clone(),
+            lock: config.lock,
+            max_locks: config.max_locks,
+            may_renew: config.may_renew,
+            has_dead_letters: config.dead_letter_topic.is_some(),
+            keeps_traces: self.keeps_traces,
+        }
     }
 }
 
 /// The partition as the group should read it, if this broker leads it.
 pub fn source_of(view: &View, config: &ShareConfig, id: PartitionId) -> Result<Source, ResponseError> {
-    let (replica, filter) = view.readable(&TopicRef::Id(id.topic), id.index)?;
-    Ok(Source {
-        epoch: replica.leader_epoch().ok_or(ResponseError::NotLeaderOrFollower)?,
-        replica: replica.clone(),
-        filter: filter.cloned(),
-        read_committed: config.read_committed,
-        by_key: config.by_key,
-    })
+    Ok(Source { read_committed: config.read_committed, by_key: config.by_key, ..Source::of(view, id)? })
 }
 
 impl Group {
@@ -154,8 +175,9 @@ impl Group {
         let state = &mut *self.state.lock();
         if state.config.0 < view.image.version {
             state.config = config_of(view, &self.id);
-            let queues = state.slots.values_mut().filter_map(Slot::queue);
-            queues.for_each(|queue| queue.rules = rules_of(&state.config.1));
+            state.keeps_traces = view.image.format() >= TRACES_FORMAT;
+            let rules = state.rules();
+            state.slots.values_mut().filter_map(Slot::queue).for_each(|queue| queue.rules = rules.clone());
         }
         state.config.1.clone()
     }
@@ -196,7 +218,9 @@ impl Group {
                 scanning: Arc::default(),
                 is_burying: false,
                 used_at: Instant::now(),
+                copies_from: Instant::now(),
                 bytes: broker.queues.bytes.part(QUEUE_BYTES),
+                letter_bytes: broker.queues.letter_bytes.part(0),
             };
             slots.insert(id, slot);
             self.has_work.notify_one();

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tailrace_control::peer::queue_write::Kind;
@@ -10,19 +12,24 @@ use tailrace_coordinator::{Effects, GroupShard, Opening, Snapshot};
 use tailrace_types::{LeaderEpoch, Offset};
 use tokio::time::Instant;
 
+use super::stored_budget;
 use crate::broker::Broker;
 use crate::coordinator::{Context, coordinator_of};
 
 /// Short, so that a coordinator that has gone silent is soon given up for its successor.
 const COMMIT_WAIT: Duration = Duration::from_secs(2);
 const CALL_TIMEOUT: Duration = Duration::from_secs(3);
+/// Leaves room in the answer for one more of the largest queues.
+const MAX_OPENED_BYTES: usize = tailrace_control::MAX_MESSAGE_BYTES / 2;
+/// A group that takes less is not made to pay for what others take.
+const LITTLE_BYTES: usize = 64 << 10;
 
-/// A result for each write, and whether the coordinator is full. With `None`, they may or may not count.
+/// It has a result for each write. With `None`, they may or may not count.
 pub(super) async fn send(
     broker: &Arc<Broker>,
     group: &str,
     writes: Vec<QueueWrite>,
-) -> Option<(Vec<QueueResult>, bool)> {
+) -> Option<StoreQueuesResponse> {
     let (view, count) = (broker.view(), writes.len());
     let coordinator = view.image.brokers.get(&coordinator_of(&view.image, group)?)?;
     let request = StoreQueuesRequest { group_id: group.into(), writes };
@@ -34,7 +41,7 @@ pub(super) async fn send(
             .await
             .ok()?
     };
-    (response.error == 0 && response.results.len() == count).then_some((response.results, response.is_full))
+    (response.error == 0 && response.results.len() == count).then_some(response)
 }
 
 pub async fn answer(broker: &Arc<Broker>, request: StoreQueuesRequest) -> StoreQueuesResponse {
@@ -42,26 +49,48 @@ pub async fn answer(broker: &Arc<Broker>, request: StoreQueuesRequest) -> StoreQ
     let store = async {
         let shard = broker.coordinator.groups.loaded(broker, group, deadline).await?;
         let step = shard.append(broker, |groups, context, effects| {
-            let mut seen = BTreeSet::new();
+            let (mut seen, mut opened_bytes) = (BTreeSet::new(), 0);
             let results = request.writes.iter().map(|write| {
                 let is_first = seen.insert(write.partition.as_ref().and_then(|it| it.id()));
-                let outcome = if is_first {
-                    decide(groups, group, write, context, effects)
-                } else {
-                    Err("it is named twice".into())
+                let outcome = match write.kind {
+                    _ if !is_first => Err("it is named twice".into()),
+                    Some(Kind::OpenAt(_)) if opened_bytes > MAX_OPENED_BYTES => {
+                        Err("other queues open first".into())
+                    }
+                    _ => {
+                        decide(groups, group, write, context, effects).inspect(|it| opened_bytes += it.len())
+                    }
                 };
                 outcome.map_or_else(
                     |refusal| QueueResult { refusal, ..QueueResult::default() },
                     |opened| QueueResult { opened: opened.into(), ..QueueResult::default() },
                 )
             });
-            StoreQueuesResponse { error: 0, results: results.collect(), is_full: groups.is_full() }
+            let (results, own, all) = (results.collect(), groups.share_group(group).ok(), &broker.queues);
+            StoreQueuesResponse {
+                error: 0,
+                results,
+                is_full: own
+                    .is_some_and(|it| has_enough(broker, it.backlog_bytes(), &all.stored_backlog_bytes)),
+                has_enough_letters: own
+                    .is_some_and(|it| has_enough(broker, it.letter_bytes(), &all.stored_letter_bytes)),
+            }
         });
         step.committed(deadline).await
     };
     store
         .await
         .unwrap_or_else(|error| StoreQueuesResponse { error: error.code().into(), ..Default::default() })
+}
+
+/// One group may take half the budget. Once all of it is used, only the smallest go on growing.
+fn has_enough(broker: &Broker, own_bytes: usize, all_bytes: &AtomicUsize) -> bool {
+    let budget = stored_budget(broker);
+    match all_bytes.load(Relaxed) / budget.max(1) {
+        0 => own_bytes > budget / 2,
+        1 => own_bytes > LITTLE_BYTES,
+        _ => true,
+    }
 }
 
 fn decide(

@@ -1,8 +1,10 @@
 //! One consumer's dealings with one queue: settling records, and taking more.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use kafka_protocol::ResponseError;
+use tailrace_coordinator::Place;
 use tailrace_coordinator::queue::{AcknowledgeError, Acknowledgement, Holder, Taken, Want};
 use tailrace_settings::share::Start;
 use tailrace_types::{Offset, PartitionId};
@@ -10,15 +12,25 @@ use tailrace_wire::Lease;
 use tailrace_wire::fetch::Records;
 use tokio::time::Instant;
 
-use super::{Group, Receipt, memory_budget};
+use super::content::Content;
+use super::{Group, Receipt, copies, memory_budget};
 use crate::broker::Broker;
 use crate::refused::Refused;
-use crate::replica::{Interest, Source};
+use crate::replica::{Interest, Scanned, Source};
 
 /// Bounds the work for one partition in one pass of a fetch.
 const MAX_SCANS: usize = 8;
 /// What a queue may hold while the broker or the coordinator is short of memory.
 const FEW_RECORDS: usize = 64;
+/// After the dead-letter topic has failed to answer.
+const COPIES_PAUSE: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy)]
+pub(super) enum Wanted {
+    Ready(usize),
+    /// No new records: only those that the queue has must be found again.
+    OnlyKnown,
+}
 
 /// What a fetch still has room for.
 #[derive(Clone, Copy)]
@@ -77,14 +89,28 @@ impl Group {
         let sessions =
             || self.state.lock().sessions.values().filter(|it| it.partitions.contains(&id)).count();
         let sharers = if source.by_key { sessions() } else { 1 };
-        self.step(id, source, |queue| queue.trim(readable.start));
-        self.look_ahead(broker, id, source, records.saturating_mul(sharers), readable.end).await?;
+        self.follow_start(id, source, readable.start);
+        self.look_ahead(broker, id, source, Wanted::Ready(records.saturating_mul(sharers)), readable.end)
+            .await?;
+        self.look_at_copies(broker, id, source).await;
 
-        let want = Want { records, whole_batches, sharers, is_empty_handed, holds_others };
+        let want = Want {
+            records,
+            whole_batches,
+            sharers,
+            is_empty_handed,
+            holds_others,
+            takes_copies: self.takes_copies(id),
+        };
         let acquired = self.step(id, source, |queue| queue.acquire(holder, want, Instant::now().into_std()));
         let Some((mut taken, receipt)) = acquired.filter(|(taken, _)| !taken.records.is_empty()) else {
             return Ok(None);
         };
+        if let Some(place) = taken.copy {
+            let batch =
+                self.deliver_copy(broker, (id, source), holder, (taken.records[0].0, place), lease).await;
+            return Ok(batch.map(|batch| Delivery { taken, batches: vec![batch], receipt }));
+        }
         let offsets: Vec<_> = taken.records.iter().map(|(offset, _)| *offset).collect();
         let gathered = source.gather(&offsets, appetite.bytes, lease, is_empty_handed).await;
         // A consumer would report a locked record that it was not sent as a gap, which finishes it.
@@ -92,6 +118,72 @@ impl Group {
         self.put_back(id, source, holder, &unsent);
         let (batches, _) = gathered?;
         Ok((!taken.records.is_empty()).then_some(Delivery { taken, batches, receipt }))
+    }
+
+    /// Retention trims a queue before the log, with an exact count. This is for when that has failed.
+    pub(super) fn follow_start(&self, id: PartitionId, source: &Source, start: Offset) {
+        self.step(id, source, |queue| {
+            let unseen = (start - queue.uncounted_from()).max(0) as u64;
+            queue.trim(start, if source.filter.is_some() { 0 } else { unseen })
+        });
+    }
+
+    fn takes_copies(&self, id: PartitionId) -> bool {
+        self.state.lock().slots.get(&id).is_some_and(|slot| slot.copies_from <= Instant::now())
+    }
+
+    /// `None` if it cannot be read now.
+    async fn read_copy(
+        &self,
+        broker: &Broker,
+        at: (PartitionId, Offset),
+        place: Place,
+    ) -> Option<Option<Content>> {
+        let read = copies::read(broker, self, at, place).await.inspect_err(|why| {
+            broker.coordinator.warn_now_and_then("resent records wait for their copies", &self.id, why);
+            let slots = &mut self.state.lock().slots;
+            slots
+                .get_mut(&at.0)
+                .into_iter()
+                .for_each(|slot| slot.copies_from = Instant::now() + COPIES_PAUSE);
+        });
+        read.ok()
+    }
+
+    /// Finds the keys of a few records that were resent from their copies.
+    async fn look_at_copies(&self, broker: &Broker, id: PartitionId, source: &Source) {
+        for _ in 0..MAX_SCANS {
+            let next = self.step(id, source, |queue| queue.next_copy()).and_then(|(next, _)| next);
+            let Some((offset, place)) = next.filter(|_| self.takes_copies(id)) else { return };
+            let Some(found) = self.read_copy(broker, (id, offset), place).await else { return };
+            self.step(id, source, |queue| {
+                queue.copied(offset, found.map(|it| source.order_of(it.key.as_deref())))
+            });
+        }
+    }
+
+    /// A batch with the locked record at its old offset. Without one, the lock is given up.
+    async fn deliver_copy(
+        &self,
+        broker: &Broker,
+        (id, source): (PartitionId, &Source),
+        holder: Holder,
+        (offset, place): (Offset, Place),
+        lease: &mut Lease,
+    ) -> Option<Records> {
+        match self.read_copy(broker, (id, offset), place).await {
+            Some(Some(content)) => {
+                let batch = Content::batch(std::slice::from_ref(&content), content.timestamp);
+                let batch = batch.to_vec_at(offset, source.epoch);
+                if lease.grow(&broker.node.limits.replies, batch.len(), true).await {
+                    return Some(Records::Rebuilt(batch));
+                }
+            }
+            Some(None) => _ = self.step(id, source, |queue| queue.lose_copy(holder, offset)),
+            None => {}
+        }
+        self.put_back(id, source, holder, &[(offset, 0)]);
+        None
     }
 
     pub fn put_back(&self, id: PartitionId, source: &Source, holder: Holder, records: &[(Offset, u8)]) {
@@ -106,7 +198,7 @@ impl Group {
         broker: &Broker,
         id: PartitionId,
         source: &Source,
-        wanted: usize,
+        wanted: Wanted,
         end: Offset,
     ) -> Result<(), ResponseError> {
         let (turn, is_full) = {
@@ -114,7 +206,10 @@ impl Group {
             (state.slots.get(&id).map(|slot| slot.scanning.clone()), state.is_coordinator_full)
         };
         let is_tight = is_full || broker.queues.bytes.total() > memory_budget(broker);
-        let at_most = if is_tight { FEW_RECORDS } else { usize::MAX };
+        let (wanted, at_most) = match wanted {
+            Wanted::Ready(records) => (records, if is_tight { FEW_RECORDS } else { usize::MAX }),
+            Wanted::OnlyKnown => (0, 0),
+        };
         let next = || {
             self.step(id, source, |queue| queue.next_scan(wanted, at_most))?.0.filter(|scan| scan.from < end)
         };
@@ -122,8 +217,13 @@ impl Group {
         let _turn = turn.lock().await;
         for _ in 0..MAX_SCANS {
             let Some(scan) = next() else { break };
-            let Some((records, reached)) = source.scan(scan, end).await? else { break };
-            self.step(id, source, |queue| queue.scanned(scan, &records, reached));
+            let Some(Scanned { records, unreadable, reached }) = source.scan(scan, end).await? else { break };
+            self.step(id, source, |queue| queue.scanned(scan, &records, &unreadable, reached));
+            broker.node.metrics.unreadable_records.inc_by(if scan.is_again {
+                0
+            } else {
+                unreadable.len() as u64
+            });
         }
         Ok(())
     }

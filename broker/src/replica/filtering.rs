@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 
 use kafka_protocol::ResponseError;
 use parking_lot::Mutex;
-use tailrace_filter::{Filter, Record};
+use tailrace_filter::{Filter, Record, Verdict};
 use tailrace_log::batch::{Item, Reader, RecordView, for_each_item, select};
 use tailrace_log::{FirstRecord, Read, Slice};
 use tailrace_types::{Offset, PartitionId};
@@ -17,8 +17,12 @@ const SEARCH_STEP_BYTES: usize = 256 << 10;
 const MAX_SEARCHES: usize = 100_000;
 
 pub fn matches(filter: &Filter, record: &RecordView<'_>) -> bool {
+    judge(filter, record) == Verdict::Match
+}
+
+pub fn judge(filter: &Filter, record: &RecordView<'_>) -> Verdict {
     let header = |name: &str| record.headers().filter(|(own, _)| *own == name.as_bytes()).last()?.1;
-    filter.matches(&Record {
+    filter.judge(&Record {
         key: record.key,
         value: record.value,
         timestamp_ms: record.timestamp.0,
@@ -52,10 +56,19 @@ impl Replica {
         filter: Arc<Filter>,
         reader: Reader,
     ) -> Result<(Vec<u8>, usize), ResponseError> {
+        let (shared, id) = (self.shared.clone(), self.id);
         let rebuild = move || {
-            let (mut stored, mut rebuilt) = (Vec::new(), Vec::new());
+            let (mut stored, mut rebuilt, mut unreadable) = (Vec::new(), Vec::new(), Vec::new());
             slice.range.read_into(&mut stored)?;
-            let looked_at = select(&stored.into(), &mut rebuilt, reader, |record| matches(&filter, record))?;
+            let looked_at = select(&stored.into(), &mut rebuilt, reader, |record| {
+                let verdict = judge(&filter, record);
+                unreadable.extend((verdict == Verdict::Unreadable).then_some(record.offset));
+                verdict == Verdict::Match
+            })?;
+            if !unreadable.is_empty() {
+                let news = shared.unreadable.note(id, &filter, &unreadable, shared.node.now());
+                shared.node.metrics.unreadable_records.inc_by(news);
+            }
             rebuilt.shrink_to_fit();
             Ok((rebuilt, looked_at.max(slice.range.len)))
         };

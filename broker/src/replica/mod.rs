@@ -3,7 +3,7 @@
 //! The rules are in `tailrace-replication`; these files carry them out.
 //!
 //! - For clients: `serving`, `admission` and `enrolling` (producers), `reading`,
-//!   `watching` and `filtering` (consumers), `queueing` (share groups), `trimming` and `surveying`.
+//!   `watching`, `filtering` and `unreadable` (consumers), `queueing` (share groups), `trimming` and `surveying`.
 //! - For other replicas: `feeding` as the leader, `following` as a follower, and `lanes` to their streams.
 //! - In the background: `upkeep`, `syncing` and `compacting`.
 //! - For damage: `scrubbing` and `presence` find it, and note their `findings`. `mending` repairs it in place,
@@ -40,6 +40,7 @@ mod shared;
 mod surveying;
 mod syncing;
 mod trimming;
+mod unreadable;
 mod upkeep;
 mod view;
 mod watching;
@@ -55,7 +56,7 @@ use kafka_protocol::ResponseError;
 pub use lanes::{Lane, Upstream, WorkQueue};
 pub use mending::answer_copy;
 use parking_lot::Mutex;
-pub use queueing::Source;
+pub use queueing::{Scanned, Source};
 pub use reading::{Found, Lookup, Wanted};
 pub use reconcile::Reconciler;
 pub use serving::{Acks, Commit, Terms, Written};

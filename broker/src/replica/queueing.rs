@@ -7,20 +7,23 @@ use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
 use tailrace_coordinator::queue::{Key, Scan, Seen};
-use tailrace_filter::Filter;
+use tailrace_filter::{Filter, Verdict};
 use tailrace_log::batch::{self, Listed, Listing, Reader, RecordView};
 use tailrace_log::{AbortSearch, Aborted, Read, Slice};
-use tailrace_types::{LeaderEpoch, Offset};
-use tailrace_wire::Lease;
+use tailrace_types::{LeaderEpoch, Offset, PartitionId};
 use tailrace_wire::fetch::Records;
+use tailrace_wire::{Lease, TopicRef};
+use tokio::time::Instant;
 
-use super::filtering::matches;
-use super::{Interest, Replica};
+use super::filtering::{judge, matches};
+use super::{Interest, Replica, View};
 
 const SCAN_BYTES: usize = 256 << 10;
 const SPARSE_SCAN_BYTES: usize = 16 << 10;
 /// To send a batch this small whole costs less than to rebuild it.
 const SMALL_BATCH_BYTES: usize = 16 << 10;
+/// What one count reads of batches' headers, which is a few seconds' work.
+const MAX_CENSUS_BYTES: usize = 256 << 20;
 
 /// One partition's log as one share group sees it, under one leader epoch.
 #[derive(Clone)]
@@ -33,6 +36,13 @@ pub struct Source {
     pub by_key: bool,
 }
 
+/// What the log has for a group, from a scan's start to `reached`.
+pub struct Scanned {
+    pub records: Vec<Seen>,
+    pub unreadable: Vec<Offset>,
+    pub reached: Offset,
+}
+
 impl PartialEq for Source {
     fn eq(&self, other: &Source) -> bool {
         let identity =
@@ -42,6 +52,24 @@ impl PartialEq for Source {
 }
 
 impl Source {
+    /// The partition's committed records, if this broker leads it.
+    pub fn of(view: &View, id: PartitionId) -> Result<Source, ResponseError> {
+        let (replica, filter) = view.readable(&TopicRef::Id(id.topic), id.index)?;
+        let epoch = replica.leader_epoch().ok_or(ResponseError::NotLeaderOrFollower)?;
+        Ok(Source {
+            epoch,
+            replica: replica.clone(),
+            filter: filter.cloned(),
+            read_committed: true,
+            by_key: false,
+        })
+    }
+
+    /// What orders a record with this key.
+    pub fn order_of(&self, key: Option<&[u8]>) -> Option<Key> {
+        key.filter(|_| self.by_key).map(hash)
+    }
+
     /// The offsets that may be read. It stirs `interest` once they change.
     pub fn readable(&self, interest: Option<&Arc<Interest>>) -> Result<Range<Offset>, ResponseError> {
         let inner = &mut *self.replica.inner.lock();
@@ -82,8 +110,7 @@ impl Source {
         shared.node.host.blocking(work).await.map_err(|error| self.replica.unreadable(&error))
     }
 
-    /// The group's records from `scan.from` on, and the offset that the search reached.
-    pub async fn scan(&self, scan: Scan, end: Offset) -> Result<Option<(Vec<Seen>, Offset)>, ResponseError> {
+    pub async fn scan(&self, scan: Scan, end: Offset) -> Result<Option<Scanned>, ResponseError> {
         let max_bytes = if scan.is_again { SPARSE_SCAN_BYTES } else { SCAN_BYTES };
         let Some((slice, aborts)) = self.slice(scan.from, end, max_bytes).await? else { return Ok(None) };
         let Some(spans) = self.replica.find_aborts(aborts, scan.from, slice.next).await? else {
@@ -97,16 +124,19 @@ impl Source {
         };
         let is_quick = !listing.needs_records && !self.replica.inner.lock().settings.compact;
         let list = move || {
-            let (mut stored, mut seen) = (Vec::new(), Vec::new());
+            let (mut stored, mut seen, mut unreadable) = (Vec::new(), Vec::new(), Vec::new());
             slice.range.read_into(&mut stored)?;
             let reached = batch::list(&stored, &listing, |Listed { offset, begins_batch, record }| {
-                if filter.as_ref().zip(record).is_none_or(|(filter, record)| matches(filter, &record)) {
+                let verdict =
+                    filter.as_ref().zip(record).map_or(Verdict::Match, |(it, record)| judge(it, &record));
+                unreadable.extend((verdict == Verdict::Unreadable).then_some(offset));
+                if verdict == Verdict::Match {
                     let key = record.and_then(|record| record.key).filter(|_| by_key).map(hash);
                     seen.push(Seen { offset, key, continues_batch: !begins_batch });
                 }
                 seen.len() < scan.max_records
             })?;
-            Ok((seen, reached))
+            Ok(Scanned { records: seen, unreadable, reached })
         };
         if is_quick {
             list().map_err(|error| self.replica.unreadable(&error))
@@ -114,6 +144,36 @@ impl Source {
             self.aside(list).await
         }
         .map(Some)
+    }
+
+    /// The records that a group would get at these offsets. Of those that have left the log it takes each for a
+    /// record, but none for a view's match.
+    pub async fn count(&self, Range { start, end }: Range<Offset>, deadline: Instant) -> u64 {
+        if start >= end {
+            return 0;
+        }
+        let (census, from) = self.replica.with_log(|log| (log.census(start), log.start().clamp(start, end)));
+        if self.filter.is_some() {
+            return self.count_matches(from..end, deadline).await;
+        }
+        let mut bytes = if Instant::now() < deadline { MAX_CENSUS_BYTES } else { 0 };
+        let hollow = self.replica.shared.node.host.blocking(move || census.hollow(from..end, &mut bytes));
+        ((end - start) as u64).saturating_sub(hollow.await)
+    }
+
+    /// What it cannot read in time is taken to match as often as the rest, and if it can read nothing, always.
+    async fn count_matches(&self, Range { start, end }: Range<Offset>, deadline: Instant) -> u64 {
+        let (mut from, mut found) = (start, 0);
+        while from < end
+            && (from == start || Instant::now() < deadline)
+            && let Ok(Some(scanned)) =
+                self.scan(Scan { from, max_records: usize::MAX, is_again: false }, Offset(i64::MAX)).await
+        {
+            found += scanned.records.partition_point(|it| it.offset < end) as u128;
+            from = scanned.reached.min(end);
+        }
+        let all = (end - start) as u128;
+        (found * all).checked_div((from - start) as u128).unwrap_or(all) as u64
     }
 
     /// Batches that hold as many of the sorted offsets as about `max_bytes` allow, and how many that are.

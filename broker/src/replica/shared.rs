@@ -16,6 +16,7 @@ use tokio::time::Instant;
 use super::findings::Findings;
 use super::producer_budget::ProducerBudget;
 use super::sequence_gaps::SequenceGaps;
+use super::unreadable::Unreadable;
 use crate::controller;
 use crate::node::Node;
 use crate::storage::Health;
@@ -31,6 +32,7 @@ pub struct Shared {
     pub store: Arc<Store>,
     pub disk: Health,
     pub findings: Findings,
+    pub unreadable: Unreadable,
     pub(super) rules: Rules,
     pub(super) producers: ProducerBudget,
     pub(super) gaps: Mutex<SequenceGaps>,
@@ -64,6 +66,7 @@ impl Shared {
             store,
             disk,
             findings,
+            unreadable: Unreadable::default(),
             rules,
             filtering: Semaphore::new(filtering as usize),
             proposals,

@@ -1,7 +1,7 @@
 //! What a leader tells about its log, its readers' backlogs and its followers.
 
-use tailrace_control::peer::PartitionOffsets;
-use tailrace_log::{FirstRecord, Log, TimeQuery};
+use tailrace_control::peer::{Arrival, PartitionOffsets, PartitionQuery};
+use tailrace_log::{FirstRecord, LEAST_PRODUCER_IDLE_MS, Log, TimeQuery};
 use tailrace_types::{BrokerId, Offset, Timestamp};
 
 use super::{Inner, Replica, Role, Through};
@@ -23,19 +23,23 @@ pub struct Effort {
     pub reads: usize,
     /// In search of views' first matches.
     pub filtered_bytes: usize,
+    /// Of batches' headers, to leave markers and aborted records out of a backlog.
+    pub census_bytes: usize,
 }
 
 impl Replica {
     /// `None` unless a client would be told where the log ends. It may wait for the disk.
     pub fn survey(
         &self,
-        committed: &[i64],
+        query: &PartitionQuery,
         time: Option<Timestamp>,
         through: Option<Through<'_>>,
-        Effort { reads, filtered_bytes }: &mut Effort,
+        Effort { reads, filtered_bytes, census_bytes }: &mut Effort,
     ) -> Option<PartitionOffsets> {
         let now = self.shared.node.now();
-        let (mut answer, searches, by_time) = {
+        let arrived_at: Vec<_> = query.arrivals.iter().map(|it| self.first_arrived(it, reads, now)).collect();
+        let committed = &[&query.committed[..], &arrived_at].concat();
+        let (mut answer, searches, by_time, census) = {
             let inner = self.inner.lock();
             let (answer, log) = (self.describe(&inner, now)?, &inner.log);
             let has_gaps = !committed.is_empty() && log.has_gaps();
@@ -48,8 +52,19 @@ impl Replica {
                 (from, search)
             });
             let by_time = time.map(|time| log.search_time(TimeQuery::AtOrAfter(time), log.high_watermark()));
-            (answer, searches.collect::<Vec<_>>(), by_time)
+            let searches: Vec<_> = searches.collect();
+            // The producers that wrote an old backlog may be forgotten, and their transactions with them.
+            let is_old = |from| waited_ms(log.append_time(from), now) > LEAST_PRODUCER_IDLE_MS as u64;
+            let oldest =
+                searches.iter().map(|(from, _)| *from).min().filter(|from| *from < log.high_watermark());
+            (
+                answer,
+                searches,
+                by_time,
+                oldest.filter(|from| has_gaps || is_old(*from)).map(|from| log.census(from)),
+            )
         };
+        answer.arrived_at = arrived_at;
         if let Some(search) = by_time {
             answer.offset_at_time =
                 Some(search.run().ok()?.map_or(answer.high_watermark, |hit| hit.offset.0));
@@ -65,10 +80,22 @@ impl Replica {
             ),
         });
         let firsts: Vec<_> = firsts.collect();
+        let end = Offset(answer.high_watermark);
+        let hollow = |(_, first): &(_, FirstRecord)| {
+            census.as_ref().map_or(0, |it| it.hollow(first.offset..end, census_bytes))
+        };
+        answer.hollow = firsts.iter().map(hollow).collect();
         self.with_log(|log| {
             firsts.into_iter().for_each(|(from, first)| add_reader(&mut answer, log, from, first, now))
         });
         Some(answer)
+    }
+
+    fn first_arrived(&self, arrival: &Arrival, reads: &mut usize, now: Timestamp) -> i64 {
+        let search = self.with_log(|log| log.search_arrival(Timestamp(arrival.since_ms), now));
+        let may_read = *reads > 0;
+        *reads = reads.saturating_sub(search.reads().into());
+        if may_read { search.run() } else { search.certain }.0.max(arrival.floor)
     }
 
     fn describe(&self, inner: &Inner, now: Timestamp) -> Option<PartitionOffsets> {
@@ -109,7 +136,9 @@ impl Replica {
 }
 
 fn add_reader(answer: &mut PartitionOffsets, log: &Log, from: Offset, first: FirstRecord, now: Timestamp) {
-    let unread = Some(first).filter(|first| first.offset.0 < answer.high_watermark);
+    let hollow = answer.hollow[answer.skipped.len()];
+    let unread =
+        Some(first).filter(|first| first.offset.0.saturating_add_unsigned(hollow) < answer.high_watermark);
     let headroom =
         unread.and_then(|first| log.headroom_ms(first.offset, answer.records_per_second.into(), now));
     answer.skipped.push((first.offset - from) as u64);

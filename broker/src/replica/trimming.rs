@@ -1,29 +1,52 @@
-//! Moving a log's start on request.
+//! Moving a log's start, by retention and on request.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
-use tailrace_types::Offset;
+use tailrace_types::{LeaderEpoch, Offset, Timestamp};
 use tokio::time::{Instant, sleep};
 
-use super::{Inner, Replica};
+use super::{Inner, Replica, Role};
 
 const POLL: Duration = Duration::from_millis(10);
 
 impl Replica {
-    /// Drops the records before `offset`, or with `None` all that are committed.
-    pub fn trim(&self, offset: Option<Offset>) -> Result<Offset, ResponseError> {
+    /// Where retention would have a leader's log start.
+    pub fn due_start(&self, now: Timestamp) -> Option<(LeaderEpoch, Offset)> {
+        let inner = self.lock_unless_busy()?;
+        matches!(inner.role, Role::Leader(_)).then(|| (inner.state.leader_epoch, inner.log.due_start(now)))
+    }
+
+    /// Applies retention, but no further than `start`.
+    pub fn expire_to(&self, start: Offset, now: Timestamp) {
+        let Inner { role: Role::Leader(leading), log, .. } = &mut *self.inner.lock() else { return };
+        let start = start.min(log.due_start(now));
+        if start > log.start() {
+            log.advance_start(start);
+            leading.links.iter_mut().for_each(|link| link.tell_later(self.id));
+            leading.readers.wake();
+        }
+    }
+
+    /// Whether the log may start at `offset`. `None` stands for the end of what is committed.
+    pub fn check_start(&self, offset: Option<Offset>) -> Result<Offset, ResponseError> {
+        let Inner { log, role, state, .. } = &mut *self.inner.lock();
+        let leading = role.leading(None, state.leader_epoch)?;
+        match offset.unwrap_or(log.high_watermark()) {
+            offset if offset <= log.high_watermark() => Ok(offset),
+            // A new leader's watermark may be behind what the client has read.
+            _ if !leading.rules.watermark_is_current() => Err(ResponseError::LeaderNotAvailable),
+            _ => Err(ResponseError::OffsetOutOfRange),
+        }
+    }
+
+    /// Drops the committed records before `offset`.
+    pub fn trim(&self, offset: Offset) -> Result<Offset, ResponseError> {
         let mut guard = self.inner.lock();
         let Inner { log, role, state, .. } = &mut *guard;
         let leading = role.leading(None, state.leader_epoch)?;
-        let offset = offset.unwrap_or(log.high_watermark());
-        match offset <= log.high_watermark() {
-            true => log.advance_start(offset),
-            // A new leader's watermark may be behind what the client has read.
-            false if !leading.rules.watermark_is_current() => return Err(ResponseError::LeaderNotAvailable),
-            false => return Err(ResponseError::OffsetOutOfRange),
-        }
+        log.advance_start(offset);
         leading.links.iter_mut().for_each(|link| link.wake(self.id));
         leading.readers.wake();
         Ok(log.start())

@@ -51,24 +51,13 @@ async fn review_roles(broker: Arc<Broker>) {
     }
 }
 
-/// Applies retention, syncs closed segments and deletes old ones, one log at a time.
+/// Syncs closed segments and deletes old ones, one log at a time.
 async fn tend_logs(broker: Arc<Broker>) {
-    let retention_every = broker.node.settings().retention_check_interval;
-    let mut retention_due = Instant::now();
     while *broker.phase.borrow() < Phase::Closing {
-        sleep(UPKEEP_EVERY.min(retention_every)).await;
-        let with_retention = Instant::now() >= retention_due;
-        if with_retention {
-            retention_due = Instant::now() + retention_every;
-        }
+        sleep(UPKEEP_EVERY.min(broker.node.settings().retention_check_interval)).await;
         for replica in broker.view().replicas() {
             let now = broker.node.now();
-            let Some(is_due) = replica
-                .lock_unless_busy()
-                .map(|mut inner| replica.needs_upkeep(&mut inner, with_retention, now))
-            else {
-                continue;
-            };
+            let is_due = replica.lock_unless_busy().is_some_and(|inner| inner.log.needs_upkeep(now));
             if is_due {
                 replica.upkeep(now).await;
             }
@@ -80,18 +69,6 @@ impl Replica {
     /// A log that is being cut holds its lock across a sync, and the next round will do as well.
     pub(super) fn lock_unless_busy(&self) -> Option<MutexGuard<'_, Inner>> {
         self.inner.try_lock_for(Duration::from_millis(1))
-    }
-
-    fn needs_upkeep(&self, inner: &mut Inner, with_retention: bool, now: Timestamp) -> bool {
-        let Inner { role, log, .. } = inner;
-        if let Role::Leader(leading) = role
-            && with_retention
-            && log.apply_retention(now)
-        {
-            leading.links.iter_mut().for_each(|link| link.tell_later(self.id));
-            leading.readers.wake();
-        }
-        log.needs_upkeep(now)
     }
 
     pub(super) async fn upkeep(self: &Arc<Self>, now: Timestamp) {

@@ -84,6 +84,11 @@ impl View {
         held.filter_map(|(id, topic)| Some((*id, topic.settings.backpressure.as_ref()?)))
     }
 
+    pub(super) fn view_with(&self, filter: &Arc<Filter>) -> Option<TopicId> {
+        let has_it = |topic: &LocalTopic| topic.filter.as_ref().is_some_and(|own| Arc::ptr_eq(own, filter));
+        self.topics.iter().find(|(_, topic)| has_it(topic)).map(|(id, _)| *id)
+    }
+
     /// This broker's replica, whatever its role.
     pub fn held(&self, topic: &TopicRef, index: i32) -> Result<&Arc<Replica>, ResponseError> {
         let topic = View::topic_in(&self.image, topic)?;

@@ -1,14 +1,15 @@
 //! One broker's part of a survey: the groups that it coordinates and the logs that it leads.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use tailrace_control::peer::{
-    CommittedOffset, GroupMember, GroupOffsets, GroupOffsetsRequest, GroupOffsetsResponse,
-    PartitionOffsetsRequest, PartitionOffsetsResponse, PartitionQuery, QueueCounts,
+    CommittedOffset, Counted, GroupMember, GroupOffsets, GroupOffsetsRequest, GroupOffsetsResponse,
+    PartitionOffsetsRequest, PartitionOffsetsResponse, PartitionQuery, QueueCounts, TopicRead,
 };
-use tailrace_coordinator::{Backlog, Group, GroupState, ShareGroup, Topics};
+use tailrace_coordinator::{Backlog, Group, GroupState, Missed, ShareGroup, Topics};
 use tailrace_metadata::{OFFSETS_TOPIC, Topic};
-use tailrace_types::{PartitionId, Timestamp};
+use tailrace_types::{Offset, PartitionId, Timestamp, TopicId};
 use tailrace_wire::TopicRef;
 use tokio::time::Instant;
 
@@ -26,6 +27,8 @@ const MAX_READS: usize = 2000;
 /// Shared evenly by views' partitions. Past it, the next answer goes on with the search, and a view's lag
 /// is too high meanwhile.
 const MAX_FILTERED_BYTES: usize = 64 << 20;
+/// Of batches' headers for one answer, in at most 2,000 reads. Past it a lag counts markers, until later answers have read on.
+const MAX_CENSUS_BYTES: usize = 16 << 20;
 
 pub async fn group_offsets(broker: &Arc<Broker>, request: GroupOffsetsRequest) -> GroupOffsetsResponse {
     let mut response = GroupOffsetsResponse::default();
@@ -33,6 +36,8 @@ pub async fn group_offsets(broker: &Arc<Broker>, request: GroupOffsetsRequest) -
     // A shard that is loading or cannot commit must not cost the caller all the others.
     let deadline = Instant::now() + ROUND_TIMEOUT / 2;
     let (mut bytes, wants_all) = (0, request.groups.is_empty());
+    let only: BTreeSet<_> = request.partitions.iter().filter_map(|it| it.id()).collect();
+    let topics: BTreeSet<_> = only.iter().map(|id| id.topic).collect();
     let read = broker.coordinator.groups.read_all(broker, deadline, |shard, context| {
         let mut groups = Vec::new();
         let named = request.groups.iter().filter_map(|name| shard.group(name));
@@ -40,8 +45,16 @@ pub async fn group_offsets(broker: &Arc<Broker>, request: GroupOffsetsRequest) -
             if bytes >= MAX_GROUP_BYTES {
                 return (groups, false);
             }
-            let group = report(group, &shards, context, !wants_all);
-            bytes += group.group_id.len() + ENTRY_BYTES * (1 + group.offsets.len() + group.uncommitted.len());
+            if !only.is_empty() && !group.topics().any(|topic| topics.contains(&topic)) {
+                continue;
+            }
+            let mut group = report(group, &shards, context, !wants_all);
+            if !only.is_empty() {
+                keep_only(&mut group, &only, &topics);
+            }
+            let counted: usize = group.topics.iter().map(|it| 1 + it.counted.len()).sum();
+            bytes += group.group_id.len()
+                + ENTRY_BYTES * (1 + group.offsets.len() + group.uncommitted.len() + counted);
             groups.push(group);
         }
         (groups, true)
@@ -53,6 +66,17 @@ pub async fn group_offsets(broker: &Arc<Broker>, request: GroupOffsetsRequest) -
     response
 }
 
+fn keep_only(group: &mut GroupOffsets, only: &BTreeSet<PartitionId>, topics: &BTreeSet<TopicId>) {
+    let is_wanted = |id: Option<PartitionId>| id.is_some_and(|id| only.contains(&id));
+    group.offsets.retain(|it| is_wanted(it.partition.as_ref().and_then(|it| it.id())));
+    group.uncommitted.retain(|it| is_wanted(it.id()));
+    group.topics.retain_mut(|read| {
+        let topic = TopicId::from_slice(&read.topic_id).unwrap_or_default();
+        read.counted.retain(|&index, _| only.contains(&PartitionId { topic, index }));
+        topics.contains(&topic)
+    });
+}
+
 fn report(group: &Group, shards: &Topic, context: &Context, in_detail: bool) -> GroupOffsets {
     let (shard, now) = (shards.partition(shard_in(shards, group.id()).index), context.now.wall);
     let offsets = group.offsets(context).map(|(_, index, position)| CommittedOffset {
@@ -61,6 +85,8 @@ fn report(group: &Group, shards: &Topic, context: &Context, in_detail: bool) -> 
         still_ms: position.still_ms(now),
         records_per_second: position.records_per_second(now) as f32,
         queue: None,
+        oldest_offset: position.oldest().0.0,
+        oldest_ms: now.0.saturating_sub(position.oldest().1.0).max(0) as u64,
     });
     let members = group.assignments(context);
     let lacks_commit = |id: &&PartitionId| {
@@ -84,6 +110,8 @@ fn report(group: &Group, shards: &Topic, context: &Context, in_detail: bool) -> 
             .filter(lacks_commit)
             .map(|id| (*id).into())
             .collect(),
+        topics: topics_read(group, context),
+        is_self_assigned: group.is_self_assigned(),
         ..GroupOffsets::default()
     };
     if in_detail {
@@ -100,25 +128,60 @@ fn report(group: &Group, shards: &Topic, context: &Context, in_detail: bool) -> 
     report
 }
 
+fn topics_read(group: &Group, context: &Context) -> Vec<TopicRead> {
+    let (mut all, mut missed) =
+        (BTreeMap::<TopicId, TopicRead>::new(), BTreeMap::<TopicId, Vec<Missed>>::new());
+    for (name, _, position) in group.offsets(context).filter(|_| group.share().is_none()) {
+        let since_ms = || group.oldest_commit(name).map(|time| time.0);
+        all.entry(position.topic_id).or_insert_with(|| TopicRead {
+            since_ms: since_ms(),
+            has_commits: true,
+            ..TopicRead::default()
+        });
+    }
+    group.traces().since().iter().for_each(|(id, time)| all.entry(*id).or_default().since_ms = Some(time.0));
+    for (id, losses) in group.traces().losses() {
+        let (own, Offset(expired_to), Offset(unreadable_to)) =
+            (losses.missed(context.now.wall), losses.expired_to, losses.unreadable_to);
+        let counted = Counted { expired_to, unreadable_to, expired: own.expired, read_to: losses.read_to.0 };
+        all.entry(id.topic).or_default().counted.insert(id.index, counted);
+        missed.entry(id.topic).or_default().push(own);
+    }
+    for (id, queue) in group.share().into_iter().flat_map(ShareGroup::queues) {
+        all.entry(id.topic).or_default().has_commits = true;
+        missed.entry(id.topic).or_default().push(queue.missed());
+    }
+    let complete = |(id, read): (TopicId, TopicRead)| {
+        let Missed { expired, skipped, given_up, unreadable } =
+            missed.remove(&id).into_iter().flatten().sum();
+        TopicRead { topic_id: id.to_bytes().to_vec().into(), expired, skipped, given_up, unreadable, ..read }
+    };
+    all.into_iter().map(complete).collect()
+}
+
 fn queues(group: &ShareGroup, now: Timestamp) -> Vec<CommittedOffset> {
     let backlogs = group.queues().iter().filter_map(|(id, queue)| Some((*id, queue.backlog()?)));
     let report =
-        |(id, Backlog { progress, due, tally, finished, .. }): (PartitionId, Backlog)| CommittedOffset {
-            partition: Some(id.into()),
-            offset: due.0,
-            still_ms: finished.still_ms(now),
-            records_per_second: finished.records_per_second(now) as f32,
-            queue: Some(QueueCounts {
-                frontier: progress.frontier.0,
-                unfinished: tally.all,
-                // Locks that ended with their leader stay on record until a consumer comes back.
-                in_flight: if group.members().is_empty() { 0 } else { tally.locked },
-                waiting: tally.waiting,
-                dead: tally.dead,
-                retried: progress.retried,
-                dead_lettered: progress.dead_lettered,
-                dropped: progress.dropped,
-            }),
+        |(id, Backlog { progress, due, tally, waiting_letters, finished, .. }): (PartitionId, Backlog)| {
+            CommittedOffset {
+                partition: Some(id.into()),
+                offset: due.0,
+                still_ms: finished.still_ms(now),
+                records_per_second: finished.records_per_second(now) as f32,
+                queue: Some(QueueCounts {
+                    frontier: progress.frontier.0,
+                    unfinished: tally.all,
+                    // Locks that ended with their leader stay on record until a consumer comes back.
+                    in_flight: if group.members().is_empty() { 0 } else { tally.locked },
+                    waiting: tally.waiting,
+                    dead: tally.dead,
+                    retried: progress.retried,
+                    dead_lettered: progress.dead_lettered,
+                    dropped: progress.dropped,
+                    waiting_letters,
+                }),
+                ..CommittedOffset::default()
+            }
         };
     backlogs.map(report).collect()
 }
@@ -128,21 +191,22 @@ pub async fn partition_offsets(
     request: PartitionOffsetsRequest,
 ) -> PartitionOffsetsResponse {
     let (this, view, time) = (broker.clone(), broker.view(), request.time_ms.map(Timestamp));
-    let mut effort = Effort { reads: MAX_READS, filtered_bytes: 0 };
+    let mut effort = Effort { reads: MAX_READS, filtered_bytes: 0, census_bytes: MAX_CENSUS_BYTES };
+    let has_readers = |query: &PartitionQuery| !query.committed.is_empty() || !query.arrivals.is_empty();
     let searches_view = |query: &&PartitionQuery| {
         let topic = query.partition.as_ref().and_then(|it| view.image.topic(it.id()?.topic));
-        !query.committed.is_empty() && topic.is_some_and(|topic| topic.is_view())
+        has_readers(query) && topic.is_some_and(|topic| topic.is_view())
     };
     let share = MAX_FILTERED_BYTES / request.partitions.iter().filter(searches_view).count().max(1);
     let survey = move |query: PartitionQuery| {
-        let id = query.partition?.id()?;
+        let id = query.partition.as_ref()?.id()?;
         let (replica, filter) = view.readable(&TopicRef::Id(id.topic), id.index).ok()?;
         let through =
             filter.map(|filter| Through { view: id, filter, searches: &this.consultations.searches });
-        if through.is_some() && !query.committed.is_empty() {
+        if through.is_some() && has_readers(&query) {
             effort.filtered_bytes += share;
         }
-        let mut answer = replica.survey(&query.committed, time, through, &mut effort)?;
+        let mut answer = replica.survey(&query, time, through, &mut effort)?;
         answer.partition = Some(id.into());
         answer.slowed = this.throttles.backpressure.slows(replica.id.topic);
         Some(answer)

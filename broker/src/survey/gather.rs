@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use tailrace_control::peer::{
-    GroupOffsets, GroupOffsetsRequest, GroupOffsetsResponse, PartitionOffsets, PartitionOffsetsRequest,
-    PartitionOffsetsResponse, PartitionQuery, QueueCounts,
+    Arrival, GroupOffsets, GroupOffsetsRequest, GroupOffsetsResponse, PartitionOffsets,
+    PartitionOffsetsRequest, PartitionOffsetsResponse, PartitionQuery, QueueCounts, TopicRead,
 };
 use tailrace_metadata::{Image, OFFSETS_TOPIC};
 use tailrace_types::{BrokerId, PartitionId, TopicId};
@@ -22,6 +22,8 @@ use crate::coordinator::coordinator_of;
 
 /// Both rounds and a wait for a turn fit in Prometheus's default of ten seconds.
 pub const ROUND_TIMEOUT: Duration = Duration::from_secs(2);
+/// Of all groups together. A group that has one commit in a large topic has one for each other partition.
+const MAX_UNCOMMITTED: usize = 200_000;
 
 /// What to ask about. `None` is all of them.
 #[derive(Clone, Default)]
@@ -31,6 +33,28 @@ pub struct Scope {
     pub topics: Option<BTreeSet<TopicId>>,
     /// Also find each log's offset at this time.
     pub time_ms: Option<i64>,
+    /// Leave out all other partitions, and the groups that read none of these.
+    pub only: Option<BTreeSet<PartitionId>>,
+}
+
+impl Scope {
+    /// These groups, and the topics that they read.
+    pub fn groups(names: Option<Vec<String>>) -> Scope {
+        Scope { groups: names, topics: Some(BTreeSet::new()), ..Scope::default() }
+    }
+
+    pub fn readers_of(partitions: BTreeSet<PartitionId>) -> Scope {
+        Scope { only: Some(partitions), ..Scope::groups(None) }
+    }
+
+    fn has(&self, id: PartitionId) -> bool {
+        self.only.as_ref().is_none_or(|only| only.contains(&id))
+    }
+
+    fn request(&self) -> GroupOffsetsRequest {
+        let partitions = self.only.iter().flatten().map(|id| (*id).into()).collect();
+        GroupOffsetsRequest { groups: self.groups.clone().unwrap_or_default(), partitions }
+    }
 }
 
 /// Keyed by what the series are labelled with, so that none can appear twice.
@@ -44,37 +68,50 @@ pub struct Gathered {
     pub missing_shards: usize,
     pub groups: BTreeMap<String, Group>,
     pub logs: BTreeMap<PartitionId, Log>,
+    /// How many positions stand for partitions without a commit.
+    pub uncommitted: usize,
 }
 
 pub struct Group {
     /// Without its offsets.
     pub told: GroupOffsets,
-    /// Sorted. One that a member holds is there even without a commit.
+    /// Sorted. A topic that the group reads has all its partitions here, with a commit or without.
     pub positions: Vec<(PartitionId, Option<Commit>)>,
+    /// Those without a commit that a member holds.
+    pub held: BTreeSet<PartitionId>,
+    pub topics: BTreeMap<TopicId, TopicRead>,
+}
+
+impl Group {
+    /// Where a backlog begins in a partition without a commit: a time, and an offset that it is not before.
+    pub fn arrival(&self, id: PartitionId) -> Option<(i64, i64)> {
+        let topic = self.topics.get(&id.topic)?;
+        Some((topic.since_ms?, topic.counted.get(&id.index).map_or(0, |it| it.expired_to.max(it.read_to))))
+    }
 }
 
 pub struct Commit {
     pub offset: i64,
     pub still_ms: u64,
     pub records_per_second: f32,
+    /// The oldest commit that is remembered, and how long ago that was.
+    pub oldest: (i64, u64),
     /// In a share group.
     pub queue: Option<Box<QueueCounts>>,
 }
 
 pub struct Log {
     pub told: PartitionOffsets,
-    /// The sorted offsets that its lists are about.
+    /// What its lists are about, both sorted: these offsets, and then the arrivals.
     pub committed: Vec<i64>,
+    pub arrivals: Vec<(i64, i64)>,
 }
 
 type LogAnswer = (BrokerId, PartitionOffsetsRequest, Option<PartitionOffsetsResponse>);
 
 pub async fn gather(broker: &Arc<Broker>, scope: Scope) -> Gathered {
     let mut gathered = Gathered { image: broker.node.image(), scope, ..Gathered::default() };
-    let (image, request) = (
-        gathered.image.clone(),
-        GroupOffsetsRequest { groups: gathered.scope.groups.clone().unwrap_or_default() },
-    );
+    let (image, request) = (gathered.image.clone(), gathered.scope.request());
     let asking = gathered.coordinators().into_iter().filter_map(|id| image.brokers.get(&id));
     let answers =
         join_all(asking.map(|peer| async { (peer.id, ask_for_groups(broker, peer, request.clone()).await) }))
@@ -171,16 +208,31 @@ impl Gathered {
                     offset: it.offset,
                     still_ms: it.still_ms,
                     records_per_second: it.records_per_second,
+                    oldest: (it.oldest_offset, it.oldest_ms),
                     queue: it.queue.map(Box::new),
                 };
                 Some((it.partition?.id()?, Some(commit)))
             });
-        let held = std::mem::take(&mut told.uncommitted).into_iter().filter_map(|it| Some((it.id()?, None)));
-        let mut positions: Vec<_> =
-            committed.chain(held).filter(|(id, _)| self.image.shown_partition(*id).is_some()).collect();
-        positions.sort_by_key(|(id, _)| *id);
-        positions.dedup_by_key(|(id, _)| *id);
-        self.groups.insert(told.group_id.clone(), Group { told, positions });
+        let held: BTreeSet<_> =
+            std::mem::take(&mut told.uncommitted).iter().filter_map(|it| it.id()).collect();
+        let topics = std::mem::take(&mut told.topics).into_iter();
+        let topics: BTreeMap<_, _> =
+            topics.filter_map(|it| Some((TopicId::from_slice(&it.topic_id)?, it))).collect();
+        let mut positions: BTreeMap<_, _> = held.iter().map(|id| (*id, None)).chain(committed).collect();
+        positions.retain(|id, _| self.image.shown_partition(*id).is_some() && self.scope.has(*id));
+        let read =
+            topics.iter().filter(|(_, it)| it.since_ms.is_some()).filter_map(|(id, _)| self.image.topic(*id));
+        for (id, _) in read.flat_map(|topic| self.image.shown_partitions(topic)) {
+            if self.uncommitted == MAX_UNCOMMITTED {
+                break;
+            }
+            if self.scope.has(id) && !positions.contains_key(&id) {
+                positions.insert(id, None);
+                self.uncommitted += 1;
+            }
+        }
+        let positions = positions.into_iter().collect();
+        self.groups.insert(told.group_id.clone(), Group { told, positions, held, topics });
     }
 
     /// The topics that the groups have a position in, or subscribe to.
@@ -197,9 +249,17 @@ impl Gathered {
 
     /// What to ask each leader that was not silent in the first round.
     pub fn queries(&self) -> BTreeMap<BrokerId, PartitionOffsetsRequest> {
-        let mut offsets = BTreeMap::<PartitionId, Vec<i64>>::new();
-        for (id, commit) in self.groups.values().flat_map(|group| &group.positions) {
-            offsets.entry(*id).or_default().extend(commit.as_ref().map(|commit| commit.offset));
+        let mut asked = BTreeMap::<PartitionId, (BTreeSet<i64>, BTreeSet<(i64, i64)>)>::new();
+        for group in self.groups.values() {
+            for (id, commit) in &group.positions {
+                let (offsets, arrivals) = asked.entry(*id).or_default();
+                match commit {
+                    Some(it) => {
+                        offsets.extend(it.queue.iter().map(|queue| queue.frontier).chain([it.offset]))
+                    }
+                    None => arrivals.extend(group.arrival(*id)),
+                }
+            }
         }
         let topics = self.scope.topics.as_ref().map(|named| named | &self.topics_read());
         let wanted = self
@@ -208,15 +268,18 @@ impl Gathered {
             .filter(|topic| topics.as_ref().is_none_or(|topics| topics.contains(&topic.id)));
         let mut queries = BTreeMap::<BrokerId, PartitionOffsetsRequest>::new();
         for (id, partition) in wanted.flat_map(|topic| self.image.shown_partitions(topic)) {
-            let Some(leader) = partition.leader.filter(|leader| !self.silent.contains(leader)) else {
+            let Some(leader) = partition.leader.filter(|it| !self.silent.contains(it) && self.scope.has(id))
+            else {
                 continue;
             };
-            let mut committed = offsets.remove(&id).unwrap_or_default();
-            committed.sort_unstable();
-            committed.dedup();
+            let (committed, arrivals) = asked.remove(&id).unwrap_or_default();
             let request = queries.entry(leader).or_default();
             request.time_ms = self.scope.time_ms;
-            request.partitions.push(PartitionQuery { partition: Some(id.into()), committed });
+            request.partitions.push(PartitionQuery {
+                partition: Some(id.into()),
+                committed: committed.into_iter().collect(),
+                arrivals: arrivals.into_iter().map(|(since_ms, floor)| Arrival { since_ms, floor }).collect(),
+            });
         }
         queries
     }
@@ -229,13 +292,14 @@ impl Gathered {
         let asked = request
             .partitions
             .into_iter()
-            .map(|query| (query.partition.and_then(|it| it.id()), query.committed));
+            .map(|query| (query.partition.as_ref().and_then(|it| it.id()), query));
         let mut asked: BTreeMap<_, _> = asked.collect();
         for told in response.partitions {
-            if let Some((Some(id), committed)) =
+            if let Some((Some(id), PartitionQuery { committed, arrivals, .. })) =
                 asked.remove_entry(&told.partition.as_ref().and_then(|it| it.id()))
             {
-                self.logs.insert(id, Log { told, committed });
+                let arrivals = arrivals.into_iter().map(|it| (it.since_ms, it.floor)).collect();
+                self.logs.insert(id, Log { told, committed, arrivals });
             }
         }
     }

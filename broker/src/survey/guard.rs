@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use tailrace_control::consult::{
-    Ask, DamageReport, GroupReports, Listing, PartitionReport, Rewind, Rewound, Target,
+    Ask, DamageReport, DeadLetterReport, GroupReports, Listing, PartitionReport, Rewind, Rewound, Target,
 };
 use tailrace_metadata::acls::Operation::{self, Alter, Describe, Read};
 use tailrace_metadata::acls::{CLUSTER, Kind};
@@ -41,11 +41,8 @@ impl Guard<'_> {
                 self.require(Read, Kind::Group, [&asked.group])?;
                 self.require(Read, Kind::Topic, asked.named_topics())
             }
-            Ask::DeadLetters(asked) if asked.resent.is_empty() => {
-                self.require_letters(Describe, &asked.group)
-            }
-            Ask::DeadLetters(asked) => self.require_letters(Read, &asked.group),
-            Ask::Resend(asked) => {
+            Ask::DeadLetters(asked) => self.require_letters(Describe, &asked.group),
+            Ask::Settle(asked) => {
                 self.require_letters(Read, &asked.group)?;
                 self.require(Read, Kind::Topic, [&asked.topic])
             }
@@ -76,7 +73,17 @@ impl Guard<'_> {
         all.groups.retain(|report| self.sees(Kind::Group, &report.group));
         for report in &mut all.groups {
             report.positions.retain(|position| self.sees(Kind::Topic, &position.topic));
+            report.missed.retain(|missed| self.sees(Kind::Topic, &missed.topic));
+            if report.dead_letter_topic.take_if(|topic| !self.sees(Kind::Topic, topic)).is_some() {
+                let hidden = |_| "the group's dead-letter topic does not take them".into();
+                report.dead_letter_fault = report.dead_letter_fault.take().map(hidden);
+            }
         }
+        all
+    }
+
+    pub fn letters(&self, mut all: DeadLetterReport) -> DeadLetterReport {
+        all.queues.retain(|queue| self.sees(Kind::Topic, &queue.topic));
         all
     }
 

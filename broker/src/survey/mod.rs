@@ -10,7 +10,7 @@ mod gather;
 mod guard;
 mod reading;
 mod reports;
-mod rewind;
+pub mod rewind;
 
 use std::sync::Arc;
 
@@ -24,7 +24,7 @@ use tokio::time::timeout;
 
 use crate::access::Access;
 use crate::broker::Broker;
-use crate::queues::resending;
+use crate::queues::letters;
 use crate::replica::Searches;
 use crate::set_aside;
 
@@ -80,8 +80,10 @@ pub async fn consult(broker: &Arc<Broker>, access: &Access, ask: &[u8], forwarde
             encode_aside(broker, reports::groups(broker, asked).await.map(|all| guard.groups(all))).await
         }
         Ask::Rewind(rewind) => encode(&guard.rewind(rewind, forwarded).await),
-        Ask::DeadLetters(asked) => encode(&resending::marks(broker, asked).await),
-        Ask::Resend(asked) => encode(&resending::resend(broker, asked).await),
+        Ask::DeadLetters(asked) => {
+            encode_aside(broker, letters::list(broker, asked).await.map(|all| guard.letters(all))).await
+        }
+        Ask::Settle(asked) => encode(&letters::settle(broker, asked).await),
         Ask::SetAside(asked) => {
             let listing = set_aside::list(broker, asked, forwarded).await;
             encode_aside(broker, listing.map(|all| guard.set_aside(all))).await

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use tailrace_control::consult::{
-    BrokerReport, GroupReport, GroupReports, Groups, MemberReport, PartitionReport, Partitions,
+    BrokerReport, GroupReport, GroupReports, Groups, MemberReport, MissedReport, PartitionReport, Partitions,
     PositionReport, QueueReport,
 };
 use tailrace_metadata::{BrokerState, Image, Partition, check_topic_name};
@@ -13,6 +13,8 @@ use tailrace_types::{BrokerId, TopicId};
 use super::{Gathered, Reading, Scope, gather};
 use crate::broker::Broker;
 use crate::controller;
+use crate::queues::{config_of, dead_letters};
+use crate::replica::View;
 
 const MAX_NAMED_GROUPS: usize = 1000;
 
@@ -53,7 +55,7 @@ pub fn topic_ids<'a>(
 
 pub async fn partitions(broker: &Arc<Broker>, asked: Partitions) -> Result<Vec<PartitionReport>, String> {
     let topics = Some(topic_ids(&broker.node.image(), &asked.topics)?).filter(|ids| !ids.is_empty());
-    let gathered = gather(broker, Scope { groups: Some(Vec::new()), topics, time_ms: None }).await;
+    let gathered = gather(broker, Scope { groups: Some(Vec::new()), topics, ..Scope::default() }).await;
     Ok(broker.node.host.blocking(move || partition_reports(&gathered)).await)
 }
 
@@ -93,17 +95,28 @@ pub async fn groups(broker: &Arc<Broker>, asked: Groups) -> Result<GroupReports,
         return Err(format!("name at most {MAX_NAMED_GROUPS} groups, or none for all"));
     }
     let groups = Some(asked.groups).filter(|names| !names.is_empty());
-    let gathered = gather(broker, Scope { groups, topics: Some(BTreeSet::new()), time_ms: None }).await;
-    Ok(broker.node.host.blocking(move || group_reports(&gathered)).await)
+    let (gathered, view) = (gather(broker, Scope::groups(groups)).await, broker.view());
+    Ok(broker.node.host.blocking(move || group_reports(&gathered, &view)).await)
 }
 
-fn group_reports(gathered: &Gathered) -> GroupReports {
+fn group_reports(gathered: &Gathered, view: &View) -> GroupReports {
     let mut readings = gathered.readings().peekable();
     let groups = gathered.groups.iter().map(|(name, group)| {
         let mut own: Vec<_> =
             std::iter::from_fn(|| readings.next_if(|reading| reading.name == name)).collect();
         own.sort_by_key(|reading| &reading.topic.name);
+        let config = (group.told.protocol == "share").then(|| config_of(view, name).1);
+        let missed = group.topics.iter().filter_map(|(id, it)| {
+            let (expired, skipped, given_up, unreadable) =
+                (it.expired, it.skipped, it.given_up, it.unreadable);
+            let topic =
+                gathered.image.topic(*id).filter(|_| [expired, skipped, given_up, unreadable] != [0; 4])?;
+            Some(MissedReport { topic: topic.name.to_string(), expired, skipped, given_up, unreadable })
+        });
         GroupReport {
+            missed: missed.collect(),
+            dead_letter_fault: config.as_ref().and_then(|config| dead_letters::fault(view, config)),
+            dead_letter_topic: config.and_then(|config| config.dead_letter_topic.clone()),
             group: name.clone(),
             state: group.told.state.clone(),
             protocol: group.told.protocol.clone(),
@@ -131,6 +144,7 @@ fn position_reports(reading: &Reading) -> Vec<PositionReport> {
         lag: position.lag().map(|lag| lag as i64),
         lag_seconds: position.lag_seconds(),
         stalled_seconds: position.stalled_seconds().unwrap_or(0.0),
+        open_transaction: position.open_transaction(),
         written_per_second: position.written_per_second(),
         read_per_second: position.read_per_second(),
         member: holders.get(&Some(position.id)).map(|member| MemberReport {
@@ -146,6 +160,7 @@ fn position_reports(reading: &Reading) -> Vec<PositionReport> {
             retried: it.retried,
             dead_lettered: it.dead_lettered,
             dropped: it.dropped,
+            waiting_letters: it.waiting_letters,
         }),
     });
     reports.collect()

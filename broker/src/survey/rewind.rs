@@ -1,11 +1,13 @@
 //! Carries a rewind to its group's coordinator, which finds the offsets and stores them.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tailrace_control::consult::{Jump, Rewind, Rewound, Target};
-use tailrace_coordinator::GroupError;
-use tailrace_metadata::Topic;
+use tailrace_coordinator::{GroupError, Keep, Move, Moved};
+use tailrace_metadata::{Scope as Of, Topic};
+use tailrace_settings::share::are_a_queues;
 use tailrace_types::{Offset, PartitionId};
 use tokio::time::{Instant, sleep};
 
@@ -13,6 +15,8 @@ use super::reports::topic_ids;
 use super::{Gathered, Scope, gather};
 use crate::broker::Broker;
 use crate::coordinator::{self, coordinator_of};
+use crate::missed::counting::count_unread;
+use crate::queues::{self, config_of};
 
 /// For an open transaction or an election. With one more attempt it stays within the caller's deadline.
 const PATIENCE: Duration = Duration::from_secs(15);
@@ -73,6 +77,7 @@ async fn coordinate(broker: &Arc<Broker>, rewind: &Rewind, deadline: Instant) ->
         groups: Some(vec![rewind.group.clone()]),
         topics: Some(named.clone().unwrap_or_default()),
         time_ms: if let Target::Time(ms) = rewind.to { Some(ms) } else { None },
+        only: None,
     };
     let gathered = gather(broker, scope).await;
     match gathered.groups.get(&rewind.group) {
@@ -96,12 +101,52 @@ async fn coordinate(broker: &Arc<Broker>, rewind: &Rewind, deadline: Instant) ->
     if jumps.is_empty() {
         return Ok(Rewound::NothingToMove);
     }
-    let offsets = jumps.iter().map(|(id, jump)| (*id, Offset(jump.to))).collect();
-    let order = tailrace_coordinator::Rewind { group: &rewind.group, id: rewind.id.as_deref(), offsets };
-    if !rewind.dry_run && !store(broker, &order, deadline).await? {
-        return Ok(Rewound::Already);
-    }
-    Ok(Rewound::Done(jumps.into_iter().map(|(_, jump)| jump).collect()))
+    // Only a skip to the end is meant to be rid of what is being retried.
+    let keep = match rewind.to {
+        Target::Latest => Keep::Nothing,
+        _ if config_of(&broker.view(), &rewind.group).1.by_key => Keep::Ordered,
+        _ => Keep::Begun,
+    };
+    let targets = jumps.iter().map(|(id, jump)| (*id, Offset(jump.to)));
+    let order = tailrace_coordinator::Rewind {
+        group: &rewind.group,
+        id: rewind.id.as_deref(),
+        moves: moves(broker, &gathered, &rewind.group, targets, keep).await,
+        is_queue: gathered.image.format() >= queues::FORMAT
+            && are_a_queues(gathered.image.configs(&Of::Group(rewind.group.clone()))),
+        dry_run: rewind.dry_run,
+    };
+    let Some(moved) = store(broker, &order, deadline).await? else { return Ok(Rewound::Already) };
+    let done = jumps.into_iter().zip(moved).map(|((_, jump), Moved { skipped, kept })| Jump {
+        skipped,
+        kept,
+        ..jump
+    });
+    Ok(Rewound::Done(done.collect()))
+}
+
+/// With what each passes over.
+pub async fn moves(
+    broker: &Arc<Broker>,
+    gathered: &Gathered,
+    group: &str,
+    targets: impl Iterator<Item = (PartitionId, Offset)>,
+    keep: Keep,
+) -> Vec<Move> {
+    let positions = gathered.readings().filter(|it| it.name == group).flat_map(|it| it.positions);
+    let positions: BTreeMap<_, _> =
+        positions.filter_map(|it| Some((it.id, Offset(it.first_unread()?)))).collect();
+    let one = |(partition, to): (PartitionId, Offset)| {
+        let log_start = gathered.logs.get(&partition).map_or(0, |log| log.told.log_start);
+        let from = positions.get(&partition).copied().unwrap_or(to).max(Offset(log_start));
+        Move { partition, to, keep, log_start: Offset(log_start), from, unread: 0 }
+    };
+    let mut moves: Vec<_> = targets.map(one).collect();
+    count_unread(broker, &mut moves, |id| {
+        Offset(gathered.logs.get(&id).map_or(0, |log| log.told.high_watermark))
+    })
+    .await;
+    moves
 }
 
 fn targets(rewind: &Rewind, topic: &Topic, backing: &Topic) -> Vec<(i32, Target)> {
@@ -141,18 +186,21 @@ fn jump(
         }
         Target::Time(_) | Target::Offsets(_) => log.offset_at_time.ok_or_else(unheard)?,
     };
-    let positions = gathered.groups.get(group).map_or(&[][..], |group| &group.positions);
+    let group = gathered.groups.get(group);
+    let positions = group.map_or(&[][..], |group| &group.positions);
     let from =
         positions.binary_search_by_key(&id, |(id, _)| *id).ok().and_then(|at| positions[at].1.as_ref());
-    Ok((id, Jump { topic: name.to_string(), partition: index, from: from.map(|commit| commit.offset), to }))
+    let (from, needs_restart) =
+        (from.map(|commit| commit.offset), group.is_some_and(|it| it.told.is_self_assigned));
+    Ok((id, Jump { topic: name.to_string(), partition: index, from, to, skipped: 0, kept: 0, needs_restart }))
 }
 
-/// False if the group has had this id.
+/// `None` if the group has had this id.
 async fn store(
     broker: &Arc<Broker>,
     rewind: &tailrace_coordinator::Rewind<'_>,
     deadline: Instant,
-) -> Result<bool, Setback> {
+) -> Result<Option<Vec<Moved>>, Setback> {
     let unconfirmed =
         |error| Passing(format!("the coordinator could not confirm it, and may have done it: {error}"));
     loop {
@@ -164,16 +212,18 @@ async fn store(
             Err(GroupError::OpenTransaction) if Instant::now() < deadline => sleep(RETRY).await,
             Err(error @ GroupError::OpenTransaction) => return Err(Passing(error.to_string())),
             Err(error) => return Err(Lasting(error.to_string())),
-            Ok(is_new) => {
+            Ok(Some(moved)) if !rewind.dry_run => {
+                let skipped: u64 = moved.iter().map(|it| it.skipped).sum();
                 tracing::info!(
                     group = rewind.group,
                     id = rewind.id,
-                    partitions = rewind.offsets.len(),
-                    is_new,
+                    partitions = moved.len(),
+                    skipped,
                     "rewound"
                 );
-                return Ok(is_new);
+                return Ok(Some(moved));
             }
+            Ok(moved) => return Ok(moved),
         }
     }
 }

@@ -89,12 +89,7 @@ pub async fn follow_backlogs(broker: Arc<Broker>) {
             continue;
         }
         let groups: BTreeSet<_> = rules.iter().map(|(_, rule)| rule.group.clone()).collect();
-        let scope = Scope {
-            groups: Some(groups.into_iter().collect()),
-            topics: Some(BTreeSet::new()),
-            time_ms: None,
-        };
-        let gathered = gather(&broker, scope).await;
+        let gathered = gather(&broker, Scope::groups(Some(groups.into_iter().collect()))).await;
         let readings: BTreeMap<_, _> = gathered.readings().map(|it| ((it.name, it.topic.id), it)).collect();
         let decisions = rules.iter().map(|(id, rule)| {
             let (reading, was_slowed) = (readings.get(&(rule.group.as_str(), *id)), pressures.slows(*id));
@@ -131,12 +126,11 @@ fn decide(
         return if is_known { Decision::Release } else { Decision::Unknown };
     };
     let limit_seconds = rule.max_age_ms as f64 / 1000.0 * if was_slowed { RECOVERED } else { 1.0 };
-    if !reading.committed().filter_map(Position::lag_seconds).any(|age| age > limit_seconds) {
-        return if reading.committed().all(|it| it.log.is_some()) {
-            Decision::Release
-        } else {
-            Decision::Unknown
-        };
+    // Nobody may ever read a partition that has no commit and no member, or ever commit in such a topic.
+    let read =
+        || reading.with_backlog().filter(|it| it.commit.is_some() || (it.is_held && reading.has_commits));
+    if !read().filter_map(Position::lag_seconds).any(|age| age > limit_seconds) {
+        return if read().all(|it| it.log.is_some()) { Decision::Release } else { Decision::Unknown };
     }
     let read_bytes = reading.positions.iter().filter_map(|position| {
         let log = &position.log?.told;

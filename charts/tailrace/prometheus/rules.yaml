@@ -50,6 +50,21 @@ groups:
           summary: >-
             Group {{ $labels.consumergroup }} in {{ $labels.namespace }}/{{ $labels.cluster }} has lost {{ $value }} unread records of {{ $labels.topic }} to retention.
           runbook_url: docs/runbooks.md#tailraceunreadrecordsexpired
+      - alert: TailraceMissedRecords
+        expr: increase(tailrace_consumergroup_missed_records_total{reason=~"expired|unreadable"}[15m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: >-
+            Group {{ $labels.consumergroup }} in {{ $labels.namespace }}/{{ $labels.cluster }} will never get some {{ $labels.reason }} records of {{ $labels.topic }}.
+          runbook_url: docs/runbooks.md#tailracemissedrecords
+      # Mostly somebody has ordered these.
+      - alert: TailraceRecordsGivenUp
+        expr: increase(tailrace_consumergroup_missed_records_total{reason!~"expired|unreadable"}[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            Group {{ $labels.consumergroup }} in {{ $labels.namespace }}/{{ $labels.cluster }} has given up records of {{ $labels.topic }} for good ({{ $labels.reason }}).
+          runbook_url: docs/runbooks.md#tailracerecordsgivenup
       - alert: TailraceConstantRebalancing
         expr: increase(tailrace_consumergroup_rebalances_total[5m]) > 10
         for: 15m
@@ -99,7 +114,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: >-
-            Group {{ $labels.consumergroup }} in {{ $labels.namespace }}/{{ $labels.cluster }} has given up records of {{ $labels.topic }} without a dead letter.
+            Group {{ $labels.consumergroup }} in {{ $labels.namespace }}/{{ $labels.cluster }} has given up records of {{ $labels.topic }} without a dead-letter topic.
           runbook_url: docs/runbooks.md#tailracequeuedropsrecords
       - alert: TailraceManyRetriesWaiting
         expr: last_over_time(tailrace_queue_waiting_records[2m]) > 10000

@@ -36,7 +36,18 @@ pub fn request(group: &ConsumerGroup, asked: &RewindSpec, now: Timestamp) -> Res
 pub fn judge(id: &str, answer: Result<Rewound, String>) -> Result<Notice, Verdict> {
     match answer {
         Ok(Rewound::Done(jumps)) => {
-            Ok(Notice::normal("Rewound", format!("rewind {id} moved {} partitions", jumps.len())))
+            let (mut message, skipped) = (
+                format!("rewind {id} moved {} partitions", jumps.len()),
+                jumps.iter().map(|it| it.skipped).sum::<u64>(),
+            );
+            if skipped > 0 {
+                message += &format!(", and gave up {skipped} records");
+            }
+            let needs_restart = jumps.iter().any(|it| it.needs_restart);
+            if needs_restart {
+                message += "; the consumers assign partitions themselves, and move only when they restart";
+            }
+            Ok(Notice { warning: skipped > 0 || needs_restart, ..Notice::normal("Rewound", message) })
         }
         Ok(Rewound::Already) => {
             Ok(Notice::normal("AlreadyRewound", format!("the group has had rewind {id}, so it is not moved")))

@@ -54,6 +54,10 @@ pub fn status(
             (status.state, status.members) = (Some(report.state.clone()), Some(report.members.into()));
             (status.lag, status.lag_age) = (backlog.lag, backlog.lag_seconds.map(show_seconds));
             status.cause = backlog.cause.map(|cause| cause.to_string());
+            let if_any = |count: u64| i64::try_from(count).ok().filter(|count| *count > 0);
+            status.missed = if_any(report.missed.iter().map(|it| report.missed_in(&it.topic)).sum());
+            status.waiting_dead_letters =
+                if_any(report.positions.iter().filter_map(|it| Some(it.queue?.waiting_letters)).sum());
             age_seconds = backlog.lag_seconds;
         }
         Some((None, true)) => (status.state, age_seconds) = (Some("Absent".into()), Some(0.0)),

@@ -70,7 +70,7 @@ pub struct QueueSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "durations")]
     pub backoff: Option<Vec<String>>,
-    /// Takes a whole copy of each record that is given up, and is created if need be. Its name begins with "dlq.". Left out: they are dropped.
+    /// Takes a whole copy of each record that is given up, and is created if need be. Its name begins with "dlq.". Left out: they can be resent only while their own topic has them.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 249))]
     pub dead_letter_topic: Option<String>,
@@ -81,7 +81,7 @@ pub struct QueueSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "duration")]
     pub lock_duration: Option<String>,
-    /// Whether to leave out the records of open and aborted transactions. Left out: false.
+    /// Whether to leave out the records of open and aborted transactions. Left out: true.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub read_committed: Option<bool>,
 }
@@ -184,6 +184,12 @@ pub struct ConsumerGroupStatus {
     /// How long the oldest of them has waited.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lag_age: Option<String>,
+    /// Records that the group will never get: they expired, were skipped or given up, or a view could not read them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub missed: Option<i64>,
+    /// Dead letters that wait to be resent or discarded.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub waiting_dead_letters: Option<i64>,
     /// The likely cause of the backlog, if one stands out.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cause: Option<String>,

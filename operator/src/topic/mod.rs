@@ -19,10 +19,11 @@ use kube::{Api, Client, ResourceExt};
 pub use plan::FINALIZER;
 use plan::{Observed, Step, plan};
 use serde_json::json;
-use tailrace_control::consult::Partitions;
+use tailrace_control::consult::{Groups, Partitions};
+use tailrace_metadata::Command;
 use tailrace_types::TopicId;
 
-use crate::conditions::Verdict;
+use crate::conditions::{Notice, Verdict};
 use crate::context::{Context, GuardedTopic, explain, random_bits};
 use crate::link::Link;
 use crate::resources::{Claimant, Key, Topic, TopicStatus};
@@ -113,6 +114,14 @@ async fn submit(
 ) -> Option<(Verdict, Duration)> {
     let (commands, notices): (Vec<_>, Vec<_>) =
         changes.into_iter().map(|one| (one.command, one.notice)).unzip();
+    if let [Command::RetireTopic(_)] = commands[..]
+        && let Some(groups) = link.look_up(Groups { groups: Vec::new() }).await
+        && groups.letters_at_stake(topic.topic_name()).is_some()
+    {
+        // The groups may be another namespace's, so they are not named.
+        let message = "deleting a topic that holds the records or the copies of waiting dead letters";
+        context.announce(topic, Notice::warning("DeadLettersDeleted", message)).await;
+    }
     // The next Topic's plan sees these in flight: the operator has one thread, and has not yielded.
     let results = match link.submit_for(Key::of(topic), &commands).await {
         Ok(results) => results,

@@ -77,6 +77,13 @@ impl Client {
         })
     }
 
+    pub fn delete_records(&self, topic: &str, partition: i32, before: i64) -> Result<()> {
+        let request = delete_records_request(topic, partition, before);
+        self.on_leader(topic, partition, |mut leader| {
+            check(leader.call(2, &request)?.topics[0].partitions[0].error_code)
+        })
+    }
+
     pub fn delete(&self, topic: &str) -> Result<()> {
         let request = DeleteTopicsRequest::default().with_topic_names(vec![topic_name(topic)]);
         let reply = self.connect()?.call(5, &request.with_timeout_ms(TIMEOUT_MS))?;
@@ -139,4 +146,15 @@ pub fn alter_request<'a>(
 
 fn explained(code: i16, message: &Option<StrBytes>) -> Result<()> {
     check(code).with_context(|| message.clone().unwrap_or_default().to_string())
+}
+
+pub fn delete_records_request(
+    topic: &str,
+    partition: i32,
+    before: i64,
+) -> kafka_protocol::messages::DeleteRecordsRequest {
+    use kafka_protocol::messages::delete_records_request::*;
+    let partition = DeleteRecordsPartition::default().with_partition_index(partition).with_offset(before);
+    let topic = DeleteRecordsTopic::default().with_name(topic_name(topic)).with_partitions(vec![partition]);
+    DeleteRecordsRequest::default().with_topics(vec![topic]).with_timeout_ms(20_000)
 }

@@ -26,7 +26,7 @@ mod transport;
 mod volume;
 pub mod wait;
 
-pub use admin::{NewTopic, alter_request};
+pub use admin::{NewTopic, alter_request, delete_records_request};
 pub use authority::{Authority, Identity, trusting};
 pub use batch::{Batch, Producer};
 pub use calls::{Acks, EARLIEST, LATEST, fetch_request, produce_request};

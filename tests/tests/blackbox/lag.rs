@@ -121,7 +121,7 @@ fn lag_is_right_where_exporters_are_wrong() -> Result<()> {
         partitions: partitions
     })];
     client.connect()?.call(2, &new!(DeleteRecordsRequest { topics: topics, timeout_ms: 25_000 }))?;
-    wait_for_series(broker, &[(LAG, &[4.0]), (EXPIRED, &[4.0]), ("kafka_consumergroup_members", &[0.0])])?;
+    wait_for_series(broker, &[(LAG, &[4.0]), (EXPIRED, &[3.0]), ("kafka_consumergroup_members", &[0.0])])?;
     commit(6)?;
     let headroom = metrics::values(&broker.get("/metrics/cluster")?, HEADROOM, &[])?;
     assert!(headroom.len() == 1 && (3_400.0..=3_602.0).contains(&headroom[0]), "{headroom:?}");
@@ -147,4 +147,74 @@ fn lag_is_right_where_exporters_are_wrong() -> Result<()> {
             .error_code,
     )?;
     wait_for_series(broker, &[(LAG, &[]), ("kafka_consumergroup_members", &[])])
+}
+
+#[test]
+fn what_arrives_in_a_partition_without_a_commit_is_lag() -> Result<()> {
+    let mut cluster = TestCluster::running(1, &[])?;
+    let client = cluster.client();
+    client.create(NewTopic::new("t", 2))?;
+    client.append("t", 1, Batch::timed([(batch::now_ms() - 1, "from before the group"); 7]))?;
+    client.append("t", 0, Batch::of(["read"]))?;
+    Group::find(&client, "g", "t")?.commit(&Membership::outsider(), 0, 1)?;
+    wait_for_series(&cluster[0], &[("kafka_consumergroup_lag", &[0.0])])?;
+    client.append("t", 1, Batch::timed([(batch::now_ms() + 1, "unread"); 5000]))?;
+    client.grow("t", 3)?;
+    client.append("t", 2, Batch::of(["in a new partition"]))?;
+
+    cluster[0].terminate()?;
+    cluster.start()?;
+    Group::find(&client, "g", "t")?.commit(&Membership::outsider(), 0, 1)?;
+    let lags =
+        [("kafka_consumergroup_lag", &[0.0, 5000.0, 1.0][..]), ("kafka_consumergroup_lag_sum", &[5001.0])];
+    wait_for_series(&cluster[0], &lags)?;
+    let shown = &rows(&client, "lag g")?[0];
+    assert!(shown["lag"] == 5001 && shown["lag_seconds"].as_f64() > Some(0.0), "{shown}");
+    client.delete_records("t", 1, 1007)?;
+    crate::missed::wait_for_missed(&cluster[0], "g", "expired", 1000.0)
+}
+
+#[test]
+fn transactions_add_only_their_committed_records_to_the_lag_and_an_open_one_is_named() -> Result<()> {
+    let cluster = TestCluster::running(1, &[])?;
+    let (client, name) = (cluster.client(), "t");
+    let _worker = crate::queues::queue(&client, name, &[])?.fetch(0)?;
+    Group::find(&client, "g", name)?.commit(&Membership::outsider(), 0, 0)?;
+    let mut session = Session::start(&client, "writer", Protocol::New, 120_000)?;
+    for (records, commits) in [(20, true), (20, true), (9, false), (10, true)] {
+        session.write(name, Batch::of(vec!["record"; records]), 0)?;
+        session.end(commits)?;
+        session.wait_for_state(if commits { "CompleteCommit" } else { "CompleteAbort" })?;
+    }
+    assert_eq!(columns(&rows(&client, "lag")?, &["group", "lag"]), serde_json::json!([["g", 50], ["t", 50]]));
+
+    session.write(name, Batch::of(["undecided"]), 0)?;
+    let consumed = tailrace(&format!("consume t -b {}", client.bootstrap()))?;
+    assert_eq!(consumed.stdout.lines().count(), 50);
+    assert!(consumed.stderr.contains("open transaction holds back partition 0 from offset 63"));
+    Group::find(&client, "g", name)?.commit(&Membership::outsider(), 0, 62)?;
+    assert_eq!(rows(&client, "groups describe g")?[0]["open_transaction"], 63);
+    Ok(())
+}
+
+#[test]
+fn consumers_that_close_one_by_one_are_not_constantly_rebalancing() -> Result<()> {
+    let cluster = TestCluster::running(1, &["group.consumer.heartbeat.interval.ms=200"])?;
+    let client = cluster.client();
+    for protocol in ["classic", "consumer"] {
+        client.create(NewTopic::new(protocol, 60))?;
+        let join = |_| Member::join(&client.bootstrap(), protocol, protocol, &[("group.protocol", protocol)]);
+        let mut members = (0..6).map(join).collect::<Result<Vec<_>>>()?;
+        while !members.is_empty() {
+            settle(&members.iter().collect::<Vec<_>>(), &mut Vec::new(), 60)?;
+            members.pop();
+        }
+        client.append(protocol, 0, Batch::of(["unread"]))?;
+        wait::until("the group to be empty", || {
+            let cause = &rows(&client, &format!("lag {protocol}"))?[0]["cause"];
+            ensure!(cause["kind"] == "no-members", "{cause}");
+            Ok(())
+        })?;
+    }
+    Ok(())
 }

@@ -26,6 +26,7 @@ mod lag;
 mod lost_quorum;
 mod manual;
 mod membership;
+mod missed;
 mod monitoring;
 mod outlast;
 mod peer_tls;

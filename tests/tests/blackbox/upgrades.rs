@@ -159,3 +159,61 @@ fn a_running_cluster_is_upgraded_rolled_back_and_finalized() -> Result<()> {
     assert!(refused.status.code() == Some(1) && said.contains("reads up to"), "{said}");
     Ok(())
 }
+
+#[test]
+#[ignore = "needs an earlier broker; run `cargo xtask upgrade --from COMMIT`"]
+fn dead_letters_keep_their_states_and_queues_their_losses_through_an_upgrade() -> Result<()> {
+    use share::{ACCEPT, Consumer, REJECT};
+    let (mut cluster, old) = earlier_cluster(&[])?;
+    let (client, name) = (cluster.client(), "t");
+    client.create(NewTopic::new("dlq.t", 1).config("errors.deadletterqueue.group.enable", "true"))?;
+    let configs = [
+        ("errors.deadletterqueue.topic.name", "dlq.t"),
+        ("errors.deadletterqueue.copy.record.enable", "true"),
+    ];
+    drop(crate::queues::queue(&client, name, &configs)?);
+    // A restarted broker may take its partition back, which ends a session.
+    let work = |verdict| {
+        let mut values = Vec::new();
+        wait::until("the queue to run empty", || {
+            let mut consumer = Consumer::join(&client, name, "worker", name, 0)?;
+            while client.queue_offsets(name)?.first().is_none_or(|(_, lag)| *lag != 0) {
+                let records = consumer.fetch(200)?;
+                consumer.settle_all(&records, verdict)?;
+                values.extend(records.into_iter().filter_map(|it| it.value));
+            }
+            Ok(())
+        })?;
+        values.sort();
+        anyhow::Ok(values)
+    };
+    let letters = |flags| {
+        rows(&client, &format!("groups dead-letters t {flags}")).map(|it| columns(&it, &["value", "status"]))
+    };
+    client.append(name, 0, Batch::of(["a", "b", "c"]))?;
+    work(REJECT)?;
+    let resend = ["groups", "dead-letters", name, "--resend", "-n", "1", "-b", &client.bootstrap()];
+    assert!(std::process::Command::new(&old).args(resend).output()?.status.success());
+    assert_eq!(work(ACCEPT)?, ["a"]);
+
+    roll(&mut cluster, &[0, 1, 2], program()?)?;
+    client.append(name, 0, Batch::of(["d"]))?;
+    work(REJECT)?;
+    client.delete_records(name, 0, 2)?;
+    fails(&client, "groups dead-letters t --resend", 1, "finalize the upgrade first")?;
+    // The earlier release can still load all that was stored.
+    roll(&mut cluster, &[0, 1, 2], &old)?;
+    crate::queues::wait_for_offsets(&client, name, (4, 0))?;
+    roll(&mut cluster, &[0, 1, 2], program()?)?;
+    finalize(&cluster)?;
+
+    assert_eq!(
+        letters("--all")?,
+        json!([["a", "resent"], ["b", "gone"], ["c", "waiting"], ["d", "waiting"]])
+    );
+    rows(&client, "groups rewind t --to-offset 3")?;
+    assert_eq!(work(ACCEPT)?, ["d"]);
+    assert_eq!(letters("--resend")?, json!([["b", "resent"], ["c", "resent"]]));
+    assert_eq!((work(ACCEPT)?, letters("--resend")?), (vec!["b".into(), "c".into()], json!([])));
+    crate::missed::wait_for_missed(&cluster[0], name, "expired", 0.0)
+}

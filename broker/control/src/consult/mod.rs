@@ -3,6 +3,7 @@
 //! One broker answers for all, so a single forwarded port is enough.
 
 mod damage;
+mod letters;
 mod set_aside;
 mod times;
 
@@ -10,6 +11,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 pub use damage::{Damage, DamageReport, DamagedPlace, DropDamage, Dropped};
+pub use letters::{
+    Action, DeadLetterReport, DeadLetters, LetterRun, LetterStatus, QueueLetters, Settle, Settled, Written,
+};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 pub use set_aside::{Claim, Content, Discard, Entry, Listing, SetAside, TakeBack, TakenBack};
@@ -25,7 +29,7 @@ pub enum Ask {
     Groups(Groups),
     Rewind(Rewind),
     DeadLetters(DeadLetters),
-    Resend(Resend),
+    Settle(Settle),
     SetAside(SetAside),
     TakeBack(TakeBack),
     Claim(Claim),
@@ -58,7 +62,7 @@ questions! {
     Groups -> GroupReports,
     Rewind -> Rewound,
     DeadLetters -> DeadLetterReport,
-    Resend -> Vec<i64>,
+    Settle -> Settled,
     SetAside -> Listing,
     TakeBack -> TakenBack,
     Claim -> (),
@@ -134,9 +138,56 @@ pub struct GroupReport {
     pub recent_rebalances: u32,
     /// By topic, and then by partition.
     pub positions: Vec<PositionReport>,
+    /// By topic, where there are any.
+    #[serde(default)]
+    pub missed: Vec<MissedReport>,
+    pub dead_letter_topic: Option<String>,
+    /// Why no letter can be written there.
+    pub dead_letter_fault: Option<String>,
 }
 
-/// A partition that the group has committed to, or that a member holds.
+/// The records of a topic that a group will never get.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct MissedReport {
+    pub topic: String,
+    pub expired: u64,
+    pub skipped: u64,
+    pub given_up: u64,
+    pub unreadable: u64,
+}
+
+impl GroupReports {
+    /// A warning, if deleting the topic would take waiting dead letters or their copies with it.
+    pub fn letters_at_stake(&self, topic: &str) -> Option<String> {
+        const NAMED_GROUPS: usize = 5;
+        let counts = self.groups.iter().map(|it| (&it.group, it.letters_at_stake(topic)));
+        let (groups, counts): (Vec<_>, Vec<u64>) = counts.filter(|(_, count)| *count > 0).unzip();
+        let more = if groups.len() > NAMED_GROUPS { ", and more" } else { "" };
+        let named: Vec<_> = groups.iter().take(NAMED_GROUPS).map(|name| format!("{name:?}")).collect();
+        (!named.is_empty()).then(|| {
+            let (letters, named) = (counts.into_iter().fold(0, u64::saturating_add), named.join(", "));
+            format!("topic {topic} holds the records or the copies of {letters} waiting dead letters, of group {named}{more}")
+        })
+    }
+}
+
+impl GroupReport {
+    pub fn missed_in(&self, topic: &str) -> u64 {
+        let own = self.missed.iter().filter(|it| it.topic == topic);
+        own.flat_map(|it| [it.expired, it.skipped, it.given_up, it.unreadable]).fold(0, u64::saturating_add)
+    }
+
+    /// The waiting dead letters that are about this topic, or lie in it.
+    fn letters_at_stake(&self, topic: &str) -> u64 {
+        let holds_them = self.dead_letter_topic.as_deref() == Some(topic);
+        let queues =
+            self.positions.iter().filter(|it| holds_them || it.topic == topic).filter_map(|it| it.queue);
+        queues.map(|queue| queue.waiting_letters).fold(0, u64::saturating_add)
+    }
+}
+
+/// A partition that the group has committed to, that a member holds, or that has had records since the group
+/// began to read its topic.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct PositionReport {
     pub topic: String,
@@ -147,6 +198,9 @@ pub struct PositionReport {
     pub lag_seconds: Option<f64>,
     /// How long records have waited while the committed offset stood still.
     pub stalled_seconds: f64,
+    /// Where an open transaction begins, if the group has read up to it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub open_transaction: Option<i64>,
     pub written_per_second: f64,
     pub read_per_second: f64,
     /// Only for a group that was named.
@@ -166,32 +220,9 @@ pub struct QueueReport {
     pub retried: u64,
     pub dead_lettered: u64,
     pub dropped: u64,
-}
-
-/// For a share group's coordinator.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct DeadLetters {
-    pub group: String,
-    /// Marks to store first.
-    pub resent: BTreeMap<i32, i64>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct DeadLetterReport {
-    pub topic: String,
-    /// In each partition, the letters below this offset have been sent back.
-    pub resent: BTreeMap<i32, i64>,
-}
-
-/// For a partition's leader: gives a share group these records again. The answer lists those that the log no longer has.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Resend {
-    pub group: String,
-    pub topic: String,
-    /// If the letters name one, it must still be the topic's.
-    pub topic_id: Option<String>,
-    pub partition: i32,
-    pub offsets: Vec<i64>,
+    /// Dead letters that can still be resent.
+    #[serde(default)]
+    pub waiting_letters: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -250,4 +281,13 @@ pub struct Jump {
     pub partition: i32,
     pub from: Option<i64>,
     pub to: i64,
+    /// The records that the group now never gets.
+    #[serde(default)]
+    pub skipped: u64,
+    /// A queue's unfinished records before the target, which it still gets.
+    #[serde(default)]
+    pub kept: u64,
+    /// The group's consumers assign partitions themselves, and so move only when they restart.
+    #[serde(default)]
+    pub needs_restart: bool,
 }

@@ -1,14 +1,18 @@
 //! One group, of any kind, with its offsets: [`Group`].
 
+mod rebalances;
 mod records;
 mod state;
+mod traces;
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Instant;
 
+use rebalances::Rebalances;
 pub use state::GroupState;
-use tailrace_types::Timestamp;
+use tailrace_types::{Timestamp, TopicId};
+pub use traces::Traces;
 
 use crate::classic::Membership;
 use crate::consumer::{ClassicSubscription, PROTOCOL_TYPE, parse_assignment};
@@ -31,17 +35,17 @@ pub struct Group {
     pub(crate) live: Membership,
     /// While it is there, the group is under the new protocol, and `live` has no members.
     pub(crate) consumers: Option<Box<ConsumerGroup>>,
-    /// While it is there, the group has no other members, and its offsets mark the dead letters that were sent back.
+    /// While it is there, the group has no other members. Any offsets are from 0.5.0, which marked with them how
+    /// far it had resent the dead-letter topic.
     pub(crate) share: Option<Box<ShareGroup>>,
     pub(crate) rewind: Option<RewindRecord>,
-    /// When the latest generations were recorded, but for those in which the group grew.
-    rebalanced: VecDeque<Timestamp>,
-    last_size: usize,
+    pub(crate) traces: Traces,
+    rebalances: Rebalances,
 }
 
 impl Group {
     pub(crate) fn new(id: Arc<str>) -> Group {
-        let (offsets, live, rebalanced) = Default::default();
+        let (offsets, live, traces, rebalances) = Default::default();
         Group {
             id,
             offsets,
@@ -51,8 +55,8 @@ impl Group {
             consumers: None,
             share: None,
             rewind: None,
-            rebalanced,
-            last_size: 0,
+            traces,
+            rebalances,
         }
     }
 
@@ -107,7 +111,18 @@ impl Group {
     }
 
     pub fn rebalances_since(&self, time: Timestamp) -> usize {
-        self.rebalanced.iter().filter(|at| **at >= time).count()
+        self.rebalances.since(time)
+    }
+
+    /// Those that it has offsets, queues or traces in. One may come more than once.
+    pub fn topics(&self) -> impl Iterator<Item = TopicId> {
+        let committed = self.offsets.topics().flat_map(|(_, all)| all.values().map(|it| it.topic_id));
+        let queued = self.share().into_iter().flat_map(|share| share.queues().keys().map(|id| id.topic));
+        self.traces.since().keys().copied().chain(committed).chain(queued)
+    }
+
+    pub fn traces(&self) -> &Traces {
+        &self.traces
     }
 
     /// Oldest first.
@@ -168,6 +183,7 @@ impl Group {
             + self.offsets.bytes()
             + members
             + rewinds
+            + self.traces.bytes()
             + self.share().map_or(0, ShareGroup::bytes)
     }
 
@@ -181,6 +197,7 @@ impl Group {
             && self.is_classic()
             && self.rewind.is_none()
             && self.offsets.is_empty()
+            && self.traces.is_empty()
             && self.live.is_vacant()
     }
 
@@ -212,9 +229,32 @@ impl Group {
 
     /// It has been rewound, and no member has come back yet.
     pub(crate) fn awaits_members(&self, now: Timestamp) -> bool {
-        let emptied = self.rewind.as_ref().and_then(|rewind| rewind.emptied);
+        let emptied = self.rewind.as_ref().and_then(|rewind| rewind.emptied.zip(rewind.at));
         emptied.is_some_and(|(generation, at)| {
             generation == self.generation() && now.0.saturating_sub(at.0) < FENCE_MS
         })
+    }
+
+    pub fn rewound_at(&self) -> Option<Timestamp> {
+        self.rewind.as_ref()?.at
+    }
+
+    /// Whether its offsets come from consumers that assign partitions themselves, and so are no members.
+    pub fn is_self_assigned(&self) -> bool {
+        let mut commits = self.offsets.topics().flat_map(|(_, partitions)| partitions.values());
+        let is_outsiders = |it: &Position| Some(it.at) > self.changed_at().max(self.rewound_at());
+        self.share.is_none() && self.member_count() == 0 && commits.any(is_outsiders)
+    }
+
+    /// It has never had members, and nobody has committed since a rewind, so its kind is still open.
+    pub fn is_only_rewound(&self) -> bool {
+        let Some(rewind) = self.rewind.as_ref().filter(|_| self.is_classic() && self.recorded.is_none())
+        else {
+            return false;
+        };
+        let mut commits = self.offsets.topics().flat_map(|(_, partitions)| partitions.values());
+        self.is_vacant()
+            && self.offsets.pending().next().is_none()
+            && commits.all(|it| it.leader_epoch.is_none() && rewind.at.is_none_or(|at| it.at <= at))
     }
 }

@@ -2,14 +2,14 @@
 
 use crate::{Group, GroupRecord, Record};
 
-const REMEMBERED_REBALANCES: usize = 16;
-
 impl Group {
-    pub(crate) fn rewind_tombstone(&self) -> Option<Record> {
-        self.rewind.as_ref().map(|_| Record::Rewind { group: self.id.clone(), value: None })
+    /// The records that delete it, once it has no offsets, queues or members.
+    pub(crate) fn last_tombstones(&self) -> impl Iterator<Item = Record> {
+        self.tombstones()
+            .chain(self.rewind.as_ref().map(|_| Record::Rewind { group: self.id.clone(), value: None }))
     }
 
-    /// The records that delete it, but for its offsets, queues, members and rewinds.
+    /// The records that delete it, but for its offsets, queues, members, traces and rewinds.
     pub(crate) fn tombstones(&self) -> impl Iterator<Item = Record> {
         let classic = self.recorded.as_ref().map(|_| Record::Group { group: self.id.clone(), value: None });
         classic
@@ -46,6 +46,15 @@ impl Group {
             Record::QueuePage { partition, page, value, .. } => {
                 self.share.get_or_insert_default().replay_queue(partition, |it| it.replay_page(page, value));
             }
+            Record::LetterPage { partition, page, value, .. } => {
+                self.share
+                    .get_or_insert_default()
+                    .replay_queue(partition, |it| it.letters.replay_page(page, value.unwrap_or_default()));
+            }
+            Record::Since { topic, value, .. } => self.traces.replay_since(topic, value),
+            Record::Losses { partition, value, .. } => {
+                self.traces.replay_losses(partition, value.map(|it| *it))
+            }
         }
         self.share.take_if(|group| group.holds_nothing());
         self.consumers.take_if(|group| group.holds_nothing());
@@ -64,9 +73,8 @@ impl Group {
             }
             _ => return,
         };
-        if before != Some(after) && size <= std::mem::replace(&mut self.last_size, size) {
-            self.rebalanced.truncate(REMEMBERED_REBALANCES - 1);
-            self.rebalanced.push_front(at);
+        if before != Some(after) {
+            self.rebalances.note(size, at);
         }
     }
 

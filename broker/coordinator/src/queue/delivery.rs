@@ -7,7 +7,8 @@ use std::time::Instant;
 use tailrace_types::Offset;
 
 use super::ledger::State;
-use super::{Cause, Holder, Moment, Queue, Sequel};
+use super::{Cause, Holder, Moment, Queue};
+use crate::{Place, Status};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Want {
@@ -20,6 +21,8 @@ pub struct Want {
     pub is_empty_handed: bool,
     /// It has records of earlier fetches.
     pub holds_others: bool,
+    /// The dead-letter topic can be read now.
+    pub takes_copies: bool,
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -28,6 +31,8 @@ pub struct Taken {
     pub records: Vec<(Offset, u8)>,
     /// The consumer must get nothing else until it has settled this one.
     pub is_alone: bool,
+    /// Where the one record is to be read instead of the log.
+    pub copy: Option<Place>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -126,7 +131,10 @@ impl Queue {
 
     pub fn acquire(&mut self, holder: Holder, want: Want, now: Instant) -> Taken {
         let free = self.rules.max_locks.saturating_sub(self.locks.by_offset.len());
-        let is_alone = want.is_empty_handed && free > 0 && !self.ready_alone.is_empty();
+        let may_be_alone = want.is_empty_handed && free > 0;
+        let copy = self.ready_copies.first().filter(|_| may_be_alone && want.takes_copies);
+        let copy = copy.and_then(|offset| self.copy_of(*offset));
+        let is_alone = copy.is_some() || (may_be_alone && !self.ready_alone.is_empty());
         let lock = Lock {
             holder,
             until: self.lock_end(now),
@@ -137,7 +145,11 @@ impl Queue {
         let share = if is_alone { 1 } else { free.min(self.ready.len().div_ceil(want.sharers.max(1))) };
         let mut records = Vec::<(Offset, u8)>::new();
         while records.len() < share {
-            let line = if is_alone { &mut self.ready_alone } else { &mut self.ready };
+            let line = match (copy, is_alone) {
+                (Some(_), _) => &mut self.ready_copies,
+                (None, true) => &mut self.ready_alone,
+                (None, false) => &mut self.ready,
+            };
             let Some(&offset) = line.first() else { break };
             let ends_batch = || {
                 records.last().is_none_or(|(last, _)| *last + 1 != offset)
@@ -153,7 +165,7 @@ impl Queue {
             self.locks.insert(offset, lock);
             self.touch();
         }
-        Taken { is_alone: is_alone && !records.is_empty(), records }
+        Taken { is_alone: is_alone && !records.is_empty(), records, copy }
     }
 
     /// For records that were never sent.
@@ -163,6 +175,14 @@ impl Queue {
                 self.locks.remove(offset);
                 self.offer_again(offset, State::Available);
             }
+        }
+    }
+
+    /// For a record that was never sent, because its letter no longer holds it.
+    pub fn lose_copy(&mut self, holder: Holder, offset: Offset) {
+        if self.locks.is_held(offset, holder) {
+            self.locks.remove(offset);
+            self.lose(offset);
         }
     }
 
@@ -187,10 +207,12 @@ impl Queue {
             return Err(AcknowledgeError::NoRenewals);
         }
         let (moment, until) = (self.moment(now), self.lock_end(now));
+        self.clock = moment;
         for (offset, verdict) in each() {
             let Some(lock) = self.locks.remove(offset) else { continue };
             match verdict {
-                Verdict::Gap | Verdict::Accept => self.finish(offset),
+                Verdict::Gap => self.lose_to_compaction(offset),
+                Verdict::Accept => self.finish(offset, Status::Resent),
                 Verdict::Renew => self.locks.insert(offset, Lock { until, ..lock }),
                 Verdict::Release => self.fail(offset, false, Some(moment)),
                 Verdict::Reject => self.give_up(offset, Cause::Rejected),
@@ -259,33 +281,14 @@ impl Queue {
         self.offer_again(offset, until.map_or(State::Available, State::Waiting));
     }
 
-    fn offer_again(&mut self, offset: Offset, state: State) {
-        if offset < self.log_start {
+    pub(super) fn offer_again(&mut self, offset: Offset, state: State) {
+        if offset < self.log_start && self.copy_of(offset).is_none() {
             return self.lose_to_retention(offset);
         }
-        self.ledger.change(offset).state = state;
+        let entry = self.ledger.change(offset);
+        (entry.state, entry.is_copy) = (state, entry.is_copy || offset < self.log_start);
         self.schedule(offset);
         self.touch();
-    }
-
-    /// One that was never delivered is lost as any unread record is.
-    pub(super) fn lose_to_retention(&mut self, offset: Offset) {
-        match self.ledger.get(offset).is_some_and(|entry| entry.deliveries > 0) {
-            true => self.give_up(offset, Cause::Expired),
-            false => self.finish(offset),
-        }
-    }
-
-    fn give_up(&mut self, offset: Offset, cause: Cause) {
-        if !self.rules.has_dead_letters {
-            self.progress.dropped += 1;
-            return self.finish(offset);
-        }
-        let entry = self.ledger.change(offset);
-        (entry.state, entry.deliveries) =
-            (State::Dead(cause), entry.deliveries.saturating_add((cause != Cause::Expired).into()));
-        self.touch();
-        self.sequels.push((self.needed, Sequel::DeadLetter(offset)));
     }
 }
 

@@ -3,7 +3,8 @@
 use tailrace_types::Offset;
 
 use super::ledger::{Entry, State};
-use super::{Key, MAX_UNFINISHED, Queue, Sequel};
+use super::{Cause, Key, MAX_UNFINISHED, Queue};
+use crate::{Missed, Place, Status};
 
 /// With this many behind their keys, the queue looks further only when it has nothing to give.
 const USUAL_LOOK_AHEAD: usize = 10_000;
@@ -46,8 +47,9 @@ impl Queue {
         })
     }
 
-    /// Takes in all that the log has for the group from `scan.from` up to `reached`.
-    pub fn scanned(&mut self, scan: Scan, records: &[Seen], reached: Offset) {
+    /// Takes in all that the log has for the group from `scan.from` up to `reached`, and the records there that a
+    /// view's filter could not read.
+    pub fn scanned(&mut self, scan: Scan, records: &[Seen], unreadable: &[Offset], reached: Offset) {
         if scan.is_again == self.unread.is_empty()
             || scan.from != self.unread.first().copied().unwrap_or(self.progress.frontier)
         {
@@ -63,47 +65,123 @@ impl Queue {
             } else {
                 continue;
             }
-            match key {
-                Some(key) if !self.busy_keys.insert(key) => _ = self.behind.insert((key, offset)),
-                _ => self.schedule(offset),
-            }
+            self.line_up(offset, key);
         }
         // Compaction has taken these, or they no longer match a view.
         while let Some(offset) = self.unread.first().copied().filter(|offset| *offset < reached) {
-            self.lose_unread(offset);
+            self.lose_unread(offset, Queue::lose_to_compaction);
+        }
+        // A rewind passes them again.
+        let news =
+            &unreadable[unreadable.partition_point(|offset| *offset < self.progress.trace.unreadable_to)..];
+        if let Some(last) = news.last().filter(|_| !scan.is_again && self.rules.keeps_traces) {
+            self.progress.trace.unreadable_to = last.next();
+            self.miss(Missed { unreadable: news.len() as u64, ..Missed::default() });
         }
         self.progress.frontier = self.progress.frontier.max(reached);
         self.touch();
     }
 
-    fn lose_unread(&mut self, offset: Offset) {
-        self.unread.remove(&offset);
-        match self.ledger.get(offset).map(|entry| entry.state) {
-            Some(State::Dead(_)) => self.schedule(offset),
-            _ => _ = self.ledger.remove(offset),
+    fn line_up(&mut self, offset: Offset, key: Option<Key>) {
+        match key {
+            Some(key) if !self.busy_keys.insert(key) => _ = self.behind.insert((key, offset)),
+            _ => self.schedule(offset),
         }
     }
 
-    /// Lets go of what retention has taken, unless a consumer or a dead letter will finish it.
-    pub fn trim(&mut self, log_start: Offset) {
+    fn lose_unread(&mut self, offset: Offset, lose: fn(&mut Queue, Offset)) {
+        self.unread.remove(&offset);
+        if self.awaits_letter(offset) {
+            self.schedule(offset);
+        } else if self.copy_of(offset).is_some() {
+            self.uncopied.insert(offset);
+        } else {
+            lose(self, offset);
+        }
+    }
+
+    /// The next record whose key must be read from its dead letter.
+    pub fn next_copy(&self) -> Option<(Offset, Place)> {
+        self.uncopied.iter().find_map(|offset| Some((*offset, self.copy_of(*offset)?)))
+    }
+
+    /// `found` is `None` if the letter no longer holds the record, and otherwise has its key.
+    pub fn copied(&mut self, offset: Offset, found: Option<Option<Key>>) {
+        if !self.uncopied.remove(&offset) {
+            return;
+        }
+        let Some(key) = found else { return self.lose(offset) };
+        let entry = self.ledger.change(offset);
+        (entry.key, entry.is_copy) = (key, true);
+        self.line_up(offset, key);
+        self.touch();
+    }
+
+    /// Where the records begin that the queue has neither looked at nor counted as missed.
+    pub fn uncounted_from(&self) -> Offset {
+        self.progress.frontier.max(self.progress.trace.expired_to)
+    }
+
+    /// Lets go of what retention takes, unless a consumer or a dead letter will finish it. `unseen` counts
+    /// the group's records from [`Queue::uncounted_from`] to the new start.
+    pub fn trim(&mut self, log_start: Offset, unseen: u64) {
         if log_start <= self.log_start {
             return;
         }
         self.log_start = log_start;
         if log_start > self.progress.frontier {
+            // Letters that a rewind was to resend count when they can no longer be.
+            let expired = unseen.saturating_sub(self.letters.waiting_in(self.uncounted_from()..log_start));
             self.progress.frontier = log_start;
+            self.miss(Missed { expired, ..Missed::default() });
             self.touch();
         }
         for (offset, entry) in self.ledger.below(log_start) {
             match entry.state {
-                State::Dead(_) if self.unread.contains(&offset) => self.lose_unread(offset),
+                _ if self.unread.contains(&offset) => self.lose_unread(offset, Queue::lose_to_retention),
                 State::Locked | State::Dead(_) => {}
+                _ if self.copy_of(offset).is_some() => {
+                    self.ledger.change(offset).is_copy = true;
+                    if self.ready.remove(&offset) || self.ready_alone.remove(&offset) {
+                        self.schedule(offset);
+                    }
+                }
                 State::Available | State::Waiting(_) => {
                     self.leave_lines(offset, entry);
                     self.lose_to_retention(offset);
                 }
             }
         }
+        self.expire_letters(|_, _| false);
+    }
+
+    /// One that was never delivered is lost as any unread record is.
+    pub(super) fn lose_to_retention(&mut self, offset: Offset) {
+        match self.was_delivered(offset) {
+            true => self.give_up(offset, Cause::Expired),
+            false => self.lose(offset),
+        }
+    }
+
+    /// A later record of its key has replaced it, which is a loss only if the group had begun on it.
+    pub(super) fn lose_to_compaction(&mut self, offset: Offset) {
+        if self.copy_of(offset).is_some() && self.ledger.get(offset).is_some_and(|entry| !entry.is_copy) {
+            self.ledger.change(offset).is_copy = true;
+            self.offer_again(offset, State::Available);
+        } else if self.was_delivered(offset) || self.letters.get(offset).is_some() {
+            self.lose(offset);
+        } else {
+            self.leave(offset);
+        }
+    }
+
+    pub(super) fn lose(&mut self, offset: Offset) {
+        self.miss(Missed { expired: 1, ..Missed::default() });
+        self.finish(offset, Status::Gone);
+    }
+
+    fn was_delivered(&self, offset: Offset) -> bool {
+        self.ledger.get(offset).is_some_and(|entry| entry.deliveries > 0)
     }
 
     fn leave_lines(&mut self, offset: Offset, entry: Entry) {
@@ -114,37 +192,6 @@ impl Queue {
         if let State::Waiting(until) = entry.state {
             self.waiting.remove(&(until, offset));
         }
-        [&mut self.unread, &mut self.ready, &mut self.ready_alone]
-            .into_iter()
-            .for_each(|line| _ = line.remove(&offset));
-    }
-
-    /// Gives a finished record all its deliveries again. False if the log or the queue cannot take it now.
-    pub fn revive(&mut self, offset: Offset) -> bool {
-        match self.ledger.get(offset).map(|entry| entry.state) {
-            _ if offset < self.log_start => return false,
-            // Its dead letter is written, though this queue has yet to note that.
-            Some(State::Dead(_)) => {
-                let is_in_line = self.dead.remove(&offset);
-                let unsaved = self
-                    .sequels
-                    .extract_if(.., |(_, it)| matches!(it, Sequel::DeadLetter(own) if *own == offset))
-                    .count();
-                let entry = self.ledger.change(offset);
-                (entry.state, entry.deliveries, entry.is_suspect) = (State::Available, 0, false);
-                if is_in_line || unsaved > 0 {
-                    self.schedule(offset);
-                }
-            }
-            Some(_) => {}
-            None if offset >= self.progress.frontier => {}
-            None if self.unfinished() >= MAX_UNFINISHED => return false,
-            None => {
-                self.ledger.insert(offset, Entry::NEW);
-                self.unread.insert(offset);
-            }
-        }
-        self.touch();
-        true
+        [&mut self.ready, &mut self.ready_alone].into_iter().for_each(|line| _ = line.remove(&offset));
     }
 }

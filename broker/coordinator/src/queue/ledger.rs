@@ -18,6 +18,8 @@ pub struct Entry {
     pub is_suspect: bool,
     /// It shares a batch with the offset before it.
     pub continues_batch: bool,
+    /// It has left the log, and is delivered from its dead letter.
+    pub is_copy: bool,
 }
 
 impl Entry {
@@ -27,6 +29,7 @@ impl Entry {
         deliveries: 0,
         is_suspect: false,
         continues_batch: false,
+        is_copy: false,
     };
 }
 

@@ -10,6 +10,7 @@
 //! ```
 
 mod delivery;
+mod giving_up;
 mod intake;
 mod ledger;
 
@@ -17,11 +18,13 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 pub use delivery::{AcknowledgeError, Acknowledgement, Holding, Taken, Verdict, Want};
+pub use giving_up::{Action, Burial, Chosen, SettleError};
 pub use intake::{Scan, Seen};
 use ledger::{Entry, Ledger, State};
 use tailrace_types::{Offset, Timestamp};
 
-use crate::{Now, Progress, Snapshot, Standing};
+use crate::letters::MAX_LETTER_BYTES;
+use crate::{Letters, Missed, Now, Place, Progress, Snapshot, Standing, Status};
 
 /// A queue with this many unfinished records takes on no more.
 pub const MAX_UNFINISHED: usize = 100_000;
@@ -37,6 +40,8 @@ pub struct Rules {
     pub may_renew: bool,
     /// A record that is given up waits for its dead letter.
     pub has_dead_letters: bool,
+    /// Whether [`crate::TRACES_FORMAT`] is finalized.
+    pub keeps_traces: bool,
 }
 
 /// A consumer, as the driver numbers them.
@@ -61,6 +66,8 @@ pub struct Dead {
     pub offset: Offset,
     pub deliveries: u8,
     pub cause: Cause,
+    /// In an earlier letter, for a record that the log may no longer have.
+    pub copy: Option<Place>,
 }
 
 /// Milliseconds since the queue was opened.
@@ -76,16 +83,25 @@ enum Sequel {
 #[derive(Debug)]
 pub struct Queue {
     pub rules: Rules,
-    opened: Instant,
+    opened: Now,
+    /// The latest that it has been told.
+    clock: Moment,
     ledger: Ledger,
+    letters: Letters,
+    /// What the letters may take, and what they took when some were last forgotten.
+    letter_limit: usize,
+    shed_to: usize,
     progress: Progress,
     /// These know only their offset, until the log is read for their key.
     unread: BTreeSet<Offset>,
+    /// The same for records that were resent and have left the log, until their letter's copy is read.
+    uncopied: BTreeSet<Offset>,
     /// Keys with a record that is out or due, and the records behind those.
     busy_keys: BTreeSet<Key>,
     behind: BTreeSet<(Key, Offset)>,
     ready: BTreeSet<Offset>,
     ready_alone: BTreeSet<Offset>,
+    ready_copies: BTreeSet<Offset>,
     waiting: BTreeSet<(Moment, Offset)>,
     locks: delivery::Locks,
     dead: BTreeSet<Offset>,
@@ -121,17 +137,26 @@ impl Queue {
                 unread.insert(offset);
             }
         }
-        let (busy_keys, behind, ready, ready_alone, waiting, locks, dead, sequels) = Default::default();
+        let mut letters = Letters::default();
+        snapshot.letters.iter().for_each(|(page, runs)| letters.replay_page(*page, runs.clone()));
+        let (uncopied, busy_keys, behind, ready, ready_alone, ready_copies, waiting, locks, dead, sequels) =
+            Default::default();
         Queue {
             rules,
-            opened: now.instant,
+            opened: now,
+            clock: 0,
             ledger,
+            letters,
+            letter_limit: MAX_LETTER_BYTES,
+            shed_to: 0,
             progress,
             unread,
+            uncopied,
             busy_keys,
             behind,
             ready,
             ready_alone,
+            ready_copies,
             waiting,
             locks,
             dead,
@@ -177,6 +202,7 @@ impl Queue {
             sequence: self.sent,
             progress: self.progress,
             pages: self.ledger.changed_pages(opened),
+            letters: self.letters.changed_pages(),
         })
     }
 
@@ -184,6 +210,7 @@ impl Queue {
     pub fn saved(&mut self) {
         self.saved = self.sent;
         self.ledger.saved();
+        self.letters.saved();
         let due = self.sequels.partition_point(|(sequence, _)| *sequence <= self.saved);
         for (_, sequel) in self.sequels.drain(..due).collect::<Vec<_>>() {
             match sequel {
@@ -195,12 +222,13 @@ impl Queue {
 
     pub fn next_deadline(&self) -> Option<Instant> {
         let next = self.waiting.first().map(|(at, _)| *at).into_iter().chain(self.locks.earliest()).min()?;
-        self.opened.checked_add(Duration::from_millis(next))
+        self.opened.instant.checked_add(Duration::from_millis(next))
     }
 
     /// Ends the locks and the pauses that have run out.
     pub fn expire(&mut self, now: Instant) {
         let now = self.moment(now);
+        self.clock = now;
         self.expire_locks(now);
         while let Some(&(at, offset)) = self.waiting.first().filter(|(at, _)| *at <= now) {
             self.waiting.remove(&(at, offset));
@@ -210,24 +238,19 @@ impl Queue {
         }
     }
 
-    /// The oldest that wait for their dead letter.
-    pub fn dead(&self) -> impl Iterator<Item = Dead> {
-        self.dead.iter().filter_map(|&offset| match *self.ledger.get(offset)? {
-            Entry { state: State::Dead(cause), deliveries, .. } => Some(Dead { offset, deliveries, cause }),
-            _ => None,
-        })
-    }
-
-    /// Its dead letter is committed, or the group wants none any more.
-    pub fn bury(&mut self, offset: Offset, has_letter: bool) {
-        if self.dead.remove(&offset) {
-            *(if has_letter { &mut self.progress.dead_lettered } else { &mut self.progress.dropped }) += 1;
-            self.finish(offset);
-        }
-    }
-
     fn moment(&self, now: Instant) -> Moment {
-        now.saturating_duration_since(self.opened).as_millis() as u64
+        now.saturating_duration_since(self.opened.instant).as_millis() as u64
+    }
+
+    /// Since 1970.
+    fn seconds(&self) -> u32 {
+        (self.opened.wall.0.saturating_add_unsigned(self.clock) / 1000).try_into().unwrap_or_default()
+    }
+
+    fn miss(&mut self, more: Missed) {
+        if self.rules.keeps_traces {
+            self.progress.trace.missed.add(more);
+        }
     }
 
     /// Puts a record whose key allows it where its state belongs.
@@ -236,6 +259,7 @@ impl Queue {
         // A crash can then cost no other record its last delivery.
         let is_last = entry.deliveries >= self.rules.max_deliveries - 1;
         match entry.state {
+            State::Available if entry.is_copy => self.ready_copies.insert(offset),
             State::Available if entry.is_suspect || is_last => self.ready_alone.insert(offset),
             State::Available => self.ready.insert(offset),
             State::Waiting(until) => self.waiting.insert((until, offset)),
@@ -254,8 +278,18 @@ impl Queue {
         }
     }
 
+    /// Like [`Queue::leave`], and settles the letter that the record may have from an earlier round.
+    fn finish(&mut self, offset: Offset, status: Status) {
+        if let Some(letter) = self.letters.get(offset)
+            && (letter.status == Status::Waiting || status == Status::Resent)
+        {
+            self.letters.set(offset, letter.with(status));
+        }
+        self.leave(offset);
+    }
+
     /// For a record that is in no line, and whose key it was the turn of.
-    fn finish(&mut self, offset: Offset) {
+    fn leave(&mut self, offset: Offset) {
         self.touch();
         let key = self.ledger.remove(offset).and_then(|entry| entry.key);
         self.sequels.extend(key.map(|key| (self.needed, Sequel::NextOfKey(key))));

@@ -1,5 +1,7 @@
 //! Committing offsets.
 
+use tailrace_types::{PartitionId, Timestamp};
+
 use super::{GroupShard, SHARED};
 use crate::offsets::Offsets;
 use crate::record::ENTRY_BYTES;
@@ -39,15 +41,30 @@ impl GroupShard {
         };
         self.check_commit_size(commit)?;
 
+        // A transaction's batch holds nothing but offsets.
+        let traced = self
+            .groups
+            .get(commit.group)
+            .filter(|it| !commit.transactional && !it.traces.losses().is_empty());
+        let expires = commit.retention_ms.map(|ms| Timestamp(now.wall.0.saturating_add(ms)));
         let store = |request: &PartitionCommit| {
             let &PartitionCommit { topic, partition, offset, leader_epoch, metadata } = request;
             let found = topics.find(topic).filter(|&(_, partitions)| (0..partitions).contains(&partition));
             let (topic_id, _) = found.ok_or(GroupError::UnknownPartition)?;
-            if metadata.len() > self.settings.max_offset_metadata_bytes {
+            if !self.takes_metadata(metadata) {
                 return Err(GroupError::OffsetMetadataTooLarge);
             }
-            let value =
-                Some(Committed { offset, leader_epoch, metadata: metadata.into(), at: now.wall, topic_id });
+            let id = PartitionId { topic: topic_id, index: partition };
+            if let Some(group) = traced
+                && let Some(losses) = group.traces.losses().get(&id).filter(|it| it.is_overtaken())
+                && group.offsets.get(topic, partition).is_none_or(|old| old.offset < offset)
+            {
+                let mut losses = losses.as_of(now.wall);
+                losses.note_commit(offset, now.wall);
+                effects.records.push(group.losses_record(id, losses));
+            }
+            let (metadata, at) = (metadata.into(), now.wall);
+            let value = Some(Committed { offset, leader_epoch, metadata, at, topic_id, expires });
             effects.records.push(Record::Offset {
                 group: group.clone(),
                 topic: topic.into(),
@@ -59,11 +76,17 @@ impl GroupShard {
         Ok(commit.partitions.iter().map(store).collect())
     }
 
+    /// Kafka's limit counts the characters of a Java string, whatever its name says.
+    fn takes_metadata(&self, metadata: &str) -> bool {
+        let limit = self.settings.max_offset_metadata_bytes;
+        metadata.len() <= limit
+            || (metadata.len() <= MAX_NAME_BYTES && metadata.encode_utf16().count() <= limit)
+    }
+
     /// A full shard still takes commits that only replace offsets.
     fn check_commit_size(&self, commit: &Commit) -> Result<(), GroupError> {
         // Metadata over its own limit is refused for its partition alone.
-        let fitting = (commit.partitions.iter())
-            .filter(|request| request.metadata.len() <= self.settings.max_offset_metadata_bytes);
+        let fitting = commit.partitions.iter().filter(|request| self.takes_metadata(request.metadata));
         let record_bytes = |request: &PartitionCommit| {
             ENTRY_BYTES + commit.group.len() + request.topic.len() + request.metadata.len()
         };

@@ -9,6 +9,7 @@ mod members;
 mod removal;
 mod rewinds;
 mod shares;
+mod traces;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -16,6 +17,7 @@ use std::time::Instant;
 
 pub use shares::Opening;
 use tailrace_types::ProducerId;
+pub use traces::Loss;
 
 use crate::classic::Membership;
 use crate::record::ENTRY_BYTES;

@@ -6,7 +6,8 @@ use super::{GroupShard, check_group_id};
 use crate::classic::Membership;
 use crate::record::ENTRY_BYTES;
 use crate::{
-    Committed, ConsumerGroup, Effects, Generation, GroupError, Now, Record, Rewind, RewindRecord, Topics,
+    Committed, ConsumerGroup, Effects, Generation, Group, GroupError, Missed, Moved, Now, Record, Rewind,
+    RewindRecord, Topics,
 };
 
 const REMEMBERED_IDS: usize = 100;
@@ -17,15 +18,15 @@ const MAX_WRITE_BYTES: usize = 1 << 20;
 const RECORD_BYTES: usize = 64;
 
 impl GroupShard {
-    /// Removes the members and stores the offsets, or starts a share group's queues anew. Returns
-    /// false, and does nothing, for an id that the group has had.
+    /// Removes the members and stores the offsets, or moves a share group's queues. Tells what each move
+    /// comes to. Returns `None`, and does nothing, for an id that the group has had.
     pub fn rewind(
         &mut self,
         rewind: &Rewind,
         topics: &impl Topics,
         now: Now,
         effects: &mut Effects<Self>,
-    ) -> Result<bool, GroupError> {
+    ) -> Result<Option<Vec<Moved>>, GroupError> {
         check_group_id(rewind.group)?;
         if rewind.id.is_some_and(|id| !(1..=MAX_ID_BYTES).contains(&id.len())) {
             return Err(GroupError::InvalidRequest("a rewind's id has 1 to 256 bytes"));
@@ -33,49 +34,40 @@ impl GroupShard {
         let group = self.groups.get(rewind.group);
         let mut record = group.and_then(|group| group.rewind.clone()).unwrap_or_default();
         if record.ids.iter().any(|id| Some(id.as_str()) == rewind.id) {
-            return Ok(false);
+            return Ok(None);
         }
-        if group.is_some_and(|group| group.offsets.pending().next().is_some()) {
+        if !rewind.dry_run && group.is_some_and(|group| group.offsets.pending().next().is_some()) {
             return Err(GroupError::OpenTransaction);
         }
         record.ids.extend(rewind.id.map(String::from));
         record.ids.drain(..record.ids.len().saturating_sub(REMEMBERED_IDS));
-        let name: Arc<str> = rewind.group.into();
-        let offsets = rewind.offsets.iter().map(|&(id, offset)| {
-            let topic = topics.name(id.topic).ok_or(GroupError::UnknownPartition)?.into();
-            // Without an epoch, a client does not check the offset against a log that it lies before.
-            let value = Committed {
-                offset,
-                leader_epoch: None,
-                metadata: "".into(),
-                at: now.wall,
-                topic_id: id.topic,
-            };
-            Ok(Record::Offset { group: name.clone(), topic, partition: id.index, value: Some(value) })
-        });
-        let offsets = offsets.collect::<Result<Vec<_>, _>>()?;
         self.check_rewind_size(rewind, &record, topics)?;
 
-        if let Some(share) = group.and_then(|group| group.share()) {
-            let mut records = Vec::new();
-            rewind
-                .offsets
-                .iter()
-                .try_for_each(|start| share.reset(&name, *start, topics, now, &mut records))?;
-            effects.records.extend(records);
-            effects.records.push(Record::Rewind { group: name, value: Some(record) });
-            return Ok(true);
+        let (name, mut records): (Arc<str>, _) = (rewind.group.into(), Vec::new());
+        let is_queue = group.map_or(rewind.is_queue, |group| group.share.is_some());
+        let moved = match is_queue {
+            true => self.move_queues(&name, &rewind.moves, topics, now, &mut records).into_iter().collect(),
+            false => {
+                move_offsets(group.unwrap_or(&Group::new(name.clone())), rewind, topics, now, &mut records)
+            }
+        }?;
+        if rewind.dry_run {
+            return Ok(Some(moved));
         }
-        let mut generation = group.map(|group| group.generation().0);
-        if group.is_some_and(|group| group.member_count() > 0) {
+        let mut generation = group.filter(|_| !is_queue).map(|group| group.generation().0);
+        if !is_queue && group.is_some_and(|group| group.member_count() > 0) {
             generation = (self.consumer_step(&name, now, effects, ConsumerGroup::remove_all))
                 .or_else(|| self.step(&name, now, effects, Membership::remove_all));
         }
         // A group that has never had members would never form again.
-        record.emptied = generation.filter(|number| *number > 0).map(|number| (Generation(number), now.wall));
-        effects.records.extend(offsets);
+        (record.emptied, record.at) =
+            (generation.filter(|number| *number > 0).map(Generation), Some(now.wall));
+        // The counts go last, so that they cannot push the rest out of the batch that gives it one fate.
+        let counts: Vec<_> = records.extract_if(.., |it| matches!(it, Record::Losses { .. })).collect();
+        effects.records.extend(records);
         effects.records.push(Record::Rewind { group: name, value: Some(record) });
-        Ok(true)
+        effects.records.extend(counts);
+        Ok(Some(moved))
     }
 
     fn check_rewind_size(
@@ -88,7 +80,9 @@ impl GroupShard {
         if group.is_none() {
             self.check_new_group(rewind.group)?;
         }
-        let named = || rewind.offsets.iter().filter_map(|(id, _)| Some((topics.name(id.topic)?, id.index)));
+        let named = || {
+            rewind.moves.iter().filter_map(|it| Some((topics.name(it.partition.topic)?, it.partition.index)))
+        };
         let members =
             group.and_then(|group| group.consumers()).into_iter().flat_map(|it| it.members().keys());
         let names = named()
@@ -107,4 +101,34 @@ impl GroupShard {
             false => Ok(()),
         }
     }
+}
+
+fn move_offsets(
+    group: &Group,
+    rewind: &Rewind,
+    topics: &impl Topics,
+    now: Now,
+    records: &mut Vec<Record>,
+) -> Result<Vec<Moved>, GroupError> {
+    let mut all = Vec::new();
+    for order in &rewind.moves {
+        let id = order.partition;
+        let topic = topics.name(id.topic).ok_or(GroupError::UnknownPartition)?;
+        let skipped = order.unread_from(group.offset(topic, id.index, topics).map(|it| it.offset));
+        let value = Some(Committed::bare(id.topic, order.to, now.wall));
+        records.push(Record::Offset {
+            group: group.id.clone(),
+            topic: topic.into(),
+            partition: id.index,
+            value,
+        });
+        let mut losses = group.traces.losses_as_of(id, now.wall);
+        if topics.keeps_traces() && (skipped > 0 || losses.is_overtaken()) {
+            losses.settle();
+            losses.missed.add(Missed { skipped, ..Missed::default() });
+            records.push(group.losses_record(id, losses));
+        }
+        all.push(Moved { skipped, kept: 0 });
+    }
+    Ok(all)
 }

@@ -7,8 +7,8 @@ use tailrace_types::{LeaderEpoch, Offset, PartitionId, TopicId};
 use super::{GroupShard, check_group_id};
 use crate::share::{MAX_OFFSET, ShareGroupRecord};
 use crate::{
-    Committed, Effects, GroupError, Head, Now, Progress, Record, ShareBeat, ShareBeaten, ShareGroup,
-    Snapshot, StoredQueue, Topics,
+    Effects, Group, GroupError, Head, Machine, Move, Moved, Now, Pressure, Progress, Record, ShareBeat,
+    ShareBeaten, ShareGroup, Snapshot, StoredQueue, Topics,
 };
 
 const OTHER_KIND: GroupError =
@@ -49,14 +49,41 @@ impl GroupShard {
         effects: &mut Effects<Self>,
     ) -> Result<ShareBeaten, GroupError> {
         beat.check()?;
+        if beat.epoch == 0 {
+            self.turn_into_queues(beat.group, topics, now, effects);
+        }
         let (new, mut records) = (ShareGroup::default(), Vec::new());
         let group = self.share_group_or_room(beat.group)?.unwrap_or(&new);
         let beaten = group.heartbeat(beat, topics, (&self.settings, self.room()), now, &mut records)?;
         // A session needs its member, and replaying these twice does no harm.
-        records.iter().for_each(|record| crate::Machine::replay(self, record.clone()));
+        records.iter().for_each(|record| self.replay(record.clone()));
         effects.records.extend(records);
         self.hear_share_member(beat, now);
         Ok(beaten)
+    }
+
+    /// A rewind before the first consumer cannot know the group's kind. Its offsets become the queues' starts.
+    fn turn_into_queues(&mut self, id: &str, topics: &impl Topics, now: Now, effects: &mut Effects<Self>) {
+        let Some(group) = self.groups.get(id).filter(|group| group.is_only_rewound()) else { return };
+        let name = || group.id.clone();
+        let heads = group.offsets(topics).filter_map(|(_, index, committed)| {
+            let partition = PartitionId { topic: committed.topic_id, index };
+            let head = fresh_head(Some(group), partition, committed.offset, topics, now).ok()?;
+            Some(Record::QueueHead { group: name(), partition, value: Some(head) })
+        });
+        let tombstones = group.offsets.topics().flat_map(|(topic, offsets)| {
+            offsets.keys().map(|&partition| Record::Offset {
+                group: name(),
+                topic: topic.clone(),
+                partition,
+                value: None,
+            })
+        });
+        let kind =
+            Record::ShareGroup { group: name(), value: Some(ShareGroupRecord { epoch: 0, at: now.wall }) };
+        let records: Vec<_> = heads.chain([kind]).chain(tombstones).collect();
+        records.iter().for_each(|record| self.replay(record.clone()));
+        effects.records.extend(records);
     }
 
     /// Also for a heartbeat that came while nothing could be stored, which is not the member's fault.
@@ -64,11 +91,6 @@ impl GroupShard {
         self.change(beat.group, |group, _| {
             group.share.as_mut().map(|it| it.hear(beat.member_id, beat.profile.session_timeout, now.instant))
         });
-    }
-
-    /// Whether queues should take on no more records than they have.
-    pub fn is_full(&self) -> bool {
-        self.room() == 0 || self.pressure != crate::Pressure::None
     }
 
     /// Makes a leader the queue's only writer, and tells it the queue.
@@ -90,18 +112,17 @@ impl GroupShard {
             }
             let value = Some(Head { owner, leader_epoch, sequence: 0, at: now.wall, ..head });
             effects.records.push(Record::QueueHead { group, partition, value });
-            return Ok(Snapshot { sequence: 0, progress: head.progress, pages: queue.pages() });
+            let letters = queue.letters.pages().map(|(page, runs)| (page, runs.clone())).collect();
+            return Ok(Snapshot { sequence: 0, progress: head.progress, pages: queue.pages(), letters });
         }
-        if self.is_full() {
+        if self.room() == 0 || self.pressure != Pressure::None {
             return Err(GroupError::ShardFull(self.settings.max_shard_bytes));
         }
         let mut siblings = queues.range(PartitionId { index: 0, ..partition }..partition);
         let is_added = siblings.any(|(_, it)| it.head.is_some_and(|head| head.partitions <= partition.index));
-        let head = Head {
-            owner,
-            leader_epoch,
-            ..fresh_head(partition, if is_added { Offset(0) } else { start }, topics, now)?
-        };
+        let start = if is_added { Offset(0) } else { start };
+        let head =
+            Head { owner, leader_epoch, ..fresh_head(self.groups.get(id), partition, start, topics, now)? };
         queues.get(&partition).unwrap_or(&StoredQueue::default()).replace(
             &group,
             partition,
@@ -117,17 +138,25 @@ impl GroupShard {
         id: &str,
         partition: PartitionId,
         owner: u64,
-        Snapshot { sequence, progress, pages }: Snapshot,
+        Snapshot { sequence, progress, pages, letters }: Snapshot,
         now: Now,
         effects: &mut Effects<Self>,
     ) -> Result<(), GroupError> {
         let queue = self.share_group(id)?.queues().get(&partition).ok_or(GroupError::FencedQueue)?;
         let head = queue.head.filter(|head| head.owner == owner).ok_or(GroupError::FencedQueue)?;
         // A later snapshot includes all of an earlier one that was delayed.
-        if sequence <= head.sequence || (pages.is_empty() && progress == head.progress) {
+        if sequence <= head.sequence || (pages.is_empty() && letters.is_empty() && progress == head.progress)
+        {
             return Ok(());
         }
         let group: Arc<str> = id.into();
+        // First, so that no record leaves the queue before its letter is there.
+        effects.records.extend(letters.into_iter().map(|(page, runs)| Record::LetterPage {
+            group: group.clone(),
+            partition,
+            page,
+            value: Some(runs).filter(|it| !it.is_empty()),
+        }));
         for (page, pending) in pages.into_iter().filter(|(page, it)| !it.is_empty() || queue.has_page(*page))
         {
             let value = Some(pending).filter(|it| !it.is_empty());
@@ -139,32 +168,46 @@ impl GroupShard {
         Ok(())
     }
 
-    /// Starts queues anew, in a group without members, which need not exist. Gives an outcome for each.
+    /// Moves queues, in a group without members, which need not exist. Gives an outcome for each.
     pub fn reset_queues(
         &self,
         id: &str,
-        starts: &[(PartitionId, Offset)],
+        moves: &[Move],
         topics: &impl Topics,
         now: Now,
         effects: &mut Effects<Self>,
-    ) -> Result<Vec<Result<(), GroupError>>, GroupError> {
+    ) -> Result<Vec<Result<Moved, GroupError>>, GroupError> {
         let group = self.share_group_or_room(id)?;
         if group.is_some_and(|group| !group.members().is_empty()) {
             return Err(GroupError::NotEmpty);
         }
-        let is_new = |(partition, _): &&(PartitionId, Offset)| {
-            group.is_none_or(|it| !it.queues().contains_key(partition))
-        };
-        if starts.iter().filter(is_new).count() * size_of::<StoredQueue>() > self.room() {
+        let is_new = |order: &&Move| group.is_none_or(|it| !it.queues().contains_key(&order.partition));
+        if moves.iter().filter(is_new).count() * size_of::<StoredQueue>() > self.room() {
             return Err(GroupError::ShardFull(self.settings.max_shard_bytes));
         }
+        Ok(self.move_queues(&id.into(), moves, topics, now, &mut effects.records))
+    }
+
+    /// Creates the group if need be.
+    pub(super) fn move_queues(
+        &self,
+        id: &Arc<str>,
+        moves: &[Move],
+        topics: &impl Topics,
+        now: Now,
+        records: &mut Vec<Record>,
+    ) -> Vec<Result<Moved, GroupError>> {
+        let (group, none) = (self.share_group(id).ok(), StoredQueue::default());
         if group.is_none() {
             let value = Some(ShareGroupRecord { epoch: 0, at: now.wall });
-            effects.records.push(Record::ShareGroup { group: id.into(), value });
+            records.push(Record::ShareGroup { group: id.clone(), value });
         }
-        let (new, name) = (ShareGroup::default(), id.into());
-        let reset = |&start| group.unwrap_or(&new).reset(&name, start, topics, now, &mut effects.records);
-        Ok(starts.iter().map(reset).collect())
+        let one = |order: &Move| {
+            let head = fresh_head(self.groups.get(id), order.partition, order.to, topics, now)?;
+            let queue = group.and_then(|group| group.queues().get(&order.partition)).unwrap_or(&none);
+            Ok(queue.moved(id, order, head, topics.keeps_traces(), records))
+        };
+        moves.iter().map(one).collect()
     }
 
     /// In a group without members. Says of each topic whether it had queues.
@@ -181,6 +224,7 @@ impl GroupShard {
         }
         let unwanted: std::collections::BTreeSet<_> = topics.iter().collect();
         group.delete_queues(&name, |topic| unwanted.contains(&topic), &mut effects.records);
+        effects.records.extend(self.groups[id].traces.tombstones(&name, |topic| unwanted.contains(&topic)));
         let has_queues = |&topic| {
             group
                 .queues()
@@ -190,33 +234,10 @@ impl GroupShard {
         };
         Ok(topics.iter().map(has_queues).collect())
     }
-
-    /// Notes how far the group's dead letters have been sent back, as its offsets in their topic.
-    pub fn mark_resent(
-        &self,
-        id: &str,
-        topic: &str,
-        marks: &[(i32, Offset)],
-        topics: &impl Topics,
-        now: Now,
-        effects: &mut Effects<Self>,
-    ) -> Result<(), GroupError> {
-        self.share_group(id)?;
-        let found = topics
-            .find(topic)
-            .filter(|(_, count)| marks.iter().all(|(index, _)| (0..*count).contains(index)));
-        let (topic_id, _) = found.ok_or(GroupError::UnknownPartition)?;
-        let marks: std::collections::BTreeMap<_, _> = marks.iter().copied().collect();
-        effects.records.extend(marks.into_iter().map(|(partition, offset)| {
-            let value =
-                Some(Committed { offset, leader_epoch: None, metadata: "".into(), at: now.wall, topic_id });
-            Record::Offset { group: id.into(), topic: topic.into(), partition, value }
-        }));
-        Ok(())
-    }
 }
 
 fn fresh_head(
+    group: Option<&Group>,
     partition: PartitionId,
     start: Offset,
     topics: &impl Topics,
@@ -226,30 +247,15 @@ fn fresh_head(
     let (_, partitions) = found
         .filter(|(_, count)| (0..*count).contains(&partition.index))
         .ok_or(GroupError::UnknownPartition)?;
-    let progress = Progress { frontier: Offset(start.0.clamp(0, MAX_OFFSET)), ..Progress::default() };
+    let storable = |offset: Offset| Offset(offset.0.clamp(0, MAX_OFFSET));
+    let mut progress = Progress { frontier: storable(start), ..Progress::default() };
+    // What expired before there was a queue is counted already.
+    let losses = group.and_then(|group| group.traces.losses().get(&partition));
+    progress.trace.expired_to = losses.map_or(Offset(0), |losses| storable(losses.expired_to));
     Ok(Head { progress, partitions, at: now.wall, ..Head::default() })
 }
 
 impl ShareGroup {
-    /// The queue's leader finds itself fenced, and opens it again.
-    pub(super) fn reset(
-        &self,
-        group: &Arc<str>,
-        (partition, start): (PartitionId, Offset),
-        topics: &impl Topics,
-        now: Now,
-        records: &mut Vec<Record>,
-    ) -> Result<(), GroupError> {
-        let none = StoredQueue::default();
-        let (queue, mut head) =
-            (self.queues().get(&partition).unwrap_or(&none), fresh_head(partition, start, topics, now)?);
-        // Its counters only ever rise.
-        head.progress =
-            Progress { frontier: head.progress.frontier, ..queue.head.unwrap_or_default().progress };
-        queue.replace(group, partition, Some(head), records);
-        Ok(())
-    }
-
     pub(super) fn delete_queues(
         &self,
         group: &Arc<str>,

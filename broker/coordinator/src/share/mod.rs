@@ -3,14 +3,17 @@
 //! Every member gets every partition of its topics, so there is nothing to assign or to revoke.
 
 mod codec;
+mod moving;
 mod stored;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-pub(crate) use codec::{put_page, read_page};
-pub use stored::{Backlog, Head, PAGES, Pending, Progress, Snapshot, Standing, StoredQueue, Tally, page_of};
+pub(crate) use codec::{put_letters, put_page, read_letters, read_page};
+pub use stored::{
+    Backlog, Head, PAGES, Pending, Progress, Snapshot, Standing, StoredQueue, Tally, Trace, page_of,
+};
 use tailrace_types::{PartitionId, Timestamp, TopicId};
 
 use crate::record::ENTRY_BYTES;
@@ -33,6 +36,9 @@ pub struct ShareGroup {
     deadlines: BTreeMap<Arc<str>, Instant>,
     queues: BTreeMap<PartitionId, StoredQueue>,
     bytes: usize,
+    /// These grow with what its consumers do, and so are counted apart from what all groups share.
+    backlog_bytes: usize,
+    letter_bytes: usize,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -122,6 +128,14 @@ impl ShareGroup {
 
     pub(crate) fn bytes(&self) -> usize {
         self.bytes
+    }
+
+    pub fn backlog_bytes(&self) -> usize {
+        self.backlog_bytes
+    }
+
+    pub fn letter_bytes(&self) -> usize {
+        self.letter_bytes
     }
 
     pub(crate) fn holds_nothing(&self) -> bool {
@@ -245,10 +259,14 @@ impl ShareGroup {
 
     pub(crate) fn replay_queue(&mut self, id: PartitionId, replay: impl FnOnce(&mut StoredQueue)) {
         let queue = self.queues.entry(id).or_default();
-        self.bytes -= queue.bytes();
+        let before = queue.bytes();
         replay(queue);
-        self.bytes += queue.bytes();
-        if queue.bytes() == 0 {
+        let (after, totals) =
+            (queue.bytes(), [&mut self.bytes, &mut self.backlog_bytes, &mut self.letter_bytes]);
+        for (kind, total) in totals.into_iter().enumerate() {
+            *total = *total + after[kind] - before[kind];
+        }
+        if after == [0; 3] {
             self.queues.remove(&id);
         }
     }

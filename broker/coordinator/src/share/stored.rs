@@ -10,7 +10,7 @@ use tailrace_types::{LeaderEpoch, Offset, PartitionId, Timestamp};
 
 use crate::queue::Cause;
 use crate::record::ENTRY_BYTES;
-use crate::{Committed, Position, Record};
+use crate::{Committed, Letter, Letters, Missed, Position, Record, Run, Status};
 
 /// Offsets share a few pages in turn, so that a busy queue does not leave ever new keys to compaction.
 pub const PAGES: u8 = 128;
@@ -47,8 +47,21 @@ pub struct Progress {
     /// Deliveries that failed, and that another was to follow.
     pub retried: u64,
     pub dead_lettered: u64,
-    /// Given up without a dead letter.
+    /// Given up without a dead-letter topic.
     pub dropped: u64,
+    pub trace: Trace,
+}
+
+/// It stays at its default until [`crate::TRACES_FORMAT`] is finalized.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Trace {
+    pub missed: Missed,
+    /// What is below this had left the log before the frontier was put where it is.
+    pub expired_to: Offset,
+    /// The unreadable records below this are counted.
+    pub unreadable_to: Offset,
+    /// The earliest target of a rewind. The letters from there on that the queue does not know were resent by it.
+    pub replayed_from: Option<Offset>,
 }
 
 /// A whole queue, or the pages of it that have changed.
@@ -58,6 +71,7 @@ pub struct Snapshot {
     pub sequence: u64,
     pub progress: Progress,
     pub pages: Vec<(u8, Vec<Pending>)>,
+    pub letters: Vec<(Offset, Vec<Run>)>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -79,6 +93,9 @@ pub struct StoredQueue {
     pages: BTreeMap<u8, Vec<Pending>>,
     ranges: usize,
     unfinished: u64,
+    /// The ranges that await their dead letters.
+    dead: u64,
+    pub(crate) letters: Letters,
     /// Moves by one with each offset that is finished.
     finished: Option<Position>,
 }
@@ -99,6 +116,8 @@ pub struct Backlog<'a> {
     /// Likewise, of those that are not waiting out a backoff.
     pub due: Offset,
     pub tally: Tally,
+    /// Those that are neither settled nor back in the queue.
+    pub waiting_letters: u64,
     pub finished: &'a Position,
 }
 
@@ -106,8 +125,10 @@ impl StoredQueue {
     pub fn backlog(&self) -> Option<Backlog<'_>> {
         let progress = self.head?.progress;
         let (mut start, mut due, mut tally) = (progress.frontier, progress.frontier, Tally::default());
-        for pending in self.pages.values().flatten().filter(|it| it.first < progress.frontier) {
+        let mut resent = self.letters.waiting_in(progress.frontier..Offset(i64::MAX));
+        for pending in self.pending().filter(|it| it.first < progress.frontier) {
             let count = u64::from(pending.count);
+            resent += self.letters.waiting_in(pending.first..pending.first + i64::from(pending.count));
             (start, tally.all) = (start.min(pending.first), tally.all + count);
             match pending.standing {
                 Standing::Available => {}
@@ -120,12 +141,47 @@ impl StoredQueue {
             }
             due = due.min(pending.first);
         }
-        Some(Backlog { progress, start, due, tally, finished: self.finished.as_ref()? })
+        let waiting_letters = self.letters.waiting().saturating_sub(resent);
+        Some(Backlog { progress, start, due, tally, waiting_letters, finished: self.finished.as_ref()? })
     }
 
-    pub(crate) fn bytes(&self) -> usize {
-        ENTRY_BYTES * (2 * usize::from(self.head.is_some()) + self.pages.len())
-            + self.ranges * size_of::<Pending>()
+    pub fn missed(&self) -> Missed {
+        self.head.unwrap_or_default().progress.trace.missed
+    }
+
+    /// Whether it has waiting letters, and has ever written one to a dead-letter topic.
+    pub fn may_have_copies(&self) -> bool {
+        self.letters.waiting() > 0 && self.head.is_some_and(|head| head.progress.dead_lettered > 0)
+    }
+
+    /// Whether records wait for their dead letters.
+    pub fn has_dead(&self) -> bool {
+        self.dead > 0
+    }
+
+    /// A letter whose record is back in the queue, or ahead of it after a rewind, is shown as resent.
+    pub fn letters_from(&self, start: Offset) -> impl Iterator<Item = (Offset, Letter)> {
+        let frontier = self.head.unwrap_or_default().progress.frontier;
+        self.letters.from(start).map(move |(offset, letter)| {
+            let is_queued = letter.status != Status::Gone && (offset >= frontier || self.is_pending(offset));
+            (offset, if is_queued { letter.with(Status::Resent) } else { letter })
+        })
+    }
+
+    fn is_pending(&self, offset: Offset) -> bool {
+        let ranges = self.pages.get(&page_of(offset)).map_or(&[][..], Vec::as_slice);
+        let earlier = ranges[..ranges.partition_point(|it| it.first <= offset)].last();
+        earlier.is_some_and(|it| offset - it.first < it.count.into())
+    }
+
+    pub(super) fn pending(&self) -> impl Iterator<Item = &Pending> {
+        self.pages.values().flatten()
+    }
+
+    /// Of its head, its unfinished records and its letters.
+    pub(crate) fn bytes(&self) -> [usize; 3] {
+        let backlog = ENTRY_BYTES * self.pages.len() + self.ranges * size_of::<Pending>();
+        [size_of::<StoredQueue>() * usize::from(self.head.is_some()), backlog, self.letters.bytes()]
     }
 
     pub(crate) fn has_page(&self, page: u8) -> bool {
@@ -152,11 +208,21 @@ impl StoredQueue {
             page,
             value: None,
         }));
+        records.extend(self.letters.pages().map(|(page, _)| Record::LetterPage {
+            group: group.clone(),
+            partition,
+            page,
+            value: None,
+        }));
     }
 
     pub(crate) fn replay_page(&mut self, page: u8, value: Option<Vec<Pending>>) {
         let records = |ranges: &[Pending]| ranges.iter().map(|it| u64::from(it.count)).sum::<u64>();
+        let dead = |ranges: &[Pending]| {
+            ranges.iter().filter(|it| matches!(it.standing, Standing::Dead(_))).count() as u64
+        };
         let old = self.pages.remove(&page).unwrap_or_default();
+        self.dead = self.dead + value.as_deref().map_or(0, dead) - dead(&old);
         (self.ranges, self.unfinished) = (self.ranges - old.len(), self.unfinished - records(&old));
         if let Some(new) = value {
             (self.ranges, self.unfinished) = (self.ranges + new.len(), self.unfinished + records(&new));
@@ -168,12 +234,9 @@ impl StoredQueue {
         let is_continued =
             self.head.is_some_and(|old| old.owner != 0) && head.is_some_and(|new| new.owner != 0);
         self.head = head;
-        let committed = head.map(|head| Committed {
-            offset: Offset(head.progress.frontier.0.saturating_sub_unsigned(self.unfinished).max(0)),
-            leader_epoch: None,
-            metadata: "".into(),
-            at: head.at,
-            topic_id: id.topic,
+        let committed = head.map(|head| {
+            let finished = head.progress.frontier.0.saturating_sub_unsigned(self.unfinished).max(0);
+            Committed::bare(id.topic, Offset(finished), head.at)
         });
         match (&mut self.finished, committed) {
             (Some(finished), Some(committed)) if is_continued => finished.advance(committed),

@@ -79,6 +79,7 @@ impl Client {
             partitions: vec![offset],
             transactional: false,
             may_name_epoch: true,
+            retention_ms: None,
         };
         driver.step(|shard, cluster, now, effects| shard.commit(&commit, cluster, now, effects))?.remove(0)
     }

@@ -5,9 +5,10 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::{Duration, Instant};
 
 use tailrace_coordinator::{
-    Effects, GroupError, GroupSettings, GroupShard, Machine, Now, Record, Reply, Stored, Ticket, Topics,
+    Effects, GroupError, GroupSettings, GroupShard, Keep, Machine, Move, Now, Record, Reply, Rewind, Stored,
+    Ticket, Topics,
 };
-use tailrace_types::{Timestamp, TopicId};
+use tailrace_types::{Offset, PartitionId, Timestamp, TopicId};
 
 pub type Encoded = (Vec<u8>, Option<Vec<u8>>);
 
@@ -17,9 +18,23 @@ pub fn encode(record: &Record) -> Encoded {
     (key, record.encode_value(&mut value).then_some(value))
 }
 
+/// The leader has counted ten unread records before the target.
+pub fn rewind<'a>(group: &'a str, id: Option<&'a str>, partition: PartitionId, to: i64) -> Rewind<'a> {
+    let order = Move {
+        partition,
+        to: Offset(to),
+        keep: Keep::Begun,
+        log_start: Offset(0),
+        from: Offset(0),
+        unread: 10,
+    };
+    Rewind { group, id, moves: vec![order], is_queue: false, dry_run: false }
+}
+
 #[derive(Clone, Default)]
 pub struct Cluster {
     pub topics: BTreeMap<String, (TopicId, i32)>,
+    pub is_unfinalized: bool,
     created: u128,
 }
 
@@ -47,6 +62,10 @@ impl Topics for Cluster {
         let mut hasher = DefaultHasher::new();
         self.topics.hash(&mut hasher);
         hasher.finish()
+    }
+
+    fn keeps_traces(&self) -> bool {
+        !self.is_unfinalized
     }
 }
 
@@ -77,6 +96,7 @@ impl Driver {
     ) -> T {
         let mut effects = Effects::default();
         let outcome = run(&mut self.shard, &self.cluster, self.now, &mut effects);
+        self.shard.note_new_topics(&self.cluster, self.now, &mut effects);
         for record in effects.records {
             self.log.push(encode(&record));
             self.shard.replay(record);

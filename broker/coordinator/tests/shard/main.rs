@@ -2,9 +2,11 @@
 
 mod consumers;
 mod driver;
+mod letters;
 mod offsets;
 mod properties;
 mod queues;
 mod records;
 mod scenarios;
+mod traces;
 mod transactions;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tailrace_coordinator::{
-    Caller, Commit, Effects, GroupError, GroupSettings, Machine, PartitionCommit, Record, Rewind,
+    Caller, Commit, Effects, GroupError, GroupSettings, Machine, PartitionCommit, Record,
 };
 use tailrace_types::{Offset, PartitionId, ProducerId};
 
@@ -28,6 +28,7 @@ impl Driver {
             caller: Caller::default(),
             partitions: vec![offset],
             may_name_epoch: true,
+            retention_ms: None,
             transactional,
         };
         let mut effects = Effects::default();
@@ -112,7 +113,7 @@ fn a_rewinds_fence_ends_if_the_members_never_return() {
     let driver = &mut Driver::with_topics();
     Client::of("one", &["a"]).beat(driver).unwrap();
     let partition = PartitionId { topic: driver.cluster.topics["a"].0, index: 0 };
-    let rewind = Rewind { group: "g", id: None, offsets: vec![(partition, Offset(3))] };
+    let rewind = crate::driver::rewind("g", None, partition, 3);
     driver.step(|shard, cluster, now, effects| shard.rewind(&rewind, cluster, now, effects)).unwrap();
     driver.shard = driver.load(&driver.compacted());
     let commit = Commit {
@@ -120,6 +121,7 @@ fn a_rewinds_fence_ends_if_the_members_never_return() {
         caller: Caller::default(),
         partitions: Vec::new(),
         may_name_epoch: true,
+        retention_ms: None,
         transactional: false,
     };
     let mut try_after = |seconds| {

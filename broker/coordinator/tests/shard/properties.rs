@@ -6,7 +6,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use tailrace_coordinator::{
     Caller, Commit, Committed, Generation, GroupError, GroupSettings, GroupShard, GroupState, Join, Machine,
-    PartitionCommit, Record, Reply, Rewind, Stored, SyncGroup, Ticket,
+    PartitionCommit, Record, Reply, Stored, SyncGroup, Ticket,
 };
 use tailrace_types::{LeaderEpoch, Offset, PartitionId};
 
@@ -93,6 +93,7 @@ impl World {
                     partitions: vec![partition],
                     transactional: false,
                     may_name_epoch: true,
+                    retention_ms: None,
                 };
                 _ = self
                     .driver
@@ -107,7 +108,7 @@ impl World {
                 let partition =
                     PartitionId { topic: self.driver.cluster.topics[TOPICS[0]].0, index: rng.i32(0..3) };
                 let id = [None, Some("a"), Some("b")][rng.usize(..3)];
-                let rewind = Rewind { group, id, offsets: vec![(partition, Offset(rng.i64(0..100)))] };
+                let rewind = crate::driver::rewind(group, id, partition, rng.i64(0..100));
                 _ = self
                     .driver
                     .step(|shard, cluster, now, effects| shard.rewind(&rewind, cluster, now, effects));

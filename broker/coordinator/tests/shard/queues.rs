@@ -5,24 +5,27 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use tailrace_coordinator::queue::*;
-use tailrace_coordinator::{GroupError, GroupSettings, Opening, Profile, ShareBeat, Snapshot};
+use tailrace_coordinator::{GroupError, GroupSettings, Opening, Place, Profile, ShareBeat, Snapshot, Status};
 use tailrace_types::{LeaderEpoch, Offset, PartitionId, TopicId};
 
 use crate::driver::Driver;
 
-const JOBS: PartitionId = PartitionId { topic: TopicId(1), index: 0 };
+pub const JOBS: PartitionId = PartitionId { topic: TopicId(1), index: 0 };
 const SECOND: Duration = Duration::from_secs(1);
-const HOUR: Duration = Duration::from_secs(3600);
+pub const HOUR: Duration = Duration::from_secs(3600);
+const WRITTEN: Burial =
+    Burial::Written(Some(Place { topic_tag: 0, partition: 0, offset: Offset(0), has_copy: false }));
 
-struct Leader {
-    driver: Driver,
-    queue: Queue,
+pub struct Leader {
+    pub driver: Driver,
+    pub queue: Queue,
+    pub letters_may_grow: bool,
     owner: u64,
     end: i64,
     key_of: fn(i64) -> Option<Key>,
 }
 
-fn rules(max_deliveries: u8, backoff: &[Duration]) -> Rules {
+pub fn rules(max_deliveries: u8, backoff: &[Duration]) -> Rules {
     Rules {
         max_deliveries,
         backoff: backoff.into(),
@@ -30,6 +33,7 @@ fn rules(max_deliveries: u8, backoff: &[Duration]) -> Rules {
         max_locks: 2000,
         may_renew: true,
         has_dead_letters: true,
+        keeps_traces: true,
     }
 }
 
@@ -50,20 +54,20 @@ fn opening(owner: u64) -> Opening {
 }
 
 impl Leader {
-    fn new(end: i64, rules: Rules, key_of: fn(i64) -> Option<Key>) -> Leader {
+    pub fn new(end: i64, rules: Rules, key_of: fn(i64) -> Option<Key>) -> Leader {
         let mut driver = Driver::new(GroupSettings::default());
         driver.cluster.create("jobs", 1);
         driver
             .step(|shard, cluster, now, effects| shard.share_heartbeat(&beat("a", 0), cluster, now, effects))
             .unwrap();
         let queue = Queue::restore(&Snapshot::default(), Offset(0), rules, driver.now);
-        let mut leader = Leader { driver, queue, owner: 0, end, key_of };
+        let mut leader = Leader { driver, queue, letters_may_grow: true, owner: 0, end, key_of };
         leader.fail_over();
         leader
     }
 
     /// Of both the leader and the coordinator, whose log is compacted.
-    fn fail_over(&mut self) {
+    pub fn fail_over(&mut self) {
         self.driver.log = self.driver.compacted();
         self.driver.fail_over();
         self.owner += 1;
@@ -79,14 +83,14 @@ impl Leader {
         self.driver.step(|shard, _, now, effects| shard.save_queue("g", JOBS, owner, snapshot, now, effects))
     }
 
-    fn save(&mut self) {
+    pub fn save(&mut self) {
         if let Some(changes) = self.queue.changes(self.driver.now) {
             self.store(self.owner, changes).unwrap();
             self.queue.saved();
         }
     }
 
-    fn take(&mut self, holder: u64, records: usize, sharers: usize) -> Vec<(i64, u8)> {
+    pub fn take(&mut self, holder: u64, records: usize, sharers: usize) -> Vec<(i64, u8)> {
         while let Some(scan) =
             self.queue.next_scan(records * sharers, usize::MAX).filter(|scan| scan.from.0 < self.end)
         {
@@ -96,7 +100,7 @@ impl Leader {
                 key: (self.key_of)(at),
                 continues_batch: at % 10 != 0,
             });
-            self.queue.scanned(scan, &seen.collect::<Vec<_>>(), Offset(end));
+            self.queue.scanned(scan, &seen.collect::<Vec<_>>(), &[], Offset(end));
         }
         let want = Want {
             records,
@@ -104,6 +108,7 @@ impl Leader {
             sharers,
             is_empty_handed: true,
             holds_others: self.queue.holding(Holder(holder)).records > 0,
+            takes_copies: true,
         };
         self.queue
             .acquire(Holder(holder), want, self.driver.now.instant)
@@ -113,7 +118,7 @@ impl Leader {
             .collect()
     }
 
-    fn settle(
+    pub fn settle(
         &mut self,
         holder: u64,
         first: i64,
@@ -147,7 +152,7 @@ fn one_record_that_waits_two_hours_does_not_hold_up_a_million() {
         leader.save();
     }
     assert_eq!((leader.start(), leader.queue.unfinished()), (0, 1));
-    assert!(leader.driver.shard.bytes() < 2000 && leader.driver.compacted().len() < 5);
+    assert!(leader.driver.shard.bytes() < 2000 && leader.driver.compacted().len() < 6);
     leader.advance(HOUR);
     leader.fail_over();
     leader.advance(HOUR - SECOND);
@@ -170,7 +175,7 @@ fn the_last_pause_repeats_up_to_a_hundred_deliveries() {
     leader.save();
     assert_eq!(
         leader.queue.dead().collect::<Vec<_>>(),
-        [Dead { offset: Offset(0), deliveries: 100, cause: Cause::Exhausted }]
+        [Dead { offset: Offset(0), deliveries: 100, cause: Cause::Exhausted, copy: None }]
     );
 }
 
@@ -204,12 +209,13 @@ fn a_key_moves_on_only_once_its_acceptance_or_dead_letter_is_committed() {
     leader.save();
     leader.fail_over();
     assert_eq!(leader.take(1, 10, 1), []);
-    leader.queue.bury(Offset(1), true);
+    leader.queue.bury(Offset(1), WRITTEN);
     leader.save();
     assert_eq!(leader.take(1, 10, 1), [(2, 1)]);
 
     // One that is sent back waits for the record that is out.
-    assert!(leader.queue.revive(Offset(1)));
+    let chosen = Chosen { offset: Offset(1), is_in_log: true, written: None };
+    assert_eq!(leader.queue.settle(chosen, Action::Resend), Ok(Some(Status::Resent)));
     assert_eq!(leader.take(2, 10, 1), []);
     leader.settle(1, 2, 2, Verdict::Accept).unwrap();
     leader.save();
@@ -283,15 +289,16 @@ fn a_record_that_retention_takes_between_deliveries_gets_a_dead_letter() {
     let mut leader = Leader::new(3, rules(5, &[HOUR]), |_| Some(Key(7)));
     leader.take(1, 1, 1);
     leader.settle(1, 0, 0, Verdict::Release).unwrap();
-    leader.queue.trim(Offset(2));
+    leader.queue.trim(Offset(2), 0);
     leader.save();
     assert_eq!(
         leader.queue.dead().collect::<Vec<_>>(),
-        [Dead { offset: Offset(0), deliveries: 1, cause: Cause::Expired }]
+        [Dead { offset: Offset(0), deliveries: 1, cause: Cause::Expired, copy: None }]
     );
-    leader.queue.bury(Offset(0), true);
+    leader.queue.bury(Offset(0), WRITTEN);
     leader.save();
     assert_eq!(leader.take(1, 5, 1), [(2, 1)]);
+    assert_eq!(leader.driver.shard.share_group("g").unwrap().queues()[&JOBS].missed().expired, 2);
 }
 
 #[test]
@@ -346,12 +353,14 @@ fn every_record_is_finished_once_and_in_key_order() {
                 }
                 17..21 => {
                     for dead in leader.queue.dead().collect::<Vec<_>>() {
-                        leader.queue.bury(dead.offset, true);
+                        leader.queue.bury(dead.offset, WRITTEN);
                         unsaved.push(dead.offset.0);
                     }
                 }
                 21..30 => {
-                    leader.queue.trim(Offset(log_start));
+                    leader
+                        .queue
+                        .trim(Offset(log_start), (log_start - leader.queue.uncounted_from().0).max(0) as u64);
                     for (offset, delivery) in leader.take(holder, rng.usize(1..30), 3) {
                         assert!(
                             !confirmed.contains(&offset) && delivery <= 4,

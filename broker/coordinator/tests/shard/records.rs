@@ -23,6 +23,7 @@ fn an_offset_is_stored_as_kafka_stores_it() {
         metadata: "m".into(),
         at: Timestamp(7),
         topic_id: TopicId(8),
+        expires: None,
     };
     assert_stored_as(
         &Record::Offset { group: "g".into(), topic: "t".into(), partition: 3, value: Some(committed) },

@@ -234,6 +234,7 @@ impl Runner {
             partitions: partitions.collect(),
             transactional: false,
             may_name_epoch: true,
+            retention_ms: None,
         };
         outcomes(
             self.driver.step(|shard, cluster, now, effects| shard.commit(&commit, cluster, now, effects)),

@@ -59,6 +59,13 @@ pub fn build_with_headers<'a>(
     CheckedBatch { header, records: body.into() }
 }
 
+impl CheckedBatch {
+    /// Its bytes, as a log would hold them at this offset.
+    pub fn to_vec_at(&self, base: Offset, epoch: LeaderEpoch) -> Vec<u8> {
+        [&Header { base, epoch, ..self.header }.encode()[..], &self.records].concat()
+    }
+}
+
 fn put_field(out: &mut Vec<u8>, field: Field<'_>) {
     put_varint(out, field.map_or(-1, |bytes| bytes.len() as i64));
     out.extend_from_slice(field.unwrap_or_default());

@@ -2,6 +2,7 @@
 
 mod arrivals;
 mod batches;
+mod census;
 mod compaction;
 mod damage;
 mod history;

@@ -1,5 +1,5 @@
 //! OffsetCommit (key 8). Version 6 adds the leader epoch, 7 static members (KIP-345), and 9 the
-//! new protocol's epochs. The retention time of versions 2 to 4 is ignored.
+//! new protocol's epochs. Versions 2 to 4 may name a retention of their own.
 //!
 //! The append happens as the request arrives, so a connection's next request need not wait for
 //! this one's followers.
@@ -97,6 +97,7 @@ fn append(
         partitions: partitions.collect(),
         transactional: false,
         may_name_epoch: call.version >= 9,
+        retention_ms: Some(request.retention_time_ms).filter(|ms| *ms != -1),
     };
     store(call.broker(), shard, &commit, None)
 }

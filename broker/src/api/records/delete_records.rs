@@ -1,5 +1,6 @@
 //! DeleteRecords (key 21), which moves partitions' starts forward.
 
+use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
@@ -15,6 +16,7 @@ use tailrace_wire::TopicRef;
 use tokio::time::{Instant, timeout_at};
 
 use crate::api::{Call, admin};
+use crate::missed::expiring;
 use crate::replica::{Led, Replica, View};
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=2;
@@ -23,11 +25,28 @@ const HIGH_WATERMARK: i64 = -1;
 
 pub async fn handle(call: Call, request: DeleteRecordsRequest) -> DeleteRecordsResponse {
     let (view, deadline) = (call.broker().view(), admin::deadline(request.timeout_ms));
-    // All first, so that their followers' answers travel together.
-    let trimmed = request
+    let admitted = request
         .topics
         .iter()
-        .map(|topic| topic.partitions.iter().map(|it| trim(&call, &view, &topic.name, it)).collect());
+        .map(|topic| topic.partitions.iter().map(|it| admit(&call, &view, &topic.name, it)).collect());
+    let admitted: Vec<Vec<_>> = admitted.collect();
+    let starts: BTreeMap<_, _> = admitted
+        .iter()
+        .flatten()
+        .flatten()
+        .filter(|(replica, start)| replica.with_log(|log| log.start()) < *start)
+        .map(|(replica, start)| (replica.id, *start))
+        .collect();
+    // If it fails, the next round of retention makes up for it.
+    expiring::count(
+        call.broker(),
+        &starts,
+        deadline - deadline.saturating_duration_since(Instant::now()) / 2,
+    )
+    .await;
+    // All first, so that their followers' answers travel together.
+    let trim = |(replica, start): (Arc<Replica>, Offset)| replica.trim(start).map(|start| (replica, start));
+    let trimmed = admitted.into_iter().map(|topic| topic.into_iter().map(|it| it.and_then(trim)).collect());
     let mut response = DeleteRecordsResponse::default();
     for (topic, trimmed) in request.topics.iter().zip(trimmed.collect::<Vec<Vec<_>>>()) {
         let mut partitions = Vec::new();
@@ -58,7 +77,7 @@ pub async fn handle(call: Call, request: DeleteRecordsRequest) -> DeleteRecordsR
     response
 }
 
-fn trim(
+fn admit(
     call: &Call,
     view: &View,
     topic: &str,
@@ -72,5 +91,5 @@ fn trim(
         HIGH_WATERMARK => None,
         offset => Some(Offset::from_wire(offset).ok_or(ResponseError::OffsetOutOfRange)?),
     };
-    Ok((replica.clone(), replica.trim(offset)?))
+    Ok((replica.clone(), replica.check_start(offset)?))
 }

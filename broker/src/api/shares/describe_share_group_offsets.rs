@@ -57,9 +57,8 @@ async fn handle(call: &Call, request: &DescribeShareGroupOffsetsRequest) -> Vec<
     let names: Vec<_> = with_queues.map(|(asked, _)| asked.group_id.to_string()).collect();
     let mut lags = BTreeMap::new();
     if call.version >= 1 && !names.is_empty() {
-        let scope = Scope { groups: Some(names), topics: Some(BTreeSet::new()), time_ms: None };
-        for reading in survey::gather(call.broker(), scope).await.readings() {
-            let known = reading.positions.iter().filter_map(|it| Some((it.id, it.lag()? as i64)));
+        for reading in survey::gather(call.broker(), Scope::groups(Some(names))).await.readings() {
+            let known = reading.committed().filter_map(|it| Some((it.id, it.lag()? as i64)));
             lags.entry(reading.name.to_owned()).or_insert_with(BTreeMap::new).extend(known);
         }
     }

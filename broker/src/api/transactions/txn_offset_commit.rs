@@ -77,6 +77,7 @@ async fn commit(
         caller: Caller::new(&request.member_id, request.group_instance_id.as_deref(), request.generation_id),
         partitions: partitions.collect(),
         transactional: true,
+        retention_ms: None,
         may_name_epoch: true,
     };
     commits::store(broker, &shard, &commit, Some(Within { producer, proof })).committed(deadline).await?

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::TopicName;
 use tailrace_metadata::Endpoint;
+use tailrace_types::TopicId;
 
 use super::{Client, WHERE_BROKERS_ARE, topic_name};
 use crate::cli::client;
@@ -19,6 +20,7 @@ const RETRY: Duration = Duration::from_millis(100);
 pub struct Leaders<'a> {
     bootstrap: &'a client::Flags,
     topic: &'a str,
+    topic_id: TopicId,
     /// By partition.
     leaders: Vec<i32>,
     addresses: BTreeMap<i32, Endpoint>,
@@ -32,6 +34,7 @@ impl<'a> Leaders<'a> {
         let mut found = Leaders {
             bootstrap,
             topic,
+            topic_id: TopicId::default(),
             leaders: Vec::new(),
             addresses: BTreeMap::new(),
             clients: BTreeMap::new(),
@@ -54,6 +57,10 @@ impl<'a> Leaders<'a> {
 
     pub fn name(&self) -> TopicName {
         topic_name(self.topic)
+    }
+
+    pub fn topic_id(&self) -> TopicId {
+        self.topic_id
     }
 
     /// The chosen partition if it exists, or else all.
@@ -119,6 +126,7 @@ impl<'a> Leaders<'a> {
             .metadata(self.topic, create)?;
         let address = |host: &str, port| Endpoint { host: host.into(), port: port as u16 };
         self.addresses = reply.brokers.iter().map(|it| (it.node_id.0, address(&it.host, it.port))).collect();
+        self.topic_id = TopicId(reply.topics.first().map_or(0, |topic| topic.topic_id.as_u128()));
         let mut partitions: Vec<_> = reply.topics.iter().flat_map(|topic| &topic.partitions).collect();
         partitions.sort_by_key(|it| it.partition_index);
         self.leaders = partitions.iter().map(|it| it.leader_id.0).collect();

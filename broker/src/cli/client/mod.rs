@@ -51,6 +51,10 @@ pub struct Flags {
     command_config: Option<PathBuf>,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("topic {0} does not exist")]
+pub struct NoSuchTopic(String);
+
 trait Duplex: Read + Write + Send {}
 impl<T: Read + Write + Send> Duplex for T {}
 
@@ -161,16 +165,18 @@ impl Client {
         let request = MetadataRequest::default().with_topics(Some(vec![asked]));
         let reply = self.call(4..=12, &request.with_allow_auto_topic_creation(create))?;
         let topic = reply.topics.first().context("the broker's answer leaves the topic out")?;
-        ensure!(
-            topic.error_code != ResponseError::UnknownTopicOrPartition.code(),
-            "topic {name} does not exist"
-        );
+        ensure!(topic.error_code != ResponseError::UnknownTopicOrPartition.code(), NoSuchTopic(name.into()));
         check(topic.error_code).with_context(|| format!("cannot look up topic {name}"))?;
         Ok(reply)
     }
 
     /// Asks what Kafka's protocol has no call for.
     pub fn consult<Q: Question>(&mut self, question: Q) -> Result<Q::Answer> {
+        self.consult_or_why_not(question)?.map_err(|why| anyhow!(why))
+    }
+
+    /// Keeps the broker's refusal apart from a failure to reach it.
+    pub fn consult_or_why_not<Q: Question>(&mut self, question: Q) -> Result<Result<Q::Answer, String>> {
         let mut frame = self.begin(CONSULT_KEY, 0, 1)?;
         frame.extend(encode(&question.into_ask()));
         let reply = self.round_trip(frame, 0).with_context(|| {
@@ -179,7 +185,7 @@ impl Client {
                 self.address
             )
         })?;
-        decode::<Result<Q::Answer, String>>(&reply)?.map_err(|why| anyhow!(why))
+        Ok(decode(&reply)?)
     }
 
     fn exchange<R: Request>(&mut self, version: i16, request: &R) -> Result<R::Response> {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use anyhow::{Context, Result};
+use kafka_protocol::ResponseError;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::fetch_response::PartitionData;
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
@@ -15,8 +16,11 @@ use super::leaders::Leaders;
 
 pub const EARLIEST: i64 = -2;
 pub const LATEST: i64 = -1;
+const READ_UNCOMMITTED: i8 = 0;
 const READ_COMMITTED: i8 = 1;
 const PARTITION_BYTES: i32 = 1 << 20;
+/// For records that may lie far apart.
+const SPARSE_BYTES: i32 = 64 << 10;
 const FETCH_BYTES: i32 = 16 << 20;
 /// Leaders are asked in turn, so each holds the others up for this long.
 const WAIT_MS: i32 = 100;
@@ -33,7 +37,7 @@ pub fn read_some(
         by_leader.entry(leaders.of(index)).or_default().push((index, range.start));
     }
     for positions in by_leader.values() {
-        for data in fetch(leaders, positions)? {
+        for data in fetch(leaders, positions, READ_COMMITTED, PARTITION_BYTES)? {
             let Some(range) = unread.get_mut(&data.partition_index) else { continue };
             let next = for_each_committed(&data, |record| {
                 if range.contains(&record.offset.0) {
@@ -47,13 +51,48 @@ pub fn read_some(
     Ok(())
 }
 
-/// -1 if no record is that late.
+/// Visits the records that the partition has at these offsets, whatever became of their transactions.
+pub fn read_at(
+    leaders: &mut Leaders<'_>,
+    partition: i32,
+    offsets: BTreeSet<i64>,
+    mut visit: impl FnMut(RecordView<'_>),
+) -> Result<()> {
+    let (mut from, end) = (offset_at(leaders, partition, EARLIEST)?, high_watermark(leaders, partition)?);
+    while let Some(&next) = offsets.range(from..end.max(from)).next() {
+        match fetch(leaders, &[(partition, next)], READ_UNCOMMITTED, SPARSE_BYTES) {
+            // Retention has moved on.
+            Err(error) if error.downcast_ref() == Some(&ResponseError::OffsetOutOfRange) => from = next + 1,
+            fetched => {
+                for data in fetched? {
+                    let reached = for_each_committed(&data, |record| {
+                        if record.offset.0 >= next && offsets.contains(&record.offset.0) {
+                            visit(record);
+                        }
+                    })?;
+                    from = reached.unwrap_or(from);
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+/// -1 if no record is that late. The latest offset is the first of an open transaction, if there is one.
 pub fn offset_at(leaders: &mut Leaders<'_>, partition: i32, time: i64) -> Result<i64> {
+    list_offset(leaders, partition, time, READ_COMMITTED)
+}
+
+pub fn high_watermark(leaders: &mut Leaders<'_>, partition: i32) -> Result<i64> {
+    list_offset(leaders, partition, LATEST, READ_UNCOMMITTED)
+}
+
+fn list_offset(leaders: &mut Leaders<'_>, partition: i32, time: i64, isolation: i8) -> Result<i64> {
     let asked = ListOffsetsPartition::default().with_partition_index(partition).with_timestamp(time);
     let topic = ListOffsetsTopic::default().with_name(leaders.name()).with_partitions(vec![asked]);
     let request = ListOffsetsRequest::default()
         .with_replica_id((-1).into())
-        .with_isolation_level(READ_COMMITTED)
+        .with_isolation_level(isolation)
         .with_topics(vec![topic]);
     leaders.call(partition, |client| {
         let reply = client.call(2..=7, &request)?.topics.pop().and_then(|mut topic| topic.partitions.pop());
@@ -63,17 +102,22 @@ pub fn offset_at(leaders: &mut Leaders<'_>, partition: i32, time: i64) -> Result
 }
 
 /// From the leader of the first. Where the others fail, they are asked for by themselves.
-fn fetch(leaders: &mut Leaders<'_>, positions: &[(i32, i64)]) -> Result<Vec<PartitionData>> {
+fn fetch(
+    leaders: &mut Leaders<'_>,
+    positions: &[(i32, i64)],
+    isolation: i8,
+    bytes: i32,
+) -> Result<Vec<PartitionData>> {
     let asked = |&(index, offset): &(i32, i64)| {
         FetchPartition::default()
             .with_partition(index)
             .with_fetch_offset(offset)
-            .with_partition_max_bytes(PARTITION_BYTES)
+            .with_partition_max_bytes(bytes)
     };
     let topic = FetchTopic::default()
         .with_topic(leaders.name())
         .with_partitions(positions.iter().map(asked).collect());
-    let request = FetchRequest::default().with_isolation_level(READ_COMMITTED).with_topics(vec![topic]);
+    let request = FetchRequest::default().with_isolation_level(isolation).with_topics(vec![topic]);
     let request = request.with_min_bytes(1).with_max_bytes(FETCH_BYTES).with_max_wait_ms(WAIT_MS);
     let first = positions[0].0;
     let all: Vec<_> = leaders.call(first, |client| {
@@ -86,7 +130,7 @@ fn fetch(leaders: &mut Leaders<'_>, positions: &[(i32, i64)]) -> Result<Vec<Part
     let (mut read, failed): (Vec<_>, Vec<_>) = all.into_iter().partition(|it| it.error_code == 0);
     for position in positions.iter().filter(|(index, _)| failed.iter().any(|it| it.partition_index == *index))
     {
-        read.extend(fetch(leaders, &[*position])?);
+        read.extend(fetch(leaders, &[*position], isolation, bytes)?);
     }
     Ok(read)
 }

@@ -12,9 +12,10 @@ use rewind::Rewind;
 use serde::Serialize;
 use tailrace_control::consult::{GroupReport, Groups, PositionReport, show_seconds};
 use tailrace_control::diagnosis::Backlog;
+use tailrace_settings::share::DEAD_LETTER_TOPIC;
 
 use super::Remote;
-use super::client::{Client, check_explained};
+use super::client::{Client, NoSuchTopic, check_explained};
 use super::output::{Row, joined, or_dash};
 
 #[derive(Args)]
@@ -44,7 +45,7 @@ enum Command {
         #[arg(required = true, value_name = "KEY=VALUE", value_parser = super::pair)]
         configs: Vec<(String, String)>,
     },
-    /// List a share group's dead letters, or send them back for another try
+    /// List a share group's dead letters, resend them or discard them
     DeadLetters(dead_letters::Flags),
 }
 
@@ -72,6 +73,8 @@ pub fn run(Flags { remote, command }: Flags) -> Result<()> {
 
 fn configure(client: &mut Client, group: String, configs: Vec<(String, String)>) -> Result<()> {
     const GROUP: i8 = 32;
+    let letters = configs.iter().find(|(name, value)| name == DEAD_LETTER_TOPIC && !value.trim().is_empty());
+    let letters = letters.map(|(_, topic)| topic.trim().to_owned());
     let change = |(name, value): (String, String)| {
         let change =
             AlterableConfig::default().with_name(name.into()).with_config_operation(value.is_empty().into());
@@ -80,7 +83,15 @@ fn configure(client: &mut Client, group: String, configs: Vec<(String, String)>)
     let resource = AlterConfigsResource::default().with_resource_type(GROUP).with_resource_name(group.into());
     let resources = vec![resource.with_configs(configs.into_iter().map(change).collect())];
     let reply = client.call(0..=1, &IncrementalAlterConfigsRequest::default().with_resources(resources))?;
-    reply.responses.into_iter().try_for_each(|it| check_explained(it.error_code, it.error_message))
+    reply.responses.into_iter().try_for_each(|it| check_explained(it.error_code, it.error_message))?;
+    if let Some(Err(error)) = letters.map(|topic| client.metadata(&topic, false))
+        && error.is::<NoSuchTopic>()
+    {
+        eprintln!(
+            "warning: {error}; records that are given up wait for it, unless the brokers create such topics"
+        );
+    }
+    Ok(())
 }
 
 /// Of the named groups, which must exist, or with none of all.
@@ -181,12 +192,20 @@ impl Row for QueuePlace<'_> {
         "RETRIED",
         "DEAD-LETTERED",
         "DROPPED",
+        "LETTERS-WAITING",
     ];
 
     fn cells(&self) -> Vec<String> {
         let (at, queue) = (self.0.position, self.0.position.queue.unwrap_or_default());
         let place = [self.0.group.into(), at.topic.clone(), at.partition.to_string()];
-        let counts = [queue.in_flight, queue.waiting, queue.retried, queue.dead_lettered, queue.dropped];
+        let counts = [
+            queue.in_flight,
+            queue.waiting,
+            queue.retried,
+            queue.dead_lettered,
+            queue.dropped,
+            queue.waiting_letters,
+        ];
         [
             &place[..],
             &[or_dash(at.lag), or_dash(at.lag_seconds.map(show_seconds))],

@@ -60,7 +60,9 @@ impl Rewind {
                 if dry_run {
                     eprintln!("dry run: nothing is changed");
                 }
-                output.print(&jumps)
+                output.print(&jumps)?;
+                explain(&jumps, dry_run);
+                Ok(())
             }
             Rewound::Already => {
                 eprintln!("the group has had a rewind with this id, so nothing is changed");
@@ -74,8 +76,22 @@ impl Rewind {
     }
 }
 
+fn explain(jumps: &[Jump], dry_run: bool) {
+    let skipped: u64 = jumps.iter().map(|it| it.skipped).sum();
+    if skipped > 0 {
+        let verb = if dry_run { "would give" } else { "gives" };
+        eprintln!("warning: this skip {verb} up {skipped} records, which the group never gets");
+    }
+    if jumps.iter().any(|it| it.needs_restart) {
+        eprintln!(
+            "warning: the group's consumers assign partitions themselves, and a running one is not moved until you \
+             restart it; its commits are refused meanwhile"
+        );
+    }
+}
+
 impl Row for Jump {
-    const COLUMNS: &[&str] = &["TOPIC", "PARTITION", "FROM", "TO", "CHANGE"];
+    const COLUMNS: &[&str] = &["TOPIC", "PARTITION", "FROM", "TO", "CHANGE", "SKIPPED", "KEPT"];
 
     fn cells(&self) -> Vec<String> {
         let change = self.from.map(|from| format!("{:+}", self.to.saturating_sub(from)));
@@ -85,6 +101,8 @@ impl Row for Jump {
             or_dash(self.from),
             self.to.to_string(),
             or_dash(change),
+            self.skipped.to_string(),
+            self.kept.to_string(),
         ]
     }
 }

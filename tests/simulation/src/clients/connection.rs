@@ -6,9 +6,11 @@ use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::metadata_response::MetadataResponseTopic;
-use kafka_protocol::messages::{FindCoordinatorRequest, MetadataRequest, ResponseHeader};
-use kafka_protocol::protocol::{Decodable, HeaderVersion, Request};
+use kafka_protocol::messages::{FindCoordinatorRequest, MetadataRequest, RequestHeader, ResponseHeader};
+use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
+use tailrace_control::consult::Question;
 use tailrace_host::{Network, Stream};
+use tailrace_metadata::encoding;
 use tailrace_rig::{check, frame, topic_name};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
@@ -16,6 +18,7 @@ use tokio::time::timeout;
 use super::{Place, Stage};
 use crate::machine::{CLIENT_PORT, name};
 
+const CONSULT_KEY: i16 = 21586;
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(500);
 pub const REQUEST_TIMEOUT: Duration = Duration::from_millis(2500);
 
@@ -66,12 +69,28 @@ impl Connection {
     }
 
     pub async fn receive<R: Request>(&mut self, version: i16) -> Result<R::Response> {
+        let mut frame = self.read_frame().await?;
+        ResponseHeader::decode(&mut frame, R::Response::header_version(version))?;
+        R::Response::decode(&mut frame, version)
+    }
+
+    /// Asks as the `tailrace` command does.
+    pub async fn consult<Q: Question>(&mut self, question: Q) -> Result<Q::Answer> {
+        let mut request = Vec::new();
+        RequestHeader::default().with_request_api_key(CONSULT_KEY).encode(&mut request, 1)?;
+        request.extend(encoding::encode(&question.into_ask()));
+        let frame = [&(request.len() as u32).to_be_bytes(), &request[..]].concat();
+        timeout(REQUEST_TIMEOUT, self.0.write_all(&frame)).await??;
+        let mut reply = self.read_frame().await?;
+        ResponseHeader::decode(&mut reply, 0)?;
+        encoding::decode::<Result<Q::Answer, String>>(&reply)?.map_err(anyhow::Error::msg)
+    }
+
+    async fn read_frame(&mut self) -> Result<Bytes> {
         let read = async {
             let mut frame = vec![0; self.0.read_u32().await? as usize];
             self.0.read_exact(&mut frame).await.map(|_| Bytes::from(frame))
         };
-        let mut frame = timeout(REQUEST_TIMEOUT, read).await??;
-        ResponseHeader::decode(&mut frame, R::Response::header_version(version))?;
-        R::Response::decode(&mut frame, version)
+        Ok(timeout(REQUEST_TIMEOUT, read).await??)
     }
 }

@@ -5,6 +5,7 @@ mod committer;
 mod connection;
 mod consumer;
 mod deleter;
+mod letters;
 mod mover;
 mod producer;
 mod queue;
@@ -102,6 +103,7 @@ pub async fn run(stage: Arc<Stage>) {
     clients.spawn_local(committer::run(stage.clone()));
     clients.spawn_local(transactor::run(stage.clone()));
     clients.spawn_local(queue::run(stage.clone()));
+    clients.spawn_local(letters::run(stage.clone()));
     clients.spawn_local(deleter::run(stage.clone()));
     if stage.brokers > 3 {
         clients.spawn_local(mover::run(stage.clone()));

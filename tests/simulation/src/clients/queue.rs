@@ -30,27 +30,22 @@ const CONFIGS: &[(&str, &str)] = &[
     ("errors.deadletterqueue.copy.record.enable", "true"),
 ];
 
-pub async fn run(stage: Arc<Stage>) {
-    let stage = &*stage;
+pub async fn configure(stage: &Stage, group: &str, configs: &[(&str, &str)]) {
+    let request = alter_request(
+        share::GROUP_RESOURCE,
+        group,
+        configs.iter().map(|(name, value)| (*name, Some(*value))),
+    );
     stage
         .insist(async || {
-            check(
-                Connection::to_any(stage)
-                    .await?
-                    .call(
-                        1,
-                        &alter_request(
-                            share::GROUP_RESOURCE,
-                            GROUP,
-                            CONFIGS.iter().map(|(name, value)| (*name, Some(*value))),
-                        ),
-                    )
-                    .await?
-                    .responses[0]
-                    .error_code,
-            )
+            check(Connection::to_any(stage).await?.call(1, &request).await?.responses[0].error_code)
         })
-        .await;
+        .await
+}
+
+pub async fn run(stage: Arc<Stage>) {
+    let stage = &*stage;
+    configure(stage, GROUP, CONFIGS).await;
     // A broker that knows the view, which comes last, knows the configs.
     let letters =
         NewTopic::new(LETTERS.topic, 1).replicas(3).config("errors.deadletterqueue.group.enable", "true");
@@ -59,7 +54,7 @@ pub async fn run(stage: Arc<Stage>) {
 
     let (history, is_drained) = (&RefCell::default(), &Cell::new(false));
     let feed = async {
-        produce(stage).await;
+        produce(stage, JOBS).await;
         // A write that was given up may still arrive, so the log is read before the queue is found empty.
         let log = stage.insist(async || drained_log(stage).await).await;
         is_drained.set(true);
@@ -80,10 +75,10 @@ pub async fn run(stage: Arc<Stage>) {
     }
 }
 
-async fn produce(stage: &Stage) {
+pub async fn produce(stage: &Stage, place: Place) {
     let (mut epoch, mut number) = (0, 0);
     let write = async || {
-        let mut leader = Connection::to_leader(stage, JOBS, &mut epoch).await?;
+        let mut leader = Connection::to_leader(stage, place, &mut epoch).await?;
         while !stage.is_stopping() {
             let jobs: Vec<_> = (number..number + 3)
                 .map(|it| (KEYS[stage.rng.lock().usize(..KEYS.len())], format!("job {it}")))
@@ -91,7 +86,7 @@ async fn produce(stage: &Stage) {
             number += 3;
             let batch = Batch::keyed(wall_clock_ms(), jobs.iter().map(|(key, value)| (*key, Some(&**value))));
             let reply = leader
-                .call(12, &produce_request(JOBS.topic, 0, Acks::All, &batch).with_timeout_ms(2000))
+                .call(12, &produce_request(place.topic, 0, Acks::All, &batch).with_timeout_ms(2000))
                 .await?;
             check(reply.responses[0].partition_responses[0].error_code)?;
             stage.pause(800).await;

@@ -1,6 +1,7 @@
 //! Share groups: retries, dead letters and key order.
 
 mod dead_letters;
+mod rewinds;
 
 use std::time::{Duration, Instant};
 
@@ -63,7 +64,7 @@ fn members_share_one_partition_and_settle_each_record() -> Result<()> {
     assert_eq!(shown(&second.poll()?), [(0, 2)]);
     second.settle(&[(0, 0, ACCEPT)])?;
     let described = rows(&client, &format!("groups describe {name}"))?;
-    let counts = json!({"in_flight": 0, "waiting": 0, "awaiting_dead_letter": 0, "retried": 3, "dead_lettered": 0, "dropped": 2});
+    let counts = json!({"in_flight": 0, "waiting": 0, "awaiting_dead_letter": 0, "retried": 3, "dead_lettered": 0, "dropped": 2, "waiting_letters": 2});
     assert_eq!(columns(&described, &["committed", "lag", "queue"]), json!([[5, 0, counts]]));
     Ok(())
 }
@@ -145,9 +146,9 @@ fn a_busy_queue_keeps_its_promises_while_each_broker_is_killed() -> Result<()> {
 }
 
 #[test]
-fn read_committed_leaves_out_open_and_aborted_transactions() -> Result<()> {
+fn by_default_open_and_aborted_transactions_are_left_out() -> Result<()> {
     let (client, name) = (shared()?, "isolated");
-    let mut consumer = queue(&client, name, &[("share.isolation.level", "read_committed")])?;
+    let mut consumer = queue(&client, name, &[])?;
     let (mut coordinator, producer) = wait::until("a producer", || {
         let found = client.connect()?.call(3, &transaction::find_coordinator(name))?;
         let mut coordinator = check(found.error_code)

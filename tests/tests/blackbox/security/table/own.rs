@@ -93,18 +93,14 @@ fn questions() -> Vec<Row> {
             rewind(s, Target::Offsets(vec![(s.topic.clone(), 0, 1)]), vec![])
         }),
         ask("dead letters", &[refused(Group.to(Describe)), refused(Other.to(Describe))], |s| {
-            Ask::DeadLetters(consult::DeadLetters { group: s.group.clone(), resent: [].into() })
+            Ask::DeadLetters(consult::DeadLetters { group: s.group.clone(), from: None })
         })
         .after(name_letters),
-        ask("marking dead letters", &[refused(Group.to(Read)), refused(Other.to(Read))], |s| {
-            Ask::DeadLetters(consult::DeadLetters { group: s.group.clone(), resent: [(0, 1)].into() })
+        ask("resending", reads, |s| settle(s, consult::Action::Resend)).after(start_queue),
+        ask("discarding letters", &[reads[0], reads[1], refused(Other.to(Read))], |s| {
+            settle(s, consult::Action::Discard)
         })
         .after(name_letters),
-        ask("resending", reads, |s| {
-            let (group, topic) = (s.group.clone(), s.topic.clone());
-            Ask::Resend(consult::Resend { group, topic, topic_id: None, partition: 0, offsets: vec![0] })
-        })
-        .after(start_queue),
         ask("what is set aside", &[Cluster.to(Describe)], |_| {
             Ask::SetAside(consult::SetAside { topic: None })
         }),
@@ -123,6 +119,18 @@ fn questions() -> Vec<Row> {
     ]
 }
 
+fn settle(s: &Subject, action: consult::Action) -> Ask {
+    let (group, topic) = (s.group.clone(), s.topic.clone());
+    Ask::Settle(consult::Settle {
+        group,
+        topic,
+        topic_id: None,
+        partition: 0,
+        action,
+        letters: vec![(0, None)],
+    })
+}
+
 fn ask(case: &'static str, needs: &[Need], question: impl Fn(&Subject) -> Ask + 'static) -> Row {
     row(needs, move |s, _| match question(s) {
         // A new kind of question stops this from compiling. Give it a row, and then list it here.
@@ -131,7 +139,7 @@ fn ask(case: &'static str, needs: &[Need], question: impl Fn(&Subject) -> Ask + 
         | Ask::Groups(_)
         | Ask::Rewind(_)
         | Ask::DeadLetters(_)
-        | Ask::Resend(_)
+        | Ask::Settle(_)
         | Ask::SetAside(_)
         | Ask::TakeBack(_)
         | Ask::Claim(_)

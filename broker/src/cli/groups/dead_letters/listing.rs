@@ -1,0 +1,262 @@
+//! Puts a group's dead letters together: their states from its coordinator, their copies from the dead-letter
+//! topic, and their records from their own.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use anyhow::Result;
+use clap::Args;
+use kafka_protocol::ResponseError::TopicAuthorizationFailed;
+use tailrace_control::consult::{DeadLetterReport, DeadLetters, LetterStatus, QueueLetters};
+use tailrace_filter::{Filter, Record};
+use tailrace_log::batch::RecordView;
+use tailrace_types::{PartitionId, TopicId};
+
+use super::letter::Letter;
+use crate::cli::client::NoSuchTopic;
+use crate::cli::client::leaders::Leaders;
+use crate::cli::client::reading::{EARLIEST, LATEST, offset_at, read_at, read_some};
+use crate::cli::output::field;
+use crate::cli::{self, Remote};
+
+/// So many letters are looked up in their topics at a time.
+const AT_ONCE: usize = 2000;
+
+#[derive(Args)]
+#[group(skip)]
+pub struct Choice {
+    /// Include those that have been resent or discarded
+    #[arg(long)]
+    pub all: bool,
+    /// Only those from this topic
+    #[arg(long, value_name = "NAME", value_parser = cli::topic)]
+    topic: Option<String>,
+    /// Only those from this partition
+    #[arg(long, value_name = "NUMBER", value_parser = cli::partition(), allow_negative_numbers = true)]
+    partition: Option<i32>,
+    /// Only the one at this offset
+    #[arg(long, value_name = "OFFSET", value_parser = cli::offset(), allow_negative_numbers = true)]
+    offset: Option<i64>,
+    /// Only those with this key
+    #[arg(long, value_name = "KEY", allow_hyphen_values = true)]
+    key: Option<String>,
+    /// Only those that match a filter in the language of views, such as "value.total > 100"
+    #[arg(long, value_name = "SQL", value_parser = |text: &str| Filter::parse(text).map(Arc::new))]
+    filter: Option<Arc<Filter>>,
+    /// Stop after this many
+    #[arg(short = 'n', long, value_name = "COUNT", default_value_t = 10_000)]
+    pub count: usize,
+}
+
+pub struct Listing {
+    /// One for each record, in their order.
+    pub letters: Vec<Letter>,
+    pub has_more: bool,
+    pub notes: Vec<String>,
+}
+
+struct Lister<'a> {
+    remote: &'a Remote,
+    choice: &'a Choice,
+    is_for_resend: bool,
+    /// Those whose records are still to be looked up.
+    pending: Vec<Letter>,
+    chosen: BTreeMap<(String, Option<TopicId>, i32, i64), Letter>,
+    /// Of the chosen: those that can be resent, and the others, which must not crowd those out.
+    counts: [usize; 2],
+    has_more: bool,
+    /// Those of which nothing is left to compare with the key or the filter.
+    unknown: usize,
+}
+
+pub fn list(remote: &Remote, group: &str, choice: &Choice, is_for_resend: bool) -> Result<Listing> {
+    let (report, queues) = states(remote, group)?;
+    let (pending, chosen, counts, has_more, unknown) = Default::default();
+    let mut lister = Lister { remote, choice, is_for_resend, pending, chosen, counts, has_more, unknown };
+    let written = match report.topic.as_deref().map(|topic| Leaders::find(&remote.client, topic, false)) {
+        Some(Err(error)) if !error.is::<NoSuchTopic>() => return Err(error),
+        Some(Ok(leaders)) => lister.add_written(leaders, group, &report.marks, &queues)?,
+        _ => BTreeSet::new(),
+    };
+    for queue in queues.values() {
+        let runs = queue.runs.iter().filter(|run| choice.takes_status(run.status));
+        for (run, offset) in runs.flat_map(|run| (run.first..run.first + run.count).map(move |it| (run, it)))
+        {
+            if lister.has_more {
+                break;
+            }
+            if !written.contains(&(queue.partition, offset)) {
+                lister.offer(Letter::of(queue, run, offset));
+                lister.look_up(AT_ONCE)?;
+            }
+        }
+    }
+    lister.look_up(1)?;
+
+    let awaiting: u64 = queues.values().map(|queue| queue.awaiting_dead_letter).sum();
+    let blocked =
+        report.fault.map(|why| format!("{awaiting} records wait for letters that cannot be written: {why}"));
+    let unknown = Some(lister.unknown).filter(|count| *count > 0);
+    let unknown =
+        unknown.map(|count| format!("{count} letters are left out, since their records cannot be read"));
+    let notes = blocked.into_iter().chain(unknown).collect();
+    Ok(Listing { letters: lister.chosen.into_values().collect(), has_more: lister.has_more, notes })
+}
+
+fn states(remote: &Remote, group: &str) -> Result<(DeadLetterReport, BTreeMap<PartitionId, QueueLetters>)> {
+    let (mut coordinator, mut queues, mut from) =
+        (remote.client.coordinator_of(group)?, BTreeMap::new(), None);
+    loop {
+        let mut report = coordinator.consult(DeadLetters { group: group.into(), from })?;
+        for mut queue in report.queues.drain(..) {
+            let runs = std::mem::take(&mut queue.runs);
+            queues.entry(queue.partition).or_insert(queue).runs.extend(runs);
+        }
+        from = report.next;
+        if from.is_none() {
+            return Ok((report, queues));
+        }
+    }
+}
+
+impl Choice {
+    fn takes_status(&self, status: LetterStatus) -> bool {
+        self.all || matches!(status, LetterStatus::Waiting | LetterStatus::Gone)
+    }
+
+    fn takes_record(&self, record: &RecordView<'_>) -> bool {
+        let header = |name: &str| record.headers().filter(|(own, _)| *own == name.as_bytes()).last()?.1;
+        let seen = Record {
+            key: record.key,
+            value: record.value,
+            timestamp_ms: record.timestamp.0,
+            header: &header,
+        };
+        self.key.as_ref().is_none_or(|key| record.key == Some(key.as_bytes()))
+            && self.filter.as_ref().is_none_or(|filter| filter.matches(&seen))
+    }
+}
+
+impl Lister<'_> {
+    /// Reads the dead-letter topic. Returns the records that have a letter there.
+    fn add_written(
+        &mut self,
+        mut leaders: Leaders<'_>,
+        group: &str,
+        marks: &BTreeMap<i32, i64>,
+        queues: &BTreeMap<PartitionId, QueueLetters>,
+    ) -> Result<BTreeSet<(PartitionId, i64)>> {
+        let (mut unread, mut written) = (BTreeMap::new(), BTreeSet::new());
+        for partition in leaders.partitions(None)? {
+            let start = offset_at(&mut leaders, partition, EARLIEST)?;
+            unread.insert(partition, start..offset_at(&mut leaders, partition, LATEST)?);
+        }
+        while !unread.is_empty() && !self.has_more {
+            read_some(&mut leaders, &mut unread, |partition, record| {
+                let Some(mut letter) = Letter::open(group, partition, &record) else { return };
+                let id = letter.topic_id.map(|topic| PartitionId { topic, index: letter.partition });
+                let queue = id.and_then(|id| queues.get(&id));
+                let runs = queue.map_or(&[][..], |queue| &queue.runs);
+                let run = runs.get(runs.partition_point(|run| run.first + run.count <= letter.offset));
+                let is_resent = marks.get(&partition).is_some_and(|mark| record.offset.0 < *mark)
+                    || queue.and_then(|it| it.replayed_from).is_some_and(|from| from <= letter.offset);
+                letter.status = match run.filter(|run| run.first <= letter.offset) {
+                    Some(run) => run.status,
+                    None if is_resent => LetterStatus::Resent,
+                    None => LetterStatus::Waiting,
+                };
+                letter.is_chosen = letter.has_copy.then(|| self.choice.takes_record(&record));
+                written.extend(
+                    id.filter(|_| self.choice.takes_status(letter.status)).map(|id| (id, letter.offset)),
+                );
+                self.offer(letter);
+            })?;
+            self.look_up(AT_ONCE)?;
+        }
+        Ok(written)
+    }
+
+    fn offer(&mut self, letter: Letter) {
+        let Choice { topic, partition, offset, .. } = self.choice;
+        let is_wanted = self.choice.takes_status(letter.status)
+            && topic.as_ref().is_none_or(|topic| *topic == letter.topic)
+            && partition.is_none_or(|partition| partition == letter.partition)
+            && offset.is_none_or(|offset| offset == letter.offset);
+        self.pending.extend(is_wanted.then_some(letter));
+    }
+
+    /// Looks the pending letters' records up, once they are `at_least` so many, and keeps the chosen ones.
+    fn look_up(&mut self, at_least: usize) -> Result<()> {
+        if self.pending.len() < at_least {
+            return Ok(());
+        }
+        let mut letters = std::mem::take(&mut self.pending);
+        letters.sort_by_cached_key(Letter::record);
+        for letters in letters.chunk_by_mut(Letter::shares_topic) {
+            match self.read_records(letters) {
+                // What their letters say is all that this user may know.
+                Err(error) if error.downcast_ref() == Some(&TopicAuthorizationFailed) => {}
+                read => read?,
+            }
+        }
+        let needs_record = self.choice.key.is_some() || self.choice.filter.is_some();
+        for letter in letters {
+            self.unknown += usize::from(needs_record && letter.is_chosen.is_none());
+            if letter.is_chosen.unwrap_or(!needs_record) {
+                self.keep(letter);
+            }
+        }
+        Ok(())
+    }
+
+    fn keep(&mut self, letter: Letter) {
+        let is_stuck = letter.is_orphan
+            || (self.is_for_resend && letter.status == LetterStatus::Gone && !letter.has_copy);
+        let count = &mut self.counts[usize::from(is_stuck)];
+        // A record that was given up twice has one row, of its later letter.
+        if let Some(earlier) = self.chosen.get_mut(&letter.record()) {
+            *earlier = letter;
+        } else if *count < self.choice.count {
+            *count += 1;
+            self.chosen.insert(letter.record(), letter);
+        } else {
+            self.has_more |= !is_stuck;
+        }
+    }
+
+    /// For sorted letters of one topic.
+    fn read_records(&self, letters: &mut [Letter]) -> Result<()> {
+        let (topic, topic_id) = (letters[0].topic.clone(), letters[0].topic_id);
+        let found = match tailrace_metadata::check_topic_name(&topic)
+            .map(|()| Leaders::find(&self.remote.client, &topic, false))
+        {
+            Ok(Err(error)) if !error.is::<NoSuchTopic>() => return Err(error),
+            Ok(Ok(leaders)) => Some(leaders).filter(|it| topic_id.is_none_or(|id| id == it.topic_id())),
+            _ => None,
+        };
+        let Some(mut leaders) = found else {
+            for letter in letters {
+                letter.is_orphan = true;
+                letter.lose_record();
+            }
+            return Ok(());
+        };
+        for letters in letters.chunk_by_mut(|a, b| a.partition == b.partition) {
+            let (partition, mut records) = (letters[0].partition, BTreeMap::new());
+            if leaders.partitions(Some(partition)).is_ok() {
+                read_at(&mut leaders, partition, letters.iter().map(|it| it.offset).collect(), |record| {
+                    let is_chosen = self.choice.takes_record(&record);
+                    let [key, value] = [record.key, record.value].map(|it| field(it.filter(|_| is_chosen)));
+                    records.insert(record.offset.0, (key, value, Some(is_chosen)));
+                })?;
+            }
+            for letter in letters {
+                match records.get(&letter.offset) {
+                    Some(found) => (letter.key, letter.value, letter.is_chosen) = found.clone(),
+                    None => letter.lose_record(),
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,128 @@
+//! `tailrace groups dead-letters`.
+
+mod letter;
+mod listing;
+
+use anyhow::{Context, Result, anyhow, bail};
+use clap::Args;
+use clap::builder::NonEmptyStringValueParser;
+use letter::Letter;
+use listing::{Choice, Listing};
+use tailrace_control::consult::{Action, LetterStatus, Settle, Settled};
+
+use crate::cli::client::leaders::Leaders;
+use crate::cli::output::harmless;
+use crate::cli::{Remote, confirm};
+
+const AT_ONCE: usize = 1000;
+
+#[derive(Args)]
+pub struct Flags {
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
+    group: String,
+    /// Give their records to the group again, with all their deliveries. No other group sees them twice
+    #[arg(long)]
+    resend: bool,
+    /// Take them off the list without another try
+    #[arg(long, conflicts_with_all = ["resend", "all"])]
+    discard: bool,
+    #[command(flatten)]
+    choice: Choice,
+    #[command(flatten)]
+    confirm: confirm::Flags,
+}
+
+impl Flags {
+    pub fn run(self, remote: &Remote) -> Result<()> {
+        let Listing { mut letters, has_more, notes } =
+            listing::list(remote, &self.group, &self.choice, self.resend)?;
+        notes.iter().for_each(|note| eprintln!("warning: {}", harmless(note)));
+        let is_settled = |it: &&Letter| matches!(it.status, LetterStatus::Resent | LetterStatus::Discarded);
+        let (settled, group) = (letters.iter().filter(is_settled).count(), &self.group);
+        let outcome = if self.resend {
+            if settled > 0 {
+                let warning =
+                    format!("{settled} of them were resent or discarded before, and are delivered again");
+                self.confirm.warn(&warning, "Resend them all?")?;
+            }
+            settle(
+                remote,
+                group,
+                &mut letters,
+                if self.choice.all { Action::ResendAgain } else { Action::Resend },
+            )
+        } else if self.discard && !letters.is_empty() {
+            self.confirm.warn(&format!("discarding {} dead letters", letters.len()), "Go on?")?;
+            settle(remote, group, &mut letters, Action::Discard)
+        } else {
+            Ok(())
+        };
+        remote.output.print(&letters)?;
+        outcome.context(
+            "the letters that are still waiting are untouched, and the command is safe to run again",
+        )?;
+        self.explain(&letters);
+        if has_more {
+            let remedy = if self.resend || self.discard { ", or run this again" } else { "" };
+            eprintln!("warning: there are more than {} letters; raise --count{remedy}", self.choice.count);
+        }
+        Ok(())
+    }
+
+    fn explain(&self, letters: &[Letter]) {
+        let count = |counts: fn(&Letter) -> bool| {
+            Some(letters.iter().filter(|it| counts(it)).count()).filter(|it| *it > 0)
+        };
+        if let Some(orphans) = count(|it| it.status == LetterStatus::Gone && it.is_orphan) {
+            eprintln!(
+                "warning: {orphans} letters are from a topic that was deleted, and can be neither resent nor \
+                 discarded; -o json prints their copies"
+            );
+        }
+        if let Some(gone) =
+            count(|it| it.status == LetterStatus::Gone && !it.is_orphan).filter(|_| self.resend)
+        {
+            eprintln!(
+                "warning: {gone} records have left their topic and have no copy; --discard takes them off the list"
+            );
+        }
+        if let Some(late) =
+            count(|it| it.status == LetterStatus::Waiting).filter(|_| self.resend || self.discard)
+        {
+            eprintln!("warning: {late} letters were still being written; run this again");
+        }
+    }
+}
+
+/// The letters are in the order of their records.
+fn settle(remote: &Remote, group: &str, letters: &mut [Letter], action: Action) -> Result<()> {
+    for letters in letters.chunk_by_mut(Letter::shares_topic).filter(|all| !all[0].is_orphan) {
+        let (topic, topic_id) = (letters[0].topic.clone(), letters[0].topic_id);
+        let mut leaders = Leaders::find(&remote.client, &topic, false)?;
+        for letters in
+            letters.chunk_by_mut(|a, b| a.partition == b.partition).flat_map(|all| all.chunks_mut(AT_ONCE))
+        {
+            let (partition, named) =
+                (letters[0].partition, letters.iter().map(|it| (it.offset, it.written)).collect());
+            let asked = Settle {
+                group: group.into(),
+                topic: topic.clone(),
+                topic_id,
+                partition,
+                action,
+                letters: named,
+            };
+            let (statuses, why_not) =
+                leaders.call(partition, |leader| match leader.consult_or_why_not(asked.clone())? {
+                    Ok(Settled::Done(statuses, why_not)) => Ok((statuses, why_not)),
+                    Ok(Settled::NotNow(why)) => Err(anyhow!(why)),
+                    Err(why) => Ok((Vec::new(), Some(why))),
+                })?;
+            letters.iter_mut().zip(statuses).for_each(|(letter, status)| letter.status = status);
+            if let Some(why) = why_not {
+                bail!("partition {partition} of {topic}: {why}");
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,199 @@
+//! The answers behind `tailrace groups dead-letters`.
+
+use std::sync::Arc;
+
+use tailrace_control::consult::{
+    self, DeadLetterReport, DeadLetters, LetterRun, LetterStatus, QueueLetters, Settle, Settled, Written,
+};
+use tailrace_coordinator::queue::{Action, Cause, Chosen};
+use tailrace_coordinator::{Letter, Place, ShareGroup, Status, TRACES_FORMAT, Topics};
+use tailrace_types::{Offset, PartitionId};
+use tokio::time::timeout_at;
+
+use super::dead_letters::{fault, message_of};
+use super::{config_of, tending};
+use crate::broker::Broker;
+use crate::coordinator;
+use crate::replica::Source;
+
+const MAX_SETTLED: usize = 1000;
+/// In one answer, which is put together under its shard's lock.
+const MAX_LISTED: usize = 50_000;
+/// Past this, a queue first makes room for the states that it is about to store.
+const MANY_LETTER_BYTES: usize = 1 << 20;
+
+/// As the group's coordinator.
+pub async fn list(
+    broker: &Arc<Broker>,
+    DeadLetters { group, from }: DeadLetters,
+) -> Result<DeadLetterReport, String> {
+    let (view, deadline) = (broker.view(), coordinator::deadline(broker));
+    let config = config_of(&view, &group).1;
+    let (topic, fault) = (config.dead_letter_topic.clone(), fault(&view, &config));
+    let read = broker.coordinator.groups.read(broker, &group, deadline, |groups, context| {
+        let mut report = DeadLetterReport { topic, fault, ..DeadLetterReport::default() };
+        match groups.group(&group).map(|it| (it, it.share())) {
+            Some((group, Some(share))) => {
+                let marks =
+                    group.offsets(context).filter(|(name, ..)| report.topic.as_deref() == Some(&***name));
+                report.marks = marks.map(|(_, index, position)| (index, position.offset.0)).collect();
+                add_queues(&mut report, share, from, context);
+            }
+            // Its letters outlast it in their topic.
+            _ if report.topic.is_some() => {}
+            Some(_) => {
+                return Err(format!("group {group:?} is not a share group, and so has no dead letters"));
+            }
+            None => {
+                return Err(format!("group {group:?} does not exist; `tailrace groups` lists those that do"));
+            }
+        }
+        Ok(report)
+    });
+    read.await.map_err(|error| format!("the coordinator is not ready: {error}"))?
+}
+
+fn add_queues(
+    report: &mut DeadLetterReport,
+    group: &ShareGroup,
+    from: Option<(PartitionId, i64)>,
+    topics: &impl Topics,
+) {
+    let mut listed = 0;
+    for (&partition, queue) in
+        group.queues().iter().filter(|(id, _)| from.is_none_or(|(first, _)| **id >= first))
+    {
+        let (Some(topic), Some(backlog)) = (topics.name(partition.topic), queue.backlog()) else { continue };
+        let start = from.filter(|(first, _)| *first == partition).map_or(0, |(_, offset)| offset.max(0));
+        let mut runs = Vec::<LetterRun>::new();
+        let mut last = None;
+        for (offset, letter) in queue.letters_from(Offset(start)) {
+            if listed == MAX_LISTED {
+                report.next = Some((partition, offset.0));
+                break;
+            }
+            listed += 1;
+            let alike = Letter { place: None, ..letter };
+            match (runs.last_mut(), last.replace((offset.next(), alike))) {
+                (Some(run), Some(expected)) if expected == (offset, alike) => run.count += 1,
+                _ => runs.push(LetterRun {
+                    first: offset.0,
+                    count: 1,
+                    status: shown(letter.status),
+                    cause: message_of(letter.cause).into(),
+                    deliveries: letter.deliveries,
+                    at_seconds: letter.at_seconds,
+                }),
+            }
+        }
+        let replayed_from = backlog.progress.trace.replayed_from.map(|offset| offset.0);
+        let awaiting_dead_letter = backlog.tally.dead;
+        report.queues.push(QueueLetters {
+            topic: topic.into(),
+            partition,
+            replayed_from,
+            awaiting_dead_letter,
+            runs,
+        });
+        if report.next.is_some() {
+            return;
+        }
+    }
+}
+
+fn shown(status: Status) -> LetterStatus {
+    match status {
+        Status::Waiting => LetterStatus::Waiting,
+        Status::Resent => LetterStatus::Resent,
+        Status::Discarded => LetterStatus::Discarded,
+        Status::Gone => LetterStatus::Gone,
+    }
+}
+
+/// As the leader of the records' partition.
+pub async fn settle(broker: &Arc<Broker>, asked: Settle) -> Result<Settled, String> {
+    // The view's, for the queue's rules go by that.
+    let image = broker.view().image.clone();
+    image.require_format(TRACES_FORMAT, "resending or discarding dead letters").map_err(|it| it.message)?;
+    let offsets: Vec<_> = asked.letters.iter().map(|(offset, _)| Offset(*offset)).collect();
+    let places = asked.letters.iter().filter_map(|(_, written)| Some(written.as_ref()?.offset));
+    let is_offset = |offset: i64| (0..i64::MAX / 2).contains(&offset);
+    if offsets.len() > MAX_SETTLED
+        || !offsets.is_sorted_by(|a, b| a < b)
+        || !offsets.iter().map(|it| it.0).chain(places).all(is_offset)
+    {
+        return Err(format!("name at most {MAX_SETTLED} letters at once, by rising offsets"));
+    }
+    let topic = image.topic_named(&asked.topic).map(|topic| topic.id);
+    let Some(topic) = topic.filter(|id| asked.topic_id.is_none_or(|named| named == *id)) else {
+        return Ok(Settled::Done(vec![LetterStatus::Gone; offsets.len()], None));
+    };
+    let id = PartitionId { topic, index: asked.partition };
+    Ok(settle_in(broker, id, &asked, &offsets).await.unwrap_or_else(Settled::NotNow))
+}
+
+async fn settle_in(
+    broker: &Arc<Broker>,
+    id: PartitionId,
+    asked: &Settle,
+    offsets: &[Offset],
+) -> Result<Settled, String> {
+    let deadline = coordinator::deadline(broker);
+    let (group, source) = tending::open(broker, &asked.group, id, deadline).await?;
+    let (are_in_log, mut news) = (find(&source, offsets).await?, group.news());
+    if group
+        .step(id, &source, |queue| queue.letter_bytes() > MANY_LETTER_BYTES)
+        .is_some_and(|(has_many, _)| has_many)
+    {
+        let copies = tending::Copies::survey(broker, &asked.group).await;
+        group.step(id, &source, |queue| copies.expire(queue));
+    }
+    // A letter can be read in its topic a moment before its queue has noted it.
+    let is_unnoted =
+        || group.step(id, &source, |queue| offsets.iter().any(|offset| queue.awaits_letter(*offset)));
+    while is_unnoted().is_some_and(|(is, _)| is) && timeout_at(deadline, news.changed()).await.is_ok() {}
+
+    let action = match asked.action {
+        consult::Action::Resend => Action::Resend,
+        consult::Action::ResendAgain => Action::ResendAgain,
+        consult::Action::Discard => Action::Discard,
+    };
+    let at_seconds = (broker.node.now().0 / 1000).try_into().unwrap_or_default();
+    let view = broker.view();
+    let letters =
+        group.config(&view).dead_letter_topic.as_ref().and_then(|name| view.image.topic_named(name));
+    let topic_tag = letters.map_or(0, |topic| Place::tag_of(topic.id));
+    let letter = |Written { partition, offset, has_copy, deliveries }| {
+        let place = Some(Place { topic_tag, partition, offset: Offset(offset), has_copy });
+        Letter { status: Status::Waiting, cause: Cause::Rejected, deliveries, at_seconds, place }
+    };
+    let settled = group.step(id, &source, |queue| {
+        queue.touch();
+        let mut statuses = Vec::new();
+        for (&(offset, written), is_in_log) in asked.letters.iter().zip(are_in_log) {
+            match queue
+                .settle(Chosen { offset: Offset(offset), is_in_log, written: written.map(letter) }, action)
+            {
+                Ok(status) => statuses.push(status.map_or(LetterStatus::Gone, shown)),
+                Err(error) => return Settled::Done(statuses, Some(error.to_string())),
+            }
+        }
+        Settled::Done(statuses, None)
+    });
+    let (settled, receipt) = settled.ok_or("the queue has just moved")?;
+    group.stored(receipt, coordinator::deadline(broker)).await.map_err(|error| error.to_string())?;
+    Ok(settled)
+}
+
+/// Whether the log has a record for the group at each of the sorted offsets.
+async fn find(source: &Source, offsets: &[Offset]) -> Result<Vec<bool>, String> {
+    let (mut found, end) = (Vec::new(), source.replica.with_log(|log| log.end()));
+    let within = &offsets[..offsets.partition_point(|offset| *offset < end)];
+    while found.len() < within.len() {
+        let more =
+            source.records_at(&within[found.len()..], |_| ()).await.map_err(|error| error.to_string())?;
+        found.extend(Some(more).filter(|more| !more.is_empty()).ok_or("their log cannot be read now")?);
+    }
+    found.resize(offsets.len(), None);
+    Ok(found.iter().map(Option::is_some).collect())
+}
