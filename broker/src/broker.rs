@@ -104,6 +104,7 @@ impl Broker {
     pub fn publish(&self, view: Arc<View>) {
         // First, so that whoever is woken finds it.
         self.view.store(view.clone());
+        self.node.live_settings.store(view.settings.clone());
         let newest = view.image.users();
         self.users.send_if_modified(|users| !Arc::ptr_eq(&std::mem::replace(users, newest.clone()), newest));
         self.views.send_replace(view);

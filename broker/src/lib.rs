@@ -16,6 +16,7 @@ mod node;
 mod options;
 mod peer;
 mod queues;
+mod recompression;
 mod refused;
 mod replica;
 mod serve;

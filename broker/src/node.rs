@@ -3,6 +3,7 @@
 use std::io;
 use std::sync::{Arc, OnceLock};
 
+use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 use tailrace_control::{PeerClient, Peers};
 use tailrace_host::Host;
@@ -24,6 +25,8 @@ use crate::storage::{DataDir, Inventory};
 pub struct Node {
     pub host: Host,
     pub options: Options,
+    /// With the changes that were made over the wire, as the latest view has them.
+    pub live_settings: ArcSwap<BrokerSettings>,
     /// The peer address as advertised.
     pub peer_address: String,
     pub data: DataDir,
@@ -62,6 +65,7 @@ impl Node {
         Node {
             peers: peers(),
             control_peers: peers(),
+            live_settings: ArcSwap::from_pointee(options.settings.clone()),
             limits: Limits::new(&options),
             gossip: Arc::new(Gossip::new(host.system.random() as u64)),
             raft: tailrace_quorum::Endpoint::default(),
@@ -84,6 +88,7 @@ impl Node {
         }
     }
 
+    /// As the broker was started.
     pub fn settings(&self) -> &BrokerSettings {
         &self.options.settings
     }

@@ -26,7 +26,17 @@ pub trait Topics {
     /// Those that a regular expression may subscribe to.
     fn names(&self) -> Box<dyn Iterator<Item = &str> + '_>;
 
-    /// Differs after any change.
+    /// Whether the ACLs let this user see the topic, from a host as members' profiles give it.
+    fn may_describe(&self, _user: &str, _host: &str, _topic: &str) -> bool {
+        true
+    }
+
+    /// Whether what the user may describe depends on the host.
+    fn minds_host(&self, _user: &str) -> bool {
+        false
+    }
+
+    /// Differs after any change, of the ACLs too.
     fn version(&self) -> u64;
 
     /// Whether [`crate::TRACES_FORMAT`] is finalized.

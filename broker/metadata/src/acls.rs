@@ -181,6 +181,11 @@ impl Acls {
         !allowances.iter().all(is_denied) || (open && self.allows(caller, operation, kind, "\0", true))
     }
 
+    /// Whether a decision for this user may depend on its address.
+    pub fn names_a_host_for(&self, user: &str) -> bool {
+        self.of(&format!("{USER}{user}")).chain(self.of("User:*")).any(|acl| acl.host != WILDCARD)
+    }
+
     fn concerning(&self, caller: &Caller, kind: Kind) -> impl Iterator<Item = &Acl> {
         let acls = self.of(&caller.principal).chain(self.of("User:*"));
         acls.filter(move |acl| {

@@ -95,6 +95,7 @@ impl Draft {
             Scope::Group(_) => check_group_config(name, value),
             _ => check_dynamic_config(name, value, *scope == Scope::AllBrokers),
         })?;
+        self.check_all_obey(before, &after)?;
         let growth = bytes_of(scope, &after).saturating_sub(bytes_of(scope, before));
         let (limit, remedy) = (self.capacity.fit(MAX_BYTES), self.capacity.remedy());
         if after.len() > MAX_CONFIGS || (growth > 0 && self.image.configs.bytes + growth > limit) {

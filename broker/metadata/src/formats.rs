@@ -6,6 +6,28 @@ use crate::RefusalKind::{InvalidRequest, NotFinalized};
 use crate::encoding::{FIRST_FORMAT, FORMAT};
 use crate::{Draft, Image, Record, Refusal};
 
+/// Configs that 0.5.0 would pass over, each with the value, if any, that asks nothing new of it.
+const SINCE_FORMAT_5: [(&str, Option<&str>); 9] = [
+    ("compression.type", Some("producer")),
+    ("log.cleaner.backoff.ms", None),
+    ("log.cleaner.dedupe.buffer.size", None),
+    ("max.connection.creation.rate", Some("2147483647")),
+    ("max.connections", None),
+    ("max.connections.per.ip", None),
+    ("max.connections.per.ip.overrides", Some("")),
+    ("max.decompressed.message.bytes", Some("2147483639")),
+    ("producer.id.expiration.ms", None),
+];
+
+/// The format from which the metadata may hold this value of a broker's setting, in its usual spelling.
+pub fn format_for_setting(name: &str, value: &str) -> u16 {
+    if is_since_format_5(name, value) { 5 } else { 2 }
+}
+
+fn is_since_format_5(name: &str, value: &str) -> bool {
+    SINCE_FORMAT_5.iter().any(|(new, old)| *new == name && *old != Some(value))
+}
+
 impl Image {
     /// The finalized format.
     pub fn format(&self) -> u16 {
@@ -32,6 +54,18 @@ impl Draft {
             Some(policy) if policy.contains("compact") => self.image.require_format(2, "compaction"),
             _ => Ok(()),
         }
+    }
+
+    /// For a topic's configs or a broker's.
+    pub(crate) fn check_all_obey(
+        &self,
+        before: &BTreeMap<String, String>,
+        after: &BTreeMap<String, String>,
+    ) -> Result<(), Refusal> {
+        let changed = after.iter().filter(|(name, value)| before.get(*name) != Some(value));
+        changed
+            .filter(|(name, value)| is_since_format_5(name, value))
+            .try_for_each(|(name, value)| self.image.require_format(5, &format!("{name}={value}")))
     }
 
     pub(crate) fn finalize(&mut self, format: u16) -> Result<(), Refusal> {

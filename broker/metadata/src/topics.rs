@@ -77,6 +77,7 @@ impl Draft {
         let mut configs = changed(&BTreeMap::new(), &given.collect(), true, check_topic_config)?;
         check_lags(&configs)?;
         self.image.check_view(&configs, None)?;
+        self.check_all_obey(&BTreeMap::new(), &configs)?;
         if !is_internal(name) {
             self.check_may_compact(&configs)?;
         }
@@ -226,6 +227,7 @@ impl Draft {
         let configs = changed(&topic.configs, changes, replace, check_topic_config)?;
         check_lags(&configs)?;
         self.image.check_view(&configs, Some(&topic))?;
+        self.check_all_obey(&topic.configs, &configs)?;
         if topic.is_internal() && configs.get("cleanup.policy") != topic.configs.get("cleanup.policy") {
             let message = format!(
                 "{} must keep cleanup.policy=compact, or coordinators would lose what it holds",

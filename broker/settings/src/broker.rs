@@ -1,11 +1,12 @@
 //! What one broker was started with: [`BrokerSettings`].
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::str::FromStr;
 use std::time::Duration;
 
-use crate::broker_table::{BROKER, RACK_AWARE, broker_definition, definitions};
-use crate::definition::Support;
+use crate::broker_table::{BROKER, RACK_AWARE, definitions};
+use crate::definition::counts_by_address;
 use crate::error::{SettingError, closest, shortened};
 use crate::{Source, foreign, topic_definition};
 
@@ -32,6 +33,9 @@ pub struct BrokerSettings {
     pub fetch_max_bytes: usize,
     pub max_connections: usize,
     pub max_connections_per_ip: usize,
+    pub max_connections_by_ip: BTreeMap<IpAddr, usize>,
+    /// A second. `None`: no limit.
+    pub max_connection_creation_rate: Option<u32>,
     pub connections_max_idle: Duration,
     pub sasl_mechanisms: Vec<String>,
     pub failed_login_delay: Duration,
@@ -78,7 +82,7 @@ pub struct BrokerSettings {
     pub(crate) given: Given,
     /// What was set over the wire, the stronger first.
     pub(crate) dynamic: Vec<(Source, BTreeMap<String, String>)>,
-    ignored: Vec<String>,
+    pub(crate) ignored: Vec<String>,
 }
 
 /// The values that were set, in their usual spelling.
@@ -87,39 +91,17 @@ pub(crate) struct Given(pub BTreeMap<&'static str, String>);
 
 impl Default for BrokerSettings {
     fn default() -> Self {
-        Self::typed(Given::default(), Vec::new())
+        Self::typed(Given::default())
     }
 }
 
 impl BrokerSettings {
-    /// Checks the pairs. Of two with the same name, the later wins.
-    pub fn from_pairs(pairs: impl IntoIterator<Item = (String, String)>) -> Result<Self, SettingError> {
-        let latest: BTreeMap<_, _> =
-            pairs.into_iter().map(|(name, value)| (name.trim().to_owned(), value)).collect();
-        let mut given = Given::default();
-        let mut ignored = Vec::new();
-        for (name, value) in latest {
-            if let Some(definition) = broker_definition(&name) {
-                given.0.insert(definition.name, definition.check(&value)?);
-                if definition.support == Support::NoEffect {
-                    ignored.push(name);
-                }
-            } else {
-                foreign::judge(&name, &value).unwrap_or_else(|| Err(unknown(&name)))?;
-                ignored.push(name);
-            }
-        }
-        let settings = Self::typed(given, ignored);
-        settings.check_together().map_err(SettingError::Conflict)?;
-        Ok(settings)
-    }
-
     /// The names that were set but have no effect in Tailrace, sorted.
     pub fn ignored(&self) -> &[String] {
         &self.ignored
     }
 
-    fn typed(given: Given, ignored: Vec<String>) -> Self {
+    pub(crate) fn typed(given: Given) -> Self {
         let max_connections = given.get("max.connections");
         Self {
             num_partitions: given.get("num.partitions"),
@@ -140,6 +122,12 @@ impl BrokerSettings {
             max_connections_per_ip: given
                 .optional("max.connections.per.ip")
                 .unwrap_or(max_connections - max_connections / 10),
+            max_connections_by_ip: counts_by_address(
+                &given.get::<String>("max.connections.per.ip.overrides"),
+            )
+            .expect("a checked value"),
+            max_connection_creation_rate: Some(given.get("max.connection.creation.rate"))
+                .filter(|rate| *rate < i32::MAX as u32),
             sasl_mechanisms: given.list("sasl.enabled.mechanisms", ','),
             failed_login_delay: given.millis("connection.failed.authentication.delay.ms"),
             super_users: given.list("super.users", ';'),
@@ -178,13 +166,15 @@ impl BrokerSettings {
             scrub_bytes_per_second: given.get("tailrace.scrub.bytes.per.second"),
             given,
             dynamic: Vec::new(),
-            ignored,
+            ignored: Vec::new(),
         }
     }
 
-    fn check_together(&self) -> Result<(), String> {
+    /// Where settings that are each valid contradict one another.
+    pub(crate) fn conflicts(&self) -> Vec<String> {
+        let mut all = Vec::new();
         if self.broker_heartbeat_interval * 2 > self.broker_session_timeout {
-            return Err(format!(
+            all.push(format!(
                 "broker.heartbeat.interval.ms ({}) must be at most half of broker.session.timeout.ms ({}), \
                  or one late heartbeat would fence a healthy broker",
                 self.broker_heartbeat_interval.as_millis(),
@@ -192,38 +182,36 @@ impl BrokerSettings {
             ));
         }
         if self.group_min_session_timeout > self.group_max_session_timeout {
-            return Err(format!(
+            all.push(format!(
                 "group.min.session.timeout.ms ({}) must not exceed group.max.session.timeout.ms ({})",
                 self.group_min_session_timeout.as_millis(),
                 self.group_max_session_timeout.as_millis()
             ));
         }
         if self.consumer_assignors.is_empty() {
-            return Err("group.consumer.assignors must name an assignor".into());
+            all.push("group.consumer.assignors must name an assignor".into());
         }
         let is_bad = |name: &&String| !name.starts_with("User:") || name.matches("User:").count() > 1;
         if let Some(bad) = self.super_users.iter().find(is_bad) {
-            return Err(format!(
-                "super.users holds {:?}; write it as User:admin;User:backup",
-                shortened(bad)
-            ));
+            all.push(format!("super.users holds {:?}; write it as User:admin;User:backup", shortened(bad)));
         }
-        self.check_group(&BTreeMap::new(), "group.")?;
+        all.extend(self.group_conflicts(&BTreeMap::new(), "group."));
         if let Some(queued) =
             self.queued_max_request_bytes.filter(|bytes| *bytes < self.socket_request_max_bytes)
         {
-            return Err(format!(
+            all.push(format!(
                 "queued.max.request.bytes ({queued}) must be at least socket.request.max.bytes ({}), \
                  or the largest request could never be read",
                 self.socket_request_max_bytes
             ));
         }
         if self.topic(&BTreeMap::new()).retention_ms == Some(0) {
-            return Err("log.retention.ms, .minutes or .hours of 0 would delete every record at once; \
-                        use -1 for no limit"
-                .into());
+            all.push(
+                "log.retention.ms, .minutes or .hours of 0 would delete every record at once; use -1 for no limit"
+                    .into(),
+            );
         }
-        Ok(())
+        all
     }
 }
 

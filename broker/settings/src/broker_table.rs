@@ -1,6 +1,6 @@
 //! The broker's settings. Those that supply topics' defaults come from `topic_table`.
 
-use crate::definition::Kind::{Boolean, Int, ListOf, Long, OneOf, Short, Text};
+use crate::definition::Kind::{AddressCounts, Boolean, Int, ListOf, Long, OneOf, Short, Text};
 use crate::definition::{BrokerSynonym, Definition, INT_MAX};
 use crate::group::{LOCK_MS, LOCKS};
 use crate::share;
@@ -77,10 +77,14 @@ pub(crate) static BROKER: &[Definition] = &[
         "The most memory for compaction's keys, at 80 bytes each. More keys take more passes."),
     Definition::new("log.retention.check.interval.ms", Long(1, MAX), "5000",
         "How often retention looks for segments to delete."),
+    Definition::new("max.connection.creation.rate", Int(1, INT_MAX), "2147483647",
+        "The most client connections that one broker accepts in a second. Further ones wait."),
     Definition::new("max.connections", Int(1, INT_MAX), "10000",
         "The most client connections to one broker."),
     Definition::derived("max.connections.per.ip", Int(1, INT_MAX),
         "The most client connections to one broker from one address. Unset: nine tenths of max.connections."),
+    Definition::new("max.connections.per.ip.overrides", AddressCounts, "",
+        "In place of max.connections.per.ip, for these addresses."),
     Definition::derived("num.network.threads", Int(1, 1024),
         "Threads that serve clients and replication. Unset: one per core."),
     Definition::new("num.partitions", Int(1, INT_MAX), "1",

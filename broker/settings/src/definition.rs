@@ -1,5 +1,8 @@
 //! One row of a settings table, and how a value is checked against it: [`Definition`].
 
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
 use crate::error::{SettingError, shortened};
 use crate::share::{self, MAX_DELIVERIES, MAX_PAUSE_MS, Start};
 
@@ -19,6 +22,8 @@ pub enum Kind {
     ListOf(&'static [&'static str]),
     /// `PARTITION:BROKER` pairs separated by commas, or `*`.
     Replicas,
+    /// `ADDRESS:COUNT` pairs separated by commas.
+    AddressCounts,
     /// Numbers of milliseconds, separated by commas.
     Pauses,
     /// As [`Start`] reads it.
@@ -84,6 +89,11 @@ impl Definition {
         matches!(self.kind, Kind::ListOf(_) | Kind::Replicas)
     }
 
+    /// Whether the two are spellings of one valid value.
+    pub fn is_same(&self, one: &str, other: &str) -> bool {
+        self.kind.normalise(one).is_some_and(|one| Some(one) == self.kind.normalise(other))
+    }
+
     /// The value in its usual spelling, if it is valid and supported.
     pub(crate) fn check(&self, value: &str) -> Result<String, SettingError> {
         let normal = self.kind.normalise(value).ok_or_else(|| SettingError::Invalid {
@@ -121,6 +131,9 @@ impl Kind {
                     .collect::<Vec<_>>()
                     .join(","),
             ),
+            Kind::AddressCounts => {
+                counts_by_address(value).map(|_| items(value).collect::<Vec<_>>().join(","))
+            }
             Kind::Start => Start::parse(value).map(|_| value.to_owned()),
             Kind::OneOf(words) => words.contains(&value).then(|| value.to_owned()),
             Kind::ListOf(words) => {
@@ -161,9 +174,19 @@ impl Kind {
             Kind::Start => "earliest, latest, or by_duration: with a time such as PT2H".into(),
             Kind::OneOf(words) => format!("one of {}", words.join(", ")),
             Kind::ListOf(words) => format!("a comma-separated list of {}", words.join(", ")),
+            Kind::AddressCounts => "IP-ADDRESS:COUNT pairs separated by commas".into(),
             Kind::Replicas => "PARTITION:BROKER pairs separated by commas, or *".into(),
         }
     }
+}
+
+pub(crate) fn counts_by_address(list: &str) -> Option<BTreeMap<IpAddr, usize>> {
+    let pair = |item: &str| {
+        let (address, count) = item.rsplit_once(':')?;
+        let address: IpAddr = address.trim().trim_matches(['[', ']']).parse().ok()?;
+        Some((address.to_canonical(), count.trim().parse().ok()?))
+    };
+    items(list).map(pair).collect()
 }
 
 pub(crate) fn items(list: &str) -> impl Iterator<Item = &str> {

@@ -5,10 +5,23 @@ use std::collections::BTreeMap;
 use crate::broker::unknown;
 use crate::broker_table::{BROKER, broker_definition};
 use crate::describe::FLAGS;
-use crate::{BrokerSettings, Definition, SettingError, Source, foreign, share};
+use crate::error::shortened;
+use crate::foreign::{self, Verdict};
+use crate::{BrokerSettings, Definition, SettingError, Source, share};
 
 const THROTTLE: &str = "leader.replication.throttled.rate";
-const DYNAMIC: [&str; 3] = [THROTTLE, share::DEAD_LETTER_PREFIX, share::CREATE_DEAD_LETTER_TOPICS];
+const DYNAMIC: [&str; 10] = [
+    THROTTLE,
+    share::DEAD_LETTER_PREFIX,
+    share::CREATE_DEAD_LETTER_TOPICS,
+    "log.cleaner.backoff.ms",
+    "log.cleaner.dedupe.buffer.size",
+    "max.connection.creation.rate",
+    "max.connections",
+    "max.connections.per.ip",
+    "max.connections.per.ip.overrides",
+    "producer.id.expiration.ms",
+];
 /// The controller decides by these, so they are one value for the cluster.
 const CLUSTER_WIDE: [&str; 2] = ["min.insync.replicas", "unclean.leader.election.enable"];
 
@@ -16,9 +29,10 @@ const CLUSTER_WIDE: [&str; 2] = ["min.insync.replicas", "unclean.leader.election
 /// can change while a broker runs, and so can what has no effect.
 pub fn check_dynamic_config(name: &str, value: &str, for_all_brokers: bool) -> Result<String, SettingError> {
     let Some(definition) = broker_definition(name) else {
-        return foreign::judge(name, value)
-            .unwrap_or_else(|| Err(unknown(name)))
-            .map(|()| value.trim().into());
+        return match foreign::verdict(name).ok_or_else(|| unknown(name))? {
+            Verdict::Retired(why) => Err(SettingError::Unsupported { setting: shortened(name), why }),
+            verdict => verdict.check(name, value).map(|()| value.trim().into()),
+        };
     };
     if !definition.is_dynamic() {
         return Err(SettingError::NeedsRestart(definition.name));
@@ -32,6 +46,11 @@ pub fn check_dynamic_config(name: &str, value: &str, for_all_brokers: bool) -> R
         ))),
         value => Ok(value),
     }
+}
+
+/// Whether it is one of Kafka's that no broker here needs to be told.
+pub fn is_foreign(name: &str) -> bool {
+    broker_definition(name).is_none() && foreign::verdict(name).is_some()
 }
 
 impl Definition {
@@ -52,8 +71,18 @@ impl BrokerSettings {
     pub fn with_dynamic(&self, own: BTreeMap<String, String>, for_all: BTreeMap<String, String>) -> Self {
         let mut settings = self.clone();
         settings.dynamic = vec![(Source::DynamicBroker, own), (Source::DynamicDefault, for_all)];
-        let throttle = settings.values_of(THROTTLE).next().and_then(|given| given.value.parse().ok());
-        settings.catchup_bytes_per_second = self.catchup_bytes_per_second.min(throttle.unwrap_or(u64::MAX));
-        settings
+        let mut in_force = self.given.clone();
+        in_force.0.extend(
+            DYNAMIC.into_iter().filter_map(|name| Some((name, settings.values_of(name).next()?.value))),
+        );
+        let throttle = in_force.0.get(THROTTLE).and_then(|rate| rate.parse().ok()).unwrap_or(u64::MAX);
+        let typed = BrokerSettings::typed(in_force);
+        BrokerSettings {
+            catchup_bytes_per_second: typed.catchup_bytes_per_second.min(throttle),
+            given: settings.given,
+            dynamic: settings.dynamic,
+            ignored: settings.ignored,
+            ..typed
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! Why a setting was refused: [`SettingError`].
+//! Why a setting was refused: [`SettingError`], and all that were: [`Faults`].
 
 /// Names and values come from users and go into logs and replies, so only this much is repeated.
 const QUOTED_CHARS: usize = 100;
@@ -12,7 +12,7 @@ pub enum SettingError {
     Unknown { scope: &'static str, name: String, suggestion: Option<&'static str> },
     #[error("{name} cannot be {value:?}: expected {allowed}")]
     Invalid { name: &'static str, value: String, allowed: String },
-    #[error("{name:?} is not a setting in Tailrace: use {flag}")]
+    #[error("{name:?} cannot change while a broker runs: restart it with {flag}")]
     Replaced { name: String, flag: &'static str },
     #[error("{setting:?} is not supported: {why}")]
     Unsupported { setting: String, why: &'static str },
@@ -20,11 +20,45 @@ pub enum SettingError {
         "{0} cannot change while a broker runs: use --set or --config and restart it, or edit the Cluster's spec.config"
     )]
     NeedsRestart(&'static str),
-    /// Two settings that are each valid contradict one another.
+    /// Settings that are each valid contradict one another, or the flags.
     #[error("{0}")]
     Conflict(String),
     #[error("not a properties file: {0}")]
     Syntax(String),
+}
+
+/// It shows as a line for each.
+#[derive(Clone, Debug, Default, PartialEq, Eq, thiserror::Error)]
+#[error("{}", self.messages().join("\n"))]
+pub struct Faults(pub Vec<SettingError>);
+
+impl Faults {
+    /// Settings that are unsupported for one reason share a message.
+    pub fn messages(&self) -> Vec<String> {
+        let unsupported_for = |reason: &str| -> Vec<String> {
+            let names = self.0.iter().filter_map(|fault| match fault {
+                SettingError::Unsupported { setting, why } if *why == reason => Some(format!("{setting:?}")),
+                _ => None,
+            });
+            names.collect()
+        };
+        let mut told = Vec::new();
+        let messages = self.0.iter().filter_map(|fault| match fault {
+            SettingError::Unsupported { why, .. } if told.contains(why) => None,
+            SettingError::Unsupported { why, .. } if let names @ [_, _, ..] = &unsupported_for(why)[..] => {
+                told.push(why);
+                Some(format!("{} are not supported: {why}", names.join(", ")))
+            }
+            _ => Some(fault.to_string()),
+        });
+        messages.collect()
+    }
+}
+
+impl From<SettingError> for Faults {
+    fn from(fault: SettingError) -> Faults {
+        Faults(vec![fault])
+    }
 }
 
 fn did_you_mean(suggestion: Option<&str>) -> String {

@@ -17,8 +17,13 @@ pub(crate) const LOCK_MS: crate::Kind = Int(1000, 12 * 60 * 60 * 1000);
 const AT_ONCE: &str = "A group is assigned as soon as it changes.";
 const STREAMS: &str = "Concerns the streams protocol (KIP-1071), which Tailrace does not have.";
 
-const fn inert(name: &'static str, kind: crate::Kind, doc: &'static str) -> Definition {
-    Definition::derived(name, kind, doc).no_effect()
+const fn inert(
+    name: &'static str,
+    kind: crate::Kind,
+    default: &'static str,
+    doc: &'static str,
+) -> Definition {
+    Definition::new(name, kind, default, doc).no_effect()
 }
 
 #[rustfmt::skip]
@@ -61,21 +66,21 @@ pub(crate) static GROUP: &[Definition] = &[
     Definition::new(share::ORDERING, OneOf(&["none", "key"]), "none",
         "With key, a share group gets a key's next record only once the one before is finished."),
 
-    inert("consumer.assignment.interval.ms", Int(0, INT_MAX), AT_ONCE),
-    inert("consumer.assignor.offload.enable", Boolean, AT_ONCE),
-    inert("share.assignment.interval.ms", Int(0, INT_MAX), AT_ONCE),
-    inert("share.assignor.offload.enable", Boolean, AT_ONCE),
-    inert("streams.acceptable.recovery.lag", Long(0, i64::MAX), STREAMS),
-    inert("streams.assignment.interval.ms", Int(0, INT_MAX), STREAMS),
-    inert("streams.assignor.name", Text, STREAMS),
-    inert("streams.assignor.offload.enable", Boolean, STREAMS),
-    inert("streams.heartbeat.interval.ms", Int(1, INT_MAX), STREAMS),
-    inert("streams.initial.rebalance.delay.ms", Int(0, INT_MAX), STREAMS),
-    inert("streams.num.standby.replicas", Int(0, INT_MAX), STREAMS),
-    inert("streams.num.warmup.replicas", Int(0, INT_MAX), STREAMS),
-    inert("streams.rack.aware.assignment.tags", Text, STREAMS),
-    inert("streams.session.timeout.ms", Int(1, INT_MAX), STREAMS),
-    inert("streams.task.offset.interval.ms", Int(1, INT_MAX), STREAMS),
+    inert("consumer.assignment.interval.ms", Int(0, INT_MAX), "1000", AT_ONCE),
+    inert("consumer.assignor.offload.enable", Boolean, "true", AT_ONCE),
+    inert("share.assignment.interval.ms", Int(0, INT_MAX), "1000", AT_ONCE),
+    inert("share.assignor.offload.enable", Boolean, "true", AT_ONCE),
+    inert("streams.acceptable.recovery.lag", Long(0, i64::MAX), "10000", STREAMS),
+    inert("streams.assignment.interval.ms", Int(0, INT_MAX), "1000", STREAMS),
+    inert("streams.assignor.name", Text, "", STREAMS),
+    inert("streams.assignor.offload.enable", Boolean, "true", STREAMS),
+    inert("streams.heartbeat.interval.ms", Int(1, INT_MAX), "5000", STREAMS),
+    inert("streams.initial.rebalance.delay.ms", Int(0, INT_MAX), "3000", STREAMS),
+    inert("streams.num.standby.replicas", Int(0, INT_MAX), "0", STREAMS),
+    inert("streams.num.warmup.replicas", Int(0, INT_MAX), "2", STREAMS),
+    inert("streams.rack.aware.assignment.tags", Text, "", STREAMS),
+    inert("streams.session.timeout.ms", Int(1, INT_MAX), "45000", STREAMS),
+    inert("streams.task.offset.interval.ms", Int(1, INT_MAX), "60000", STREAMS),
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -110,18 +115,23 @@ impl BrokerSettings {
 
     /// Whether a group's configs fit with one another. `prefix` goes before the names in the answer.
     pub fn check_group(&self, overrides: &BTreeMap<String, String>, prefix: &str) -> Result<(), String> {
+        let conflicts = self.group_conflicts(overrides, prefix);
+        if conflicts.is_empty() { Ok(()) } else { Err(conflicts.join("; ")) }
+    }
+
+    pub(crate) fn group_conflicts(&self, overrides: &BTreeMap<String, String>, prefix: &str) -> Vec<String> {
         let (consumer, share) = (self.group(overrides), self.share(overrides));
-        for (kind, heartbeat, session) in [
+        let kinds = [
             ("consumer", consumer.heartbeat_interval.as_millis(), consumer.session_timeout.as_millis()),
             ("share", share.heartbeat_interval.as_millis(), share.session_timeout.as_millis()),
-        ] {
-            if heartbeat >= session {
-                return Err(format!(
-                    "{prefix}{kind}.heartbeat.interval.ms ({heartbeat}) must be less than {prefix}{kind}.session.timeout.ms ({session})"
-                ));
-            }
-        }
-        Ok(())
+        ];
+        let conflicts = kinds.into_iter().filter(|(_, heartbeat, session)| heartbeat >= session);
+        let messages = conflicts.map(|(kind, heartbeat, session)| {
+            format!(
+                "{prefix}{kind}.heartbeat.interval.ms ({heartbeat}) must be less than {prefix}{kind}.session.timeout.ms ({session})"
+            )
+        });
+        messages.collect()
     }
 
     pub(crate) fn of_group(&self, name: &str, overrides: &BTreeMap<String, String>) -> Cow<'_, str> {

@@ -2,16 +2,19 @@
 //!
 //! Everything follows from four tables: `broker_table`, `topic_table`, `group`, and `foreign` for Kafka's
 //! settings that Tailrace does not have. They check values, answer DescribeConfigs, and generate
-//! the tables in `docs/configuration.md`. Start at [`BrokerSettings`].
+//! the tables in `docs/configuration.md`. Start at [`BrokerSettings`], and at [`Reading`] for a `server.properties`.
 
 mod broker;
 mod broker_table;
 mod definition;
+mod deployment;
 mod describe;
 mod dynamic;
 mod error;
 mod foreign;
 mod group;
+mod listeners;
+mod reading;
 #[cfg(test)]
 mod reference;
 pub mod share;
@@ -22,11 +25,16 @@ mod topic_table;
 
 pub use broker::BrokerSettings;
 pub use definition::{Definition, Kind};
+pub use deployment::{Deployment, Flags};
 pub use describe::{Described, Source, Synonym, describe_flags};
-pub use dynamic::check_dynamic_config;
-pub use error::SettingError;
+pub use dynamic::{check_dynamic_config, is_foreign};
+pub use error::{Faults, SettingError};
 pub use group::{BACKLOG_MAX_AGE, GroupConfig, check_group_config, group_definition};
-pub use topic::{BACKPRESSURE_GROUP, Backpressure, TopicSettings, check_topic_config, topic_definition};
+pub use listeners::Addresses;
+pub use reading::Reading;
+pub use topic::{
+    BACKPRESSURE_GROUP, Backpressure, CompressionType, TopicSettings, check_topic_config, topic_definition,
+};
 
 /// A topic's, a group's or a broker's config of this name.
 pub fn any_definition(name: &str) -> Result<Definition, SettingError> {

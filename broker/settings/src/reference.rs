@@ -43,9 +43,10 @@ fn foreign(heading: &str, cells: impl Fn(Verdict) -> Option<Vec<String>>) -> Str
     table(heading, FOREIGN.iter().filter_map(row))
 }
 
-fn tables() -> [(&'static str, String); 8] {
+fn tables() -> [(&'static str, String); 7] {
     let synonyms = |config: &Definition| code(config.synonyms.iter().map(|(name, _)| *name));
-    let broker = BROKER.iter().map(|d| vec![code([d.name]), default(d), values(d), d.doc.into()]);
+    let live = |d: &Definition| if d.is_dynamic() { "yes" } else { "no" }.into();
+    let broker = BROKER.iter().map(|d| vec![code([d.name]), default(d), values(d), live(d), d.doc.into()]);
     let (inert, used): (Vec<Definition>, Vec<Definition>) =
         TOPIC.iter().partition(|d| d.support == Support::NoEffect);
     let row = |d: &Definition| vec![code([d.name]), synonyms(d), default(d), values(d), d.doc.into()];
@@ -57,11 +58,7 @@ fn tables() -> [(&'static str, String); 8] {
         .map(|same| vec![code(same.iter().map(|d| d.name)), same[0].doc.into()]);
     let inert = inert.iter().map(|d| vec![code([d.name]), synonyms(d), d.doc.into()]);
     let ignored = |verdict| match verdict {
-        Verdict::Ignored(why) => Some(vec![why.into()]),
-        _ => None,
-    };
-    let replaced = |verdict| match verdict {
-        Verdict::Flag(flag) => Some(vec![code(flag.split(" and "))]),
+        Verdict::Ignored(why) | Verdict::Retired(why) => Some(vec![why.into()]),
         _ => None,
     };
     let unsupported = |verdict| match verdict {
@@ -69,13 +66,12 @@ fn tables() -> [(&'static str, String); 8] {
         _ => None,
     };
     [
-        ("broker", table("Setting | Default | Values | Meaning", broker)),
+        ("broker", table("Setting | Default | Values | Live | Meaning", broker)),
         ("topic", table("Topic config | Broker setting | Default | Values | Meaning", used)),
         ("inert", table("Topic config | Broker setting | Why it has no effect", inert)),
         ("group", table("Group config | Broker setting | Default | Values | Meaning", group.iter().map(row))),
         ("inert-group", table("Group configs | Why they have no effect", inert_in_group)),
         ("ignored", foreign("Settings | Why they have no effect", ignored)),
-        ("replaced", foreign("Settings | Use", replaced)),
         ("unsupported", foreign("Settings | Accepted values | Why others are refused", unsupported)),
     ]
 }

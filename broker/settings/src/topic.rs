@@ -18,6 +18,8 @@ pub struct TopicSettings {
     pub segment_ms: i64,
     pub index_interval_bytes: u32,
     pub max_message_bytes: usize,
+    pub max_decompressed_record_bytes: usize,
+    pub compression: CompressionType,
     /// `None`: half the replicas, rounded up.
     pub min_insync_replicas: Option<u16>,
     pub unclean_leader_election: bool,
@@ -33,6 +35,18 @@ pub struct TopicSettings {
     pub timestamp_before_max_ms: i64,
     pub timestamp_after_max_ms: i64,
     pub backpressure: Option<Backpressure>,
+    /// The broker's. It is here so that a change reaches the logs as a topic's own does.
+    pub producer_id_expiration_ms: i64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum CompressionType {
+    Producer,
+    Uncompressed,
+    Gzip { level: i32 },
+    Snappy,
+    Lz4 { level: i32 },
+    Zstd { level: i32 },
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -74,6 +88,16 @@ impl BrokerSettings {
             segment_ms: number("segment.ms"),
             index_interval_bytes: number("index.interval.bytes") as u32,
             max_message_bytes: number("max.message.bytes") as usize,
+            max_decompressed_record_bytes: number("max.decompressed.message.bytes") as usize,
+            compression: match &*text("compression.type") {
+                "uncompressed" => CompressionType::Uncompressed,
+                "gzip" => CompressionType::Gzip { level: number("compression.gzip.level") as i32 },
+                "snappy" => CompressionType::Snappy,
+                "lz4" => CompressionType::Lz4 { level: number("compression.lz4.level") as i32 },
+                "zstd" => CompressionType::Zstd { level: number("compression.zstd.level") as i32 },
+                _ => CompressionType::Producer,
+            },
+            producer_id_expiration_ms: self.producer_id_expiration_ms,
             min_insync_replicas: optional("min.insync.replicas").map(|n| n.try_into().unwrap_or(u16::MAX)),
             unclean_leader_election: text("unclean.leader.election.enable") == "true",
             flush_messages: optional("flush.messages").filter(|records| *records != i64::MAX),

@@ -8,7 +8,6 @@ const NEVER: &str = "9223372036854775807";
 const MINUTE: i64 = 60_000;
 const HOUR: i64 = 60 * MINUTE;
 
-const LEVEL: &str = "The broker never compresses a batch itself.";
 const THROTTLE: &str = "leader.replication.throttled.rate applies to every replica that catches up.";
 const TIERING: &str = "Tunes tiered storage, which Tailrace does not have.";
 
@@ -17,9 +16,17 @@ pub(crate) static TOPIC: &[Definition] = &[
     Definition::new("cleanup.policy", ListOf(&["compact", "delete"]), "delete",
         "With delete, retention removes old segments. With compact, only each key's latest record is kept.")
         .broker(&[("log.cleanup.policy", 1)]),
+    Definition::new("compression.gzip.level", Int(-1, 9), "-1",
+        "The level at which the broker compresses under compression.type=gzip. -1 is 6.")
+        .broker(&[("compression.gzip.level", 1)]),
+    Definition::new("compression.lz4.level", Int(1, 17), "9",
+        "The same for lz4. As in Kafka, 9 stands for its fast mode.")
+        .broker(&[("compression.lz4.level", 1)]),
+    Definition::new("compression.zstd.level", Int(-131_072, 22), "3",
+        "The same for zstd.")
+        .broker(&[("compression.zstd.level", 1)]),
     Definition::new("compression.type", OneOf(&["producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"]), "producer",
-        "Batches are stored as their producer compressed them.")
-        .only(&["producer"], "the broker never recompresses a batch, so set compression.type in the producer")
+        "The codec that batches are stored in. With producer, each keeps its own.")
         .broker(&[("compression.type", 1)]),
     Definition::new("delete.retention.ms", Long(0, MAX), "86400000",
         "How long tombstones and transaction markers stay after they were first compacted.")
@@ -39,8 +46,7 @@ pub(crate) static TOPIC: &[Definition] = &[
         "Close a segment and compact it once its first record was appended this long ago.")
         .broker(&[("log.cleaner.max.compaction.lag.ms", 1)]),
     Definition::new("max.decompressed.message.bytes", Int(1, 2_147_483_639), "2147483639",
-        "The limit on what a batch may decompress to cannot be set.")
-        .only(&["2147483639"], "the limit on what a batch may decompress to cannot be set")
+        "The largest record that a producer may write in a compressed batch.")
         .broker(&[("max.decompressed.message.bytes", 1)]),
     Definition::new("max.message.bytes", Int(0, INT_MAX), "1048588",
         "The largest batch that a producer may write, after compression.")
@@ -92,12 +98,6 @@ pub(crate) static TOPIC: &[Definition] = &[
         "When no safe leader is left, elect a replica that may lack acknowledged records.")
         .broker(&[("unclean.leader.election.enable", 1)]),
 
-    Definition::new("compression.gzip.level", Int(-1, 9), "-1", LEVEL)
-        .no_effect().broker(&[("compression.gzip.level", 1)]),
-    Definition::new("compression.lz4.level", Int(1, 17), "9", LEVEL)
-        .no_effect().broker(&[("compression.lz4.level", 1)]),
-    Definition::new("compression.zstd.level", Int(-131_072, 22), "3", LEVEL)
-        .no_effect().broker(&[("compression.zstd.level", 1)]),
     Definition::new("file.delete.delay.ms", Long(0, MAX), "60000",
         "A deleted segment stays readable for as long as a fetch has it open.")
         .no_effect().broker(&[("log.segment.delete.delay.ms", 1)]),

@@ -27,18 +27,25 @@ pub struct Pending {
     pub pipelined: Option<usize>,
     /// A pause will follow it, so the connection must take no more memory from now on.
     pub is_slowed: bool,
+    /// It has yet to write, and its client need not wait for that before it hangs up.
+    pub outlasts_client: bool,
 }
 
 impl Pending {
     pub(super) fn in_turn(reply: impl Future<Output = Reply> + Send + 'static) -> Pending {
-        Pending { reply: Box::pin(reply), pipelined: None, is_slowed: false }
+        Pending { reply: Box::pin(reply), pipelined: None, is_slowed: false, outlasts_client: false }
     }
 
     pub(super) fn pipelined(
         partitions: usize,
         reply: impl Future<Output = Reply> + Send + 'static,
     ) -> Pending {
-        Pending { reply: Box::pin(reply), pipelined: Some(partitions), is_slowed: false }
+        Pending {
+            reply: Box::pin(reply),
+            pipelined: Some(partitions),
+            is_slowed: false,
+            outlasts_client: false,
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use bytes::Bytes;
 use kafka_protocol::messages::ApiKey;
-use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion};
+use kafka_protocol::protocol::{self, Encodable, HeaderVersion};
 use tailrace_wire::WireError;
 
 use super::first_error::FirstError;
@@ -109,11 +109,11 @@ fn typed<Request, Response, F>(
     handle: fn(Call, Request) -> F,
 ) -> Result<Pending, WireError>
 where
-    Request: Decodable,
+    Request: protocol::Request,
     Response: Encodable + HeaderVersion + FirstError + Send + 'static,
     F: Future<Output = Response> + Send + 'static,
 {
     let (correlation_id, version) = (call.correlation_id, call.version);
-    let response = handle(call, tailrace_wire::decode(body, version)?);
+    let response = handle(call, tailrace_wire::decode_request(body, version)?);
     Ok(Pending::in_turn(async move { reply(correlation_id, version, response.await) }))
 }

@@ -12,7 +12,7 @@ use super::pem_files::PemFiles;
 pub struct Flags {
     /// A certificate for the peer port (PEM); a broker's is valid for its advertised host
     #[arg(long, value_name = "FILE", requires_all = ["peer_key", "peer_ca"])]
-    peer_cert: Option<PathBuf>,
+    pub peer_cert: Option<PathBuf>,
     /// The key of --peer-cert (PEM)
     #[arg(long, value_name = "FILE", requires = "peer_cert")]
     peer_key: Option<PathBuf>,

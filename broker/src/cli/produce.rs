@@ -33,7 +33,7 @@ pub struct Flags {
     /// The key of every record
     #[arg(long, value_name = "TEXT")]
     key: Option<String>,
-    /// Each line is a key, this text and a value
+    /// Each line is a key, this text and a value. Blank lines are skipped
     #[arg(long, value_name = "TEXT", conflicts_with = "key", value_parser = NonEmptyStringValueParser::new())]
     key_separator: Option<String>,
     /// A header of every record; it may be repeated
@@ -94,14 +94,17 @@ impl Producer<'_> {
                 break;
             }
             let parts = self.split(&line, number == 1).with_context(|| format!("line {number}"));
-            let (key, value) = parts.or_else(|error| self.send_all().and(Err(error)))?;
+            let Some((key, value)) = parts.or_else(|error| self.send_all().and(Err(error)))? else {
+                continue;
+            };
             let turn = key.as_deref().map_or(first_turn.wrapping_add(number), java_hash);
             self.add(self.partitions[turn % self.partitions.len()], key, value)?;
         }
         Ok(())
     }
 
-    fn split(&self, mut line: &[u8], is_first: bool) -> Result<(Option<Bytes>, Bytes)> {
+    /// `None` for a blank line where each must have a key.
+    fn split(&self, mut line: &[u8], is_first: bool) -> Result<Option<(Option<Bytes>, Bytes)>> {
         ensure!(line.len() < MAX_LINE_BYTES, "it is longer than {MAX_LINE_BYTES} bytes");
         if is_first {
             ensure!(
@@ -112,11 +115,15 @@ impl Producer<'_> {
         }
         let line = line.strip_suffix(b"\r\n").or(line.strip_suffix(b"\n")).unwrap_or(line);
         let Some(separator) = &self.flags.key_separator else {
-            return Ok((self.flags.key.clone().map(Bytes::from), Bytes::copy_from_slice(line)));
+            return Ok(Some((self.flags.key.clone().map(Bytes::from), Bytes::copy_from_slice(line))));
         };
+        if line.trim_ascii().is_empty() {
+            return Ok(None);
+        }
         let at = line.windows(separator.len()).position(|it| it == separator.as_bytes());
         let at = at.with_context(|| format!("it has no {separator:?} after its key"))?;
-        Ok((Some(Bytes::copy_from_slice(&line[..at])), Bytes::copy_from_slice(&line[at + separator.len()..])))
+        let (key, value) = (&line[..at], &line[at + separator.len()..]);
+        Ok(Some((Some(Bytes::copy_from_slice(key)), Bytes::copy_from_slice(value))))
     }
 
     fn add(&mut self, partition: i32, key: Option<Bytes>, value: Bytes) -> Result<()> {

@@ -162,7 +162,7 @@ impl Connection {
             }
             if progressed {
                 (self.active, has_moved) = (true, true);
-            } else if self.ended && !self.inbox.has_frame() {
+            } else if self.ended && !self.inbox.has_frame() && !self.has_unfinished_write() {
                 return Poll::Ready(Ok(()));
             } else {
                 if self.inbox.waits_for_budget() {
@@ -208,6 +208,10 @@ impl Connection {
         let is_still = std::mem::replace(&mut self.sent_at_tick, sent) == sent;
         self.stuck_in_kernel = self.stream.buffers().filter(|_| is_still).map_or(0, |it| it.queued_bytes());
         self.pace.check(&self.outbox, &self.session.broker.replicas).inspect_err(|_| self.discard_unsent())
+    }
+
+    fn has_unfinished_write(&self) -> bool {
+        self.pending.back().is_some_and(|last| last.request.outlasts_client)
     }
 
     fn may_start(&self) -> bool {

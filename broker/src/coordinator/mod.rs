@@ -30,6 +30,7 @@ pub use shard::{Shard, Within};
 use tailrace_coordinator::{
     Effects, GroupShard, Machine, Now, TRACES_FORMAT, Topics, TransactionShard, shard_of,
 };
+use tailrace_metadata::acls::{Caller, Kind, Operation};
 use tailrace_metadata::{Image, Layout, Topic};
 use tailrace_settings::BrokerSettings;
 use tailrace_types::{BrokerId, PartitionId, TopicId};
@@ -116,6 +117,8 @@ fn spread(image: &Image, partitions: i32, replicas: Option<i16>) -> Layout {
 pub struct Context<'a> {
     pub image: &'a Image,
     pub now: Now,
+    /// `allow.everyone.if.no.acl.found`
+    is_open_without_acl: bool,
 }
 
 impl Topics for Context<'_> {
@@ -135,6 +138,17 @@ impl Topics for Context<'_> {
 
     fn names(&self) -> Box<dyn Iterator<Item = &str> + '_> {
         Box::new(self.image.topics().map(|topic| &*topic.name))
+    }
+
+    fn may_describe(&self, user: &str, host: &str, topic: &str) -> bool {
+        host.trim_start_matches('/').parse().is_ok_and(|address| {
+            let (caller, open) = (Caller::new(user, address), self.is_open_without_acl);
+            self.image.acls().allows(&caller, Operation::Describe, Kind::Topic, topic, open)
+        })
+    }
+
+    fn minds_host(&self, user: &str) -> bool {
+        self.image.acls().names_a_host_for(user)
     }
 
     fn version(&self) -> u64 {

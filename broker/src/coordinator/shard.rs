@@ -257,7 +257,8 @@ impl<M: Hosted> Shard<M> {
             Some(_) => {}
         }
 
-        let context = Context { image: &view.image, now: now(broker) };
+        let is_open_without_acl = broker.node.settings().allow_everyone_without_acl;
+        let context = Context { image: &view.image, now: now(broker), is_open_without_acl };
         let mut effects = Effects::default();
         serving.machine.come_under(memory::pressure::<M>(broker));
         let value = decide(serving, &context, &mut effects);

@@ -8,7 +8,7 @@ mod slots;
 mod stalls;
 
 use std::io::ErrorKind;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,7 +20,8 @@ pub use slots::{Eviction, Slot, Standing};
 pub use stalls::Pace;
 use tailrace_host::{Listener, Stream, is_out_of_files};
 use tailrace_wire::ReplyMemory;
-use tokio::time::{Instant, sleep};
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::Options;
 use crate::metrics::{Closure, Refusal};
@@ -28,6 +29,10 @@ use crate::node::Node;
 
 /// An idle connection takes about a third of this.
 const MEMORY_PER_CONNECTION: u64 = 32 << 10;
+/// A recompression holds a batch twice over, and an encoder.
+const MEMORY_PER_RECOMPRESSION: u64 = 256 << 20;
+/// They leave the other blocking threads to the disk.
+const MAX_RECOMPRESSIONS: u64 = 8;
 /// At a limit that the operator chose, only connections this quiet make way.
 const LONG_IDLE: Duration = Duration::from_secs(30);
 const ACCEPT_RETRY_PAUSE: Duration = Duration::from_millis(50);
@@ -45,14 +50,20 @@ pub struct Limits {
     /// By [`Service`].
     slots: [Arc<Slots>; 3],
     warned: [Mutex<Option<Instant>>; 3],
+    /// When the clients' connections so far will have kept to `max.connection.creation.rate`.
+    accepted_until: Mutex<Option<Instant>>,
     pub replies: Arc<ReplyMemory>,
+    pub recompressions: Arc<Semaphore>,
     /// What the kernel may buffer for a client in one direction, while the other end is not reading.
     pub socket_bytes: usize,
 }
 
 impl Limits {
     pub fn new(options: &Options) -> Limits {
+        let recompressions = (options.memory_bytes / MEMORY_PER_RECOMPRESSION).clamp(1, MAX_RECOMPRESSIONS);
         Limits {
+            accepted_until: Mutex::default(),
+            recompressions: Arc::new(Semaphore::new(recompressions as usize)),
             slots: Default::default(),
             warned: Default::default(),
             replies: ReplyMemory::new((options.memory_bytes / 8).min(1 << 30) as usize),
@@ -62,6 +73,19 @@ impl Limits {
 
     pub async fn all_closed(&self, service: Service) {
         self.slots[service as usize].all_free().await;
+    }
+
+    /// Waits for a new connection's turn. A second's worth may come at once.
+    async fn keep_to_rate(&self, per_second: u32) {
+        const SECOND: Duration = Duration::from_secs(1);
+        let (now, until) = {
+            let (mut until, now) = (self.accepted_until.lock(), Instant::now());
+            let from = until.map_or(now, |until| until.max(now));
+            (now, *until.insert(from + SECOND / per_second))
+        };
+        if until > now + SECOND {
+            sleep_until(until - SECOND).await;
+        }
     }
 
     fn may_warn(&self, service: Service) -> bool {
@@ -82,17 +106,21 @@ pub fn connection_limit(node: &Node, service: Service) -> (usize, &'static str) 
     match service {
         Service::Peers => (shares.peers, FILES),
         Service::Http => (shares.http, FILES),
-        Service::Clients => (node.settings().max_connections, "max.connections")
+        Service::Clients => (node.live_settings.load().max_connections, "max.connections")
             .min((shares.clients, FILES))
             .min(((node.options.memory_bytes / MEMORY_PER_CONNECTION) as usize, "the broker's memory")),
     }
 }
 
-fn caps(node: &Node, service: Service, total: usize) -> Caps {
-    let (configured, per_ip) = (node.settings().max_connections, node.settings().max_connections_per_ip);
+fn caps(node: &Node, service: Service, total: usize, address: IpAddr) -> Caps {
+    let settings = node.live_settings.load();
+    let (configured, per_ip) = (settings.max_connections, settings.max_connections_per_ip);
     let (fitted_per_ip, min_idle) = (total - total / 10, Duration::ZERO);
     match service {
         Service::Peers | Service::Http => Caps { total, per_address: total, min_idle },
+        Service::Clients if let Some(own) = settings.max_connections_by_ip.get(&address.to_canonical()) => {
+            Caps { total, per_address: *own, min_idle: LONG_IDLE }
+        }
         Service::Clients if total == configured || per_ip < fitted_per_ip => {
             Caps { total, per_address: per_ip, min_idle: LONG_IDLE }
         }
@@ -114,8 +142,12 @@ pub async fn accept(node: &Node, listener: &dyn Listener, service: Service) -> A
     let (limits, guards) = (&node.limits, &node.metrics.guards);
     loop {
         let (stream, peer) = next_connection(node, listener, service).await;
+        let rate = node.live_settings.load().max_connection_creation_rate;
+        if let (Service::Clients, Some(rate)) = (service, rate) {
+            limits.keep_to_rate(rate).await;
+        }
         let (limit, raise) = connection_limit(node, service);
-        match limits.slots[service as usize].admit(peer.ip(), caps(node, service, limit)).await {
+        match limits.slots[service as usize].admit(peer.ip(), caps(node, service, limit, peer.ip())).await {
             Ok((slot, eviction, has_evicted)) => {
                 if has_evicted {
                     guards.closed(Closure::Idle, 1);

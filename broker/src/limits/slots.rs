@@ -150,6 +150,9 @@ impl Slots {
         address: IpAddr,
         caps: Caps,
     ) -> Result<(Slot, Eviction, bool), Refusal> {
+        if caps.per_address == 0 {
+            return Err(Refusal::TooManyFromAddress);
+        }
         let address = address.to_canonical();
         loop {
             let leaving = self.leaving.clone().acquire_owned().await.ok();

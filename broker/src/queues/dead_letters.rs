@@ -20,6 +20,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::content::Content;
 use super::{Group, copies};
 use crate::broker::{Broker, Phase};
+use crate::recompression::Recompression;
 use crate::replica::{Source, Terms, View};
 
 const MAX_LETTERS: usize = 500;
@@ -211,7 +212,12 @@ pub async fn answer(broker: &Arc<Broker>, request: WriteDeadLettersRequest) -> W
             timestamp_after_max_ms: i64::MAX,
             log_append_time: led.settings.log_append_time,
         };
-        let batch = batch::check(request.batch, &rules).map_err(|error| error.to_string())?;
+        let checked = batch::check_one_of_many(request.batch, &rules, &Default::default());
+        let (mut batch, packing) = checked.map_err(|error| error.to_string())?;
+        if let Some(to) = Recompression::target(packing, led.settings) {
+            let recompression = Recompression { batch, packing, to, max_batch_bytes: usize::MAX };
+            batch = recompression.run(&broker.node).await.map_err(|error| error.to_string())?;
+        }
         let written = led
             .replica
             .append(&batch, Terms::default(), now)

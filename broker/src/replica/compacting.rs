@@ -6,16 +6,19 @@ use std::time::Duration;
 
 use tailrace_log::{Compaction, CompactionLimits, Progress};
 use tailrace_types::Offset;
-use tokio::time::sleep;
+use tokio::time::timeout;
 
 use super::{Inner, Replica, Role};
 use crate::broker::{Broker, Phase};
+use crate::waits::when;
 
 const LEAST_BACKOFF: Duration = Duration::from_millis(50);
 
 pub(super) async fn run(broker: Arc<Broker>) {
     while *broker.phase.borrow() < Phase::HandingOver {
-        sleep(broker.node.settings().cleaner_backoff.max(LEAST_BACKOFF)).await;
+        let backoff = broker.view().settings.cleaner_backoff;
+        let changed = when(&broker.views, |view| (view.settings.cleaner_backoff != backoff).then_some(()));
+        timeout(backoff.max(LEAST_BACKOFF), changed).await.ok();
         // 0.1.0 cannot open a compacted log.
         if broker.node.image().format() < 2 {
             continue;
@@ -50,7 +53,7 @@ impl Replica {
             Role::Closed => return None,
         };
         let limits = CompactionLimits {
-            key_bytes: self.shared.node.settings().cleaner_key_bytes,
+            key_bytes: self.shared.node.live_settings.load().cleaner_key_bytes,
             room_bytes: self.shared.disk.room_for_compaction(),
             followed_until: followed_until.unwrap_or(Offset(i64::MAX)),
         };

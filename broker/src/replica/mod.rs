@@ -145,7 +145,7 @@ impl Replica {
             return;
         }
         if inner.settings != *settings {
-            inner.log.set_config(log_config(&self.shared, settings));
+            inner.log.set_config(log_config(settings));
             inner.settings = settings.clone();
         }
         let before = std::mem::replace(&mut inner.state, state.clone());
@@ -309,14 +309,14 @@ impl Leading {
     }
 }
 
-fn log_config(shared: &Shared, settings: &TopicSettings) -> LogConfig {
+fn log_config(settings: &TopicSettings) -> LogConfig {
     LogConfig {
         segment_bytes: settings.segment_bytes,
         segment_ms: settings.segment_ms,
         retention_ms: settings.retention_ms.filter(|_| settings.delete),
         retention_bytes: settings.retention_bytes.filter(|_| settings.delete),
         index_interval_bytes: settings.index_interval_bytes,
-        producer_expiration_ms: shared.node.settings().producer_id_expiration_ms,
+        producer_expiration_ms: settings.producer_id_expiration_ms,
         compaction: settings.compact.then_some(CompactionConfig {
             min_lag_ms: settings.min_compaction_lag_ms,
             max_lag_ms: settings.max_compaction_lag_ms,

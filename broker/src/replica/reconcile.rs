@@ -217,7 +217,7 @@ impl Reconciler {
         settings: &Arc<TopicSettings>,
     ) -> Arc<Replica> {
         let shared = self.broker.replicas.clone();
-        let config = log_config(&shared, settings);
+        let config = log_config(settings);
         let stored = self.stored.remove(&id);
         let damaged = matches!(stored, Some(Stored::Damaged));
         let log = match stored {

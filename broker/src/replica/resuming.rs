@@ -98,7 +98,7 @@ impl Replica {
             if !is_lost || self.is_led_by_another(&inner) || !has_waited || attempts.has_salvaged {
                 return;
             }
-            (log_config(&self.shared, &inner.settings), is_stranded)
+            (log_config(&inner.settings), is_stranded)
         };
         let node = &self.shared.node;
         let (store, dir) = (self.shared.store.clone(), node.data.log_dir(self.id));
@@ -234,7 +234,7 @@ impl Replica {
         let inner = &mut *self.inner.lock();
         match opened {
             Ok(mut log) => {
-                log.set_config(log_config(&self.shared, &inner.settings));
+                log.set_config(log_config(&inner.settings));
                 log.date_recovered(self.shared.node.now());
                 (inner.log, inner.damaged, inner.unfit) = (log, false, None);
                 self.stop_following(inner);

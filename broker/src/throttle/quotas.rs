@@ -35,7 +35,8 @@ impl Quotas {
         if image.quotas().is_empty() {
             return None;
         }
-        let quota = image.quota_of(user, &String::from_utf8_lossy(client_id), flow)?;
+        let client_id = &*tailrace_wire::lossy(client_id);
+        let quota = image.quota_of(user, client_id, flow)?;
         let (Entity { user: by_user, client: by_client }, mut hasher) = (&quota.entity, DefaultHasher::new());
         ((*by_user != Pick::All).then_some(user), (*by_client != Pick::All).then_some(client_id))
             .hash(&mut hasher);

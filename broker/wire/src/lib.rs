@@ -16,14 +16,16 @@ mod reader;
 pub mod share;
 #[cfg(test)]
 mod tests;
+mod text;
 mod topic;
 mod writer;
 
-pub use guard::decode;
+pub use guard::{decode, decode_request};
 pub use header::{CONSULT_KEY, Header, max_frame_bytes, read_header};
 pub use holdings::{Holding, Holdings};
 pub use lease::{Lease, ReplyMemory};
 pub use outbox::Outbox;
+pub use text::lossy;
 pub use topic::{LeaderHint, TopicName, TopicRef, topic_id, uuid};
 
 /// After any of these but `Encode`, the rest of the connection's bytes cannot be trusted.

@@ -8,7 +8,7 @@ use tailrace_types::TopicId;
 
 use crate::reader::Reader;
 use crate::writer::Writer;
-use crate::{LeaderHint, Outbox, TopicRef, WireError};
+use crate::{LeaderHint, Outbox, TopicRef, WireError, lossy};
 
 pub const VERSIONS: RangeInclusive<i16> = 3..=13;
 
@@ -78,9 +78,9 @@ fn read_topic(reader: &mut Reader<'_>, version: i16) -> Result<TopicRef, WireErr
     if version >= 13 {
         return Ok(TopicRef::Id(TopicId(u128::from_be_bytes(reader.fixed()?))));
     }
-    match reader.string()?.map(str::from_utf8) {
-        Some(Ok(name)) => Ok(TopicRef::Name(name.into())),
-        _ => Err(WireError::Malformed("a topic's name is null or not UTF-8".into())),
+    match reader.string()? {
+        Some(name) => Ok(TopicRef::Name((*lossy(name)).into())),
+        None => Err(WireError::Malformed("a topic's name is null".into())),
     }
 }
 

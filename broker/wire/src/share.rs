@@ -1,5 +1,5 @@
-//! The calls of share groups whose newest versions `kafka-protocol` lacks: ShareFetch (key 78),
-//! ShareAcknowledge (79), and the reply to DescribeShareGroupOffsets (90).
+//! The calls of share groups that are written by hand: ShareFetch (key 78), ShareAcknowledge (79),
+//! and the reply to DescribeShareGroupOffsets (90).
 
 use std::io;
 use std::ops::RangeInclusive;
@@ -9,7 +9,7 @@ use tailrace_types::{BrokerId, LeaderEpoch, PartitionId, TopicId};
 use crate::fetch::Records;
 use crate::reader::Reader;
 use crate::writer::Writer;
-use crate::{LeaderHint, Outbox, WireError};
+use crate::{LeaderHint, Outbox, WireError, lossy};
 
 /// Of each of partitions and acknowledgements, in one request.
 const MAX_ELEMENTS: usize = 100_000;
@@ -92,8 +92,7 @@ pub fn decode(body: &[u8], version: i16, is_fetch: bool) -> Result<Request, Wire
 }
 
 fn text(reader: &mut Reader) -> Result<Option<String>, WireError> {
-    let text = reader.string()?.map(|bytes| String::from_utf8(bytes.into())).transpose();
-    text.map_err(|_| WireError::Malformed("a name is not UTF-8".into()))
+    Ok(reader.string()?.map(|bytes| lossy(bytes).into()))
 }
 
 fn each_partition(

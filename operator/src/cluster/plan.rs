@@ -77,8 +77,7 @@ pub fn plan(cluster: &Cluster, observed: &Observed, environment: &Environment, n
         handled: earlier.handled,
         ..Plan::default()
     };
-    let settings = Settings::check(cluster, observed)
-        .map_err(|why| Verdict::no("InvalidConfig", format!("spec.config is not applied: {why}")));
+    let settings = Settings::check(cluster, observed).map_err(|faults| super::settings::invalid(&faults));
     let (secrets, secured) = security::decide(cluster, observed, environment, now, &mut plan);
     let usable = settings.as_ref().map_err(Verdict::clone).and_then(|it| secured.map(|()| it));
     let revision = workload::decide(cluster, observed, usable, secrets, environment, &mut plan);

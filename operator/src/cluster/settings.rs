@@ -3,21 +3,24 @@
 use std::collections::BTreeMap;
 
 use tailrace_metadata::acls::USER;
-use tailrace_metadata::encoding::FIRST_FORMAT;
-use tailrace_metadata::{Command, Image, Scope};
-use tailrace_settings::{BrokerSettings, check_dynamic_config};
+use tailrace_metadata::encoding::FORMAT;
+use tailrace_metadata::{Command, Image, Scope, format_for_setting};
+use tailrace_settings::{BrokerSettings, Flags, Reading, check_dynamic_config, is_foreign};
 
 use super::names;
 use super::objects::Kind;
 use super::observe::Observed;
 use super::pod::SETTINGS_FILE;
-use crate::configs;
+use crate::conditions::Verdict;
+use crate::configs::{self, Configs};
 use crate::login::ADMIN;
 use crate::resources::{Cluster, Key, byte_rate};
 
 pub const SUPER_USERS: &str = "super.users";
 pub const MECHANISMS: &str = "sasl.enabled.mechanisms";
 const THROTTLE: &str = "leader.replication.throttled.rate";
+/// The API server refuses a longer message.
+const MAX_CONDITION_BYTES: usize = 32 << 10;
 
 /// A `config` that a broker will accept.
 pub struct Settings {
@@ -31,15 +34,22 @@ pub struct Settings {
 }
 
 impl Settings {
-    pub fn check(cluster: &Cluster, observed: &Observed) -> Result<Settings, String> {
-        let mut pairs = cluster.spec.config.as_text()?;
-        if let Some(rate) = &cluster.spec.moves.bytes_per_second {
-            let rate = byte_rate(rate).ok_or("moves.bytesPerSecond must be a size such as 50Mi")?;
-            pairs.insert(THROTTLE.into(), (rate as i64).to_string());
+    /// The error names every fault.
+    pub fn check(cluster: &Cluster, observed: &Observed) -> Result<Settings, Vec<String>> {
+        let (mut pairs, mut faults) = cluster.spec.config.as_text_with_faults();
+        match cluster.spec.moves.bytes_per_second.as_ref().map(byte_rate) {
+            Some(Some(rate)) => _ = pairs.insert(THROTTLE.into(), (rate as i64).to_string()),
+            Some(None) => faults.push("moves.bytesPerSecond must be a size such as 50Mi".into()),
+            None => {}
         }
-        if pairs.contains_key(MECHANISMS) {
-            return Err(format!("set spec.security.authentication in place of {MECHANISMS}"));
+        if pairs.remove(MECHANISMS).is_some() {
+            faults.push(format!("set spec.security.authentication in place of {MECHANISMS}"));
         }
+        let Reading { settings: checked, faults: in_settings, .. } =
+            Reading::of(pairs.clone(), Flags::MANAGED);
+        faults.extend(in_settings.messages());
+        // Brokers need not hear of these, and an earlier release would refuse some.
+        pairs.retain(|name, _| !is_foreign(name));
         let mechanisms: Vec<_> = cluster.security().mechanisms().iter().map(|it| it.name()).collect();
         let mut arguments = Vec::new();
         if !mechanisms.is_empty() {
@@ -47,20 +57,10 @@ impl Settings {
             let others = pairs.get(SUPER_USERS).map(|others| format!(";{others}")).unwrap_or_default();
             arguments.push((SUPER_USERS.into(), format!("{USER}{ADMIN}{others}")));
         }
-        let checked = BrokerSettings::from_pairs(pairs.clone()).map_err(|error| error.to_string())?;
-        let (mut live, mut file) = (BTreeMap::new(), Vec::new());
-        let mut writer = java_properties::PropertiesWriter::new(&mut file);
-        let may_be_live = has_live_settings(cluster, observed);
-        for (name, value) in pairs {
-            match check_dynamic_config(&name, &value, true) {
-                Ok(value) if may_be_live => drop(live.insert(name, value)),
-                _ => writer.write(&name, &value).map_err(|error| error.to_string())?,
-            }
+        match split(pairs, format(cluster, observed)) {
+            Ok((file, live)) if faults.is_empty() => Ok(Settings { checked, file, arguments, live }),
+            split => Err(faults.into_iter().chain(split.err()).collect()),
         }
-        writer.finish().map_err(|error| error.to_string())?;
-        drop(writer);
-        let file = String::from_utf8(file).map_err(|_| "settings must be written in ASCII".to_string())?;
-        Ok(Settings { checked, file, arguments, live })
     }
 
     /// The spec's live settings, and those of earlier specs that have yet to be removed.
@@ -83,14 +83,38 @@ impl Settings {
     }
 }
 
-/// Under format 1 the controller stores none, and a broker that started without its retention could
-/// delete records. While no broker tells the format, the present file does.
-fn has_live_settings(cluster: &Cluster, observed: &Observed) -> bool {
+fn split(pairs: Configs, format: u16) -> Result<(String, Configs), String> {
+    let (mut live, mut file) = (BTreeMap::new(), Vec::new());
+    let mut writer = java_properties::PropertiesWriter::new(&mut file);
+    for (name, value) in pairs {
+        match check_dynamic_config(&name, &value, true) {
+            Ok(value) if format_for_setting(&name, &value) <= format => drop(live.insert(name, value)),
+            _ => writer.write(&name, &value).map_err(|error| error.to_string())?,
+        }
+    }
+    writer.finish().map_err(|error| error.to_string())?;
+    drop(writer);
+    Ok((String::from_utf8(file).map_err(|_| "settings must be written in ASCII")?, live))
+}
+
+/// The controller stores a setting only from some format on, and a broker that started without its
+/// retention could delete records. While no broker tells the format, the present file does.
+fn format(cluster: &Cluster, observed: &Observed) -> u16 {
     if let Some(view) = observed.view().filter(|view| !view.image.brokers.is_empty()) {
-        return view.image.format() > FIRST_FORMAT;
+        return view.image.format();
     }
     let present = observed.object(Kind::ConfigMap, &names::config_map(&Key::of(cluster)));
     let file = present.and_then(|map| map["data"][SETTINGS_FILE].as_str()).unwrap_or_default();
     let pairs = java_properties::read(file.as_bytes()).unwrap_or_default();
-    pairs.iter().all(|(name, value)| check_dynamic_config(name, value, true).is_err())
+    let needed = pairs.iter().filter_map(|(name, value)| {
+        Some(format_for_setting(name, &check_dynamic_config(name, value, true).ok()?))
+    });
+    needed.min().map_or(FORMAT, |needed| needed - 1)
+}
+
+/// A condition has more room than a verdict is otherwise given.
+pub fn invalid(faults: &[String]) -> Verdict {
+    let mut message = format!("spec.config is not applied: {}", faults.join("\n"));
+    message.truncate(message.floor_char_boundary(MAX_CONDITION_BYTES));
+    Verdict { message, ..Verdict::no("InvalidConfig", "") }
 }

@@ -38,11 +38,11 @@ pub fn status(
         .map(|brokers| Verdict::no("WaitingForBrokers", format!("waiting for {brokers}")));
     let problem =
         obstacle.or(plan.founding.obstacle.clone()).or(absent).or(unavailable.clone()).or(applied.clone());
-    let in_force = match listed(&plan.ignored_settings) {
-        Some(ignored) => {
-            format!("the spec is in force; these settings have no effect in Tailrace: {ignored}")
+    let in_force = match &plan.ignored_settings[..] {
+        [] => "the spec is in force".into(),
+        ignored => {
+            format!("the spec is in force; these settings have no effect in Tailrace: {}", ignored.join(", "))
         }
-        None => "the spec is in force".into(),
     };
     let of_image = |judge: fn(&Image) -> Verdict| {
         view.map_or(Verdict::unknown("NoController", "no controller is known"), |view| judge(&view.image))

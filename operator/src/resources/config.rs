@@ -18,12 +18,23 @@ impl Config {
 
     /// The values as Kafka spells them.
     pub fn as_text(&self) -> Result<BTreeMap<String, String>, String> {
-        let pair = |(name, value): (&String, &Value)| match value {
-            Value::Bool(_) | Value::Number(_) => Ok((name.clone(), without_exponent(value.to_string()))),
-            Value::String(text) => Ok((name.clone(), without_exponent(text.clone()))),
-            _ => Err(format!("{name:?} must be a number, a boolean or a string")),
-        };
-        self.0.iter().map(pair).collect()
+        let (pairs, faults) = self.as_text_with_faults();
+        if faults.is_empty() { Ok(pairs) } else { Err(faults.join("\n")) }
+    }
+
+    /// Those that can be spelled, and what is wrong with each of the others.
+    pub fn as_text_with_faults(&self) -> (BTreeMap<String, String>, Vec<String>) {
+        let (mut pairs, mut faults) = (BTreeMap::new(), Vec::new());
+        for (name, value) in &self.0 {
+            match value {
+                Value::Bool(_) | Value::Number(_) => {
+                    _ = pairs.insert(name.clone(), without_exponent(value.to_string()))
+                }
+                Value::String(text) => _ = pairs.insert(name.clone(), without_exponent(text.clone())),
+                _ => faults.push(format!("{name:?} must be a number, a boolean or a string")),
+            }
+        }
+        (pairs, faults)
     }
 }
 

@@ -33,8 +33,11 @@ pub fn checked_configs(topic: &Topic) -> Result<Configs, Verdict> {
         Err(error) => Err(error.to_string()),
     };
     let checked = |field: &str, configs: Result<Configs, String>| {
-        let configs: Result<Configs, _> =
-            configs.and_then(|configs| configs.into_iter().map(check).collect());
+        let configs: Result<Configs, _> = configs.and_then(|configs| {
+            let checked: Vec<_> = configs.into_iter().map(check).collect();
+            let faults: Vec<_> = checked.iter().filter_map(|it| it.clone().err()).collect();
+            if faults.is_empty() { checked.into_iter().collect() } else { Err(faults.join("\n")) }
+        });
         configs.map_err(|why| Verdict::no("InvalidConfig", format!("spec.{field} is not applied: {why}")))
     };
     let mut configs = checked("config", topic.spec.config.as_text())?;

@@ -79,7 +79,25 @@ impl Batch {
     }
 
     pub fn transactional(self, producer: Producer, sequence: i32) -> Batch {
-        self.sequenced(producer, sequence).patched(ATTRIBUTES_AT, &[0, 0x10])
+        let flags = self.0[ATTRIBUTES_AT + 1] | 0x10;
+        self.sequenced(producer, sequence).patched(ATTRIBUTES_AT, &[0, flags])
+    }
+
+    /// In gzip members that each hold so many of the records' bytes as they are, followed by `padding`.
+    pub fn gzipped(self, member_bytes: u16, padding: &[u8]) -> Batch {
+        let mut bytes = self.0[..HEADER_BYTES].to_vec();
+        for plain in self.0[HEADER_BYTES..].chunks(member_bytes.into()) {
+            bytes.put_slice(b"\x1f\x8b\x08\0\0\0\0\0\0\xff\x01");
+            bytes.put_u16_le(plain.len() as u16);
+            bytes.put_u16_le(!(plain.len() as u16));
+            bytes.put_slice(plain);
+            bytes.put_u32_le(crc_fast::crc32_iso_hdlc(plain));
+            bytes.put_u32_le(plain.len() as u32);
+        }
+        bytes.put_slice(padding);
+        bytes[ATTRIBUTES_AT + 1] |= 1;
+        let length = (bytes.len() - LENGTH_AT - 4) as i32;
+        Batch(bytes).patched(LENGTH_AT, &length.to_be_bytes())
     }
 
     /// Overwrites some bytes, and makes the CRC fit them.

@@ -127,6 +127,17 @@ pub fn frame<R: Request>(version: i16, request: &R) -> Result<Vec<u8>> {
     Ok(frame)
 }
 
+/// Like [`frame`], with two letters of Latin-1 in place of each `é`.
+pub fn frame_in_latin1<R: Request>(version: i16, request: &R) -> Result<Vec<u8>> {
+    let mut frame = frame(version, request)?;
+    for at in 0..frame.len() {
+        if frame[at..].starts_with("é".as_bytes()) {
+            frame[at..][..2].copy_from_slice(b"\xe9\xe8");
+        }
+    }
+    Ok(frame)
+}
+
 /// Turns an error code into an error, which [`refusal`] can take back out.
 pub fn check(code: i16) -> Result<()> {
     ResponseError::try_from_code(code).map_or(Ok(()), |error| Err(error.into()))

@@ -33,7 +33,7 @@ pub use calls::{Acks, EARLIEST, LATEST, fetch_request, produce_request};
 pub use client::{Client, Partition};
 pub use cluster::{Broker, Cluster};
 pub use committed::{Entry, committed_entries, table_of};
-pub use connection::{Connection, check, frame, refusal, text, topic_name};
+pub use connection::{Connection, check, frame, frame_in_latin1, refusal, text, topic_name};
 pub use kafka::Kafka;
 pub use login::{Access, Login, PLAIN, SCRAM_256, SCRAM_512};
 pub use network::{End, Network};

@@ -2,7 +2,8 @@
 
 use anyhow::{Context, Result};
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::ApiKey;
+use kafka_protocol::messages::{ApiKey, DescribeGroupsRequest};
+use kafka_protocol::protocol::Request;
 use tailrace_tests::batch::{ATTRIBUTES_AT, COUNT_AT, HEADER_BYTES, LENGTH_AT, MAGIC_AT};
 use tailrace_tests::*;
 
@@ -111,4 +112,41 @@ fn a_bad_batch_gets_kafkas_code_and_is_not_stored() -> Result<()> {
     assert_eq!(leader.produce("batches", 0, Acks::All, &good())?, 0);
     assert_eq!(client.values("batches", 0)?, ["one", "two"]);
     Ok(())
+}
+
+#[test]
+fn text_that_is_not_utf8_is_read_as_kafka_reads_it() -> Result<()> {
+    let client = shared()?;
+    client.create(NewTopic::new("latin", 1))?;
+    // The second outgrows a string of the protocol once it is mended.
+    for (sent, mended) in [(1, 2), (15_000, 10_922)] {
+        let (sent, mended) = ("é".repeat(sent), "\u{fffd}".repeat(mended));
+        let mut group = Group::find(&client, &mended, "latin")?;
+        let mut commit =
+            group.commit_request(&Membership::outsider(), 0, 7).with_group_id(text(&sent).into());
+        commit.topics[0].partitions[0].committed_metadata = Some(text("é"));
+        let join = group.join_request(30_000)?.with_group_id(text(&sent).into());
+        let describe = new!(DescribeGroupsRequest { groups: vec![text(&sent).into()] });
+        let connection = &mut group.connection;
+        for version in [7, 8] {
+            check(call_in_latin1(connection, version, &commit)?.topics[0].partitions[0].error_code)?;
+        }
+        let joined = call_in_latin1(connection, 3, &join)?;
+        check(joined.error_code)?;
+        assert_eq!(joined.members[0].metadata, join.protocols[0].metadata);
+        let described = call_in_latin1(connection, 4, &describe)?.groups.remove(0);
+        assert_eq!((described.group_id.as_str(), described.members.len()), (&*mended, 1));
+        assert_eq!(group.offsets()?, [(0, 7)].into());
+    }
+    let mut leader = client.leader("latin", 0)?;
+    let written =
+        call_in_latin1(&mut leader, 7, &produce_request("é", 0, Acks::All, &Batch::timed([(0, "a")])))?;
+    let code = written.responses[0].partition_responses[0].error_code;
+    assert_eq!(refusal(check(code)), ResponseError::UnknownTopicOrPartition);
+    Ok(())
+}
+
+fn call_in_latin1<R: Request>(connection: &mut Connection, version: i16, request: &R) -> Result<R::Response> {
+    connection.send_frame(&mut frame_in_latin1(version, request)?)?;
+    connection.receive::<R>(version)
 }

@@ -24,7 +24,7 @@ fn assert_refused(command: &mut Command, status: i32, words: &[&str]) -> Result<
 fn a_wrong_flag_or_setting_is_named() -> Result<()> {
     let cluster = TestCluster::plan(1, &[])?;
     let file = cluster.data_dir().join("server.properties");
-    fs::write(&file, "num.partitions=3\nlog.dirs=/var/lib/kafka\n")?;
+    fs::write(&file, "num.partitions=3\nlisteners=SSL://:9093\n")?;
     let config = format!("--config={}", file.display());
     for (flag, words) in [
         ("--no-such-flag", &["--no-such-flag"][..]),
@@ -34,11 +34,68 @@ fn a_wrong_flag_or_setting_is_named() -> Result<()> {
         ("--set=num.partitions", &["num.partitions"]),
         ("--set=num.partitions=many", &["num.partitions", "many"]),
         ("--set=num.partitons=3", &["num.partitons", "num.partitions"]),
-        (&config, &["log.dirs", "--data-dir"]),
+        (&config, &["listeners", "--tls-cert"]),
     ] {
         assert_refused(cluster[0].command().arg(flag), 2, words)?;
     }
     assert!(!cluster[0].data_dir.exists(), "a refused start left a data folder behind");
+    Ok(())
+}
+
+#[test]
+fn one_start_names_every_fault_of_the_file_and_the_flags() -> Result<()> {
+    let cluster = TestCluster::plan(1, &[])?;
+    let (file, data_dir) = (cluster.data_dir().join("server.properties"), &cluster[0].data_dir);
+    fs::write(&file, "num.partitons=3\nauthorizer.class.name=Ours\nprocess.roles=broker\n")?;
+    fs::create_dir(data_dir)?;
+    fs::write(data_dir.join("meta.properties"), "node.id=1\n")?;
+    let mut command = cluster[0].command();
+    command.arg("--config").arg(file).args([
+        "--set=segment.ms=1",
+        "--set=lonely",
+        "--external-listen=127.0.0.1:0",
+    ]);
+    let words = [
+        "num.partitions",
+        "ACLs",
+        "--peers",
+        "log.roll.ms",
+        "lonely",
+        "folder of Kafka's",
+        "--external-advertise",
+    ];
+    assert_refused(&mut command, 2, &[&words[..], &["7 faults"]].concat())
+}
+
+#[test]
+fn a_file_of_kafkas_starts_a_broker_with_one_warning() -> Result<()> {
+    let kraft = "node.id=4\nprocess.roles=broker,controller\ncontroller.quorum.voters=4@localhost:9093\n";
+    let zookeeper = "broker.id=4\nzookeeper.connect=localhost:2181\nzookeeper.connection.timeout.ms=18000\n";
+    for (own, ignored) in [(kraft, "process.roles"), (zookeeper, "zookeeper.connect")] {
+        let (cluster, log) = (TestCluster::plan(1, &[])?, log_dir()?.join("started.log"));
+        let Broker { ports, data_dir, .. } = &cluster[0];
+        let file = cluster.data_dir().join("server.properties");
+        let common = format!(
+            "listeners=PLAINTEXT://{}\nlog.dirs={}\nnum.io.threads=8",
+            ports.kafka,
+            data_dir.display()
+        );
+        fs::write(&file, format!("{own}{common}"))?;
+        fs::write(&log, "")?;
+        let mut command = Command::new(program()?);
+        command
+            .args(["serve", "--peer-listen", &ports.peer, "--metrics-listen", &ports.http, "--config"])
+            .arg(file);
+        let _broker = Process::spawn(&mut command, &log)?;
+        let client = Client::new([&*ports.kafka]);
+        client.wait_for_brokers(1)?;
+        assert_eq!(client.create(NewTopic::new("t", 1))?[0].leader, 4);
+        assert!(data_dir.join("identity").exists());
+        let log = fs::read_to_string(log)?;
+        let warnings: Vec<_> = log.lines().filter(|line| line.contains("no effect")).collect();
+        let is_whole = |line: &str| ["WARN", ignored, "num.io.threads"].iter().all(|it| line.contains(it));
+        assert!(matches!(warnings[..], [only] if is_whole(only)), "{log}");
+    }
     Ok(())
 }
 

@@ -112,8 +112,12 @@ fn keys_land_where_the_java_clients_partitioner_puts_them_and_the_rest_go_round(
 fn lines_are_taken_as_editors_save_them_and_a_bad_one_is_named() -> Result<()> {
     let client = shared()?;
     assert_eq!(
-        produce(&client, "cli-lines --key-separator : --header from=here", "\u{feff}a:1\r\né:\r\nc:3:4")?
-            .status,
+        produce(
+            &client,
+            "cli-lines --key-separator : --header from=here",
+            "\u{feff}\na:1\r\n\r\né:\r\n \t\nc:3:4"
+        )?
+        .status,
         0
     );
     let read = rows(&client, "consume cli-lines")?;

@@ -11,6 +11,8 @@ mod bad_starts;
 mod clients;
 mod commands;
 mod compaction;
+mod compression;
+mod configs;
 mod consumer_protocol;
 mod damage;
 mod differential;

@@ -6,7 +6,8 @@ use bytes::{BufMut, Bytes};
 use tailrace_types::PartitionId;
 
 use super::Partitions;
-use crate::fields::{Reader, put_all, put_string};
+use crate::fields::{NEGATIVE, Reader, put_all, put_string};
+use crate::settings::MAX_NAME_BYTES;
 use crate::{DecodeError, Topics};
 
 pub(crate) const PROTOCOL_TYPE: &str = "consumer";
@@ -25,15 +26,14 @@ impl ClassicSubscription {
     pub fn parse(blob: &[u8], topics: &dyn Topics) -> Result<Self, DecodeError> {
         let mut blob = Reader(blob);
         let version = blob.i16()?;
-        let mut subscription =
-            Self { topics: blob.all(|blob| blob.string().map(String::from))?, ..Self::default() };
+        let mut subscription = Self { topics: blob.all(name)?, ..Self::default() };
         user_data(&mut blob)?;
         if version >= 1 {
             subscription.owned = partitions(&mut blob, topics)?;
         }
         if version >= 3 {
             blob.i32()?; // The generation.
-            subscription.rack = blob.nullable()?.filter(|rack| !rack.is_empty()).map(String::from);
+            subscription.rack = nullable(&mut blob)?.filter(|rack| !rack.is_empty());
         }
         Ok(subscription)
     }
@@ -60,6 +60,17 @@ pub(super) fn encode_assignment<'a>(
     out.into()
 }
 
+fn name(blob: &mut Reader) -> Result<String, DecodeError> {
+    nullable(blob)?.ok_or(NEGATIVE)
+}
+
+/// A client's text need not be UTF-8, and once mended must still fit a record.
+fn nullable(blob: &mut Reader) -> Result<Option<String>, DecodeError> {
+    let Ok(length) = usize::try_from(blob.i16()?) else { return Ok(None) };
+    let text = String::from_utf8_lossy(blob.take(length)?);
+    Ok(Some(text[..text.floor_char_boundary(MAX_NAME_BYTES)].into()))
+}
+
 fn user_data<'a>(blob: &mut Reader<'a>) -> Result<&'a [u8], DecodeError> {
     let length = blob.i32()?;
     blob.take(length.max(0) as usize)
@@ -67,8 +78,8 @@ fn user_data<'a>(blob: &mut Reader<'a>) -> Result<&'a [u8], DecodeError> {
 
 /// Leaves out those that do not exist.
 fn partitions(blob: &mut Reader, topics: &dyn Topics) -> Result<Partitions, DecodeError> {
-    let named: Vec<(&str, Vec<i32>)> = blob.all(|blob| Ok((blob.string()?, blob.all(Reader::i32)?)))?;
-    let found = named.into_iter().filter_map(|(name, indexes)| Some((topics.find(name)?, indexes)));
+    let named: Vec<(String, Vec<i32>)> = blob.all(|blob| Ok((name(blob)?, blob.all(Reader::i32)?)))?;
+    let found = named.into_iter().filter_map(|(name, indexes)| Some((topics.find(&name)?, indexes)));
     let ids = found.flat_map(|((topic, count), indexes)| {
         indexes
             .into_iter()

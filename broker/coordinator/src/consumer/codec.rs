@@ -53,17 +53,20 @@ impl ConsumerMember {
                 out.put_i32(*since);
             });
         }
+        // Last, where 0.5.0 does not look.
+        self.subscription.user.iter().for_each(|user| put_string(out, user));
     }
 
     pub(crate) fn decode(mut value: Reader) -> Result<Self, DecodeError> {
         value.version("a consumer group member's record", VERSION)?;
         let held = |value: &mut Reader| Ok((value.partition()?, value.i32()?));
-        Ok(Self {
+        let mut member = Self {
             profile: value.profile()?,
             rack: value.nullable()?.map(String::from),
             subscription: Subscription {
                 topics: value.all(|value| value.string().map(String::from))?,
                 pattern: value.nullable()?.map(String::from),
+                user: None,
                 assignor: value.nullable()?.map(assignor).transpose()?,
             },
             protocols: value
@@ -73,7 +76,11 @@ impl ConsumerMember {
             target: value.all(Reader::partition)?,
             assigned: value.all(held)?,
             revoking: value.all(held)?,
-        })
+        };
+        if !value.0.is_empty() {
+            member.subscription.user = Some(value.string()?.into());
+        }
+        Ok(member)
     }
 }
 

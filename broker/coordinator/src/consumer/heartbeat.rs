@@ -26,6 +26,8 @@ pub struct Beat<'a> {
     pub rack: Option<&'a str>,
     pub client_id: &'a str,
     pub client_host: &'a str,
+    /// `None` if no ACL restricts the client.
+    pub user: Option<&'a str>,
     pub rebalance_timeout: Option<Duration>,
     /// The group's, by its configs.
     pub session_timeout: Duration,
@@ -75,8 +77,11 @@ impl Beat<'_> {
             return Err(GroupError::InvalidRequest(why));
         }
         let names = [self.group, self.member_id, self.client_id, self.client_host].into_iter();
-        let mut names =
-            names.chain(self.instance_id).chain(self.rack).chain(self.topics.iter().flatten().copied());
+        let mut names = names
+            .chain(self.instance_id)
+            .chain(self.rack)
+            .chain(self.user)
+            .chain(self.topics.iter().flatten().copied());
         if names.any(|name| name.len() > MAX_NAME_BYTES) { Err(GroupError::NameTooLong) } else { Ok(()) }
     }
 
@@ -112,6 +117,7 @@ impl Beat<'_> {
         if let Some(pattern) = self.pattern {
             subscription.pattern = (!pattern.is_empty()).then(|| pattern.into());
         }
+        subscription.user = self.user.filter(|_| subscription.pattern.is_some()).map(String::from);
         subscription.assignor = self.assignor.and_then(Assignor::named).or(subscription.assignor);
         member.rack = self.rack.map(String::from).or(member.rack.take());
         member.protocols.clear();
@@ -192,8 +198,12 @@ impl ConsumerGroup {
         let before = change.was.as_ref().and_then(|id| self.members.get(id));
         self.check_growth(&change, before, step)?;
         let resubscribed = before.is_none_or(|before| before.subscription != change.member.subscription);
+        // An ACL may name a host.
+        let has_moved = change.member.subscription.user.is_some()
+            && before.is_some_and(|before| before.profile.client_host != change.member.profile.client_host);
         let mut record = self.record();
         if resubscribed
+            || has_moved
             || record.assigned_epoch != record.epoch
             || self.checked_version != Some(topics.version())
         {

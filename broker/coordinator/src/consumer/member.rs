@@ -17,6 +17,8 @@ pub type Partitions = BTreeSet<PartitionId>;
 pub struct Subscription {
     pub topics: BTreeSet<String>,
     pub pattern: Option<String>,
+    /// Whose ACLs narrow the pattern, if any do.
+    pub user: Option<String>,
     pub assignor: Option<Assignor>,
 }
 
@@ -60,7 +62,8 @@ impl ConsumerMember {
 
     /// What the member itself chooses the size of.
     pub(super) fn own_bytes(&self) -> usize {
-        let texts = self.subscription.topics.iter().chain(&self.subscription.pattern).chain(&self.rack);
+        let Subscription { topics, pattern, user, .. } = &self.subscription;
+        let texts = topics.iter().chain(pattern).chain(user).chain(&self.rack);
         let offers = self.protocols.iter().map(Protocol::bytes);
         ENTRY_BYTES
             + self.profile.bytes()

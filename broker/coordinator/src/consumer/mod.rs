@@ -10,6 +10,7 @@ mod classic;
 mod codec;
 mod heartbeat;
 mod member;
+mod patterns;
 mod targets;
 
 use std::collections::btree_map::Entry;
@@ -21,10 +22,11 @@ pub use assignors::Assignor;
 pub(crate) use blobs::{ClassicSubscription, PROTOCOL_TYPE, parse_assignment};
 pub use heartbeat::{Beat, Beaten};
 pub use member::{ConsumerMember, Partitions, Subscription};
+use patterns::Matches;
 use tailrace_types::{PartitionId, Timestamp};
 
 use crate::classic::wake_by;
-use crate::{Caller, Commit, GroupError, GroupSettings, GroupState, Now, Pattern, Record, Topics};
+use crate::{Caller, Commit, GroupError, GroupSettings, GroupState, Now, Record, Topics};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ConsumerGroupRecord {
@@ -135,14 +137,11 @@ impl ConsumerGroup {
     }
 
     pub(crate) fn subscribed_topics(&self, topics: &dyn Topics) -> BTreeSet<String> {
-        let (mut names, mut patterns) = (BTreeSet::new(), BTreeSet::new());
+        let (mut names, mut matches) = (BTreeSet::new(), Matches::among(topics));
         for member in self.members.values() {
             names.extend(member.subscription.topics.iter().map(String::as_str));
-            patterns.extend(member.subscription.pattern.as_deref());
-        }
-        // The targets would not do: they lack the partitions of a member that has just left.
-        for pattern in patterns.into_iter().flat_map(Pattern::new) {
-            names.extend(topics.names().filter(|name| pattern.matches(name)));
+            // The targets would not do: they lack the partitions of a member that has just left.
+            names.extend(matches.of(member).unwrap_or_default());
         }
         names.into_iter().map(String::from).collect()
     }

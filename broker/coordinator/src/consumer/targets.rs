@@ -1,7 +1,6 @@
 //! Finding what the members subscribe to, and computing their targets when that has changed.
 
 use std::cmp::Reverse;
-use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -10,11 +9,10 @@ use tailrace_types::TopicId;
 use super::assignors::{Assignor, Subscribed};
 use super::heartbeat::Change;
 use super::member::PARTITION_BYTES;
+use super::patterns::Matches;
 use super::{ConsumerGroup, ConsumerGroupRecord, ConsumerMember, Step};
-use crate::{GroupError, Pattern, Topics};
+use crate::{GroupError, Topics};
 
-/// Each is matched against every topic's name whenever the metadata changes.
-const MAX_PATTERNS: usize = 16;
 /// Of all members' topics together. It bounds an assignment's time and memory.
 const MAX_SUBSCRIPTIONS: usize = 2_000_000;
 
@@ -32,7 +30,8 @@ impl ConsumerGroup {
         // Static members come first and keep their place, and so their ranges, through a restart.
         members.sort_by_key(|&(id, member)| member.profile.instance_id.as_deref().ok_or(id));
         let subscribed = resolve(&members, topics, step)?;
-        let fingerprint = fingerprint(&subscribed);
+        let by_rights = members.iter().any(|(_, member)| member.subscription.user.is_some());
+        let fingerprint = fingerprint(&subscribed, by_rights);
         let record = self.record();
         if !resubscribed && record.fingerprint == fingerprint && record.assigned_epoch == record.epoch {
             return Ok(record);
@@ -70,34 +69,13 @@ fn resolve(
     topics: &dyn Topics,
     step: &Step,
 ) -> Result<BTreeMap<TopicId, Subscribed>, GroupError> {
-    let (mut subscribed, mut matches, mut total) = (BTreeMap::new(), BTreeMap::new(), 0);
-    for (number, (_, ConsumerMember { subscription, .. })) in members.iter().enumerate() {
-        let mut found: BTreeSet<_> =
-            subscription.topics.iter().filter_map(|name| topics.find(name)).collect();
-        if let Some(pattern) = &subscription.pattern {
-            let is_full = matches.len() == MAX_PATTERNS;
-            let matched: &Vec<_> = match matches.entry(pattern) {
-                Entry::Occupied(known) => known.into_mut(),
-                Entry::Vacant(_) if is_full => {
-                    return Err(GroupError::InvalidPattern(format!(
-                        "a group may use {MAX_PATTERNS} different ones"
-                    )));
-                }
-                Entry::Vacant(new) => {
-                    let pattern = Pattern::new(pattern).map_err(GroupError::InvalidPattern)?;
-                    new.insert(
-                        topics
-                            .names()
-                            .filter(|name| pattern.matches(name))
-                            .filter_map(|name| topics.find(name))
-                            .collect(),
-                    )
-                }
-            };
-            found.extend(matched);
-        }
+    let (mut subscribed, mut matches, mut total) = (BTreeMap::new(), Matches::among(topics), 0);
+    for (number, (_, member)) in members.iter().enumerate() {
+        let named = member.subscription.topics.iter().map(String::as_str);
+        let names = named.chain(matches.of(member)?.iter().copied());
+        let found: BTreeSet<_> = names.filter_map(|name| topics.find(name)).collect();
         total += found.len();
-        if total > MAX_SUBSCRIPTIONS {
+        if total.max(matches.decisions) > MAX_SUBSCRIPTIONS {
             return Err(GroupError::GroupTooLarge(step.settings.max_group_bytes));
         }
         for (topic, partitions) in found {
@@ -111,11 +89,14 @@ fn resolve(
     Ok(subscribed)
 }
 
-/// FNV-1a, because it is stored and so must be the same in every release.
-fn fingerprint(subscribed: &BTreeMap<TopicId, Subscribed>) -> u64 {
-    let bytes = subscribed
-        .iter()
-        .flat_map(|(id, topic)| id.to_bytes().into_iter().chain(topic.partitions.to_be_bytes()));
+/// FNV-1a, because it is stored and so must be the same in every release. Where ACLs decide, a topic's
+/// subscribers can change although no subscription does.
+fn fingerprint(subscribed: &BTreeMap<TopicId, Subscribed>, by_rights: bool) -> u64 {
+    let bytes = subscribed.iter().flat_map(|(id, topic)| {
+        let members = topic.members.iter().filter(move |_| by_rights);
+        let members = members.flat_map(|number| (*number as u32).to_be_bytes());
+        id.to_bytes().into_iter().chain(topic.partitions.to_be_bytes()).chain(members)
+    });
     bytes.fold(0xcbf2_9ce4_8422_2325, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
 }
 

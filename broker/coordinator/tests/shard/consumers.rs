@@ -20,6 +20,8 @@ pub struct Client {
     instance_id: Option<String>,
     topics: Vec<&'static str>,
     pattern: Option<&'static str>,
+    user: Option<&'static str>,
+    host: &'static str,
     assignor: Option<&'static str>,
     epoch: i32,
     owned: Partitions,
@@ -43,6 +45,8 @@ impl Client {
             session_timeout: SESSION,
             topics: Some(self.topics.clone()),
             pattern: self.pattern,
+            user: self.user,
+            client_host: self.host,
             assignor: self.assignor,
             owned: Some(self.owned.clone()),
             ..Beat::default()
@@ -189,6 +193,57 @@ fn what_a_pattern_matches_stays_subscribed_while_its_owner_is_replaced() {
     let deleted =
         driver.step(|shard, cluster, _, effects| shard.delete_offsets("g", &[("one", 0)], cluster, effects));
     assert_eq!(deleted, Ok(vec![Err(GroupError::Subscribed)]));
+}
+
+fn by_pattern(id: &str, user: &'static str) -> Client {
+    Client { pattern: Some("a|b"), user: Some(user), ..Client::of(id, &[]) }
+}
+
+/// How many partitions of `a` and of `b` each has.
+fn shares(driver: &mut Driver, clients: &mut [Client]) -> Vec<[usize; 2]> {
+    settle(driver, clients);
+    let topics = ["a", "b"].map(|name| driver.cluster.topics[name].0);
+    clients
+        .iter()
+        .map(|it| topics.map(|topic| it.owned.iter().filter(|id| id.topic == topic).count()))
+        .collect()
+}
+
+#[test]
+fn a_pattern_stands_for_what_may_be_described_and_follows_the_acls() {
+    let (driver, mut clients) = (&mut driver(), ["1", "2", "3"].map(|id| by_pattern(id, "billing")));
+    driver.cluster.denied.insert(["billing", "a", "*"]);
+    assert_eq!(shares(driver, &mut clients), [[0, 2]; 3]);
+    let subscribed = driver.shard.group("g").unwrap().subscribed_topics(&driver.cluster);
+    assert_eq!(subscribed, Some(["b".into()].into()));
+    driver.cluster.denied.clear();
+    assert_eq!(shares(driver, &mut clients), [[2, 2]; 3]);
+    driver.cluster.denied.insert(["billing", "b", "*"]);
+    assert_eq!(shares(driver, &mut clients), [[2, 0]; 3]);
+}
+
+#[test]
+fn members_with_different_rights_each_get_their_own_through_a_failover() {
+    let (driver, mut clients) = (&mut driver(), [by_pattern("1", "narrow"), by_pattern("2", "wide")]);
+    driver.cluster.denied.insert(["narrow", "a", "*"]);
+    assert_eq!(shares(driver, &mut clients), [[0, 6], [6, 0]]);
+    let epoch = clients[1].epoch;
+    driver.fail_over();
+    clients[1].beat(driver).unwrap();
+    assert_eq!((clients[1].epoch, shares(driver, &mut clients)), (epoch, vec![[0, 6], [6, 0]]));
+    // The group's topics stay the same.
+    driver.cluster.denied = [["narrow", "b", "*"]].into();
+    assert_eq!(shares(driver, &mut clients), [[6, 0], [0, 6]]);
+}
+
+#[test]
+fn an_acl_for_a_host_narrows_only_the_members_there() {
+    let from = |id, host| Client { host, ..by_pattern(id, "billing") };
+    let (driver, mut clients) = (&mut driver(), [from("1", "/far"), from("2", "/near")]);
+    driver.cluster.denied.insert(["billing", "a", "/far"]);
+    assert_eq!(shares(driver, &mut clients), [[0, 6], [6, 0]]);
+    clients[1].host = "/far";
+    assert_eq!(shares(driver, &mut clients), [[0, 3], [0, 3]]);
 }
 
 #[test]

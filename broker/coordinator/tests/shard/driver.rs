@@ -1,6 +1,6 @@
 //! The smallest driver that keeps a machine's contract.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::{Duration, Instant};
 
@@ -35,6 +35,8 @@ pub fn rewind<'a>(group: &'a str, id: Option<&'a str>, partition: PartitionId, t
 pub struct Cluster {
     pub topics: BTreeMap<String, (TopicId, i32)>,
     pub is_unfinalized: bool,
+    /// Users, with a topic that they may not describe, and from which host, or `*`.
+    pub denied: BTreeSet<[&'static str; 3]>,
     created: u128,
 }
 
@@ -58,9 +60,17 @@ impl Topics for Cluster {
         Box::new(self.topics.keys().map(String::as_str))
     }
 
+    fn may_describe(&self, user: &str, host: &str, topic: &str) -> bool {
+        !self.denied.iter().any(|denial| [[user, topic, host], [user, topic, "*"]].contains(denial))
+    }
+
+    fn minds_host(&self, user: &str) -> bool {
+        self.denied.iter().any(|[denied, _, host]| *denied == user && *host != "*")
+    }
+
     fn version(&self) -> u64 {
         let mut hasher = DefaultHasher::new();
-        self.topics.hash(&mut hasher);
+        (&self.topics, &self.denied).hash(&mut hasher);
         hasher.finish()
     }
 

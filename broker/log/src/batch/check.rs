@@ -6,7 +6,7 @@ use bytes::{Buf, Bytes};
 use tailrace_types::{Offset, ProducerId, Timestamp};
 
 use super::BatchError::{self, Invalid};
-use super::codec::{Codec, Limit};
+use super::codec::{Codec, Framing, Limit};
 use super::header::{HEADER_BYTES, Header, LOG_APPEND_TIME, NO_TIMESTAMP, split_first};
 use super::records::for_each_fields;
 
@@ -30,7 +30,25 @@ pub struct CheckedBatch {
     pub(crate) records: Bytes,
 }
 
+/// How a checked batch holds its records.
+#[derive(Clone, Copy, Debug)]
+pub struct Packing {
+    pub codec: Codec,
+    /// In several compressed streams, of which some consumers would read only the first.
+    pub is_joined: bool,
+    pub largest_record_bytes: usize,
+    pub(super) plain_bytes: usize,
+}
+
 impl CheckedBatch {
+    /// For a batch that has waited since its check: under `LogAppendTime` it gets the present time.
+    pub fn restamp(&mut self, now: Timestamp) {
+        if self.header.has_log_append_time() {
+            self.header.max_timestamp = now;
+            self.header.seal(&self.records);
+        }
+    }
+
     pub fn record_count(&self) -> usize {
         self.header.record_count as usize
     }
@@ -56,7 +74,7 @@ impl CheckedBatch {
 
 /// Checks that `records` are exactly one batch that a client may append.
 pub fn check(records: Bytes, rules: &Rules) -> Result<CheckedBatch, BatchError> {
-    check_one_of_many(records, rules, &Cell::new(0))
+    check_one_of_many(records, rules, &Cell::new(0)).map(|(batch, _)| batch)
 }
 
 /// Like [`check`], for the batches of one request, which share one limit on what they decompress to.
@@ -64,7 +82,7 @@ pub fn check_one_of_many(
     mut records: Bytes,
     rules: &Rules,
     decompressed: &Cell<usize>,
-) -> Result<CheckedBatch, BatchError> {
+) -> Result<(CheckedBatch, Packing), BatchError> {
     let mut rest = &records[..];
     let Some((sent, batch)) = split_first(&mut rest)?.filter(|_| rest.is_empty()) else {
         return Err(BatchError::NotOneBatch);
@@ -83,7 +101,8 @@ pub fn check_one_of_many(
     let reencodes = sent.encode() == batch[..HEADER_BYTES];
     check_header(&sent, rules)?;
     records.advance(HEADER_BYTES);
-    let greatest = check_records(&sent, &records, rules, decompressed)?;
+    let (greatest, packing, framing) = check_records(&sent, &records, rules, decompressed)?;
+    records.truncate(records.len() - framing.padding_bytes);
 
     // Some clients leave the greatest timestamp unset, and lookups and retention rely on it.
     let mut header = if rules.log_append_time {
@@ -91,10 +110,14 @@ pub fn check_one_of_many(
     } else {
         Header { attributes: sent.attributes & !LOG_APPEND_TIME, max_timestamp: greatest, ..sent }
     };
-    if !reencodes || (header.attributes, header.max_timestamp) != (sent.attributes, sent.max_timestamp) {
+    header.size -= framing.padding_bytes;
+    if !reencodes
+        || header.size != sent.size
+        || (header.attributes, header.max_timestamp) != (sent.attributes, sent.max_timestamp)
+    {
         header.seal(&records);
     }
-    Ok(CheckedBatch { header, records })
+    Ok((CheckedBatch { header, records }, packing))
 }
 
 fn check_header(header: &Header, rules: &Rules) -> Result<(), BatchError> {
@@ -115,19 +138,19 @@ fn check_header(header: &Header, rules: &Rules) -> Result<(), BatchError> {
     }
 }
 
-/// Returns the greatest timestamp.
+/// Returns the greatest timestamp first.
 fn check_records(
     header: &Header,
     records: &Bytes,
     rules: &Rules,
     decompressed: &Cell<usize>,
-) -> Result<Timestamp, BatchError> {
+) -> Result<(Timestamp, Packing, Framing), BatchError> {
     let earliest = Timestamp(rules.now.0.saturating_sub(rules.timestamp_before_max_ms));
     let latest = Timestamp(rules.now.0.saturating_add(rules.timestamp_after_max_ms));
     let mut greatest = NO_TIMESTAMP;
-    let mut index = 0;
+    let (mut index, mut plain_bytes, mut largest_record_bytes) = (0, 0, 0);
     let limit = Limit { batch_bytes: rules.max_decompressed_bytes.max(rules.max_batch_bytes), decompressed };
-    for_each_fields(header, records, limit, |fields| {
+    let framing = for_each_fields(header, records, limit, |fields| {
         let found = fields.created(header);
         if fields.offset_delta != index {
             return Err(Invalid("its records are not numbered in order from 0"));
@@ -139,10 +162,17 @@ fn check_records(
             return Err(BatchError::TimestampOutOfRange { index, found, earliest, latest });
         }
         greatest = greatest.max(found);
+        (plain_bytes, largest_record_bytes) = (fields.end, fields.size.max(largest_record_bytes));
         index += 1;
         Ok(())
     })?;
-    Ok(greatest)
+    let packing = Packing {
+        codec: Codec::of(header)?,
+        is_joined: framing.is_joined,
+        largest_record_bytes,
+        plain_bytes,
+    };
+    Ok((greatest, packing, framing))
 }
 
 /// Who a batch says it is from.

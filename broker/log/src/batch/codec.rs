@@ -6,7 +6,7 @@ use std::io::{self, Read};
 use bytes::buf::Reader;
 use bytes::{Buf, Bytes};
 use flate2::bufread::GzDecoder;
-use zstd::zstd_safe::{DCtx, ResetDirective};
+use zstd::zstd_safe::{DCtx, ResetDirective, find_frame_compressed_size};
 
 use super::header::{CODEC, Header};
 use super::{BatchError, lz4};
@@ -41,11 +41,15 @@ const STREAM_BLOCK_BYTES: usize = 64 << 10;
 const KEPT_BYTES: usize = 5 << 20;
 
 /// The framing of snappy-java: this tag, two version numbers, and blocks that follow their lengths.
-const XERIAL_TAG: &[u8] = b"\x82SNAPPY\0";
+pub(super) const XERIAL_TAG: &[u8] = b"\x82SNAPPY\0";
 const XERIAL_HEADER_BYTES: usize = 16;
+const GZIP_TAG: &[u8] = b"\x1f\x8b\x08";
+/// What a further gzip member counts as, since even an empty one takes time.
+const GZIP_MEMBER_BYTES: usize = 1 << 10;
 /// Snappy's densest element makes 64 bytes of 3.
 const SNAPPY_MAX_RATIO: usize = 22;
 
+/// In the order of Kafka's numbers for them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Codec {
     None,
@@ -56,11 +60,20 @@ pub enum Codec {
 }
 
 impl Codec {
-    pub fn of(header: &Header) -> Result<Self, BatchError> {
+    pub(crate) fn of(header: &Header) -> Result<Self, BatchError> {
         let id = header.attributes & CODEC;
         let all = [Self::None, Self::Gzip, Self::Snappy, Self::Lz4, Self::Zstd];
         all.get(id as usize).copied().ok_or(BatchError::UnknownCodec(id))
     }
+}
+
+/// Where compressed records differ from one plain stream in ways that Kafka takes, and some consumers do not.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Framing {
+    /// Several gzip members, snappy streams or zstd frames hold them.
+    pub is_joined: bool,
+    /// What follows the last gzip member or the LZ4 frame. Kafka does not look at it.
+    pub padding_bytes: usize,
 }
 
 /// Bytes that arrive in blocks.
@@ -131,8 +144,8 @@ pub fn decompress(
     input: &Bytes,
     limit: Limit<'_>,
     read: impl FnOnce(Decompressed<'_>) -> Result<(), BatchError>,
-) -> Result<(), BatchError> {
-    let mut scratch = SCRATCH.take();
+) -> Result<Framing, BatchError> {
+    let (mut scratch, mut framing) = (SCRATCH.take(), Framing::default());
     let buffer = &mut scratch.buffer;
     let run = |fill: &mut Fill<'_>| {
         let mut fill = |buffer: &mut Vec<u8>| fill(buffer);
@@ -147,11 +160,16 @@ pub fn decompress(
             let gzip = scratch.gzip.get_or_insert_with(|| Box::new(GzDecoder::new(Bytes::new().reader())));
             gzip.reset(input.clone().reader());
             let result = run(&mut |buffer| match stream_block(gzip, buffer)? {
-                None if gzip.get_ref().get_ref().has_remaining() => {
-                    Err(damage("bytes follow the gzip stream"))
+                None if gzip.get_ref().get_ref().starts_with(GZIP_TAG) => {
+                    let rest = gzip.get_ref().get_ref().clone();
+                    gzip.reset(rest.reader());
+                    limit.decompressed.update(|total| total + GZIP_MEMBER_BYTES);
+                    framing.is_joined = true;
+                    Ok(Some(0))
                 }
                 block => Ok(block),
             });
+            framing.padding_bytes = gzip.get_ref().get_ref().len();
             // The input is part of a request, whose memory must not be held.
             *gzip.get_mut() = Bytes::new().reader();
             result
@@ -159,15 +177,25 @@ pub fn decompress(
         Codec::Snappy => {
             let framed = input.starts_with(XERIAL_TAG);
             let mut rest = if framed { input.get(XERIAL_HEADER_BYTES..).unwrap_or_default() } else { input };
-            run(&mut |buffer| snappy_block(&mut rest, framed, limit.batch_bytes, buffer))
+            run(&mut |buffer| {
+                while framed
+                    && rest.starts_with(XERIAL_TAG)
+                    && rest.split_off(..XERIAL_HEADER_BYTES).is_some()
+                {
+                    framing.is_joined = true;
+                }
+                snappy_block(&mut rest, framed, limit.batch_bytes, buffer)
+            })
         }
         Codec::Lz4 => match lz4::Frame::open(input) {
-            Ok(mut frame) => run(&mut |buffer| frame.next_block(buffer)),
+            Ok(mut frame) => run(&mut |buffer| frame.next_block(buffer))
+                .map(|()| framing.padding_bytes = frame.unread_bytes()),
             Err(error) => Err(BatchError::Decompression(error.to_string())),
         },
         Codec::Zstd => {
             let context = scratch.zstd.get_or_insert_with(DCtx::create);
             context.reset(ResetDirective::SessionOnly).expect("a zstd session can always be reset");
+            framing.is_joined = find_frame_compressed_size(input).is_ok_and(|first| first < input.len());
             let mut zstd = zstd::stream::read::Decoder::with_context(&input[..], context);
             run(&mut |buffer| stream_block(&mut zstd, buffer))
         }
@@ -177,7 +205,7 @@ pub fn decompress(
         scratch.buffer = Vec::new();
     }
     SCRATCH.set(scratch);
-    result
+    result.map(|()| framing)
 }
 
 /// The first `len` bytes of a buffer that only grows, so that it is zeroed once.

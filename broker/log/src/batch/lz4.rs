@@ -88,7 +88,10 @@ impl<'a> Frame<'a> {
             require(self.rest.try_get_u32_le()? == hash.finish_32(), "the LZ4 checksum does not match")?;
         }
         let as_claimed = self.claimed_bytes.is_none_or(|claimed| claimed == self.content_bytes);
-        require(as_claimed, "the LZ4 frame does not have the size that it claims")?;
-        require(self.rest.is_empty(), "bytes follow the LZ4 frame")
+        require(as_claimed, "the LZ4 frame does not have the size that it claims")
+    }
+
+    pub fn unread_bytes(&self) -> usize {
+        self.rest.len()
     }
 }

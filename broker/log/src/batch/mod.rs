@@ -7,17 +7,19 @@ pub(crate) mod header;
 mod list;
 mod lz4;
 mod marker;
+mod recompress;
 mod records;
 mod rewrite;
 mod select;
 
 pub use build::{build, build_with_headers};
-pub use check::{CheckedBatch, Rules, Sender, check, check_one_of_many, sender_of};
-pub use codec::{MAX_DECOMPRESSED_BYTES, max_decompressed_batch_bytes};
+pub use check::{CheckedBatch, Packing, Rules, Sender, check, check_one_of_many, sender_of};
+pub use codec::{Codec, MAX_DECOMPRESSED_BYTES, max_decompressed_batch_bytes};
 pub(crate) use header::{CHECKSUMMED_FROM, HEADER_BYTES, Header, NO_TIMESTAMP, split_first};
 pub use list::{Listed, Listing, list};
 pub(crate) use marker::MARKER_BYTES;
 pub use marker::{Marker, Outcome};
+pub use recompress::{Compression, recompress};
 pub use records::{Item, RecordView, for_each_item};
 pub(crate) use records::{for_each_record, for_each_time};
 pub(crate) use rewrite::rewrite;
@@ -36,6 +38,10 @@ pub enum BatchError {
     Checksum,
     #[error("the batch has {size} bytes, and max.message.bytes is {limit}")]
     TooLarge { size: usize, limit: usize },
+    #[error("in the topic's compression.type the batch has more than {0} bytes, which is max.message.bytes")]
+    TooLargeRecompressed(usize),
+    #[error("a record decompresses to {size} bytes, and max.decompressed.message.bytes is {limit}")]
+    RecordTooLarge { size: usize, limit: usize },
     #[error(
         "the request's batches decompress to more than {MAX_DECOMPRESSED_BYTES} bytes; send less at once"
     )]
@@ -66,10 +72,14 @@ impl BatchError {
             | Self::Format(0 | 1)
             | Self::Decompression(_)
             | Self::Invalid(_)
+            | Self::RecordTooLarge { .. }
             | Self::MissingKey { .. } => 87,
             Self::Format(_) | Self::Length(_) | Self::Checksum => 2, // CORRUPT_MESSAGE
             // MESSAGE_TOO_LARGE
-            Self::TooLarge { .. } | Self::TooLargeDecompressed | Self::BatchTooLargeDecompressed(_) => 10,
+            Self::TooLarge { .. }
+            | Self::TooLargeRecompressed(_)
+            | Self::TooLargeDecompressed
+            | Self::BatchTooLargeDecompressed(_) => 10,
             Self::UnknownCodec(_) | Self::ZstdNotAllowed => 76, // UNSUPPORTED_COMPRESSION_TYPE
             Self::TimestampOutOfRange { .. } | Self::TimestampType => 32, // INVALID_TIMESTAMP
         }

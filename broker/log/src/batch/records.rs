@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tailrace_types::{Offset, ProducerId, Timestamp};
 
 use super::BatchError::{self, Invalid};
-use super::codec::{Blocks, Codec, Limit, decompress};
+use super::codec::{Blocks, Codec, Framing, Limit, decompress};
 use super::header::{HEADER_BYTES, Header, split_first};
 use super::marker::Marker;
 
@@ -120,6 +120,7 @@ pub fn for_each_time(
         visit(fields.offset(header), fields.timestamp(header));
         Ok(())
     })
+    .map(drop)
 }
 
 pub(super) fn for_each_fields(
@@ -127,9 +128,11 @@ pub(super) fn for_each_fields(
     records: &Bytes,
     limit: Limit<'_>,
     visit: impl FnMut(Fields) -> Result<(), BatchError>,
-) -> Result<(), BatchError> {
+) -> Result<Framing, BatchError> {
     match Codec::of(header)? {
-        Codec::None => Parser::new(Whole(records)).parse(header.record_count, visit),
+        Codec::None => {
+            Parser::new(Whole(records)).parse(header.record_count, visit).map(|()| Framing::default())
+        }
         codec => {
             decompress(codec, records, limit, |blocks| Parser::new(blocks).parse(header.record_count, visit))
         }
@@ -143,7 +146,9 @@ pub(super) struct Fields {
     pub key: Option<Range<usize>>,
     value: Option<Range<usize>>,
     headers: usize,
-    end: usize,
+    /// Without the number that says so.
+    pub size: usize,
+    pub end: usize,
 }
 
 impl Fields {
@@ -209,6 +214,7 @@ impl<B: Blocks> Parser<B> {
             key: self.field()?,
             value: self.field()?,
             headers: self.position(),
+            size,
             end,
         };
         for _ in 0..self.length()?.ok_or(Invalid("a record has a negative header count"))? {

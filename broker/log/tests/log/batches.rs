@@ -3,7 +3,9 @@
 use fastrand::Rng;
 use lz4_flex::frame::{BlockMode, BlockSize, FrameInfo};
 use tailrace_log::LogConfig;
-use tailrace_log::batch::{self, BatchError, MAX_DECOMPRESSED_BYTES, Rules};
+use tailrace_log::batch::{
+    self, BatchError, CheckedBatch, Codec, Compression, MAX_DECOMPRESSED_BYTES, Packing, Rules,
+};
 use tailrace_types::{LeaderEpoch, Offset, Timestamp};
 
 use crate::support::*;
@@ -91,7 +93,7 @@ fn lz4_frames_are_read_with_every_option_that_java_reads() {
 }
 
 #[test]
-fn a_compressed_stream_that_is_cut_or_padded_is_refused_and_leaves_the_decoder_usable() {
+fn a_compressed_stream_that_is_cut_is_refused_and_leaves_the_decoder_usable() {
     for codec in 0..5 {
         let draft = Draft { codec, ..Draft::of(3, 40) };
         let payload = compress(codec, &draft.records());
@@ -99,7 +101,96 @@ fn a_compressed_stream_that_is_cut_or_padded_is_refused_and_leaves_the_decoder_u
             assert_eq!(code(draft.around(&payload[..len]), &RULES), 87, "codec {codec}, {len} bytes");
             assert_eq!(code(draft.bytes(), &RULES), 0);
         }
-        assert_eq!(code(draft.around(&[&payload[..], &[0]].concat()), &RULES), 87, "codec {codec}");
+    }
+}
+
+#[test]
+fn what_follows_gzip_or_lz4_is_left_out_and_other_padding_is_refused() {
+    for codec in 0..5 {
+        let draft = Draft { codec, ..Draft::of(3, 40) };
+        let payload = compress(codec, &draft.records());
+        for padding in [&[0][..], b"anything at all"] {
+            let padded = draft.around(&[&payload[..], padding].concat());
+            match codec {
+                1 | 3 => assert_eq!(check(padded, &RULES).unwrap().to_vec(), draft.checked().to_vec()),
+                _ => assert_eq!(code(padded, &RULES), 87, "codec {codec}"),
+            }
+        }
+    }
+}
+
+const CODECS: [Codec; 5] = [Codec::None, Codec::Gzip, Codec::Snappy, Codec::Lz4, Codec::Zstd];
+
+fn packed(bytes: Vec<u8>) -> (CheckedBatch, Packing) {
+    batch::check_one_of_many(bytes.into(), &RULES, &Default::default()).unwrap()
+}
+
+fn recompressed(bytes: &[u8], codec: Codec, level: Option<i32>, limit: usize) -> Result<Vec<u8>, BatchError> {
+    let (batch, packing) = packed(bytes.into());
+    batch::recompress(&batch, packing, Compression { codec, level }, limit).map(|batch| batch.to_vec())
+}
+
+#[test]
+fn several_streams_are_read_as_far_as_kafka_reads_them_and_can_be_made_one() {
+    let xerial = |plain: &[u8]| {
+        let block = compress(2, plain);
+        [b"\x82SNAPPY\0\0\0\0\x01\0\0\0\x01", &(block.len() as u32).to_be_bytes()[..], &block].concat()
+    };
+    for codec in 1..5 {
+        let draft = Draft { codec, ..Draft::of(3, 40) };
+        let plain = draft.records();
+        let parts = [&plain[..50], &[], &plain[50..]];
+        let joined =
+            draft.around(&parts.map(|it| if codec == 2 { xerial(it) } else { compress(codec, it) }).concat());
+        if codec == 3 {
+            // Java's clients stop at the end of the first frame.
+            assert_eq!(code(joined, &RULES), 87);
+            continue;
+        }
+        assert!(packed(joined.clone()).1.is_joined && !packed(draft.bytes()).1.is_joined);
+        let one = recompressed(&joined, CODECS[codec as usize], None, usize::MAX).unwrap();
+        assert!(!packed(one.clone()).1.is_joined);
+        assert_eq!([records(&joined), records(&one)], [records(&draft.bytes()), records(&draft.bytes())]);
+    }
+}
+
+#[test]
+fn empty_gzip_members_count_against_the_limit() {
+    let draft = Draft { codec: 1, ..Draft::of(1, 1) };
+    let members = draft.around(&[compress(1, &[]).repeat(100), compress(1, &draft.records())].concat());
+    let nearly_spent = std::cell::Cell::new(MAX_DECOMPRESSED_BYTES - 50_000);
+    let refusal = batch::check_one_of_many(members.into(), &RULES, &nearly_spent).unwrap_err();
+    assert_eq!(refusal, BatchError::TooLargeDecompressed);
+}
+
+#[test]
+fn any_codec_becomes_any_other_with_the_same_records_and_header() {
+    let of_producer =
+        |codec| Draft { codec, ..Draft::of(3, 70_000) }.in_transaction(7, 1, 5).checked().to_vec();
+    for original in JAVA.map(Vec::from).into_iter().chain((0..5).map(of_producer)) {
+        let plain = recompressed(&original, Codec::None, None, usize::MAX).unwrap();
+        for (id, codec) in CODECS.into_iter().enumerate() {
+            let new = recompressed(&original, codec, None, usize::MAX).unwrap();
+            assert_eq!((new[22], &new[23..61]), (original[22] & !7 | id as u8, &original[23..61]));
+            assert_eq!(recompressed(&new, Codec::None, None, usize::MAX).unwrap(), plain);
+            assert_eq!(recompressed(&original, codec, None, new.len()).as_ref(), Ok(&new));
+            let too_large = recompressed(&original, codec, None, new.len() - 1);
+            assert_eq!(too_large, Err(BatchError::TooLargeRecompressed(new.len() - 1)));
+        }
+    }
+    assert_eq!(records(&recompressed(JAVA[1], Codec::None, None, usize::MAX).unwrap()), records(JAVA[1]));
+}
+
+#[test]
+fn a_higher_level_makes_a_smaller_batch() {
+    let mut rng = Rng::with_seed(1);
+    let words = (0..10_000).flat_map(|_| format!("order-{} ", rng.u32(..300)).into_bytes());
+    let original = Draft { value: words.collect(), ..Draft::of(1, 0) }.bytes();
+    for (codec, levels) in [(Codec::Gzip, [1, -1]), (Codec::Lz4, [9, 17]), (Codec::Zstd, [-131_072, 22])] {
+        let [low, high] =
+            levels.map(|level| recompressed(&original, codec, Some(level), usize::MAX).unwrap());
+        assert!(high.len() < low.len(), "{codec:?}: {} and {}", low.len(), high.len());
+        assert!(records(&low) == records(&original) && records(&high) == records(&original));
     }
 }
 

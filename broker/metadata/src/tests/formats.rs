@@ -38,3 +38,32 @@ fn a_retired_name_is_free_again_once_it_is_asked_for() {
     cluster.create("orders", Layout::Assigned(vec![ids(&[0])])).unwrap();
     assert!(!cluster.image.is_retired("orders"));
 }
+
+#[test]
+fn what_0_5_0_would_pass_over_waits_for_format_5() {
+    let mut cluster = Cluster::default();
+    let run = |cluster: &mut Cluster, newest_format| {
+        let registration = Registration { newest_format, ..cluster.registration(0, true) };
+        cluster.start_as(registration);
+    };
+    run(&mut cluster, 4);
+    cluster.create("orders", Layout::Assigned(vec![ids(&[0])])).unwrap();
+    cluster.configure("compression.type", "producer").unwrap();
+    let for_all = |name: &str, value: &str| {
+        let changes = [(name.into(), Some(value.into()))].into();
+        Command::AlterConfigs { scope: crate::Scope::AllBrokers, changes, replace: false }
+    };
+    let changes = [("compression.type".into(), Some("lz4".into()))].into();
+    let (layout, configs) =
+        (Layout::Assigned(vec![ids(&[0])]), [("compression.type".into(), "zstd".into())].into());
+    let commands = [
+        Command::AlterTopicConfigs { topic: PARTITION.topic, changes, replace: false },
+        Command::CreateTopic(NewTopic { id: TopicId(77), name: "packed".into(), layout, configs }),
+        for_all("compression.type", "gzip"),
+        for_all("max.connections", "5"),
+    ];
+    commands.iter().for_each(|command| cluster.refuses(command.clone(), "needs format 5"));
+    run(&mut cluster, 5);
+    cluster.submit(Command::Finalize(5)).unwrap();
+    commands.into_iter().for_each(|command| _ = cluster.submit(command).unwrap());
+}

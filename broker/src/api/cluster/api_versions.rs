@@ -1,4 +1,5 @@
 //! ApiVersions (key 18). It shows the table that routes requests, so it advertises only what works.
+//! In version 5 a client says which broker it means to reach (KIP-1242).
 
 use std::ops::RangeInclusive;
 
@@ -10,17 +11,29 @@ use super::features;
 use crate::api::table::SERVED;
 use crate::api::{Call, Pending, reply};
 
-pub const VERSIONS: RangeInclusive<i16> = 0..=4;
+pub const VERSIONS: RangeInclusive<i16> = 0..=5;
 
 pub async fn handle(call: Call, request: ApiVersionsRequest) -> ApiVersionsResponse {
-    if call.version >= 3
-        && !(is_legal(&request.client_software_name) && is_legal(&request.client_software_version))
-    {
-        return ApiVersionsResponse::default().with_error_code(ResponseError::InvalidRequest.code());
+    if let Err(error) = check(&call, &request) {
+        return ApiVersionsResponse::default().with_error_code(error.code());
     }
     let response = ApiVersionsResponse::default()
         .with_api_keys(SERVED.iter().map(|(key, versions)| entry(*key, versions)).collect());
     if call.version >= 3 { features::add_to(response, call.broker().node.image().format()) } else { response }
+}
+
+fn check(call: &Call, request: &ApiVersionsRequest) -> Result<(), ResponseError> {
+    let software = [&request.client_software_name, &request.client_software_version];
+    if call.version >= 3 && !software.into_iter().all(|name| is_legal(name)) {
+        return Err(ResponseError::InvalidRequest);
+    }
+    let broker = call.broker();
+    match (request.cluster_id.as_deref(), request.node_id) {
+        (None, -1) => Ok(()),
+        (None, _) | (_, -1) => Err(ResponseError::InvalidRequest),
+        (Some(cluster), id) if cluster == broker.cluster.to_string() && id == broker.id.0 => Ok(()),
+        _ => Err(ResponseError::RebootstrapRequired),
+    }
 }
 
 /// Letters and digits, with dots and dashes only between them (KIP-511).

@@ -1,4 +1,5 @@
-//! DescribeLogDirs (key 35). A broker has one data folder. Version 4 adds its volume's size.
+//! DescribeLogDirs (key 35). A broker has one data folder. Version 4 adds its volume's size, and 5
+//! whether it is cordoned, which it never is.
 
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
@@ -12,7 +13,7 @@ use tailrace_metadata::acls::Operation::Describe;
 
 use crate::api::{Call, text};
 
-pub const VERSIONS: RangeInclusive<i16> = 1..=4;
+pub const VERSIONS: RangeInclusive<i16> = 1..=5;
 
 /// As tools name it.
 pub fn folder(call: &Call) -> String {

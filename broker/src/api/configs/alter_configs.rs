@@ -10,6 +10,7 @@ use tailrace_metadata::acls::Operation::AlterConfigs;
 use tailrace_metadata::{Command, Image};
 
 use super::Resource;
+use super::shown::Echoes;
 use crate::api::{Call, admin, configs};
 use crate::refused::{Refused, code_and_message};
 
@@ -37,7 +38,9 @@ pub async fn handle(call: Call, request: AlterConfigsRequest) -> AlterConfigsRes
 fn plan(call: &Call, image: &Image, resource: &AlterConfigsResource) -> Result<Command, Refused> {
     configs::check(call, AlterConfigs, resource.resource_type, &resource.resource_name)?;
     let found = Resource::find(image, resource.resource_type, &resource.resource_name)?;
-    let changes = resource.configs.iter().map(|config| {
+    let echoes = Echoes::of(call, image, &found);
+    let asked = resource.configs.iter().filter(|config| !echoes.has(&config.name, config.value.as_deref()));
+    let changes = asked.map(|config| {
         Ok((
             config.name.to_string(),
             Some(configs::required(&config.name, config.value.as_ref(), InvalidRequest)?),

@@ -1,6 +1,6 @@
 //! DescribeConfigs (key 32), for topics, brokers and groups. Version 3 adds types and documentation.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
 use kafka_protocol::ResponseError::InvalidRequest;
@@ -11,12 +11,11 @@ use kafka_protocol::messages::describe_configs_response::{
 use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
 use tailrace_metadata::acls::Operation::DescribeConfigs;
 use tailrace_metadata::{Image, Scope, check_topic_name};
-use tailrace_settings::{BrokerSettings, Described, Kind, Source, describe_flags};
+use tailrace_settings::{Described, Kind, Source, is_foreign};
 
-use super::{BROKER, Resource, TOPIC, source_code};
+use super::{BROKER, Resource, TOPIC, shown, source_code};
 use crate::api::admin::{MAX_ITEMS, too_many};
-use crate::api::cluster::describe_log_dirs::folder;
-use crate::api::{Call, configs};
+use crate::api::{Call, configs, text};
 use crate::refused::{Refused, code_and_message, refuse};
 use crate::replica::View;
 
@@ -37,11 +36,15 @@ pub async fn handle(call: Call, request: DescribeConfigsRequest) -> DescribeConf
             .with_resource_name(resource.resource_name.clone());
         (result.error_code, result.error_message) = code_and_message(&described);
         let keys = resource.configuration_keys.as_deref().unwrap_or_default();
-        let is_wanted =
-            |config: &Described| keys.is_empty() || keys.iter().any(|key| key == config.definition.name);
-        let wanted = described.unwrap_or_default().into_iter().filter(is_wanted);
-        result.configs =
-            wanted.map(|config| entry(&request, config, resource.resource_type == BROKER)).collect();
+        let is_wanted = |name: &str| keys.is_empty() || keys.iter().any(|key| key == name);
+        let is_brokers = resource.resource_type == BROKER;
+        let wanted = described.unwrap_or_default().into_iter().filter(|it| is_wanted(it.definition.name));
+        result.configs = wanted.map(|config| entry(&request, config, is_brokers)).collect();
+        if is_brokers && result.error_code == 0 {
+            result
+                .configs
+                .extend(foreign(&call, &view.image, resource).into_iter().filter(|it| is_wanted(&it.name)));
+        }
         results.push(result);
         // Tools describe every topic at once, and this thread serves producers too.
         tokio::task::coop::consume_budget().await;
@@ -58,42 +61,44 @@ fn describe(call: &Call, view: &View, resource: &DescribeConfigsResource) -> Res
     let found = Resource::find(image, resource.resource_type, &resource.resource_name)?;
     match &found {
         Resource::Topic(topic) => {
-            Ok(configs::of_topic(settings, &topic.configs, image.backing(topic).replication_factor()))
+            Ok(shown::of_topic(settings, &topic.configs, image.backing(topic).replication_factor()))
         }
-        Resource::Other(Scope::Group(_)) => Ok(settings.describe_group(found.own(image))),
+        Resource::Other(Scope::Group(_)) => Ok(shown::of_group(settings, found.own(image))),
         Resource::Other(Scope::AllBrokers) => {
             let mut configs = settings.with_dynamic(Default::default(), found.own(image).clone()).describe();
             configs.retain(|config| config.source == Source::DynamicDefault);
             Ok(configs)
         }
-        Resource::Other(Scope::Broker(id)) if *id == me => {
-            let rack = image.brokers.get(id).and_then(|broker| broker.rack.name());
-            Ok(of_broker(settings, image)
-                .into_iter()
-                .chain(describe_flags(me.0, rack, &folder(call)))
-                .collect())
-        }
+        Resource::Other(Scope::Broker(id)) if *id == me => Ok(shown::of_broker(call, settings, image, me)),
         Resource::Other(Scope::Broker(_)) => {
             refuse(InvalidRequest, format!("this is broker {me}; ask each broker for its own settings"))
         }
     }
 }
 
-/// Connectors read the replication defaults as numbers, so the unset ones are given today's values.
-fn of_broker(settings: &BrokerSettings, image: &Image) -> Vec<Described> {
-    let replicas = image.default_replication_factor() as usize;
-    let mut configs = settings.describe();
-    for config in configs.iter_mut().filter(|config| config.value.is_none()) {
-        let derived = match config.definition.name {
-            "default.replication.factor"
-            | "offsets.topic.replication.factor"
-            | "transaction.state.log.replication.factor" => Some(replicas),
-            "min.insync.replicas" => Some(replicas.div_ceil(2)),
-            _ => None,
-        };
-        config.value = derived.map(|value| value.to_string());
+/// Kafka's settings that have no effect here still show once they are set, so that a tool finds what it set.
+fn foreign(
+    call: &Call,
+    image: &Image,
+    resource: &DescribeConfigsResource,
+) -> Vec<DescribeConfigsResourceResult> {
+    let mut scopes = vec![(Scope::AllBrokers, Source::DynamicDefault)];
+    if !resource.resource_name.is_empty() {
+        scopes.push((Scope::Broker(call.broker().id), Source::DynamicBroker));
     }
-    configs
+    let set = scopes.iter().flat_map(|(scope, source)| {
+        image.configs(scope).iter().map(move |(name, value)| (name, (value, *source)))
+    });
+    let strongest: BTreeMap<_, _> = set.filter(|(name, _)| is_foreign(name)).collect();
+    let entries = strongest.into_iter().map(|(name, (value, source))| {
+        DescribeConfigsResourceResult::default()
+            .with_name(text(name))
+            .with_value(Some(text(value)))
+            .with_config_source(source_code(source))
+            .with_config_type(type_code(Kind::Text))
+            .with_documentation(None)
+    });
+    entries.collect()
 }
 
 fn entry(
@@ -120,7 +125,7 @@ fn entry(
 fn type_code(kind: Kind) -> i8 {
     match kind {
         Kind::Boolean => 1,
-        Kind::OneOf(_) | Kind::Pauses | Kind::Start | Kind::Text => 2,
+        Kind::AddressCounts | Kind::OneOf(_) | Kind::Pauses | Kind::Start | Kind::Text => 2,
         Kind::Int(..) => 3,
         Kind::Short(..) => 4,
         Kind::Long(..) => 5,

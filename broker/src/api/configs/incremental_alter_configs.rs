@@ -12,6 +12,7 @@ use tailrace_metadata::{Command, Image};
 use tailrace_settings::any_definition;
 
 use super::Resource;
+use super::shown::Echoes;
 use crate::api::{Call, admin, configs};
 use crate::refused::{Refused, code_and_message, refuse};
 
@@ -44,9 +45,11 @@ pub async fn handle(call: Call, request: IncrementalAlterConfigsRequest) -> Incr
 fn plan(call: &Call, image: &Image, resource: &AlterConfigsResource) -> Result<Command, Refused> {
     configs::check(call, AlterConfigs, resource.resource_type, &resource.resource_name)?;
     let found = Resource::find(image, resource.resource_type, &resource.resource_name)?;
+    let echoes = Echoes::of(call, image, &found);
     let changes = resource
         .configs
         .iter()
+        .filter(|config| config.config_operation != SET || !echoes.has(&config.name, config.value.as_deref()))
         .map(|config| Ok((config.name.to_string(), new_value(found.own(image), config)?)));
     let changes = configs::distinct(changes)?;
     found.alter(call, image, changes, false)

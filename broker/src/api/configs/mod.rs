@@ -4,6 +4,7 @@ pub mod alter_configs;
 pub mod describe_configs;
 pub mod incremental_alter_configs;
 pub mod list_config_resources;
+pub mod shown;
 
 use std::collections::BTreeMap;
 
@@ -12,7 +13,7 @@ use kafka_protocol::protocol::StrBytes;
 use tailrace_metadata::acls::Operation;
 use tailrace_metadata::{Command, Image, Scope, Topic, check_topic_name};
 use tailrace_settings::share::{COPY_DEAD_LETTERS, DEAD_LETTER_TOPIC};
-use tailrace_settings::{BrokerSettings, Described, SettingError, Source, check_dynamic_config};
+use tailrace_settings::{SettingError, Source, check_dynamic_config};
 use tailrace_types::BrokerId;
 
 use super::Call;
@@ -162,7 +163,8 @@ impl<'a> Resource<'a> {
             let after = after.map(|(name, value)| (name.clone(), value.clone())).collect();
             let target = given(&changes, DEAD_LETTER_TOPIC).filter(|name| !name.is_empty());
             check_dead_letters(call, &changes, target, replace)?;
-            let fit = target.into_iter().try_for_each(|name| {
+            let is_new = |name: &&str| self.own(image).get(DEAD_LETTER_TOPIC).is_none_or(|old| old != name);
+            let fit = target.into_iter().filter(is_new).try_for_each(|name| {
                 check_topic_name(name).map_err(|refusal| refusal.message)?;
                 settings.check_dead_letter_topic(name)
             });
@@ -184,17 +186,4 @@ impl<'a> Resource<'a> {
             Resource::Other(scope) => Command::AlterConfigs { scope, changes, replace },
         })
     }
-}
-
-/// A topic's configs. Tools read `min.insync.replicas` as a number, so it is given one when unset.
-pub fn of_topic(
-    settings: &BrokerSettings,
-    own: &BTreeMap<String, String>,
-    replicas: usize,
-) -> Vec<Described> {
-    let mut configs = settings.describe_topic(own);
-    for config in configs.iter_mut().filter(|config| config.definition.name == "min.insync.replicas") {
-        config.value.get_or_insert_with(|| replicas.div_ceil(2).to_string());
-    }
-    configs
 }

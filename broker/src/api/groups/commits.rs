@@ -4,23 +4,49 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
+use kafka_protocol::messages::TopicName;
 use tailrace_coordinator::{Commit, GroupError, GroupShard};
 use tailrace_metadata::acls::Operation::Read;
+use tailrace_wire::topic_id;
+use uuid::Uuid;
 
-use crate::api::{Call, partition_named};
+use crate::api::{Call, partition_named, text};
 use crate::broker::Broker;
 use crate::coordinator::{Answer, Shard, Within, refusal};
 
-/// The topics of a request that its client may not read. They are left out of the work.
-pub struct Denied(BTreeSet<String>);
+/// The name of a topic that a request gives by its id. It is empty if there is no such topic.
+pub fn name_of(call: &Call, id: Uuid) -> TopicName {
+    let view = call.broker().brief_view();
+    view.image.topic(topic_id(id)).map(|topic| text(&topic.name)).unwrap_or_default().into()
+}
+
+/// The topics of a request that its client may not read, or whose ids are unknown. They are left out
+/// of the work.
+pub struct Denied {
+    names: BTreeSet<String>,
+    by_id: bool,
+}
 
 impl Denied {
     pub fn among<'a>(call: &Call, topics: impl Iterator<Item = &'a str>) -> Denied {
-        Denied(topics.filter(|name| call.on_topic(Read, name).is_err()).map(String::from).collect())
+        let names = topics.filter(|name| call.on_topic(Read, name).is_err()).map(String::from).collect();
+        Denied { names, by_id: false }
+    }
+
+    /// For topics whose names are from [`name_of`].
+    pub fn among_resolved<'a>(call: &Call, topics: impl Iterator<Item = &'a str>) -> Denied {
+        Denied { by_id: true, ..Denied::among(call, topics.filter(|name| !name.is_empty())) }
     }
 
     pub fn has(&self, topic: &str) -> bool {
-        self.0.contains(topic)
+        self.error(topic).is_some()
+    }
+
+    fn error(&self, topic: &str) -> Option<ResponseError> {
+        match self.by_id && topic.is_empty() {
+            true => Some(ResponseError::UnknownTopicId),
+            false => self.names.contains(topic).then_some(ResponseError::TopicAuthorizationFailed),
+        }
     }
 }
 
@@ -37,7 +63,7 @@ impl Codes {
         use ResponseError::{GroupAuthorizationFailed, TransactionalIdAuthorizationFailed};
         match &mut self.0 {
             Err(error @ (GroupAuthorizationFailed | TransactionalIdAuthorizationFailed)) => error.code(),
-            _ if self.1.has(topic) => ResponseError::TopicAuthorizationFailed.code(),
+            _ if let Some(error) = self.1.error(topic) => error.code(),
             Ok(codes) => codes.next().expect("a code for each partition"),
             Err(error) => {
                 partition_named(&broker.brief_view().image, topic, index).err().unwrap_or(*error).code()

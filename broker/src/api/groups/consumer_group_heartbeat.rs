@@ -11,7 +11,7 @@ use tailrace_coordinator::{Beat, Beaten, Partitions};
 use tailrace_metadata::Scope;
 use tailrace_metadata::acls::Operation::{Describe, Read};
 use tailrace_types::{PartitionId, TopicId};
-use tailrace_wire::{topic_id, uuid};
+use tailrace_wire::{lossy, topic_id, uuid};
 
 use crate::api::{Call, text};
 use crate::coordinator;
@@ -27,11 +27,8 @@ pub async fn handle(call: Call, request: ConsumerGroupHeartbeatRequest) -> Consu
     (response.error_code, response.error_message) = code_and_message(&beaten);
     let Ok(Beaten { member_id, epoch, assignment }) = beaten else { return response };
     let topic = |(id, indexes)| TopicPartitions::default().with_topic_id(uuid(id)).with_partitions(indexes);
-    // A regular expression can match topics that the member may not know of.
-    let is_shown = |(id, _): &(TopicId, _)| view.image.topic(*id).is_none_or(|it| call.sees_topic(&it.name));
-    let assignment = assignment.map(|it| {
-        Assignment::default().with_topic_partitions(by_topic(&it).filter(is_shown).map(topic).collect())
-    });
+    let assignment =
+        assignment.map(|it| Assignment::default().with_topic_partitions(by_topic(&it).map(topic).collect()));
     response
         .with_member_id(Some(text(&member_id)))
         .with_member_epoch(epoch)
@@ -65,8 +62,9 @@ async fn beat(
         epoch: request.member_epoch,
         instance_id: request.instance_id.as_deref(),
         rack: request.rack_id.as_deref(),
-        client_id: &String::from_utf8_lossy(&call.client_id),
+        client_id: &lossy(&call.client_id),
         client_host: &call.client_host(),
+        user: call.access().is_checked().then(|| call.access().user()),
         rebalance_timeout: request.rebalance_timeout_ms.try_into().ok().map(Duration::from_millis),
         session_timeout,
         topics: request

@@ -1,4 +1,4 @@
-//! DeleteGroups (key 42), for groups without members.
+//! DeleteGroups (key 42), for groups without members. Version 3 adds words to a refusal.
 
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
@@ -8,10 +8,10 @@ use kafka_protocol::messages::{DeleteGroupsRequest, DeleteGroupsResponse};
 use tailrace_metadata::acls::Operation::Delete;
 
 use crate::api::Call;
-use crate::coordinator::{self, Answer, refusal};
-use crate::refused::code_of;
+use crate::coordinator::{self, Answer, refused};
+use crate::refused::{Refused, code_and_message};
 
-pub const VERSIONS: RangeInclusive<i16> = 0..=2;
+pub const VERSIONS: RangeInclusive<i16> = 0..=3;
 
 pub async fn handle(call: Call, request: DeleteGroupsRequest) -> DeleteGroupsResponse {
     let (broker, deadline) = (call.broker(), coordinator::deadline(call.broker()));
@@ -23,14 +23,16 @@ pub async fn handle(call: Call, request: DeleteGroupsRequest) -> DeleteGroupsRes
         };
         let answer = shard.await.map_or_else(Answer::refused, |shard| {
             shard.append(broker, |groups, _, effects| {
-                groups.delete_group(&id, effects).map_err(|error| refusal(broker, &id, &error))
+                groups.delete_group(&id, effects).map_err(|error| refused(broker, &id, &error))
             })
         });
         answers.push((id, answer));
     }
     for (id, answer) in answers {
-        let code = code_of(answer.committed(deadline).await.flatten());
-        response.results.push(DeletableGroupResult::default().with_group_id(id).with_error_code(code));
+        let outcome = answer.committed(deadline).await.map_err(Refused::from).flatten();
+        let mut result = DeletableGroupResult::default().with_group_id(id);
+        (result.error_code, result.error_message) = code_and_message(&outcome);
+        response.results.push(result);
     }
     response
 }

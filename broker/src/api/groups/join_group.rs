@@ -40,7 +40,7 @@ pub async fn handle(call: Call, request: JoinGroupRequest) -> JoinGroupResponse 
             group: &request.group_id,
             member_id: &request.member_id,
             instance_id: request.group_instance_id.as_deref(),
-            client_id: &String::from_utf8_lossy(&call.client_id),
+            client_id: &tailrace_wire::lossy(&call.client_id),
             client_host: &call.client_host(),
             session_timeout,
             rebalance_timeout: millis(request.rebalance_timeout_ms).unwrap_or(session_timeout),

@@ -1,6 +1,8 @@
 //! OffsetCommit (key 8). Version 6 adds the leader epoch, 7 static members (KIP-345), and 9 the
 //! new protocol's epochs. Versions 2 to 4 may name a retention of their own.
 //!
+//! Version 10 names topics by id.
+//!
 //! The append happens as the request arrives, so a connection's next request need not wait for
 //! this one's followers.
 
@@ -18,14 +20,16 @@ use tailrace_metadata::acls::Operation::Read;
 use tailrace_types::{LeaderEpoch, Offset};
 use tailrace_wire::WireError;
 
-use super::commits::{Codes, Denied, store};
+use super::commits::{Codes, Denied, name_of, store};
 use crate::api::{Call, Pending, Reply, reply, text};
 use crate::coordinator::{self, Answer, Shard};
 
-pub const VERSIONS: RangeInclusive<i16> = 2..=9;
+pub const VERSIONS: RangeInclusive<i16> = 2..=10;
+
+const FIRST_BY_ID: i16 = 10;
 
 pub fn start(call: Call, body: Bytes) -> Result<Pending, WireError> {
-    let request: OffsetCommitRequest = tailrace_wire::decode(body, call.version)?;
+    let request: OffsetCommitRequest = tailrace_wire::decode_request(body, call.version)?;
     let broker = call.broker();
     Ok(match broker.coordinator.groups.shard(broker, &request.group_id) {
         // Later requests wait too, or a newer commit could be overwritten by this one.
@@ -46,10 +50,15 @@ pub fn start(call: Call, body: Bytes) -> Result<Pending, WireError> {
 /// Appends at once. The wait that it returns keeps nothing of the request's frame.
 fn commit(
     call: Call,
-    request: OffsetCommitRequest,
+    mut request: OffsetCommitRequest,
     shard: Result<Arc<Shard<GroupShard>>, ResponseError>,
 ) -> impl Future<Output = Reply> {
-    let denied = Denied::among(&call, request.topics.iter().map(|topic| topic.name.as_str()));
+    let denied = if call.version >= FIRST_BY_ID {
+        request.topics.iter_mut().for_each(|topic| topic.name = name_of(&call, topic.topic_id));
+        Denied::among_resolved(&call, request.topics.iter().map(|topic| topic.name.as_str()))
+    } else {
+        Denied::among(&call, request.topics.iter().map(|topic| topic.name.as_str()))
+    };
     let shard = call.on_group(Read, &request.group_id).and(shard);
     let answer = shard.map_or_else(Answer::refused, |shard| append(&call, &shard, &request, &denied));
     let topics = request.topics.iter().map(|topic| {
@@ -58,6 +67,7 @@ fn commit(
         });
         OffsetCommitResponseTopic::default()
             .with_name(text(&topic.name).into())
+            .with_topic_id(topic.topic_id)
             .with_partitions(partitions.collect())
     });
     let mut response = OffsetCommitResponse::default().with_topics(topics.collect());

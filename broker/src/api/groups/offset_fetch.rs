@@ -1,5 +1,6 @@
 //! OffsetFetch (key 9). Version 2 can ask for all of a group's offsets, 7 for those that no open
-//! transaction may change (KIP-447), and 8 for several groups. 9 names a member of the new protocol.
+//! transaction may change (KIP-447), and 8 for several groups. 9 names a member of the new protocol,
+//! and 10 names topics by id.
 //!
 //! A group or a partition that is named twice is answered once, so that a small request cannot
 //! ask for many copies of a large reply.
@@ -8,6 +9,7 @@ use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
 use kafka_protocol::ResponseError;
+use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopics;
 use kafka_protocol::messages::offset_fetch_response::{
     OffsetFetchResponseGroup, OffsetFetchResponsePartition, OffsetFetchResponsePartitions,
     OffsetFetchResponseTopic, OffsetFetchResponseTopics,
@@ -16,15 +18,20 @@ use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse, TopicNam
 use tailrace_coordinator::{Committed, Group};
 use tailrace_metadata::acls::Operation::Describe;
 use tailrace_types::LeaderEpoch;
+use tailrace_wire::uuid;
 use tokio::time::Instant;
+use uuid::Uuid;
 
+use super::commits::name_of;
 use crate::api::{Call, text};
 use crate::coordinator::{self, Context, refusal};
 
-pub const VERSIONS: RangeInclusive<i16> = 1..=9;
+pub const VERSIONS: RangeInclusive<i16> = 1..=10;
 
-/// Topics and their partitions.
-type Asked = Vec<(TopicName, Vec<i32>)>;
+const FIRST_BY_ID: i16 = 10;
+
+/// Topics, with their ids from version 10, and their partitions.
+type Asked = Vec<(TopicName, Uuid, Vec<i32>)>;
 
 struct Query<'a> {
     group: &'a str,
@@ -45,8 +52,11 @@ pub async fn handle(call: Call, request: OffsetFetchRequest) -> OffsetFetchRespo
         if !seen.insert(group.group_id.clone()) {
             continue;
         }
-        let asked = (group.topics)
-            .map(|topics| topics.into_iter().map(|topic| (topic.name, topic.partition_indexes)).collect());
+        let named = |topic: OffsetFetchRequestTopics| {
+            let name = if call.version >= FIRST_BY_ID { name_of(&call, topic.topic_id) } else { topic.name };
+            (name, topic.topic_id, topic.partition_indexes)
+        };
+        let asked = group.topics.map(|topics| topics.into_iter().map(named).collect());
         let is_named = group.member_id.is_some() || group.member_epoch >= 0;
         let member = is_named.then(|| (group.member_id.as_deref().unwrap_or_default(), group.member_epoch));
         let query = Query {
@@ -67,9 +77,9 @@ pub async fn handle(call: Call, request: OffsetFetchRequest) -> OffsetFetchRespo
 
 /// Before version 8, the same fields have other types.
 async fn fetch_one_group(call: &Call, request: OffsetFetchRequest, deadline: Instant) -> OffsetFetchResponse {
-    let asked: Option<Asked> = request
-        .topics
-        .map(|topics| topics.into_iter().map(|topic| (topic.name, topic.partition_indexes)).collect());
+    let asked: Option<Asked> = request.topics.map(|topics| {
+        topics.into_iter().map(|topic| (topic.name, Uuid::nil(), topic.partition_indexes)).collect()
+    });
     let query = Query {
         group: &request.group_id,
         member: None,
@@ -113,6 +123,9 @@ async fn fetch(
             consumers.admit_fetch(member_id, epoch).map_err(|error| refusal(broker, query.group, &error))?;
         }
         let find = |topic: &str, index| match group {
+            _ if call.version >= FIRST_BY_ID && topic.is_empty() => {
+                entry(index, None).with_error_code(ResponseError::UnknownTopicId.code())
+            }
             _ if let Err(error) = call.on_topic(Describe, topic) => {
                 entry(index, None).with_error_code(error.code())
             }
@@ -134,10 +147,13 @@ fn chosen(
     find: impl Fn(&str, i32) -> OffsetFetchResponsePartitions,
 ) -> Vec<OffsetFetchResponseTopics> {
     let mut seen = BTreeSet::new();
-    let topics = asked.iter().map(|(name, indexes)| {
-        let distinct = indexes.iter().filter(|&&index| seen.insert((index, name)));
+    let topics = asked.iter().map(|(name, id, indexes)| {
+        let distinct = indexes.iter().filter(|&&index| seen.insert((index, name, id)));
         let partitions = distinct.map(|&index| find(name, index));
-        OffsetFetchResponseTopics::default().with_name(name.clone()).with_partitions(partitions.collect())
+        OffsetFetchResponseTopics::default()
+            .with_name(name.clone())
+            .with_topic_id(*id)
+            .with_partitions(partitions.collect())
     });
     topics.collect()
 }
@@ -145,9 +161,11 @@ fn chosen(
 fn all(call: &Call, group: &Group, context: &Context) -> Asked {
     let offsets: Vec<_> = group.offsets(context).filter(|(topic, ..)| call.sees_topic(topic)).collect();
     let topics = offsets.chunk_by(|(one, ..), (next, ..)| one == next);
-    topics
-        .map(|offsets| (text(offsets[0].0).into(), offsets.iter().map(|(_, index, _)| *index).collect()))
-        .collect()
+    let asked = topics.map(|offsets| {
+        let (name, _, committed) = offsets[0];
+        (text(name).into(), uuid(committed.topic_id), offsets.iter().map(|(_, index, _)| *index).collect())
+    });
+    asked.collect()
 }
 
 fn entry(index: i32, committed: Option<&Committed>) -> OffsetFetchResponsePartitions {

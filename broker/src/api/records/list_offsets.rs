@@ -1,5 +1,5 @@
 //! ListOffsets (key 2). Version 2 adds the isolation level, 4 leader epochs, 7 the greatest timestamp,
-//! and 8 and 9 the offsets of tiered storage, which here holds nothing.
+//! and 8, 9 and 11 the offsets of tiered storage, which here holds nothing.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -19,7 +19,7 @@ use super::fetch::READ_COMMITTED;
 use crate::api::Call;
 use crate::replica::{Found, Lookup};
 
-pub const VERSIONS: RangeInclusive<i16> = 1..=10;
+pub const VERSIONS: RangeInclusive<i16> = 1..=11;
 
 pub async fn handle(call: Call, request: ListOffsetsRequest) -> ListOffsetsResponse {
     let (mut topics, mut counts) = (Vec::new(), BTreeMap::<_, usize>::new());
@@ -74,7 +74,7 @@ async fn look_up(
         (-1, _) => Lookup::Latest,
         (-2, _) | (-4, 8..) => Lookup::Earliest,
         (-3, 7..) => Lookup::Time(TimeQuery::Greatest),
-        (-5, 9..) => return Ok(None),
+        (-5, 9..) | (-6, 11..) => return Ok(None),
         _ => return Err(ResponseError::UnsupportedVersion),
     };
     replica.look_up(lookup, epoch, read_committed).await

@@ -16,6 +16,7 @@ use tailrace_metadata::{Command, Layout, NewTopic, Outcome, views};
 use tailrace_types::{BrokerId, TopicId};
 
 use crate::api::cluster::describe_quorum;
+use crate::api::configs::shown::{self, Echoes};
 use crate::api::{Call, admin, configs};
 use crate::refused::{Refused, code_and_message, refuse};
 
@@ -29,14 +30,19 @@ pub async fn handle(call: Call, request: CreateTopicsRequest) -> CreateTopicsRes
         &call,
         &topics,
         |(topic, _)| &topic.name,
-        |_, (topic, id)| {
+        |image, (topic, id)| {
             call.on_topic_or_cluster(Create, &topic.name)?;
             if *topic.name == *describe_quorum::TOPIC {
                 return refuse(InvalidRequest, "the name is reserved for the metadata quorum");
             }
-            let (name, layout, configs) = (topic.name.to_string(), layout(topic)?, own_configs(topic)?);
+            let (name, layout, mut configs) = (topic.name.to_string(), layout(topic)?, own_configs(topic)?);
             let mut source = configs.iter().filter(|(name, _)| name.trim() == views::SOURCE);
             source.try_for_each(|(_, source)| configs::check_view(&call, source))?;
+            if let Some(echoes) =
+                configs.get(views::SOURCE).map(|source| Echoes::of_view(&call, image, source))
+            {
+                configs.retain(|name, value| !echoes.has(name, Some(value)));
+            }
             Ok(Command::CreateTopic(NewTopic { id: *id, name, layout, configs }))
         },
         request.validate_only,
@@ -52,7 +58,7 @@ pub async fn handle(call: Call, request: CreateTopicsRequest) -> CreateTopicsRes
             if !call.may(DescribeConfigs, Kind::Topic, &topic.name) {
                 return result.with_topic_config_error_code(TopicAuthorizationFailed.code());
             }
-            let in_force = configs::of_topic(&call.broker().view().settings, &own, replicas as usize)
+            let in_force = shown::of_topic(&call.broker().view().settings, &own, replicas as usize)
                 .into_iter()
                 .map(|config| {
                     CreatableTopicConfigs::default()

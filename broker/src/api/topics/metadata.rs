@@ -29,7 +29,7 @@ const CREATE_TIMEOUT_MS: i32 = 3000;
 const MAX_CREATED: usize = 1000;
 
 pub fn start(call: Call, body: Bytes) -> Result<Pending, WireError> {
-    let request = tailrace_wire::decode(body, call.version)?;
+    let request = tailrace_wire::decode_request(body, call.version)?;
     let reply = async move {
         if call.broker().replicas.is_isolated() {
             // No error code makes a client ask another broker, but a closed connection does.

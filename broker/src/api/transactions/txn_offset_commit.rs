@@ -1,5 +1,5 @@
-//! TxnOffsetCommit (key 28). Version 3 names the consumer (KIP-447), and 5 adds the group to the
-//! transaction by itself (KIP-890).
+//! TxnOffsetCommit (key 28). Version 3 names the consumer (KIP-447), 5 adds the group to the
+//! transaction by itself (KIP-890), and 6 names topics by id (KIP-1319).
 
 use std::ops::RangeInclusive;
 
@@ -15,18 +15,25 @@ use tailrace_metadata::acls::Operation::{Read, Write};
 use tailrace_types::{LeaderEpoch, Offset, ProducerId};
 
 use crate::api::Call;
-use crate::api::groups::commits::{self, Codes, Denied};
+use crate::api::groups::commits::{self, Codes, Denied, name_of};
 use crate::coordinator::enrolment::Enrolment;
 use crate::coordinator::{self, Within};
 
-pub const VERSIONS: RangeInclusive<i16> = 0..=5;
+pub const VERSIONS: RangeInclusive<i16> = 0..=6;
 
-pub async fn handle(call: Call, request: TxnOffsetCommitRequest) -> TxnOffsetCommitResponse {
-    let denied = Denied::among(&call, request.topics.iter().map(|topic| topic.name.as_str()));
+const FIRST_BY_ID: i16 = 6;
+
+pub async fn handle(call: Call, mut request: TxnOffsetCommitRequest) -> TxnOffsetCommitResponse {
+    let denied = if call.version >= FIRST_BY_ID {
+        request.topics.iter_mut().for_each(|topic| topic.name = name_of(&call, topic.topic_id));
+        Denied::among_resolved(&call, request.topics.iter().map(|topic| topic.name.as_str()))
+    } else {
+        Denied::among(&call, request.topics.iter().map(|topic| topic.name.as_str()))
+    };
     let stored = commit(&call, &request, &denied).await.map_err(|error| match error {
         ResponseError::NotEnoughReplicas => ResponseError::CoordinatorNotAvailable,
         ResponseError::TransactionAbortable if call.version < 4 => ResponseError::InvalidTxnState,
-        ResponseError::StaleMemberEpoch => ResponseError::IllegalGeneration,
+        ResponseError::StaleMemberEpoch if call.version < 6 => ResponseError::IllegalGeneration,
         error => error,
     });
     let mut codes = Codes::new(stored, denied);
@@ -38,6 +45,7 @@ pub async fn handle(call: Call, request: TxnOffsetCommitRequest) -> TxnOffsetCom
         });
         TxnOffsetCommitResponseTopic::default()
             .with_name(topic.name.clone())
+            .with_topic_id(topic.topic_id)
             .with_partitions(partitions.collect())
     });
     TxnOffsetCommitResponse::default().with_topics(topics.collect())
@@ -74,7 +82,11 @@ async fn commit(
     });
     let commit = Commit {
         group: &request.group_id,
-        caller: Caller::new(&request.member_id, request.group_instance_id.as_deref(), request.generation_id),
+        caller: Caller::new(
+            &request.member_id,
+            request.group_instance_id.as_deref(),
+            request.generation_id_or_member_epoch,
+        ),
         partitions: partitions.collect(),
         transactional: true,
         retention_ms: None,

@@ -1,5 +1,5 @@
 //! WriteTxnMarkers (key 27), with which `kafka-transactions abort` ends a transaction that hangs.
-//! Our coordinators use the peer port instead.
+//! Our coordinators use the peer port instead. Version 2 tells which protocol the transaction ran under.
 
 use std::ops::RangeInclusive;
 
@@ -19,7 +19,7 @@ use crate::api::Call;
 use crate::coordinator::markers;
 use crate::refused::code_of;
 
-pub const VERSIONS: RangeInclusive<i16> = 1..=1;
+pub const VERSIONS: RangeInclusive<i16> = 1..=2;
 
 pub async fn handle(call: Call, request: WriteTxnMarkersRequest) -> WriteTxnMarkersResponse {
     let mut response = WriteTxnMarkersResponse::default();
@@ -58,6 +58,13 @@ async fn write(call: &Call, asked: &WritableTxnMarker, topic: &str, index: i32) 
     let known = replica.with_log(|log| log.producer(producer));
     if known.and_then(|known| known.coordinator_epoch) > Some(asked.coordinator_epoch) {
         return Err(ResponseError::TransactionCoordinatorFenced);
+    }
+    // Under KIP-890 a marker has the next epoch, so this one is an earlier transaction's.
+    let is_late = known.is_some_and(|known| {
+        known.epoch == asked.producer_epoch && known.epoch < i16::MAX && known.open_since.is_some()
+    });
+    if asked.transaction_version >= 2 && is_late {
+        return Err(ResponseError::InvalidProducerEpoch);
     }
     let marker = Marker {
         producer,

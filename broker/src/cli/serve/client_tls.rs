@@ -8,9 +8,10 @@ use tailrace::Tls;
 use tailrace_metadata::Endpoint;
 use tailrace_security::PLAIN;
 use tailrace_security::tls::{ClientCertificates, Identity, ServerTls};
-use tailrace_settings::BrokerSettings;
+use tailrace_settings::{Addresses, BrokerSettings};
 
-use crate::cli::address::{advertised, endpoint, reachable};
+use super::port::Port;
+use crate::cli::address::{endpoint, reachable};
 use crate::cli::pem_files::PemFiles;
 
 #[derive(Args)]
@@ -18,24 +19,27 @@ use crate::cli::pem_files::PemFiles;
 pub struct Flags {
     /// The certificate for clients, with its chain (PEM). It turns TLS on, and closes --listen
     #[arg(long, value_name = "FILE", requires = "tls_key")]
-    tls_cert: Option<PathBuf>,
+    pub tls_cert: Option<PathBuf>,
     /// The key of --tls-cert (PEM)
     #[arg(long, value_name = "FILE", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
     /// An authority (PEM) whose certificates log clients in, each as its subject
     #[arg(long, value_name = "FILE", requires = "tls_cert")]
     tls_client_ca: Option<PathBuf>,
-    /// Where Kafka clients connect with TLS
-    #[arg(long, default_value = "127.0.0.1:9094", value_name = "HOST:PORT", value_parser = endpoint)]
-    #[arg(requires = "tls_cert")]
-    tls_listen: Endpoint,
+    /// Where Kafka clients connect with TLS [default: 127.0.0.1:9094]
+    #[arg(long, value_name = "HOST:PORT", value_parser = endpoint, requires = "tls_cert")]
+    pub tls_listen: Option<Endpoint>,
     /// The address that those clients are told, if it is not that of --tls-listen
     #[arg(long, value_name = "HOST:PORT", value_parser = reachable, requires = "tls_cert")]
     tls_advertise: Option<Endpoint>,
 }
 
 impl Flags {
-    pub fn follow(self, settings: &BrokerSettings) -> anyhow::Result<Option<Tls>> {
+    pub fn follow(
+        self,
+        settings: &BrokerSettings,
+        in_settings: Option<&Addresses>,
+    ) -> anyhow::Result<Option<Tls>> {
         let (Some(certificate), Some(key)) = (self.tls_cert, self.tls_key) else {
             ensure!(
                 settings.sasl_mechanisms.iter().all(|name| name != PLAIN),
@@ -56,9 +60,11 @@ impl Flags {
             let identity = Identity { certificate: &files[0], key: &files[1] };
             ServerTls::new(identity, clients, &[]).map_err(|error| anyhow!("the TLS {error}"))
         };
+        let port =
+            Port::of(self.tls_listen.as_ref(), self.tls_advertise.as_ref(), "tls-", in_settings, 9094)?;
         Ok(Some(Tls {
-            advertise: advertised(&self.tls_listen, self.tls_advertise, "tls-")?,
-            listen: self.tls_listen.to_string(),
+            advertise: port.advertise,
+            listen: port.listen.to_string(),
             server: PemFiles(files).follow(parse, ServerTls::replace)?,
             takes_certificates,
         }))

@@ -1,17 +1,21 @@
 //! The flags of `tailrace serve`, and their checks.
 
 mod client_tls;
+mod faults;
+mod port;
 pub mod process;
 
 use std::net::ToSocketAddrs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
 use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
+use faults::Faults;
+use port::Port;
 use tailrace::{External, Options};
 use tailrace_metadata::Endpoint;
-use tailrace_settings::{BrokerSettings, parse_properties};
+use tailrace_settings::{Addresses, BrokerSettings, Deployment, Reading, parse_properties};
 use tailrace_types::BrokerId;
 
 use super::address::{advertised, endpoint, reachable};
@@ -19,19 +23,19 @@ use super::{peer_tls, read};
 
 #[derive(Args)]
 pub struct Flags {
-    /// This broker's id, unique in its cluster
-    #[arg(long, default_value_t = 0, value_parser = clap::value_parser!(i32).range(0..))]
+    /// This broker's id, unique in its cluster [default: 0]
+    #[arg(long, value_parser = clap::value_parser!(i32).range(0..))]
     #[arg(allow_negative_numbers = true)]
-    id: i32,
-    /// Where the records and the cluster's metadata are kept
-    #[arg(long, default_value = "./data", value_name = "FOLDER")]
-    data_dir: PathBuf,
+    id: Option<i32>,
+    /// Where the records and the cluster's metadata are kept [default: ./data]
+    #[arg(long, value_name = "FOLDER")]
+    data_dir: Option<PathBuf>,
     /// The rack or zone; a partition's replicas are spread over racks
     #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     rack: Option<String>,
-    /// Where Kafka clients connect
-    #[arg(long, default_value = "127.0.0.1:9092", value_name = "HOST:PORT", value_parser = endpoint)]
-    listen: Endpoint,
+    /// Where Kafka clients connect [default: 127.0.0.1:9092]
+    #[arg(long, value_name = "HOST:PORT", value_parser = endpoint)]
+    listen: Option<Endpoint>,
     /// The address that clients are told, if it is not that of --listen
     #[arg(long, value_name = "HOST:PORT", value_parser = reachable)]
     advertise: Option<Endpoint>,
@@ -47,12 +51,12 @@ pub struct Flags {
     /// The peer addresses of the cluster to found or join, the same on every broker
     #[arg(long, value_name = "HOST:PORT,...", value_delimiter = ',', value_parser = reachable)]
     peers: Vec<Endpoint>,
-    /// Broker settings, as in Kafka's server.properties
+    /// Broker settings, as in Kafka's server.properties. A flag wins over the same there
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// One broker setting; it wins over --config
-    #[arg(long, value_name = "KEY=VALUE", value_parser = super::pair)]
-    set: Vec<(String, String)>,
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
     /// The memory from which the broker derives its limits [default: the container's limit, or 2 GiB]
     #[arg(long, value_name = "BYTES", value_parser = clap::value_parser!(u64).range(64 << 20..))]
     memory_bytes: Option<u64>,
@@ -91,31 +95,41 @@ pub struct Flags {
 
 impl Flags {
     pub fn into_options(self) -> anyhow::Result<Options> {
-        let advertise = advertised(&self.listen, self.advertise.clone(), "")?;
-        let peer_advertise = advertised(&self.peer_listen, self.peer_advertise.clone(), "peer-")?;
-        let (peer_tls, settings) = (self.peer_tls.follow()?, self.settings()?);
-        ensure!(
-            peer_tls.is_some() || self.insecure_peers || is_loopback(&self.peer_listen)?,
-            "whoever reaches --peer-listen {} could rewrite the cluster; give --peer-cert, --peer-key and \
-             --peer-ca, or --insecure-peers",
-            self.peer_listen
-        );
-        let file_limit = process::file_limit();
+        let mut faults = Faults::default();
+        let (settings, deployment) = self.settings(&mut faults);
+        let id = self.id.or(deployment.id).unwrap_or(0);
+        let data_dir =
+            self.data_dir.clone().or(deployment.data_dir.map(PathBuf::from)).unwrap_or("./data".into());
+        faults.note(check_is_not_kafkas(&data_dir));
+        let plain = faults.note(Port::of(
+            self.listen.as_ref(),
+            self.advertise.as_ref(),
+            "",
+            deployment.plain.as_ref(),
+            9092,
+        ));
+        let peer_advertise = faults.note(advertised(&self.peer_listen, self.peer_advertise.clone(), "peer-"));
+        let peer_tls = faults.note(self.peer_tls.follow());
+        faults.note(self.check_peer_port());
+        let external = faults.note(self.external(id, deployment.external.as_ref()));
+        let tls = faults.note(self.tls.follow(&settings, deployment.tls.as_ref()));
+        faults.check()?;
+        let (plain, file_limit) = (plain.expect("there is no fault"), process::file_limit());
         Ok(Options {
-            external: self.external()?,
-            tls: self.tls.follow(&settings)?,
+            external: external.flatten(),
+            tls: tls.flatten(),
             allow_plaintext: self.allow_plaintext,
             settings,
-            id: BrokerId(self.id),
-            data_dir: self.data_dir,
-            rack: self.rack,
-            listen: self.listen.to_string(),
-            advertise,
+            id: BrokerId(id),
+            data_dir,
+            rack: self.rack.or(deployment.rack),
+            listen: plain.listen.to_string(),
+            advertise: plain.advertise,
             peer_listen: self.peer_listen.to_string(),
-            peer_advertise,
+            peer_advertise: peer_advertise.flatten(),
             metrics_listen: self.metrics_listen.to_string(),
             peers: self.peers.iter().map(Endpoint::to_string).collect(),
-            peer_tls,
+            peer_tls: peer_tls.flatten(),
             managed: self.managed,
             take_over: false,
             memory_bytes: self.memory_bytes.unwrap_or_else(process::memory_limit),
@@ -124,20 +138,56 @@ impl Flags {
         })
     }
 
-    fn settings(&self) -> anyhow::Result<BrokerSettings> {
-        let mut pairs = Vec::new();
-        if let Some(path) = &self.config {
-            pairs = parse_properties(&read(path, "--config")?).with_context(|| path.display().to_string())?;
+    fn settings(&self, faults: &mut Faults) -> (BrokerSettings, Deployment) {
+        let in_file = self.config.as_ref().and_then(|path| {
+            let bytes = faults.note(read(path, "--config"))?;
+            faults.note(parse_properties(&bytes).with_context(|| path.display().to_string()))
+        });
+        let mut pairs = in_file.unwrap_or_default();
+        for text in &self.set {
+            pairs.extend(faults.note(super::pair(text).map_err(|why| format!("--set {text}: {why}"))));
         }
-        Ok(BrokerSettings::from_pairs(pairs.into_iter().chain(self.set.iter().cloned()))?)
+        let listens = [&self.listen, &self.tls.tls_listen, &self.external_listen];
+        let flags = tailrace_settings::Flags {
+            id: self.id.is_some(),
+            rack: self.rack.is_some() || self.managed,
+            data_dir: self.data_dir.is_some(),
+            listen: listens.into_iter().any(Option::is_some),
+            peers: !self.peers.is_empty() || self.managed,
+            tls: self.tls.tls_cert.is_some(),
+            peer_tls: self.peer_tls.peer_cert.is_some(),
+        };
+        let reading = Reading::of(pairs, flags);
+        faults.0.extend(reading.faults.messages());
+        (reading.settings, reading.deployment)
     }
 
-    fn external(&self) -> anyhow::Result<Option<External>> {
+    fn check_peer_port(&self) -> anyhow::Result<()> {
+        ensure!(
+            self.peer_tls.peer_cert.is_some() || self.insecure_peers || is_loopback(&self.peer_listen)?,
+            "whoever reaches --peer-listen {} could rewrite the cluster; give --peer-cert, --peer-key and \
+             --peer-ca, or --insecure-peers",
+            self.peer_listen
+        );
+        Ok(())
+    }
+
+    fn external(&self, id: i32, in_settings: Option<&Addresses>) -> anyhow::Result<Option<External>> {
+        if let Some(addresses) = in_settings {
+            let Port { listen, advertise } = Port::in_settings(addresses, None)?;
+            let advertise =
+                advertise.context("the second of listeners needs a port, or one in advertised.listeners")?;
+            return Ok(Some(External {
+                listen: listen.to_string(),
+                advertise: Some(advertise),
+                insecure: false,
+            }));
+        }
         let Some(listen) = &self.external_listen else { return Ok(None) };
         let advertise = match (&self.external_advertise, &self.external_host, self.external_first_port) {
             (Some(advertise), _, _) => Some(advertise.clone()),
             (None, Some(host), Some(first)) => {
-                let port = u16::try_from(i64::from(first) + 1 + i64::from(self.id));
+                let port = u16::try_from(i64::from(first) + 1 + i64::from(id));
                 Some(Endpoint {
                     host: host.clone(),
                     port: port.ok().context("--external-first-port leaves no port for this --id")?,
@@ -150,6 +200,17 @@ impl Flags {
         };
         Ok(Some(External { listen: listen.to_string(), advertise, insecure: self.insecure_external }))
     }
+}
+
+/// The broker would start empty beside Kafka's records, and look as if it had lost them.
+fn check_is_not_kafkas(data_dir: &Path) -> anyhow::Result<()> {
+    ensure!(
+        !data_dir.join("meta.properties").exists() || data_dir.join("identity").exists(),
+        "{} is a data folder of Kafka's, which Tailrace cannot read; give --data-dir another, and copy the \
+         records through a client",
+        data_dir.display()
+    );
+    Ok(())
 }
 
 fn is_loopback(endpoint: &Endpoint) -> anyhow::Result<bool> {

@@ -22,8 +22,8 @@ pub fn run(mut options: Options) -> anyhow::Result<()> {
         report(panic);
         std::process::abort();
     }));
-    for name in options.settings.ignored() {
-        tracing::info!(setting = name, "this Kafka setting has no effect here");
+    if let ignored @ [_, ..] = options.settings.ignored() {
+        tracing::warn!(settings = ignored.join(", "), "these Kafka settings have no effect here");
     }
     loop {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);

@@ -1,6 +1,7 @@
 //! Frames that lie. A regression in the guard aborts this test binary.
 
 use std::fmt::Debug;
+use std::str::Utf8Error;
 
 use bytes::Bytes;
 use fastrand::Rng;
@@ -97,7 +98,12 @@ fn survives_mutation<T: Message + Encodable + Decodable + PartialEq + Debug>(req
         for _ in 0..1000 {
             let mut bytes = mutated(&mut rng, &original);
             if let Ok(guarded) = decode::<T>(bytes.clone(), version) {
-                assert_eq!(guarded, T::decode(&mut bytes, version).unwrap());
+                match T::decode(&mut bytes, version) {
+                    Ok(plain) => assert_eq!(guarded, plain),
+                    Err(error) => {
+                        assert!(error.is::<Utf8Error>() && format!("{guarded:?}").contains('\u{fffd}'))
+                    }
+                }
                 accepted += 1;
             }
         }

@@ -3,6 +3,7 @@
 mod codecs;
 mod hostile;
 mod outbox;
+mod text;
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;

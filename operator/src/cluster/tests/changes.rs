@@ -187,3 +187,58 @@ fn under_format_1_a_live_setting_stays_in_the_file_even_with_no_broker_to_ask() 
     assert!(!is_in_file(&mut world));
     assert_eq!(world.brokers.image.configs(&Scope::AllBrokers)["log.retention.ms"], "-1");
 }
+
+#[test]
+fn a_setting_that_0_5_0_reads_only_at_its_start_stays_in_the_file_until_format_5() {
+    let mut world = World::started(json!({"config": {"max.connections": 500, "log.retention.ms": -1}}));
+    let file = |world: &mut World| {
+        world.settle();
+        world.object(Kind::ConfigMap, "demo-config")["data"]["server.properties"]
+            .as_str()
+            .unwrap()
+            .trim()
+            .to_owned()
+    };
+    world.brokers = Brokers::racked_at(3, Some(4));
+    (0..3).for_each(|id| world.start_broker(id));
+    assert_eq!(file(&mut world), "max.connections=500");
+    world.observed.contact = None;
+    assert_eq!(file(&mut world), "max.connections=500");
+
+    world.brokers.old_format = None;
+    (0..3).for_each(|id| world.start_broker(id));
+    world.brokers.submit(&Command::Finalize(5)).unwrap();
+    world.look();
+    assert_eq!(file(&mut world), "");
+    assert_eq!(world.brokers.image.configs(&Scope::AllBrokers)["max.connections"], "500");
+}
+
+#[test]
+fn every_fault_of_a_config_is_named_at_once() {
+    let mut world = World::running(json!({}));
+    let mut config = json!({
+        "a.list": [1],
+        "listeners": "SASL_SSL://:9094",
+        "num.partitions": "many",
+        "sasl.enabled.mechanisms": "PLAIN",
+        "ssl.client.auth": "required",
+    });
+    (0..30).for_each(|number| config[format!("mistake.{number}")] = 1.into());
+    world.edit(json!({"config": config, "moves": {"bytesPerSecond": "fast"}}));
+    assert_eq!(world.apply(), NOTHING);
+    for words in
+        ["a.list", "SASL_SSL", "many", "security.authentication", "ssl.client.auth", "mistake.9", "50Mi"]
+    {
+        world.expect("Ready", "False", "InvalidConfig", words);
+    }
+}
+
+#[test]
+fn retired_and_meaningless_settings_are_listed_and_reach_no_broker() {
+    let mut world = World::running(json!({}));
+    world
+        .edit(json!({"config": {"inter.broker.protocol.version": "3.6", "node.id": 1, "num.io.threads": 8}}));
+    assert_eq!(world.settle(), NOTHING);
+    world.expect("Applied", "True", "InForce", "inter.broker.protocol.version, node.id, num.io.threads");
+    assert!(world.brokers.image.configs(&Scope::AllBrokers).is_empty());
+}

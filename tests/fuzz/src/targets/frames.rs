@@ -8,7 +8,7 @@ use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Message, Request};
 use tailrace_metadata::users::Mechanism;
 use tailrace_security::scram::{self, Hello, Server};
-use tailrace_wire::{WireError, decode, produce, read_header, share};
+use tailrace_wire::{WireError, decode_request, produce, read_header, share};
 
 use crate::Target;
 
@@ -16,7 +16,7 @@ use crate::Target;
 pub const TARGET: Target =
     Target { name: "frames", run, seeds, max_heap_bytes: |input| (64 << 10) + 512 * input };
 
-/// The newest versions of share groups' calls, which `kafka-protocol` lacks.
+/// Of the two calls of share groups that are read by hand.
 const SHARE_VERSIONS: RangeInclusive<i16> = 1..=2;
 
 /// No API's key begins with this. A client's two messages follow it, with a zero between them.
@@ -29,7 +29,7 @@ macro_rules! requests {
                 ApiKey::Produce => produce::decode(body, version).map(drop),
                 ApiKey::ShareFetch => share::decode(&body, version, true).map(drop),
                 ApiKey::ShareAcknowledge => share::decode(&body, version, false).map(drop),
-                $(_ if key as i16 == $request::KEY => decode::<$request>(body, version).map(drop),)*
+                $(_ if key as i16 == $request::KEY => decode_request::<$request>(body, version).map(drop),)*
                 _ => panic!("{key:?} is missing from the list"),
             }
         }
@@ -67,6 +67,8 @@ requests! {
     UpdateRaftVoterRequest InitializeShareGroupStateRequest ReadShareGroupStateRequest
     WriteShareGroupStateRequest DeleteShareGroupStateRequest ReadShareGroupStateSummaryRequest
     DescribeShareGroupOffsetsRequest AlterShareGroupOffsetsRequest DeleteShareGroupOffsetsRequest
+    StreamsGroupHeartbeatRequest StreamsGroupDescribeRequest StreamsGroupTopologyDescriptionUpdateRequest
+    UnregisterControllerRequest
 }
 
 fn run(input: &[u8]) -> bool {

@@ -143,6 +143,9 @@ impl Mask {
                     .fold(-i64::from(stored.bytes[at] >> 7), |sum, byte| sum << 8 | i64::from(*byte))
             };
             let producer = self.value("producer_id", &number(batch::PRODUCER_AT, 8).to_string());
+            // Two libraries need not compress alike.
+            let records =
+                if stored.codec == 0 { &stored.bytes[batch::HEADER_BYTES..] } else { b"<compressed>" };
             format!(
                 "at {} epoch {} flags {} until {} by {producer}/{}/{} {}",
                 stored.base_offset,
@@ -151,7 +154,7 @@ impl Mask {
                 time(number(batch::PRODUCER_AT - 8, 8)),
                 number(batch::PRODUCER_AT + 8, 2),
                 number(batch::PRODUCER_AT + 10, 4),
-                stored.bytes[batch::HEADER_BYTES..].escape_ascii()
+                records.escape_ascii()
             )
         });
         format!("({})", described.collect::<Vec<_>>().join("; "))

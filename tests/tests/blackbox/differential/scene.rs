@@ -225,6 +225,13 @@ impl<'a> Scene<'a> {
         Ok(())
     }
 
+    /// Like [`Scene::ask`], with each `é` in Latin-1.
+    pub fn ask_in_latin1<R: Request<Response: Debug + Default> + Debug>(&mut self, label: &str, request: R) {
+        let reply =
+            frame_in_latin1(self.version, &request).and_then(|frame| self.call::<R>(self.version, frame));
+        self.record(self.version, label, &request, reply);
+    }
+
     fn call<R: Request>(&mut self, version: i16, mut frame: Vec<u8>) -> Result<R::Response> {
         let connection = match self.connections.entry(self.broker) {
             Entry::Occupied(open) => open.into_mut(),

@@ -46,7 +46,8 @@ pub fn probe(client: &Client, key: ApiKey, version: i16, name: &str) -> Result<(
             ensure!(group.describe()?.members.is_empty());
         }
         ApiKey::OffsetCommit => {
-            let request = group.commit_request(&Membership::outsider(), 0, 2);
+            let mut request = group.commit_request(&Membership::outsider(), 0, 2);
+            request.topics[0].topic_id = group.connection.metadata(&[TOPIC])?.topics[0].topic_id;
             check(call(&mut group.connection, version, request)?.topics[0].partitions[0].error_code)?;
             ensure!(group.offsets()? == [(0, 2)].into());
         }

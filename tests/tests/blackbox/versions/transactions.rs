@@ -29,7 +29,9 @@ pub fn probe(client: &Client, key: ApiKey, version: i16, name: &str) -> Result<(
                 if key == ApiKey::AddOffsetsToTxn { (version, 3) } else { (3, version) };
             let mut group = Group::find(client, name, name)?;
             check(call(coordinator, adding, own.add_group(name))?.error_code)?;
-            let reply = call(&mut group.connection, committing, own.commit_offset(name, name, 1))?;
+            let mut request = own.commit_offset(name, name, 1);
+            request.topics[0].topic_id = leader.metadata(&[name])?.topics[0].topic_id;
+            let reply = call(&mut group.connection, committing, request)?;
             check(reply.topics[0].partitions[0].error_code)?;
             check(call(coordinator, 3, own.end(true))?.error_code)?;
             wait::until("the offset to show", || {

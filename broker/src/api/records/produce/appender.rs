@@ -6,11 +6,13 @@ use kafka_protocol::ResponseError::{
     self, CorruptMessage, InvalidProducerEpoch, InvalidTopicException, KafkaStorageError, MessageTooLarge,
     NotEnoughReplicas, NotLeaderOrFollower, RecordListTooLarge,
 };
-use tailrace_log::batch::{self, BatchError, CheckedBatch};
+use tailrace_log::batch::{self, BatchError, CheckedBatch, Codec, Packing};
+use tailrace_settings::TopicSettings;
 use tailrace_types::{Offset, Timestamp};
 use tailrace_wire::produce::Part;
 
 use crate::api::Call;
+use crate::recompression::Recompression;
 use crate::refused::Refused;
 use crate::replica::{Led, Replica, Terms, View, Written};
 
@@ -19,7 +21,7 @@ pub struct Appender<'a> {
     call: &'a Call,
     view: &'a View,
     now: Timestamp,
-    decompressed: Cell<usize>,
+    decompressed: &'a Cell<usize>,
 }
 
 /// Why a batch was not stored.
@@ -58,16 +60,39 @@ impl Rejection {
     }
 }
 
+/// Why a batch has not been stored.
+pub enum Unstored {
+    Rejected(Rejection),
+    /// Nothing has happened yet. Offer the part again with the result.
+    Awaits(Box<Recompression>),
+}
+
+impl<T: Into<Rejection>> From<T> for Unstored {
+    fn from(rejection: T) -> Unstored {
+        Unstored::Rejected(rejection.into())
+    }
+}
+
+pub type Recompressed = Result<CheckedBatch, BatchError>;
+
 impl<'a> Appender<'a> {
-    pub fn new(call: &'a Call, view: &'a View) -> Self {
-        Appender { call, view, now: call.broker().node.now(), decompressed: Cell::new(0) }
+    /// `decompressed` is what the request's earlier batches have come to.
+    pub fn new(call: &'a Call, view: &'a View, decompressed: &'a Cell<usize>) -> Self {
+        Appender { call, view, now: call.broker().node.now(), decompressed }
     }
 
     /// Batches that follow one that was turned away do not overtake it.
-    pub fn append_in_order(&self, part: &Part, terms: Result<Terms, Refused>) -> Result<Written, Rejection> {
+    pub fn append_in_order(
+        &self,
+        part: &Part,
+        terms: Result<Terms, Refused>,
+        recompressed: Option<Recompressed>,
+    ) -> Result<Written, Unstored> {
         let led = self.led(part);
         let Some(sender) = batch::sender_of(&part.records) else {
-            return terms.map_err(Rejection::from).and_then(|terms| self.append(part, led?, terms));
+            return terms
+                .map_err(Unstored::from)
+                .and_then(|terms| self.append(part, led?, terms, recompressed));
         };
         let replica = led.as_ref().ok().map(|led| led.replica);
         let turned_away = &self.call.session.turned_away;
@@ -80,11 +105,12 @@ impl<'a> Appender<'a> {
         if let Some(earlier) = overtaken {
             // This is not noted, so that it ends if the earlier batch has been given up.
             let error = if earlier.error.is_retriable() { earlier.error } else { NotEnoughReplicas };
-            return refuse(error, "an earlier batch of this producer has not been stored");
+            return refuse(error, "an earlier batch of this producer has not been stored")
+                .map_err(Unstored::Rejected);
         }
         let written = terms
-            .map_err(Rejection::from)
-            .and_then(|terms| self.append(part, led?, Terms { standing, ..terms }));
+            .map_err(Unstored::from)
+            .and_then(|terms| self.append(part, led?, Terms { standing, ..terms }, recompressed));
         let error = match (&written, replica) {
             (Ok(written), Some(replica)) if written.end > written.base => {
                 turned_away.note_stored(sender, part, replica.id, earlier);
@@ -92,7 +118,8 @@ impl<'a> Appender<'a> {
             }
             // Held for a hand-over.
             (Ok(_), _) => Some(NotLeaderOrFollower),
-            (Err(rejection), _) => Some(rejection.refused.error),
+            (Err(Unstored::Rejected(rejection)), _) => Some(rejection.refused.error),
+            (Err(Unstored::Awaits(_)), _) => None,
         };
         if let Some(error) = error {
             turned_away.note_refused(sender, part, error, earlier);
@@ -116,8 +143,30 @@ impl<'a> Appender<'a> {
         }
     }
 
-    fn append(&self, part: &Part, led: Led, terms: Terms) -> Result<Written, Rejection> {
-        let Led { settings, replica, .. } = led;
+    fn append(
+        &self,
+        part: &Part,
+        Led { settings, replica, .. }: Led,
+        terms: Terms,
+        recompressed: Option<Recompressed>,
+    ) -> Result<Written, Unstored> {
+        let batch = match recompressed {
+            Some(batch) => batch.map_err(|error| Rejection::of_batch(&error, replica))?,
+            None => self.prepare(part, settings, replica)?,
+        };
+        replica.append(&batch, terms, self.now).map_err(|refused| match refused.error {
+            // Kafka finds this out before it turns to the log.
+            InvalidProducerEpoch if batch.sender().is_some_and(|it| it.transactional) => refused.into(),
+            _ => Rejection::by(replica, refused).into(),
+        })
+    }
+
+    fn prepare(
+        &self,
+        part: &Part,
+        settings: &TopicSettings,
+        replica: &Replica,
+    ) -> Result<CheckedBatch, Unstored> {
         let rules = batch::Rules {
             max_batch_bytes: settings.max_message_bytes,
             max_decompressed_bytes: batch::max_decompressed_batch_bytes(
@@ -130,27 +179,36 @@ impl<'a> Appender<'a> {
             timestamp_after_max_ms: settings.timestamp_after_max_ms,
             log_append_time: settings.log_append_time,
         };
-        let batch = self.check(part, &rules, replica)?;
-        replica.append(&batch, terms, self.now).map_err(|refused| match refused.error {
-            // Kafka finds this out before it turns to the log.
-            InvalidProducerEpoch if batch.sender().is_some_and(|it| it.transactional) => refused.into(),
-            _ => Rejection::by(replica, refused),
-        })
+        let (batch, packing) = self.check(part, &rules, replica)?;
+        let (size, limit) = (packing.largest_record_bytes, settings.max_decompressed_record_bytes);
+        let is_too_large = size > limit && packing.codec != Codec::None;
+        match Recompression::target(packing, settings) {
+            None if !is_too_large => Ok(batch),
+            // The log will only answer for its original.
+            _ if is_repeat(part, replica) => Ok(batch),
+            Some(to) if !is_too_large => {
+                let max_batch_bytes = settings.max_message_bytes;
+                Err(Unstored::Awaits(Box::new(Recompression { batch, packing, to, max_batch_bytes })))
+            }
+            _ => Err(Rejection::of_batch(&BatchError::RecordTooLarge { size, limit }, replica).into()),
+        }
     }
 
     /// A final refusal makes an idempotent producer take a new epoch, so it gets one only for a batch
     /// that is not stored and never can be.
-    fn check(&self, part: &Part, rules: &batch::Rules, replica: &Replica) -> Result<CheckedBatch, Rejection> {
+    fn check(
+        &self,
+        part: &Part,
+        rules: &batch::Rules,
+        replica: &Replica,
+    ) -> Result<(CheckedBatch, Packing), Rejection> {
         let is_first = self.decompressed.get() == 0;
-        let check = |rules| batch::check_one_of_many(part.records.clone(), rules, &self.decompressed);
+        let check = |rules| batch::check_one_of_many(part.records.clone(), rules, self.decompressed);
         let mut error = match check(rules) {
             Ok(batch) => return Ok(batch),
             Err(error) => error,
         };
         let sender = batch::sender_of(&part.records);
-        let is_repeat = sender.is_some_and(|sender| {
-            replica.with_log(|log| log.producer(sender.producer).is_some_and(|it| it.has_passed(sender)))
-        });
         // The topic's rules or the time have changed since its original was stored.
         let lenient = batch::Rules {
             max_batch_bytes: rules.max_batch_bytes.max(part.records.len()),
@@ -159,7 +217,7 @@ impl<'a> Appender<'a> {
             timestamp_after_max_ms: i64::MAX,
             ..*rules
         };
-        if is_repeat {
+        if is_repeat(part, replica) {
             error = match check(&lenient) {
                 Ok(batch) => return Ok(batch),
                 Err(error) => error,
@@ -173,6 +231,12 @@ impl<'a> Appender<'a> {
             _ => Err(Rejection::of_batch(&error, replica)),
         }
     }
+}
+
+fn is_repeat(part: &Part, replica: &Replica) -> bool {
+    batch::sender_of(&part.records).is_some_and(|sender| {
+        replica.with_log(|log| log.producer(sender.producer).is_some_and(|it| it.has_passed(sender)))
+    })
 }
 
 fn refuse<T>(error: ResponseError, message: &str) -> Result<T, Rejection> {

@@ -74,7 +74,7 @@ pub fn describe_configs(s: &mut Scene) -> Result<()> {
 type Alteration<'a> = (&'static str, i8, &'a str, &'static str, Option<&'static str>);
 
 /// What both ways of setting a config must judge alike.
-fn doubtful(topic: &str) -> [Alteration<'_>; 16] {
+fn doubtful(topic: &str) -> [Alteration<'_>; 20] {
     [
         ("unknown topic", TOPIC, MISSING, "retention.ms", Some("1")),
         ("empty topic name", TOPIC, "", "retention.ms", Some("1")),
@@ -83,6 +83,10 @@ fn doubtful(topic: &str) -> [Alteration<'_>; 16] {
         ("out of range", TOPIC, topic, "min.insync.replicas", Some("0")),
         ("null", TOPIC, topic, "retention.ms", None),
         ("a broker", BROKER, "0", "log.retention.ms", Some("86400000")),
+        ("a broker's connections", BROKER, "0", "max.connections", Some("5000")),
+        ("all brokers' producers", BROKER, "", "producer.id.expiration.ms", Some("5000000")),
+        ("all brokers' codec", BROKER, "", "compression.type", Some("lz4")),
+        ("not a codec", TOPIC, topic, "compression.type", Some("none")),
         ("a broker's fixed setting", BROKER, "0", "auto.create.topics.enable", Some("false")),
         ("a broker's bad value", BROKER, "0", "log.retention.ms", Some("soon")),
         ("a broker's unknown setting", BROKER, "0", "nonsense", Some("1")),

@@ -15,10 +15,22 @@ pub fn api_versions(s: &mut Scene) -> Result<()> {
     let from = |name| {
         new!(ApiVersionsRequest { client_software_name: text(name), client_software_version: text("1.0") })
     };
-    s.ask("the versions", from("tests"));
+    let (ours, other) = (s.connect()?.metadata(&[])?.cluster_id, Some(text("other")));
+    let meant = from("tests").with_cluster_id(ours.clone()).with_node_id(LEADER);
+    s.ask("the versions", if s.version >= 5 { meant } else { from("tests") });
     if s.version >= 3 {
         s.ask("illegal software name", from(ILLEGAL));
         s.mislabel("too new", from("tests"), s.version, 99)?;
+    }
+    if s.version >= 5 {
+        for (label, cluster, node) in [
+            ("another broker", ours.clone(), FOLLOWER),
+            ("another cluster", other, LEADER),
+            ("a cluster alone", ours.clone(), -1),
+            ("a broker alone", None, LEADER),
+        ] {
+            s.ask(label, from("tests").with_cluster_id(cluster).with_node_id(node));
+        }
     }
     Ok(())
 }
@@ -34,6 +46,7 @@ pub fn metadata(s: &mut Scene) -> Result<()> {
     s.ask("a topic twice", named(&[COMMON, COMMON]));
     s.ask("an empty list", named(&[]));
     s.ask("illegal names", named(&[ILLEGAL, "", ".", &"x".repeat(250)]));
+    s.ask_in_latin1("Latin-1", named(&["café"]));
     s.ask("the quorum's topic", named(&["__cluster_metadata"]));
     if version >= 1 {
         s.ask("all topics", named(&[]).with_topics(None));

@@ -15,18 +15,27 @@ mod topics;
 mod transaction_tools;
 mod transactions;
 
+use std::cell::Cell;
+
 use anyhow::{Result, bail};
 use kafka_protocol::messages::ApiKey;
 use tailrace_tests::Batch;
+use uuid::Uuid;
 
 use super::mask::THEN_MS;
-use super::scene::Scene;
+use super::scene::{COMMON, Scene};
 
 const TIMEOUT_MS: i32 = 25_000;
 /// No topic may have it.
 const ILLEGAL: &str = "no spaces!";
 
+thread_local! {
+    /// In the cluster that this thread's script plays to.
+    static COMMON_ID: Cell<Uuid> = Cell::default();
+}
+
 pub fn play(key: ApiKey, scene: &mut Scene) -> Result<()> {
+    COMMON_ID.set(scene.stage.common.listed.topic_id);
     let script = match key {
         ApiKey::Produce => producing::produce,
         ApiKey::Fetch => reading::fetch,
@@ -104,6 +113,11 @@ fn but<T: Clone>(original: &T, change: impl FnOnce(&mut T)) -> T {
     let mut copy = original.clone();
     change(&mut copy);
     copy
+}
+
+/// For the versions that name topics by id. Scripts commit offsets for no topic but the common one.
+fn id_of(topic: &str) -> Uuid {
+    if topic == COMMON { COMMON_ID.get() } else { unknown_id() }
 }
 
 /// A topic id that no topic has.

@@ -9,7 +9,7 @@ use kafka_protocol::messages::*;
 use tailrace_tests::*;
 
 use super::classic::{self, Seat};
-use super::{but, consumers, transactions};
+use super::{but, consumers, id_of, transactions};
 use crate::differential::scene::*;
 
 fn outsider(group: &GroupId) -> Seat {
@@ -27,7 +27,11 @@ fn commit(seat: &Seat, topic: &str, partition: i32, offset: i64) -> OffsetCommit
         group_id: seat.group.clone(),
         member_id: seat.member.clone(),
         generation_id_or_member_epoch: seat.generation,
-        topics: vec![new!(OffsetCommitRequestTopic { name: topic_name(topic), partitions: partitions })],
+        topics: vec![new!(OffsetCommitRequestTopic {
+            name: topic_name(topic),
+            topic_id: id_of(topic),
+            partitions: partitions
+        })],
     })
 }
 
@@ -47,7 +51,11 @@ pub fn fetch(version: i16, group: &GroupId, asked: Option<(&str, &[i32])>) -> Of
         return new!(OffsetFetchRequest { group_id: group.clone(), topics: topics });
     }
     let topics = asked.map(|(name, indexes)| {
-        vec![new!(OffsetFetchRequestTopics { name: topic_name(name), partition_indexes: indexes.into() })]
+        vec![new!(OffsetFetchRequestTopics {
+            name: topic_name(name),
+            topic_id: id_of(name),
+            partition_indexes: indexes.into()
+        })]
     });
     new!(OffsetFetchRequest {
         groups: vec![new!(OffsetFetchRequestGroup { group_id: group.clone(), topics: topics })]
@@ -68,6 +76,8 @@ pub fn offset_commit(s: &mut Scene) -> Result<()> {
     s.ask("null metadata", noted(None));
     s.ask("long metadata", noted(Some(&"x".repeat(4097))));
     s.ask_at(7, "what was stored", fetch(7, &tool.group, None));
+    s.ask_in_latin1("Latin-1", noted(Some("é")).with_group_id(s.name("café").into()));
+    s.ask_at(7, "what Latin-1 became", fetch(7, &s.name("caf\u{fffd}\u{fffd}").into(), None));
 
     let seat = classic::seated(s, "classic", None);
     s.ask("a member", commit(&seat, COMMON, 0, 6));
@@ -101,6 +111,7 @@ pub fn offset_fetch(s: &mut Scene) -> Result<()> {
     s.ask("a partition twice", fetch(version, &group, Some((COMMON, &[0, 0]))));
     s.ask("unknown topic", fetch(version, &group, Some((MISSING, &[0]))));
     s.ask("unknown group", fetch(version, &s.name("unknown").into(), some));
+    s.ask_in_latin1("Latin-1", fetch(version, &s.name("café").into(), Some(("é", &[0]))));
     s.ask("empty group id", fetch(version, &GroupId::default(), some));
     s.elsewhere().ask("wrong broker", fetch(version, &group, some));
     if version >= 2 {

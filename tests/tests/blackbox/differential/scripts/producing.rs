@@ -26,6 +26,7 @@ pub fn produce(s: &mut Scene) -> Result<()> {
     malformed(s, &topic);
     s.ask_at(12, "what was stored", reading::from(&topic, 0, 0));
     configured(s)?;
+    compressed(s)?;
     idempotent(s, &topic)?;
     transactional(s)
 }
@@ -100,6 +101,42 @@ fn configured(s: &mut Scene) -> Result<()> {
     s.ask("two records without keys", to(&topic, 0, records(&[0, 1])));
     s.ask("stamped by the broker", to(&topic, 0, Batch::keyed(*THEN_MS, [("a", Some("1")), ("b", None)])));
     s.ask_at(12, "what was stamped", reading::from(&topic, 0, 0));
+    Ok(())
+}
+
+fn compressed(s: &mut Scene) -> Result<()> {
+    let (plain, producer) = (records(&[0, 2, 1]), s.stage.client.new_producer()?);
+    let noise = Batch::timed([(*THEN_MS, (0..=255).collect::<Vec<u8>>())]);
+    let limit = noise.0.len().to_string();
+    // Each topic takes Kafka a while, and only zstd's rules depend on the version.
+    let codecs = ["zstd", "producer", "uncompressed", "gzip", "snappy", "lz4"];
+    for codec in codecs.into_iter().take(if s.version == 12 { codecs.len() } else { 1 }) {
+        let topic = s.topic(codec, &[("compression.type", codec), ("max.message.bytes", &limit)])?;
+        for (label, batch) in [
+            ("plain", plain.clone().sequenced(producer, 0)),
+            ("gzip", plain.clone().gzipped(u16::MAX, &[])),
+            ("two members", plain.clone().gzipped(20, &[])),
+            ("padded", plain.clone().gzipped(u16::MAX, &[0; 3])),
+            ("too large once it is compressed", noise.clone()),
+        ] {
+            s.ask(&format!("{label}, to {codec}"), to(&topic, 0, batch));
+        }
+        for version in [9, 12] {
+            s.ask_at(
+                version,
+                &format!("what {codec} stored, by Fetch {version}"),
+                reading::from(&topic, 0, 0),
+            );
+        }
+    }
+    if s.version == 12 {
+        let topic = s.topic("capped", &[("max.decompressed.message.bytes", "106")])?;
+        for bytes in [99, 100] {
+            let batch = Batch::timed([(*THEN_MS, vec![0; bytes])]);
+            s.ask(&format!("a record of {bytes}"), to(&topic, 0, batch.clone()));
+            s.ask(&format!("a compressed record of {bytes}"), to(&topic, 0, batch.gzipped(u16::MAX, &[])));
+        }
+    }
     Ok(())
 }
 

@@ -28,10 +28,18 @@ pub fn write_txn_markers(s: &mut Scene) -> Result<()> {
     s.at(BYSTANDER).ask("to a bystander", abort(&topic.name, 0, 0, 0));
     s.at(LEADER).ask("unknown topic", abort(MISSING, 0, 0, 0));
     s.ask("unknown partition", abort(&topic.name, 2, 0, 0));
+    if s.version >= 2 {
+        let late = super::but(&abort(&topic.name, 0, 0, 0), |it| it.markers[0].transaction_version = 2);
+        s.ask("an earlier transaction's, under KIP-890", late);
+    }
     s.ask("abort", abort(&topic.name, 0, 1, 5));
     s.ask("earlier producer epoch", abort(&topic.name, 0, 0, 5));
     s.ask("earlier coordinator epoch", abort(&topic.name, 0, 1, 4));
     s.ask_at(12, "the marker", reading::from(&topic, 0, 0).with_isolation_level(1));
+    if s.version >= 2 {
+        let again = super::but(&abort(&topic.name, 0, 1, 5), |it| it.markers[0].transaction_version = 2);
+        s.ask("again, under KIP-890", again);
+    }
     Ok(())
 }
 

@@ -124,38 +124,41 @@ pub fn add_offsets_to_txn(s: &mut Scene) -> Result<()> {
 }
 
 pub fn txn_offset_commit(s: &mut Scene) -> Result<()> {
+    let commit = |own: &Transactional, group: &str, topic: &str, offset| {
+        but(&own.commit_offset(group, topic, offset), |it| it.topics[0].topic_id = super::id_of(topic))
+    };
     let ((own, impostors), group) = (with_impostors(s), s.name("group"));
-    s.at_groups().ask("before the group is added", own.commit_offset(&group, COMMON, 1));
+    s.at_groups().ask("before the group is added", commit(&own, &group, COMMON, 1));
     s.at_transactions().ask_at(3, "add the group", own.add_group(&group));
-    s.at_groups().elsewhere().ask("wrong broker", own.commit_offset(&group, COMMON, 2));
-    s.ask("wrong broker, unknown topic", own.commit_offset(&group, MISSING, 2));
-    s.at_groups().ask("an offset", own.commit_offset(&group, COMMON, 3));
+    s.at_groups().elsewhere().ask("wrong broker", commit(&own, &group, COMMON, 2));
+    s.ask("wrong broker, unknown topic", commit(&own, &group, MISSING, 2));
+    s.at_groups().ask("an offset", commit(&own, &group, COMMON, 3));
     // Kafka checks neither the id nor a later epoch once the transaction has written to the partition.
     for (label, impostor) in
         impostors.into_iter().filter(|(_, it)| it.id == own.id && it.producer.epoch <= own.producer.epoch)
     {
-        s.ask(label, impostor.commit_offset(&group, COMMON, 4));
+        s.ask(label, commit(&impostor, &group, COMMON, 4));
     }
-    s.ask("unknown topic", own.commit_offset(&group, MISSING, 5));
+    s.ask("unknown topic", commit(&own, &group, MISSING, 5));
     let long = Some(text(&"x".repeat(4097)));
     s.ask(
         "long metadata",
-        but(&own.commit_offset(&group, COMMON, 6), |it| it.topics[0].partitions[0].committed_metadata = long),
+        but(&commit(&own, &group, COMMON, 6), |it| it.topics[0].partitions[0].committed_metadata = long),
     );
     if s.version >= 3 {
         for (kind, seat) in
             [("classic", classic::seated(s, "classic", None)), ("new", consumers::seated(s, "modern"))]
         {
-            s.ask(&format!("{kind}, from outside"), own.commit_offset(&seat.group, COMMON, 7));
+            s.ask(&format!("{kind}, from outside"), commit(&own, &seat.group, COMMON, 7));
             for (label, it) in seat.impostors(s).into_iter().chain([("a member", seat)]) {
-                let request = own.commit_offset(&it.group, COMMON, 7).with_member_id(it.member);
-                s.ask(&format!("{kind}, {label}"), request.with_generation_id(it.generation));
+                let request = commit(&own, &it.group, COMMON, 7).with_member_id(it.member);
+                s.ask(&format!("{kind}, {label}"), request.with_generation_id_or_member_epoch(it.generation));
             }
         }
     }
     finish(s, "commit", if s.version >= 5 { 5 } else { 3 }, &own, true);
     s.at_groups().ask_at(7, "what was stored", offsets::fetch(7, &group.clone().into(), None));
-    s.ask("after the commit", own.commit_offset(&group, COMMON, 8));
+    s.ask("after the commit", commit(&own, &group, COMMON, 8));
     Ok(())
 }
 

@@ -85,6 +85,7 @@ fn offsets() -> Vec<Row> {
             let partitions = vec![Default::default()];
             let topic = new!(offset_commit_request::OffsetCommitRequestTopic {
                 name: s.name(),
+                topic_id: s.id,
                 partitions: partitions
             });
             new!(OffsetCommitRequest { group_id: s.group_id(), topics: vec![topic] })
@@ -183,7 +184,7 @@ fn fetch_offsets(s: &Subject, version: i16, named: bool) -> OffsetFetchRequest {
         let topic = new!(OffsetFetchRequestTopic { name: s.name(), partition_indexes: vec![0] });
         return new!(OffsetFetchRequest { group_id: s.group_id(), topics: named.then(|| vec![topic]) });
     }
-    let topic = new!(OffsetFetchRequestTopics { name: s.name(), partition_indexes: vec![0] });
+    let topic = new!(OffsetFetchRequestTopics { name: s.name(), topic_id: s.id, partition_indexes: vec![0] });
     let group = new!(OffsetFetchRequestGroup { group_id: s.group_id(), topics: named.then(|| vec![topic]) });
     new!(OffsetFetchRequest { groups: vec![group] })
 }

@@ -19,7 +19,7 @@ use tailrace_tests::*;
 
 use super::{Arena, USER};
 use crate::differential::{Exchange, Tree, is_hang_up};
-use row::{DENIALS, Denial, Need, Row, Subject};
+use row::{DENIALS, Denial, Need, On, Row, Subject};
 
 pub type Advertised = BTreeMap<i16, RangeInclusive<i16>>;
 
@@ -118,7 +118,10 @@ fn trials<'a>(row: &'a Row, subject: &Subject) -> Vec<(String, Option<&'a Need>,
 }
 
 fn is_as_expected(row: &Row, subject: &Subject, missing: Option<&Need>, reply: &Tree) -> bool {
-    let shows = |on| reply.to_string().contains(subject.resource(on).1);
+    let shown = reply.to_string();
+    let shows = |on| {
+        shown.contains(subject.resource(on).1) || on == On::Topic && shown.contains(&subject.id.to_string())
+    };
     let is_met = |need: &Need| !matches!(need.denial, Denial::Hides(on) if !shows(on));
     matches!(reply, Tree::Fields(_))
         && match missing.map(|need| need.denial) {

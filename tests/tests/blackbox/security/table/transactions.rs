@@ -40,7 +40,9 @@ pub fn rows() -> Vec<Row> {
         .at(4..=NEWEST),
         row(&[writes, Group.to(Read)], |s, _| producer(s).add_group(&s.group)),
         row(&[writes, Group.to(Read), Topic.to(Read)], |s, _| {
-            producer(s).commit_offset(&s.group, &s.topic, 1)
+            let mut request = producer(s).commit_offset(&s.group, &s.topic, 1);
+            request.topics[0].topic_id = s.id;
+            request
         }),
         row(&[writes], |s, _| producer(s).end(true)),
         row(&[Cluster.to(Alter)], marker),

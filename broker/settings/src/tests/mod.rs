@@ -1,3 +1,5 @@
+mod files;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
@@ -5,7 +7,7 @@ use crate::broker_table::definitions;
 use crate::topic_table::TOPIC;
 use crate::*;
 
-fn settings(text: &str) -> Result<BrokerSettings, SettingError> {
+fn settings(text: &str) -> Result<BrokerSettings, Faults> {
     BrokerSettings::from_pairs(parse_properties(text.as_bytes())?)
 }
 
@@ -33,6 +35,9 @@ fn defaults_are_the_documented_ones() {
         segment_ms: week,
         index_interval_bytes: 4096,
         max_message_bytes: (1 << 20) + 12,
+        max_decompressed_record_bytes: 2_147_483_639,
+        compression: CompressionType::Producer,
+        producer_id_expiration_ms: 86_400_000,
         min_insync_replicas: None,
         unclean_leader_election: false,
         flush_messages: None,
@@ -80,12 +85,13 @@ fn the_ends_of_every_range_are_usable_and_what_lies_beyond_is_refused() {
         for value in [min, max] {
             match with(value.into()) {
                 Ok(broker) => assert!(broker.topic(&configs(&[])).segment_ms > 0),
-                Err(SettingError::Conflict(_) | SettingError::Unsupported { .. }) => {}
+                Err(Faults(all)) if all.iter().all(|it| matches!(it, SettingError::Conflict(_))) => {}
                 Err(error) => panic!("{error}"),
             }
         }
         for value in [i128::from(min) - 1, i128::from(max) + 1] {
-            assert!(matches!(with(value), Err(SettingError::Invalid { .. })), "{}={value}", definition.name);
+            let Faults(all) = with(value).unwrap_err();
+            assert!(matches!(all[..], [SettingError::Invalid { .. }]), "{}={value}", definition.name);
         }
     }
 }
@@ -118,11 +124,6 @@ fn refusals_name_the_cause_and_the_remedy() {
         ("colour=red", r#"unknown broker setting "colour""#),
         ("num.partitions=0", r#"num.partitions cannot be "0": expected a whole number from 1 to 2147483647"#),
         ("delete.topic.enable=yes", r#"delete.topic.enable cannot be "yes": expected true or false"#),
-        ("log.dirs=/data", r#""log.dirs" is not a setting in Tailrace: use --data-dir"#),
-        (
-            "controller.quorum.voters=1@a:1",
-            r#""controller.quorum.voters" is not a setting in Tailrace: use --peers"#,
-        ),
     ] {
         assert_eq!(refusal(text), expected);
     }
@@ -160,7 +161,7 @@ fn topic_configs_are_checked_and_normalised() {
         ("retention.ms", "7d", "expected a whole number from -1 up"),
         ("min.cleanable.dirty.ratio", "NaN", "from 0 to 1"),
         ("cleanup.policy", "purge", "list of compact, delete"),
-        ("compression.type", "zstd", "in the producer"),
+        ("compression.type", "none", "one of producer, uncompressed, gzip"),
         ("log.retention.hours", "1", "did you mean retention.ms?"),
         ("retention_ms", "1", "did you mean retention.ms?"),
     ] {
@@ -211,6 +212,9 @@ fn a_change_over_the_wire_comes_before_the_brokers_own_setting() {
         ("num.partitions", "3", "num.partitions"),
         ("min.insync.replicas", "2", "only for all brokers"),
         ("log.retention.ms", "0", "use -1"),
+        ("log.dirs", "/data", "restart it with --data-dir"),
+        ("zookeeper.ssl.keystore.password", "secret", "not supported"),
+        ("max.connections.per.ip.overrides", "somewhere:5", "IP-ADDRESS:COUNT"),
         ("log.retension.ms", "1", "did you mean log.retention.ms?"),
     ] {
         let error = check_dynamic_config(name, value, false).unwrap_err().to_string();
@@ -225,4 +229,40 @@ fn a_groups_own_config_comes_before_the_brokers_setting() {
     assert_eq!((session(&[]), session(&[("consumer.session.timeout.ms", "55000")])), (50, 55));
     let error = check_group_config("consumer.session.timeout", "1").unwrap_err().to_string();
     assert!(error.contains("did you mean consumer.session.timeout.ms?"), "{error}");
+}
+
+#[test]
+fn a_topics_codec_and_its_level_each_fall_back_on_the_brokers() {
+    let broker = settings("compression.type=zstd\ncompression.gzip.level=2").unwrap();
+    let compression = |own: &[(&str, &str)]| broker.topic(&configs(own)).compression;
+    assert_eq!(compression(&[]), CompressionType::Zstd { level: 3 });
+    assert_eq!(compression(&[("compression.zstd.level", "9")]), CompressionType::Zstd { level: 9 });
+    assert_eq!(compression(&[("compression.type", "gzip")]), CompressionType::Gzip { level: 2 });
+    assert_eq!(compression(&[("compression.type", "producer")]), CompressionType::Producer);
+}
+
+#[test]
+fn what_kafka_changes_at_run_time_is_in_force_and_goes_when_it_is_removed() {
+    let started = settings("max.connections=50\nlog.cleaner.backoff.ms=7").unwrap();
+    let for_all = [
+        ("log.cleaner.backoff.ms", "1"),
+        ("log.cleaner.dedupe.buffer.size", "2"),
+        ("max.connection.creation.rate", "3"),
+        ("max.connections", "4"),
+        ("max.connections.per.ip.overrides", "[::1]:5,10.0.0.1:0"),
+        ("producer.id.expiration.ms", "6"),
+    ];
+    for (name, value) in for_all {
+        assert_eq!(check_dynamic_config(name, value, false).as_deref(), Ok(value));
+    }
+    let live = started.with_dynamic(configs(&[("max.connections", "100")]), configs(&for_all));
+    assert_eq!((live.cleaner_backoff.as_millis(), live.cleaner_key_bytes), (1, 2));
+    assert_eq!(
+        (live.max_connection_creation_rate, live.max_connections, live.max_connections_per_ip),
+        (Some(3), 100, 90)
+    );
+    assert_eq!(live.max_connections_by_ip, [("::1".parse().unwrap(), 5), ([10, 0, 0, 1].into(), 0)].into());
+    assert_eq!(live.topic(&configs(&[])).producer_id_expiration_ms, 6);
+    let back = live.with_dynamic(configs(&[]), configs(&[]));
+    assert_eq!((back.max_connections, back.cleaner_backoff.as_millis()), (50, 7));
 }
