@@ -6,7 +6,7 @@ use tailrace_host::FileRange;
 use tailrace_types::{Offset, Timestamp};
 
 use crate::Log;
-use crate::batch::{HEADER_BYTES, Header};
+use crate::batch::Header;
 use crate::epochs::Epochs;
 use crate::error::{damage_at, damage_near, is_damage};
 use crate::index::Entry;
@@ -28,8 +28,35 @@ pub enum Read {
 pub struct Slice {
     pub range: FileRange,
     pub next: Offset,
-    /// Where the first batch ends, if compaction left it without records.
+    /// How many lie at or after the offset that was asked for, markers among them. This and the rest
+    /// allow for gaps only in a slice from [`Log::read_checked`].
+    pub records: u64,
+    /// Where the empty batches end, if it begins with some.
     pub gap_end: Option<Offset>,
+    pub has_empty_in_a_row: bool,
+    /// All its records may lie before the offset that was asked for.
+    pub may_be_spent: bool,
+}
+
+impl Slice {
+    fn without_gaps(range: FileRange, from: Offset, next: Offset) -> Slice {
+        let records = (next - from).max(0) as u64;
+        Slice { range, next, records, gap_end: None, has_empty_in_a_row: false, may_be_spent: false }
+    }
+
+    /// Takes in the next batch, for a reader at `from`.
+    fn grow(&mut self, header: &Header, from: Offset, follows_empty: bool) {
+        let is_empty = header.record_count == 0;
+        if is_empty && (self.range.len == 0 || self.gap_end == Some(header.base)) {
+            self.gap_end = Some(header.end());
+        }
+        self.has_empty_in_a_row |= is_empty && follows_empty;
+        if !is_empty {
+            self.may_be_spent = header.base < from && header.has_gaps();
+        }
+        self.records += i64::from(header.record_count).min(header.end() - from).max(0) as u64;
+        (self.range.len, self.next) = (self.range.len + header.size, header.end());
+    }
 }
 
 /// A read that may wait for the disk, or that has batches to check.
@@ -147,11 +174,6 @@ fn find_first(segment: &Segment, from: Offset, access: Access) -> io::Result<(Wa
     Ok((walk, first.ok_or_else(|| damage_at(from, format!("the segment ends before offset {from}")))?))
 }
 
-fn slice_up_to(walk: Walk, position: u64, first: &Header) -> Slice {
-    let range = FileRange { file: walk.file, position, len: (walk.at.position - position) as usize };
-    Slice { range, next: walk.at.offset, gap_end: (first.size == HEADER_BYTES).then(|| first.end()) }
-}
-
 fn verify(segment: &Segment, wanted: Wanted, epochs: &Epochs, access: Access) -> io::Result<Option<Slice>> {
     let (mut walk, first) = find_first(segment, wanted.from, access)?;
     let position = walk.at.position;
@@ -165,20 +187,24 @@ fn verify(segment: &Segment, wanted: Wanted, epochs: &Epochs, access: Access) ->
         return Err(io::ErrorKind::WouldBlock.into());
     }
     walk.expect_bytes(bytes as usize);
+    let range = FileRange { file: walk.file.clone(), position, len: 0 };
+    let (mut slice, mut follows_empty) = (Slice::without_gaps(range, first.base, first.base), false);
     let mut pass_wanted = || {
         while walk.at.offset < wanted.until
             && let Some(header) = walk.peek()?
-            && wanted.takes((walk.at.position - position) as usize, header.size, header.end())
+            && wanted.takes(slice.range.len, header.size, header.end())
         {
             walk.verify(&header)?;
             epochs.check(&header)?;
             walk.pass(&header);
+            slice.grow(&header, wanted.from, follows_empty);
+            follows_empty = header.record_count == 0;
         }
         io::Result::Ok(())
     };
     match pass_wanted() {
-        Err(error) if !is_damage(&error) || walk.at.position == position => Err(error),
-        _ => Ok(Some(slice_up_to(walk, position, &first))),
+        Err(error) if !is_damage(&error) || slice.range.len == 0 => Err(error),
+        _ => Ok(Some(slice)),
     }
 }
 
@@ -197,8 +223,7 @@ fn locate_recent<'a>(
     }
     let Some(first) = first else { return Ok(None) };
     let file = segment.files.log.if_open().ok_or(io::ErrorKind::WouldBlock)?;
-    let gap_end = (first.size == HEADER_BYTES).then_some(first.end);
-    Ok(Some(Slice { range: FileRange { file, position: first.position, len }, next, gap_end }))
+    Ok(Some(Slice::without_gaps(FileRange { file, position: first.position, len }, wanted.from, next)))
 }
 
 fn locate(segment: &Segment, wanted: Wanted, access: Access) -> io::Result<Option<Slice>> {
@@ -222,6 +247,7 @@ fn locate(segment: &Segment, wanted: Wanted, access: Access) -> io::Result<Optio
             wanted.takes((at.position - position) as usize, header.size, header.end())
         })?;
     }
-    access.allows(&*walk.file, position, (walk.at.position - position) as usize)?;
-    Ok(Some(slice_up_to(walk, position, &first)))
+    let len = (walk.at.position - position) as usize;
+    access.allows(&*walk.file, position, len)?;
+    Ok(Some(Slice::without_gaps(FileRange { file: walk.file, position, len }, wanted.from, walk.at.offset)))
 }

@@ -46,7 +46,10 @@ impl Recent {
         if self.places.is_empty() {
             self.from = header.base;
         }
-        if self.fresh.back().is_none_or(|(_, time)| time.0.abs_diff(now.0) >= FRESH_STEP_MS) {
+        if header.has_gaps() {
+            // It came from a leader, and only a read that checks batches notices gaps.
+            self.fresh.clear();
+        } else if self.fresh.back().is_none_or(|(_, time)| time.0.abs_diff(now.0) >= FRESH_STEP_MS) {
             // A clock that was set back leaves no order among the times.
             let is_stale = |time: &Timestamp| *time > now || time.0.abs_diff(now.0) >= FRESH_MS;
             self.fresh.retain(|(_, time)| !is_stale(time));

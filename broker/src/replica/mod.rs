@@ -57,7 +57,7 @@ pub use lanes::{Lane, Upstream, WorkQueue};
 pub use mending::answer_copy;
 use parking_lot::Mutex;
 pub use queueing::{Scanned, Source};
-pub use reading::{Found, Lookup, Wanted};
+pub use reading::{Fetched, Found, Lookup, Wanted};
 pub use reconcile::Reconciler;
 pub use serving::{Acks, Commit, Terms, Written};
 pub use shared::Shared;
@@ -83,6 +83,7 @@ pub struct Replica {
     internal: bool,
     shared: Arc<Shared>,
     inner: Mutex<Inner>,
+    sent: reading::Sent,
     /// Held through upkeep, repair, truncation and closing, of which the log allows one at a time.
     exclusive: tokio::sync::Mutex<()>,
     /// Held through a compaction or an excision, which write the same draft.
@@ -257,7 +258,8 @@ impl Replica {
 
     /// Brings the broker's counters up to date.
     pub fn count_traffic(&self) {
-        let traffic = std::mem::take(&mut self.inner.lock().uncounted);
+        let mut traffic = std::mem::take(&mut self.inner.lock().uncounted);
+        self.sent.move_to(&mut traffic);
         self.shared.node.metrics.traffic.add(&self.shared.node, self.id.topic, traffic);
     }
 }

@@ -237,7 +237,8 @@ impl Source {
         let rebuild = move || {
             let (mut stored, mut rebuilt) = (Vec::new(), Vec::new());
             range.read_into(&mut stored)?;
-            let reader = Reader { from: wanted[0], aborted: Aborted::default(), skips_markers: false };
+            let reader =
+                Reader { from: wanted[0], aborted: Aborted::default(), skip: batch::Skip::EmptyBatch };
             batch::select(&stored.into(), &mut rebuilt, reader, |record| {
                 wanted.binary_search(&record.offset).is_ok()
             })?;

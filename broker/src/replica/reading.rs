@@ -1,15 +1,19 @@
 //! What a replica does for consumers: a leader for any, and a follower for those in its rack.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use kafka_protocol::ResponseError;
+use tailrace_log::batch::{Reader, select};
 use tailrace_log::{AbortSearch, ColdRead, Read, Slice, Span, TimeQuery, damage_near};
 use tailrace_types::{BrokerId, LeaderEpoch, Offset, Timestamp};
 
 use super::view::check_epoch;
 use super::{Inner, Interest, Replica, Role};
+use crate::metrics::Traffic;
 
-/// The most empty batches in a row that one fetch passes over. It sends any more, which are 61 bytes each.
+/// How often one fetch reads again behind empty batches.
 const MAX_GAPS: usize = 1000;
 
 pub struct Wanted<'a> {
@@ -50,13 +54,17 @@ pub struct Found {
     pub epoch: Option<LeaderEpoch>,
 }
 
-impl Inner {
-    fn count_fetched(&mut self, from: Offset, slice: &Slice) {
-        // A fetch that meets a gap reads again behind it.
-        if slice.gap_end.is_none() {
-            self.uncounted.fetched_records += (slice.next - from).max(0) as u64;
-            self.uncounted.fetched_bytes += slice.range.len as u64;
-        }
+/// What replies have carried, and the broker's counters still lack. A reply need not take the lock for it.
+#[derive(Default)]
+pub(super) struct Sent {
+    records: AtomicU64,
+    bytes: AtomicU64,
+}
+
+impl Sent {
+    pub fn move_to(&self, traffic: &mut Traffic) {
+        traffic.fetched_records += self.records.swap(0, Relaxed);
+        traffic.fetched_bytes += self.bytes.swap(0, Relaxed);
     }
 }
 
@@ -73,10 +81,7 @@ impl Replica {
             let (fetched, read) = self.locate(wanted, interest)?;
             let slice = match read {
                 Read::Ready(slice) => Some(slice),
-                read => self
-                    .finish_read(read)
-                    .await?
-                    .inspect(|slice| self.inner.lock().count_fetched(wanted.from, slice)),
+                read => self.finish_read(read).await?,
             };
             match slice.as_ref().and_then(|slice| slice.gap_end) {
                 Some(next) if next < fetched.end && gaps.next().is_some() => {
@@ -136,13 +141,32 @@ impl Replica {
                 inner.log.read_checked(wanted.from, fetched.end, wanted.max_bytes, wanted.at_least_one, now)
             }
         };
-        if let Read::Ready(slice) = &read {
-            inner.count_fetched(wanted.from, slice);
-        }
         if wanted.read_committed && !matches!(read, Read::Nothing) {
             fetched.aborts = inner.log.search_aborts(wanted.from);
         }
         Ok((fetched, read))
+    }
+
+    /// All the slice's records without its empty batches, and the bytes that were looked at.
+    pub async fn without_gaps(
+        &self,
+        slice: Slice,
+        reader: Reader,
+    ) -> Result<(Vec<u8>, usize), ResponseError> {
+        let rebuild = move || {
+            let (mut stored, mut rebuilt) = (Vec::new(), Vec::new());
+            slice.range.read_into(&mut stored)?;
+            let looked_at = select(&stored.into(), &mut rebuilt, reader, |_| true)?;
+            rebuilt.shrink_to_fit();
+            Ok((rebuilt, looked_at.max(slice.range.len)))
+        };
+        let _turn = self.shared.filtering.acquire().await;
+        self.shared.node.host.blocking(rebuild).await.map_err(|error| self.unreadable(&error))
+    }
+
+    pub fn count_sent(&self, records: u64, bytes: usize) {
+        self.sent.records.fetch_add(records, Relaxed);
+        self.sent.bytes.fetch_add(bytes as u64, Relaxed);
     }
 
     /// `None` if their segment was replaced or deleted meanwhile.

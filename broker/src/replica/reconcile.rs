@@ -245,6 +245,7 @@ impl Reconciler {
                 room: Default::default(),
                 uncounted: Default::default(),
             }),
+            sent: Default::default(),
             exclusive: tokio::sync::Mutex::new(()),
             rewriting: tokio::sync::Mutex::new(()),
         })

@@ -2,9 +2,12 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use kafka_protocol::ResponseError;
 use tailrace_tests::*;
+
+use crate::compaction::entry;
+use crate::empty_batches::with_empty_batches_in_a_row;
 
 #[test]
 fn a_fetch_returns_whole_batches_and_refuses_offsets_past_the_end() -> Result<()> {
@@ -45,6 +48,41 @@ fn a_long_poll_waits_out_its_time_or_ends_at_a_write() -> Result<()> {
     client.append("polls", 0, Batch::of(["enough".repeat(200)]))?;
     assert_eq!(reader.receive_fetched()?.len(), 2);
     Ok(())
+}
+
+#[test]
+fn the_metrics_count_what_replies_carry_once() -> Result<()> {
+    let cluster = TestCluster::running(1, &[])?;
+    let client = cluster.client();
+    client.create(NewTopic::new("t", 2))?;
+    client.create(NewTopic::view("eu", "t", "key = 'eu'"))?;
+    with_empty_batches_in_a_row(&client, "compacted")?;
+    let counted = || -> Result<[f64; 2]> {
+        Ok([
+            cluster[0].metric("tailrace_fetched_records_total")?,
+            cluster[0].metric("tailrace_fetched_bytes_total")?,
+        ])
+    };
+    let (mut reader, mut before) = (client.leader("t", 0)?, counted()?);
+    let mut expect = |batches: Vec<batch::Stored>, records: f64| {
+        let (bytes, now) = (batches.iter().map(|it| it.bytes.len() as f64).sum(), counted()?);
+        let more = [now[0] - before[0], now[1] - before[1]];
+        before = now;
+        ensure!(bytes > 0.0 && more == [records, bytes], "{more:?} for {records} records in {bytes} bytes");
+        Ok(())
+    };
+
+    // Each write makes the waiting fetch look at all the earlier ones again.
+    reader.send(Connection::BY_NAME, &fetch_request("t", [(0, 0)], 600_000).with_min_bytes(2000))?;
+    for key in ["eu", "us", "us", "eu"] {
+        client.append("t", 0, entry(key, Some("small")))?;
+    }
+    client.append("t", 0, entry("us", Some(&"large".repeat(400))))?;
+    expect(reader.receive_fetched()?, 5.0)?;
+    expect(reader.fetch("eu", 0, 0)?, 2.0)?;
+    expect(reader.fetch("eu", 0, 4)?, 0.0)?;
+    expect(reader.fetch("compacted", 0, 0)?, 3.0)?;
+    expect(reader.fetch("compacted", 0, 1)?, 2.0)
 }
 
 #[test]

@@ -17,6 +17,7 @@ mod consumer_protocol;
 mod damage;
 mod differential;
 mod elections;
+mod empty_batches;
 mod faults;
 mod fetch_sessions;
 mod fetching;

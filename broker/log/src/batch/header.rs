@@ -157,6 +157,11 @@ impl Header {
         self.record_count == 0 && self.producer.is_none()
     }
 
+    /// Whether some of its offsets have lost their records.
+    pub fn has_gaps(&self) -> bool {
+        self.record_count <= self.last_offset_delta
+    }
+
     pub fn is_control(&self) -> bool {
         self.attributes & CONTROL != 0
     }

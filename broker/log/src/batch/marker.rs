@@ -50,11 +50,9 @@ impl Marker {
     }
 }
 
-/// A commit by no producer, which ends nothing.
+/// A commit by no producer, which ends nothing. It has yet to be sealed.
 pub(super) fn idle_marker(time: Timestamp) -> CheckedBatch {
-    let mut batch = Outcome { committed: true, coordinator_epoch: 0 }.to_unsealed_batch(time);
-    batch.header.seal(&batch.records);
-    batch
+    Outcome { committed: true, coordinator_epoch: 0 }.to_unsealed_batch(time)
 }
 
 impl CheckedBatch {

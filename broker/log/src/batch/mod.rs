@@ -23,7 +23,7 @@ pub use recompress::{Compression, recompress};
 pub use records::{Item, RecordView, for_each_item};
 pub(crate) use records::{for_each_record, for_each_time};
 pub(crate) use rewrite::rewrite;
-pub use select::{Reader, select};
+pub use select::{Reader, Skip, count_selected, select};
 use tailrace_types::Timestamp;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

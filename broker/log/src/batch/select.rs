@@ -15,25 +15,37 @@ use crate::error::damage;
 pub(super) const MAX_LOOKED_AT: usize = 16 << 20;
 
 pub struct Reader {
+    /// The offset that it asked for.
     pub from: Offset,
     /// The transactions to leave out. Left to do that itself, kafkajs loses track of those
     /// whose first records are missing.
     pub aborted: Aborted,
-    /// Then a marker moves it on, which works where an empty batch does not: kafkajs stays before
-    /// that, and librdkafka does not commit past it.
-    pub skips_markers: bool,
+    pub skip: Skip,
 }
 
-/// Appends to `out` the batches with only the records that `keep` chooses, and every marker. If the
-/// last batch is left empty, one without records moves the reader past it. It stops once it has looked
-/// at `MAX_LOOKED_AT` bytes of records, and returns how many that were.
+/// What moves a reader past offsets that hold nothing for it. No one form works for every client.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Skip {
+    /// A marker at the last of them. kafkajs stays before an empty batch, and librdkafka does not
+    /// commit past one.
+    Marker,
+    /// For old clients, some of which take a marker for a record.
+    EmptyBatch,
+    /// A batch that ends where they do, and whose one record, a marker, lies just before `from`.
+    /// kafka-go drops that record and goes on behind the batch, but an empty batch sends it back to offset 1.
+    EarlierMarker,
+}
+
+/// Appends to `out` the batches with only the records that `keep` chooses, and then what moves the reader
+/// past the rest. It stops once it has looked at `MAX_LOOKED_AT` bytes of records, and returns how many
+/// that were.
 pub fn select(
     batches: &Bytes,
     out: &mut Vec<u8>,
     reader: Reader,
     mut keep: impl FnMut(&RecordView) -> bool,
 ) -> io::Result<usize> {
-    let (mut rest, mut last, mut looked_at) = (&batches[..], None, 0);
+    let (mut rest, mut left_out, mut looked_at, start) = (&batches[..], None, 0, out.len());
     while looked_at < MAX_LOOKED_AT
         && let Some((header, batch)) = split_first(&mut rest).map_err(damage)?
     {
@@ -48,22 +60,43 @@ pub fn select(
                 !is_aborted && record.offset >= reader.from && keep(record)
             })?,
         };
-        if new.record_count > 0 {
+        // No aborted transaction is listed for the reader, so it needs none of their markers.
+        let is_sent = new.record_count > 0 && !new.is_control();
+        if is_sent {
             out.extend(new.encode());
             out.extend_from_slice(&records);
         }
-        last = Some(new);
+        left_out = (!is_sent).then_some(header);
     }
-    match last.filter(|last| last.record_count == 0) {
-        Some(last) if reader.skips_markers => {
-            let marker = idle_marker(last.base_timestamp);
-            out.extend(
-                Header { base: Offset(last.end().0 - 1), epoch: last.epoch, ..marker.header }.encode(),
-            );
-            out.extend_from_slice(&marker.records);
+    match (left_out, reader.skip) {
+        (None, _) => {}
+        (Some(last), Skip::Marker) => push_marker(out, Offset(last.end().0 - 1), &last),
+        (Some(last), Skip::EmptyBatch) => {
+            out.extend(Header::filler(last.base, last.end(), last.epoch).encode())
         }
-        Some(last) => out.extend(Header::filler(last.base, last.end(), last.epoch).encode()),
-        None => {}
+        // Behind records, it would make a kafka-go that is slow to take them go back and repeat them.
+        (Some(_), Skip::EarlierMarker) if out.len() > start => {}
+        (Some(last), Skip::EarlierMarker) => push_marker(out, Offset(reader.from.0 - 1), &last),
     }
     Ok(looked_at)
+}
+
+/// Its batch ends with `last`, or as near as one batch can reach.
+fn push_marker(out: &mut Vec<u8>, at: Offset, last: &Header) {
+    let marker = idle_marker(last.base_timestamp);
+    let last_offset_delta = i32::try_from(last.end() - at - 1).unwrap_or(i32::MAX);
+    let mut header = Header { base: at, epoch: last.epoch, last_offset_delta, ..marker.header };
+    header.seal(&marker.records);
+    out.extend(header.encode());
+    out.extend_from_slice(&marker.records);
+}
+
+/// How many records other than markers [`select`] has written, and where its last batch ends.
+pub fn count_selected(mut batches: &[u8]) -> (u64, Option<Offset>) {
+    let (mut records, mut end) = (0, None);
+    while let Ok(Some((header, _))) = split_first(&mut batches) {
+        records += if header.is_control() { 0 } else { header.record_count as u64 };
+        end = Some(header.end());
+    }
+    (records, end)
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
-use tailrace_log::batch::{self, Item};
+use tailrace_log::batch::{self, Item, Reader, Skip};
 use tailrace_log::{CompactionConfig, CompactionLimits, Log, LogConfig, Progress};
 use tailrace_types::{LeaderEpoch, Offset, ProducerId, Timestamp};
 
@@ -298,4 +298,34 @@ fn no_crash_and_no_lag_changes_what_a_consumer_ends_up_with() {
         settled += usize::from(world.leader.log.settled() > Offset(0));
     }
     assert!(kept_bytes < whole_bytes / 2 && settled > 0, "{kept_bytes} of {whole_bytes} bytes were kept");
+}
+
+#[test]
+fn a_checked_read_tells_of_gaps_even_in_what_was_just_copied() {
+    let mut rig = Rig::new(config(EAGER));
+    let replaced = [7, 8, 9].map(|producer| keyed(&[(2, false)]).by(producer, 0, 0));
+    rig.write_closed(&[&[keyed(&[(1, false), (2, false)])][..], &replaced].concat());
+    assert!(compact(&mut rig.log, NOW, LIMITS).unwrap());
+    let mut copy = Rig::new(LogConfig::default());
+    copy.follow_at(&rig.log, 0);
+    for log in [&rig.log, &copy.log] {
+        let read = |from, until| {
+            let slice =
+                resolve(log.read_checked(Offset(from), Offset(until), 1000, true, NOW)).unwrap().unwrap();
+            (slice.records, slice.gap_end.map(|end| end.0), slice.has_empty_in_a_row, slice.may_be_spent)
+        };
+        assert_eq!(read(0, 5), (2, None, true, false));
+        assert_eq!(read(0, 3), (1, None, false, false));
+        assert!(read(1, 3).3 && !read(1, 5).3);
+        assert_eq!(read(2, 5), (1, Some(4), true, false));
+        assert_eq!(read(3, 5), (1, Some(4), false, false));
+    }
+}
+
+#[test]
+fn a_gap_that_is_wider_than_a_batch_can_be_is_skipped_in_parts() {
+    let (far, mut sent) = (stored(&Draft::of(1, 1).checked(), 1 << 40, 0), Vec::new());
+    let reader = Reader { from: Offset(5), aborted: Default::default(), skip: Skip::EarlierMarker };
+    batch::select(&far.into(), &mut sent, reader, |_| false).unwrap();
+    assert_eq!(batch::for_each_item(&sent, |_| ()), Ok(Some(Offset(5 + i64::from(i32::MAX)))));
 }

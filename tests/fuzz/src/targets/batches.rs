@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use tailrace_log::Aborted;
-use tailrace_log::batch::{self, Item, Listing, Reader, Rules};
+use tailrace_log::batch::{self, Item, Listing, Reader, Rules, Skip};
 use tailrace_types::Offset;
 
 use crate::samples::{RULES, plain};
@@ -28,7 +28,8 @@ fn run(input: &[u8]) -> bool {
     assert_eq!(batch::list(&stored, &listing, |_| true).expect("it lists"), Offset(count as i64));
 
     let mut thinned = Vec::new();
-    let reader = Reader { from: Offset(0), aborted: Aborted::default(), skips_markers: choice & 4 != 0 };
+    let skip = [Skip::EmptyBatch, Skip::Marker, Skip::EarlierMarker][usize::from(choice >> 2) % 3];
+    let reader = Reader { from: Offset(0), aborted: Aborted::default(), skip };
     batch::select(&stored, &mut thinned, reader, |record| record.offset.0 % 2 == 1).expect("it thins");
     assert!(offsets(&thinned).into_iter().eq((1..count as i64).step_by(2)));
     true
@@ -57,7 +58,7 @@ fn seeds() -> Vec<Vec<u8>> {
         batches.push(sent.to_vec());
         // Our own encoders frame differently, as other clients do.
         let mut first = Vec::new();
-        let reader = Reader { from: Offset(0), aborted: Aborted::default(), skips_markers: false };
+        let reader = Reader { from: Offset(0), aborted: Aborted::default(), skip: Skip::EmptyBatch };
         batch::select(&Bytes::from_static(sent), &mut first, reader, |record| record.offset.0 < 2)
             .expect("Java's batches are valid");
         const LAST_OFFSET_DELTA: std::ops::Range<usize> = 23..27;

@@ -2,6 +2,7 @@
 //! epochs, 11 reads from a follower in the client's rack, 13 names topics by id, and 16 adds leader hints.
 
 pub mod session;
+mod skipping;
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -13,9 +14,10 @@ use kafka_protocol::ResponseError::{
     self, FencedLeaderEpoch, NotLeaderOrFollower, OffsetOutOfRange, UnknownTopicId, UnknownTopicOrPartition,
 };
 use kafka_protocol::messages::FetchRequest;
-use session::{Entry, Subscription};
-use tailrace_log::Aborted;
-use tailrace_log::batch::Reader;
+use session::{Carried, Entry, Subscription};
+use skipping::{Reading, Stretch};
+use tailrace_log::batch::{Reader, Skip, count_selected};
+use tailrace_log::{Aborted, Slice};
 use tailrace_metadata::acls::Operation::Read;
 use tailrace_types::{BrokerId, PartitionId};
 use tailrace_wire::fetch::{self, Outcome, Records};
@@ -23,11 +25,9 @@ use tailrace_wire::{Lease, WireError};
 use tokio::time::Instant;
 
 use crate::api::{Call, Pending, Reply, Sent, deadline_after};
-use crate::replica::{View, Wanted};
+use crate::replica::{Fetched, Replica, View, Wanted};
 
 pub const VERSIONS: RangeInclusive<i16> = 4..=18;
-/// kafka-go's `Reader`, which takes a transaction marker for a record, stops short of this version.
-const SKIPS_MARKERS: i16 = 11;
 
 pub const READ_COMMITTED: i8 = 1;
 
@@ -40,14 +40,15 @@ pub fn start(call: Call, body: Bytes) -> Result<Pending, WireError> {
     let mut request: FetchRequest = tailrace_wire::decode(body, call.version)?;
     let reply = async move {
         let (broker, slot) = (call.broker(), &call.session.fetches);
+        let skip = skipping::skip_for(&request, call.version);
         let quota = call.fetch_quota(&mut request.max_bytes);
         let taken =
             slot.take(&request, call.version, &broker.fetch_allowance, || broker.node.host.system.random());
         let mut lease = Lease::default();
         let (error, id, outcomes) = match taken {
             Ok(mut session) => {
-                poll(&call, &request, &mut session.subscription, &mut lease).await;
-                let answer = (0, session.id(), session.subscription.take_news());
+                poll(&call, &request, skip, &mut session.subscription, &mut lease).await;
+                let answer = (0, session.id(), take_news(&call, &mut session.subscription));
                 slot.put_back(session);
                 answer
             }
@@ -72,8 +73,22 @@ pub fn start(call: Call, body: Bytes) -> Result<Pending, WireError> {
     Ok(Pending::in_turn(reply))
 }
 
+/// A fetch that waits may find the same records many times, so they are counted only here.
+fn take_news(call: &Call, subscription: &mut Subscription) -> Vec<Outcome> {
+    let view = call.broker().brief_view();
+    subscription.take_news(|Carried { replica, records, bytes }| {
+        view.replica(replica).inspect(|replica| replica.count_sent(records, bytes));
+    })
+}
+
 /// Reads until there is enough, something went wrong, or the wait is over.
-async fn poll(call: &Call, request: &FetchRequest, subscription: &mut Subscription, lease: &mut Lease) {
+async fn poll(
+    call: &Call,
+    request: &FetchRequest,
+    skip: Skip,
+    subscription: &mut Subscription,
+    lease: &mut Lease,
+) {
     let deadline = deadline_after(request.max_wait_ms.min(MAX_WAIT_MS));
     let near = brokers_in_rack(call, &request.rack_id);
     loop {
@@ -82,6 +97,8 @@ async fn poll(call: &Call, request: &FetchRequest, subscription: &mut Subscripti
             near: &near,
             lease: &mut *lease,
             read_committed: request.isolation_level == READ_COMMITTED,
+            skip,
+            follows_only_records: skipping::follows_only_records(request),
             view: call.broker().brief_view(),
             room: (request.max_bytes.max(0) as usize).min(call.broker().node.settings().fetch_max_bytes),
             found: 0,
@@ -89,8 +106,8 @@ async fn poll(call: &Call, request: &FetchRequest, subscription: &mut Subscripti
         };
         for _ in 0..subscription.gather_due() {
             let Some(entry) = subscription.next() else { break };
-            let outcome = pass.read(entry).await;
-            subscription.found(outcome);
+            let (outcome, carried) = pass.read(entry).await;
+            subscription.found(outcome, carried);
         }
         let enough = pass.final_answer || pass.found >= request.min_bytes.max(0) as usize;
         let has_records = pass.found > 0;
@@ -131,12 +148,24 @@ fn brokers_in_rack(call: &Call, rack: &str) -> Vec<BrokerId> {
     near.map(|broker| broker.id).collect()
 }
 
+/// How a reply carries a slice.
+#[derive(Clone, Copy, PartialEq)]
+enum Form {
+    Stored,
+    /// In memory, so that no file stays open.
+    Copied,
+    /// In memory, with only what the client is to get.
+    Rebuilt,
+}
+
 /// One look at each partition that is due.
 struct Pass<'a> {
     call: &'a Call,
     near: &'a [BrokerId],
     lease: &'a mut Lease,
     read_committed: bool,
+    skip: Skip,
+    follows_only_records: bool,
     view: Guard<Arc<View>>,
     room: usize,
     found: usize,
@@ -145,7 +174,7 @@ struct Pass<'a> {
 }
 
 impl Pass<'_> {
-    async fn read(&mut self, asked: &Entry) -> Outcome {
+    async fn read(&mut self, asked: &Entry) -> (Outcome, Option<Carried>) {
         let mut outcome = Outcome {
             topic: asked.topic.clone(),
             index: asked.index,
@@ -159,7 +188,8 @@ impl Pass<'_> {
             nearer: None,
             records: None,
         };
-        if let Err(error) = self.fill(&mut outcome, asked).await {
+        let carried = self.fill(&mut outcome, asked).await;
+        if let Err(error) = carried {
             self.final_answer = true;
             outcome.error = error.code();
             if matches!(error, UnknownTopicOrPartition | UnknownTopicId) {
@@ -172,34 +202,74 @@ impl Pass<'_> {
                 outcome.leader = id.ok().and_then(|id| self.call.leader_hint(&image, id));
             }
         }
-        outcome
+        (outcome, carried.ok().flatten())
     }
 
-    async fn fill(&mut self, outcome: &mut Outcome, asked: &Entry) -> Result<(), ResponseError> {
+    /// Whether the client might not get through the slice as it is stored. kafka-go panics at two empty
+    /// batches in a row, and asks for ever for a compressed one that has lost its last record.
+    fn must_rebuild(&self, slice: &Slice) -> bool {
+        slice.gap_end.is_some()
+            || slice.may_be_spent
+            || (slice.has_empty_in_a_row && self.skip == Skip::EarlierMarker)
+    }
+
+    /// A slice that turns out to need memory is read again if it is more than a reply takes at a time.
+    async fn find(
+        &self,
+        replica: &Replica,
+        wanted: &mut Wanted<'_>,
+        asked: &Entry,
+        mut form: Form,
+    ) -> Result<(Fetched, Option<Slice>, Form), ResponseError> {
+        let step_bytes = || self.lease.step_bytes(&self.call.broker().node.limits.replies);
+        loop {
+            if form != Form::Stored {
+                wanted.max_bytes = wanted.max_bytes.min(step_bytes());
+            }
+            let (fetched, slice) = replica.fetch(wanted, &asked.interest).await?;
+            match slice.as_ref().filter(|slice| self.must_rebuild(slice)) {
+                Some(slice) if form == Form::Stored && slice.range.len > step_bytes() => form = Form::Rebuilt,
+                Some(_) => return Ok((fetched, slice, Form::Rebuilt)),
+                None => return Ok((fetched, slice, form)),
+            }
+        }
+    }
+
+    async fn fill(&mut self, outcome: &mut Outcome, asked: &Entry) -> Result<Option<Carried>, ResponseError> {
         self.call.on_topic_in(Read, &self.view.image, &outcome.topic)?;
         let (replica, filter) = self.view.readable(&outcome.topic, asked.index)?;
         let broker = self.call.broker();
-        let is_in_memory = filter.is_some() || broker.replicas.store.is_short_of_files();
-        let memory = &broker.node.limits.replies;
-        let step_bytes = if is_in_memory { self.lease.step_bytes(memory) } else { usize::MAX };
+        let (memory, stretches) = (&broker.node.limits.replies, &self.call.session.fetches.stretches);
+        let reading = self.follows_only_records.then(|| Reading {
+            replica: replica.id,
+            epoch: self.view.image.partition(replica.id).map(|it| it.leader_epoch),
+            filter: filter.map(Arc::downgrade),
+            read_committed: self.read_committed,
+        });
+        let passed = reading.as_ref().and_then(|reading| stretches.around(asked, reading));
         let mut wanted = Wanted {
-            from: asked.from,
+            from: passed.as_ref().map_or(asked.from, |passed| passed.offsets.end),
             epoch: asked.epoch,
             read_committed: self.read_committed,
             near: self.near,
             last_fetched_epoch: asked.last_fetched_epoch,
-            max_bytes: asked.max_bytes.min(self.room).min(step_bytes),
+            max_bytes: asked.max_bytes.min(self.room),
             // Otherwise a batch that is larger than the limits would stop the consumer for good.
             at_least_one: self.found == 0,
         };
-        let (fetched, mut slice) = replica.fetch(&mut wanted, &asked.interest).await?;
+        let form = match filter {
+            Some(_) => Form::Rebuilt,
+            None if broker.replicas.store.is_short_of_files() => Form::Copied,
+            None => Form::Stored,
+        };
+        let (fetched, mut slice, form) = self.find(replica, &mut wanted, asked, form).await?;
         // A log cannot say where an epoch ends that it has not reached.
         if fetched.diverging.is_some()
             && asked.last_fetched_epoch > self.view.image.partition(replica.id).map(|it| it.leader_epoch)
         {
             return Err(OffsetOutOfRange);
         }
-        let granted = slice.as_ref().filter(|_| is_in_memory).map_or(0, |slice| slice.range.len);
+        let granted = slice.as_ref().filter(|_| form != Form::Stored).map_or(0, |slice| slice.range.len);
         if granted > 0 {
             // To wait for more would be to filter or copy the same records again.
             self.final_answer = true;
@@ -213,8 +283,8 @@ impl Pass<'_> {
             let aborts = replica.find_aborts(fetched.aborts, wanted.from, to).await?;
             slice = slice.filter(|_| aborts.is_some());
             spans = aborts.unwrap_or_default();
-            // A view leaves their records out itself.
-            let listed = spans.iter().filter(|_| filter.is_none());
+            // Rebuilt batches leave their records out.
+            let listed = spans.iter().filter(|_| form != Form::Rebuilt);
             outcome.aborted = Some(listed.map(|span| (span.producer, span.first)).collect());
         }
         (outcome.high_watermark, outcome.last_stable) = (fetched.high_watermark.0, fetched.last_stable.0);
@@ -222,27 +292,35 @@ impl Pass<'_> {
         outcome.log_start = fetched.log_start.0;
         outcome.diverging = fetched.diverging.map(|(epoch, end)| (epoch.0, end.0));
         self.final_answer |= outcome.diverging.is_some() || outcome.nearer.is_some();
-        if let Some(slice) = slice {
-            self.final_answer |= slice.next < fetched.end;
-            let (cost, records) = match filter {
-                None if is_in_memory => (slice.range.len, replica.copied(&slice.range)?),
-                None => (slice.range.len, Records::Stored(slice.range)),
-                // What a view looks at counts, or a fetch with few matches would read without end.
-                Some(filter) => {
-                    let reader = Reader {
-                        from: wanted.from,
-                        aborted: Aborted::of(spans),
-                        skips_markers: self.call.version >= SKIPS_MARKERS,
-                    };
-                    let (batches, looked_at) = replica.filtered(slice, filter.clone(), reader).await?;
-                    self.lease.settle(granted, batches.len());
-                    (looked_at, Records::Rebuilt(batches))
-                }
+        let Some(slice) = slice else {
+            // If the wait brings nothing, a caller that does look at markers still learns its position.
+            outcome.records = passed.map(|passed| Records::Rebuilt(passed.reply));
+            let bytes = outcome.records.as_ref().map(Records::bytes);
+            return Ok(bytes.map(|bytes| Carried { replica: replica.id, records: 0, bytes }));
+        };
+        self.final_answer |= slice.next < fetched.end;
+        let (cost, count, records) = if form == Form::Rebuilt {
+            let reader = Reader { from: asked.from, aborted: Aborted::of(spans), skip: self.skip };
+            let (batches, looked_at) = match filter {
+                Some(filter) => replica.filtered(slice, filter.clone(), reader).await?,
+                None => replica.without_gaps(slice, reader).await?,
             };
-            self.found += cost;
-            self.room = self.room.saturating_sub(cost);
-            outcome.records = Some(records);
-        }
-        Ok(())
+            self.lease.settle(granted, batches.len());
+            let (count, end) = count_selected(&batches);
+            if let (0, Some(end), Some(reading)) = (count, end, reading) {
+                let stretch = Stretch { reading, offsets: asked.from..end, reply: batches.clone() };
+                stretches.note(asked, stretch, &broker.fetch_allowance);
+            }
+            // What was looked at counts, or a fetch with few matches would read without end.
+            (looked_at, count, Records::Rebuilt(batches))
+        } else if form == Form::Copied {
+            (slice.range.len, slice.records, replica.copied(&slice.range)?)
+        } else {
+            (slice.range.len, slice.records, Records::Stored(slice.range))
+        };
+        self.found += cost;
+        self.room = self.room.saturating_sub(cost);
+        let bytes = outcome.records.insert(records).bytes();
+        Ok(Some(Carried { replica: replica.id, records: count, bytes }))
     }
 }

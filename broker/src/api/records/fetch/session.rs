@@ -10,12 +10,13 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchRequest;
 use kafka_protocol::protocol::StrBytes;
 use parking_lot::Mutex;
-use tailrace_types::{LeaderEpoch, Offset};
+use tailrace_types::{LeaderEpoch, Offset, PartitionId};
 use tailrace_wire::fetch::{Outcome, Records};
 use tailrace_wire::{TopicRef, topic_id};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use uuid::Uuid;
 
+use super::skipping::Stretches;
 use crate::replica::{Interest, Watch};
 
 /// In all of a broker's sessions, at some 300 bytes each. Past it, clients fetch without a session.
@@ -34,6 +35,18 @@ impl Allowance {
         let partitions = (memory_bytes / MEMORY_PER_KEPT_PARTITION).min(MAX_KEPT_PARTITIONS);
         Self(Arc::new(Semaphore::new(partitions as usize)))
     }
+
+    pub(super) fn one(&self) -> Option<OwnedSemaphorePermit> {
+        self.0.clone().try_acquire_owned().ok()
+    }
+}
+
+/// The records of one partition's outcome, which count only once a reply takes them.
+#[derive(Clone, Copy)]
+pub struct Carried {
+    pub replica: PartitionId,
+    pub records: u64,
+    pub bytes: usize,
 }
 
 /// One partition that a client reads.
@@ -49,6 +62,7 @@ pub struct Entry {
     told: Option<[i64; 3]>,
     /// What the last look found, unless the client knows it already.
     news: Option<Outcome>,
+    carried: Option<Carried>,
     is_due: bool,
 }
 
@@ -117,6 +131,7 @@ impl Subscription {
             interest: self.watch.interest(number),
             told: None,
             news: None,
+            carried: None,
             is_due: false,
         });
         if !std::mem::replace(&mut entry.is_due, true) {
@@ -142,13 +157,14 @@ impl Subscription {
     }
 
     /// Ends the turn. A partition with nothing to read rests until its leader stirs it.
-    pub fn found(&mut self, outcome: Outcome) {
+    pub fn found(&mut self, outcome: Outcome, carried: Option<Carried>) {
         let Some(number) = self.due.pop_front() else { return };
         let Some(entry) = &mut self.entries[number] else { return };
         let is_remarkable = outcome.error != 0
             || outcome.diverging.is_some()
             || outcome.nearer.is_some()
             || outcome.records.is_some();
+        entry.carried = carried;
         entry.is_due = is_remarkable || entry.from.0 < outcome.high_watermark;
         if entry.is_due {
             self.due.push_back(number);
@@ -166,7 +182,7 @@ impl Subscription {
     }
 
     /// What the reply holds: for a session's first, or a fetch without one, every partition.
-    pub fn take_news(&mut self) -> Vec<Outcome> {
+    pub fn take_news(&mut self, mut count: impl FnMut(Carried)) -> Vec<Outcome> {
         let entries = &mut self.entries;
         let was_served = |number: &usize| {
             entries[*number]
@@ -177,6 +193,7 @@ impl Subscription {
         self.due.make_contiguous().sort_by_key(was_served);
         let news = self.with_news.drain(..).filter_map(|number| {
             let entry = entries[number].as_mut()?;
+            entry.carried.take().into_iter().for_each(&mut count);
             entry.news.take().inspect(|news| entry.told = Some(bounds(news)))
         });
         news.collect()
@@ -207,9 +224,12 @@ impl FetchSession {
     }
 }
 
-/// A connection's session, between its fetches.
+/// What a connection keeps between its fetches.
 #[derive(Default)]
-pub struct Slot(Mutex<Option<FetchSession>>);
+pub struct Slot {
+    session: Mutex<Option<FetchSession>>,
+    pub(super) stretches: Stretches,
+}
 
 impl Slot {
     /// The session that the request continues or opens, with its changes made.
@@ -220,7 +240,7 @@ impl Slot {
         allowance: &Allowance,
         random: impl FnOnce() -> u128,
     ) -> Result<FetchSession, ResponseError> {
-        let (mut slot, by_id) = (self.0.lock(), version >= FIRST_VERSION_BY_ID);
+        let (mut slot, by_id) = (self.session.lock(), version >= FIRST_VERSION_BY_ID);
         let named = slot.take_if(|kept| kept.id() == request.session_id || request.session_epoch == OPENING);
         let mut session = match (request.session_epoch, named) {
             (OPENING | SESSIONLESS, _) => FetchSession { subscription: Subscription::default(), lease: None },
@@ -253,7 +273,7 @@ impl Slot {
 
     pub fn put_back(&self, session: FetchSession) {
         if session.lease.is_some() {
-            *self.0.lock() = Some(session);
+            *self.session.lock() = Some(session);
         }
     }
 }
