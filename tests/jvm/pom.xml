@@ -1,15 +1,17 @@
 <!-- The programs that the `jvm` black-box tests build and run. -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
-  <groupId>dev.tailrace</groupId>
-  <artifactId>jvm-tests</artifactId>
-  <version>0</version>
+  <parent>
+    <groupId>dev.tailrace</groupId>
+    <artifactId>common</artifactId>
+    <version>0</version>
+    <relativePath>common.xml</relativePath>
+  </parent>
+  <artifactId>kafka</artifactId>
   <properties>
     <kafka.version>4.4.0</kafka.version>
     <spring-boot.version>4.2.0</spring-boot.version>
-    <maven.compiler.release>17</maven.compiler.release>
-    <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
-    <output>${project.basedir}/../../target/tmp/jvm</output>
+    <jvm>${project.basedir}</jvm>
   </properties>
   <dependencies>
     <!-- First, so that its version of the logging API wins over Kafka's. -->
@@ -50,50 +52,4 @@
       <version>${spring-boot.version}</version>
     </dependency>
   </dependencies>
-  <build>
-    <directory>${output}</directory>
-    <plugins>
-      <plugin>
-        <artifactId>maven-checkstyle-plugin</artifactId>
-        <version>3.6.0</version>
-        <dependencies>
-          <dependency>
-            <groupId>com.puppycrawl.tools</groupId>
-            <artifactId>checkstyle</artifactId>
-            <!-- The last that runs on Java 17. -->
-            <version>12.3.1</version>
-          </dependency>
-        </dependencies>
-        <configuration>
-          <configLocation>${project.basedir}/checkstyle.xml</configLocation>
-          <sourceDirectories>
-            <sourceDirectory>${project.build.sourceDirectory}</sourceDirectory>
-            <sourceDirectory>${project.basedir}/../../examples</sourceDirectory>
-          </sourceDirectories>
-        </configuration>
-      </plugin>
-      <plugin>
-        <artifactId>maven-resources-plugin</artifactId>
-        <version>3.5.0</version>
-      </plugin>
-      <plugin>
-        <artifactId>maven-compiler-plugin</artifactId>
-        <version>3.16.0</version>
-        <configuration>
-          <proc>none</proc>
-          <compilerArgs>
-            <arg>-Xlint:all</arg>
-            <arg>-Werror</arg>
-          </compilerArgs>
-        </configuration>
-      </plugin>
-      <plugin>
-        <artifactId>maven-dependency-plugin</artifactId>
-        <version>3.11.0</version>
-        <configuration>
-          <outputFile>${output}/classpath</outputFile>
-        </configuration>
-      </plugin>
-    </plugins>
-  </build>
 </project>

@@ -1,6 +1,6 @@
 //! `cargo xtask clients`: runs the black-box tests that need other people's clients and tools.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use crate::shell::{Run, command, require};
 use crate::{cargo, kafka};
@@ -28,6 +28,9 @@ pub fn run(filters: &[String]) -> Result<()> {
     let program = cargo::blackbox_tests()?;
     let listed = command(&program, &["--ignored", "--list", "--format=terse"]).args(filters).read()?;
     ensure!(!listed.is_empty(), "no ignored test has any of {filters:?} in its name");
+    if listed.contains("debezium::") {
+        require(&["pg_config"]).context("Debezium's test needs PostgreSQL's server")?;
+    }
     // One test may run three brokers and several JVMs, so more at once would only starve each other.
     command(&program, &["--ignored", "--test-threads=2"])
         .args(filters)

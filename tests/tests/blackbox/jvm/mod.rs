@@ -1,8 +1,13 @@
-//! Applications on the JVM: the Java client, Streams, Connect and Spring. Their source is in `tests/jvm`.
+//! Applications on the JVM: the Java client, Streams, Connect, Spring, Flink, Spark and Debezium. Their
+//! source is in `tests/jvm`.
 
 mod client;
 mod connect;
+mod debezium;
+mod flink;
+mod postgres;
 mod program;
+mod spark;
 mod spring;
 mod streams;
 
