@@ -4,10 +4,11 @@ out := ../../target/clients
 python_sources := python ../../examples/outbox.py
 node_sources := $(wildcard node/*.ts node/*.js) node/tsconfig.json
 
-.PHONY: go python node lint
+.PHONY: go kafka-go python node lint
 .DELETE_ON_ERROR:
 
 go: $(out)/kgo.test
+kafka-go: $(out)/kafka-go
 python: $(out)/aiokafka-old/installed $(out)/aiokafka-current/installed
 node: $(out)/node/built
 
@@ -18,7 +19,8 @@ lint: $(out)/linters/installed $(out)/aiokafka-current/installed node
 		--python-executable $(out)/aiokafka-current/bin/python $(python_sources)
 	cd $(out)/node && node_modules/.bin/eslint --max-warnings 0 *.ts
 	go vet -C ../monitoring/schema
-	test -z "$$(gofmt -l go ../monitoring/schema)"
+	go vet -C kafka-go
+	test -z "$$(gofmt -l go kafka-go ../monitoring/schema)"
 
 # Only one of franz-go's tests uses KGO_TEST_SCRAM, so a copy gets a line that gives it to every client.
 $(out)/kgo.test: $(wildcard go/*) Makefile
@@ -30,6 +32,10 @@ $(out)/kgo.test: $(wildcard go/*) Makefile
 	sed -i.orig 's/opts = append(opts, DialTLSConfig(testCert))/&; opts = append(opts, SASL(saslScram))/' \
 		$(out)/franz-go/pkg/kgo/helpers_test.go
 	go test -C $(out)/franz-go -c -vet=off -o ../kgo.test ./pkg/kgo
+	touch $@
+
+$(out)/kafka-go: $(wildcard kafka-go/*)
+	go build -C kafka-go -o $(abspath $@)
 	touch $@
 
 # Without --no-deps, a package that the list forgot would come unpinned.

@@ -14,6 +14,14 @@
 //! | `alter CONFIG VALUE` | Deletes the first record, replaces the configs, and adds a second partition. |
 //! | `describe CONFIG` | Prints facts about the cluster, the topic and the group. |
 //! | `delete` | Deletes the topic. |
+//!
+//! kafka-go has no idempotent producer, no `transact` and no call that deletes records. It writes a
+//! tombstone for a key alone, and has two more commands, which fail unless the client then comes to rest.
+//!
+//! | Command | Effect |
+//! |---|---|
+//! | `follow COUNT` | Prints records as a `Reader` on its defaults. |
+//! | `fetch COUNT` | Prints records from `Client.Fetch`, each time asking for the offset after the last. |
 
 use std::path::PathBuf;
 
@@ -27,16 +35,18 @@ pub struct Driver {
     pub topic: String,
     /// What the client can compress with, in the order of Kafka's codec ids.
     pub codecs: &'static [&'static str],
-    interpreter: PathBuf,
-    script: PathBuf,
+    pub deletes_records: bool,
+    program: PathBuf,
+    script: Option<PathBuf>,
 }
 
 impl Driver {
     /// `release` names a list of requirements in `tests/clients/python`.
     pub fn aiokafka(release: &str, test: &str) -> Result<Driver> {
         Ok(Driver {
-            interpreter: install("python")?.join(release).join("bin/python"),
-            script: workspace().join("tests/clients/python/driver.py"),
+            deletes_records: true,
+            program: install("python")?.join(release).join("bin/python"),
+            script: Some(workspace().join("tests/clients/python/driver.py")),
             codecs: &["gzip", "snappy", "lz4", "zstd"],
             topic: format!("{release}-{test}"),
             client: shared()?,
@@ -45,11 +55,23 @@ impl Driver {
 
     pub fn kafkajs(test: &str) -> Result<Driver> {
         Ok(Driver {
-            interpreter: "node".into(),
-            script: install("node")?.join("node/dist/driver.js"),
+            deletes_records: true,
+            program: "node".into(),
+            script: Some(install("node")?.join("node/dist/driver.js")),
             // Only gzip is built in. The snappy plug-in writes raw blocks, where aiokafka frames them.
             codecs: &["gzip", "snappy"],
             topic: format!("kafkajs-{test}"),
+            client: shared()?,
+        })
+    }
+
+    pub fn kafka_go(test: &str) -> Result<Driver> {
+        Ok(Driver {
+            deletes_records: false,
+            program: install("kafka-go")?.join("kafka-go"),
+            script: None,
+            codecs: &["gzip", "snappy", "lz4", "zstd"],
+            topic: format!("kafka-go-{test}"),
             client: shared()?,
         })
     }
@@ -59,8 +81,8 @@ impl Driver {
     }
 
     pub fn run_on(&self, topic: &str, command: &str, arguments: &[&str]) -> Result<Vec<String>> {
-        let mut driver = with_deadline(&self.interpreter);
-        driver.arg(&self.script).args([&self.client.bootstrap(), command, topic]);
+        let mut driver = with_deadline(&self.program);
+        driver.args(&self.script).args([&self.client.bootstrap(), command, topic]);
         printed(driver.args(arguments))
     }
 }

@@ -4,6 +4,7 @@
 
 mod driver;
 mod franz_go;
+mod kafka_go;
 mod kcat;
 mod outbox;
 mod programs;

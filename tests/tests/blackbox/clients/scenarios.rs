@@ -1,14 +1,16 @@
-//! What aiokafka and kafkajs must each be able to do.
+//! What aiokafka, kafkajs and kafka-go must each be able to do.
 //!
-//! Neither negotiates as Java does. kafkajs ignores the broker's lowest versions, and aiokafka up to
-//! 0.12 pipelines ApiVersions 0 with Metadata 0 and then guesses a Kafka release. So every scenario
-//! also shows that the versions which they settle on are served.
+//! None negotiates as Java does. kafkajs ignores the broker's lowest versions, kafka-go's `Reader` knows
+//! only a few, and aiokafka up to 0.12 pipelines ApiVersions 0 with Metadata 0 and then guesses a Kafka
+//! release. So every scenario also shows that the versions which they settle on are served.
 
 use anyhow::{Result, ensure};
 use tailrace_tests::*;
 
 use super::driver::Driver;
+use crate::administration::delete_records;
 use crate::compaction::{eagerly_compacted, entry, wait_until_shown};
+use crate::empty_batches::with_empty_batches_in_a_row;
 
 /// Long enough that a client finds it worth compressing.
 fn record(key: &str, word: &str) -> String {
@@ -69,6 +71,13 @@ fn reads_past_batches_that_compaction_emptied(driver: &Driver) -> Result<()> {
     Ok(())
 }
 
+fn reads_past_empty_batches_in_a_row(driver: &Driver) -> Result<()> {
+    let Driver { client, topic, .. } = driver;
+    let left = with_empty_batches_in_a_row(client, topic)?;
+    assert_eq!(driver.run("read", &[topic, "3"])?, left);
+    Ok(())
+}
+
 fn resumes_from_commits_and_shares_partitions(driver: &Driver) -> Result<()> {
     let Driver { client, topic, .. } = driver;
     client.create(NewTopic::new(topic, 2))?;
@@ -110,7 +119,12 @@ fn reads_only_what_matches_in_a_view(driver: &Driver) -> Result<()> {
         sessions.push(session);
     }
     sessions.iter_mut().try_for_each(|session| session.end(false).map(drop))?;
-    driver.run("transact", &["abort:eu=1", "commit:us=2", "abort:us=3", "commit:eu=4"])?;
+    for (commits, key, value) in
+        [(false, "eu", "1"), (true, "us", "2"), (false, "us", "3"), (true, "eu", "4")]
+    {
+        sessions[0].write(topic, entry(key, Some(value)), 0)?;
+        sessions[0].end(commits)?;
+    }
     let mut matching = vec![String::from("eu=4")];
     for codec in *codecs {
         let (wanted, other) = (record("eu", codec), record("us", codec));
@@ -130,6 +144,9 @@ fn administers_a_topic_and_a_group(driver: &Driver) -> Result<()> {
     driver.run("write", &["gzip", "a=1", "b=2"])?;
 
     driver.run("alter", &["retention.ms", "7200000"])?;
+    if !driver.deletes_records {
+        delete_records(client, topic, 1)?;
+    }
     assert_eq!(client.offset_at(topic, 0, EARLIEST)?, 1);
     assert_eq!(driver.run("read", &[topic, "1"])?, ["b=2"]);
     wait::until("the changes to be described", || {
@@ -147,9 +164,9 @@ fn administers_a_topic_and_a_group(driver: &Driver) -> Result<()> {
     })
 }
 
-/// A module for each scenario, with a test for each client.
+/// A module for each scenario, with a test for each client. kafka-go has no transactions.
 macro_rules! for_each_client {
-    ($($scenario:ident),*) => {$(
+    ($($scenario:ident $(+ $go:ident)?),*) => {$(
         mod $scenario {
             use super::*;
 
@@ -170,16 +187,25 @@ macro_rules! for_each_client {
             fn kafkajs() -> Result<()> {
                 $scenario(&Driver::kafkajs(stringify!($scenario))?)
             }
+
+            $(
+                #[test]
+                #[ignore = "needs Go; run `cargo xtask clients`"]
+                fn $go() -> Result<()> {
+                    $scenario(&Driver::$go(stringify!($scenario))?)
+                }
+            )?
         }
     )*};
 }
 
 for_each_client!(
-    reads_back_every_codec,
-    reads_batches_that_compaction_rewrote,
-    reads_past_batches_that_compaction_emptied,
-    resumes_from_commits_and_shares_partitions,
+    reads_back_every_codec + kafka_go,
+    reads_batches_that_compaction_rewrote + kafka_go,
+    reads_past_batches_that_compaction_emptied + kafka_go,
+    reads_past_empty_batches_in_a_row + kafka_go,
+    resumes_from_commits_and_shares_partitions + kafka_go,
     reads_only_committed_transactions,
-    reads_only_what_matches_in_a_view,
-    administers_a_topic_and_a_group
+    reads_only_what_matches_in_a_view + kafka_go,
+    administers_a_topic_and_a_group + kafka_go
 );
