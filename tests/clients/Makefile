@@ -1,22 +1,27 @@
 # Installs the pinned clients that the `clients::` black-box tests run, and lints their drivers.
 # Whatever is fetched or built stays under target/, so each driver is copied to its dependencies.
 out := ../../target/clients
-python_sources := python ../../examples/outbox.py
+aiokafka_sources := python ../../examples/outbox.py
+confluent_sources := ../../examples/worker.py
+python_sources := $(aiokafka_sources) $(confluent_sources)
 node_sources := $(wildcard node/*.ts node/*.js) node/tsconfig.json
 
-.PHONY: go kafka-go python node lint
+.PHONY: go kafka-go python confluent-kafka node lint
 .DELETE_ON_ERROR:
 
 go: $(out)/kgo.test
 kafka-go: $(out)/kafka-go
+confluent-kafka: $(out)/confluent-kafka/installed
 python: $(out)/aiokafka-old/installed $(out)/aiokafka-current/installed
 node: $(out)/node/built
 
-lint: $(out)/linters/installed $(out)/aiokafka-current/installed node
+lint: $(out)/linters/installed $(out)/aiokafka-current/installed confluent-kafka node
 	$(out)/linters/bin/ruff check --no-cache --config python/pyproject.toml $(python_sources)
 	$(out)/linters/bin/ruff format --no-cache --config python/pyproject.toml --diff $(python_sources)
 	$(out)/linters/bin/mypy --config-file python/pyproject.toml --cache-dir $(out)/mypy \
-		--python-executable $(out)/aiokafka-current/bin/python $(python_sources)
+		--python-executable $(out)/aiokafka-current/bin/python $(aiokafka_sources)
+	$(out)/linters/bin/mypy --config-file python/pyproject.toml --cache-dir $(out)/mypy-confluent \
+		--python-executable $(out)/confluent-kafka/bin/python $(confluent_sources)
 	cd $(out)/node && node_modules/.bin/eslint --max-warnings 0 *.ts
 	go vet -C ../monitoring/schema
 	go vet -C kafka-go

@@ -6,6 +6,7 @@ mod driver;
 mod franz_go;
 mod kafka_go;
 mod kcat;
+pub mod mailers;
 mod outbox;
 mod programs;
 mod scenarios;

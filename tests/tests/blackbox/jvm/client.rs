@@ -1,9 +1,12 @@
 //! Kafka's Java client. The checks are in the classes that these tests run.
 
+use std::time::Instant;
+
 use anyhow::Result;
 use tailrace_tests::*;
 
 use super::program::Program;
+use crate::clients::mailers::{Served, queue_emails};
 
 fn check(class: &str) -> Result<()> {
     let client = shared()?;
@@ -44,35 +47,10 @@ fn share_consumers_retry_renew_and_keep_key_order() -> Result<()> {
 #[ignore = "needs Java and Maven; run `cargo xtask clients`"]
 fn the_example_worker_retries_and_gives_up() -> Result<()> {
     let client = shared()?;
-    let configs =
-        "share.auto.offset.reset=earliest tailrace.share.ordering=key tailrace.share.backoff.ms=100";
-    rows(
-        &client,
-        &format!("groups configure mailers {configs} errors.deadletterqueue.topic.name=dlq.mailers"),
-    )?;
-    client.create(NewTopic::new("emails", 1))?;
-    client.create(NewTopic::new("dlq.mailers", 1).config("errors.deadletterqueue.group.enable", "true"))?;
-    let emails = [("a", "flaky"), ("a", "welcome"), ("b", "malformed")];
-    client.append(
-        "emails",
-        0,
-        Batch::keyed(batch::now_ms(), emails.map(|(key, email)| (key, Some(email)))),
-    )?;
-    let worker =
-        Program::start("Worker", &client, &workspace().join("examples/Worker.java").to_string_lossy(), &[])?;
-    worker.expect("the queue to run empty", [(3, 0)], || client.queue_offsets("mailers"))?;
-    let printed = std::fs::read_to_string(log_dir()?.join("Worker.log"))?;
-    assert_eq!(
-        printed.lines().filter(|line| line.contains(", delivery ")).collect::<Vec<_>>(),
-        [
-            "a: flaky, delivery 1, release",
-            "b: malformed, delivery 1, reject",
-            "a: flaky, delivery 2, release",
-            "a: flaky, delivery 3, accept",
-            "a: welcome, delivery 1, accept"
-        ]
-    );
-    assert_eq!(rows(&client, "groups dead-letters mailers")?[0]["offset"], 2);
+    queue_emails(&client)?;
+    let (start, example) = (Instant::now(), workspace().join("examples/Worker.java"));
+    let worker = Program::start("Worker", &client, &example.to_string_lossy(), &[])?;
+    Served::by(&client, worker.log(), start)?.assert_as_documented(true);
     Ok(())
 }
 
