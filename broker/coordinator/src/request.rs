@@ -181,3 +181,36 @@ impl Move {
         (u128::from(self.unread) * left(position) / left(self.from).max(1)) as u64
     }
 }
+
+/// The successful end of a join or of a sync.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Reply {
+    Joined(Joined),
+    Assigned(Assigned),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Joined {
+    pub generation: Generation,
+    pub protocol_type: String,
+    pub protocol: String,
+    pub leader: String,
+    pub member_id: String,
+    pub skip_assignment: bool,
+    /// Filled for the leader alone.
+    pub members: Vec<JoinedMember>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct JoinedMember {
+    pub id: String,
+    pub instance_id: Option<String>,
+    pub metadata: Bytes,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Assigned {
+    pub protocol_type: String,
+    pub protocol: String,
+    pub assignment: Bytes,
+}

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use super::alarm::Alarm;
+use super::groups::outsider::Outsider;
 use super::records::fetch::session::Slot;
 use super::records::produce::turned_away::TurnedAway;
 use crate::access::Login;
@@ -17,6 +18,7 @@ pub struct Session {
     pub(super) turned_away: TurnedAway,
     pub(super) fetches: Slot,
     pub(super) shares: queues::Connection,
+    pub(super) outsider: Outsider,
     pub(super) alarm: Alarm,
 }
 
@@ -29,6 +31,7 @@ impl Session {
             turned_away: Default::default(),
             fetches: Default::default(),
             shares: Default::default(),
+            outsider: Default::default(),
             alarm: Default::default(),
         })
     }

@@ -121,6 +121,13 @@ pub struct Context<'a> {
     is_open_without_acl: bool,
 }
 
+impl<'a> Context<'a> {
+    pub fn new(broker: &Broker, image: &'a Image) -> Context<'a> {
+        let is_open_without_acl = broker.node.settings().allow_everyone_without_acl;
+        Context { image, now: now(broker), is_open_without_acl }
+    }
+}
+
 impl Topics for Context<'_> {
     fn find(&self, name: &str) -> Option<(TopicId, i32)> {
         self.image

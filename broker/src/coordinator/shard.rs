@@ -18,7 +18,7 @@ use tokio::sync::{Notify, Semaphore, oneshot};
 use tokio::time::{Instant, timeout_at};
 
 use super::answer::{Answer, as_coordinator};
-use super::{Context, Hosted, deadline, load, memory, now, timer};
+use super::{Context, Hosted, deadline, load, memory, timer};
 use crate::broker::Broker;
 use crate::queues::Part;
 use crate::replica::{Commit, Proof, Replica, Terms, Written};
@@ -257,8 +257,7 @@ impl<M: Hosted> Shard<M> {
             Some(_) => {}
         }
 
-        let is_open_without_acl = broker.node.settings().allow_everyone_without_acl;
-        let context = Context { image: &view.image, now: now(broker), is_open_without_acl };
+        let context = Context::new(broker, &view.image);
         let mut effects = Effects::default();
         serving.machine.come_under(memory::pressure::<M>(broker));
         let value = decide(serving, &context, &mut effects);

@@ -139,3 +139,18 @@ fn offsets_and_members_survive_the_coordinators_death() -> Result<()> {
     assert_eq!(a.revoked() + b.revoked(), revoked, "the group rebalanced");
     writer.written().check(&read)
 }
+
+#[test]
+fn an_old_clients_commit_is_kept_for_as_long_as_it_asks() -> Result<()> {
+    let cluster = TestCluster::running(1, &["offsets.retention.check.interval.ms=50"])?;
+    let client = cluster.client();
+    client.create(NewTopic::new("t", 2))?;
+    let mut group = Group::find(&client, "g", "t")?;
+    group.commit(&Membership::outsider(), 0, 0)?;
+    let brief = group.commit_request(&Membership::outsider(), 1, 0).with_retention_time_ms(1);
+    check(group.connection.call(3, &brief)?.topics[0].partitions[0].error_code)?;
+    wait::until("the brief commit to expire", || {
+        ensure!(group.offsets()? == [(0, 0)].into());
+        Ok(())
+    })
+}

@@ -170,3 +170,28 @@ fn a_group_that_has_just_lost_its_members_is_fenced_but_one_that_never_had_any_i
     assert_eq!(refusal(group.commit(&Membership::outsider(), 0, 0)), ResponseError::UnknownMemberId);
     Ok(())
 }
+
+#[test]
+fn a_consumer_that_assigns_itself_cannot_undo_a_rewind_until_it_has_read_it() -> Result<()> {
+    let client = shared()?;
+    client.create(NewTopic::new("assigned", 3))?;
+    (0..3).try_for_each(|index| client.append("assigned", index, Batch::of(["a", "b", "c"])).map(drop))?;
+    let (mut running, nobody) = (Group::find(&client, "assigned", "assigned")?, Membership::outsider());
+    (0..3).try_for_each(|index| running.commit(&nobody, index, 2))?;
+    for index in [0, 1] {
+        let rewind = format!("groups rewind assigned --topic assigned --partition {index} --to-earliest");
+        let warning = tailrace(&format!("{rewind} -b {}", client.bootstrap()))?.stderr;
+        assert!(index > 0 || warning.contains("assign partitions themselves"), "{warning}");
+    }
+    for index in [0, 1] {
+        assert_eq!(refusal(running.commit(&nobody, index, 3)), ResponseError::UnknownMemberId);
+    }
+    running.commit(&nobody, 2, 3)?;
+
+    let mut restarted = Group::find(&client, "assigned", "assigned")?;
+    assert_eq!(restarted.offsets()?, [(0, 0), (1, 0), (2, 3)].into());
+    restarted.commit(&nobody, 0, 1)?;
+    assert_eq!(refusal(running.commit(&nobody, 1, 3)), ResponseError::UnknownMemberId);
+    assert_eq!(running.offsets()?, [(0, 1), (1, 0), (2, 3)].into());
+    running.commit(&nobody, 1, 1)
+}

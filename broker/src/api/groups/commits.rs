@@ -10,6 +10,7 @@ use tailrace_metadata::acls::Operation::Read;
 use tailrace_wire::topic_id;
 use uuid::Uuid;
 
+use super::outsider::Outsider;
 use crate::api::{Call, partition_named, text};
 use crate::broker::Broker;
 use crate::coordinator::{Answer, Shard, Within, refusal};
@@ -72,19 +73,29 @@ impl Codes {
     }
 }
 
-/// Answers with an error code for each partition.
+/// Answers with an error code for each partition. `outsider` is the connection of one who names no generation.
 pub fn store(
     broker: &Arc<Broker>,
     shard: &Arc<Shard<GroupShard>>,
-    commit: &Commit,
+    mut commit: Commit,
     within: Option<Within>,
+    outsider: Option<&Outsider>,
 ) -> Answer<Result<Vec<i16>, ResponseError>> {
-    let refuse = |error: GroupError| refusal(broker, commit.group, &error);
+    let id = commit.group;
+    let refuse = |error: GroupError| refusal(broker, id, &error);
     shard.append_within(broker, within, |groups, context, effects| {
-        let outcomes = groups.commit(commit, context, context.now, effects).map_err(refuse)?;
-        Ok(outcomes
-            .into_iter()
-            .map(|outcome| outcome.err().map_or(0, |error| refuse(error).code()))
-            .collect())
+        let partitions = commit.partitions.iter().map(|it| (it.topic, it.partition));
+        let count = partitions.len();
+        let stale = outsider.map(|it| it.would_undo((id, groups.group(id)), partitions, context));
+        let is_stale = |at: usize| stale.as_ref().is_some_and(|stale| stale.get(at) == Some(&true));
+        let mut at = 0..;
+        commit.partitions.retain(|_| !at.next().is_some_and(is_stale));
+
+        let mut outcomes = groups.commit(&commit, context, context.now, effects).map_err(refuse)?.into_iter();
+        let errors = (0..count).map(|at| match is_stale(at) {
+            true => Some(GroupError::UnknownMember),
+            false => outcomes.next().and_then(Result::err),
+        });
+        Ok(errors.map(|error| error.map_or(0, |error| refuse(error).code())).collect())
     })
 }

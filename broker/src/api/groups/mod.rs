@@ -13,4 +13,5 @@ pub mod list_groups;
 pub mod offset_commit;
 pub mod offset_delete;
 pub mod offset_fetch;
+pub mod outsider;
 pub mod sync_group;

@@ -1,38 +1,95 @@
 //! Keeps a consumer that is no member of its group from undoing a rewind: [`Outsider`].
 //!
 //! One that assigns partitions itself cannot be told of a rewind, and would go on committing its old position.
-//! So a connection that committed before a rewind may not commit after it, until it has read the offsets again,
-//! as a consumer does when it starts.
+//! So a connection that used a group before a rewind may not commit to a partition that was moved, until it has
+//! read that partition's offset again, as a consumer does when it starts.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use parking_lot::Mutex;
-use tailrace_types::Timestamp;
+use tailrace_coordinator::{Group, Topics};
+use tailrace_types::{PartitionId, Timestamp};
 
-/// A consumer has one. A connection that commits for more is a tool's.
+use crate::coordinator::Context;
+
+/// A consumer has one. A connection that uses more is a tool's.
 const MAX_GROUPS: usize = 4;
+/// More than one rewind's batch can hold.
+const MAX_MOVED: usize = 16_384;
 
-/// For each group that the connection has committed for, the time of the latest rewind then.
+/// What a connection knows of the groups without members that it has used.
 #[derive(Default)]
-pub struct Outsider(Mutex<BTreeMap<Box<str>, Option<Timestamp>>>);
+pub struct Outsider(Mutex<BTreeMap<Box<str>, Known>>);
+
+struct Known {
+    used_at: Timestamp,
+    rewound_at: Option<Timestamp>,
+    /// By rewinds, since the connection last read their offsets.
+    moved: BTreeSet<PartitionId>,
+}
 
 impl Outsider {
-    pub fn may_commit(&self, group: &str, rewound_at: Option<Timestamp>) -> bool {
-        let mut groups = self.0.lock();
-        match groups.get(group) {
-            // Without a rewind, the group has been deleted since.
-            Some(seen) => *seen == rewound_at || rewound_at.is_none(),
-            None => {
-                if groups.len() < MAX_GROUPS {
-                    groups.insert(group.into(), rewound_at);
-                }
-                true
-            }
-        }
+    /// For each partition of a commit, whether it would undo a rewind.
+    pub fn would_undo<'a>(
+        &self,
+        (id, group): (&str, Option<&Group>),
+        partitions: impl Iterator<Item = (&'a str, i32)>,
+        context: &Context,
+    ) -> Vec<bool> {
+        self.with(id, group, context, |known| {
+            let undoes = |(topic, index)| {
+                let stored = group.and_then(|group| group.offset(topic, index, context));
+                // A later commit is that of a consumer that has started since.
+                stored.is_some_and(|it| {
+                    Some(it.at) <= known.rewound_at
+                        && known.moved.contains(&PartitionId { topic: it.topic_id, index })
+                })
+            };
+            partitions.map(undoes).collect()
+        })
+        .unwrap_or_default()
     }
 
-    /// It has read the offsets, and with them any rewind.
-    pub fn has_read(&self, group: &str, rewound_at: Option<Timestamp>) {
-        self.0.lock().get_mut(group).into_iter().for_each(|seen| *seen = rewound_at);
+    pub fn has_read<'a>(
+        &self,
+        (id, group): (&str, &Group),
+        partitions: impl Iterator<Item = (&'a str, i32)>,
+        context: &Context,
+    ) {
+        self.with(id, Some(group), context, |known| {
+            for (topic, index) in partitions {
+                context.find(topic).map(|(topic, _)| known.moved.remove(&PartitionId { topic, index }));
+            }
+        });
+    }
+
+    fn with<T>(
+        &self,
+        id: &str,
+        group: Option<&Group>,
+        context: &Context,
+        then: impl FnOnce(&mut Known) -> T,
+    ) -> Option<T> {
+        let mut groups = self.0.lock();
+        if group.is_some_and(|group| group.member_count() > 0) {
+            groups.remove(id);
+            return None;
+        }
+        let (now, rewound_at) = (context.now.wall, group.and_then(Group::rewound_at));
+        if !groups.contains_key(id) && groups.len() < MAX_GROUPS {
+            groups.insert(id.into(), Known { used_at: now, rewound_at, moved: BTreeSet::new() });
+        }
+        let known = groups.get_mut(id)?;
+        if let Some((group, latest)) = group.zip(rewound_at).filter(|_| known.rewound_at != rewound_at) {
+            // There may have been several rewinds, and only the latest one's time is stored.
+            let moved = group.offsets(context).filter(|(.., it)| {
+                it.leader_epoch.is_none() && (it.at == latest || (known.used_at < it.at && it.at < latest))
+            });
+            let moved = moved.map(|(_, index, it)| PartitionId { topic: it.topic_id, index });
+            let moved: Vec<_> = moved.take(MAX_MOVED - known.moved.len()).collect();
+            known.moved.extend(moved);
+        }
+        (known.used_at, known.rewound_at) = (now, rewound_at);
+        Some(then(known))
     }
 }

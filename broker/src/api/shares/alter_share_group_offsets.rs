@@ -35,7 +35,8 @@ async fn alter(call: &Call, request: &AlterShareGroupOffsetsRequest) -> Result<V
     call.on_group(Read, group)?;
     check_format(broker)?;
     let checks: Vec<_> = request.topics.iter().map(|it| call.on_topic(Read, &it.topic_name)).collect();
-    let context = Context { image: &broker.node.image(), now: coordinator::now(broker) };
+    let image = broker.node.image();
+    let context = Context::new(broker, &image);
     let ids = ids_of(request.topics.iter().map(|it| it.topic_name.as_str()), &checks, &context);
     let starts = request.topics.iter().zip(&ids).flat_map(|(it, &topic)| {
         it.partitions

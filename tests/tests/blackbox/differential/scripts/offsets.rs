@@ -74,6 +74,8 @@ pub fn offset_commit(s: &mut Scene) -> Result<()> {
     s.ask("unknown topic", commit(&tool, MISSING, 0, 5));
     s.ask("no topics", good.clone().with_topics(Vec::new()));
     s.ask("null metadata", noted(None));
+    s.ask("metadata of many bytes", noted(Some(&"注".repeat(4096))));
+    s.ask("metadata of too many characters", noted(Some(&"😀".repeat(2049))));
     s.ask("long metadata", noted(Some(&"x".repeat(4097))));
     s.ask_at(7, "what was stored", fetch(7, &tool.group, None));
     s.ask_in_latin1("Latin-1", noted(Some("é")).with_group_id(s.name("café").into()));
