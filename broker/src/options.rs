@@ -65,6 +65,15 @@ impl Options {
             || self.tls.as_ref().is_some_and(|tls| tls.takes_certificates)
     }
 
+    pub fn request_bytes(&self) -> usize {
+        self.settings.queued_max_request_bytes.unwrap_or((self.memory_bytes / 4).min(1 << 30) as usize)
+    }
+
+    /// What all connections may hold in unread replies and waiting requests.
+    pub fn held_bytes(&self) -> usize {
+        (self.request_bytes() / 2).max(32 << 20)
+    }
+
     pub fn encrypts_replication(&self) -> bool {
         self.tls.is_some() && self.peer_tls.is_some()
     }

@@ -26,9 +26,9 @@ pub trait Topics {
     /// Those that a regular expression may subscribe to.
     fn names(&self) -> Box<dyn Iterator<Item = &str> + '_>;
 
-    /// Whether the ACLs let this user see the topic, from a host as members' profiles give it.
-    fn may_describe(&self, _user: &str, _host: &str, _topic: &str) -> bool {
-        true
+    /// Those of the topics that the ACLs let this user see, from a host as members' profiles give it.
+    fn describable<'a>(&self, _user: &str, _host: &str, topics: &[&'a str]) -> Vec<&'a str> {
+        topics.into()
     }
 
     /// Whether what the user may describe depends on the host.

@@ -165,6 +165,29 @@ impl Acls {
         allowed || (open && !self.names(kind, name))
     }
 
+    /// [`Self::allows`] for many names. It reads the caller's ACLs once.
+    pub fn allowing<'a>(
+        &'a self,
+        caller: &Caller,
+        operation: Operation,
+        kind: Kind,
+        open: bool,
+    ) -> impl Fn(&str) -> bool + use<'a> {
+        let (mut said, mut lengths) = (BTreeSet::new(), BTreeSet::new());
+        for acl in self.concerning(caller, kind).filter(|acl| acl.concerns(operation)) {
+            said.insert((acl.permission, acl.pattern, &*acl.name));
+            lengths.extend((acl.pattern == Pattern::Prefixed).then_some(acl.name.len()));
+        }
+        move |name| {
+            let says = |permission| {
+                let mut prefixes = lengths.range(..=name.len()).filter_map(|end| name.get(..*end));
+                [name, WILDCARD].iter().any(|it| said.contains(&(permission, Pattern::Literal, it)))
+                    || prefixes.any(|it| said.contains(&(permission, Pattern::Prefixed, it)))
+            };
+            !says(Permission::Deny) && (says(Permission::Allow) || (open && !self.names(kind, name)))
+        }
+    }
+
     /// Whether there is any resource of this kind on which the caller may do this.
     pub fn allows_some(&self, caller: &Caller, operation: Operation, kind: Kind, open: bool) -> bool {
         let concerning = self.concerning(caller, kind).filter(|acl| acl.concerns(operation));
@@ -186,11 +209,10 @@ impl Acls {
         self.of(&format!("{USER}{user}")).chain(self.of("User:*")).any(|acl| acl.host != WILDCARD)
     }
 
-    fn concerning(&self, caller: &Caller, kind: Kind) -> impl Iterator<Item = &Acl> {
+    fn concerning(&self, caller: &Caller, kind: Kind) -> impl Iterator<Item = &Acl> + use<'_> {
+        let address = caller.address;
         let acls = self.of(&caller.principal).chain(self.of("User:*"));
-        acls.filter(move |acl| {
-            acl.kind == kind && (acl.host == WILDCARD || acl.address() == Some(caller.address))
-        })
+        acls.filter(move |acl| acl.kind == kind && (acl.host == WILDCARD || acl.address() == Some(address)))
     }
 
     fn names(&self, kind: Kind, name: &str) -> bool {

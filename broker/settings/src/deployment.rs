@@ -14,7 +14,7 @@ pub struct Flags {
     pub id: bool,
     pub rack: bool,
     pub data_dir: bool,
-    /// Any of those that say where clients connect.
+    /// `--listen` or `--tls-listen`, either of which replaces all listeners.
     pub listen: bool,
     pub peers: bool,
     pub tls: bool,

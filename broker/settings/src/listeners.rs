@@ -84,10 +84,11 @@ impl Listeners {
         let mut faults = Vec::new();
         for listener @ Listener { name, protocol, is_controllers, .. } in &self.0 {
             let mut needs = Vec::new();
-            if *is_controllers {
+            if *is_controllers || listener.is_between_brokers {
                 let is_open = *protocol != PLAINTEXT && flags.peers && !flags.peer_tls;
                 needs.extend(is_open.then_some("--peer-cert, --peer-key and --peer-ca"));
-            } else {
+            }
+            if !is_controllers {
                 needs.extend((listener.has_tls() && !flags.tls).then_some("--tls-cert and --tls-key"));
                 needs.extend(
                     (protocol.starts_with("SASL") && !has_logins).then_some("sasl.enabled.mechanisms"),

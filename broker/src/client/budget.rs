@@ -10,7 +10,6 @@ use tokio::sync::{AcquireError, OwnedSemaphorePermit, Semaphore};
 
 /// Twice what clients send by default.
 pub const ORDINARY_BYTES: usize = 2 << 20;
-const MIN_HELD_BYTES: usize = 32 << 20;
 
 /// The memory for requests. It is split so that nobody waits for memory that a connection can keep.
 #[derive(Clone)]
@@ -25,12 +24,12 @@ pub struct Budget {
 }
 
 impl Budget {
-    pub fn new(bytes: usize) -> Budget {
+    pub fn new(bytes: usize, held_bytes: usize) -> Budget {
         Budget {
             spare: Pool::new(bytes / 4),
             ordinary: Pool::new(bytes / 4),
             large: Pool::new(bytes / 2),
-            holdings: Holdings::new(MIN_HELD_BYTES.max(bytes / 2)),
+            holdings: Holdings::new(held_bytes),
         }
     }
 

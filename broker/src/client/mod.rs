@@ -27,8 +27,7 @@ const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 
 /// What all client listeners share.
 pub fn budget(node: &Node) -> Budget {
-    let fitted = (node.options.memory_bytes / 4).min(1 << 30) as usize;
-    Budget::new(node.settings().queued_max_request_bytes.unwrap_or(fitted))
+    Budget::new(node.options.request_bytes(), node.options.held_bytes())
 }
 
 pub async fn serve(node: Arc<Node>, listener: Box<dyn Listener>, budget: Budget, door: Door) {

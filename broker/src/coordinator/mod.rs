@@ -147,11 +147,11 @@ impl Topics for Context<'_> {
         Box::new(self.image.topics().map(|topic| &*topic.name))
     }
 
-    fn may_describe(&self, user: &str, host: &str, topic: &str) -> bool {
-        host.trim_start_matches('/').parse().is_ok_and(|address| {
-            let (caller, open) = (Caller::new(user, address), self.is_open_without_acl);
-            self.image.acls().allows(&caller, Operation::Describe, Kind::Topic, topic, open)
-        })
+    fn describable<'a>(&self, user: &str, host: &str, topics: &[&'a str]) -> Vec<&'a str> {
+        let Ok(address) = host.trim_start_matches('/').parse() else { return Vec::new() };
+        let (caller, open) = (Caller::new(user, address), self.is_open_without_acl);
+        let allows = self.image.acls().allowing(&caller, Operation::Describe, Kind::Topic, open);
+        topics.iter().copied().filter(|topic| allows(topic)).collect()
     }
 
     fn minds_host(&self, user: &str) -> bool {

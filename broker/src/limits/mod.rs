@@ -20,7 +20,7 @@ pub use slots::{Eviction, Slot, Standing};
 pub use stalls::Pace;
 use tailrace_host::{Listener, Stream, is_out_of_files};
 use tailrace_wire::ReplyMemory;
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::Options;
@@ -54,6 +54,8 @@ pub struct Limits {
     accepted_until: Mutex<Option<Instant>>,
     pub replies: Arc<ReplyMemory>,
     pub recompressions: Arc<Semaphore>,
+    /// The bytes that requests may still hold while they wait for a recompression, and all of them.
+    line: (Arc<Semaphore>, usize),
     /// What the kernel may buffer for a client in one direction, while the other end is not reading.
     pub socket_bytes: usize,
 }
@@ -61,7 +63,10 @@ pub struct Limits {
 impl Limits {
     pub fn new(options: &Options) -> Limits {
         let recompressions = (options.memory_bytes / MEMORY_PER_RECOMPRESSION).clamp(1, MAX_RECOMPRESSIONS);
+        // Half of what waiting connections may hold, so that the line alone never has any closed.
+        let line_bytes = options.held_bytes() / 2;
         Limits {
+            line: (Arc::new(Semaphore::new(line_bytes)), line_bytes),
             accepted_until: Mutex::default(),
             recompressions: Arc::new(Semaphore::new(recompressions as usize)),
             slots: Default::default(),
@@ -69,6 +74,12 @@ impl Limits {
             replies: ReplyMemory::new((options.memory_bytes / 8).min(1 << 30) as usize),
             socket_bytes: (options.memory_bytes / 8192).clamp(128 << 10, 1 << 20) as usize,
         }
+    }
+
+    /// A place for a request that waits for a recompression. One that is larger than the line waits alone.
+    pub fn line_up(&self, bytes: usize) -> Option<OwnedSemaphorePermit> {
+        let (free, all) = &self.line;
+        free.clone().try_acquire_many_owned(bytes.min(*all).try_into().ok()?).ok()
     }
 
     pub async fn all_closed(&self, service: Service) {

@@ -18,7 +18,9 @@ const MAX_IN_ALL: usize = 100_000;
 
 /// By the source's partition, and then for each filter.
 #[derive(Default)]
-pub struct Unreadable(Mutex<BTreeMap<PartitionId, Vec<(Weak<Filter>, Met)>>>);
+pub struct Unreadable(Mutex<BTreeMap<PartitionId, ByFilter>>);
+
+type ByFilter = Vec<(Weak<Filter>, Met)>;
 
 #[derive(Clone, Default)]
 pub struct Met(Vec<Stretch>);

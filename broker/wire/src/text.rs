@@ -7,9 +7,12 @@ const MAX_STRING_BYTES: usize = i16::MAX as usize;
 /// Reads a request's string as Kafka does, with U+FFFD for what is not UTF-8. That can triple its size,
 /// so it is then cut to what a reply and a record can hold.
 pub fn lossy(bytes: &[u8]) -> Cow<'_, str> {
-    let mut text = String::from_utf8_lossy(bytes);
-    if let Cow::Owned(mended) = &mut text {
-        mended.truncate(mended.floor_char_boundary(MAX_STRING_BYTES));
+    if let Ok(text) = str::from_utf8(bytes) {
+        return Cow::Borrowed(text);
     }
-    text
+    // Mending never shortens, and a character that this cuts in two lies past the end.
+    let read = &bytes[..bytes.len().min(MAX_STRING_BYTES + 3)];
+    let mut mended = String::from_utf8_lossy(read).into_owned();
+    mended.truncate(mended.floor_char_boundary(MAX_STRING_BYTES));
+    Cow::Owned(mended)
 }

@@ -1,7 +1,7 @@
 //! A topic's `compression.type`, and batches of several compressed streams.
 
 use anyhow::{Result, ensure};
-use kafka_protocol::ResponseError::{InvalidRecord, MessageTooLarge};
+use kafka_protocol::ResponseError::{InvalidRecord, MessageTooLarge, NotEnoughReplicas};
 use tailrace_tests::batch::HEADER_BYTES;
 use tailrace_tests::*;
 
@@ -156,4 +156,35 @@ fn librdkafka_reads_every_record_of_several_gzip_members_and_of_a_padded_one() -
         client.append("members", 0, batch)?;
     }
     writer.written().check(&read_all(&client, "members")?)
+}
+
+#[test]
+fn a_flood_of_batches_to_recompress_closes_no_connection() -> Result<()> {
+    let mut cluster = TestCluster::plan(1, &[])?;
+    cluster[0].flags.push("--memory-bytes=268435456".into());
+    cluster.start()?;
+    let client = cluster.client();
+    client.create(NewTopic::new("slow", 1).config(TYPE, "zstd").config("compression.zstd.level", "19"))?;
+    client.create(NewTopic::new("other", 1))?;
+    let mut bystander = client.leader("other", 0)?;
+    let wide =
+        fetch_request("other", [(0, 0)], 120_000).with_min_bytes(1).with_rack_id(text(&"r".repeat(2000)));
+    bystander.send(Connection::BY_NAME, &wide)?;
+
+    let value: String = (0..100_000u64).map(|n| format!("{:09}", n * n % 999_999_937)).collect();
+    let request = produce_request("slow", 0, Acks::All, &Batch::of([value]));
+    let mut producers: Vec<_> = (0..64).map(|_| client.leader("slow", 0)).collect::<Result<_>>()?;
+    producers.iter_mut().try_for_each(|it| it.send(Connection::BY_NAME, &request))?;
+    let mut stored = 0;
+    for producer in &mut producers {
+        match producer.receive_produced() {
+            Ok(_) => stored += 1,
+            refused => assert_eq!(refusal(refused), NotEnoughReplicas),
+        }
+    }
+    assert!(stored >= 16, "{stored}");
+    assert_eq!(producers[0].produce("slow", 0, Acks::All, &Batch::of(["next"]))?, stored);
+    client.append("other", 0, Batch::of(["awaited"]))?;
+    assert_eq!(bystander.receive_fetched()?.len(), 1);
+    Ok(())
 }

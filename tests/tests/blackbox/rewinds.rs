@@ -191,7 +191,36 @@ fn a_consumer_that_assigns_itself_cannot_undo_a_rewind_until_it_has_read_it() ->
     let mut restarted = Group::find(&client, "assigned", "assigned")?;
     assert_eq!(restarted.offsets()?, [(0, 0), (1, 0), (2, 3)].into());
     restarted.commit(&nobody, 0, 1)?;
-    assert_eq!(refusal(running.commit(&nobody, 1, 3)), ResponseError::UnknownMemberId);
+    assert_eq!(refusal(running.commit(&nobody, 0, 3)), ResponseError::UnknownMemberId);
     assert_eq!(running.offsets()?, [(0, 1), (1, 0), (2, 3)].into());
     running.commit(&nobody, 1, 1)
+}
+
+#[test]
+fn the_first_transaction_that_would_undo_a_rewind_must_abort() -> Result<()> {
+    let (client, name) = (shared()?, "undone");
+    client.create(NewTopic::new(name, 1))?;
+    client.append(name, 0, Batch::of(["a", "b", "c"]))?;
+    let mut session = Session::start(&client, name, Protocol::New, 120_000)?;
+    let mut producers = Group::find(&client, name, name)?.connection;
+    let mut commit = |offset| {
+        let request = session.state.commit_offset(name, name, offset);
+        let outcome = check(wait::until("the last transaction to end", || {
+            let code = producers.call(5, &request)?.topics[0].partitions[0].error_code;
+            let is_early =
+                |it: ResponseError| it.is_retriable() || it == ResponseError::ConcurrentTransactions;
+            ensure!(!ResponseError::try_from_code(code).is_some_and(is_early));
+            Ok(code)
+        })?);
+        session.end(outcome.is_ok())?;
+        session.wait_for_state(if outcome.is_ok() { "CompleteCommit" } else { "CompleteAbort" }).and(outcome)
+    };
+    let committed = || Group::find(&client, name, name)?.offsets();
+    commit(2)?;
+    rows(&client, "groups rewind undone --to-earliest")?;
+    assert_eq!(refusal(commit(3)), ResponseError::UnknownMemberId);
+    assert_eq!(committed()?, [(0, 0)].into());
+    commit(1)?;
+    assert_eq!(committed()?, [(0, 1)].into());
+    Ok(())
 }

@@ -45,7 +45,7 @@ impl<'a> Matches<'a> {
         let rights = [pattern, user, if topics.minds_host(user) { host } else { "" }];
         Ok(self.by_rights.entry(rights).or_insert_with(|| {
             self.decisions += matched.len();
-            matched.iter().copied().filter(|name| topics.may_describe(user, host, name)).collect()
+            topics.describable(user, host, matched)
         }))
     }
 }

@@ -60,8 +60,11 @@ impl Topics for Cluster {
         Box::new(self.topics.keys().map(String::as_str))
     }
 
-    fn may_describe(&self, user: &str, host: &str, topic: &str) -> bool {
-        !self.denied.iter().any(|denial| [[user, topic, host], [user, topic, "*"]].contains(denial))
+    fn describable<'a>(&self, user: &str, host: &str, topics: &[&'a str]) -> Vec<&'a str> {
+        let is_denied = |topic| {
+            self.denied.iter().any(|denial| [[user, topic, host], [user, topic, "*"]].contains(denial))
+        };
+        topics.iter().copied().filter(|topic| !is_denied(topic)).collect()
     }
 
     fn minds_host(&self, user: &str) -> bool {

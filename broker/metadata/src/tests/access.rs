@@ -38,6 +38,10 @@ fn a_denial_wins_and_only_an_allowance_implies_another() {
         let acls = Acls::from(acls);
         let decided = [false, true].map(|open| acls.allows(&ann(), operation, Kind::Topic, "a.b", open));
         assert_eq!(decided, [strict, open], "{operation:?} under {acls:?}");
+        assert_eq!(
+            [false, true].map(|open| acls.allowing(&ann(), operation, Kind::Topic, open)("a.b")),
+            decided
+        );
     }
 }
 

@@ -136,6 +136,16 @@ fn a_listeners_promise_holds_whatever_flag_replaces_it() {
 }
 
 #[test]
+fn a_listener_between_brokers_promises_that_replication_is_guarded() {
+    let text = "listeners=REPL://a:1,SSL://a:2\ninter.broker.listener.name=REPL\n\
+                listener.security.protocol.map=REPL:SSL";
+    let flags = Flags { tls: true, peers: true, ..Flags::default() };
+    let unkept = read(text, flags).faults.messages();
+    assert!(matches!(&unkept[..], [only] if only.contains("--peer-cert")), "{unkept:?}");
+    sound(text, Flags { peer_tls: true, ..flags });
+}
+
+#[test]
 fn all_faults_are_named_at_once_and_none_that_follows_from_another() {
     let text = "num.partitons=3\nlog.retention.hours=0\nssl.keystore.location=/k\nssl.key.password=hunter2\n\
                 broker.session.timeout.ms=9s\nbroker.heartbeat.interval.ms=2000\nlog.dirs=/a,/b";

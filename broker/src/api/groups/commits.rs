@@ -10,8 +10,7 @@ use tailrace_metadata::acls::Operation::Read;
 use tailrace_wire::topic_id;
 use uuid::Uuid;
 
-use super::outsider::Outsider;
-use crate::api::{Call, partition_named, text};
+use crate::api::{Call, Session, partition_named, text};
 use crate::broker::Broker;
 use crate::coordinator::{Answer, Shard, Within, refusal};
 
@@ -73,20 +72,18 @@ impl Codes {
     }
 }
 
-/// Answers with an error code for each partition. `outsider` is the connection of one who names no generation.
+/// Answers with an error code for each partition.
 pub fn store(
-    broker: &Arc<Broker>,
+    session: &Session,
     shard: &Arc<Shard<GroupShard>>,
     mut commit: Commit,
     within: Option<Within>,
-    outsider: Option<&Outsider>,
 ) -> Answer<Result<Vec<i16>, ResponseError>> {
-    let id = commit.group;
+    let (broker, id) = (&session.broker, commit.group);
     let refuse = |error: GroupError| refusal(broker, id, &error);
     shard.append_within(broker, within, |groups, context, effects| {
-        let partitions = commit.partitions.iter().map(|it| (it.topic, it.partition));
-        let count = partitions.len();
-        let stale = outsider.map(|it| it.would_undo((id, groups.group(id)), partitions, context));
+        let (count, is_outsiders) = (commit.partitions.len(), commit.caller.generation.is_none());
+        let stale = is_outsiders.then(|| session.outsider.would_undo(&commit, groups.group(id), context));
         let is_stale = |at: usize| stale.as_ref().is_some_and(|stale| stale.get(at) == Some(&true));
         let mut at = 0..;
         commit.partitions.retain(|_| !at.next().is_some_and(is_stale));

@@ -109,6 +109,5 @@ fn append(
         may_name_epoch: call.version >= 9,
         retention_ms: Some(request.retention_time_ms).filter(|ms| *ms != -1),
     };
-    let outsider = commit.caller.generation.is_none().then_some(&call.session.outsider);
-    store(call.broker(), shard, commit, None, outsider)
+    store(&call.session, shard, commit, None)
 }

@@ -2,12 +2,13 @@
 //!
 //! One that assigns partitions itself cannot be told of a rewind, and would go on committing its old position.
 //! So a connection that used a group before a rewind may not commit to a partition that was moved, until it has
-//! read that partition's offset again, as a consumer does when it starts.
+//! read that partition's offset again, as a consumer does when it starts. A transactional producer reads no
+//! offsets, so it is refused once: it must then abort, and its consumer go back to what is committed.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use parking_lot::Mutex;
-use tailrace_coordinator::{Group, Topics};
+use tailrace_coordinator::{Commit, Group, PartitionCommit, Topics};
 use tailrace_types::{PartitionId, Timestamp};
 
 use crate::coordinator::Context;
@@ -30,24 +31,19 @@ struct Known {
 
 impl Outsider {
     /// For each partition of a commit, whether it would undo a rewind.
-    pub fn would_undo<'a>(
-        &self,
-        (id, group): (&str, Option<&Group>),
-        partitions: impl Iterator<Item = (&'a str, i32)>,
-        context: &Context,
-    ) -> Vec<bool> {
-        self.with(id, group, context, |known| {
-            let undoes = |(topic, index)| {
-                let stored = group.and_then(|group| group.offset(topic, index, context));
-                // A later commit is that of a consumer that has started since.
-                stored.is_some_and(|it| {
-                    Some(it.at) <= known.rewound_at
-                        && known.moved.contains(&PartitionId { topic: it.topic_id, index })
-                })
+    pub fn would_undo(&self, commit: &Commit, group: Option<&Group>, context: &Context) -> Vec<bool> {
+        let judge = |known: &mut Known| {
+            let undoes = |it: &PartitionCommit| {
+                let id = context.find(it.topic).map(|(topic, _)| PartitionId { topic, index: it.partition });
+                id.is_some_and(|id| known.moved.contains(&id))
             };
-            partitions.map(undoes).collect()
-        })
-        .unwrap_or_default()
+            let stale: Vec<_> = commit.partitions.iter().map(undoes).collect();
+            if commit.transactional && stale.contains(&true) {
+                known.moved.clear();
+            }
+            stale
+        };
+        self.with(commit.group, group, context, judge).unwrap_or_default()
     }
 
     pub fn has_read<'a>(
@@ -88,6 +84,10 @@ impl Outsider {
             let moved = moved.map(|(_, index, it)| PartitionId { topic: it.topic_id, index });
             let moved: Vec<_> = moved.take(MAX_MOVED - known.moved.len()).collect();
             known.moved.extend(moved);
+        }
+        if rewound_at.is_none() {
+            // The group has been deleted.
+            known.moved.clear();
         }
         (known.used_at, known.rewound_at) = (now, rewound_at);
         Some(then(known))

@@ -92,5 +92,7 @@ async fn commit(
         retention_ms: None,
         may_name_epoch: true,
     };
-    commits::store(broker, &shard, commit, Some(Within { producer, proof }), None).committed(deadline).await?
+    commits::store(&call.session, &shard, commit, Some(Within { producer, proof }))
+        .committed(deadline)
+        .await?
 }

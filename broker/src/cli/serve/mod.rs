@@ -147,12 +147,11 @@ impl Flags {
         for text in &self.set {
             pairs.extend(faults.note(super::pair(text).map_err(|why| format!("--set {text}: {why}"))));
         }
-        let listens = [&self.listen, &self.tls.tls_listen, &self.external_listen];
         let flags = tailrace_settings::Flags {
             id: self.id.is_some(),
             rack: self.rack.is_some() || self.managed,
             data_dir: self.data_dir.is_some(),
-            listen: listens.into_iter().any(Option::is_some),
+            listen: self.listen.is_some() || self.tls.tls_listen.is_some(),
             peers: !self.peers.is_empty() || self.managed,
             tls: self.tls.tls_cert.is_some(),
             peer_tls: self.peer_tls.peer_cert.is_some(),
@@ -173,7 +172,7 @@ impl Flags {
     }
 
     fn external(&self, id: i32, in_settings: Option<&Addresses>) -> anyhow::Result<Option<External>> {
-        if let Some(addresses) = in_settings {
+        if let Some(addresses) = in_settings.filter(|_| self.external_listen.is_none()) {
             let Port { listen, advertise } = Port::in_settings(addresses, None)?;
             let advertise =
                 advertise.context("the second of listeners needs a port, or one in advertised.listeners")?;

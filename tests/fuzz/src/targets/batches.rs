@@ -1,8 +1,10 @@
 //! A producer's batch, and whatever readers, views and queues do with one that was accepted.
 
+use std::cell::Cell;
+
 use bytes::Bytes;
 use tailrace_log::Aborted;
-use tailrace_log::batch::{self, Item, Listing, Reader, Rules, Skip};
+use tailrace_log::batch::{self, Codec, Compression, Item, Listing, Reader, Rules, Skip};
 use tailrace_types::Offset;
 
 use crate::samples::{RULES, plain};
@@ -12,17 +14,27 @@ use crate::{Target, seal};
 pub const TARGET: Target =
     Target { name: "batches", run, seeds, max_heap_bytes: |input| (12 << 20) + 8 * input };
 
-/// The first byte chooses the topic's rules.
+/// The first byte chooses the topic's rules and codec.
 fn run(input: &[u8]) -> bool {
     let Some((choice, sent)) = input.split_first() else { return false };
     let mut sent = sent.to_vec();
     batch::sender_of(&sent);
     seal::batch(&mut sent);
     let rules = Rules { require_keys: choice & 1 != 0, log_append_time: choice & 2 != 0, ..RULES };
-    let Ok(checked) = batch::check(sent.into(), &rules) else { return false };
+    let Ok((checked, packing)) = batch::check_one_of_many(sent.into(), &rules, &Cell::new(0)) else {
+        return false;
+    };
 
     let (stored, count) = (Bytes::from(checked.to_vec()), checked.record_count());
     assert!(offsets(&stored).into_iter().eq(0..count as i64));
+
+    let codec =
+        [Codec::None, Codec::Gzip, Codec::Snappy, Codec::Lz4, Codec::Zstd][usize::from(choice >> 4) % 5];
+    if let Ok(packed) =
+        batch::recompress(&checked, packing, Compression { codec, level: None }, rules.max_batch_bytes)
+    {
+        assert_eq!(offsets(&packed.to_vec()), offsets(&stored));
+    }
 
     let listing = Listing { from: Offset(0), aborted: Aborted::default(), needs_records: true };
     assert_eq!(batch::list(&stored, &listing, |_| true).expect("it lists"), Offset(count as i64));

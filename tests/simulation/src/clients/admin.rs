@@ -22,10 +22,10 @@ use crate::network::Network;
 pub async fn create_topics(stage: &Stage) {
     let topic = |name, partitions| NewTopic::new(name, partitions).replicas(3);
     let topics = [
-        topic(PLAIN, 2).config("segment.ms", "7000"),
+        topic(PLAIN, 2).config("segment.ms", "7000").config("compression.type", "uncompressed"),
         topic(FLUSHED, 1).config("flush.messages", "1").config("segment.ms", "5000"),
         topic(BRIEF, 1).config("segment.ms", "700").config("retention.ms", "2000"),
-        topic(LEDGER, 2),
+        topic(LEDGER, 2).config("compression.type", "uncompressed"),
         topic(TABLE, 1).config("cleanup.policy", "compact").config("segment.ms", "700"),
     ];
     create(stage, topics).await;

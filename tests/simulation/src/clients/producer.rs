@@ -12,7 +12,7 @@ use kafka_protocol::messages::{InitProducerIdRequest, ProduceRequest};
 use tailrace_rig::{Acks, Batch, Producer, check, produce_request};
 
 use super::connection::{Connection, REQUEST_TIMEOUT};
-use super::{Place, Stage};
+use super::{PLAIN, Place, Stage};
 use crate::history::{Era, History};
 use crate::machine::wall_clock_ms;
 
@@ -85,6 +85,9 @@ fn new_burst(
             .collect();
         let batch = Batch::timed(values.iter().map(|value| (wall_clock_ms() - age_ms, value)))
             .sequenced(producer, numbers.start);
+        // The leader unpacks these, and may lose its place meanwhile.
+        let batch =
+            if place.topic == PLAIN && rng.u8(..4) == 0 { batch.gzipped(u16::MAX, &[]) } else { batch };
         *sequence = numbers.end;
         let request = produce_request(place.topic, place.index, Acks::All, &batch);
         let request = request.with_timeout_ms(REQUEST_TIMEOUT.as_millis() as i32 - 500);

@@ -118,12 +118,11 @@ impl<'a> Session<'a> {
         let write = async |place: Place| {
             let Entry { key, value, .. } = row_of(number);
             let value = if place.topic == TABLE { value } else { Some(number.to_string()) };
-            let request = own.produce(
-                place.topic,
-                place.index,
-                Batch::keyed(wall_clock_ms(), [(&*key, value.as_deref())]),
-                self.sequence,
-            );
+            let mut batch = Batch::keyed(wall_clock_ms(), [(&*key, value.as_deref())]);
+            if place.topic != TABLE && number % 3 == 0 {
+                batch = batch.gzipped(u16::MAX, &[]);
+            }
+            let request = own.produce(place.topic, place.index, batch, self.sequence);
             let send = async || {
                 let reply = Connection::to_leader(stage, place, &mut 0)
                     .await?

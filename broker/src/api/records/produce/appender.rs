@@ -73,7 +73,10 @@ impl<T: Into<Rejection>> From<T> for Unstored {
     }
 }
 
-pub type Recompressed = Result<CheckedBatch, BatchError>;
+pub enum Recompressed {
+    Done(Result<CheckedBatch, BatchError>),
+    LineIsFull,
+}
 
 impl<'a> Appender<'a> {
     /// `decompressed` is what the request's earlier batches have come to.
@@ -151,7 +154,11 @@ impl<'a> Appender<'a> {
         recompressed: Option<Recompressed>,
     ) -> Result<Written, Unstored> {
         let batch = match recompressed {
-            Some(batch) => batch.map_err(|error| Rejection::of_batch(&error, replica))?,
+            Some(Recompressed::Done(batch)) => batch.map_err(|error| Rejection::of_batch(&error, replica))?,
+            Some(Recompressed::LineIsFull) => refuse(
+                NotEnoughReplicas,
+                "too many batches are waiting to be recompressed; send them in the topic's compression.type",
+            )?,
             None => self.prepare(part, settings, replica)?,
         };
         replica.append(&batch, terms, self.now).map_err(|refused| match refused.error {

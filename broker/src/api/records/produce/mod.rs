@@ -12,6 +12,7 @@ mod writing;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use appender::Recompressed;
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use tailrace_coordinator::transaction::Producer;
@@ -24,6 +25,7 @@ use tailrace_wire::produce::{self, Part, Request};
 use tailrace_wire::{WireError, lossy};
 use writing::Writing;
 
+use crate::api::checks::Checked;
 use crate::api::{Call, Pending};
 use crate::coordinator::enrolment::Enrolment;
 use crate::metrics::Slowdown;
@@ -43,10 +45,12 @@ struct Opening {
 }
 
 pub fn start(call: Call, body: Bytes) -> Result<Pending, WireError> {
-    let request = produce::decode(body, call.version)?;
-    let (openings, pause) = (openings(&call, &request), charge(&call, &request));
+    let (bytes, request) = (body.len(), produce::decode(body, call.version)?);
+    let may_transact = may_transact(&call, &request);
+    let openings = if may_transact.is_ok() { openings(&call, &request) } else { Vec::new() };
+    let pause = charge(&call, &request);
     let (partitions, is_unanswered) = (request.parts.len(), request.acks == 0);
-    let mut writing = Writing::new(call, request, openings);
+    let mut writing = Writing::new(call, request, may_transact, openings);
     let mut awaited = None;
     if writing.openings.is_empty() && pause.is_zero() {
         awaited = writing.append(None);
@@ -59,8 +63,13 @@ pub fn start(call: Call, body: Bytes) -> Result<Pending, WireError> {
             enrol(&writing.call, &writing.request, &mut writing.openings).await;
         }
         awaited = awaited.or_else(|| writing.append(None));
+        // Kept until the reply, since the connection counts the request for that long.
+        let place = awaited.as_ref().and_then(|_| writing.call.broker().node.limits.line_up(bytes));
         while let Some(recompression) = awaited {
-            let recompressed = recompression.run(&writing.call.broker().node).await;
+            let recompressed = match place {
+                Some(_) => Recompressed::Done(recompression.run(&writing.call.broker().node).await),
+                None => Recompressed::LineIsFull,
+            };
             awaited = writing.append(Some(recompressed));
         }
         writing.reply(pause).await
@@ -94,8 +103,22 @@ fn charge(call: &Call, request: &Request) -> Duration {
     pause
 }
 
+/// Decided once, however many of a transaction's batches the request has.
+fn may_transact(call: &Call, request: &Request) -> Checked {
+    match &request.transactional_id {
+        Some(id) if request.parts.iter().any(is_transactional) => call.on_transaction(Write, &lossy(id)),
+        _ => Ok(()),
+    }
+}
+
+fn is_transactional(part: &Part) -> bool {
+    sender_of(&part.records).is_some_and(|sender| sender.transactional)
+}
+
 fn openings(call: &Call, request: &Request) -> Vec<Opening> {
-    let Some(transactional_id) = &request.transactional_id else { return Vec::new() };
+    if request.transactional_id.is_none() {
+        return Vec::new();
+    }
     let view = call.broker().brief_view();
     let opening = |(place, part): (usize, &Part)| {
         let sender = sender_of(&part.records).filter(|sender| sender.transactional)?;
@@ -103,9 +126,7 @@ fn openings(call: &Call, request: &Request) -> Vec<Opening> {
             view.led(&part.topic, part.index).ok().filter(|led| !led.topic.is_internal())?;
         let proof = Ok(replica.begin_proof(sender, call.version >= FIRST_THAT_ADDS)?);
         // `append` reports a denial.
-        let is_allowed = call.may(Write, Kind::TransactionalId, &lossy(transactional_id))
-            && call.may(Write, Kind::Topic, &topic.name);
-        is_allowed.then_some(Opening {
+        call.may(Write, Kind::Topic, &topic.name).then_some(Opening {
             place,
             partition: replica.id,
             producer: Producer { id: sender.producer, epoch: sender.epoch },

@@ -6,14 +6,12 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
-use tailrace_log::batch::sender_of;
 use tailrace_metadata::acls::Operation::Write;
 use tailrace_types::{Offset, PartitionId, Timestamp};
-use tailrace_wire::lossy;
 use tailrace_wire::produce::{self, Outcome, Part, Request};
 
-use super::Opening;
 use super::appender::{Appender, Recompressed, Rejection, Unstored};
+use super::{Opening, is_transactional};
 use crate::api::checks::Checked;
 use crate::api::{Call, Reply, Sent, deadline_after};
 use crate::recompression::Recompression;
@@ -23,6 +21,7 @@ use crate::replica::{Acks, Commit, Terms, View};
 pub(super) struct Writing {
     pub call: Call,
     pub request: Request,
+    may_transact: Checked,
     /// In the order of their places.
     pub openings: Vec<Opening>,
     /// One for each part that has been dealt with.
@@ -32,19 +31,31 @@ pub(super) struct Writing {
 }
 
 impl Writing {
-    pub fn new(call: Call, request: Request, openings: Vec<Opening>) -> Writing {
+    pub fn new(call: Call, request: Request, may_transact: Checked, openings: Vec<Opening>) -> Writing {
         let outcomes = Vec::with_capacity(request.parts.len());
-        Writing { call, request, openings, outcomes, commits: Vec::new(), decompressed: Cell::new(0) }
+        Writing {
+            call,
+            request,
+            may_transact,
+            openings,
+            outcomes,
+            commits: Vec::new(),
+            decompressed: Cell::new(0),
+        }
     }
 
     /// Appends the parts in order, until one needs recompressing. Call it again with the result.
     pub fn append(&mut self, mut recompressed: Option<Recompressed>) -> Option<Box<Recompression>> {
-        let Writing { call, request, openings, outcomes, commits, decompressed } = self;
+        let Writing { call, request, may_transact, openings, outcomes, commits, decompressed } = self;
         let view = call.broker().brief_view();
         let appender = Appender::new(call, &view, decompressed);
         for (place, part) in request.parts.iter().enumerate().skip(outcomes.len()) {
             let opening = openings.binary_search_by_key(&place, |it| it.place).ok().map(|at| &openings[at]);
-            let checked = if opening.is_some() { Ok(()) } else { check(call, &view, request, part) };
+            let checked = match may_transact {
+                Err(_) if is_transactional(part) => *may_transact,
+                _ if opening.is_some() => Ok(()),
+                _ => call.on_topic_in(Write, &view.image, &part.topic),
+            };
             let (terms, recompressed) = (terms(request, part, opening), recompressed.take());
             let mut outcome = Outcome {
                 topic: part.topic.clone(),
@@ -114,24 +125,13 @@ impl Writing {
     }
 }
 
-fn check(call: &Call, view: &View, request: &Request, part: &Part) -> Checked {
-    if let Some(id) = &request.transactional_id
-        && sender_of(&part.records).is_some_and(|sender| sender.transactional)
-    {
-        call.on_transaction(Write, &lossy(id))?;
-    }
-    call.on_topic_in(Write, &view.image, &part.topic)
-}
-
 fn terms(request: &Request, part: &Part, opening: Option<&Opening>) -> Result<Terms, Refused> {
     let acks = match request.acks {
         0 | 1 => Acks::Leader,
         -1 => Acks::All,
         _ => return refuse(ResponseError::InvalidRequiredAcks, "acks must be 0, 1 or -1"),
     };
-    if request.transactional_id.is_none()
-        && sender_of(&part.records).is_some_and(|sender| sender.transactional)
-    {
+    if request.transactional_id.is_none() && is_transactional(part) {
         return refuse(
             ResponseError::TransactionalIdAuthorizationFailed,
             "a transaction's batch needs its transactional id",
