@@ -99,7 +99,7 @@ spec:
                     maxItems: 100
                     type: array
                   deadLetterTopic:
-                    description: "Takes a whole copy of each record that is given up, and is created if need be. Its name begins with \"dlq.\". Left out: they are dropped."
+                    description: "Takes a whole copy of each record that is given up, and is created if need be. Its name begins with \"dlq.\". Left out: they can be resent only while their own topic has them."
                     maxLength: 249
                     minLength: 1
                     nullable: true
@@ -126,7 +126,7 @@ spec:
                     nullable: true
                     type: string
                   readCommitted:
-                    description: "Whether to leave out the records of open and aborted transactions. Left out: false."
+                    description: "Whether to leave out the records of open and aborted transactions. Left out: true."
                     nullable: true
                     type: boolean
                   startFrom:
@@ -304,6 +304,11 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              missed:
+                description: "Records that the group will never get: they expired, were skipped or given up, or a view could not read them."
+                format: int64
+                nullable: true
+                type: integer
               observedGeneration:
                 description: The generation of the spec that this status describes.
                 format: int64
@@ -325,6 +330,11 @@ spec:
                   s.
                 nullable: true
                 type: string
+              waitingDeadLetters:
+                description: Dead letters that wait to be resent or discarded.
+                format: int64
+                nullable: true
+                type: integer
             type: object
         required:
         - spec
