@@ -150,7 +150,7 @@ fn consume_begins_at_an_offset_or_a_time_and_shows_only_what_is_committed() -> R
     assert_eq!(consume(&client, "cli-read --time 1970-01-01T01:00:01.5+01:00")?, "b\nc\nd\n");
     assert_eq!(consume(&client, "cli-read --ago 1h")?, "c\nd\n");
     assert_eq!(consume(&client, "cli-read --time 2999-01-01T00:00Z")?, "");
-    fails(&client, "consume cli-read --offset 99", 1, "runs from 0 to 7")?;
+    fails(&client, "consume cli-read --offset 99", 1, "runs from 0 to 8")?;
     fails(&client, "consume cli-read --time 2026-01-01", 2, "with its zone")?;
     fails(&client, "consume cli-absent", 1, "does not exist")?;
 
@@ -193,9 +193,8 @@ fn lag_names_the_cause_and_follows_the_group() -> Result<()> {
         json!([[name, "t", 6, null, {"kind": "no-members"}]])
     );
     let table = tailrace(&format!("lag -b {}", client.bootstrap()))?.stdout;
-    assert!(
-        table.contains(r"g\u{1b}[31m") && table.contains("never     no members") && !table.contains('\x1b')
-    );
+    assert!(table.contains(r"g\u{1b}[31m") && !table.contains('\x1b'));
+    assert!(table.contains("never     0       no members"));
     fails(&client, "lag absent", 1, "does not exist")?;
 
     let join = || Member::join(&client.bootstrap(), name, "t", &[("client.id", "reader")]);

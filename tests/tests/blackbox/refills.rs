@@ -126,7 +126,8 @@ fn offsets_that_the_others_have_compacted_away_are_refilled() -> Result<()> {
     cluster.client().set_config(OFFSETS, "min.cleanable.dirty.ratio", Some("0"))?;
     let is_compacted = |broker: &Broker| {
         let stored = batches_on_disk(broker, OFFSETS, 0)?;
-        ensure!(stored.iter().all(|it| it.2.base_offset != batch.base_offset), "broker {} has it", broker.id);
+        // The empty batch that stands for the gap may begin at the same offset.
+        ensure!(stored.iter().all(|it| it.2.crc != batch.crc), "broker {} has it", broker.id);
         Ok(())
     };
     wait::until("the others to compact", || {
