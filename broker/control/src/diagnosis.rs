@@ -30,6 +30,7 @@ pub struct Backlog {
 pub enum Cause {
     DeadLettersBlocked { why: String },
     OpenTransaction { topic: String, partition: i32, offset: i64 },
+    AwaitsRestart,
     NoMembers,
     Rebalancing { in_two_minutes: u32 },
     NeverCommitted { partitions: usize },
@@ -92,6 +93,7 @@ impl Backlog {
             _ if group.recent_rebalances >= RESTLESS_REBALANCES && (is_behind || uncommitted > 0) => {
                 Cause::Rebalancing { in_two_minutes: group.recent_rebalances }
             }
+            _ if group.awaits_restart && is_behind => Cause::AwaitsRestart,
             _ if !is_read(group, positions) && is_behind => Cause::NoMembers,
             _ if held_back.is_some() => return held_back,
             ([one], _) => Cause::StuckPartition { topic: one.topic.clone(), partition: one.partition },
@@ -120,6 +122,7 @@ impl fmt::Display for Cause {
             Cause::OpenTransaction { topic, partition, offset } => {
                 write!(f, "open transaction: it holds back {topic}-{partition} from offset {offset}")
             }
+            Cause::AwaitsRestart => write!(f, "rewound: restart its consumers"),
             Cause::NoMembers => write!(f, "no members: start a consumer"),
             Cause::Rebalancing { in_two_minutes } => {
                 write!(f, "constant rebalancing: {in_two_minutes} times in two minutes")

@@ -42,6 +42,15 @@ pub struct Losses {
     /// no commit has passed. They count once a commit leaves them behind, or none comes.
     overtaken: Vec<(Offset, u64)>,
     overtaken_at: Timestamp,
+    /// The latest rewind, if the consumers were no members and so could not be told.
+    pub(crate) untold: Option<Untold>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Untold {
+    pub at: Timestamp,
+    /// The consumers' last commit before it.
+    pub from: Option<Offset>,
 }
 
 impl Sum for Missed {
@@ -133,6 +142,8 @@ impl Losses {
             out.put_i64(end.0);
             out.put_u64(*records);
         });
+        out.put_i64(Timestamp::to_wire(self.untold.map(|it| it.at)));
+        out.put_i64(self.untold.and_then(|it| it.from).map_or(-1, |from| from.0));
     }
 
     pub(crate) fn decode(mut value: Reader) -> Result<Losses, DecodeError> {
@@ -144,6 +155,10 @@ impl Losses {
             read_to: Offset(value.i64()?),
             overtaken_at: Timestamp(value.i64()?),
             overtaken: value.all(|it| Ok((Offset(it.i64()?), it.u64()?)))?,
+            untold: {
+                let (at, from) = (Timestamp::from_wire(value.i64()?), value.i64()?);
+                at.map(|at| Untold { at, from: (from >= 0).then_some(Offset(from)) })
+            },
         })
     }
 }

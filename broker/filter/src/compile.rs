@@ -85,6 +85,9 @@ fn tokens(text: &str) -> Result<Vec<TokenWithSpan>, FilterError> {
                 word.keyword = Keyword::NoKeyword
             }
             Word(word) if KEYWORDS.contains(&word.keyword) => {}
+            Word(word) if word.quote_style == Some('"') => {
+                return fault(span.start, "text takes single quotes; double quotes are for names");
+            }
             Word(word) => return fault(span.start, format!("{EXPECTED_FIELD}, but found {word}")),
             Number(..)
             | SingleQuotedString(_)

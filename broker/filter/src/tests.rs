@@ -169,7 +169,7 @@ fn a_bad_filter_is_refused_with_its_place() {
     let cases = [
         ("", "column 1"),
         ("region = 'eu'", "column 1: expected key"),
-        ("key = \"eu\"", "column 7: expected key"),
+        ("key = \"eu\"", "column 7: text takes single quotes"),
         ("key = ‘eu’", "column 7"),
         ("key = 'eu", "column 7"),
         ("key = 'a' AND\nkey =", "line 2, column 6"),

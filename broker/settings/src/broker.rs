@@ -238,6 +238,10 @@ impl Given {
 }
 
 pub(crate) fn unknown(name: &str) -> SettingError {
+    if crate::group_definition(name).is_ok() {
+        let why = "it is a group's config, for `tailrace groups configure` or a ConsumerGroup";
+        return SettingError::Unsupported { setting: shortened(name), why };
+    }
     // A topic config's name is the likeliest mistake, and its spelling can be far from the broker's.
     let synonym = topic_definition(name).ok().and_then(|config| config.synonyms.first());
     let known = definitions().map(|definition| definition.name).chain(foreign::names());

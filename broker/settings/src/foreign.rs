@@ -1,5 +1,6 @@
 //! Kafka's broker settings that Tailrace does not have, and what becomes of each.
 
+use crate::broker_table::definitions;
 use crate::error::{SettingError, shortened};
 
 #[derive(Clone, Copy)]
@@ -89,7 +90,7 @@ pub(crate) static FOREIGN: &[(Verdict, &[&str])] = &[
         "group.consumer.assignment.*", "group.consumer.assignor.*", "group.consumer.regex.*",
     ]),
     (Ignored("A share group may set any limits, gives every member every partition, and keeps its state in __consumer_offsets."), &[
-        "group.share.*", "share.*",
+        "group.share.*", "share.coordinator.*", "share.fetch.*",
     ]),
     (Ignored("A broker has one data folder."), &[
         "alter.log.dirs.replication.quota.*", "replica.alter.log.dirs.io.max.bytes.per.second",
@@ -118,8 +119,13 @@ pub(crate) static FOREIGN: &[(Verdict, &[&str])] = &[
 
 /// `None` for a name that Kafka does not have either.
 pub(crate) fn verdict(name: &str) -> Option<Verdict> {
+    // A prefix must not swallow a slip in the name of a setting that has an effect.
+    let is_mistyped = || {
+        let name = shortened(name);
+        definitions().any(|known| (1..=2).contains(&strsim::damerau_levenshtein(&name, known.name)))
+    };
     let matches = |pattern: &&str| match pattern.strip_suffix('*') {
-        Some(prefix) => name.starts_with(prefix),
+        Some(prefix) => name.starts_with(prefix) && !is_mistyped(),
         None => name == *pattern,
     };
     FOREIGN.iter().find(|(_, names)| names.iter().any(matches)).map(|(verdict, _)| *verdict)

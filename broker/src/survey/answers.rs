@@ -111,7 +111,8 @@ fn report(group: &Group, shards: &Topic, context: &Context, in_detail: bool) -> 
             .map(|id| (*id).into())
             .collect(),
         topics: topics_read(group, context),
-        is_self_assigned: group.is_self_assigned(),
+        is_self_assigned: group.is_self_assigned(context),
+        awaits_restart: group.awaits_restart(context),
         ..GroupOffsets::default()
     };
     if in_detail {

@@ -124,6 +124,7 @@ fn group_reports(gathered: &Gathered, view: &View) -> GroupReports {
             members: group.told.members,
             idle_members: group.told.idle_members,
             recent_rebalances: group.told.recent_rebalances,
+            awaits_restart: group.told.awaits_restart,
             positions: own.iter().flat_map(position_reports).collect(),
         }
     });

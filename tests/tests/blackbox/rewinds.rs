@@ -172,28 +172,52 @@ fn a_group_that_has_just_lost_its_members_is_fenced_but_one_that_never_had_any_i
 }
 
 #[test]
-fn a_consumer_that_assigns_itself_cannot_undo_a_rewind_until_it_has_read_it() -> Result<()> {
-    let client = shared()?;
-    client.create(NewTopic::new("assigned", 3))?;
-    (0..3).try_for_each(|index| client.append("assigned", index, Batch::of(["a", "b", "c"])).map(drop))?;
-    let (mut running, nobody) = (Group::find(&client, "assigned", "assigned")?, Membership::outsider());
-    (0..3).try_for_each(|index| running.commit(&nobody, index, 2))?;
-    for index in [0, 1] {
-        let rewind = format!("groups rewind assigned --topic assigned --partition {index} --to-earliest");
+fn a_consumer_that_assigns_itself_cannot_undo_a_rewind() -> Result<()> {
+    let mut cluster = TestCluster::running(1, SETTINGS)?;
+    let (client, nobody) = (cluster.client(), Membership::outsider());
+    client.create(NewTopic::new("t", 4))?;
+    (0..4).try_for_each(|index| client.append("t", index, Batch::of(["a", "b", "c", "d"])).map(drop))?;
+    // A new connection, on which no offsets have been read.
+    let connect = || {
+        let mut group = Group::find(&client, "g", "t")?;
+        group.connection = client.connect()?;
+        anyhow::Ok(group)
+    };
+    // Unlike a tool's, a consumer's commit names the epoch of the records that it has read.
+    let commit = |consumer: &mut Group, index, offset| {
+        let mut request = consumer.commit_request(&nobody, index, offset);
+        request.topics[0].partitions[0].committed_leader_epoch = 0;
+        check(consumer.connection.call(8, &request)?.topics[0].partitions[0].error_code)
+    };
+    let is_refused = |outcome| refusal(outcome) == ResponseError::UnknownMemberId;
+    let mut running = connect()?;
+    (0..4).try_for_each(|index| commit(&mut running, index, 2))?;
+    for (index, to) in [(0, 1), (0, 0), (1, 0), (2, 4)] {
+        let rewind = format!("groups rewind g --topic t --partition {index} --to-offset {to}");
         let warning = tailrace(&format!("{rewind} -b {}", client.bootstrap()))?.stderr;
-        assert!(index > 0 || warning.contains("assign partitions themselves"), "{warning}");
+        assert!(warning.contains("assign partitions themselves"), "{warning}");
     }
-    for index in [0, 1] {
-        assert_eq!(refusal(running.commit(&nobody, index, 3)), ResponseError::UnknownMemberId);
-    }
-    running.commit(&nobody, 2, 3)?;
+    assert_eq!(running.offsets()?, [(0, 0), (1, 0), (2, 4), (3, 2)].into());
+    assert!((0..3).all(|index| is_refused(commit(&mut running, index, 3))));
+    assert!(is_refused(running.commit(&nobody, 0, 2)));
+    commit(&mut running, 3, 3)?;
+    commit(&mut running, 2, 4)?;
 
-    let mut restarted = Group::find(&client, "assigned", "assigned")?;
-    assert_eq!(restarted.offsets()?, [(0, 0), (1, 0), (2, 3)].into());
-    restarted.commit(&nobody, 0, 1)?;
-    assert_eq!(refusal(running.commit(&nobody, 0, 3)), ResponseError::UnknownMemberId);
-    assert_eq!(running.offsets()?, [(0, 1), (1, 0), (2, 3)].into());
-    running.commit(&nobody, 1, 1)
+    cluster[0].terminate()?;
+    cluster.start()?;
+    let mut reconnected = connect()?;
+    assert!(is_refused(commit(&mut reconnected, 0, 3)));
+    reconnected.offsets()?;
+    assert!(is_refused(commit(&mut reconnected, 0, 3)));
+    assert_eq!(rows(&client, "lag g")?[0]["cause"]["kind"], "awaits-restart");
+
+    let mut restarted = connect()?;
+    assert_eq!(restarted.offsets()?, [(0, 0), (1, 0), (2, 4), (3, 3)].into());
+    commit(&mut restarted, 0, 4)?;
+    connect()?.commit(&nobody, 1, 3)?;
+    assert_eq!(restarted.offsets()?, [(0, 4), (1, 3), (2, 4), (3, 3)].into());
+    assert_ne!(rows(&client, "lag g")?[0]["cause"]["kind"], "awaits-restart");
+    Ok(())
 }
 
 #[test]

@@ -136,6 +136,9 @@ pub struct GroupReport {
     pub idle_members: u32,
     /// In the last two minutes.
     pub recent_rebalances: u32,
+    /// Its consumers assign partitions themselves, and have not committed since a rewind.
+    #[serde(default)]
+    pub awaits_restart: bool,
     /// By topic, and then by partition.
     pub positions: Vec<PositionReport>,
     /// By topic, where there are any.
@@ -157,7 +160,7 @@ pub struct MissedReport {
 }
 
 impl GroupReports {
-    /// A warning, if deleting the topic would take waiting dead letters or their copies with it.
+    /// A warning, if deleting the topic would take dead letters or their copies with it that are not settled.
     pub fn letters_at_stake(&self, topic: &str) -> Option<String> {
         const NAMED_GROUPS: usize = 5;
         let counts = self.groups.iter().map(|it| (&it.group, it.letters_at_stake(topic)));

@@ -2,6 +2,7 @@
 
 mod rebalances;
 mod records;
+mod rewound;
 mod state;
 mod traces;
 
@@ -22,9 +23,6 @@ use crate::{
     Committed, ConsumerGroup, Description, Generation, GroupRecord, Partitions, Position, Profile,
     RewindRecord, ShareGroup, Topics, share,
 };
-
-/// The default `max.poll.interval.ms`. Members that are not back by then have stopped, and tools may set offsets.
-const FENCE_MS: i64 = 300_000;
 
 #[derive(Debug)]
 pub struct Group {
@@ -225,36 +223,5 @@ impl Group {
             names.extend(ClassicSubscription::parse(&offer.metadata, topics).ok()?.topics);
         }
         Some(names)
-    }
-
-    /// It has been rewound, and no member has come back yet.
-    pub(crate) fn awaits_members(&self, now: Timestamp) -> bool {
-        let emptied = self.rewind.as_ref().and_then(|rewind| rewind.emptied.zip(rewind.at));
-        emptied.is_some_and(|(generation, at)| {
-            generation == self.generation() && now.0.saturating_sub(at.0) < FENCE_MS
-        })
-    }
-
-    pub fn rewound_at(&self) -> Option<Timestamp> {
-        self.rewind.as_ref()?.at
-    }
-
-    /// Whether its offsets come from consumers that assign partitions themselves, and so are no members.
-    pub fn is_self_assigned(&self) -> bool {
-        let mut commits = self.offsets.topics().flat_map(|(_, partitions)| partitions.values());
-        let is_outsiders = |it: &Position| Some(it.at) > self.changed_at().max(self.rewound_at());
-        self.share.is_none() && self.member_count() == 0 && commits.any(is_outsiders)
-    }
-
-    /// It has never had members, and nobody has committed since a rewind, so its kind is still open.
-    pub fn is_only_rewound(&self) -> bool {
-        let Some(rewind) = self.rewind.as_ref().filter(|_| self.is_classic() && self.recorded.is_none())
-        else {
-            return false;
-        };
-        let mut commits = self.offsets.topics().flat_map(|(_, partitions)| partitions.values());
-        self.is_vacant()
-            && self.offsets.pending().next().is_none()
-            && commits.all(|it| it.leader_epoch.is_none() && rewind.at.is_none_or(|at| it.at <= at))
     }
 }

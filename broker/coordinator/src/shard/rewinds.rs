@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::{GroupShard, check_group_id};
 use crate::classic::Membership;
+use crate::missed::Untold;
 use crate::record::ENTRY_BYTES;
 use crate::{
     Committed, ConsumerGroup, Effects, Generation, Group, GroupError, Missed, Moved, Now, Record, Rewind,
@@ -110,11 +111,12 @@ fn move_offsets(
     now: Now,
     records: &mut Vec<Record>,
 ) -> Result<Vec<Moved>, GroupError> {
-    let mut all = Vec::new();
+    let (mut all, is_self_assigned) = (Vec::new(), group.is_self_assigned(topics));
     for order in &rewind.moves {
         let id = order.partition;
         let topic = topics.name(id.topic).ok_or(GroupError::UnknownPartition)?;
-        let skipped = order.unread_from(group.offset(topic, id.index, topics).map(|it| it.offset));
+        let committed = group.offset(topic, id.index, topics).map(|it| it.offset);
+        let skipped = order.unread_from(committed);
         let value = Some(Committed::bare(id.topic, order.to, now.wall));
         records.push(Record::Offset {
             group: group.id.clone(),
@@ -123,7 +125,9 @@ fn move_offsets(
             value,
         });
         let mut losses = group.traces.losses_as_of(id, now.wall);
-        if topics.keeps_traces() && (skipped > 0 || losses.is_overtaken()) {
+        if topics.keeps_traces() && (skipped > 0 || losses.is_overtaken() || is_self_assigned) {
+            let from = group.untold(id, topics).map_or(committed, |(earlier, _)| earlier.from);
+            losses.untold = is_self_assigned.then_some(Untold { at: now.wall, from });
             losses.settle();
             losses.missed.add(Missed { skipped, ..Missed::default() });
             records.push(group.losses_record(id, losses));

@@ -160,3 +160,12 @@ fn all_faults_are_named_at_once_and_none_that_follows_from_another() {
     assert_eq!(messages.len(), expected.len(), "{messages:?}");
     assert!(messages.iter().zip(expected).all(|(message, words)| message.contains(words)), "{messages:?}");
 }
+
+#[test]
+fn a_slip_is_not_passed_over_with_the_settings_that_begin_like_it() {
+    let faults = |text| read(text, Flags::default()).faults.messages().concat();
+    let typo = faults("group.share.delivery.count.limt=3");
+    assert!(typo.contains("did you mean group.share.delivery.count.limit?"), "{typo}");
+    assert!(faults("share.auto.offset.reset=earliest").contains("it is a group's config"));
+    assert_eq!(faults("group.share.max.record.lock.duration.ms=60000"), "");
+}

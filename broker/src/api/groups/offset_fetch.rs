@@ -138,13 +138,7 @@ async fn fetch(
             Some(asked) => chosen(asked, find),
             None => chosen(&group.map(|group| all(call, group, context)).unwrap_or_default(), find),
         };
-        if let Some(group) = group {
-            let read = topics.iter().flat_map(|topic| {
-                let found = topic.partitions.iter().filter(|it| it.committed_offset >= 0);
-                found.map(|it| (topic.name.as_str(), it.partition_index))
-            });
-            call.session.outsider.has_read((query.group, group), read, context);
-        }
+        call.session.outsider.has_read(query.group, group);
         Ok(topics)
     });
     read.await?

@@ -1,95 +1,79 @@
 //! Keeps a consumer that is no member of its group from undoing a rewind: [`Outsider`].
 //!
-//! One that assigns partitions itself cannot be told of a rewind, and would go on committing its old position.
-//! So a connection that used a group before a rewind may not commit to a partition that was moved, until it has
-//! read that partition's offset again, as a consumer does when it starts. A transactional producer reads no
-//! offsets, so it is refused once: it must then abort, and its consumer go back to what is committed.
+//! One that assigns partitions itself cannot be told of a rewind, and would go on committing its old position. The
+//! group knows which commits may be such. But a consumer that has restarted and caught up makes the same ones,
+//! so what the connection has done before decides.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use parking_lot::Mutex;
-use tailrace_coordinator::{Commit, Group, PartitionCommit, Topics};
-use tailrace_types::{PartitionId, Timestamp};
+use tailrace_coordinator::{Commit, Group, PartitionCommit};
+use tailrace_types::Timestamp;
 
 use crate::coordinator::Context;
 
 /// A consumer has one. A connection that uses more is a tool's.
 const MAX_GROUPS: usize = 4;
-/// More than one rewind's batch can hold.
-const MAX_MOVED: usize = 16_384;
 
-/// What a connection knows of the groups without members that it has used.
+/// A group's latest rewind at some moment. Comparing these needs no agreement between brokers' clocks.
+type Era = Option<Timestamp>;
+
+/// What a connection has done with the groups without members that it has used.
 #[derive(Default)]
-pub struct Outsider(Mutex<BTreeMap<Box<str>, Known>>);
+pub struct Outsider(Mutex<BTreeMap<Box<str>, Use>>);
 
-struct Known {
-    used_at: Timestamp,
-    rewound_at: Option<Timestamp>,
-    /// By rewinds, since the connection last read their offsets.
-    moved: BTreeSet<PartitionId>,
+#[derive(Default)]
+struct Use {
+    first_commit: Option<Era>,
+    last_read: Option<Era>,
+}
+
+impl Use {
+    fn predates(&self, rewind: Timestamp, commit: &PartitionCommit, is_transactional: bool) -> bool {
+        let is_before = |era: Era| era < Some(rewind);
+        // Reading the offsets excuses only a newcomer, since a running consumer may read them to log its lag.
+        self.first_commit.is_some_and(is_before)
+            || match self.last_read {
+                Some(era) => is_before(era),
+                // It has reconnected. Tools name no epoch, and producers never read offsets.
+                None => commit.leader_epoch.is_some() && !is_transactional,
+            }
+    }
 }
 
 impl Outsider {
     /// For each partition of a commit, whether it would undo a rewind.
     pub fn would_undo(&self, commit: &Commit, group: Option<&Group>, context: &Context) -> Vec<bool> {
-        let judge = |known: &mut Known| {
-            let undoes = |it: &PartitionCommit| {
-                let id = context.find(it.topic).map(|(topic, _)| PartitionId { topic, index: it.partition });
-                id.is_some_and(|id| known.moved.contains(&id))
+        let judge = |used: &mut Use, era| {
+            let undoes = |it| {
+                let rewind = group.and_then(|group| group.rewind_undone_by(it, context));
+                rewind.is_some_and(|rewind| used.predates(rewind, it, commit.transactional))
             };
             let stale: Vec<_> = commit.partitions.iter().map(undoes).collect();
-            if commit.transactional && stale.contains(&true) {
-                known.moved.clear();
-            }
+            used.first_commit = match (stale.contains(&true), commit.transactional) {
+                (false, _) => used.first_commit.or(Some(era)),
+                (true, false) => Some(None),
+                // It must abort, and its consumer then goes back to what is committed.
+                (true, true) => Some(era),
+            };
             stale
         };
-        self.with(commit.group, group, context, judge).unwrap_or_default()
+        self.with(commit.group, group, judge).unwrap_or_default()
     }
 
-    pub fn has_read<'a>(
-        &self,
-        (id, group): (&str, &Group),
-        partitions: impl Iterator<Item = (&'a str, i32)>,
-        context: &Context,
-    ) {
-        self.with(id, Some(group), context, |known| {
-            for (topic, index) in partitions {
-                context.find(topic).map(|(topic, _)| known.moved.remove(&PartitionId { topic, index }));
-            }
-        });
+    pub fn has_read(&self, id: &str, group: Option<&Group>) {
+        self.with(id, group, |used, era| used.last_read = Some(era));
     }
 
-    fn with<T>(
-        &self,
-        id: &str,
-        group: Option<&Group>,
-        context: &Context,
-        then: impl FnOnce(&mut Known) -> T,
-    ) -> Option<T> {
+    fn with<T>(&self, id: &str, group: Option<&Group>, then: impl FnOnce(&mut Use, Era) -> T) -> Option<T> {
         let mut groups = self.0.lock();
         if group.is_some_and(|group| group.member_count() > 0) {
             groups.remove(id);
             return None;
         }
-        let (now, rewound_at) = (context.now.wall, group.and_then(Group::rewound_at));
         if !groups.contains_key(id) && groups.len() < MAX_GROUPS {
-            groups.insert(id.into(), Known { used_at: now, rewound_at, moved: BTreeSet::new() });
+            groups.insert(id.into(), Use::default());
         }
-        let known = groups.get_mut(id)?;
-        if let Some((group, latest)) = group.zip(rewound_at).filter(|_| known.rewound_at != rewound_at) {
-            // There may have been several rewinds, and only the latest one's time is stored.
-            let moved = group.offsets(context).filter(|(.., it)| {
-                it.leader_epoch.is_none() && (it.at == latest || (known.used_at < it.at && it.at < latest))
-            });
-            let moved = moved.map(|(_, index, it)| PartitionId { topic: it.topic_id, index });
-            let moved: Vec<_> = moved.take(MAX_MOVED - known.moved.len()).collect();
-            known.moved.extend(moved);
-        }
-        if rewound_at.is_none() {
-            // The group has been deleted.
-            known.moved.clear();
-        }
-        (known.used_at, known.rewound_at) = (now, rewound_at);
-        Some(then(known))
+        Some(then(groups.get_mut(id)?, group.and_then(Group::rewound_at)))
     }
 }

@@ -166,7 +166,11 @@ impl Client {
         let reply = self.call(4..=12, &request.with_allow_auto_topic_creation(create))?;
         let topic = reply.topics.first().context("the broker's answer leaves the topic out")?;
         ensure!(topic.error_code != ResponseError::UnknownTopicOrPartition.code(), NoSuchTopic(name.into()));
-        check(topic.error_code).with_context(|| format!("cannot look up topic {name}"))?;
+        let is_uncreated = create && topic.error_code == ResponseError::LeaderNotAvailable.code();
+        check(topic.error_code).with_context(|| match is_uncreated {
+            true => format!("the cluster did not create topic {name}; `tailrace topics create` says why"),
+            false => format!("cannot look up topic {name}"),
+        })?;
         Ok(reply)
     }
 

@@ -12,7 +12,7 @@ use rewind::Rewind;
 use serde::Serialize;
 use tailrace_control::consult::{GroupReport, Groups, PositionReport, show_seconds};
 use tailrace_control::diagnosis::Backlog;
-use tailrace_settings::share::DEAD_LETTER_TOPIC;
+use tailrace_settings::share::{DEAD_LETTER_TOPIC, are_a_queues};
 
 use super::Remote;
 use super::client::{Client, NoSuchTopic, check_explained};
@@ -75,6 +75,12 @@ fn configure(client: &mut Client, group: String, configs: Vec<(String, String)>)
     const GROUP: i8 = 32;
     let letters = configs.iter().find(|(name, value)| name == DEAD_LETTER_TOPIC && !value.trim().is_empty());
     let letters = letters.map(|(_, topic)| topic.trim().to_owned());
+    if are_a_queues(&configs.iter().filter(|(_, value)| !value.is_empty()).cloned().collect()) {
+        let known = client.consult_or_why_not(Groups { groups: vec![group.clone()] })?;
+        if known.is_ok_and(|it| it.groups.iter().any(|it| it.protocol != "share" && it.generation > 0)) {
+            eprintln!("warning: {group:?} is a consumer group, so a queue's configs do nothing for it");
+        }
+    }
     let change = |(name, value): (String, String)| {
         let change =
             AlterableConfig::default().with_name(name.into()).with_config_operation(value.is_empty().into());

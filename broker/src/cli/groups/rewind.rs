@@ -3,11 +3,11 @@
 use anyhow::{Result, bail};
 use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
-use tailrace_control::consult::{self, Jump, Rewound, Target, parse_time};
+use tailrace_control::consult::{self, Groups, Jump, Rewound, Target, parse_time};
 
 use crate::cli;
 use crate::cli::client::Client;
-use crate::cli::output::{self, Row, or_dash};
+use crate::cli::output::{self, Row, counted, or_dash};
 
 #[derive(Args)]
 pub struct Rewind {
@@ -55,6 +55,8 @@ impl Rewind {
         let Rewind { group, to, topics, partition, id, dry_run } = self;
         let end = if to.to_earliest { Target::Earliest } else { Target::Latest };
         let to = to.to_offset.map(Target::Offset).or(to.to_time.or(to.ago).map(Target::Time)).unwrap_or(end);
+        let known = client.consult_or_why_not(Groups { groups: vec![group.clone()] })?;
+        let is_new = known.is_ok_and(|it| it.is_complete && it.groups.is_empty());
         match client.consult(consult::Rewind { group: group.clone(), id, to, topics, partition, dry_run })? {
             Rewound::Done(jumps) => {
                 if dry_run {
@@ -62,6 +64,9 @@ impl Rewind {
                 }
                 output.print(&jumps)?;
                 explain(&jumps, dry_run);
+                if is_new {
+                    eprintln!("there was no group {group:?}, so this is where a new one begins");
+                }
                 Ok(())
             }
             Rewound::Already => {
@@ -80,7 +85,7 @@ fn explain(jumps: &[Jump], dry_run: bool) {
     let skipped: u64 = jumps.iter().map(|it| it.skipped).sum();
     if skipped > 0 {
         let verb = if dry_run { "would give" } else { "gives" };
-        eprintln!("warning: this skip {verb} up {skipped} records, which the group never gets");
+        eprintln!("warning: this skip {verb} up {}, which the group never gets", counted(skipped, "record"));
     }
     if jumps.iter().any(|it| it.needs_restart) {
         eprintln!(

@@ -247,3 +247,24 @@ fn deleting_a_topic_with_waiting_letters_warns_and_their_records_outlast_the_cop
     assert!(delete(name)?.contains("of 1 waiting dead letters"));
     Ok(())
 }
+
+#[test]
+fn a_choice_that_matches_nothing_or_too_much_says_so() -> Result<()> {
+    let (client, name) = (shared()?, "chosen");
+    let mut consumer = rejected(&client, name, false, &["a", "b"])?;
+    let warning = |flags: &str| {
+        tailrace(&format!("groups dead-letters {name} {flags} -b {}", client.bootstrap())).map(|it| it.stderr)
+    };
+    assert!(warning("--resend --key z")?.contains("matches no letter"));
+    assert!(warning("--filter value.total=1")?.contains("leaving out 2 letters"));
+
+    client.create(NewTopic::new("chosen-too", 1))?;
+    client.append("chosen-too", 0, Batch::of(["c"]))?;
+    let mut other = Consumer::join(&client, name, "second", "chosen-too", 0)?;
+    let all = other.poll()?;
+    other.settle_all(&all, REJECT)?;
+    fails(&client, "groups dead-letters chosen --discard --offset 0", 1, "--topic and --partition")?;
+    assert_eq!(letters(&client, name, "--resend --offset 0 --topic chosen")?, json!([["a", "resent"]]));
+    assert_eq!(shown(&consumer.poll()?), [(0, 1)]);
+    Ok(())
+}

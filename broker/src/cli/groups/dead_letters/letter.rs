@@ -32,7 +32,7 @@ pub struct Letter {
     /// Its topic has been deleted, and its state with it.
     #[serde(skip)]
     pub is_orphan: bool,
-    /// Whether the record has the key and matches the filter. `None` while nothing of it has been read.
+    /// Whether the record has the key and matches the filter. `None` while that is not known.
     #[serde(skip)]
     pub is_chosen: Option<bool>,
 }

@@ -4,11 +4,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Args;
 use kafka_protocol::ResponseError::TopicAuthorizationFailed;
 use tailrace_control::consult::{DeadLetterReport, DeadLetters, LetterStatus, QueueLetters};
-use tailrace_filter::{Filter, Record};
+use tailrace_filter::{Filter, Record, Verdict};
 use tailrace_log::batch::RecordView;
 use tailrace_types::{PartitionId, TopicId};
 
@@ -16,7 +16,7 @@ use super::letter::Letter;
 use crate::cli::client::NoSuchTopic;
 use crate::cli::client::leaders::Leaders;
 use crate::cli::client::reading::{EARLIEST, LATEST, offset_at, read_at, read_some};
-use crate::cli::output::field;
+use crate::cli::output::{counted, field};
 use crate::cli::{self, Remote};
 
 /// So many letters are looked up in their topics at a time.
@@ -65,8 +65,8 @@ struct Lister<'a> {
     /// Of the chosen: those that can be resent, and the others, which must not crowd those out.
     counts: [usize; 2],
     has_more: bool,
-    /// Those of which nothing is left to compare with the key or the filter.
-    unknown: usize,
+    /// Those that cannot be compared with the key or the filter.
+    unknown: u64,
 }
 
 pub fn list(remote: &Remote, group: &str, choice: &Choice, is_for_resend: bool) -> Result<Listing> {
@@ -94,11 +94,13 @@ pub fn list(remote: &Remote, group: &str, choice: &Choice, is_for_resend: bool) 
     lister.look_up(1)?;
 
     let awaiting: u64 = queues.values().map(|queue| queue.awaiting_dead_letter).sum();
-    let blocked =
-        report.fault.map(|why| format!("{awaiting} records wait for letters that cannot be written: {why}"));
+    let blocked = report.fault.map(|why| match awaiting {
+        0 => format!("no letter can be written: {why}"),
+        _ => format!("no letter can be written, which holds up {}: {why}", counted(awaiting, "record")),
+    });
     let unknown = Some(lister.unknown).filter(|count| *count > 0);
     let unknown =
-        unknown.map(|count| format!("{count} letters are left out, since their records cannot be read"));
+        unknown.map(|count| format!("leaving out {} whose record cannot be read", counted(count, "letter")));
     let notes = blocked.into_iter().chain(unknown).collect();
     Ok(Listing { letters: lister.chosen.into_values().collect(), has_more: lister.has_more, notes })
 }
@@ -120,11 +122,28 @@ fn states(remote: &Remote, group: &str) -> Result<(DeadLetterReport, BTreeMap<Pa
 }
 
 impl Choice {
+    pub fn is_narrow(&self) -> bool {
+        let Choice { topic, partition, offset, key, filter, .. } = self;
+        topic.is_some() || partition.is_some() || offset.is_some() || key.is_some() || filter.is_some()
+    }
+
+    /// Whoever names an offset means one letter.
+    pub fn check_is_clear(&self, letters: &[Letter]) -> Result<()> {
+        let mut places = letters.iter().filter(|it| !it.is_orphan).map(|it| (&it.topic, it.partition));
+        let first = places.next();
+        ensure!(
+            self.offset.is_none() || places.all(|place| Some(place) == first),
+            "several partitions have a letter at that offset; choose one with --topic and --partition"
+        );
+        Ok(())
+    }
+
     fn takes_status(&self, status: LetterStatus) -> bool {
         self.all || matches!(status, LetterStatus::Waiting | LetterStatus::Gone)
     }
 
-    fn takes_record(&self, record: &RecordView<'_>) -> bool {
+    /// `None` if the filter cannot read it.
+    fn takes_record(&self, record: &RecordView<'_>) -> Option<bool> {
         let header = |name: &str| record.headers().filter(|(own, _)| *own == name.as_bytes()).last()?.1;
         let seen = Record {
             key: record.key,
@@ -132,8 +151,11 @@ impl Choice {
             timestamp_ms: record.timestamp.0,
             header: &header,
         };
-        self.key.as_ref().is_none_or(|key| record.key == Some(key.as_bytes()))
-            && self.filter.as_ref().is_none_or(|filter| filter.matches(&seen))
+        if self.key.as_ref().is_some_and(|key| record.key != Some(key.as_bytes())) {
+            return Some(false);
+        }
+        let verdict = self.filter.as_ref().map_or(Verdict::Match, |filter| filter.judge(&seen));
+        (verdict != Verdict::Unreadable).then_some(verdict == Verdict::Match)
     }
 }
 
@@ -165,7 +187,7 @@ impl Lister<'_> {
                     None if is_resent => LetterStatus::Resent,
                     None => LetterStatus::Waiting,
                 };
-                letter.is_chosen = letter.has_copy.then(|| self.choice.takes_record(&record));
+                letter.is_chosen = letter.has_copy.then(|| self.choice.takes_record(&record)).flatten();
                 written.extend(
                     id.filter(|_| self.choice.takes_status(letter.status)).map(|id| (id, letter.offset)),
                 );
@@ -201,7 +223,7 @@ impl Lister<'_> {
         }
         let needs_record = self.choice.key.is_some() || self.choice.filter.is_some();
         for letter in letters {
-            self.unknown += usize::from(needs_record && letter.is_chosen.is_none());
+            self.unknown += u64::from(needs_record && letter.is_chosen.is_none());
             if letter.is_chosen.unwrap_or(!needs_record) {
                 self.keep(letter);
             }
@@ -246,8 +268,9 @@ impl Lister<'_> {
             if leaders.partitions(Some(partition)).is_ok() {
                 read_at(&mut leaders, partition, letters.iter().map(|it| it.offset).collect(), |record| {
                     let is_chosen = self.choice.takes_record(&record);
-                    let [key, value] = [record.key, record.value].map(|it| field(it.filter(|_| is_chosen)));
-                    records.insert(record.offset.0, (key, value, Some(is_chosen)));
+                    let [key, value] =
+                        [record.key, record.value].map(|it| field(it.filter(|_| is_chosen == Some(true))));
+                    records.insert(record.offset.0, (key, value, is_chosen));
                 })?;
             }
             for letter in letters {

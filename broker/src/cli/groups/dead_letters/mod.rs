@@ -11,7 +11,7 @@ use listing::{Choice, Listing};
 use tailrace_control::consult::{Action, LetterStatus, Settle, Settled};
 
 use crate::cli::client::leaders::Leaders;
-use crate::cli::output::harmless;
+use crate::cli::output::{counted, harmless};
 use crate::cli::{Remote, confirm};
 
 const AT_ONCE: usize = 1000;
@@ -37,6 +37,10 @@ impl Flags {
         let Listing { mut letters, has_more, notes } =
             listing::list(remote, &self.group, &self.choice, self.resend)?;
         notes.iter().for_each(|note| eprintln!("warning: {}", harmless(note)));
+        if self.resend || self.discard {
+            self.choice.check_is_clear(&letters)?;
+        }
+        let within_reach = letters.iter().filter(|it| !it.is_orphan).count() as u64;
         let is_settled = |it: &&Letter| matches!(it.status, LetterStatus::Resent | LetterStatus::Discarded);
         let (settled, group) = (letters.iter().filter(is_settled).count(), &self.group);
         let outcome = if self.resend {
@@ -51,8 +55,8 @@ impl Flags {
                 &mut letters,
                 if self.choice.all { Action::ResendAgain } else { Action::Resend },
             )
-        } else if self.discard && !letters.is_empty() {
-            self.confirm.warn(&format!("discarding {} dead letters", letters.len()), "Go on?")?;
+        } else if self.discard && within_reach > 0 {
+            self.confirm.warn(&format!("discarding {}", counted(within_reach, "dead letter")), "Go on?")?;
             settle(remote, group, &mut letters, Action::Discard)
         } else {
             Ok(())
@@ -71,25 +75,31 @@ impl Flags {
 
     fn explain(&self, letters: &[Letter]) {
         let count = |counts: fn(&Letter) -> bool| {
-            Some(letters.iter().filter(|it| counts(it)).count()).filter(|it| *it > 0)
+            let count = letters.iter().filter(|it| counts(it)).count() as u64;
+            (count > 0).then(|| counted(count, "letter"))
         };
+        if letters.is_empty() && self.choice.is_narrow() {
+            let which = if self.choice.all { "" } else { " that is not settled; --all lists the others" };
+            eprintln!("warning: the choice matches no letter{which}");
+        }
         if let Some(orphans) = count(|it| it.status == LetterStatus::Gone && it.is_orphan) {
             eprintln!(
-                "warning: {orphans} letters are from a topic that was deleted, and can be neither resent nor \
-                 discarded; -o json prints their copies"
+                "warning: {orphans} from a deleted topic can be neither resent nor discarded; -o json prints \
+                 the copies"
             );
         }
         if let Some(gone) =
             count(|it| it.status == LetterStatus::Gone && !it.is_orphan).filter(|_| self.resend)
         {
             eprintln!(
-                "warning: {gone} records have left their topic and have no copy; --discard takes them off the list"
+                "warning: {gone} cannot be resent, since neither the topic nor the group's dead-letter topic has \
+                 the record; if the group had another dead-letter topic, name that again, or else use --discard"
             );
         }
         if let Some(late) =
             count(|it| it.status == LetterStatus::Waiting).filter(|_| self.resend || self.discard)
         {
-            eprintln!("warning: {late} letters were still being written; run this again");
+            eprintln!("warning: the queue was still writing {late}; run this again");
         }
     }
 }
