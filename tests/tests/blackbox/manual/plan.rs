@@ -49,12 +49,22 @@ pub const LOCAL: &[&[Step]] = &[
     ],
     &[
         Given("echo num.partitions=3 >server.properties"),
-        Start("docs/configuration.md", "tailrace serve"),
+        Start("docs/configuration.md", "--set log.retention"),
         Ready("127.0.0.1:9308"),
         Given("tailrace topics create orders"),
         Run("docs/configuration.md", "--broker-defaults"),
         Run("docs/configuration.md", "--topic orders"),
         Run("docs/configuration.md", "--group billing"),
+    ],
+    &[
+        Given(
+            "printf '%s\\n' process.roles=broker,controller node.id=1 num.io.threads=8 log.dirs=kafka-logs \
+               listeners=PLAINTEXT://127.0.0.1:9092,CONTROLLER://127.0.0.1:9093 \
+               controller.listener.names=CONTROLLER >server.properties",
+        ),
+        Start("docs/configuration.md", "server.properties\n"),
+        Ready("127.0.0.1:9308"),
+        Given("tailrace topics create orders && test -d kafka-logs/logs"),
     ],
     &[
         Run("docs/security.md", "openssl"),
