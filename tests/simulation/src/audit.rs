@@ -11,12 +11,21 @@ use tailrace_metadata::Image;
 use tailrace_types::Offset;
 
 use crate::machine::DATA_DIR;
-use crate::world::World;
+use crate::world::{LATENCY, World};
 
 /// Stops every broker of a cluster at rest, and compares the replicas' batches byte for byte. Each
 /// replica compacts in its own time, so there it compares what a consumer would end up with.
 pub fn check_replicas_agree(world: &mut World) -> Result<()> {
     world.run_until(Duration::from_millis(500), |_| false)?;
+    // Retention's rounds store what groups miss with no client at work, and such a write may be on its way.
+    let mut last_change = (0, Duration::ZERO);
+    world.run_until(Duration::from_secs(5), |world| {
+        let operations = world.machines.iter().map(|it| it.disk.counts().operations).sum();
+        if operations != last_change.0 {
+            last_change = (operations, world.sim.elapsed());
+        }
+        world.sim.elapsed() - last_change.1 > 4 * LATENCY
+    })?;
     let image = world.observed.lock().image.clone();
     (0..world.machines.len()).for_each(|id| world.kill(id, Duration::ZERO));
     for topic in image.topics() {
