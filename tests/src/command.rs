@@ -36,6 +36,11 @@ pub fn rows(client: &Client, arguments: &str) -> Result<Vec<Value>> {
     Ok(documents.into_iter().flat_map(|it| it.as_array().cloned().unwrap_or_else(|| vec![it])).collect())
 }
 
+/// What a command says beside its output.
+pub fn warnings(client: &Client, arguments: &str) -> Result<String> {
+    Ok(tailrace(&format!("{arguments} -b {}", client.bootstrap()))?.stderr)
+}
+
 /// These fields of each row.
 pub fn columns(rows: &[Value], names: &[&str]) -> Value {
     rows.iter().map(|row| names.iter().map(|name| row[name].clone()).collect::<Value>()).collect()

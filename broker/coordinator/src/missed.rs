@@ -143,7 +143,7 @@ impl Losses {
             out.put_u64(*records);
         });
         out.put_i64(Timestamp::to_wire(self.untold.map(|it| it.at)));
-        out.put_i64(self.untold.and_then(|it| it.from).map_or(-1, |from| from.0));
+        out.put_i64(Offset::to_wire(self.untold.and_then(|it| it.from)));
     }
 
     pub(crate) fn decode(mut value: Reader) -> Result<Losses, DecodeError> {
@@ -156,8 +156,8 @@ impl Losses {
             overtaken_at: Timestamp(value.i64()?),
             overtaken: value.all(|it| Ok((Offset(it.i64()?), it.u64()?)))?,
             untold: {
-                let (at, from) = (Timestamp::from_wire(value.i64()?), value.i64()?);
-                at.map(|at| Untold { at, from: (from >= 0).then_some(Offset(from)) })
+                let (at, from) = (Timestamp::from_wire(value.i64()?), Offset::from_wire(value.i64()?));
+                at.map(|at| Untold { at, from })
             },
         })
     }

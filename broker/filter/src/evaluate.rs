@@ -55,10 +55,6 @@ impl Answer {
 }
 
 impl Filter {
-    pub fn matches(&self, record: &Record<'_>) -> bool {
-        self.judge(record) == Verdict::Match
-    }
-
     pub fn judge(&self, record: &Record<'_>) -> Verdict {
         let (json, timestamp) = Default::default();
         let subject = Subject { record, wanted: &self.wanted, json, timestamp };

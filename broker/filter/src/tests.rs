@@ -12,8 +12,9 @@ fn truth(filter: &str, value: Option<&str>) -> Option<bool> {
         timestamp_ms: 1000,
         header: &header,
     };
-    let matches =
-        |text: &str| Filter::parse(text).unwrap_or_else(|error| panic!("{text}: {error}")).matches(&record);
+    let matches = |text: &str| {
+        Filter::parse(text).unwrap_or_else(|error| panic!("{text}: {error}")).judge(&record) == Verdict::Match
+    };
     (matches(filter) != matches(&format!("NOT ({filter}\n)"))).then(|| matches(filter))
 }
 

@@ -121,8 +121,10 @@ impl Producer<'_> {
             return Ok(None);
         }
         let at = line.windows(separator.len()).position(|it| it == separator.as_bytes());
-        let hint = if separator == r"\t" { r"; a shell gives a tab for $'\t'" } else { "" };
-        let at = at.with_context(|| format!("it has no {separator:?} after its key{hint}"))?;
+        let at = at.with_context(|| {
+            let hint = if separator == r"\t" { r"; a shell gives a tab for $'\t'" } else { "" };
+            format!("it has no {separator:?} after its key{hint}")
+        })?;
         let (key, value) = (&line[..at], &line[at + separator.len()..]);
         Ok(Some((Some(Bytes::copy_from_slice(key)), Bytes::copy_from_slice(value))))
     }

@@ -194,7 +194,7 @@ fn a_consumer_that_assigns_itself_cannot_undo_a_rewind() -> Result<()> {
     (0..4).try_for_each(|index| commit(&mut running, index, 2))?;
     for (index, to) in [(0, 1), (0, 0), (1, 0), (2, 4)] {
         let rewind = format!("groups rewind g --topic t --partition {index} --to-offset {to}");
-        let warning = tailrace(&format!("{rewind} -b {}", client.bootstrap()))?.stderr;
+        let warning = warnings(&client, &rewind)?;
         assert!(warning.contains("assign partitions themselves"), "{warning}");
     }
     assert_eq!(running.offsets()?, [(0, 0), (1, 0), (2, 4), (3, 2)].into());

@@ -160,7 +160,7 @@ pub struct MissedReport {
 }
 
 impl GroupReports {
-    /// A warning, if deleting the topic would take dead letters or their copies with it that are not settled.
+    /// A warning, if deleting the topic would take waiting dead letters or their copies with it.
     pub fn letters_at_stake(&self, topic: &str) -> Option<String> {
         const NAMED_GROUPS: usize = 5;
         let counts = self.groups.iter().map(|it| (&it.group, it.letters_at_stake(topic)));

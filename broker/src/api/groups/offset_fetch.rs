@@ -134,12 +134,11 @@ async fn fetch(
             }
             _ => entry(index, group.and_then(|group| group.offset(topic, index, context))),
         };
-        let topics = match query.asked {
+        call.session.outsider.has_read(query.group, group);
+        Ok(match query.asked {
             Some(asked) => chosen(asked, find),
             None => chosen(&group.map(|group| all(call, group, context)).unwrap_or_default(), find),
-        };
-        call.session.outsider.has_read(query.group, group);
-        Ok(topics)
+        })
     });
     read.await?
 }

@@ -23,7 +23,7 @@ fn run(input: &[u8]) -> bool {
     }
     let header = |name: &str| subject.filter(|_| name.len().is_multiple_of(2));
     let record = Record { key: subject, value: subject, timestamp_ms: 1000, header: &header };
-    Filter::parse(&text).map(|filter| filter.matches(&record)).is_ok()
+    Filter::parse(&text).map(|filter| filter.judge(&record)).is_ok()
 }
 
 fn seeds() -> Vec<Vec<u8>> {

@@ -235,9 +235,7 @@ fn a_mistyped_topic_is_named_and_letters_are_written_after_a_restart_without_a_f
 fn deleting_a_topic_with_waiting_letters_warns_and_their_records_outlast_the_copies() -> Result<()> {
     let (client, name) = (shared()?, "warned");
     let mut consumer = rejected(&client, name, true, &["a", "b"])?;
-    let delete = |topic: &str| {
-        tailrace(&format!("topics delete {topic} -b {}", client.bootstrap())).map(|it| it.stderr)
-    };
+    let delete = |topic: &str| warnings(&client, &format!("topics delete {topic}"));
     assert!(delete("dlq.warned")?.contains("of 2 waiting dead letters, of group \"warned\""));
     wait::until("the resend", || {
         ensure!(letters(&client, name, "--resend --key a")? == json!([["a", "resent"]]));
@@ -252,9 +250,7 @@ fn deleting_a_topic_with_waiting_letters_warns_and_their_records_outlast_the_cop
 fn a_choice_that_matches_nothing_or_too_much_says_so() -> Result<()> {
     let (client, name) = (shared()?, "chosen");
     let mut consumer = rejected(&client, name, false, &["a", "b"])?;
-    let warning = |flags: &str| {
-        tailrace(&format!("groups dead-letters {name} {flags} -b {}", client.bootstrap())).map(|it| it.stderr)
-    };
+    let warning = |flags: &str| warnings(&client, &format!("groups dead-letters {name} {flags}"));
     assert!(warning("--resend --key z")?.contains("matches no letter"));
     assert!(warning("--filter value.total=1")?.contains("leaving out 2 letters"));
 
