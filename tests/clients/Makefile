@@ -25,7 +25,8 @@ lint: $(out)/linters/installed $(out)/aiokafka-current/installed confluent-kafka
 	cd $(out)/node && node_modules/.bin/eslint --max-warnings 0 *.ts
 	go vet -C ../monitoring/schema
 	go vet -C kafka-go
-	test -z "$$(gofmt -l go kafka-go ../monitoring/schema)"
+	go vet -C ../../xtask/kind-config
+	test -z "$$(gofmt -l go kafka-go ../monitoring/schema ../../xtask/kind-config)"
 
 # Only one of franz-go's tests uses KGO_TEST_SCRAM, so a copy gets a line that gives it to every client.
 $(out)/kgo.test: $(wildcard go/*) Makefile
