@@ -1,5 +1,6 @@
 # For `cargo xtask kind`, which maps these node ports to the laptop's loopback.
-# Clients there connect to 127.0.0.1:30092; the brokers take 30093 to 30095.
+# Clients there connect to 127.0.0.1:30092; broker N takes 30093 + N. Ports up to 30101 are mapped,
+# so those clients can reach up to nine brokers.
 apiVersion: tailrace.dev/v1alpha1
 kind: Cluster
 metadata:

@@ -1,4 +1,4 @@
-//! Container images made without a container engine: [`Image`].
+//! `cargo xtask image`, and container images made without a container engine: [`Image`].
 //!
 //! An image holds the ordinary binaries and the few libraries that they load. Static linking would
 //! cost a second build, and a static glibc can crash when it resolves names.
@@ -6,71 +6,132 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::{Path, PathBuf, absolute};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
+use clap::Args;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 use tar::{Builder, EntryType, Header};
 
-use crate::cargo;
+use crate::engine::Engine;
+use crate::platform::Platform;
 use crate::shell::{Run, command};
+use crate::{Build, cargo};
 
 /// What Kubernetes makes of `tailrace:dev`. Podman would put a bare name under `localhost/`.
 pub const NAME: &str = "docker.io/library/tailrace:dev";
 const USER: u64 = 65532;
 const BIN: &str = "usr/local/bin";
 
+#[derive(Args)]
+pub struct Options {
+    #[arg(long, value_name = "FILE.tar")]
+    out: PathBuf,
+    /// What the nodes run. Left out, it has this machine's architecture
+    #[arg(long)]
+    platform: Option<Platform>,
+    /// Never use Docker or Podman. Another platform then needs Debian's cross compiler
+    #[arg(long)]
+    no_engine: bool,
+    #[command(flatten)]
+    build: Build,
+}
+
 pub struct Image {
     name: String,
+    platform: Platform,
     entrypoint: String,
     /// Paths have no leading slash.
     files: BTreeMap<PathBuf, Vec<u8>>,
 }
 
+pub fn run(options: &Options) -> Result<()> {
+    let (out, profile) = (absolute(&options.out)?, &options.build.profile);
+    ensure!(
+        !out.is_dir() && out.parent().is_some_and(Path::is_dir),
+        "--out must name a file in a folder that exists, which {} does not",
+        out.display()
+    );
+    let platform = options.platform.map_or_else(Platform::own, Ok)?;
+    let is_own = Platform::own().is_ok_and(|own| own == platform);
+    if is_own && has_recent_glibc() {
+        tailrace(profile)?.write_archive(&out)
+    } else if options.no_engine {
+        cross_compiled(platform, profile)?.write_archive(&out)
+    } else {
+        let engine =
+            Engine::find().with_context(|| format!("this machine cannot build for {platform} itself"))?;
+        engine.build_archive(Some(platform), profile, &out)?;
+        eprintln!("Wrote {NAME} for {platform} to {}", out.display());
+        Ok(())
+    }
+}
+
 pub fn tailrace(profile: &str) -> Result<Image> {
-    ensure!(cfg!(target_os = "linux"), "an image needs Linux binaries; build the Containerfile instead");
+    require_recent_glibc()?;
     Image::of(NAME, &cargo::product(profile)?)
 }
 
-/// This machine's, as registries name it.
-pub fn architecture() -> Result<&'static str> {
-    match std::env::consts::ARCH {
-        "x86_64" => Ok("amd64"),
-        "aarch64" => Ok("arm64"),
-        other => bail!("images for {other} are not supported"),
-    }
+fn cross_compiled(platform: Platform, profile: &str) -> Result<Image> {
+    require_recent_glibc()?;
+    let programs = platform.cross_compile(profile, &["tailrace", "tailrace-operator"])?;
+    Image::assemble(NAME, platform, &programs, |program| platform.cross_libraries(program))
+}
+
+/// From 2.34 on, glibc needs no further libraries to resolve names.
+fn has_recent_glibc() -> bool {
+    let Ok(output) = command("getconf", &["GNU_LIBC_VERSION"]).output() else { return false };
+    let version = String::from_utf8_lossy(&output.stdout);
+    version.trim().strip_prefix("glibc 2.").and_then(|minor| minor.parse::<u32>().ok()) >= Some(34)
+}
+
+/// Fails before any work is done.
+pub fn require_recent_glibc() -> Result<()> {
+    ensure!(
+        has_recent_glibc(),
+        "this needs Linux with glibc 2.34 or later; elsewhere, `cargo xtask image --out FILE.tar` builds the \
+         image with Docker or Podman"
+    );
+    Ok(())
 }
 
 impl Image {
     /// An image of this machine's `programs`, of which the first is the entrypoint.
     pub fn of(name: &str, programs: &[PathBuf]) -> Result<Image> {
+        require_recent_glibc()?;
+        Image::assemble(name, Platform::own()?, programs, own_libraries)
+    }
+
+    /// `libraries` says where each file that a program loads belongs, and where it is now.
+    fn assemble(
+        name: &str,
+        platform: Platform,
+        programs: &[PathBuf],
+        libraries: impl Fn(&Path) -> Result<Vec<(PathBuf, PathBuf)>>,
+    ) -> Result<Image> {
         let mut files = BTreeMap::from([("etc/nsswitch.conf".into(), b"hosts: files dns\n".to_vec())]);
         let mut installed = Vec::new();
         for program in programs {
             let path = Path::new(BIN).join(program.file_name().context("a program has no name")?);
             installed.push(format!("/{}", path.display()));
             files.insert(path, fs::read(program)?);
-            for library in libraries(program)? {
-                files.insert(library.strip_prefix("/")?.into(), fs::read(&library)?);
+            for (library, source) in libraries(program)? {
+                files.insert(library.strip_prefix("/")?.into(), fs::read(source)?);
             }
         }
-        Ok(Image { name: name.into(), entrypoint: installed.remove(0), files })
+        Ok(Image { name: name.into(), platform, entrypoint: installed.remove(0), files })
     }
 
     pub fn named(self, name: &str) -> Image {
         Image { name: name.into(), ..self }
     }
 
-    pub fn write_files(&self, out: &Path) -> Result<()> {
-        fs::write(out, self.layer()?).with_context(|| format!("cannot write {}", out.display()))
-    }
-
     /// In the format of `docker save`, which containerd and kind import too.
     pub fn write_archive(&self, out: &Path) -> Result<()> {
         let layer = self.layer()?;
         let config = json!({
-            "architecture": architecture()?,
+            "architecture": self.platform.architecture(),
             "os": "linux",
             "config": {
                 "Entrypoint": [self.entrypoint],
@@ -119,12 +180,10 @@ fn append(archive: &mut Builder<impl Write>, path: &Path, content: Option<&[u8]>
     Ok(archive.append_data(&mut header, path, content.unwrap_or_default())?)
 }
 
-/// The loader and the libraries. From 2.34 on, glibc needs no further ones to resolve names.
-fn libraries(program: &Path) -> Result<Vec<PathBuf>> {
-    let version = command("getconf", &["GNU_LIBC_VERSION"]).read()?;
-    let minor = version.trim().strip_prefix("glibc 2.").and_then(|minor| minor.parse::<u32>().ok());
-    ensure!(minor >= Some(34), "this needs glibc 2.34 or later; build the Containerfile instead");
+/// The loader and the libraries, which belong where they are.
+fn own_libraries(program: &Path) -> Result<Vec<(PathBuf, PathBuf)>> {
     let listing = command("ldd", &[]).arg(program).env_remove("LD_LIBRARY_PATH").read()?;
     ensure!(!listing.contains("not found"), "{} lacks a library:\n{listing}", program.display());
-    Ok(listing.split_whitespace().filter(|word| word.starts_with('/')).map(PathBuf::from).collect())
+    let paths = listing.split_whitespace().filter(|word| word.starts_with('/'));
+    Ok(paths.map(|path| (path.into(), path.into())).collect())
 }

@@ -6,16 +6,18 @@ mod clients;
 mod deploy;
 mod e2e;
 mod earlier;
+mod engine;
 mod faults;
 mod fuzz;
 mod image;
 mod kafka;
 mod kind;
 mod package;
+mod platform;
 mod power;
 mod shell;
 
-use std::path::{Path, PathBuf, absolute};
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::{Args, Parser};
@@ -25,21 +27,18 @@ use crate::shell::{Run, command};
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask", about)]
 enum Task {
-    /// Build the image tailrace:dev as an archive. Needs Linux, and no Docker
-    Image {
-        #[arg(long, value_name = "FILE.tar")]
-        out: PathBuf,
-        /// Write the image's files alone, as the Containerfile wants them
-        #[arg(long)]
-        files_only: bool,
-        #[command(flatten)]
-        build: Build,
-    },
+    /// Build the image tailrace:dev as an archive
+    ///
+    /// Linux with glibc 2.34 or later builds for its own architecture by itself. Anything else, such as
+    /// macOS or another --platform, needs Docker or Podman.
+    Image(image::Options),
     /// Make what a release holds: the chart, the image and their checksums. Needs Linux and helm
     Package(package::Options),
     /// Generate crds/, the chart's copy and docs/resources.md from the operator's types
     Crds,
     /// Start a kind cluster with Tailrace and an example in it
+    ///
+    /// Needs Docker or Podman, kind, kubectl and helm. KIND_EXPERIMENTAL_PROVIDER chooses between the two.
     Kind,
     /// Run the cluster tests on the throwaway cluster that KUBECONFIG names
     ///
@@ -104,10 +103,7 @@ struct Build {
 
 fn main() -> Result<()> {
     match Task::parse() {
-        Task::Image { out, files_only, build } => {
-            let image = image::tailrace(&build.profile)?;
-            if files_only { image.write_files(&absolute(out)?) } else { image.write_archive(&absolute(out)?) }
-        }
+        Task::Image(options) => image::run(&options),
         Task::Package(options) => package::run(&options),
         Task::Crds => {
             let operator = cargo::program("dev", "tailrace-operator")?;

@@ -8,6 +8,7 @@ use clap::Args;
 use sha2::{Digest, Sha256};
 
 use crate::chart::{self, ImageName};
+use crate::platform::Platform;
 use crate::shell::{Run, command, is_installed, require};
 use crate::{Build, cargo, image};
 
@@ -26,10 +27,10 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    ensure!(cfg!(target_os = "linux"), "a package needs Linux binaries; build the Containerfile instead");
+    image::require_recent_glibc()?;
     require(&["helm"])?;
     let musl = options.with_static_broker.then(musl_target).transpose()?;
-    let (out, architecture) = (absolute(&options.out)?, image::architecture()?);
+    let (out, architecture) = (absolute(&options.out)?, Platform::own()?.architecture());
     fs::create_dir_all(&out).with_context(|| format!("cannot make the folder {}", out.display()))?;
 
     let mut files = vec![chart::package(&out, options.image.as_ref())?];
