@@ -57,6 +57,21 @@ jobs:
         run: sudo sysctl fs.inotify.max_user_watches=524288 fs.inotify.max_user_instances=512
       - run: .github/scripts/kind-e2e --profile dev
 
+  # What the README tells a new user to run, which builds the Containerfile. The runner brings Helm too.
+  first-run:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 75
+    steps:
+      - uses: actions/checkout@v7
+        with: {persist-credentials: false}
+      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
+      - run: sudo apt-get update && sudo apt-get install --yes --no-install-recommends kcat
+      - run: sudo sysctl fs.inotify.max_user_watches=524288 fs.inotify.max_user_instances=512
+      - run: cargo xtask kind
+      - run: echo hello | kcat -b 127.0.0.1:30092 -P -t orders
+      - run: kcat -b 127.0.0.1:30092 -C -t orders -e | grep -x hello
+      - run: cargo xtask image --out "$RUNNER_TEMP/arm64.tar" --platform linux/arm64 --profile dev
+
   macos:
     runs-on: macos-15
     timeout-minutes: 30
