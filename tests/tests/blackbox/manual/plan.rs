@@ -124,6 +124,7 @@ const EXCUSED: &[(&str, &str, &str)] = &[
     ("docs/damage.md", "damage drop", "it needs a damaged batch, which `damage` arranges"),
     ("docs/cli.md", "recover-quorum", "it needs lost disks, which `lost_quorum` arranges"),
     ("docs/set-aside.md", "tailrace set-aside", "it needs lost metadata, which `set_aside` arranges"),
+    ("docs/kind.md", "cargo xtask kind", "it needs Docker, and images from the internet"),
     ("docs/monitoring.md", "cargo xtask kind", "it needs Docker, and images from the internet"),
     ("docs/operations.md", "{.status.moves}", "it needs a move under way, which `kubernetes::day_two` has"),
     ("docs/operations.md", "replace=true", DAY_TWO),
