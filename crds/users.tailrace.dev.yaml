@@ -2,6 +2,8 @@
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  annotations:
+    tailrace.dev/version: "0.5.0"
   name: users.tailrace.dev
 spec:
   group: tailrace.dev
@@ -121,6 +123,19 @@ spec:
                       each entry of access needs exactly one of topic, topicPrefix, group,
                       groupPrefix, transactionalId, transactionalIdPrefix and cluster
                     rule: "[has(self.topic), has(self.topicPrefix), has(self.group), has(self.groupPrefix), has(self.transactionalId), has(self.transactionalIdPrefix), has(self.cluster) && self.cluster].exists_one(it, it)"
+                  - message: "topic is one topic's name, or \"*\" alone; for the topics that begin with pay. write `topicPrefix: pay.`"
+                    rule: "!has(self.topic) || self.topic.matches('^([*]|[-._a-zA-Z0-9]+)$')"
+                  - message: topicPrefix is the plain start of a name, such as pay. with no *
+                    rule: "!has(self.topicPrefix) || self.topicPrefix.matches('^[-._a-zA-Z0-9]+$')"
+                  - message: "* stands for all only when it is alone; use groupPrefix or transactionalIdPrefix"
+                    rule: >-
+                      (!has(self.group) || self.group == '*' || !self.group.contains('*')) &&
+                      (!has(self.transactionalId) || self.transactionalId == '*' ||
+                      !self.transactionalId.contains('*'))
+                  - message: a prefix is the plain start of a name, with no *
+                    rule: >-
+                      (!has(self.groupPrefix) || !self.groupPrefix.contains('*')) &&
+                      (!has(self.transactionalIdPrefix) || !self.transactionalIdPrefix.contains('*'))
                 maxItems: 200
                 nullable: true
                 type: array
@@ -168,6 +183,11 @@ spec:
                     pattern: ^[0-9]+(\.[0-9]+)?([kMGT]|[KMGT]i)?$
                     x-kubernetes-int-or-string: true
                 type: object
+              replacePassword:
+                description: |-
+                  Takes over a user that already has another password, which shuts out the clients that use it. Only
+                  in the Cluster's namespace.
+                type: boolean
               userName:
                 description: |-
                   The name to log in with, where Kubernetes does not allow it as the resource's. One with "=", such as

@@ -46,7 +46,9 @@ jobs:
       - run: sudo apt-get update && sudo apt-get install --yes --no-install-recommends musl-tools
       - run: echo "IMAGE=ghcr.io/${GITHUB_REPOSITORY_OWNER,,}/tailrace:${GITHUB_REF_NAME#v}" >>"$GITHUB_ENV"
       - run: cargo fetch --locked
-      - run: cargo xtask package --out dist --static --image "$IMAGE"
+      - run: >-
+          cargo xtask package --out dist --static --image "$IMAGE"
+          --runbook-url "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY/blob/$GITHUB_REF_NAME/docs/runbooks.md"
       - run: .github/scripts/first-record "dist/tailrace-linux-$ARCHITECTURE"
       - name: Start the image's programs
         run: |

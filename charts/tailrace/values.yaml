@@ -12,6 +12,10 @@ crds:
   # The operator upgrades the CRDs when it starts. Turn this off if something else owns them.
   manage: true
 
+rbac:
+  # Lets Kubernetes' view role read Tailrace's resources, and its edit and admin roles write them.
+  aggregate: true
+
 # Kubernetes' DNS domain, such as cluster.local. Any domain works without it; set it if clients must be
 # told fully qualified names.
 clusterDomain: ""
@@ -32,8 +36,8 @@ monitoring:
     enabled: true
     # The names of alerts to leave out.
     disabled: []
-    # Where your people can read this file of Tailrace's. Each alert links to its part.
-    runbookUrl: docs/runbooks.md
+    # Each alert carries its runbook as its description. With the address of docs/runbooks.md, it links there too.
+    runbookUrl: ""
   # A ConfigMap for Grafana's sidecar.
   dashboards:
     enabled: true
@@ -44,8 +48,8 @@ monitoring:
 
 # The rest concerns the operator's pods. Brokers have spec.resources and spec.podTemplate.
 
-# One acts, and any others wait for its Lease.
-replicas: 1
+# One acts, and the others wait for its Lease. With only one, statuses stand still for over a minute when its node dies.
+replicas: 2
 imagePullSecrets: []
 resources:
   requests:

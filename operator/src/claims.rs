@@ -3,14 +3,15 @@
 use kube::Resource;
 use kube::core::DeserializeGuard;
 use kube::runtime::reflector::ObjectRef;
-use tailrace_metadata::{Image, Scope, Topic as LiveTopic};
+use tailrace_metadata::owners::Owner;
+use tailrace_metadata::{Image, Topic as LiveTopic};
 use tailrace_settings::BrokerSettings;
 use tailrace_types::TopicId;
 
 use crate::conditions::Verdict;
-use crate::configs::Configs;
 use crate::link::Contact;
 use crate::resources::{Claimant, Cluster, Key};
+use crate::tenants::Tenant;
 
 /// The error says why the Cluster cannot be read.
 pub type FoundCluster<'a> = Option<Result<&'a Cluster, String>>;
@@ -45,45 +46,30 @@ pub fn check_not_paused(cluster: &Cluster) -> Result<(), Verdict> {
     }
 }
 
+pub fn tenant<'a>(claim: &'a impl Claimant, cluster: &'a Cluster) -> Tenant<'a> {
+    Tenant { cluster, namespace: claim.meta().namespace.as_deref().unwrap_or_default() }
+}
+
 pub fn check_allowed(claim: &impl Claimant, cluster: &Cluster) -> Result<(), Verdict> {
-    check_name_allowed(claim, claim.claimed(), cluster)
+    tenant(claim, cluster).check_name(claim.claimed())
 }
 
-/// For what else a resource names, such as a view's source.
-pub fn check_name_allowed(claim: &impl Claimant, name: &str, cluster: &Cluster) -> Result<(), Verdict> {
-    check_namespace_allowed(&Key::of(claim).namespace, name, cluster)
-}
-
-pub fn check_namespace_allowed(namespace: &str, name: &str, cluster: &Cluster) -> Result<(), Verdict> {
-    let key = Key::of(cluster);
-    let grants = cluster.spec.allowed_namespaces.iter().filter(|allowed| allowed.name == namespace);
-    let prefixes: Vec<_> = grants.map(|allowed| allowed.prefix.as_deref().unwrap_or_default()).collect();
-    if namespace == key.namespace || prefixes.iter().any(|prefix| name.starts_with(prefix)) {
-        return Ok(());
-    }
-    let message = match prefixes.is_empty() {
-        true => format!("Cluster {key} does not list {namespace} in spec.allowedNamespaces"),
-        false => format!("Cluster {key} allows {namespace} only names that begin with one of {prefixes:?}"),
-    };
-    Err(Verdict::no("NotAllowed", message))
-}
-
-/// In a dead-letter topic's name, a namespace's own prefix comes after the one that all such topics have.
+/// In a dead-letter topic's name, a namespace's own name comes after the prefix that all such topics have.
 pub fn check_topic_allowed(
     claim: &impl Claimant,
     name: &str,
     cluster: &Cluster,
     settings: &BrokerSettings,
 ) -> Result<(), Verdict> {
-    let rest = name.strip_prefix(&settings.dead_letter_prefix()).unwrap_or(name);
-    check_name_allowed(claim, name, cluster).or_else(|_| check_name_allowed(claim, rest, cluster))
+    let (tenant, rest) = (tenant(claim, cluster), name.strip_prefix(&settings.dead_letter_prefix()));
+    let rest = rest.filter(|_| tenant.foreign_names().all(|other| other != name));
+    tenant.check_name(name).or_else(|why| rest.map_or(Err(why), |rest| tenant.check_name(rest)))
 }
 
-/// The brokers' settings, as far as the spec and the metadata tell.
-pub fn settings(cluster: &Cluster, image: &Image) -> BrokerSettings {
-    let given =
-        BrokerSettings::from_pairs(cluster.spec.config.as_text().unwrap_or_default()).unwrap_or_default();
-    given.with_dynamic(Configs::new(), image.configs(&Scope::AllBrokers).clone())
+/// As the brokers record it.
+pub fn as_owner(claim: &impl Claimant) -> Owner {
+    let Key { namespace, name } = Key::of(claim);
+    Owner { namespace, name, ..Owner::default() }
 }
 
 /// Whether it is in another namespace than its Cluster.
@@ -91,17 +77,9 @@ pub fn is_guest(claim: &impl Claimant) -> bool {
     Key::of(claim).namespace != claim.cluster().namespace
 }
 
-/// Whether a topic or group of this name is the namespace's, whoever made it. A prefix gives a
-/// namespace those names; without one it has only what it makes.
-pub fn may_adopt(claim: &impl Claimant, name: &str, cluster: &Cluster) -> bool {
-    let namespace = Key::of(claim).namespace;
-    let grants = cluster.spec.allowed_namespaces.iter().filter(|allowed| allowed.name == namespace);
-    let mut prefixes = grants.filter_map(|allowed| allowed.prefix.as_deref());
-    !is_guest(claim) || prefixes.any(|prefix| !prefix.is_empty() && name.starts_with(prefix))
-}
-
+/// An unrestricted namespace has only the topics that it makes.
 pub fn check_topic_is_own(claim: &impl Claimant, live: &LiveTopic, cluster: &Cluster) -> Result<(), Verdict> {
-    match may_adopt(claim, &live.name, cluster) || signed(claim, live.id) == live.id {
+    match tenant(claim, cluster).owns(&live.name) || signed(claim, live.id) == live.id {
         true => Ok(()),
         false => Err(not_own(claim, "topic", &live.name)),
     }
@@ -109,7 +87,8 @@ pub fn check_topic_is_own(claim: &impl Claimant, live: &LiveTopic, cluster: &Clu
 
 pub fn not_own(claim: &impl Claimant, kind: &str, name: &str) -> Verdict {
     let namespace = Key::of(claim).namespace;
-    let remedy = "to hand it over, list its name as a prefix in the Cluster's spec.allowedNamespaces";
+    let remedy =
+        "to hand it over, list it among the namespace's names in the Cluster's spec.allowedNamespaces";
     Verdict::no("Conflict", format!("{kind} {name} exists, and {namespace} did not make it; {remedy}"))
 }
 
@@ -126,9 +105,19 @@ pub fn signed(claim: &impl Claimant, id: TopicId) -> TopicId {
 
 /// Of the other resources that name the same thing, the one with the best claim.
 pub fn strongest<'a, K: Claimant>(rivals: &[&'a K], cluster: &Cluster) -> Option<&'a K> {
-    let counts =
-        |rival: &&K| rival.meta().deletion_timestamp.is_none() && check_allowed(*rival, cluster).is_ok();
-    rivals.iter().copied().filter(counts).min_by_key(|rival| rank(*rival))
+    rivals.iter().copied().filter(|rival| counts(*rival, cluster)).min_by_key(|rival| rank(*rival))
+}
+
+/// For each name, the resource with the best claim.
+pub fn winners<'a, K: Claimant>(mut all: Vec<&'a K>, cluster: &Cluster) -> Vec<&'a K> {
+    all.retain(|claim| counts(*claim, cluster));
+    all.sort_by_cached_key(|claim| (claim.claimed(), rank(*claim)));
+    all.dedup_by_key(|claim| claim.claimed());
+    all
+}
+
+fn counts(claim: &impl Claimant, cluster: &Cluster) -> bool {
+    claim.meta().deletion_timestamp.is_none() && check_allowed(claim, cluster).is_ok()
 }
 
 pub fn check_owner<K: Claimant>(claim: &K, rivals: &[&K], cluster: &Cluster) -> Result<(), Verdict> {

@@ -92,6 +92,13 @@ impl Notice {
         is_new.then(|| Notice { warning, ..Notice::normal(&ready.reason, &ready.message) })
     }
 
+    /// Tells of a new reason why a condition is false.
+    pub fn of_warning(type_: &str, earlier: &[Condition], current: &[Condition]) -> Option<Notice> {
+        let now = find(current, type_).filter(|it| it.status == "False")?;
+        let is_new = find(earlier, type_).is_none_or(|earlier| earlier.reason != now.reason);
+        is_new.then(|| Notice::warning(&now.reason, &now.message))
+    }
+
     /// Tells when a condition that means trouble becomes true, and when it is over.
     pub fn of_alarm(type_: &str, earlier: &[Condition], current: &[Condition]) -> Option<Notice> {
         let was_true = find(earlier, type_).is_some_and(|it| it.status == "True");

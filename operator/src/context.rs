@@ -61,7 +61,9 @@ pub struct Context {
     pub topics: Store<GuardedTopic>,
     pub groups: Store<GuardedGroup>,
     pub users: Store<GuardedUser>,
-    /// Whether `users` is complete, so that one that it lacks has been deleted.
+    /// Whether `topics`, `groups` and `users` are complete, so that one that they lack has been deleted.
+    pub knows_topics: AtomicBool,
+    pub knows_groups: AtomicBool,
     pub knows_users: AtomicBool,
     pub wake_clusters: Arc<Wake<GuardedCluster>>,
     pub wake_topics: Arc<Wake<GuardedTopic>>,
@@ -91,6 +93,10 @@ impl Context {
 
     pub fn wake_cluster(&self, cluster: &Key) {
         self.wake_clusters.wake([ObjectRef::new(&cluster.name).within(&cluster.namespace)]);
+    }
+
+    pub fn wake_all_clusters(&self) {
+        self.wake_clusters.wake(self.clusters.state().iter().map(|one| ObjectRef::from_obj(&**one)));
     }
 
     pub fn wake_topics_where(&self, chosen: impl Fn(&Topic) -> bool) {

@@ -66,7 +66,7 @@ async fn run_clusters(context: Arc<Context>, writer: Writer<GuardedCluster>) {
         }
         Event::InitDone => {
             shared.forget_deleted_clusters();
-            shared.wake_clusters.wake(shared.clusters.state().iter().map(|one| ObjectRef::from_obj(&**one)));
+            shared.wake_all_clusters();
             shared.wake_topics_where(|_| true);
             shared.wake_groups_where(|_| true);
             shared.wake_users_where(|_| true);
@@ -109,9 +109,16 @@ async fn run_topics(context: Arc<Context>, writer: Writer<GuardedTopic>) {
         Event::Apply(changed) | Event::Delete(changed) => {
             if let Ok(changed) = &changed.0 {
                 shared.wake_topics_where(|topic| topic.is_rival_of(changed));
+                if matches!(event, Event::Delete(_)) {
+                    shared.wake_cluster(&changed.cluster());
+                }
             }
         }
-        Event::InitDone => shared.wake_topics_where(|_| true),
+        Event::InitDone => {
+            shared.knows_topics.store(true, Ordering::Relaxed);
+            shared.wake_all_clusters();
+            shared.wake_topics_where(|_| true);
+        }
         Event::Init | Event::InitApply(_) => {}
     });
     let controller = Controller::for_stream(changes.applied_objects(), context.topics.clone());
@@ -125,9 +132,18 @@ async fn run_groups(context: Arc<Context>, writer: Writer<GuardedGroup>) {
     let shared = context.clone();
     let changes = watch(&context, writer).inspect_ok(move |event| match event {
         Event::Apply(changed) | Event::Delete(changed) => {
-            changed.0.iter().for_each(|changed| shared.wake_groups_where(|group| group.is_rival_of(changed)));
+            if let Ok(changed) = &changed.0 {
+                shared.wake_groups_where(|group| group.is_rival_of(changed));
+                if matches!(event, Event::Delete(_)) {
+                    shared.wake_cluster(&changed.cluster());
+                }
+            }
         }
-        Event::InitDone => shared.wake_groups_where(|_| true),
+        Event::InitDone => {
+            shared.knows_groups.store(true, Ordering::Relaxed);
+            shared.wake_all_clusters();
+            shared.wake_groups_where(|_| true);
+        }
         Event::Init | Event::InitApply(_) => {}
     });
     // Each look at a busy group finds a new status, so writing one must not bring the next look.
@@ -149,7 +165,7 @@ async fn run_users(context: Arc<Context>, writer: Writer<GuardedUser>) {
         }
         Event::InitDone => {
             shared.knows_users.store(true, Ordering::Relaxed);
-            shared.wake_clusters.wake(shared.clusters.state().iter().map(|one| ObjectRef::from_obj(&**one)));
+            shared.wake_all_clusters();
         }
         Event::Init | Event::InitApply(_) => {}
     });

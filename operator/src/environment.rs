@@ -19,6 +19,9 @@ pub struct Environment {
     /// The namespace that the operator runs in
     #[arg(skip)]
     pub own_namespace: String,
+    /// It gives each namespace's pods their user and group ids, and refuses others
+    #[arg(skip)]
+    pub is_openshift: bool,
 }
 
 impl Environment {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use k8s_openapi::jiff::Timestamp;
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 use tailrace_metadata::voters::voter_count;
 use tailrace_metadata::{
@@ -43,6 +43,8 @@ pub struct Brokers {
     pub old_format: Option<u16>,
     /// Whether brokers serve TLS from their next start.
     pub serves_tls: bool,
+    /// How long those that are not live have been so.
+    pub down_for: SignedDuration,
 }
 
 impl Brokers {
@@ -137,6 +139,8 @@ impl Brokers {
 
     pub fn view(&self) -> View {
         let (image, voters) = (Arc::new(self.image.clone()), self.voters());
-        View { image, controller: BrokerId(0), voters, source: String::new() }
+        let down = image.brokers.values().filter(|broker| !broker.is_live());
+        let down_since = down.map(|broker| (broker.id, NOW - self.down_for)).collect();
+        View { image, controller: BrokerId(0), voters, down_since, source: String::new() }
     }
 }

@@ -22,6 +22,7 @@ mod process;
 pub mod reference;
 pub mod resources;
 mod secrets;
+mod tenants;
 mod topic;
 mod user;
 mod wake;

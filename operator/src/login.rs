@@ -111,6 +111,12 @@ pub fn credential_change(user: &str, password: &str, image: &Image) -> Option<Co
     Some(Command::AlterUser(user.into(), scram::credentials(password)))
 }
 
+/// Whether setting this password would shut out a client. Kafka's tools set one mechanism at a time.
+pub fn has_another(user: &str, password: &str, image: &Image) -> bool {
+    let mut credentials = image.users().get(user).into_iter().flat_map(|credentials| credentials.iter());
+    credentials.any(|(mechanism, it)| !scram::matches(*mechanism, it, password.as_bytes()))
+}
+
 /// The check is slow on purpose, and every User is checked again and again, so a match is remembered.
 fn fits(credentials: &Credentials, password: &str) -> bool {
     static MATCHED: LazyLock<(RandomState, Mutex<BTreeSet<u64>>)> = LazyLock::new(Default::default);

@@ -32,6 +32,7 @@ pub struct Metrics {
     durations: HistogramVec,
     failures: IntCounterVec,
     ready: IntGaugeVec,
+    conditions: IntGaugeVec,
 }
 
 impl Metrics {
@@ -42,6 +43,8 @@ impl Metrics {
             Opts::new("tailrace_operator_reconcile_failures_total", "Reconciles that failed or timed out.");
         let ready =
             Opts::new("tailrace_operator_resource_ready", "1 if the resource's Ready condition is true.");
+        let conditions =
+            Opts::new("tailrace_operator_cluster_condition", "1 if the Cluster's condition is true.");
         let metrics = Metrics {
             registry: Registry::new(),
             leader: IntGauge::new("tailrace_operator_leader", "1 while this operator holds the Lease.")?,
@@ -51,11 +54,13 @@ impl Metrics {
             )?,
             failures: IntCounterVec::new(failures, &["kind"])?,
             ready: IntGaugeVec::new(ready, &["kind", "resource_namespace", "name"])?,
+            conditions: IntGaugeVec::new(conditions, &["resource_namespace", "name", "condition", "reason"])?,
         };
         metrics.registry.register(Box::new(metrics.leader.clone()))?;
         metrics.registry.register(Box::new(metrics.durations.clone()))?;
         metrics.registry.register(Box::new(metrics.failures.clone()))?;
         metrics.registry.register(Box::new(metrics.ready.clone()))?;
+        metrics.registry.register(Box::new(metrics.conditions.clone()))?;
         #[cfg(target_os = "linux")]
         metrics.registry.register(Box::new(prometheus::process_collector::ProcessCollector::for_self()))?;
         Ok(metrics)
@@ -68,8 +73,16 @@ impl Metrics {
 
     fn page(&self, context: &Context) -> String {
         self.ready.reset();
+        self.conditions.reset();
         for cluster in context.clusters.state() {
-            self.show(&*cluster, cluster.0.iter().flat_map(|it| &it.status).map(|it| &*it.conditions).next());
+            let conditions = cluster.0.iter().flat_map(|it| &it.status).map(|it| &*it.conditions).next();
+            self.show(&*cluster, conditions);
+            let Key { namespace, name } = Key::of(&*cluster);
+            for Condition { type_, reason, status, .. } in conditions.unwrap_or_default() {
+                self.conditions
+                    .with_label_values(&[&namespace, &name, type_, reason])
+                    .set((status == "True").into());
+            }
         }
         for topic in context.topics.state() {
             self.show(&*topic, topic.0.iter().flat_map(|it| &it.status).map(|it| &*it.conditions).next());

@@ -8,7 +8,7 @@ use clap::Args;
 use k8s_openapi::api::apps::v1::Deployment;
 use kube::api::{ListParams, Patch, PatchParams};
 use kube::runtime::reflector;
-use kube::{Api, Client, ResourceExt};
+use kube::{Api, Client, Config, ResourceExt};
 use serde_json::json;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
@@ -22,7 +22,8 @@ use crate::wake::Wake;
 use crate::{Environment, controllers, crds};
 
 const METRICS_PORT: u16 = 8080;
-const CRD_DEADLINE: Duration = Duration::from_secs(30);
+const START_DEADLINE: Duration = Duration::from_secs(30);
+const OPENSHIFT_GROUP: &str = "security.openshift.io";
 /// Less than Helm waits for a hook.
 const UNINSTALL_DEADLINE: Duration = Duration::from_secs(240);
 
@@ -37,9 +38,15 @@ pub struct Installation {
 }
 
 async fn connect(installation: Installation) -> Result<(Client, Election)> {
-    let client = Client::try_default().await.context("cannot find a Kubernetes cluster to connect to")?;
+    let client = client(Config::infer().await.context("cannot find a Kubernetes cluster to connect to")?)?;
     let election = Election::new(&client, installation.name, installation.identity);
     Ok((client, election))
+}
+
+/// A refused eviction or deletion must wait for the next plan, which checks again whether it is safe.
+fn client(mut config: Config) -> Result<Client> {
+    config.default_retry = false;
+    Ok(Client::try_from(config)?)
 }
 
 /// Runs until SIGTERM or SIGINT. Every step is safe to repeat, so it then stops at once.
@@ -47,6 +54,9 @@ pub async fn run(installation: Installation, mut environment: Environment, manag
     let mut terminate = signal(SignalKind::terminate())?;
     let (client, mut election) = connect(installation).await?;
     environment.own_namespace = client.default_namespace().into();
+    let groups = timeout(START_DEADLINE, client.list_api_groups()).await?;
+    let groups = groups.map_err(explain).context("cannot list Kubernetes' API groups")?.groups;
+    environment.is_openshift = groups.iter().any(|group| group.name == OPENSHIFT_GROUP);
     let address = format!("{}:{METRICS_PORT}", environment.any_address());
     let listener =
         TcpListener::bind(&address).await.with_context(|| format!("cannot listen on {address}"))?;
@@ -62,6 +72,8 @@ pub async fn run(installation: Installation, mut environment: Environment, manag
         topics,
         groups,
         users,
+        knows_topics: Default::default(),
+        knows_groups: Default::default(),
         knows_users: Default::default(),
         wake_clusters: Wake::new(),
         wake_topics: Wake::new(),
@@ -70,11 +82,7 @@ pub async fn run(installation: Installation, mut environment: Environment, manag
         connections: Default::default(),
     });
     let work = async {
-        if manages_crds {
-            let installed = timeout(CRD_DEADLINE, crds::install(&context.client)).await?;
-            installed
-                .context("cannot upgrade the CRDs; if something else owns them, set crds.manage=false")?;
-        }
+        timeout(START_DEADLINE, crds::prepare(&context.client, manages_crds)).await??;
         controllers::run(context.clone(), cluster_writer, topic_writer, group_writer, user_writer).await
     };
     let lead = async {
@@ -126,4 +134,39 @@ pub async fn uninstall(installation: Installation, environment: Environment) -> 
     let released = timeout(UNINSTALL_DEADLINE, release).await;
     election.resign().await;
     released.context("the Topics were not released in time")?
+}
+
+#[cfg(test)]
+mod tests {
+    use std::convert::Infallible;
+    use std::sync::atomic::{AtomicUsize, Ordering};
+
+    use hyper::server::conn::http1;
+    use hyper::service::service_fn;
+    use hyper_util::rt::TokioIo;
+    use k8s_openapi::api::core::v1::Pod;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_refused_eviction_is_not_sent_again() {
+        let (listener, calls) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), AtomicUsize::new(0));
+        let config = Config::new(format!("http://{}", listener.local_addr().unwrap()).parse().unwrap());
+        // The budget would allow a second try.
+        let answer = service_fn(|_| async {
+            let code = if calls.fetch_add(1, Ordering::Relaxed) == 0 { 429 } else { 201 };
+            let body = json!({"kind": "Status", "code": code}).to_string();
+            Ok::<_, Infallible>(http::Response::builder().status(code).body(body).unwrap())
+        });
+        let serve = async {
+            loop {
+                let stream = TokioIo::new(listener.accept().await.unwrap().0);
+                http1::Builder::new().serve_connection(stream, &answer).await.unwrap();
+            }
+        };
+        let (pods, params) = (Api::<Pod>::namespaced(client(config).unwrap(), "data"), Default::default());
+        let evicted = tokio::select! { evicted = pods.evict("demo-0", &params) => evicted, () = serve => unreachable!() };
+        assert!(matches!(evicted, Err(kube::Error::Api(status)) if status.code == 429));
+        assert_eq!(calls.load(Ordering::Relaxed), 1);
+    }
 }

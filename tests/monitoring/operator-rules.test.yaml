@@ -34,3 +34,30 @@ tests:
         exp_samples:
           - {labels: '{alertname="TailraceResourceNotReady"}', value: 1}
           - {labels: '{alertname="TailraceClusterNotScraped"}', value: 1}
+
+  - name: deleted claims, shared nodes and open tenants are told, and a Cluster without them is quiet
+    interval: 15s
+    input_series:
+      - series: 'tailrace_operator_leader{instance="a"}'
+        values: 1x140
+      - series: 'tailrace_operator_cluster_condition{resource_namespace="n",name="c",condition="Ready",reason="VolumesTerminating"}'
+        values: 0x140
+      - series: 'tailrace_operator_cluster_condition{resource_namespace="n",name="c",condition="Spread",reason="SharedNode"}'
+        values: 0x140
+      - series: 'tailrace_operator_cluster_condition{resource_namespace="n",name="c",condition="Confined",reason="NoPrefix"}'
+        values: 0x140
+      - series: 'tailrace_operator_cluster_condition{resource_namespace="n",name="sound",condition="Confined",reason="Confined"}'
+        values: 1x140
+      - series: 'tailrace_operator_cluster_condition{resource_namespace="n",name="sound",condition="Spread",reason="NoController"}'
+        values: 0x140
+    promql_expr_test:
+      - expr: &named group by (alertname, name) (ALERTS{alertstate="firing"})
+        eval_time: 3m
+        exp_samples:
+          - {labels: '{alertname="TailraceVolumesTerminating",name="c"}', value: 1}
+      - expr: *named
+        eval_time: 31m
+        exp_samples:
+          - {labels: '{alertname="TailraceVolumesTerminating",name="c"}', value: 1}
+          - {labels: '{alertname="TailraceBrokersNotSpread",name="c"}', value: 1}
+          - {labels: '{alertname="TailraceTenantsNotConfined",name="c"}', value: 1}

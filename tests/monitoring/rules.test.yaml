@@ -413,3 +413,25 @@ tests:
       - expr: *firing
         eval_time: 20m
         exp_samples: []
+
+  - name: alerts name the namespace that owns the group, also one that has just become its owner
+    interval: 15s
+    input_series:
+      - series: 'tailrace_consumergroup_absent{namespace="n",cluster="c",consumergroup="late",owner_namespace="shop"}'
+        values: 1x80
+      - series: 'tailrace_consumergroup_absent{namespace="n",cluster="c",consumergroup="prompt",owner_namespace="shop"}'
+        values: 1x20 0x60
+      - series: 'tailrace_consumergroup_max_lag_seconds{namespace="n",cluster="c",consumergroup="g",topic="t"}'
+        values: 90x20 stale
+      - series: 'tailrace_consumergroup_backlog_max_age_seconds{namespace="n",cluster="c",consumergroup="g"}'
+        values: 60x20 stale
+      - series: 'tailrace_consumergroup_max_lag_seconds{namespace="n",cluster="c",consumergroup="g",topic="t",owner_namespace="pay"}'
+        values: _x21 90x60
+      - series: 'tailrace_consumergroup_backlog_max_age_seconds{namespace="n",cluster="c",consumergroup="g",owner_namespace="pay"}'
+        values: _x21 60x60
+    promql_expr_test:
+      - expr: group by (alertname, consumergroup, owner_namespace) (ALERTS{alertstate="firing"})
+        eval_time: 16m
+        exp_samples:
+          - {labels: '{alertname="TailraceGroupNeverStarted",consumergroup="late",owner_namespace="shop"}', value: 1}
+          - {labels: '{alertname="TailraceBacklogTooOld",consumergroup="g",owner_namespace="pay"}', value: 1}

@@ -9,6 +9,7 @@ use anyhow::{Result, bail, ensure};
 use crate::shell::{Run, command};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
+const NO_RUNBOOKS: &str = "runbookUrl: \"\"";
 
 /// An image's name, in the two parts that the chart's values have.
 #[derive(Clone, Debug)]
@@ -37,16 +38,22 @@ impl FromStr for ImageName {
     }
 }
 
-/// Writes the chart's archive into `out`, and returns its path. An `image` becomes its default.
-pub fn package(out: &Path, image: Option<&ImageName>) -> Result<PathBuf> {
+/// Writes the chart's archive into `out`, and returns its path. What is given becomes its default.
+pub fn package(out: &Path, image: Option<&ImageName>, runbook_url: Option<&str>) -> Result<PathBuf> {
     let folder = tempfile::tempdir()?;
     command("cp", &["-R", "charts/tailrace", "LICENSE"]).arg(folder.path()).run()?;
     let copy = folder.path().join("tailrace");
     fs::rename(folder.path().join("LICENSE"), copy.join("LICENSE"))?;
     check_version(&fs::read_to_string(copy.join("Chart.yaml"))?)?;
+    let values = copy.join("values.yaml");
     if let Some(image) = image {
-        let values = copy.join("values.yaml");
         fs::write(&values, with_image(&fs::read_to_string(&values)?, image)?)?;
+    }
+    if let Some(url) = runbook_url {
+        fs::write(
+            &values,
+            replaced(&fs::read_to_string(&values)?, NO_RUNBOOKS, &format!("runbookUrl: {url:?}"))?,
+        )?;
     }
     command("helm", &["package"]).arg(&copy).arg("--destination").arg(out).run()?;
     Ok(out.join(format!("tailrace-{VERSION}.tgz")))
@@ -63,12 +70,16 @@ fn check_version(chart: &str) -> Result<()> {
     Ok(())
 }
 
-/// Edits the text, since `helm show values` is read for its comments.
 fn with_image(values: &str, image: &ImageName) -> Result<String> {
-    const LOCAL: &str = "  repository: tailrace\n  tag: dev\n";
-    ensure!(values.matches(LOCAL).count() == 1, "values.yaml must hold these lines once:\n{LOCAL}");
     // Unquoted, a tag such as 1.10 would be a number.
-    Ok(values.replace(LOCAL, &format!("  repository: {:?}\n  tag: {:?}\n", image.repository, image.tag)))
+    let named = format!("  repository: {:?}\n  tag: {:?}\n", image.repository, image.tag);
+    replaced(values, "  repository: tailrace\n  tag: dev\n", &named)
+}
+
+/// Edits the text, since `helm show values` is read for its comments.
+fn replaced(values: &str, old: &str, new: &str) -> Result<String> {
+    ensure!(values.matches(old).count() == 1, "values.yaml must hold this once:\n{old}");
+    Ok(values.replace(old, new))
 }
 
 #[cfg(test)]
@@ -86,6 +97,7 @@ mod tests {
     fn an_image_becomes_the_default() {
         let image = "registry.example:5000/team/tailrace:1.10".parse().unwrap();
         let values = with_image(include_str!("../../charts/tailrace/values.yaml"), &image).unwrap();
+        replaced(&values, NO_RUNBOOKS, "").unwrap();
         assert!(values.contains("  repository: \"registry.example:5000/team/tailrace\"\n  tag: \"1.10\"\n"));
     }
 

@@ -32,7 +32,7 @@ impl Kubernetes {
     /// Installs the packaged chart with its defaults, or brings an earlier release up to date.
     pub fn install_operator(&self) -> Result<()> {
         let outside_the_checkout = tempfile::tempdir()?;
-        let chart = chart::package(outside_the_checkout.path(), None)?;
+        let chart = chart::package(outside_the_checkout.path(), None, None)?;
         if self.helm(&["status", "tailrace"]).succeeds() {
             self.helm(&["upgrade", "tailrace", "--reset-values"]).arg(chart).run()?;
             // Helm cannot tell that the tag now names another image.

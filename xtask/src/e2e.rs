@@ -24,10 +24,13 @@ const NEXT_IMAGE: &str = "docker.io/library/tailrace:e2e-next";
 const EARLIER_IMAGE: &str = "docker.io/library/tailrace:e2e-earlier";
 
 const ONLY_WHEN_NAMED: [&str; 3] = ["upgrade", "soak", "bench"];
-const TESTS: [&str; 8] =
-    ["install", "day_two", "topics", "backlog", "repairs", "security", "manual", "operator"];
-/// A Go module, which holds the CRDs too.
+const TESTS: [&str; 10] = [
+    "install", "day_two", "topics", "backlog", "repairs", "security", "slips", "tenants", "manual",
+    "operator",
+];
+/// Go modules, which hold the CRDs too.
 const PROMETHEUS_OPERATOR: &str = "github.com/prometheus-operator/prometheus-operator@v0.92.1";
+const KEDA: &str = "github.com/kedacore/keda/v2@v2.20.2";
 const READY_WITHIN: Duration = Duration::from_secs(60);
 
 #[derive(Args)]
@@ -107,17 +110,24 @@ fn test(
     }
     let mut test = prefixed(options.exec.as_deref().unwrap_or_default());
     test.arg(program).args(["--ignored", "--nocapture", &format!("kubernetes::{name}::")]);
-    if name == "security" || name == "manual" {
+    if ["security", "tenants", "manual"].contains(&name) {
         require(&["kcat"])?;
     }
     if name == "backlog" {
         require(&["go"])?;
-        let module: serde_json::Value =
-            serde_json::from_str(&command("go", &["mod", "download", "-json", PROMETHEUS_OPERATOR]).read()?)?;
-        let folder = module["Dir"].as_str().context("go names no folder for the module")?;
-        test.env("PROMETHEUS_OPERATOR_CRDS", format!("{folder}/example/prometheus-operator-crd"));
+        test.env(
+            "PROMETHEUS_OPERATOR_CRDS",
+            go_module(PROMETHEUS_OPERATOR)?.join("example/prometheus-operator-crd"),
+        );
+        test.env("KEDA_CRDS", go_module(KEDA)?.join("config/crd/bases"));
     }
     test.envs(environment.iter().cloned()).run()
+}
+
+fn go_module(name: &str) -> Result<PathBuf> {
+    let module: serde_json::Value =
+        serde_json::from_str(&command("go", &["mod", "download", "-json", name]).read()?)?;
+    Ok(module["Dir"].as_str().context("go names no folder for the module")?.into())
 }
 
 fn delete_namespaces(kubernetes: &Kubernetes) -> Result<()> {

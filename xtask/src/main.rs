@@ -34,7 +34,7 @@ enum Task {
     Image(image::Options),
     /// Make what a release holds: the chart, the image and their checksums. Needs Linux and helm
     Package(package::Options),
-    /// Generate crds/, the chart's copy and docs/resources.md from the operator's types
+    /// Generate crds/ and docs/resources.md from the operator's types, and the chart's copies of the CRDs and runbooks
     Crds,
     /// Start a kind cluster with Tailrace and an example in it
     ///
@@ -110,6 +110,10 @@ fn main() -> Result<()> {
             std::fs::write(
                 workspace().join("docs/resources.md"),
                 command(&operator, &["reference"]).read()?,
+            )?;
+            std::fs::copy(
+                workspace().join("docs/runbooks.md"),
+                workspace().join("charts/tailrace/runbooks.md"),
             )?;
             let mut folders = ["crds", "charts/tailrace/crds"].into_iter();
             folders.try_for_each(|folder| command(&operator, &["crds", "--out", folder]).run())

@@ -19,6 +19,9 @@ pub struct Options {
     /// The image's name, in its archive and as the chart's default. Left out, it is tailrace:dev
     #[arg(long, value_name = "REPOSITORY:TAG")]
     image: Option<ImageName>,
+    /// Where this release's docs/runbooks.md can be read, for the alerts to link to
+    #[arg(long, value_name = "URL")]
+    runbook_url: Option<String>,
     /// Add a static broker. Needs musl-gcc, and Rust's musl target
     #[arg(long = "static")]
     with_static_broker: bool,
@@ -33,7 +36,7 @@ pub fn run(options: &Options) -> Result<()> {
     let (out, architecture) = (absolute(&options.out)?, Platform::own()?.architecture());
     fs::create_dir_all(&out).with_context(|| format!("cannot make the folder {}", out.display()))?;
 
-    let mut files = vec![chart::package(&out, options.image.as_ref())?];
+    let mut files = vec![chart::package(&out, options.image.as_ref(), options.runbook_url.as_deref())?];
     let name = options.image.as_ref().map(|image| format!("{}:{}", image.repository, image.tag));
     let archive = out.join(format!("tailrace-image-{architecture}.tar"));
     image::tailrace(&options.build.profile)?

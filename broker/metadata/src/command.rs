@@ -8,14 +8,18 @@ use tailrace_types::{
 };
 
 use crate::acls::Acl;
+use crate::owners::{OWNERS_FORMAT, Owned, Owner};
 use crate::quotas::{Entity, Flow};
+use crate::tenants::Tenants;
 use crate::users::{Credential, Mechanism};
-use crate::{Endpoint, Leaving, Policy, Rack, Scope, TakeBack};
+use crate::{Endpoint, Image, Leaving, Policy, Rack, Scope, TakeBack};
 
 /// Every command is safe to send again when its answer was lost.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Command {
     CreateTopic(NewTopic),
+    /// For a topic that a client has only mentioned. From format 5 on; see [`Command::auto_create`].
+    AutoCreateTopic(NewTopic),
     /// Grows a topic to `total` partitions. `assignments` covers the new ones only.
     AddPartitions {
         topic: TopicId,
@@ -42,6 +46,9 @@ pub enum Command {
         add: Vec<Acl>,
         remove: Vec<Acl>,
     },
+    /// `None` leaves the name without an owner.
+    SetOwner(Owned, String, Option<Owner>),
+    SetTenants(Tenants),
     /// Moves a partition to other replicas, or with `None` cancels its move.
     Reassign {
         partition: PartitionId,
@@ -90,6 +97,16 @@ pub enum Command {
         reports: Vec<LogReport>,
         unclean: bool,
     },
+}
+
+impl Command {
+    /// The sender's image may be behind, so the controller looks again whether a resource has the name.
+    pub fn auto_create(topic: NewTopic, image: &Image) -> Command {
+        match image.format() >= OWNERS_FORMAT {
+            true => Command::AutoCreateTopic(topic),
+            false => Command::CreateTopic(topic),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

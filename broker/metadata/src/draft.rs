@@ -54,6 +54,7 @@ impl Draft {
     pub fn decide(&mut self, command: &Command) -> Result<Outcome, Refusal> {
         match command {
             Command::CreateTopic(topic) => return self.create_topic(topic),
+            Command::AutoCreateTopic(topic) => return self.auto_create_topic(topic),
             Command::Register(registration) => return self.register(registration),
             Command::AllocateProducerIds => return Ok(self.allocate_producer_ids(PRODUCER_ID_BLOCK)),
             Command::SkipProducerIds => _ = self.allocate_producer_ids(SKIPPED_PRODUCER_IDS),
@@ -77,6 +78,8 @@ impl Draft {
             Command::AlterQuotas(entity, changes) => self.alter_quotas(entity, changes)?,
             Command::AlterUser(name, changes) => self.alter_user(name, changes)?,
             Command::AlterAcls { add, remove } => self.alter_acls(add, remove)?,
+            Command::SetOwner(kind, name, owner) => self.set_owner(*kind, name, owner.as_ref())?,
+            Command::SetTenants(tenants) => self.set_tenants(tenants)?,
             Command::Reassign { partition, replicas } => self.reassign(*partition, replicas.as_deref())?,
             Command::DeleteTopic(topic) => self.delete_topic(*topic)?,
             Command::RetireTopic(topic) => self.retire_topic(*topic)?,

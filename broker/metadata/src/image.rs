@@ -9,9 +9,11 @@ use tailrace_types::{BrokerEpoch, BrokerId, DiskId, PartitionId, ProducerId, Top
 
 use crate::acls::Acls;
 use crate::configs::Configs;
+use crate::owners::{Owned, Owners};
 use crate::quotas::Quota;
 use crate::removals::Removals;
 use crate::rollback::Revisions;
+use crate::tenants::Tenants;
 use crate::users::Users;
 use crate::{Leaving, Partition};
 
@@ -47,6 +49,10 @@ pub struct Image {
     pub(crate) removals: Arc<Removals>,
     #[serde(default)]
     pub(crate) revisions: Arc<Revisions>,
+    #[serde(default)]
+    pub(crate) owners: BTreeMap<Owned, Arc<Owners>>,
+    #[serde(default)]
+    pub(crate) tenants: Arc<Tenants>,
 }
 
 /// The broker settings that must be one value for the whole cluster. The controller publishes its own.

@@ -18,6 +18,7 @@ mod image;
 mod label;
 mod minimums;
 mod moves;
+pub mod owners;
 mod partition;
 pub mod placement;
 pub mod quotas;
@@ -26,6 +27,7 @@ mod removals;
 pub mod restart;
 pub mod rollback;
 mod take_back;
+pub mod tenants;
 #[cfg(test)]
 mod tests;
 mod topics;

@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 use tailrace_types::{BrokerId, DiskId, PartitionId, ProducerId, TopicId};
 
 use crate::acls::Acl;
+use crate::owners::{Owned, Owner};
 use crate::quotas::{Entity, Flow};
+use crate::tenants::Tenants;
 use crate::users::Credentials;
 use crate::{Broker, Image, Partition, Policy, Scope, Topic};
 
@@ -49,6 +51,9 @@ pub enum Record {
     User(Arc<str>, Credentials),
     Acl(Acl),
     RemoveAcl(Acl),
+    // From format 5 on.
+    Owner(Owned, Arc<str>, Option<Owner>),
+    Tenants(Tenants),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -85,6 +90,8 @@ impl Image {
             Record::User(name, credentials) => self.set_user(name, credentials),
             Record::Acl(acl) => Arc::make_mut(&mut self.acls).insert(acl),
             Record::RemoveAcl(acl) => Arc::make_mut(&mut self.acls).remove(&acl),
+            Record::Owner(kind, name, owner) => self.set_owner(kind, name, owner),
+            Record::Tenants(tenants) => self.tenants = Arc::new(tenants),
             Record::Format(format) => self.format = Some(format),
             Record::ForgetBroker(id) => {
                 let epoch = self.brokers.remove(&id).map(|broker| broker.epoch);

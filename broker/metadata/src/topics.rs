@@ -11,6 +11,7 @@ use crate::RefusalKind::{
     InvalidTopicName, OverLimit, TopicExists, UnknownTopic,
 };
 use crate::configs::changed;
+use crate::owners::{Owned, Owner};
 use crate::placement::Placer;
 use crate::{
     Draft, Layout, Leaving, NewTopic, Outcome, Partition, Record, Refusal, Topic, is_internal, views,
@@ -39,22 +40,32 @@ pub fn check_topic_name(name: &str) -> Result<(), Refusal> {
 impl Draft {
     pub(crate) fn create_topic(&mut self, new: &NewTopic) -> Result<Outcome, Refusal> {
         if self.image.topic(new.id).is_none() {
-            let configs = self.check_new_topic(&new.name, &new.configs)?;
+            let mut configs = self.check_new_topic(&new.name, &new.configs)?;
+            let allowance = self.image.allowance_for(&new.name);
+            let source = configs.get(views::SOURCE).and_then(|it| self.image.topic_named(it));
             let assignments = match &new.layout {
                 // Tools send counts whether or not they were given any.
-                _ if let Some(source) =
-                    configs.get(views::SOURCE).and_then(|it| self.image.topic_named(it)) =>
-                {
+                _ if let Some(source) = source => {
                     self.check_room_for(source.partitions.len())?;
                     Vec::new()
                 }
                 Layout::Assigned(assignments) => self.checked_assignments(assignments, None)?,
-                Layout::Spread { partitions, replicas } => self.place(
-                    None,
-                    partitions.unwrap_or(self.image.default_partitions()),
-                    replicas.unwrap_or(self.image.default_replication_factor()),
-                )?,
+                Layout::Spread { partitions, replicas } => {
+                    let usual = self.image.default_replication_factor();
+                    let usual = allowance.map_or(usual, |it| it.nearest_replicas(usual as usize) as i16);
+                    self.place(
+                        None,
+                        partitions.unwrap_or(self.image.default_partitions()),
+                        replicas.unwrap_or(usual),
+                    )?
+                }
             };
+            if let Some(allowance) = allowance {
+                allowance.check_partitions(source.map_or(assignments.len(), |it| it.partitions.len()))?;
+                assignments.first().map_or(Ok(()), |replicas| allowance.check_replicas(replicas.len()))?;
+                allowance.cap_default_retention(&mut configs);
+                allowance.check_retention(None, &configs)?;
+            }
             self.emit(Record::Topic { id: new.id, name: new.name.as_str().into(), configs });
             self.append_partitions(new.id, assignments)?;
         }
@@ -64,6 +75,17 @@ impl Draft {
             partitions: topic.partitions.len() as i32,
             replicas: topic.replication_factor() as i16,
         })
+    }
+
+    pub(crate) fn auto_create_topic(&mut self, new: &NewTopic) -> Result<Outcome, Refusal> {
+        let owner = self.image.owners(Owned::Topic).get(new.name.as_str()).map(|it| &**it);
+        match owner.filter(|_| self.image.topic_named(&new.name).is_none()) {
+            Some(Owner { namespace, name, .. }) => UnknownTopic.because(format!(
+                "topic {} waits for the resource {namespace}/{name} to create it",
+                new.name
+            )),
+            None => self.create_topic(new),
+        }
     }
 
     /// Returns the configs to store.
@@ -128,7 +150,9 @@ impl Draft {
             ));
         }
         let added = total - present;
-        self.check_room_for(added as usize * (1 + self.image.views_of(&topic).count()))?;
+        let with_views = added as usize * (1 + self.image.views_of(&topic).count());
+        self.check_room_for(with_views)?;
+        self.image.allowance_for(&topic.name).map_or(Ok(()), |it| it.check_partitions(with_views))?;
         let assignments = match assignments {
             Some(given) if given.len() != added as usize => {
                 let message = format!("{added} partitions are to be added, but {} are assigned", given.len());
@@ -228,6 +252,9 @@ impl Draft {
         check_lags(&configs)?;
         self.image.check_view(&configs, Some(&topic))?;
         self.check_all_obey(&topic.configs, &configs)?;
+        if let Some(allowance) = self.image.allowance_for(&topic.name) {
+            allowance.check_retention(Some(&topic.configs), &configs)?;
+        }
         if topic.is_internal() && configs.get("cleanup.policy") != topic.configs.get("cleanup.policy") {
             let message = format!(
                 "{} must keep cleanup.policy=compact, or coordinators would lose what it holds",

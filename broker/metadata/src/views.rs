@@ -78,7 +78,7 @@ impl Image {
         }
     }
 
-    pub(crate) fn views_of<'a>(&'a self, source: &'a Topic) -> impl Iterator<Item = &'a Arc<Topic>> {
+    pub fn views_of<'a>(&'a self, source: &'a Topic) -> impl Iterator<Item = &'a Arc<Topic>> {
         self.topics().filter(|topic| topic.is_view() && topic.source() == Some(&source.name))
     }
 

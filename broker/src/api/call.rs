@@ -46,7 +46,7 @@ impl Call {
     /// Also lowers `max_bytes` to a second's worth, which keeps the pauses short.
     pub fn fetch_quota(&self, max_bytes: &mut i32) -> Option<Allowance> {
         let quota = self.quota(Flow::Fetch)?;
-        *max_bytes = (*max_bytes).min(quota.bytes_per_second.try_into().unwrap_or(i32::MAX));
+        *max_bytes = (*max_bytes).min(quota.bytes_per_second().try_into().unwrap_or(i32::MAX));
         Some(quota)
     }
 

@@ -124,7 +124,7 @@ impl Mailboxes {
 
 fn is_chore(command: &Command) -> bool {
     use Command::*;
-    matches!(command, TakeBack(_))
+    matches!(command, TakeBack(_) | AutoCreateTopic(_) | SetOwner(..) | SetTenants(_))
         || matches!(
             command,
             CreateTopic(_) | AddPartitions { .. } | DeleteTopic(_) | RetireTopic(_) | Validate(_)
@@ -140,7 +140,7 @@ fn placements(command: &Command) -> usize {
     match command {
         Command::Validate(inner) => placements(inner),
         Command::AddPartitions { total, .. } => (*total).max(0) as usize,
-        Command::CreateTopic(topic) => match &topic.layout {
+        Command::CreateTopic(topic) | Command::AutoCreateTopic(topic) => match &topic.layout {
             Layout::Spread { partitions, .. } => partitions.unwrap_or(1).max(0) as usize,
             Layout::Assigned(partitions) => partitions.len(),
         },

@@ -2,23 +2,28 @@
 //!
 //! They are written in order of importance, because a full page drops what comes last.
 
+use tailrace_control::consult::GroupReport;
+use tailrace_control::diagnosis::Backlog;
 use tailrace_control::peer::QueueCounts;
 use tailrace_metadata::{Partition, Scope};
 use tailrace_settings::{BACKLOG_MAX_AGE, BACKPRESSURE_GROUP};
 use tailrace_types::BrokerId;
 
 use super::page::{Page, Series};
+use super::tenants;
 use crate::survey::{Gathered, Log, Position, Reading};
 
-pub fn render(gathered: &Gathered, max_series: usize) -> String {
-    let mut page = Page::new(max_series);
+pub fn render(gathered: &Gathered, groups: &[GroupReport], max_series: usize) -> String {
+    let mut page = Page::new(max_series).with_owners(gathered.image.clone());
     let readings: Vec<_> = gathered.readings().collect();
     brokers(&mut page, gathered);
     summaries(&mut page, &readings);
     missed(&mut page, gathered);
     queues(&mut page, &readings);
     groups_and_topics(&mut page, gathered);
+    tenants::render(&mut page, gathered);
     dangers(&mut page, gathered);
+    causes(&mut page, groups);
     positions(&mut page, &readings);
     partitions(&mut page, gathered);
     page.count_dropped("tailrace_scrape_dropped_series", "Series that did not fit in this scrape.");
@@ -112,6 +117,18 @@ fn summaries(page: &mut Page, readings: &[Reading<'_>]) {
     );
 }
 
+/// As `tailrace lag` finds them.
+fn causes(page: &mut Page, groups: &[GroupReport]) {
+    let help = "1 for the likely cause of the group's backlog, if one stands out.";
+    page.gauges("tailrace_consumergroup_lag_cause", help, ["consumergroup", "cause"], |series| {
+        for group in groups {
+            Backlog::of(group, &group.positions)
+                .cause
+                .inspect(|it| series.add([&group.group, &it.kind()], 1.0));
+        }
+    });
+}
+
 /// Each reason that can befall a group is there from 0 on, or `increase` would miss its first rise.
 fn missed(page: &mut Page, gathered: &Gathered) {
     let (name, help) =
@@ -199,6 +216,12 @@ fn groups_and_topics(page: &mut Page, gathered: &Gathered) {
         image
             .topics()
             .for_each(|topic| series.add([&topic.name], image.backing(topic).partitions.len() as f64));
+    });
+    page.gauges("tailrace_topic_size_bytes", "One copy of the topic's records.", ["topic"], |series| {
+        for topic in image.topics().filter(|topic| !topic.is_view()) {
+            let sizes = topic.partitions().map(|(id, _)| Some(logs.get(&id)?.told.bytes as f64));
+            sizes.sum::<Option<f64>>().inspect(|bytes| series.add([&topic.name], *bytes));
+        }
     });
     page.gauges(
         "tailrace_topic_backpressure",

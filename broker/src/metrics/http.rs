@@ -22,7 +22,7 @@ use super::{cluster, own};
 use crate::broker::Phase;
 use crate::limits::{Accepted, Service, Slot, Standing, accept};
 use crate::node::Node;
-use crate::survey::{Scope, gather};
+use crate::survey::{Scope, gather, group_reports};
 
 const MAX_HEADER_BYTES: usize = 16 << 10;
 const HEADER_TIMEOUT: Duration = Duration::from_secs(5);
@@ -137,11 +137,9 @@ impl Site {
         let turn = take_turn(&self.cluster_turns).await?;
         let gathered = gather(&broker, Scope::default()).await;
         // A large page takes too long for a thread that serves sockets.
-        Ok(self
-            .node
-            .host
-            .blocking(move || Scrape { text: cluster::render(&gathered, MAX_SERIES), _turn: turn })
-            .await)
+        let view = broker.view();
+        let render = move || cluster::render(&gathered, &group_reports(&gathered, &view).groups, MAX_SERIES);
+        Ok(self.node.host.blocking(move || Scrape { text: render(), _turn: turn }).await)
     }
 }
 

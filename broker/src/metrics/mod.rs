@@ -12,6 +12,7 @@ mod own;
 mod page;
 mod producers;
 mod requests;
+mod tenants;
 #[cfg(test)]
 mod tests;
 mod traffic;

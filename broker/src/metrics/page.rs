@@ -3,9 +3,12 @@
 //! The series go straight to the encoder. A registry would keep those of deleted topics and groups.
 
 use std::fmt::Display;
+use std::sync::Arc;
 
 use prometheus::TextEncoder;
 use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
+use tailrace_metadata::Image;
+use tailrace_metadata::owners::Owned;
 
 /// Room for 1,000 groups of 50 partitions each, in about 20 MB.
 pub const MAX_SERIES: usize = 200_000;
@@ -20,6 +23,8 @@ pub struct Page {
     series_left: usize,
     label_bytes_left: usize,
     dropped: usize,
+    /// What tells whose groups and topics are.
+    owners: Option<Arc<Image>>,
 }
 
 /// The series of one name, being added to a page.
@@ -32,7 +37,13 @@ pub struct Series<'a, const LABELS: usize> {
 
 impl Page {
     pub fn new(max_series: usize) -> Page {
-        Page { text: String::new(), series_left: max_series, label_bytes_left: MAX_LABEL_BYTES, dropped: 0 }
+        let (text, label_bytes_left) = (String::new(), MAX_LABEL_BYTES);
+        Page { text, series_left: max_series, label_bytes_left, dropped: 0, owners: None }
+    }
+
+    /// Each series of a group that a namespace has, or of a whole topic, gets the label `owner_namespace`.
+    pub fn with_owners(self, image: Arc<Image>) -> Page {
+        Page { owners: Some(image), ..self }
     }
 
     /// Adds the series that `fill` gives, as far as there is room. Each name may be used once.
@@ -100,20 +111,31 @@ impl<const LABELS: usize> Series<'_, LABELS> {
             return;
         }
         page.series_left -= 1;
-        let labels = self.labels.into_iter().zip(values).map(|(name, value)| {
+        let label = |name: &str, value: String| {
             let mut label = LabelPair::default();
             label.set_name(name.into());
-            label.set_value(value.to_string());
-            page.label_bytes_left = page.label_bytes_left.saturating_sub(label.value().len());
+            label.set_value(value);
             label
-        });
+        };
+        let mut labels: Vec<_> =
+            self.labels.into_iter().zip(values).map(|(name, value)| label(name, value.to_string())).collect();
+        let owned = match self.labels[..] {
+            ["consumergroup", ..] => Some(Owned::Group),
+            ["topic"] => Some(Owned::Topic),
+            _ => None,
+        };
+        let owner =
+            page.owners.as_ref().zip(owned).and_then(|(it, kind)| it.namespace_of(kind, labels[0].value()));
+        labels.extend(owner.map(|namespace| label("owner_namespace", namespace.into())));
+        let bytes = labels.iter().map(|label| label.value().len()).sum();
+        page.label_bytes_left = page.label_bytes_left.saturating_sub(bytes);
         let (mut metric, mut gauge, mut counter) = (Metric::default(), Gauge::default(), Counter::default());
         gauge.set_value(value);
         counter.set_value(value);
         // The encoder takes the one of the family's type.
         metric.set_gauge(gauge);
         metric.set_counter(counter);
-        metric.set_label(labels.collect());
+        metric.set_label(labels);
         self.family.mut_metric().push(metric);
         if self.family.get_metric().len() >= CHUNK_SERIES {
             self.flush();

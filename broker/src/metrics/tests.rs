@@ -11,7 +11,6 @@ use tailrace_metadata::{
 };
 use tailrace_types::{BrokerId, DiskId, PartitionId, TopicId};
 
-use super::cluster::render;
 use super::page::MAX_SERIES;
 use crate::survey::Gathered;
 
@@ -87,6 +86,10 @@ fn gathered(brokers: Vec<Vec<GroupOffsets>>) -> Gathered {
         gathered.add_logs((broker, request, Some(response)));
     }
     gathered
+}
+
+fn render(gathered: &Gathered, max_series: usize) -> String {
+    super::cluster::render(gathered, &[], max_series)
 }
 
 fn series(text: &str) -> Vec<&str> {
@@ -179,6 +182,7 @@ fn the_docs_list_exactly_the_series_in_the_source() {
         include_str!("limits.rs"),
         include_str!("producers.rs"),
         include_str!("requests.rs"),
+        include_str!("tenants.rs"),
         include_str!("traffic.rs"),
     ]
     .concat();

@@ -176,7 +176,7 @@ async fn target(broker: &Broker, name: &str) -> Result<Arc<Topic>, String> {
             configs: [(TAKES_DEAD_LETTERS.into(), "true".into())].into(),
         };
         broker
-            .submit_one(Command::CreateTopic(topic), Instant::now() + COMMIT_WAIT)
+            .submit_one(Command::auto_create(topic, &view.image), Instant::now() + COMMIT_WAIT)
             .await
             .map_err(|refused| refused.message)?;
     }

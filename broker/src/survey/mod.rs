@@ -16,6 +16,7 @@ use std::sync::Arc;
 
 pub use gather::{Gathered, Log, Scope, gather};
 pub use reading::{Position, Reading};
+pub use reports::group_reports;
 use serde::Serialize;
 use tailrace_control::consult::{Ask, Rewound};
 use tailrace_metadata::encoding::{decode, encode};

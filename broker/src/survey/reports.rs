@@ -99,7 +99,7 @@ pub async fn groups(broker: &Arc<Broker>, asked: Groups) -> Result<GroupReports,
     Ok(broker.node.host.blocking(move || group_reports(&gathered, &view)).await)
 }
 
-fn group_reports(gathered: &Gathered, view: &View) -> GroupReports {
+pub fn group_reports(gathered: &Gathered, view: &View) -> GroupReports {
     let mut readings = gathered.readings().peekable();
     let groups = gathered.groups.iter().map(|(name, group)| {
         let mut own: Vec<_> =

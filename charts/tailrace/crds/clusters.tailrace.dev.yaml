@@ -2,6 +2,8 @@
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  annotations:
+    tailrace.dev/version: "0.5.0"
   name: clusters.tailrace.dev
 spec:
   group: tailrace.dev
@@ -48,6 +50,7 @@ spec:
         properties:
           spec:
             default:
+              autoSpread: true
               brokers: 3
               moves:
                 cancel: false
@@ -61,17 +64,144 @@ spec:
                 description: Other namespaces whose Topics, ConsumerGroups and Users may name this cluster.
                 items:
                   properties:
+                    limits:
+                      description: How much of the cluster it may use.
+                      nullable: true
+                      properties:
+                        consumeBytesPerSecond:
+                          description: What all its Users together may read from each broker.
+                          nullable: true
+                          pattern: ^[0-9]+(\.[0-9]+)?([kMGT]|[KMGT]i)?$
+                          x-kubernetes-int-or-string: true
+                        maxPartitions:
+                          description: Of all its topics and views together.
+                          format: int32
+                          maximum: 50000.0
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
+                        maxReplicas:
+                          description: "A topic that has more loses some. Left out: 3, or minReplicas if that is more."
+                          format: int32
+                          maximum: 100.0
+                          minimum: 1.0
+                          nullable: true
+                          type: integer
+                        maxRetention:
+                          description: >-
+                            The longest retention.ms that a topic may be given, such as 30d. No existing
+                            topic is shortened.
+                          maxLength: 32
+                          minLength: 2
+                          pattern: ^([0-9]+w)?([0-9]+d)?([0-9]+h)?([0-9]+m)?([0-9]+s)?([0-9]+ms)?$
+                          type: string
+                        minReplicas:
+                          description: "A topic that has fewer is given more. Left out: 1."
+                          format: int32
+                          maximum: 100.0
+                          minimum: 1.0
+                          nullable: true
+                          type: integer
+                        produceBytesPerSecond:
+                          description: What all its Users together may write to each broker, such as 50Mi.
+                          nullable: true
+                          pattern: ^[0-9]+(\.[0-9]+)?([kMGT]|[KMGT]i)?$
+                          x-kubernetes-int-or-string: true
+                      type: object
+                      x-kubernetes-validations:
+                      - message: minReplicas is more than maxReplicas
+                        rule: "!has(self.minReplicas) || !has(self.maxReplicas) || self.minReplicas <= self.maxReplicas"
                     name:
                       description: The namespace.
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                       type: string
+                    names:
+                      description: Exact names that it has too, even under another namespace's prefix.
+                      items:
+                        maxLength: 255
+                        type: string
+                        x-kubernetes-validations:
+                        - message: a name is exact, with no *; use prefixes for the rest
+                          rule: self != '' && !self.contains('*')
+                      maxItems: 500
+                      minItems: 1
+                      type: array
                     prefix:
-                      description: The namespace may declare, and grant its Users, only names that begin with this.
-                      nullable: true
+                      description: >-
+                        The namespace has the topics, groups, users and transactional ids whose names
+                        begin with this.
+                      maxLength: 64
                       type: string
+                      x-kubernetes-validations:
+                      - message: a prefix is the plain start of a name, such as shop. with no *
+                        rule: self != '' && !self.contains('*')
+                    prefixes:
+                      description: Up to 8 prefixes, in place of one or beside it.
+                      items:
+                        maxLength: 64
+                        type: string
+                        x-kubernetes-validations:
+                        - message: a prefix is the plain start of a name, such as shop. with no *
+                          rule: self != '' && !self.contains('*')
+                      maxItems: 8
+                      minItems: 1
+                      type: array
+                    unrestricted:
+                      description: Lets it use any name, and grant its Users every topic and group.
+                      type: boolean
                   required:
                   - name
                   type: object
+                  x-kubernetes-validations:
+                  - message: "unrestricted: true allows every name; leave it out, or else prefix, prefixes and names"
+                    rule: "!has(self.unrestricted) || !self.unrestricted || !(has(self.prefix) || has(self.prefixes) || has(self.names))"
+                maxItems: 64
                 type: array
+                x-kubernetes-validations:
+                - message: "each new entry needs a prefix, prefixes or names; with unrestricted: true in their place, its Users can be granted every topic"
+                  optionalOldSelf: true
+                  rule: >-
+                    oldSelf.hasValue() || self.all(a, has(a.prefix) || has(a.prefixes) ||
+                    has(a.names) || has(a.unrestricted) && a.unrestricted)
+                - message: "each new entry needs a prefix, prefixes or names; with unrestricted: true in their place, its Users can be granted every topic"
+                  rule: >-
+                    self.all(a, has(a.prefix) || has(a.prefixes) || has(a.names) ||
+                    has(a.unrestricted) && a.unrestricted || oldSelf.exists(o, o.name == a.name && !has(o.prefix) &&
+                    !has(o.prefixes) && !has(o.names) && !has(o.unrestricted)))
+                - message: all entries together have at most 256 prefixes
+                  rule: "self.map(a, has(a.prefixes) ? size(a.prefixes) : 0).sum() <= 256"
+                - message: >-
+                    the prefixes of two namespaces overlap, so one could grant itself the other's
+                    topics
+                  optionalOldSelf: true
+                  rule: >-
+                    oldSelf.hasValue() || self.all(a, !has(a.prefix) || self.all(b, a.name ==
+                    b.name || !has(b.prefix) || !a.prefix.startsWith(b.prefix)))
+                - message: >-
+                    the prefixes of two namespaces overlap, so one could grant itself the other's
+                    topics
+                  rule: >-
+                    self.all(a, !has(a.prefix) || self.all(b, a.name == b.name || !has(b.prefix) ||
+                    !a.prefix.startsWith(b.prefix) || a in oldSelf && b in oldSelf))
+                - message: >-
+                    the prefixes of two namespaces overlap, so one could grant itself the other's
+                    topics
+                  rule: >-
+                    self.all(a, !has(a.prefix) || self.all(b, a.name == b.name || !has(b.prefixes)
+                    || b.prefixes.all(p, !p.startsWith(a.prefix) && !a.prefix.startsWith(p))))
+                - message: >-
+                    the prefixes of two namespaces overlap, so one could grant itself the other's
+                    topics
+                  rule: >-
+                    self.all(a, !has(a.prefixes) || self.all(b, a.name == b.name ||
+                    !has(b.prefixes) || a.prefixes.all(p, b.prefixes.all(q, !p.startsWith(q)))))
+              autoSpread:
+                default: true
+                description: |-
+                  Moves a broker that shares its node or rack once a free one appears. A volume that cannot follow is
+                  replaced, and refilled from the other brokers.
+                type: boolean
               brokers:
                 default: 3
                 description: >-
@@ -85,6 +215,11 @@ spec:
                 description: >-
                   Broker settings, as in Kafka's server.properties. Values are numbers, booleans
                   or strings.
+                properties:
+                  min.insync.replicas:
+                    description: At most the number of replicas.
+                    nullable: true
+                    x-kubernetes-int-or-string: true
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               external:
@@ -220,11 +355,21 @@ spec:
                       x-kubernetes-int-or-string: true
                     description: As in a container. A broker sizes its buffers by the memory limit.
                     type: object
+                    x-kubernetes-validations:
+                    - message: >-
+                        memory must be a size such as 512Mi; with no unit it is in bytes, and m is a
+                        thousandth
+                      rule: "!('memory' in self) || isQuantity(string(self['memory'])) && !quantity(string(self['memory'])).isLessThan(quantity('16Mi'))"
                   requests:
                     additionalProperties:
                       x-kubernetes-int-or-string: true
                     description: As in a container.
                     type: object
+                    x-kubernetes-validations:
+                    - message: >-
+                        memory must be a size such as 512Mi; with no unit it is in bytes, and m is a
+                        thousandth
+                      rule: "!('memory' in self) || isQuantity(string(self['memory'])) && !quantity(string(self['memory'])).isLessThan(quantity('16Mi'))"
                 type: object
               security:
                 description: TLS, authentication and a NetworkPolicy.
@@ -268,20 +413,34 @@ spec:
                     minLength: 2
                     pattern: ^([0-9]+w)?([0-9]+d)?([0-9]+h)?([0-9]+m)?([0-9]+s)?([0-9]+ms)?$
                     type: string
+                  insecure:
+                    default: false
+                    description: >-
+                      Needed to turn tls or authentication off again, or allowPlaintext on again. It
+                      turns nothing off by itself.
+                    type: boolean
                   networkPolicy:
                     description: >-
                       Makes a NetworkPolicy that opens the peer port only to the brokers and the
-                      operator.
+                      operator. A Cluster that is confined has one anyway.
                     nullable: true
                     properties:
                       clients:
-                        description: "Who may reach ports 9092 and 9094, as in a NetworkPolicy's \"from\". Left out: anyone."
+                        description: >-
+                          Who may reach ports 9092 and 9094, as in a NetworkPolicy's "from". It takes the
+                          place of confine.
                         items:
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                         maxItems: 100
                         minItems: 1
                         type: array
+                      confine:
+                        description: |-
+                          Whether a port that needs no login admits only the Cluster's namespace and its allowedNamespaces. Left
+                          out: true, unless 0.5.0 founded the cluster.
+                        nullable: true
+                        type: boolean
                       metrics:
                         description: "Who may reach the metrics, which name topics and groups. Left out: anyone."
                         items:
@@ -305,6 +464,16 @@ spec:
                     type: object
                 type: object
                 x-kubernetes-validations:
+                - message: "security turns nothing on, since a key with no value counts as left out; write `tls: {}` and `authentication: {}`, or set insecure: true"
+                  rule: >-
+                    has(self.tls) || has(self.authentication) || has(self.networkPolicy) ||
+                    self.insecure
+                - message: "a key of security has no value; write it as `tls: {}`, `authentication: {}` or `networkPolicy: {}`, or leave it out"
+                  rule: >-
+                    has(self.tls) && has(self.authentication) || self.insecure || size(dyn(self))
+                    == size([has(self.tls), has(self.authentication), has(self.allowPlaintext),
+                    has(self.insecure), has(self.certificateLifetime), has(self.networkPolicy)].filter(it,
+                    it))
                 - message: PLAIN sends the password itself, so it needs security.tls
                   rule: >-
                     has(self.tls) || !has(self.authentication) ||
@@ -329,8 +498,10 @@ spec:
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
-                    - message: storage.size must be a size such as 10Gi
-                      rule: isQuantity(self) && quantity(self).isGreaterThan(quantity('0'))
+                    - message: >-
+                        storage.size must be a size such as 10Gi, and at least 64Mi; with no unit it is
+                        in bytes, and m is a thousandth
+                      rule: isQuantity(self) && !quantity(self).isLessThan(quantity('64Mi'))
                     - message: "storage.size cannot shrink: Kubernetes cannot make a volume smaller"
                       rule: "!isQuantity(self) || !quantity(self).isLessThan(quantity(oldSelf))"
                 type: object
@@ -339,8 +510,16 @@ spec:
                   rule: "has(self.className) ? has(oldSelf.className) && self.className == oldSelf.className : !has(oldSelf.className)"
             type: object
             x-kubernetes-validations:
-            - message: "external needs security.tls and security.authentication, or anyone who reaches its ports can read and delete every record; set insecure: true to accept that"
+            - message: "external needs security.tls and security.authentication, or anyone who reaches its ports can read and delete every record; set external.insecure: true to accept that"
               rule: "!has(self.external) || self.external.insecure || (has(self.security) && has(self.security.tls) && has(self.security.authentication))"
+            - message: "this turns TLS off; write `tls: {}` to keep it, or set security.insecure: true"
+              rule: "!(has(oldSelf.security) && has(oldSelf.security.tls)) || (has(self.security) && has(self.security.tls)) || (has(self.security) && self.security.insecure)"
+            - message: "this turns authentication off; write `authentication: {}` to keep it, or set security.insecure: true"
+              rule: "!(has(oldSelf.security) && has(oldSelf.security.authentication)) || (has(self.security) && has(self.security.authentication)) || (has(self.security) && self.security.insecure)"
+            - message: "this opens port 9092 to clients with no TLS and no login, which needs security.insecure: true"
+              rule: "!(has(oldSelf.security) && (has(oldSelf.security.tls) || has(oldSelf.security.authentication)) && !oldSelf.security.allowPlaintext) || (has(self.security) && (has(self.security.tls) || has(self.security.authentication)) && !self.security.allowPlaintext) || (has(self.security) && self.security.insecure)"
+            - message: "config: min.insync.replicas is more than the number of brokers"
+              rule: "!has(self.brokers) || !has(self.config) || !has(self.config.min__dot__insync__dot__replicas) || !string(self.config.min__dot__insync__dot__replicas).matches('^[0-9]{1,9}$') || int(self.config.min__dot__insync__dot__replicas) <= self.brokers"
           status:
             nullable: true
             properties:
@@ -393,6 +572,8 @@ spec:
                 description: |-
                   Available: every partition has a leader. Applied: the spec is in force. Ready: both, and
                   every broker is up. Replicated: no topic has only one replica. Finalized: no upgrade is open.
+                  Secured: every client must log in; its message says who can get in. Spread: no one node or rack can
+                  stop writes. Confined: each allowed namespace keeps to its own names and limits.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -511,10 +692,47 @@ spec:
                 format: int32
                 nullable: true
                 type: integer
+              safeguards:
+                description: >-
+                  What has been turned on, and so stays on unless the spec says otherwise
+                  outright. The claims hold a copy.
+                items:
+                  enum:
+                  - Tls
+                  - Authentication
+                  - NoPlaintext
+                  - NetworkPolicy
+                  type: string
+                nullable: true
+                type: array
               selector:
                 description: Selects the broker pods.
                 nullable: true
                 type: string
+              spreadAttempt:
+                description: The last try at moving a broker to a free node, while brokers share one.
+                nullable: true
+                properties:
+                  nodes:
+                    description: A digest of the nodes that were free.
+                    type: string
+                  places:
+                    description: How many nodes and racks the brokers were on.
+                    format: int32
+                    type: integer
+                  pod:
+                    description: The uid of the pod that was to go.
+                    type: string
+                  time:
+                    description: When it began.
+                    format: date-time
+                    type: string
+                required:
+                - nodes
+                - places
+                - pod
+                - time
+                type: object
             type: object
         title: Cluster
         type: object

@@ -2,6 +2,8 @@
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  annotations:
+    tailrace.dev/version: "0.5.0"
   name: consumergroups.tailrace.dev
 spec:
   group: tailrace.dev

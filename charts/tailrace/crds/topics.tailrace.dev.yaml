@@ -2,6 +2,8 @@
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  annotations:
+    tailrace.dev/version: "0.5.0"
   name: topics.tailrace.dev
 spec:
   group: tailrace.dev
@@ -56,7 +58,9 @@ spec:
                 nullable: true
                 properties:
                   group:
-                    description: The group's id. Producers are never slowed while it has no members.
+                    description: >-
+                      The group's id, which in another namespace than the Cluster's must be one of
+                      its own names. Producers are never slowed while it has no members.
                     maxLength: 255
                     minLength: 1
                     type: string
@@ -85,6 +89,11 @@ spec:
                   rule: self == oldSelf
               config:
                 description: Topic configs, under Kafka's names. Values are numbers, booleans or strings.
+                properties:
+                  min.insync.replicas:
+                    description: At most the number of replicas.
+                    nullable: true
+                    x-kubernetes-int-or-string: true
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               deletionPolicy:
@@ -149,6 +158,9 @@ spec:
             required:
             - cluster
             type: object
+            x-kubernetes-validations:
+            - message: "config: min.insync.replicas is more than replicas"
+              rule: "!has(self.replicas) || !has(self.config) || !has(self.config.min__dot__insync__dot__replicas) || !string(self.config.min__dot__insync__dot__replicas).matches('^[0-9]{1,9}$') || int(self.config.min__dot__insync__dot__replicas) <= self.replicas"
           status:
             nullable: true
             properties:

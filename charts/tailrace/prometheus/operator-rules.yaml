@@ -9,7 +9,6 @@ groups:
         annotations:
           summary: >-
             No Tailrace operator is at work.
-          runbook_url: docs/runbooks.md#tailraceoperatordown
       - alert: TailraceResourceNotReady
         expr: max by (kind, resource_namespace, name) (last_over_time(tailrace_operator_resource_ready[2m])) == 0
         for: 30m
@@ -17,7 +16,6 @@ groups:
         annotations:
           summary: >-
             {{ $labels.kind }} {{ $labels.resource_namespace }}/{{ $labels.name }} is not Ready.
-          runbook_url: docs/runbooks.md#tailraceresourcenotready
       - alert: TailraceClusterNotScraped
         expr: |
           group by (namespace, cluster) (label_replace(label_replace(
@@ -29,4 +27,24 @@ groups:
         annotations:
           summary: >-
             Prometheus has no target in {{ $labels.namespace }}/{{ $labels.cluster }}.
-          runbook_url: docs/runbooks.md#tailraceclusternotscraped
+      - alert: TailraceVolumesTerminating
+        expr: group by (resource_namespace, name) (last_over_time(tailrace_operator_cluster_condition{reason="VolumesTerminating"}[1m]))
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: >-
+            Volume claims of Cluster {{ $labels.resource_namespace }}/{{ $labels.name }} have been deleted, and their records go with the pods.
+      - alert: TailraceBrokersNotSpread
+        expr: group by (resource_namespace, name) (last_over_time(tailrace_operator_cluster_condition{reason=~"SharedNode|SharedRack"}[2m]))
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            Brokers of Cluster {{ $labels.resource_namespace }}/{{ $labels.name }} share a node or a rack whose loss would stop writes.
+      - alert: TailraceTenantsNotConfined
+        expr: group by (resource_namespace, name, reason) (last_over_time(tailrace_operator_cluster_condition{condition="Confined"}[2m]) == 0)
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            A namespace of Cluster {{ $labels.resource_namespace }}/{{ $labels.name }} is not kept to its own names and limits ({{ $labels.reason }}).

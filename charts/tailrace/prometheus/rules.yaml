@@ -1,6 +1,6 @@
 # Alerts for every Tailrace cluster. They need the labels `namespace` and `cluster`, which the shipped scrape
 # configurations give. A failover can cost a scrape or some of its series, which would end an alert and
-# start its wait again, so the rules look at the last value within two minutes.
+# start its wait again, so the rules look at the last value within two minutes. docs/runbooks.md says what to do.
 groups:
   - name: tailrace.backlog
     rules:
@@ -11,7 +11,7 @@ groups:
         expr: |
           consumergroup_topic:tailrace_lag_seconds:last2m
             > on (namespace, cluster, consumergroup) group_left ()
-              last_over_time(tailrace_consumergroup_backlog_max_age_seconds[2m])
+              max by (namespace, cluster, consumergroup) (last_over_time(tailrace_consumergroup_backlog_max_age_seconds[2m]))
           or consumergroup_topic:tailrace_lag_seconds:last2m > 600
             unless on (namespace, cluster, consumergroup)
               last_over_time(tailrace_consumergroup_backlog_max_age_seconds[2m])
@@ -20,7 +20,6 @@ groups:
         annotations:
           summary: >-
             Group {{ $labels.consumergroup }} in {{ $labels.namespace }}/{{ $labels.cluster }} is {{ $value | humanizeDuration }} behind in {{ $labels.topic }}.
-          runbook_url: docs/runbooks.md#tailracebacklogtooold
       - alert: TailraceConsumerStalled
         expr: |
           last_over_time(tailrace_consumergroup_stalled_seconds[2m]) > 300
@@ -30,7 +29,6 @@ groups:
         annotations:
           summary: >-
             Group {{ $labels.consumergroup }} in {{ $labels.namespace }}/{{ $labels.cluster }} has members, but a partition of {{ $labels.topic }} has not advanced for {{ $value | humanizeDuration }}.
-          runbook_url: docs/runbooks.md#tailraceconsumerstalled
       # Under a short retention, it waits until half of that has gone by.
       - alert: TailraceUnreadRecordsExpiring
         expr: |
@@ -41,7 +39,6 @@ groups:
         annotations:
           summary: >-
             Group {{ $labels.consumergroup }} in {{ $labels.namespace }}/{{ $labels.cluster }} loses unread records of {{ $labels.topic }} to retention in {{ $value | humanizeDuration }}.
-          runbook_url: docs/runbooks.md#tailraceunreadrecordsexpiring
       - alert: TailraceUnreadRecordsExpired
         expr: last_over_time(tailrace_consumergroup_expired_records[2m]) > 0
         for: 3m
@@ -49,14 +46,12 @@ groups:
         annotations:
           summary: >-
             Group {{ $labels.consumergroup }} in {{ $labels.namespace }}/{{ $labels.cluster }} has lost {{ $value }} unread records of {{ $labels.topic }} to retention.
-          runbook_url: docs/runbooks.md#tailraceunreadrecordsexpired
       - alert: TailraceMissedRecords
         expr: increase(tailrace_consumergroup_missed_records_total{reason=~"expired|unreadable"}[15m]) > 0
         labels: {severity: critical}
         annotations:
           summary: >-
             Group {{ $labels.consumergroup }} in {{ $labels.namespace }}/{{ $labels.cluster }} will never get some {{ $labels.reason }} records of {{ $labels.topic }}.
-          runbook_url: docs/runbooks.md#tailracemissedrecords
       # Mostly somebody has ordered these.
       - alert: TailraceRecordsGivenUp
         expr: increase(tailrace_consumergroup_missed_records_total{reason!~"expired|unreadable"}[15m]) > 0
@@ -64,7 +59,6 @@ groups:
         annotations:
           summary: >-
             Group {{ $labels.consumergroup }} in {{ $labels.namespace }}/{{ $labels.cluster }} has given up records of {{ $labels.topic }} for good ({{ $labels.reason }}).
-          runbook_url: docs/runbooks.md#tailracerecordsgivenup
       - alert: TailraceConstantRebalancing
         expr: increase(tailrace_consumergroup_rebalances_total[5m]) > 10
         for: 15m
@@ -72,7 +66,6 @@ groups:
         annotations:
           summary: >-
             Group {{ $labels.consumergroup }} in {{ $labels.namespace }}/{{ $labels.cluster }} keeps rebalancing.
-          runbook_url: docs/runbooks.md#tailraceconstantrebalancing
       - alert: TailraceNeverCommitted
         expr: last_over_time(tailrace_consumergroup_assigned_uncommitted_partitions[2m]) > 0
         for: 15m
@@ -80,7 +73,14 @@ groups:
         annotations:
           summary: >-
             Group {{ $labels.consumergroup }} in {{ $labels.namespace }}/{{ $labels.cluster }} has never committed in {{ $value }} partitions of {{ $labels.topic }}.
-          runbook_url: docs/runbooks.md#tailracenevercommitted
+      # It has no lag, so no other alert sees it.
+      - alert: TailraceGroupNeverStarted
+        expr: last_over_time(tailrace_consumergroup_absent[2m]) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            Group {{ $labels.consumergroup }} in {{ $labels.namespace }}/{{ $labels.cluster }} is declared, but no consumer has joined it.
       - alert: TailraceProducersSlowed
         expr: max_over_time(tailrace_topic_backpressure[2m]) == 1
         for: 5m
@@ -88,7 +88,6 @@ groups:
         annotations:
           summary: >-
             Group {{ $labels.consumergroup }} in {{ $labels.namespace }}/{{ $labels.cluster }} is so far behind that the producers of {{ $labels.topic }} are slowed.
-          runbook_url: docs/runbooks.md#tailraceproducersslowed
 
   - name: tailrace.queues
     rules:
@@ -98,7 +97,6 @@ groups:
         annotations:
           summary: >-
             Group {{ $labels.consumergroup }} in {{ $labels.namespace }}/{{ $labels.cluster }} has new dead letters from {{ $labels.topic }}.
-          runbook_url: docs/runbooks.md#tailracedeadletters
       - alert: TailraceDeadLettersStuck
         expr: |
           last_over_time(tailrace_queue_awaiting_dead_letter_records[2m]) > 0
@@ -108,14 +106,12 @@ groups:
         annotations:
           summary: >-
             Group {{ $labels.consumergroup }} in {{ $labels.namespace }}/{{ $labels.cluster }} cannot write the dead letters of {{ $value }} records of {{ $labels.topic }}.
-          runbook_url: docs/runbooks.md#tailracedeadlettersstuck
       - alert: TailraceQueueDropsRecords
         expr: increase(tailrace_queue_dropped_records_total[15m]) > 0
         labels: {severity: warning}
         annotations:
           summary: >-
             Group {{ $labels.consumergroup }} in {{ $labels.namespace }}/{{ $labels.cluster }} has given up records of {{ $labels.topic }} without a dead-letter topic.
-          runbook_url: docs/runbooks.md#tailracequeuedropsrecords
       - alert: TailraceManyRetriesWaiting
         expr: last_over_time(tailrace_queue_waiting_records[2m]) > 10000
         for: 10m
@@ -123,7 +119,6 @@ groups:
         annotations:
           summary: >-
             Group {{ $labels.consumergroup }} in {{ $labels.namespace }}/{{ $labels.cluster }} has {{ $value }} records of {{ $labels.topic }} that wait for another try.
-          runbook_url: docs/runbooks.md#tailracemanyretrieswaiting
   - name: tailrace.brokers
     rules:
       - alert: TailracePartitionsOffline
@@ -133,7 +128,6 @@ groups:
         annotations:
           summary: >-
             {{ $value }} partitions in {{ $labels.namespace }}/{{ $labels.cluster }} have no leader.
-          runbook_url: docs/runbooks.md#tailracepartitionsoffline
       - alert: TailracePartitionsBelowMinInSync
         expr: last_over_time(tailrace_cluster_under_min_isr_partitions[2m]) > 0
         for: 3m
@@ -141,7 +135,6 @@ groups:
         annotations:
           summary: >-
             {{ $value }} partitions in {{ $labels.namespace }}/{{ $labels.cluster }} refuse acks=all writes.
-          runbook_url: docs/runbooks.md#tailracepartitionsbelowmininsync
       # By partition, since in a long roll there is always one that waits for its replica.
       - alert: TailracePartitionsUnderReplicated
         expr: count by (namespace, cluster) (min_over_time(kafka_topic_partition_under_replicated_partition[5m]) == 1)
@@ -150,7 +143,6 @@ groups:
         annotations:
           summary: >-
             {{ $value }} partitions in {{ $labels.namespace }}/{{ $labels.cluster }} have a replica out of sync.
-          runbook_url: docs/runbooks.md#tailracepartitionsunderreplicated
       - alert: TailraceBrokerDown
         expr: last_over_time(tailrace_scrape_broker_up[2m]) == 0
         for: 5m
@@ -158,7 +150,6 @@ groups:
         annotations:
           summary: >-
             Broker {{ $labels.id }} in {{ $labels.namespace }}/{{ $labels.cluster }} is down.
-          runbook_url: docs/runbooks.md#tailracebrokerdown
       - alert: TailraceNoController
         expr: max by (namespace, cluster) (last_over_time(tailrace_quorum_has_leader[1m])) == 0
         for: 2m
@@ -166,14 +157,12 @@ groups:
         annotations:
           summary: >-
             {{ $labels.namespace }}/{{ $labels.cluster }} has no controller.
-          runbook_url: docs/runbooks.md#tailracenocontroller
       - alert: TailraceMetadataForked
         expr: max by (namespace, cluster) (last_over_time(tailrace_metadata_forked[1m])) == 1
         labels: {severity: critical}
         annotations:
           summary: >-
             The metadata of {{ $labels.namespace }}/{{ $labels.cluster }} has forked.
-          runbook_url: docs/runbooks.md#tailracemetadataforked
       - alert: TailraceDiskWentBack
         expr: last_over_time(tailrace_disk_behind[1m]) == 1
         for: 2m
@@ -181,7 +170,6 @@ groups:
         annotations:
           summary: >-
             The disk of {{ $labels.instance }} in {{ $labels.namespace }}/{{ $labels.cluster }} has gone back in time.
-          runbook_url: docs/runbooks.md#tailracediskwentback
       - alert: TailraceDiskFilling
         expr: |
           last_over_time(tailrace_disk_free_bytes[2m]) / last_over_time(tailrace_disk_size_bytes[2m]) < 0.1
@@ -192,7 +180,6 @@ groups:
         annotations:
           summary: >-
             Broker {{ $labels.instance }} in {{ $labels.namespace }}/{{ $labels.cluster }} has {{ $value | humanizePercentage }} of its disk left.
-          runbook_url: docs/runbooks.md#tailracediskfilling
       - alert: TailraceDiskUnusable
         expr: last_over_time(tailrace_disk_full[2m]) + last_over_time(tailrace_disk_stalled[2m]) > 0
         for: 1m
@@ -200,7 +187,6 @@ groups:
         annotations:
           summary: >-
             Broker {{ $labels.instance }} in {{ $labels.namespace }}/{{ $labels.cluster }} has a full or stalled disk.
-          runbook_url: docs/runbooks.md#tailracediskunusable
       - alert: TailraceConnectionsNearLimit
         expr: last_over_time(tailrace_client_connections[2m]) / last_over_time(tailrace_client_connections_limit[2m]) > 0.8
         for: 5m
@@ -208,7 +194,6 @@ groups:
         annotations:
           summary: >-
             Broker {{ $labels.instance }} in {{ $labels.namespace }}/{{ $labels.cluster }} has {{ $value | humanizePercentage }} of the connections it can take.
-          runbook_url: docs/runbooks.md#tailraceconnectionsnearlimit
       - alert: TailraceCoordinatorMemory
         expr: last_over_time(tailrace_coordinator_memory_ratio[2m]) > 0.8
         for: 5m
@@ -216,7 +201,6 @@ groups:
         annotations:
           summary: >-
             The {{ $labels.kind }} of broker {{ $labels.instance }} in {{ $labels.namespace }}/{{ $labels.cluster }} take {{ $value | humanizePercentage }} of their memory.
-          runbook_url: docs/runbooks.md#tailracecoordinatormemory
       - alert: TailraceDiskDamage
         expr: |
           increase(tailrace_damage_found_total[1h]) > 0
@@ -227,7 +211,6 @@ groups:
         annotations:
           summary: >-
             Broker {{ $labels.instance }} in {{ $labels.namespace }}/{{ $labels.cluster }} has found damage in its logs.
-          runbook_url: docs/runbooks.md#tailracediskdamage
       - alert: TailraceTooManyProducers
         expr: increase(tailrace_producers_slowed_total[5m]) > 0
         for: 1m
@@ -235,7 +218,6 @@ groups:
         annotations:
           summary: >-
             Broker {{ $labels.instance }} in {{ $labels.namespace }}/{{ $labels.cluster }} makes new producers wait for room.
-          runbook_url: docs/runbooks.md#tailracetoomanyproducers
       - alert: TailraceDataSetAside
         expr: last_over_time(tailrace_set_aside_entries[2m]) > 0
         for: 5m
@@ -243,7 +225,6 @@ groups:
         annotations:
           summary: >-
             Broker {{ $labels.instance }} in {{ $labels.namespace }}/{{ $labels.cluster }} has set data aside.
-          runbook_url: docs/runbooks.md#tailracedatasetaside
       - alert: TailracePossibleLoss
         expr: |
           count by (namespace, cluster) (
@@ -256,7 +237,6 @@ groups:
         annotations:
           summary: >-
             {{ $value }} partitions in {{ $labels.namespace }}/{{ $labels.cluster }} may have lost records in the last hour.
-          runbook_url: docs/runbooks.md#tailracepossibleloss
 
   - name: tailrace.security
     rules:
@@ -270,7 +250,6 @@ groups:
         annotations:
           summary: >-
             The {{ $labels.certificate }} certificate of {{ $labels.namespace }}/{{ $labels.cluster }} has {{ $value | humanizeDuration }} left.
-          runbook_url: docs/runbooks.md#tailracecertificateexpiring
       - alert: TailraceFailedLogins
         expr: sum by (namespace, cluster) (increase(tailrace_authentication_failures_total[5m])) > 100
         for: 1m
@@ -278,7 +257,6 @@ groups:
         annotations:
           summary: >-
             {{ $value | humanize }} logins to {{ $labels.namespace }}/{{ $labels.cluster }} have failed in five minutes.
-          runbook_url: docs/runbooks.md#tailracefailedlogins
 
   - name: tailrace.monitoring
     rules:
@@ -291,7 +269,6 @@ groups:
         annotations:
           summary: >-
             Nothing is known about the topics and groups of {{ $labels.namespace }}/{{ $labels.cluster }}.
-          runbook_url: docs/runbooks.md#tailracemetricsmissing
       - alert: TailraceMetricsIncomplete
         expr: |
           last_over_time(tailrace_scrape_missing_partitions[2m]) + last_over_time(tailrace_scrape_missing_group_shards[2m])
@@ -301,4 +278,3 @@ groups:
         annotations:
           summary: >-
             Some series of {{ $labels.namespace }}/{{ $labels.cluster }} are missing.
-          runbook_url: docs/runbooks.md#tailracemetricsincomplete

@@ -26,10 +26,9 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- define "tailrace.pod" -}}
 serviceAccountName: {{ include "tailrace.name" . }}
 enableServiceLinks: false
+# The image names its user. OpenShift gives the pod another, and refuses one that asks for its own.
 securityContext:
   runAsNonRoot: true
-  runAsUser: 65532
-  runAsGroup: 65532
   seccompProfile:
     type: RuntimeDefault
 {{- range $field := list "imagePullSecrets" "priorityClassName" "nodeSelector" "affinity" "tolerations" }}

@@ -20,6 +20,14 @@ spec:
       {{- end }}
     spec:
       {{- include "tailrace.pod" . | nindent 6 }}
+      # A standby is of use only on another node.
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          matchLabelKeys: [pod-template-hash]
+          labelSelector:
+            matchLabels: {{- include "tailrace.selector" . | nindent 14 }}
       containers:
         - name: operator
           {{- include "tailrace.container" . | nindent 10 }}

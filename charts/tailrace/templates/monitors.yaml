@@ -58,8 +58,13 @@ spec:
   {{- range $group := ($.Files.Get $file | fromYaml).groups }}
   {{- $kept := list }}
   {{- range $group.rules }}
-  {{- with .annotations }}
-  {{- $_ := set . "runbook_url" (replace "docs/runbooks.md" $.Values.monitoring.rules.runbookUrl .runbook_url) }}
+  {{- if .alert }}
+  {{- /* The remedy travels with the alert, since no address of the runbooks is known to work. */}}
+  {{- $runbook := index (splitList (printf "\n### %s\n" .alert) ($.Files.Get "runbooks.md")) 1 | splitList "\n#" | first | trim }}
+  {{- $_ := set .annotations "description" (regexReplaceAll "\\[([^\\]]*)\\]\\([^)]*\\)" $runbook "${1}") }}
+  {{- if $.Values.monitoring.rules.runbookUrl }}
+  {{- $_ := set .annotations "runbook_url" (printf "%s#%s" $.Values.monitoring.rules.runbookUrl (lower .alert)) }}
+  {{- end }}
   {{- end }}
   {{- if not (has .alert $.Values.monitoring.rules.disabled) }}{{ $kept = append $kept . }}{{ end }}
   {{- end }}

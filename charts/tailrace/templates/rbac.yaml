@@ -7,11 +7,14 @@
 - apiGroups: [tailrace.dev]
   resources: [topics]
   verbs: [list, watch, patch]
-# For a pod's rack and address, and whether its node is ready.
+# For a pod's rack and address, whether its node is ready, and where it could move.
 - apiGroups: [""]
   resources: [nodes]
+  verbs: [get, list]
+- apiGroups: [""]
+  resources: [persistentvolumes]
   verbs: [get]
-# Read to tell the deletion of a Topic or a User from that of its definition.
+# Read for their release, and to tell the deletion of a Topic or a User from that of its definition.
 - apiGroups: [apiextensions.k8s.io]
   resources: [customresourcedefinitions]
   resourceNames: [clusters.tailrace.dev, consumergroups.tailrace.dev, topics.tailrace.dev, users.tailrace.dev]
@@ -30,10 +33,7 @@
   resources: [poddisruptionbudgets]
   verbs: [get, list, watch, create, patch]
 - apiGroups: [""]
-  resources: [configmaps]
-  verbs: [get, list, watch, create, patch]
-- apiGroups: [""]
-  resources: [services]
+  resources: [configmaps, services]
   verbs: [get, list, watch, create, patch, delete]
 - apiGroups: [networking.k8s.io]
   resources: [networkpolicies]
@@ -49,7 +49,7 @@
 - apiGroups: [""]
   resources: [pods/eviction]
   verbs: [create]
-# Deleted only when its annotation asks for that.
+# Deleted when its annotation asks for that, or to move a broker that shares a node.
 - apiGroups: [""]
   resources: [persistentvolumeclaims]
   verbs: [list, watch, patch, delete]

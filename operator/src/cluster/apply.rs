@@ -15,7 +15,9 @@ use super::names::{self, SECRETS_ANNOTATION};
 use super::objects::{Kind, Object};
 use super::observe::api_of;
 use super::plan::{Plan, Step};
-use super::roll::{How, Restart};
+use super::roll::{Check, How, Restart};
+use super::safeguards::Safeguards;
+use super::volumes::{self, Discard};
 use crate::conditions::Notice;
 use crate::context::{Context, OPERATOR, explain, random_bits};
 use crate::resources::{Claimant, Cluster, Key};
@@ -24,7 +26,7 @@ use crate::secrets;
 pub async fn apply(cluster: &Cluster, plan: &Plan, context: &Context) -> Result<()> {
     let in_kubernetes = async {
         for step in &plan.steps {
-            take(cluster, step, context).await?;
+            take(cluster, step, plan, context).await?;
         }
         Ok(())
     };
@@ -32,7 +34,7 @@ pub async fn apply(cluster: &Cluster, plan: &Plan, context: &Context) -> Result<
     in_kubernetes.await.and(instruct_brokers(cluster, plan, context).await)
 }
 
-async fn take(cluster: &Cluster, step: &Step, context: &Context) -> Result<()> {
+async fn take(cluster: &Cluster, step: &Step, plan: &Plan, context: &Context) -> Result<()> {
     let key = &Key::of(cluster);
     match step {
         Step::Store(all) => {
@@ -70,24 +72,57 @@ async fn take(cluster: &Cluster, step: &Step, context: &Context) -> Result<()> {
             let patch = json!({"metadata": {"annotations": {names::CLUSTER_ID_ANNOTATION: null}}});
             patch_claim(key, *broker, patch, context).await.context("cannot mark a volume as unused")
         }
-        Step::DeleteClaim(broker, uid) => {
-            let (claims, name) =
-                (context.api::<PersistentVolumeClaim>(&key.namespace), names::claim(key, *broker));
-            let deleted = unless_gone(claims.delete(&name, &only(uid)).await);
-            deleted.map(drop).with_context(|| format!("cannot delete claim {name}"))
+        Step::MarkClaim(broker) => {
+            let patch = json!({"metadata": {"annotations": marks(&plan.safeguards)}});
+            patch_claim(key, *broker, patch, context).await.context("cannot record the safeguards")
         }
+        Step::DeleteClaim(discard) => delete_claim(cluster, discard, context).await,
     }
+}
+
+fn marks(safeguards: &Safeguards) -> Value {
+    json!({names::SAFEGUARDS_ANNOTATION: json!(safeguards).to_string()})
+}
+
+/// If it does not, the plan's copy of the state was behind, and the next plan says what is awaited.
+async fn holds(check: Check, broker: BrokerId, cluster: &Cluster, context: &Context) -> Result<bool> {
+    let link = context.link(cluster);
+    let view = || link.as_ref().and_then(|link| link.contact()?.ok());
+    match check {
+        Check::Nothing => return Ok(true),
+        Check::Down => return Ok(view().is_none_or(|view| !view.image.is_live(broker))),
+        Check::Restart | Check::Wipe(_) => {}
+    }
+    let link = link.as_ref().context("the link to the brokers has closed")?;
+    let answers = link.submit(&[Command::CheckRestart(broker)]).await;
+    let is_spared = answers.context("cannot ask the controller about a restart")?.iter().all(Result::is_ok);
+    // The view is now at least as new as the state on which the controller answered.
+    Ok(is_spared
+        && match check {
+            Check::Wipe(copies) => view().is_some_and(|it| volumes::check_wipe(&it, broker, copies).is_ok()),
+            _ => true,
+        })
+}
+
+async fn delete_claim(cluster: &Cluster, discard: &Discard, context: &Context) -> Result<()> {
+    let (key, Discard { broker, uid, check, unasked }) = (Key::of(cluster), discard);
+    if !holds(*check, *broker, cluster, context).await? {
+        return Ok(());
+    }
+    if let Some(notice) = unasked {
+        let order = json!({"metadata": {"uid": uid, "annotations": {names::REPLACE_ANNOTATION: "true"}}});
+        patch_claim(&key, *broker, order, context).await.context("cannot order a new volume")?;
+        context.announce(cluster, notice.clone()).await;
+    }
+    let (claims, name) = (context.api::<PersistentVolumeClaim>(&key.namespace), names::claim(&key, *broker));
+    let deleted = unless_gone(claims.delete(&name, &only(uid)).await);
+    deleted.map(drop).with_context(|| format!("cannot delete claim {name}"))
 }
 
 async fn end_pod(cluster: &Cluster, restart: &Restart, context: &Context) -> Result<()> {
     let key = Key::of(cluster);
-    if restart.is_checked {
-        let link = context.link(cluster).context("the link to the brokers has closed")?;
-        let answers = link.submit(&[Command::CheckRestart(restart.broker)]).await;
-        // The plan's copy of the state was behind, and the next plan says what is awaited.
-        if answers.context("cannot ask the controller about a restart")?.iter().any(Result::is_err) {
-            return Ok(());
-        }
+    if !holds(restart.check, restart.broker, cluster, context).await? {
+        return Ok(());
     }
     let (pods, name) = (context.api::<Pod>(&key.namespace), names::broker(&key, restart.broker));
     let ended = match restart.how {
@@ -148,11 +183,11 @@ async fn instruct_brokers(cluster: &Cluster, plan: &Plan, context: &Context) -> 
     for order in &plan.founding.orders {
         match order {
             Order::Found(brokers) => {
-                let id = found(&key, brokers, &connection.peers, context).await?;
+                let id = found(&key, brokers, &connection.peers, plan, context).await?;
                 let message = format!("founded cluster {id} with {} brokers", brokers.len());
                 context.announce(cluster, Notice::normal("Founded", message)).await;
             }
-            Order::Record(broker, id) => record(&key, *broker, *id, context).await?,
+            Order::Record(broker, id) => record(&key, *broker, *id, plan, context).await?,
             Order::Offer(broker, founding) => drop(offer(&key, *broker, founding, &connection.peers).await?),
         }
     }
@@ -163,26 +198,37 @@ async fn instruct_brokers(cluster: &Cluster, plan: &Plan, context: &Context) -> 
         let message = format!("broker {survivor} restarts as the only voter");
         context.announce(cluster, Notice::warning("QuorumRecovered", message)).await;
     }
-    if let Some(link) = connection.link.filter(|_| !plan.commands.is_empty()) {
-        let results = link.submit(&plan.commands).await.context("cannot reach the controller")?;
-        // These come of a plan that was a moment behind.
-        let is_passing =
-            |kind| matches!(kind, RefusalKind::NotSafe | RefusalKind::NotMoving | RefusalKind::UnknownTopic);
-        if let Some(refusal) = results.into_iter().filter_map(Result::err).find(|it| !is_passing(it.kind)) {
-            bail!("the controller refused: {refusal}");
-        }
+    let Some(link) = connection.link else { return Ok(()) };
+    let mut results = Vec::new();
+    for commands in [&plan.owners, &plan.commands].into_iter().filter(|commands| !commands.is_empty()) {
+        results.extend(link.submit(commands).await.context("cannot reach the controller")?);
+    }
+    // These come of a plan that was a moment behind.
+    let is_passing =
+        |kind| matches!(kind, RefusalKind::NotSafe | RefusalKind::NotMoving | RefusalKind::UnknownTopic);
+    if let Some(refusal) = results.into_iter().filter_map(Result::err).find(|it| !is_passing(it.kind)) {
+        bail!("the controller refused: {refusal}");
+    }
+    if !plan.owners.is_empty() {
+        context.wake_cluster(&key);
     }
     Ok(())
 }
 
 /// A disk keeps its first founding, so whatever the first broker answers is the one that counts,
 /// even if an earlier attempt's answer was lost.
-async fn found(cluster: &Key, brokers: &[Identity], peers: &Peers, context: &Context) -> Result<ClusterId> {
+async fn found(
+    cluster: &Key,
+    brokers: &[Identity],
+    peers: &Peers,
+    plan: &Plan,
+    context: &Context,
+) -> Result<ClusterId> {
     let proposal =
         Founding::of(ClusterId::from_random(random_bits()), brokers).map_err(|why| anyhow!(why))?;
     let first = brokers[0].broker;
     let founding = offer(cluster, first, &proposal, peers).await?;
-    record(cluster, first, founding.cluster, context).await?;
+    record(cluster, first, founding.cluster, plan, context).await?;
     for other in &brokers[1..] {
         offer(cluster, other.broker, &founding, peers).await?;
     }
@@ -195,12 +241,17 @@ async fn offer(cluster: &Key, broker: BrokerId, founding: &Founding, peers: &Pee
     answer.founding.with_context(|| format!("broker {broker} is still blank after the founding"))
 }
 
-async fn record(cluster: &Key, broker: BrokerId, id: ClusterId, context: &Context) -> Result<()> {
+async fn record(
+    cluster: &Key,
+    broker: BrokerId,
+    id: ClusterId,
+    plan: &Plan,
+    context: &Context,
+) -> Result<()> {
     // A claim that was made by hand lacks the label by which the record is found again.
-    let patch = json!({"metadata": {
-        "labels": {names::CLUSTER_LABEL: cluster.name},
-        "annotations": {names::CLUSTER_ID_ANNOTATION: id},
-    }});
+    let (labels, annotations) = (json!({names::CLUSTER_LABEL: cluster.name}), marks(&plan.safeguards));
+    let mut patch = json!({"metadata": {"labels": labels, "annotations": annotations}});
+    patch["metadata"]["annotations"][names::CLUSTER_ID_ANNOTATION] = json!(id);
     patch_claim(cluster, broker, patch, context).await.context("cannot record the cluster's id")
 }
 

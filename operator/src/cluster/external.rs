@@ -1,6 +1,7 @@
 //! The way in for clients outside Kubernetes: the Services, and the addresses that they come to have.
 
 use std::collections::BTreeSet;
+use std::net::IpAddr;
 
 use serde_json::{Value, json};
 use tailrace_metadata::{Command, Endpoint};
@@ -76,14 +77,26 @@ fn address(
 ) -> Option<Endpoint> {
     let external = cluster.spec.external.as_ref().filter(|it| service["spec"]["type"] == json!(it.type_))?;
     let given = external.host.as_ref().map(|host| with_id(host, broker));
+    // A dual-stack node has an address of each family, and a Service serves only its own.
+    let is_served = |address: &&str| {
+        let family = if address.contains(':') { "IPv6" } else { "IPv4" };
+        service["spec"]["ipFamilies"].as_array().is_none_or(|families| families.contains(&family.into()))
+    };
     let host = match external.type_ {
         ExternalType::NodePort => given.or_else(|| {
             let mut pods = observed.pods.iter().filter(|(id, pod)| broker.map_or(pod.ready, |it| it == **id));
-            pods.find_map(|(_, pod)| pod.node.as_ref()?.address.clone())
+            pods.find_map(|(_, pod)| pod.node.as_ref()?.addresses.iter().map(String::as_str).find(is_served))
+                .map(Into::into)
         }),
         ExternalType::LoadBalancer => {
-            let ingress = service["status"]["loadBalancer"]["ingress"].get(0)?;
-            given.or_else(|| ingress["hostname"].as_str().or(ingress["ip"].as_str()).map(Into::into))
+            let all =
+                service["status"]["loadBalancer"]["ingress"].as_array().filter(|all| !all.is_empty())?;
+            let hosts = || all.iter().filter_map(|it| it["hostname"].as_str().or(it["ip"].as_str()));
+            // A balancer may translate between the families.
+            let is_name = |host: &&str| host.parse::<IpAddr>().is_err();
+            given.or_else(|| {
+                hosts().find(|it| is_name(it) || is_served(it)).or(hosts().next()).map(Into::into)
+            })
         }
     };
     let port = service["spec"]["ports"][0][port_field(external.type_)].as_u64()?.try_into().ok()?;

@@ -10,13 +10,17 @@ mod names;
 mod network;
 mod objects;
 mod observe;
+mod owners;
 mod parts;
 mod plan;
 mod pod;
 mod roll;
+mod safeguards;
 mod scaling;
+mod scheduling;
 mod security;
 mod settings;
+mod spread;
 mod status;
 #[cfg(test)]
 mod tests;
@@ -32,6 +36,7 @@ use k8s_openapi::jiff::Timestamp;
 use kube::runtime::controller::Action;
 pub use names::{CLUSTER_LABEL, bootstrap, kept_labels, trust_secret};
 pub use objects::Kind;
+pub use owners::Declared;
 pub use settings::SUPER_USERS;
 pub use status::AVAILABLE;
 use tokio::time::timeout;
@@ -75,9 +80,12 @@ pub async fn reconcile(cluster: Arc<GuardedCluster>, context: Arc<Context>) -> R
     let recheck = status::recheck_after(&status, now).min(renewal.unwrap_or(Duration::MAX));
     if cluster.status.as_ref() != Some(&status) {
         let earlier = cluster.status.as_ref().map_or(&[][..], |earlier| &earlier.conditions);
-        let notice = Notice::of_change(earlier, &status.conditions);
+        let warnings =
+            [status::SPREAD, status::CONFINED].map(|it| Notice::of_warning(it, earlier, &status.conditions));
+        let notices: Vec<_> =
+            warnings.into_iter().chain([Notice::of_change(earlier, &status.conditions)]).flatten().collect();
         let written = context.write_status(&Cluster { status: Some(status), ..cluster.clone() }).await?;
-        if let Some(notice) = notice.filter(|_| written) {
+        for notice in notices.into_iter().filter(|_| written) {
             context.announce(cluster, notice).await;
         }
     }

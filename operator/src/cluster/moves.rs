@@ -16,6 +16,7 @@ use super::observe::Observed;
 use super::plan::{Plan, open_order};
 use crate::conditions::Verdict;
 use crate::resources::{Cluster, MovesStatus};
+use crate::tenants;
 
 const MAX_SHOWN: usize = 20;
 const INTERNAL_REPLICAS: usize = 3;
@@ -76,7 +77,7 @@ fn layout(image: &Image) -> String {
     digest(&serde_json::json!(racks).to_string())
 }
 
-/// The replicas that Topics ask for, and those of the brokers' own topics, which follow the cluster's size.
+/// The replicas that Topics ask for, within their namespaces' limits, and those of the brokers' own topics, which follow the cluster's size.
 pub fn prescribed(
     cluster: &Cluster,
     observed: &Observed,
@@ -94,7 +95,14 @@ pub fn prescribed(
         let present = topic.partitions.iter().map(|partition| partition.original().len());
         Some((topic.id, present.fold(least, usize::max).min(brokers)))
     });
-    observed.asked_replicas.clone().into_iter().chain(internal).collect()
+    let tenants = tenants::of(cluster, image);
+    let limited = image.topics().filter(|topic| !topic.is_view()).filter_map(|topic| {
+        let asked = observed.asked_replicas.get(&topic.id).copied();
+        let present = topic.replication_factor();
+        let allowed = tenants.allowance_for(&topic.name, image)?.nearest_replicas(asked.unwrap_or(present));
+        Some((topic.id, allowed))
+    });
+    observed.asked_replicas.clone().into_iter().chain(limited).chain(internal).collect()
 }
 
 pub fn cancellations(image: &Image, chosen: impl Fn(&Move) -> bool) -> impl Iterator<Item = Command> {

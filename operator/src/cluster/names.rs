@@ -14,6 +14,8 @@ use crate::resources::{Cluster, Key};
 pub const CLUSTER_LABEL: &str = "tailrace.dev/cluster";
 /// On a volume claim whose disk belongs to a founded cluster.
 pub const CLUSTER_ID_ANNOTATION: &str = "tailrace.dev/cluster-id";
+/// On such a claim: a copy of `status.safeguards`, which outlives the Cluster.
+pub const SAFEGUARDS_ANNOTATION: &str = "tailrace.dev/safeguards";
 /// On a pod: when the operator last changed a Secret that it mounts.
 pub const SECRETS_ANNOTATION: &str = "tailrace.dev/secrets-changed";
 

@@ -155,11 +155,11 @@ pub fn config_map(cluster: &Cluster, settings: &str) -> Object {
     Object::new(cluster, Kind::ConfigMap, name, "broker", json!({"data": {SETTINGS_FILE: settings}}))
 }
 
-pub fn disruption_budget(cluster: &Cluster) -> Object {
+pub fn disruption_budget(cluster: &Cluster, keeps_all: bool) -> Object {
     let name = Key::of(cluster).name;
     let spec = json!({
         "selector": {"matchLabels": {CLUSTER_LABEL: name}},
-        "maxUnavailable": 1,
+        "maxUnavailable": if keeps_all { 0 } else { 1 },
         // A broker that is not ready may still hold a vote or the last good copy of a partition.
         "unhealthyPodEvictionPolicy": "IfHealthyBudget",
     });

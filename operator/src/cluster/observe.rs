@@ -1,7 +1,8 @@
 //! Everything that a Cluster's plan depends on: [`Observed`].
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use anyhow::{Context as _, Result};
 use futures_util::future::join_all;
@@ -15,12 +16,14 @@ use tailrace_types::{BrokerId, PartitionId, TopicId};
 use super::certificates::Side;
 use super::connection::{Connection, connect, dialable};
 use super::objects::{self, Kind};
+use super::owners::Declared;
 use super::parts::{BrokerPod, Claim};
-use super::{external, moves, names, scaling, security};
+use super::scheduling::{self, Destination};
+use super::{external, moves, names, scaling, security, spread};
 use crate::context::{Context, explain};
 use crate::link::{Contact, View};
 use crate::resources::{Claimant, Cluster, Key};
-use crate::secrets;
+use crate::{group, secrets, topic};
 
 #[derive(Clone, Debug, Default)]
 pub struct Observed {
@@ -34,8 +37,12 @@ pub struct Observed {
     pub identities: BTreeMap<BrokerId, Result<Identity, String>>,
     /// `None` until a cluster is recorded.
     pub contact: Option<Contact>,
-    /// Claims that were to be replaced, and wait for their pods to go.
-    pub discarded_claims: BTreeSet<BrokerId>,
+    /// Those that have been deleted, and wait for their pods to go. They are not among `claims`.
+    pub terminating_claims: BTreeMap<BrokerId, Claim>,
+    /// `None` without a view, or until the operator has read all resources.
+    pub declared: Option<Declared>,
+    /// Looked for only while brokers share a node or a rack.
+    pub destinations: BTreeMap<BrokerId, Vec<Destination>>,
     /// What the Topics that own a topic ask for.
     pub asked_replicas: BTreeMap<TopicId, usize>,
     /// The bytes of each broker's logs. They are asked for only while replicas move, or may have to.
@@ -72,10 +79,13 @@ pub async fn observe(cluster: &Cluster, context: &Arc<Context>) -> Result<Observ
         ask_brokers(&key, &connection, &mut observed).await;
         ask_sizes(cluster, &connection, &mut observed).await;
     }
-    for topic in context.topics.state().iter().flat_map(|topic| &topic.0).filter(|it| it.cluster() == key) {
-        let owned = topic.status.as_ref().and_then(|status| status.topic_id.as_ref()?.parse().ok());
-        observed.asked_replicas.extend(owned.zip(topic.spec.replicas.map(|count| count as usize)));
+    if let Some(crowd) = spread::crowd(&observed) {
+        match scheduling::destinations(cluster, &observed, &crowd, context).await {
+            Ok(destinations) => observed.destinations = destinations,
+            Err(error) => tracing::warn!(error = explain(error).to_string(), "cannot look for a free node"),
+        }
     }
+    read_resources(cluster, context, &mut observed);
     // Services that are not labelled as ours may still have a name that the cluster needs.
     let size = scaling::size(cluster, &observed);
     for service in
@@ -86,6 +96,24 @@ pub async fn observe(cluster: &Cluster, context: &Arc<Context>) -> Result<Observ
         }
     }
     Ok(observed)
+}
+
+/// After the view, so that whatever that records of a resource which exists is found here.
+fn read_resources(cluster: &Cluster, context: &Context, observed: &mut Observed) {
+    let (key, topics, groups) = (Key::of(cluster), context.topics.state(), context.groups.state());
+    let topics: Vec<_> = topics.iter().flat_map(|topic| &topic.0).filter(|it| it.cluster() == key).collect();
+    for topic in &topics {
+        let owned = topic.status.as_ref().and_then(|status| status.topic_id.as_ref()?.parse().ok());
+        observed.asked_replicas.extend(owned.zip(topic.spec.replicas.map(|count| count as usize)));
+    }
+    let is_complete =
+        [&context.knows_topics, &context.knows_groups].iter().all(|it| it.load(Ordering::Relaxed));
+    observed.declared = observed.view().filter(|_| is_complete).map(|view| {
+        let groups = groups.iter().flat_map(|group| &group.0).filter(|it| it.cluster() == key).collect();
+        let mut declared = group::declared(groups, cluster, &view.image);
+        declared.extend(topic::declared(topics, cluster, &view.image));
+        declared
+    });
 }
 
 pub fn api_of(context: &Context, cluster: &Key, kind: Kind) -> Api<DynamicObject> {
@@ -125,7 +153,7 @@ async fn read_parts(cluster: &Cluster, context: &Context, observed: &mut Observe
         // A claim that is being deleted must not tie a new Cluster to the old one's id.
         match (claim.metadata.deletion_timestamp.is_some(), Claim::of(claim)) {
             (false, claim) => drop(observed.claims.insert(id, claim)),
-            (true, claim) => observed.discarded_claims.extend(claim.replace.map(|_| id)),
+            (true, claim) => drop(observed.terminating_claims.insert(id, claim)),
         }
     }
     let nodes = Api::<Node>::all(context.client.clone());

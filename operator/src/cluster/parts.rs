@@ -1,10 +1,17 @@
 //! What a plan needs to know of pods, nodes and volume claims.
 
-use k8s_openapi::api::core::v1::{Node, PersistentVolumeClaim, Pod};
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::{Node, PersistentVolumeClaim, Pod, PodSpec};
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 
 use super::names;
+use super::network::Listeners;
+use super::safeguards::Safeguards;
+
+/// Where the scheduler has had a volume made.
+const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 
 #[derive(Clone, Debug, Default)]
 pub struct BrokerPod {
@@ -12,7 +19,10 @@ pub struct BrokerPod {
     /// When its container started, if that runs.
     pub running_since: Option<Timestamp>,
     pub ready: bool,
+    pub unready_since: Option<Timestamp>,
     pub leaving: bool,
+    pub listeners: Listeners,
+    pub spec: Option<Arc<PodSpec>>,
     pub revision: Option<String>,
     pub is_scheduled: bool,
     /// Also `None` if the node has been removed.
@@ -23,9 +33,10 @@ pub struct BrokerPod {
 
 #[derive(Clone, Debug, Default)]
 pub struct Host {
+    pub name: String,
     pub rack: Option<String>,
-    /// Its external address, or else its internal one.
-    pub address: Option<String>,
+    /// Its external addresses, and then its internal ones.
+    pub addresses: Vec<String>,
     pub ready: bool,
 }
 
@@ -41,6 +52,11 @@ pub struct Claim {
     pub class: Option<String>,
     /// The value of the annotation that asks for its replacement.
     pub replace: Option<String>,
+    pub safeguards: Safeguards,
+    /// Its PersistentVolume, once it is bound.
+    pub volume: Option<String>,
+    /// Whether its class makes a volume on whichever node the pod is put.
+    pub is_made_on_demand: bool,
 }
 
 impl BrokerPod {
@@ -48,7 +64,9 @@ impl BrokerPod {
         let (uid, revision) =
             (pod.uid().unwrap_or_default(), pod.labels().get("controller-revision-hash").cloned());
         let leaving = pod.metadata.deletion_timestamp.is_some();
-        let node_name = pod.spec.and_then(|spec| spec.node_name);
+        let node_name = pod.spec.as_ref().and_then(|spec| spec.node_name.clone());
+        let broker = pod.spec.iter().flat_map(|spec| &spec.containers).find(|it| it.name == names::CONTAINER);
+        let listeners = Listeners::of(broker.and_then(|it| it.args.as_deref()).unwrap_or_default());
         let node = node.map(|node| Host::of(node, rack_label));
         let status = pod.status.unwrap_or_default();
         let condition = |name: &str| status.conditions.iter().flatten().find(|found| found.type_ == name);
@@ -70,7 +88,11 @@ impl BrokerPod {
             uid,
             running_since: state.running.and_then(|running| running.started_at).map(|time| time.0),
             ready: !leaving && condition("Ready").is_some_and(|ready| ready.status == "True"),
+            unready_since: (condition("Ready").filter(|ready| ready.status != "True"))
+                .and_then(|ready| Some(ready.last_transition_time.as_ref()?.0)),
             leaving,
+            listeners,
+            spec: pod.spec.map(Arc::new),
             revision,
             is_scheduled: node_name.is_some(),
             node,
@@ -82,12 +104,12 @@ impl BrokerPod {
 impl Host {
     fn of(node: Node, rack_label: &str) -> Host {
         let rack = node.labels().get(rack_label).filter(|rack| !rack.is_empty()).cloned();
-        let status = node.status.unwrap_or_default();
-        let address = ["ExternalIP", "InternalIP"].into_iter().find_map(|type_| {
-            status.addresses.iter().flatten().find(|it| it.type_ == type_).map(|it| it.address.clone())
+        let (name, status) = (node.name_any(), node.status.unwrap_or_default());
+        let addresses = ["ExternalIP", "InternalIP"].into_iter().flat_map(|type_| {
+            status.addresses.iter().flatten().filter(move |it| it.type_ == type_).map(|it| it.address.clone())
         });
         let ready = status.conditions.iter().flatten().any(|it| it.type_ == "Ready" && it.status == "True");
-        Host { rack, address, ready }
+        Host { name, rack, addresses: addresses.collect(), ready }
     }
 }
 
@@ -95,12 +117,26 @@ impl Claim {
     pub fn of(claim: PersistentVolumeClaim) -> Claim {
         let [cluster_id, replace] = [names::CLUSTER_ID_ANNOTATION, names::REPLACE_ANNOTATION]
             .map(|name| claim.annotations().get(name).cloned());
-        let uid = claim.uid().unwrap_or_default();
+        let safeguards = claim.annotations().get(names::SAFEGUARDS_ANNOTATION);
+        let safeguards = safeguards.and_then(|it| serde_json::from_str(it).ok()).unwrap_or_default();
+        let (uid, is_made_on_demand) =
+            (claim.uid().unwrap_or_default(), claim.annotations().contains_key(SELECTED_NODE));
         let (spec, status) = (claim.spec.unwrap_or_default(), claim.status.unwrap_or_default());
         let [requested, capacity] = [spec.resources.and_then(|it| it.requests), status.capacity]
             .map(|sizes| Some(sizes?.remove("storage")?.0));
         let resizing =
             status.conditions.into_iter().flatten().last().map(|it| it.message.unwrap_or(it.type_));
-        Claim { uid, cluster_id, requested, capacity, resizing, class: spec.storage_class_name, replace }
+        Claim {
+            uid,
+            cluster_id,
+            requested,
+            capacity,
+            resizing,
+            class: spec.storage_class_name,
+            replace,
+            safeguards,
+            volume: spec.volume_name,
+            is_made_on_demand,
+        }
     }
 }

@@ -13,12 +13,14 @@ use super::names::{self, RECOVER_ANNOTATION};
 use super::objects::{Kind, Object};
 use super::observe::Observed;
 use super::roll::{self, Restart};
+use super::safeguards::{self, Safeguards};
 use super::settings::Settings;
-use super::{external, moves, scaling, security, volumes, workload};
+use super::volumes::Discard;
+use super::{external, moves, owners, scaling, security, spread, volumes, workload};
 use crate::Environment;
 use crate::conditions::Verdict;
 use crate::link::View;
-use crate::resources::{Cluster, MovesStatus};
+use crate::resources::{Cluster, MovesStatus, SpreadAttempt};
 
 #[derive(Debug, Default)]
 pub struct Plan {
@@ -27,6 +29,8 @@ pub struct Plan {
     /// For Kubernetes, in order. A failure stops those after it.
     pub steps: Vec<Step>,
     pub founding: Decision,
+    /// For the controller, before the other commands let any topic be created.
+    pub owners: Vec<Command>,
     /// For the controller.
     pub commands: Vec<Command>,
     /// Have a survivor take over the metadata quorum.
@@ -46,6 +50,10 @@ pub struct Plan {
     pub managed_config: Vec<String>,
     pub balanced_for: Option<String>,
     pub handled: BTreeMap<String, String>,
+    pub safeguards: Safeguards,
+    /// `None` without a controller.
+    pub spread: Option<Verdict>,
+    pub spread_attempt: Option<SpreadAttempt>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -60,14 +68,16 @@ pub enum Step {
     OrphanPods,
     Restart(Restart),
     GrowClaim(BrokerId, String),
-    /// With the claim's uid.
-    DeleteClaim(BrokerId, String),
+    DeleteClaim(Discard),
+    /// With the plan's safeguards.
+    MarkClaim(BrokerId),
     UnmarkClaim(BrokerId),
 }
 
 pub fn plan(cluster: &Cluster, observed: &Observed, environment: &Environment, now: Timestamp) -> Plan {
     let size = scaling::size(cluster, observed);
     let earlier = cluster.status.clone().unwrap_or_default();
+    let (safeguards, guarded) = safeguards::decide(cluster, observed);
     let mut plan = Plan {
         size,
         founding: founding::decide(cluster, observed, size),
@@ -75,12 +85,18 @@ pub fn plan(cluster: &Cluster, observed: &Observed, environment: &Environment, n
         managed_config: earlier.managed_config,
         balanced_for: earlier.balanced_for,
         handled: earlier.handled,
+        safeguards,
+        spread_attempt: earlier.spread_attempt,
         ..Plan::default()
     };
     let settings = Settings::check(cluster, observed).map_err(|faults| super::settings::invalid(&faults));
     let (secrets, secured) = security::decide(cluster, observed, environment, now, &mut plan);
-    let usable = settings.as_ref().map_err(Verdict::clone).and_then(|it| secured.map(|()| it));
+    // Secrets for a spec that is refused would send clients to the wrong port.
+    let secrets = if guarded.is_ok() { secrets } else { Vec::new() };
+    let usable = guarded.and(settings.as_ref().map_err(Verdict::clone)).and_then(|it| secured.map(|()| it));
     let revision = workload::decide(cluster, observed, usable, secrets, environment, &mut plan);
+    safeguards::record(cluster, observed, &mut plan);
+    owners::decide(cluster, observed, environment, &mut plan);
     if let Ok(settings) = &settings {
         plan_settings(settings, observed.view(), &mut plan);
     }
@@ -99,14 +115,16 @@ pub fn plan(cluster: &Cluster, observed: &Observed, environment: &Environment, n
     if is_settled {
         moves::decide(cluster, observed, &mut plan);
     }
-    // Last, since a StorageClass may refuse.
+    // Late, since a StorageClass may refuse.
     volumes::grow(cluster, observed, &mut plan);
+    spread::decide(cluster, observed, now, &mut plan);
 
-    let is_renewal = |step: &Step| matches!(step, Step::Renew(_));
-    let has_work =
-        !(plan.steps.iter().all(is_renewal) && plan.founding.orders.is_empty() && plan.commands.is_empty());
+    let outlasts_pause = |step: &Step| matches!(step, Step::Renew(_) | Step::MarkClaim(_));
+    let has_work = !(plan.steps.iter().all(outlasts_pause)
+        && plan.founding.orders.is_empty()
+        && plan.commands.is_empty());
     if cluster.spec.paused && (has_work || plan.recovers_quorum) {
-        plan.steps.retain(is_renewal);
+        plan.steps.retain(outlasts_pause);
         (plan.founding.orders, plan.commands, plan.recovers_quorum) = Default::default();
         plan.obstacle = Some(Verdict::no("Paused", "there are changes to make, but spec.paused is true"));
     }

@@ -102,6 +102,14 @@ fn own_template(cluster: &Cluster, settings: &Settings, environment: &Environmen
     let grace = LEAST_GRACE.max(settings.checked.shutdown_timeout + SYNC_ALLOWANCE);
     let mut volumes = vec![json!({"name": "settings", "configMap": {"name": names::config_map(&key)}})];
     volumes.extend(secret_volumes(cluster, &key).into_iter().map(|(volume, _)| volume));
+    let mut security = json!({
+        "runAsNonRoot": true,
+        "fsGroupChangePolicy": "OnRootMismatch",
+        "seccompProfile": {"type": "RuntimeDefault"},
+    });
+    for id in ["runAsUser", "runAsGroup", "fsGroup"].into_iter().filter(|_| !environment.is_openshift) {
+        security[id] = USER.into();
+    }
     json!({
         "metadata": {
             "labels": names::labels(&key, "broker"),
@@ -112,14 +120,7 @@ fn own_template(cluster: &Cluster, settings: &Settings, environment: &Environmen
             "automountServiceAccountToken": false,
             "enableServiceLinks": false,
             "terminationGracePeriodSeconds": grace.as_secs(),
-            "securityContext": {
-                "runAsNonRoot": true,
-                "runAsUser": USER,
-                "runAsGroup": USER,
-                "fsGroup": USER,
-                "fsGroupChangePolicy": "OnRootMismatch",
-                "seccompProfile": {"type": "RuntimeDefault"},
-            },
+            "securityContext": security,
             // Preferences only: a rule could strand a pod whose volume is tied to one node.
             "affinity": {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [
                 apart(&cluster.spec.rack_label),

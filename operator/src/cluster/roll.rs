@@ -10,10 +10,11 @@ use super::objects::Kind;
 use super::observe::Observed;
 use super::parts::BrokerPod;
 use super::plan::{Plan, Step};
+use super::volumes;
 use crate::conditions::{Notice, Verdict, listed};
 use crate::resources::{Cluster, Key};
 
-/// A broker that has run for this long without registering is stuck, unless it is opening its logs.
+/// A broker that has run for this long since it was last live is stuck, unless it is opening its logs.
 const PATIENCE: SignedDuration = SignedDuration::from_mins(2);
 
 /// The end of one pod, whose StatefulSet then makes the next.
@@ -22,9 +23,20 @@ pub struct Restart {
     pub broker: BrokerId,
     pub uid: String,
     pub how: How,
-    /// Whether the controller must confirm that it can spare the broker.
-    pub is_checked: bool,
+    pub check: Check,
     pub notice: Notice,
+}
+
+/// What must still hold at the last moment, since a plan's copy of the state may be behind.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Check {
+    Nothing,
+    /// The broker is not live.
+    Down,
+    /// The controller can spare it.
+    Restart,
+    /// The controller can spare it, and this many other replicas of each of its partitions are in sync.
+    Wipe(usize),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -55,28 +67,35 @@ pub fn decide<'a>(
     let is_in_doubt = with(Some(revision)).next().is_some() && !works(Some(revision));
     let is_broken = |id: BrokerId, pod: &'a BrokerPod| {
         let recovers = matches!(observed.identities.get(&id), Some(Ok(it)) if it.is_opening_logs);
-        // A pod stays ready when its broker is fenced.
-        let is_down = (!pod.ready || observed.view().is_some()) && !is_live(id);
-        let is_stuck = |since| is_down && !recovers && now.duration_since(since) > PATIENCE;
+        let is_stuck = |started: Timestamp| {
+            let since = down_since(observed, id, pod).map(|since| since.max(started));
+            !recovers && since.is_some_and(|since| now.duration_since(since) > PATIENCE)
+        };
         // Its kubelet starts it again with a spec that works, where a successor would get one that may not.
         let is_better_kept = is_in_doubt && works(pod.revision.as_deref());
-        !pod.leaving && !is_better_kept && pod.running_since.is_none_or(is_stuck)
+        !pod.leaving && !is_better_kept && !is_live(id) && pod.running_since.is_none_or(is_stuck)
     };
-    let broken: Vec<_> = outdated.iter().filter(|(id, pod)| is_broken(**id, pod)).collect();
-    plan.steps.extend(broken.iter().map(|(id, pod)| {
-        let notice = Notice::normal("Restarting", format!("replacing {}, which does not work", name(**id)));
-        Step::Restart(Restart {
-            broker: **id,
-            uid: pod.uid.clone(),
-            how: How::Delete,
-            is_checked: false,
-            notice,
+    let broken = outdated.iter().filter(|(id, pod)| is_broken(**id, pod));
+    let (wiped, kept): (Vec<_>, Vec<_>) =
+        broken.partition(|(id, _)| observed.terminating_claims.contains_key(id));
+    let replace = |broker: BrokerId, pod: &BrokerPod, check, notice| {
+        Step::Restart(Restart { broker, uid: pod.uid.clone(), how: How::Delete, check, notice })
+    };
+    let mut steps: Vec<_> = (kept.iter())
+        .map(|&&(&id, pod)| {
+            let message = format!("replacing {}, which does not work", name(id));
+            replace(id, pod, Check::Down, Notice::normal("Restarting", message))
         })
+        .collect();
+    steps.extend(wiped.iter().filter(|_| !is_replacing(observed, plan)).find_map(|&&(&id, pod)| {
+        let check = volumes::check_loss(observed, id).ok()?;
+        Some(replace(id, pod, check, volumes::emptied(&Key::of(cluster), id)))
     }));
-    let next = match broken.is_empty() {
+    let next = match steps.is_empty() {
         true => next(cluster, observed, &outdated, plan),
         false => Err("those that do not work go first".into()),
     };
+    plan.steps.extend(steps);
     let doing = next.map_or_else(
         |why| why,
         |restart| {
@@ -87,6 +106,20 @@ pub fn decide<'a>(
     );
     let message = format!("an earlier spec still runs in {names}; {doing}");
     plan.unapplied.push(Verdict::no("WaitingForRestart", message));
+}
+
+/// `None` for a broker that may be working. A pod stays ready when its broker is fenced.
+fn down_since(observed: &Observed, id: BrokerId, pod: &BrokerPod) -> Option<Timestamp> {
+    match observed.view() {
+        Some(view) if view.image.brokers.contains_key(&id) => view.down_since.get(&id).copied(),
+        Some(_) => pod.running_since,
+        None => pod.unready_since.max(pod.running_since).filter(|_| !pod.ready),
+    }
+}
+
+fn is_replacing(observed: &Observed, plan: &Plan) -> bool {
+    observed.terminating_claims.values().any(|claim| claim.replace.is_some())
+        || plan.steps.iter().any(|step| matches!(step, Step::Restart(_) | Step::DeleteClaim(_)))
 }
 
 /// The restart that is safe now, or what it waits for.
@@ -107,9 +140,7 @@ fn next(
     if let Some(awaited) = listed((0..plan.size).map(BrokerId).filter(is_awaited).map(name)) {
         return Err(format!("waiting for {awaited} to be ready"));
     }
-    if !observed.discarded_claims.is_empty()
-        || plan.steps.iter().any(|step| matches!(step, Step::Restart(_) | Step::DeleteClaim(..)))
-    {
+    if is_replacing(observed, plan) {
         return Err("a volume is being replaced".into());
     }
     // While one lags, it may be the only one that can be spared, and the new spec may be its cure.
@@ -121,14 +152,22 @@ fn next(
     let &(&broker, pod) = outdated.iter().min_by_key(order).ok_or("none is left")?;
     let outage = restart::check(&view.image, &view.voters, broker)
         .map_err(|why| format!("{} cannot be spared yet: {why}", name(broker)))?;
+    let (check, notice) = match observed.terminating_claims.contains_key(&broker) {
+        true => {
+            let held = |why| format!("{} would lose its volume, and {why}", name(broker));
+            (
+                volumes::check_loss(observed, broker).map_err(held)?,
+                volumes::emptied(&Key::of(cluster), broker),
+            )
+        }
+        false => (Check::Restart, notice(&name(broker), outage)),
+    };
     let how = if pod.ready { How::Evict } else { How::Delete };
     let budget = observed.object(Kind::PodDisruptionBudget, &Key::of(cluster).name);
     if pod.ready && budget.is_some_and(|budget| budget["status"]["disruptionsAllowed"] == 0) {
         return Err(format!("the disruption budget does not let {} go yet", name(broker)));
     }
-    // A controller from before format 2 cannot be asked.
-    let is_checked = view.image.available_format() >= 2;
-    Ok(Restart { broker, uid: pod.uid.clone(), how, is_checked, notice: notice(&name(broker), outage) })
+    Ok(Restart { broker, uid: pod.uid.clone(), how, check, notice })
 }
 
 fn notice(pod: &str, outage: Outage) -> Notice {

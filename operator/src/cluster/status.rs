@@ -10,11 +10,16 @@ use tailrace_types::BrokerId;
 use super::names::{self, REPLACE_ANNOTATION};
 use super::observe::Observed;
 use super::plan::Plan;
+use super::spread::SHARED_NODE;
+use super::{network, volumes};
 use crate::conditions::{READY, Verdict, find, listed};
 use crate::resources::{BrokerStatus, Cluster, ClusterStatus, Key};
+use crate::tenants;
 
 pub const AVAILABLE: &str = "Available";
 pub const APPLIED: &str = "Applied";
+pub const SPREAD: &str = "Spread";
+pub const CONFINED: &str = "Confined";
 
 /// `failure` is what went wrong in applying the plan.
 pub fn status(
@@ -36,17 +41,19 @@ pub fn status(
     let unavailable = unavailable(observed, plan);
     let absent = listed((0..plan.size).filter_map(|id| absence(&key, observed, BrokerId(id))))
         .map(|brokers| Verdict::no("WaitingForBrokers", format!("waiting for {brokers}")));
-    let problem =
-        obstacle.or(plan.founding.obstacle.clone()).or(absent).or(unavailable.clone()).or(applied.clone());
+    let problem = (volumes::terminating(cluster, observed).or(obstacle))
+        .or(plan.founding.obstacle.clone())
+        .or(absent)
+        .or(unavailable.clone())
+        .or(applied.clone());
     let in_force = match &plan.ignored_settings[..] {
         [] => "the spec is in force".into(),
         ignored => {
             format!("the spec is in force; these settings have no effect in Tailrace: {}", ignored.join(", "))
         }
     };
-    let of_image = |judge: fn(&Image) -> Verdict| {
-        view.map_or(Verdict::unknown("NoController", "no controller is known"), |view| judge(&view.image))
-    };
+    let unknown = || Verdict::unknown("NoController", "no controller is known");
+    let of_image = |judge: fn(&Image) -> Verdict| view.map_or_else(unknown, |view| judge(&view.image));
     let verdicts = [
         (
             READY,
@@ -56,6 +63,9 @@ pub fn status(
         (APPLIED, applied.unwrap_or(Verdict::yes("InForce", in_force))),
         ("Replicated", of_image(replicated)),
         ("Finalized", of_image(finalized)),
+        ("Secured", network::secured(cluster, observed)),
+        (SPREAD, plan.spread.clone().unwrap_or_else(unknown)),
+        (CONFINED, tenants::confined(cluster, view.map(|view| &*view.image))),
     ];
 
     let is_ready =
@@ -88,6 +98,8 @@ pub fn status(
         managed_config: plan.managed_config.clone(),
         balanced_for: plan.balanced_for.clone(),
         handled: plan.handled.clone(),
+        safeguards: Some(plan.safeguards.clone()),
+        spread_attempt: plan.spread_attempt.clone(),
     }
 }
 
@@ -109,6 +121,10 @@ pub fn recheck_after(status: &ClusterStatus, now: Timestamp) -> Duration {
             Duration::from_millis(500)
         }
         Some(_) => Duration::from_secs(2),
+        // Nodes are not watched.
+        None if find(&status.conditions, SPREAD).is_some_and(|it| it.reason == SHARED_NODE) => {
+            Duration::from_secs(15)
+        }
         None => Duration::from_secs(60),
     }
 }

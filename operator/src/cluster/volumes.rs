@@ -1,4 +1,4 @@
-//! Growing volumes, and replacing one when someone asks. None is ever deleted on a timer.
+//! Growing volumes, replacing one when someone asks, and keeping those whose claims have been deleted.
 
 use tailrace_metadata::restart;
 use tailrace_types::BrokerId;
@@ -7,11 +7,22 @@ use super::names::{self, REPLACE_ANNOTATION};
 use super::observe::Observed;
 use super::parts::Claim;
 use super::plan::{Plan, Step};
-use super::roll::{How, Restart};
+use super::roll::{Check, How, Restart};
 use crate::conditions::{Notice, Verdict, listed};
+use crate::link::View;
 use crate::resources::{Cluster, Key, bytes};
 
 const ACCEPT_LOSS: &str = "accept-loss";
+
+/// The deletion of a claim, which lingers until its pod has gone too.
+#[derive(Debug, PartialEq)]
+pub struct Discard {
+    pub broker: BrokerId,
+    pub uid: String,
+    pub check: Check,
+    /// Set if the operator gives the order itself.
+    pub unasked: Option<Notice>,
+}
 
 pub fn is_smaller(size: &str, than: &str) -> bool {
     bytes(size).zip(bytes(than)).is_some_and(|(size, than)| size < than)
@@ -46,66 +57,121 @@ pub fn grow(cluster: &Cluster, observed: &Observed, plan: &mut Plan) {
     }));
 }
 
-/// The claim goes first, and lingers until its pod has gone too. So the order outlives a restart.
+/// The claim goes first, so that the order outlives a restart. The records go with the pod, so the
+/// checks are made for both.
 pub fn replace(cluster: &Cluster, observed: &Observed, plan: &mut Plan) {
-    let key = Key::of(cluster);
-    for id in &observed.discarded_claims {
-        let Some(pod) = observed.pods.get(id).filter(|pod| pod.is_scheduled) else { continue };
-        let is_reachable = pod.node.as_ref().is_some_and(|node| node.ready);
-        if !(pod.leaving && is_reachable) {
-            let how = if is_reachable { How::Delete } else { How::Force };
-            let message = format!("{} starts again with an empty volume", names::broker(&key, *id));
-            let notice = Notice::warning("ReplacingVolume", message);
-            plan.steps.push(Step::Restart(Restart {
-                broker: *id,
-                uid: pod.uid.clone(),
-                how,
-                is_checked: false,
-                notice,
-            }));
+    let (key, mut is_busy) = (Key::of(cluster), false);
+    let all = observed.terminating_claims.iter().chain(&observed.claims);
+    for (&broker, claim) in all.filter(|(_, claim)| claim.replace.is_some()) {
+        let is_terminating = observed.terminating_claims.contains_key(&broker);
+        let pod = observed.pods.get(&broker).filter(|pod| pod.is_scheduled);
+        let is_reachable = pod.is_some_and(|pod| pod.node.as_ref().is_some_and(|node| node.ready));
+        if is_terminating && pod.is_none_or(|pod| pod.leaving && is_reachable) {
+            is_busy = true;
+            continue;
         }
-    }
-    let mut is_busy = !observed.discarded_claims.is_empty();
-    for (id, claim) in observed.claims.iter().filter(|(_, claim)| claim.replace.is_some()) {
-        let is_another_going = observed.pods.iter().any(|(other, pod)| other != id && pod.leaving);
-        match obstacle(observed, *id, claim, is_busy || is_another_going) {
-            None => {
-                is_busy = true;
-                plan.steps.push(Step::DeleteClaim(*id, claim.uid.clone()));
-            }
-            Some(why) => {
-                let message = format!("volume {} is not replaced: {why}", names::claim(&key, *id));
+        let check = match check_order(observed, broker, claim, is_busy) {
+            Ok(check) => check,
+            Err(why) => {
+                let message = format!("volume {} is not replaced: {why}", names::claim(&key, broker));
                 plan.unapplied.push(Verdict::no("VolumeNeeded", message));
+                continue;
             }
-        }
+        };
+        is_busy = true;
+        plan.steps.push(match pod.filter(|_| is_terminating) {
+            Some(pod) => {
+                let how = if is_reachable { How::Delete } else { How::Force };
+                Step::Restart(Restart {
+                    broker,
+                    uid: pod.uid.clone(),
+                    how,
+                    check,
+                    notice: emptied(&key, broker),
+                })
+            }
+            None => Step::DeleteClaim(Discard { broker, uid: claim.uid.clone(), check, unasked: None }),
+        });
     }
 }
 
-fn obstacle(observed: &Observed, id: BrokerId, claim: &Claim, is_busy: bool) -> Option<String> {
-    let or_lose = |why: String| {
-        Some(format!("{why}. If the volume is lost for good, set {REPLACE_ANNOTATION}={ACCEPT_LOSS}"))
+pub fn emptied(cluster: &Key, broker: BrokerId) -> Notice {
+    Notice::warning(
+        "ReplacingVolume",
+        format!("{} starts again with an empty volume", names::broker(cluster, broker)),
+    )
+}
+
+fn check_order(observed: &Observed, id: BrokerId, claim: &Claim, is_busy: bool) -> Result<Check, String> {
+    match claim.replace.as_deref().unwrap_or_default() {
+        ACCEPT_LOSS => Ok(Check::Nothing),
+        "true" if is_busy || is_another_going(observed, id) => Err(ANOTHER_GOES.into()),
+        "true" => check_loss(observed, id).map_err(|why| {
+            format!("{why}. If the volume is lost for good, set {REPLACE_ANNOTATION}={ACCEPT_LOSS}")
+        }),
+        other => Err(format!("{REPLACE_ANNOTATION} is {other:?}, and must be true or {ACCEPT_LOSS}")),
+    }
+}
+
+const ANOTHER_GOES: &str = "another pod or volume goes first";
+
+/// The controller takes a moment to notice that a broker has gone, or has come back empty.
+fn is_another_going(observed: &Observed, id: BrokerId) -> bool {
+    let has_gone = |other: &BrokerId| {
+        observed.pods.get(other).is_none_or(|pod| pod.running_since.is_none())
+            || matches!(observed.identities.get(other), Some(Ok(it)) if it.founding.is_none())
     };
-    match claim.replace.as_deref()? {
-        ACCEPT_LOSS => return None,
-        "true" if is_busy => return Some("another pod or volume goes first".into()),
-        "true" => {}
-        other => {
-            return Some(format!("{REPLACE_ANNOTATION} is {other:?}, and must be true or {ACCEPT_LOSS}"));
-        }
-    }
-    let Some(view) = observed.view() else { return or_lose("there is no controller to ask".into()) };
-    let only_here = view.image.topics().flat_map(|topic| {
-        let alone = topic
-            .partitions()
-            .filter(|(_, state)| state.replicas.contains(&id) && state.isr.iter().all(|other| *other == id));
-        alone.map(|(partition, _)| format!("{}-{}", topic.name, partition.index))
+    let mut live = observed.view().into_iter().flat_map(|view| view.image.live_brokers());
+    observed.pods.iter().any(|(other, pod)| *other != id && pod.leaving)
+        || live.any(|other| other.id != id && has_gone(&other.id))
+}
+
+/// Whether the broker's volume may go now, and what the controller must confirm if so.
+pub fn check_loss(observed: &Observed, id: BrokerId) -> Result<Check, String> {
+    let view = observed.view().ok_or("there is no controller to ask")?;
+    check_wipe(view, id, 1)?;
+    if is_another_going(observed, id) { Err(ANOTHER_GOES.into()) } else { Ok(Check::Wipe(1)) }
+}
+
+/// Whether the cluster can spare the broker, and has this many other copies of each of its partitions in sync.
+pub fn check_wipe(view: &View, id: BrokerId, copies: usize) -> Result<(), String> {
+    let short = view.image.topics().flat_map(|topic| {
+        let short = topic.partitions().filter(|(_, state)| {
+            state.replicas.contains(&id) && state.isr.iter().filter(|other| **other != id).count() < copies
+        });
+        short.map(|(partition, _)| format!("{}-{}", topic.name, partition.index))
     });
-    if let Some(partitions) = listed(only_here) {
-        return or_lose(format!("no other replica is in sync for {partitions}"));
+    match (listed(short), restart::check(&view.image, &view.voters, id)) {
+        (Some(partitions), _) if copies == 1 => Err(format!("no other replica is in sync for {partitions}")),
+        (Some(partitions), _) => {
+            Err(format!("fewer than {copies} other replicas are in sync for {partitions}"))
+        }
+        (None, Ok(outage)) if outage.quorum => Err("it holds the only vote".into()),
+        (None, checked) => checked.map(drop).map_err(|why| why.message),
     }
-    match restart::check(&view.image, &view.voters, id) {
-        Ok(outage) if outage.quorum => or_lose("it holds the only vote".into()),
-        Ok(_) => None,
-        Err(why) => Some(why.message),
-    }
+}
+
+/// The brokers whose claim has been deleted, and lasts only as long as their pod.
+fn doomed(observed: &Observed) -> impl Iterator<Item = (BrokerId, &Claim)> {
+    let is_held = |id: &BrokerId| observed.pods.get(id).is_some_and(|pod| pod.is_scheduled);
+    observed.terminating_claims.iter().filter(move |(id, _)| is_held(id)).map(|(id, claim)| (*id, claim))
+}
+
+/// Whether a node's drain could cost records.
+pub fn must_keep_pods(observed: &Observed) -> bool {
+    doomed(observed).any(|(id, claim)| claim.replace.is_none() && check_loss(observed, id).is_err())
+}
+
+pub fn terminating(cluster: &Cluster, observed: &Observed) -> Option<Verdict> {
+    let (key, unordered) =
+        (Key::of(cluster), || doomed(observed).filter(|(_, claim)| claim.replace.is_none()));
+    let claims = listed(unordered().map(|(id, _)| names::claim(&key, id)))?;
+    let held = unordered().find_map(|(id, _)| {
+        Some(format!(". {} is not restarted: {}", names::broker(&key, id), check_loss(observed, id).err()?))
+    });
+    let message = format!(
+        "these claims have been deleted, and each volume goes when its pod next ends: {claims}. Delete no pod{}",
+        held.unwrap_or_default()
+    );
+    Some(Verdict::no("VolumesTerminating", message))
 }

@@ -40,8 +40,8 @@ pub fn decide<'a>(
     let size = if workload.is_ok() { pods } else { pods.max(observed.live_size(cluster)) };
     // Services come before their pods, and external ports last, because one may be taken.
     let mut wanted = objects::internal_services(cluster, observed, size);
-    wanted.push(objects::disruption_budget(cluster));
-    wanted.extend(network::policy(cluster, environment));
+    wanted.push(objects::disruption_budget(cluster, volumes::must_keep_pods(observed)));
+    wanted.extend(network::policy(cluster, observed, &plan.safeguards, environment));
     match workload {
         Ok(workload) => wanted.extend(workload),
         Err(obstacle) => plan.obstacle = Some(obstacle),

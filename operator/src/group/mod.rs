@@ -13,6 +13,7 @@ use std::time::Duration;
 use anyhow::Result;
 use k8s_openapi::jiff::Timestamp;
 use kube::runtime::controller::Action;
+pub use plan::declared;
 use plan::{Observed, Plan};
 use tailrace_control::consult::Groups;
 use tailrace_types::TopicId;
@@ -44,10 +45,12 @@ pub async fn reconcile(guarded: Arc<GuardedGroup>, context: Arc<Context>) -> Res
     let link = cluster.iter().flatten().find_map(|cluster| context.link(cluster));
     let rivals =
         context.groups.state_filter(|other| other.0.as_ref().is_ok_and(|other| other.is_rival_of(group)));
+    let view = link.as_ref().and_then(|link| link.contact()?.ok());
+    let image = view.as_ref().map(|view| &*view.image);
     let is_stranger = cluster
         .iter()
         .flatten()
-        .any(|it| claims::check_allowed(group, it).is_ok() && plan::is_stranger(group, it));
+        .any(|it| claims::check_allowed(group, it).is_ok() && plan::is_stranger(group, it, image));
     let asked = match link.as_ref().filter(|_| is_stranger) {
         Some(link) => link.look_up(Groups { groups: vec![group.claimed().into()] }).await,
         None => None,
@@ -79,6 +82,9 @@ pub async fn reconcile(guarded: Arc<GuardedGroup>, context: Arc<Context>) -> Res
     };
     let (earlier, status) =
         (group.status.clone().unwrap_or_default(), status::status(group, &observe(), applied, told));
+    // It is the Cluster's reconcile that records owners.
+    let is_new =
+        earlier.observed_generation != status.observed_generation || earlier.group_id != status.group_id;
     if earlier != status {
         let notices = status::notices(&earlier, &status);
         if !context.write_status(&ConsumerGroup { status: Some(status), ..group.clone() }).await? {
@@ -86,6 +92,9 @@ pub async fn reconcile(guarded: Arc<GuardedGroup>, context: Arc<Context>) -> Res
         }
         for notice in notices {
             context.announce(group, notice).await;
+        }
+        if is_new {
+            context.wake_cluster(&group.cluster());
         }
     }
     Ok(Action::requeue(again))

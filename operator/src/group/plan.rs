@@ -2,17 +2,20 @@
 
 use k8s_openapi::jiff::Timestamp;
 use tailrace_control::consult::{Rewind, parse_duration};
-use tailrace_metadata::{Command, Scope};
+use tailrace_metadata::owners::Owned;
+use tailrace_metadata::{Command, Image, Scope};
 use tailrace_settings::{BACKLOG_MAX_AGE, check_group_config};
 use tailrace_types::TopicId;
 
 use super::queue;
 use super::rewind::{self, REWIND_REFUSED, standing_refusal};
 use crate::claims::{self, FoundCluster};
+use crate::cluster::Declared;
 use crate::conditions::{Notice, Verdict};
 use crate::configs::{self, Configs};
 use crate::link::Contact;
 use crate::resources::{Claimant, Cluster, ConsumerGroup};
+use crate::tenants;
 
 pub struct Observed<'a> {
     pub cluster: FoundCluster<'a>,
@@ -36,9 +39,11 @@ pub struct Plan {
 /// What to do, or else why nothing can be done.
 pub fn plan(group: &ConsumerGroup, observed: &Observed<'_>) -> Result<Plan, Verdict> {
     let cluster = claims::cluster_of(group, &observed.cluster)?;
-    let rivals: Vec<_> = observed.rivals.iter().copied().filter(|it| !is_stranger(it, cluster)).collect();
+    let known = claims::image_of(group, &observed.contact).ok();
+    let rivals: Vec<_> =
+        observed.rivals.iter().copied().filter(|it| !is_stranger(it, cluster, known)).collect();
     claims::check_owner(group, &rivals, cluster)?;
-    if is_stranger(group, cluster) {
+    if is_stranger(group, cluster, known) {
         match observed.exists {
             Some(false) => {}
             Some(true) => return Err(claims::not_own(group, "group", group.claimed())),
@@ -59,7 +64,7 @@ pub fn plan(group: &ConsumerGroup, observed: &Observed<'_>) -> Result<Plan, Verd
         asked.topics.iter().flatten().chain(asked.offsets.iter().flatten().map(|offset| &offset.topic))
     });
     for topic in named {
-        let allowed = claims::check_topic_allowed(group, topic, cluster, &claims::settings(cluster, image));
+        let allowed = claims::check_topic_allowed(group, topic, cluster, &tenants::settings(cluster, image));
         allowed.map_err(|why| invalid("rewind", format!("topic {topic}: {}", why.message)))?;
     }
     let alter = changes.map(|(changes, summary)| {
@@ -83,8 +88,28 @@ pub fn plan(group: &ConsumerGroup, observed: &Observed<'_>) -> Result<Plan, Verd
 }
 
 /// Whether it may have only a group that nobody uses yet.
-pub fn is_stranger(group: &ConsumerGroup, cluster: &Cluster) -> bool {
-    !group.is_owner() && !claims::may_adopt(group, group.claimed(), cluster)
+pub fn is_stranger(group: &ConsumerGroup, cluster: &Cluster, image: Option<&Image>) -> bool {
+    let tenant = claims::tenant(group, cluster);
+    let recorded = image.and_then(|image| image.owners(Owned::Group).get(group.claimed()));
+    !group.is_owner()
+        && !tenant.owns(group.claimed())
+        && recorded.is_none_or(|it| it.namespace != tenant.namespace)
+}
+
+/// The groups that a cluster's ConsumerGroups have, and the dead-letter topics that they have yet to make.
+pub fn declared(mut groups: Vec<&ConsumerGroup>, cluster: &Cluster, image: &Image) -> Declared {
+    groups.retain(|group| !is_stranger(group, cluster, Some(image)));
+    let (settings, mut declared) = (tenants::settings(cluster, image), Declared::new());
+    for group in claims::winners(groups, cluster) {
+        let letters = group.spec.queue.as_ref().and_then(|queue| queue.dead_letter_topic.as_ref());
+        let letters = letters.filter(|name| {
+            let is_allowed = claims::check_topic_allowed(group, name, cluster, &settings).is_ok();
+            is_allowed && settings.check_dead_letter_topic(name).is_ok() && image.topic_named(name).is_none()
+        });
+        declared.extend(letters.map(|name| ((Owned::Topic, name.clone()), claims::as_owner(group))));
+        declared.insert((Owned::Group, group.claimed().into()), claims::as_owner(group));
+    }
+    declared
 }
 
 pub(super) fn invalid(field: &str, why: String) -> Verdict {

@@ -6,10 +6,10 @@ use tailrace_settings::{check_group_config, share};
 use tailrace_types::TopicId;
 
 use super::plan::invalid;
-use crate::claims;
 use crate::conditions::{Notice, Verdict};
 use crate::configs::Configs;
 use crate::resources::{Claimant, Cluster, ConsumerGroup, Ordering, Position, QueueSpec};
+use crate::{claims, tenants};
 
 pub const QUEUE_UNUSED: &str = "QueueUnused";
 
@@ -60,7 +60,7 @@ pub fn prepare_topic(
     let Some(name) = group.spec.queue.as_ref().and_then(|queue| queue.dead_letter_topic.as_ref()) else {
         return Ok(None);
     };
-    let (unfit, settings) = (|why| invalid("queue.deadLetterTopic", why), claims::settings(cluster, image));
+    let (unfit, settings) = (|why| invalid("queue.deadLetterTopic", why), tenants::settings(cluster, image));
     settings.check_dead_letter_topic(name).map_err(unfit)?;
     claims::check_topic_allowed(group, name, cluster, &settings)?;
     let opt_in = || (share::TAKES_DEAD_LETTERS.to_owned(), "true".to_owned());
@@ -73,7 +73,8 @@ pub fn prepare_topic(
         )));
     };
     let live = image.configs(&Scope::Group(group.claimed().into())).get(share::DEAD_LETTER_TOPIC);
-    if live != Some(name) && !claims::may_adopt(group, &name[settings.dead_letter_prefix().len()..], cluster)
+    if live != Some(name)
+        && !claims::tenant(group, cluster).owns(&name[settings.dead_letter_prefix().len()..])
     {
         claims::check_topic_is_own(group, topic, cluster).map_err(|verdict| unfit(verdict.message))?;
     }

@@ -34,14 +34,14 @@ pub fn status(
             .or(standing_refusal(group)),
         ..ConsumerGroupStatus::default()
     };
+    let image = claims::image_of(group, &observed.contact).ok();
     let is_unproven = observed.exists != Some(false)
-        && claims::cluster_of(group, &observed.cluster).is_ok_and(|cluster| is_stranger(group, cluster));
+        && claims::cluster_of(group, &observed.cluster)
+            .is_ok_and(|cluster| is_stranger(group, cluster, image));
     if claims::is_turned_away(&ready) || is_unproven {
         return status;
     }
-    let live = claims::image_of(group, &observed.contact)
-        .ok()
-        .map(|image| image.configs(&Scope::Group(group.claimed().into())));
+    let live = image.map(|image| image.configs(&Scope::Group(group.claimed().into())));
     status.group_id = live.map(|_| group.claimed().into()).or(earlier.group_id.clone());
     status.managed_config =
         configs::managed(earlier.managed_config.clone(), wanted_configs(group).unwrap_or_default(), |name| {

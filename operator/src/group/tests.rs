@@ -3,7 +3,8 @@
 use kube::core::cel::validate_cel;
 use serde_json::{Value, json};
 use tailrace_control::consult::{GroupReport, GroupReports, PositionReport, Target};
-use tailrace_metadata::Scope;
+use tailrace_metadata::owners::{Owned, Owner};
+use tailrace_metadata::{Command, Scope};
 
 use super::plan::{Observed, plan};
 use super::rewind;
@@ -227,4 +228,20 @@ fn a_resource_that_cannot_have_a_group_does_not_keep_it_from_one_that_can() {
     };
     assert_eq!(contest(&allowing(json!({"name": "accounts"}))), Ok(()));
     assert_eq!(contest(&allowing(json!({"name": "accounts", "prefix": "bill"}))), Err("Conflict"));
+}
+
+#[test]
+fn an_unrestricted_namespace_finds_its_group_again_by_the_brokers_record() {
+    let (cluster, mut brokers) =
+        (cluster(json!({"allowedNamespaces": [{"name": "shop", "unrestricted": true}]})), Brokers::racked(3));
+    let mut billing = group(json!({"cluster": "data/demo"}));
+    billing.metadata.namespace = Some("shop".into());
+    for (namespace, is_own) in [("bank", false), ("shop", true)] {
+        let owner = Owner { namespace: namespace.into(), ..Owner::default() };
+        brokers.submit(&Command::SetOwner(Owned::Group, "billing".into(), Some(owner))).unwrap();
+        assert_eq!(
+            plan(&billing, &Observed { exists: Some(true), ..observe(&cluster, &brokers) }).is_ok(),
+            is_own
+        );
+    }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use tailrace_metadata::acls::USER;
+use tailrace_metadata::owners::Owned;
 use tailrace_metadata::quotas::{Pick, Quota};
 use tailrace_metadata::{Image, Partition, Scope};
 
@@ -34,14 +35,20 @@ impl Change {
         }
         let changed = new.topics().filter(|topic| old.topic(topic.id) != Some(topic));
         let removed = old.topics().filter(|topic| new.topic(topic.id).is_none());
+        let unclaimed =
+            old.owners(Owned::Topic).keys().filter(|it| !new.owners(Owned::Topic).contains_key(*it));
         let brokers = old.brokers != new.brokers;
         let users = changed_users(old, new).chain(changed_users(new, old)).map(Into::into);
         let users: BTreeSet<String> = users.collect();
         Change {
             cluster: quorum || brokers || users.contains(ADMIN) || outline(old) != outline(new),
-            // Topics that do not exist yet may be waiting for a broker.
-            all_topics: brokers,
-            topics: changed.chain(removed).map(|topic| topic.name.clone()).collect(),
+            // Topics that do not exist yet may be waiting for a broker, or for a higher limit.
+            all_topics: brokers || old.tenants() != new.tenants() || old.format() != new.format(),
+            topics: changed
+                .chain(removed)
+                .map(|topic| topic.name.clone())
+                .chain(unclaimed.cloned())
+                .collect(),
             users,
         }
     }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
 use tailrace_control::Peers;
 use tailrace_metadata::Image;
@@ -72,7 +73,12 @@ impl Follower {
         let controller = answer.controller.ok_or_else(|| format!("{source}: it knows of no controller"))?;
         let image = answer.image.map(Arc::new).or(newest).filter(|image| Some(image.version) >= known);
         let image = image.ok_or_else(|| format!("{source}: its copy of the metadata is behind"))?;
-        Ok(View { image, controller, voters: answer.voters, source })
+        let earlier =
+            self.contact.borrow().clone().and_then(Result::ok).map(|it| it.down_since).unwrap_or_default();
+        let down = image.brokers.values().filter(|broker| !broker.is_live());
+        let down_since =
+            down.map(|it| (it.id, earlier.get(&it.id).copied().unwrap_or_else(Timestamp::now))).collect();
+        Ok(View { image, controller, voters: answer.voters, down_since, source })
     }
 
     fn publish(&self, contact: Contact) {

@@ -10,6 +10,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 pub use change::Change;
 use follower::Follower;
+use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
 use tailrace_control::Peers;
 use tailrace_control::consult::Question;
@@ -30,6 +31,8 @@ pub struct View {
     pub image: Arc<Image>,
     pub controller: BrokerId,
     pub voters: Vec<BrokerId>,
+    /// For each broker that is not live, since when the link has seen it so without a break.
+    pub down_since: BTreeMap<BrokerId, Timestamp>,
     /// The peer address that answered.
     pub source: String,
 }

@@ -9,7 +9,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{ClusterStatus, Config, Security, free_form, quantities, quantity};
+use super::tenants::allowed_namespaces;
+use super::{AllowedNamespace, ClusterStatus, Config, Security, config, free_form, quantities, quantity};
 
 #[derive(CustomResource, KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[kube(
@@ -47,8 +48,18 @@ use super::{ClusterStatus, Config, Security, free_form, quantities, quantity};
 #[x_kube(validation = Rule::new(
     "!has(self.external) || self.external.insecure || (has(self.security) && has(self.security.tls) && has(self.security.authentication))"
 ).message(
-    "external needs security.tls and security.authentication, or anyone who reaches its ports can read and delete every record; set insecure: true to accept that"
+    "external needs security.tls and security.authentication, or anyone who reaches its ports can read and delete every record; set external.insecure: true to accept that"
 ))]
+#[x_kube(
+    validation = Rule::new(&stays("has(S.security) && has(S.security.tls)"))
+        .message("this turns TLS off; write `tls: {}` to keep it, or set security.insecure: true"),
+    validation = Rule::new(&stays("has(S.security) && has(S.security.authentication)"))
+        .message("this turns authentication off; write `authentication: {}` to keep it, or set security.insecure: true"),
+    validation = Rule::new(&stays("has(S.security) && (has(S.security.tls) || has(S.security.authentication)) && !S.security.allowPlaintext"))
+        .message("this opens port 9092 to clients with no TLS and no login, which needs security.insecure: true"),
+    validation = Rule::new(&config::minimum_fits("self.brokers"))
+        .message("config: min.insync.replicas is more than the number of brokers")
+)]
 #[serde(rename_all = "camelCase")]
 pub struct ClusterSpec {
     /// How many brokers to run. Replicas spread to new ones, and move off those that go.
@@ -60,7 +71,7 @@ pub struct ClusterSpec {
     pub storage: Storage,
     /// Broker settings, as in Kafka's server.properties. Values are numbers, booleans or strings.
     #[serde(default, skip_serializing_if = "Config::is_empty")]
-    #[schemars(schema_with = "free_form")]
+    #[schemars(schema_with = "config::schema")]
     pub config: Config,
     /// The brokers' image. Left out, it is the one that the operator was installed with.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -77,8 +88,13 @@ pub struct ClusterSpec {
     #[schemars(length(min = 1, max = 317))]
     #[serde(default = "default_rack_label")]
     pub rack_label: String,
+    /// Moves a broker that shares its node or rack once a free one appears. A volume that cannot follow is
+    /// replaced, and refilled from the other brokers.
+    #[serde(default = "default_auto_spread")]
+    pub auto_spread: bool,
     /// Other namespaces whose Topics, ConsumerGroups and Users may name this cluster.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(schema_with = "allowed_namespaces")]
     pub allowed_namespaces: Vec<AllowedNamespace>,
     /// TLS, authentication and a NetworkPolicy.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -111,6 +127,16 @@ impl Cluster {
     }
 }
 
+/// The rule that what held of the spec `S` goes on holding, unless `security.insecure` is set.
+fn stays(holds: &str) -> String {
+    let (before, after) = (holds.replace("S.", "oldSelf."), holds.replace("S.", "self."));
+    format!("!({before}) || ({after}) || (has(self.security) && self.security.insecure)")
+}
+
+fn default_auto_spread() -> bool {
+    true
+}
+
 fn default_brokers() -> i32 {
     3
 }
@@ -129,6 +155,7 @@ impl Default for ClusterSpec {
             resources: None,
             pod_template: None,
             rack_label: default_rack_label(),
+            auto_spread: default_auto_spread(),
             allowed_namespaces: Vec::new(),
             security: None,
             external: None,
@@ -149,8 +176,8 @@ pub struct Storage {
     /// Such as 10Gi. It cannot shrink, and grows if the StorageClass allows that.
     #[schemars(length(max = 32))]
     #[x_kube(
-        validation = Rule::new("isQuantity(self) && quantity(self).isGreaterThan(quantity('0'))")
-            .message("storage.size must be a size such as 10Gi"),
+        validation = Rule::new("isQuantity(self) && !quantity(self).isLessThan(quantity('64Mi'))")
+            .message("storage.size must be a size such as 10Gi, and at least 64Mi; with no unit it is in bytes, and m is a thousandth"),
         validation = Rule::new("!isQuantity(self) || !quantity(self).isLessThan(quantity(oldSelf))")
             .message("storage.size cannot shrink: Kubernetes cannot make a volume smaller")
     )]
@@ -182,15 +209,6 @@ pub struct Resources {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "quantities")]
     pub limits: Option<BTreeMap<String, Quantity>>,
-}
-
-#[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct AllowedNamespace {
-    /// The namespace.
-    pub name: String,
-    /// The namespace may declare, and grant its Users, only names that begin with this.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub prefix: Option<String>,
 }
 
 #[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]

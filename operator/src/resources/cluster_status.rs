@@ -1,8 +1,8 @@
 //! What the operator reports of a `Cluster`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -16,6 +16,8 @@ pub struct ClusterStatus {
     pub observed_generation: Option<i64>,
     /// Available: every partition has a leader. Applied: the spec is in force. Ready: both, and
     /// every broker is up. Replicated: no topic has only one replica. Finalized: no upgrade is open.
+    /// Secured: every client must log in; its message says who can get in. Spread: no one node or rack can
+    /// stop writes. Confined: each allowed namespace keeps to its own names and limits.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(schema_with = "keyed_conditions")]
     pub conditions: Vec<Condition>,
@@ -58,6 +60,33 @@ pub struct ClusterStatus {
     /// The value of each annotation whose order has been carried out.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub handled: BTreeMap<String, String>,
+    /// What has been turned on, and so stays on unless the spec says otherwise outright. The claims hold a copy.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<Vec<Safeguard>>")]
+    pub safeguards: Option<BTreeSet<Safeguard>>,
+    /// The last try at moving a broker to a free node, while brokers share one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub spread_attempt: Option<SpreadAttempt>,
+}
+
+#[derive(JsonSchema, Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Safeguard {
+    Tls,
+    Authentication,
+    NoPlaintext,
+    NetworkPolicy,
+}
+
+#[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SpreadAttempt {
+    /// The uid of the pod that was to go.
+    pub pod: String,
+    /// A digest of the nodes that were free.
+    pub nodes: String,
+    /// How many nodes and racks the brokers were on.
+    pub places: i32,
+    /// When it began.
+    pub time: Time,
 }
 
 #[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]

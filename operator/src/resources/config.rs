@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use schemars::{Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 /// Above this, a float no longer holds every whole number.
 const EXACT_FLOATS: f64 = (1u64 << 53) as f64;
@@ -36,6 +37,26 @@ impl Config {
         }
         (pairs, faults)
     }
+}
+
+/// A rule can see only the settings that the schema names.
+pub(super) fn schema(_: &mut SchemaGenerator) -> Schema {
+    let minimum =
+        json!({"x-kubernetes-int-or-string": true, "description": "At most the number of replicas."});
+    json_schema!({
+        "type": "object",
+        "x-kubernetes-preserve-unknown-fields": true,
+        "properties": {"min.insync.replicas": minimum},
+    })
+}
+
+/// The rule that `config` asks for no more replicas in sync than `most`.
+pub(super) fn minimum_fits(most: &str) -> String {
+    let minimum = "self.config.min__dot__insync__dot__replicas";
+    format!(
+        "!has({most}) || !has(self.config) || !has({minimum}) || !string({minimum}).matches('^[0-9]{{1,9}}$') \
+         || int({minimum}) <= {most}"
+    )
 }
 
 /// Helm renders 604800000 as 6.048e+08, in quotes or not.

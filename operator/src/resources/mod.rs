@@ -6,6 +6,7 @@ mod config;
 mod group;
 mod quantity;
 mod security;
+mod tenants;
 #[cfg(test)]
 mod tests;
 mod topic;
@@ -13,8 +14,8 @@ mod user;
 
 use std::fmt;
 
-pub use cluster::{AllowedNamespace, Cluster, ClusterSpec, External, ExternalType, Resources, Storage};
-pub use cluster_status::{BrokerStatus, ClusterStatus, MovesStatus};
+pub use cluster::{Cluster, ClusterSpec, External, ExternalType, Resources, Storage};
+pub use cluster_status::{BrokerStatus, ClusterStatus, MovesStatus, Safeguard, SpreadAttempt};
 pub use config::Config;
 pub use group::{
     BacklogSpec, ConsumerGroup, ConsumerGroupSpec, ConsumerGroupStatus, Ordering, Position, QueueSpec,
@@ -25,6 +26,7 @@ use kube::{Resource, ResourceExt};
 pub use quantity::{byte_rate, bytes};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 pub use security::{SaslMechanism, Security};
+pub use tenants::{AllowedNamespace, NamespaceLimits};
 pub use topic::{Assignment, BackpressureSpec, DeletionPolicy, Topic, TopicSpec, TopicStatus};
 pub use user::{Access, Allowed, User, UserSpec, UserStatus};
 
@@ -89,7 +91,14 @@ fn quantity(_: &mut SchemaGenerator) -> Schema {
 
 /// `Quantity`'s own schema carries a page of description.
 fn quantities(_: &mut SchemaGenerator) -> Schema {
-    json_schema!({"type": "object", "additionalProperties": {"x-kubernetes-int-or-string": true}})
+    json_schema!({
+        "type": "object",
+        "additionalProperties": {"x-kubernetes-int-or-string": true},
+        "x-kubernetes-validations": [{
+            "rule": "!('memory' in self) || isQuantity(string(self['memory'])) && !quantity(string(self['memory'])).isLessThan(quantity('16Mi'))",
+            "message": "memory must be a size such as 512Mi; with no unit it is in bytes, and m is a thousandth",
+        }],
+    })
 }
 
 fn keyed_conditions(generator: &mut SchemaGenerator) -> Schema {

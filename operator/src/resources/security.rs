@@ -9,6 +9,12 @@ use super::{duration, free_form, secret_name};
 
 #[derive(KubeSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[x_kube(
+    // kubectl drops a key that has no value. Other tools send it as null, which only the object's size shows.
+    validation = Rule::new("has(self.tls) || has(self.authentication) || has(self.networkPolicy) || self.insecure")
+        .message("security turns nothing on, since a key with no value counts as left out; write `tls: {}` and `authentication: {}`, or set insecure: true"),
+    validation = Rule::new(
+        "has(self.tls) && has(self.authentication) || self.insecure || size(dyn(self)) == size([has(self.tls), has(self.authentication), has(self.allowPlaintext), has(self.insecure), has(self.certificateLifetime), has(self.networkPolicy)].filter(it, it))"
+    ).message("a key of security has no value; write it as `tls: {}`, `authentication: {}` or `networkPolicy: {}`, or leave it out"),
     validation = Rule::new(
         "has(self.tls) || !has(self.authentication) || !has(self.authentication.mechanisms) || !('PLAIN' in self.authentication.mechanisms)"
     ).message("PLAIN sends the password itself, so it needs security.tls"),
@@ -27,12 +33,15 @@ pub struct Security {
     /// Keeps port 9092 open to anyone, with no login and no checks, while clients move over.
     #[serde(default)]
     pub allow_plaintext: bool,
+    /// Needed to turn tls or authentication off again, or allowPlaintext on again. It turns nothing off by itself.
+    #[serde(default)]
+    pub insecure: bool,
     /// How long the certificates that the operator issues last once tls or authentication is on. They are
     /// renewed halfway. Left out: 90d.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "duration")]
     pub certificate_lifetime: Option<String>,
-    /// Makes a NetworkPolicy that opens the peer port only to the brokers and the operator.
+    /// Makes a NetworkPolicy that opens the peer port only to the brokers and the operator. A Cluster that is confined has one anyway.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub network_policy: Option<NetworkPolicy>,
 }
@@ -72,7 +81,11 @@ pub enum SaslMechanism {
 
 #[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct NetworkPolicy {
-    /// Who may reach ports 9092 and 9094, as in a NetworkPolicy's "from". Left out: anyone.
+    /// Whether a port that needs no login admits only the Cluster's namespace and its allowedNamespaces. Left
+    /// out: true, unless 0.5.0 founded the cluster.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub confine: Option<bool>,
+    /// Who may reach ports 9092 and 9094, as in a NetworkPolicy's "from". It takes the place of confine.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "peers")]
     pub clients: Option<Vec<Value>>,

@@ -6,7 +6,7 @@ use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Claimant, Config, duration, free_form, keyed_conditions, quantity};
+use super::{Claimant, Config, config, duration, keyed_conditions, quantity};
 
 #[derive(CustomResource, KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[kube(
@@ -47,6 +47,8 @@ use super::{Claimant, Config, duration, free_form, keyed_conditions, quantity};
         "!has(self.spec.partitions) || (has(oldSelf.spec.partitions) && self.spec.partitions >= oldSelf.spec.partitions) || !has(oldSelf.status) || !has(oldSelf.status.partitions) || self.spec.partitions >= oldSelf.status.partitions"
     ).message("partitions cannot decrease: their records would be lost")
 )]
+#[x_kube(validation = Rule::new(&config::minimum_fits("self.replicas"))
+    .message("config: min.insync.replicas is more than replicas"))]
 #[serde(rename_all = "camelCase")]
 pub struct TopicSpec {
     /// The Cluster's name, or NAMESPACE/NAME. It cannot change.
@@ -80,7 +82,7 @@ pub struct TopicSpec {
     pub replicas: Option<i32>,
     /// Topic configs, under Kafka's names. Values are numbers, booleans or strings.
     #[serde(default, skip_serializing_if = "Config::is_empty")]
-    #[schemars(schema_with = "free_form")]
+    #[schemars(schema_with = "config::schema")]
     pub config: Config,
     /// Whether deleting this resource keeps the topic (Retain) or deletes it and its records (Delete).
     #[serde(default)]
@@ -106,7 +108,7 @@ pub struct ViewSpec {
 #[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct BackpressureSpec {
-    /// The group's id. Producers are never slowed while it has no members.
+    /// The group's id, which in another namespace than the Cluster's must be one of its own names. Producers are never slowed while it has no members.
     #[schemars(length(min = 1, max = 255))]
     pub group: String,
     /// How old its backlog may be, such as 90s or 1h30m. Left out: 10m.

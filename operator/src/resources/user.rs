@@ -64,12 +64,26 @@ pub struct UserSpec {
     /// Takes the password from a Secret in the User's namespace. Left out, the operator makes one up.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub password_from: Option<PasswordFrom>,
+    /// Takes over a user that already has another password, which shuts out the clients that use it. Only
+    /// in the Cluster's namespace.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub replace_password: bool,
 }
 
 #[derive(KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[x_kube(validation = Rule::new(
     "[has(self.topic), has(self.topicPrefix), has(self.group), has(self.groupPrefix), has(self.transactionalId), has(self.transactionalIdPrefix), has(self.cluster) && self.cluster].exists_one(it, it)"
 ).message("each entry of access needs exactly one of topic, topicPrefix, group, groupPrefix, transactionalId, transactionalIdPrefix and cluster"))]
+#[x_kube(
+    validation = Rule::new("!has(self.topic) || self.topic.matches('^([*]|[-._a-zA-Z0-9]+)$')")
+        .message("topic is one topic's name, or \"*\" alone; for the topics that begin with pay. write `topicPrefix: pay.`"),
+    validation = Rule::new("!has(self.topicPrefix) || self.topicPrefix.matches('^[-._a-zA-Z0-9]+$')")
+        .message("topicPrefix is the plain start of a name, such as pay. with no *"),
+    validation = Rule::new("(!has(self.group) || self.group == '*' || !self.group.contains('*')) && (!has(self.transactionalId) || self.transactionalId == '*' || !self.transactionalId.contains('*'))")
+        .message("* stands for all only when it is alone; use groupPrefix or transactionalIdPrefix"),
+    validation = Rule::new("(!has(self.groupPrefix) || !self.groupPrefix.contains('*')) && (!has(self.transactionalIdPrefix) || !self.transactionalIdPrefix.contains('*'))")
+        .message("a prefix is the plain start of a name, with no *")
+)]
 #[serde(rename_all = "camelCase")]
 pub struct Access {
     /// A topic or a view, or "*" for all.

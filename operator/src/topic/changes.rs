@@ -4,9 +4,11 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use k8s_openapi::jiff::SignedDuration;
 use tailrace_control::consult::parse_duration;
 use tailrace_metadata::placement::Placer;
+use tailrace_metadata::tenants::Allowance;
 use tailrace_metadata::{
-    Command, Draft, Image, Layout, MAX_PARTITIONS, NewTopic, Rack, Topic as LiveTopic, views,
+    Command, Draft, Image, Layout, MAX_PARTITIONS, NewTopic, Rack, Refusal, Topic as LiveTopic, views,
 };
+use tailrace_settings::BACKPRESSURE_GROUP;
 use tailrace_types::BrokerId;
 
 use super::plan::{Observed, WAITING_FOR_SOURCE};
@@ -16,6 +18,7 @@ use crate::conditions::{Notice, Verdict, find, listed};
 use crate::configs::{self, Configs};
 use crate::resources::{BackpressureSpec, Cluster, Topic, bytes};
 
+pub const OVER_LIMIT: &str = "OverLimit";
 /// Brokers that start together become live within this time of each other.
 const SETTLING: SignedDuration = SignedDuration::from_secs(10);
 
@@ -70,19 +73,37 @@ pub fn managed(topic: &Topic) -> &[String] {
     topic.status.as_ref().map_or(&[], |status| &status.managed_config)
 }
 
+/// The controller checks these too, but only once the upgrade to format 5 is finalized.
+pub fn within<'a>(
+    allowance: Option<Allowance<'a>>,
+    check: impl FnOnce(Allowance<'a>) -> Result<(), Refusal>,
+) -> Result<(), Verdict> {
+    allowance.map_or(Ok(()), check).map_err(|refusal| Verdict::no(OVER_LIMIT, refusal.message))
+}
+
 pub fn create(
     topic: &Topic,
-    configs: Configs,
+    mut configs: Configs,
     cluster: &Cluster,
+    allowance: Option<Allowance<'_>>,
     image: &Image,
     observed: &Observed<'_>,
 ) -> Result<Change, Verdict> {
     if let Some(source) = configs.get(views::SOURCE) {
+        let partitions = image.topic_named(source).map_or(0, |source| source.partitions.len());
+        within(allowance, |it| it.check_partitions(partitions))?;
         return create_view(topic, source, &configs, image, observed);
     }
     check_brokers_have_arrived(cluster, image, observed)?;
     let partitions = topic.spec.partitions.unwrap_or(image.default_partitions());
-    let replicas = topic.spec.replicas.unwrap_or(image.default_replication_factor().into());
+    let usual = image.default_replication_factor() as usize;
+    let replicas =
+        topic.spec.replicas.unwrap_or(allowance.map_or(usual, |it| it.nearest_replicas(usual)) as i32);
+    check_minimum(&configs, replicas as usize)?;
+    within(allowance, |it| {
+        it.cap_default_retention(&mut configs);
+        it.check_retention(None, &configs).and(it.check_partitions(partitions as usize))
+    })?;
     let assignments = place(image, None, partitions, replicas, observed)?;
     let name = topic.topic_name();
     let notice =
@@ -119,20 +140,57 @@ fn create_view(
     })
 }
 
-pub fn configure(topic: &Topic, configs: &Configs, live: &LiveTopic) -> Option<Change> {
-    let (changes, summary) = configs::changes(configs, managed(topic), &live.configs)?;
+pub fn configure(
+    topic: &Topic,
+    configs: &Configs,
+    live: &LiveTopic,
+    allowance: Option<Allowance<'_>>,
+) -> Result<Option<Change>, Verdict> {
+    let Some((changes, summary)) = configs::changes(configs, managed(topic), &live.configs) else {
+        return Ok(None);
+    };
+    let mut after = live.configs.clone();
+    after.retain(|name, _| !changes.contains_key(name));
+    after.extend(configs.clone());
+    within(allowance, |it| it.check_retention(Some(&live.configs), &after))?;
     let command = Command::AlterTopicConfigs { topic: live.id, changes, replace: false };
-    Some(Change { command, notice: Notice::normal("Configured", summary) })
+    Ok(Some(Change { command, notice: Notice::normal("Configured", summary) }))
+}
+
+/// The brokers would take it to mean all replicas. The API server refuses it where the spec gives their number.
+pub fn check_minimum(configs: &Configs, replicas: usize) -> Result<(), Verdict> {
+    match configs.get("min.insync.replicas").and_then(|it| it.parse::<usize>().ok()) {
+        Some(minimum) if minimum > replicas => Err(Verdict::no(
+            "InvalidConfig",
+            format!("min.insync.replicas is {minimum}, and the topic has only {replicas} replicas"),
+        )),
+        _ => Ok(()),
+    }
+}
+
+pub fn drop_backpressure(live: &LiveTopic) -> Change {
+    let changes = [(BACKPRESSURE_GROUP.into(), None)].into();
+    Change {
+        command: Command::AlterTopicConfigs { topic: live.id, changes, replace: false },
+        notice: Notice::warning(
+            "Configured",
+            format!("removed {BACKPRESSURE_GROUP}, which is not this namespace's"),
+        ),
+    }
 }
 
 pub fn grow(
     topic: &Topic,
     live: &LiveTopic,
+    allowance: Option<Allowance<'_>>,
     image: &Image,
     observed: &Observed<'_>,
 ) -> Result<Option<Change>, Verdict> {
     let present = live.partitions.len() as i32;
     let Some(total) = topic.spec.partitions.filter(|total| *total > present) else { return Ok(None) };
+    within(allowance, |it| {
+        it.check_partitions((total - present) as usize * (1 + image.views_of(live).count()))
+    })?;
     let assignments = place(image, Some(live), total - present, live.replication_factor() as i32, observed)?;
     let message =
         format!("grew from {present} to {total} partitions, so most keys now go to another partition");

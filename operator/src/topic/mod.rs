@@ -16,7 +16,7 @@ use k8s_openapi::jiff::Timestamp;
 use kube::api::{Patch, PatchParams};
 use kube::runtime::controller::Action;
 use kube::{Api, Client, ResourceExt};
-pub use plan::FINALIZER;
+pub use plan::{FINALIZER, declared};
 use plan::{Observed, Step, plan};
 use serde_json::json;
 use tailrace_control::consult::{Groups, Partitions};
@@ -70,6 +70,12 @@ pub async fn reconcile(guarded: Arc<GuardedTopic>, context: Arc<Context>) -> Res
         now: Timestamp::now(),
     };
 
+    // One that fails holds nothing up. The Cluster's plan sends it again, and reports a refusal.
+    if let Some((command, link)) = plan::reservation(topic, &observe()).zip(link.as_ref())
+        && !link.submit(&[command]).await.is_ok_and(|results| results.iter().all(Result::is_ok))
+    {
+        context.wake_cluster(&key);
+    }
     match plan(topic, &observe()) {
         Step::Report { status, recheck } => {
             if status.conditions.iter().any(|ready| ready.reason == status::WAITING_FOR_MOVES) {

@@ -6,17 +6,19 @@ use std::time::Duration;
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
-use tailrace_metadata::{Command, Topic as LiveTopic, views};
-use tailrace_settings::BrokerSettings;
+use tailrace_metadata::owners::{OWNERS_FORMAT, Owned};
+use tailrace_metadata::{Command, Image, Topic as LiveTopic, views};
+use tailrace_settings::{BACKPRESSURE_GROUP, BrokerSettings};
 use tailrace_types::TopicId;
 
 use super::changes::{self, Change};
 use super::status::{judge, status};
 use crate::claims::{self, FoundCluster, check_not_paused, cluster_of, image_of};
+use crate::cluster::Declared;
 use crate::conditions::{Notice, Verdict};
-use crate::configs;
 use crate::link::Contact;
 use crate::resources::{Claimant, Cluster, DeletionPolicy, Key, Topic, TopicStatus};
+use crate::{configs, tenants};
 
 pub const FINALIZER: &str = "tailrace.dev/delete-topic";
 
@@ -25,6 +27,8 @@ const RECHECK: Duration = Duration::from_secs(2);
 /// After this a resource goes without its topic, so that no namespace waits for brokers for ever.
 const DELETION_PATIENCE: SignedDuration = SignedDuration::from_mins(5);
 pub const WAITING_FOR_SOURCE: &str = "WaitingForSource";
+/// The deletion of another topic may make room.
+const RECHECK_ROOM: Duration = Duration::from_secs(10);
 const RECHECK_SLOWED: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
@@ -74,6 +78,7 @@ pub fn plan(topic: &Topic, observed: &Observed<'_>) -> Step {
         }
         let recheck = (verdict.reason == "WaitingForBrokers" || topic.metadata.deletion_timestamp.is_some())
             .then_some(RECHECK)
+            .or((verdict.reason == changes::OVER_LIMIT).then_some(RECHECK_ROOM))
             .or(topic.spec.backpressure.as_ref().map(|_| RECHECK_SLOWED));
         Step::Report { status: status(topic, observed, verdict), recheck }
     })
@@ -82,34 +87,83 @@ pub fn plan(topic: &Topic, observed: &Observed<'_>) -> Step {
 /// The next step, or else the verdict on a Topic for which there is nothing to do.
 fn converge(topic: &Topic, observed: &Observed<'_>, has_finalizer: bool) -> Result<Step, Verdict> {
     let cluster = cluster_of(topic, &observed.cluster)?;
-    let claim = claims::check_owner(topic, &rivals(observed), cluster).and(check_is_own(topic, observed));
+    let claim = check_claim(topic, observed);
     if claim.is_err() && has_finalizer {
         return Ok(Step::RemoveFinalizer(None));
     }
     claim?;
     let configs = changes::checked_configs(topic)?;
     if let Some(source) = configs.get(views::SOURCE) {
-        claims::check_name_allowed(topic, source, cluster)?;
+        claims::tenant(topic, cluster).check_name(source)?;
     }
     let image = image_of(topic, &observed.contact)?;
     if topic.spec.deletion_policy == DeletionPolicy::Delete && !has_finalizer {
         return Ok(Step::AddFinalizer);
     }
-    let changes = match image.topic_named(topic.topic_name()) {
-        None => vec![changes::create(topic, configs.clone(), cluster, image, observed)?],
-        // What cannot be done must not hold up what can.
-        Some(live) => {
-            check_same_kind(topic, live)?;
-            match (changes::configure(topic, &configs, live), changes::grow(topic, live, image, observed)) {
-                (None, Ok(None)) => return Err(judge(topic, image.backing(live), cluster)),
-                (None, Err(verdict)) => return Err(verdict),
-                (configure, grow) => configure.into_iter().chain(grow.ok().flatten()).collect(),
+    let live = image.topic_named(topic.topic_name());
+    if let Err(verdict) = check_group(topic, observed) {
+        check_not_paused(cluster).map_err(|_| verdict.clone())?;
+        let foreign =
+            live.filter(|live| live.configs.get(BACKPRESSURE_GROUP) == configs.get(BACKPRESSURE_GROUP));
+        return foreign.map(|live| Step::Submit(vec![changes::drop_backpressure(live)])).ok_or(verdict);
+    }
+    let tenants = tenants::of(cluster, image);
+    let allowance = tenants.allowance(claims::tenant(topic, cluster).namespace, image);
+    let replicas = changes::within(allowance, |it| {
+        topic.spec.replicas.map_or(Ok(()), |count| it.check_replicas(count as usize))
+    });
+    let changes =
+        match live {
+            None => vec![replicas.and_then(|()| {
+                changes::create(topic, configs.clone(), cluster, allowance, image, observed)
+            })?],
+            // What cannot be done must not hold up what can.
+            Some(live) => {
+                check_same_kind(topic, live)?;
+                let wanted = [
+                    changes::configure(topic, &configs, live, allowance),
+                    changes::grow(topic, live, allowance, image, observed),
+                ];
+                let flaw = wanted.iter().find_map(|it| it.as_ref().err().cloned()).or(replicas.err());
+                let changes: Vec<_> = wanted.into_iter().flatten().flatten().collect();
+                if changes.is_empty() {
+                    return Err(flaw.unwrap_or_else(|| judge(topic, image.backing(live), cluster)));
+                }
+                changes
             }
-        }
-    };
+        };
     check_not_paused(cluster)?;
     configs::check_noted(&configs, changes::managed(topic))?;
     Ok(Step::Submit(changes))
+}
+
+fn check_claim(topic: &Topic, observed: &Observed<'_>) -> Result<(), Verdict> {
+    let cluster = cluster_of(topic, &observed.cluster)?;
+    claims::check_owner(topic, &rivals(observed), cluster).and(check_is_own(topic, observed))
+}
+
+/// Its producers would feel how far behind another tenant's group is.
+pub(super) fn check_group(topic: &Topic, observed: &Observed<'_>) -> Result<(), Verdict> {
+    let group = changes::checked_configs(topic).ok().and_then(|mut it| it.remove(BACKPRESSURE_GROUP));
+    let Some(group) = group.filter(|group| !group.is_empty()) else { return Ok(()) };
+    let allowed = claims::tenant(topic, cluster_of(topic, &observed.cluster)?).check_name(&group);
+    allowed.map_err(|why| Verdict::no(why.reason, format!("backpressure group {group}: {}", why.message)))
+}
+
+/// Keeps clients from creating the topic by mentioning it, whatever is wrong with the spec.
+pub fn reservation(topic: &Topic, observed: &Observed<'_>) -> Option<Command> {
+    let image = image_of(topic, &observed.contact).ok().filter(|it| it.format() >= OWNERS_FORMAT)?;
+    let (name, owner) = (topic.topic_name(), claims::as_owner(topic));
+    let is_due = image.owners(Owned::Topic).get(name).is_none_or(|live| **live != owner);
+    (is_due && topic.metadata.deletion_timestamp.is_none() && check_claim(topic, observed).is_ok())
+        .then(|| Command::SetOwner(Owned::Topic, name.into(), Some(owner)))
+}
+
+/// The names that a cluster's Topics have.
+pub fn declared(mut topics: Vec<&Topic>, cluster: &Cluster, image: &Image) -> Declared {
+    topics.retain(|topic| check_may_have(topic, cluster, image).is_ok());
+    let entry = |topic: &Topic| ((Owned::Topic, topic.topic_name().into()), claims::as_owner(topic));
+    claims::winners(topics, cluster).into_iter().map(entry).collect()
 }
 
 /// Records are deleted only by a resource that may manage the topic and leaves no heir.
@@ -161,11 +215,13 @@ fn rivals<'a>(observed: &Observed<'a>) -> Vec<&'a Topic> {
 
 /// Another namespace cannot adopt just any topic that has no resource.
 pub(super) fn check_is_own(topic: &Topic, observed: &Observed<'_>) -> Result<(), Verdict> {
-    let live = image_of(topic, &observed.contact).ok().and_then(|it| it.topic_named(topic.topic_name()));
-    match live.filter(|_| !topic.is_owner()) {
-        Some(live) => claims::check_topic_is_own(topic, live, cluster_of(topic, &observed.cluster)?),
-        None => Ok(()),
-    }
+    let Ok(image) = image_of(topic, &observed.contact) else { return Ok(()) };
+    check_may_have(topic, cluster_of(topic, &observed.cluster)?, image)
+}
+
+fn check_may_have(topic: &Topic, cluster: &Cluster, image: &Image) -> Result<(), Verdict> {
+    let live = image.topic_named(topic.topic_name()).filter(|_| !topic.is_owner());
+    live.map_or(Ok(()), |live| claims::check_topic_is_own(topic, live, cluster))
 }
 
 /// A client that starts first may have had an ordinary topic created under a view's name.

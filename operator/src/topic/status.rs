@@ -4,7 +4,7 @@ use tailrace_metadata::Topic as LiveTopic;
 use tailrace_types::BrokerId;
 
 use super::changes;
-use super::plan::{Observed, check_is_own, check_same_kind};
+use super::plan::{Observed, check_group, check_is_own, check_same_kind};
 use crate::claims::{self, image_of};
 use crate::conditions::{Notice, READY, Verdict, find, listed};
 use crate::configs;
@@ -42,6 +42,10 @@ pub(super) fn judge(topic: &Topic, live: &LiveTopic, cluster: &Cluster) -> Verdi
             );
             Verdict::no(WAITING_FOR_MOVES, message)
         }
+    } else if let Err(verdict) =
+        changes::check_minimum(&topic.spec.config.as_text().unwrap_or_default(), live.replication_factor())
+    {
+        verdict
     } else if let Some(offline) = those(|partition| partition.leader.is_none()) {
         Verdict::no("PartitionsOffline", format!("these partitions have no leader: {offline}"))
     } else if let Some(short) = those(|partition| !partition.has_min_isr()) {
@@ -66,7 +70,8 @@ pub fn status(topic: &Topic, observed: &Observed<'_>, verdict: Verdict) -> Topic
         topic_name: Some(topic.topic_name().into()),
         ..TopicStatus::default()
     };
-    if claims::is_turned_away(&verdict) {
+    // A Topic that names a foreign group still has its topic.
+    if claims::is_turned_away(&verdict) && check_group(topic, observed).as_ref() != Err(&verdict) {
         return status;
     }
     let image = image_of(topic, &observed.contact).ok();

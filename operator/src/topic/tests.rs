@@ -8,7 +8,7 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 use tailrace_metadata::{Command, Rack};
 
-use super::plan::{FINALIZER, Observed, Step, plan};
+use super::plan::{FINALIZER, Observed, Step, plan, reservation};
 use super::status::warnings;
 use crate::fixtures::{Brokers, NOW, cluster, topic};
 use crate::resources::{Cluster, Topic};
@@ -43,6 +43,7 @@ impl World {
     fn settle(&mut self, topic: &mut Topic) -> Vec<String> {
         let mut events = Vec::new();
         for _ in 0..10 {
+            reservation(topic, &self.observe()).inspect(|command| _ = self.brokers.submit(command).unwrap());
             match plan(topic, &self.observe()) {
                 Step::Report { status, .. } if topic.status.clone().unwrap_or_default() == status => {
                     return events
@@ -412,4 +413,72 @@ fn another_namespace_has_the_topics_that_it_made_or_that_its_prefix_gives_it() {
     world.expect(&mut from("shop", "carts"), "True", "InSync", "");
     world.cluster = Some(cluster(json!({"allowedNamespaces": [{"name": "shop", "prefix": "pay"}]})));
     world.expect(&mut from("shop", "payroll"), "True", "InSync", "");
+}
+
+fn shared(entry: Value) -> World {
+    World { cluster: Some(cluster(json!({"allowedNamespaces": [entry]}))), ..World::of(3) }
+}
+
+fn shops(name: &str, mut spec: Value) -> Topic {
+    spec["cluster"] = "data/demo".into();
+    let mut resource = topic(name, spec);
+    resource.metadata.namespace = Some("shop".into());
+    resource
+}
+
+#[test]
+fn a_refused_topic_keeps_its_name_but_a_stranger_keeps_none() {
+    let mut world = World::of(3);
+    world.expect(
+        &mut topic("orders", json!({"config": {"cleanup.policy": "compacted"}})),
+        "False",
+        "InvalidConfig",
+        "",
+    );
+    world.expect(&mut shops("payroll", json!({})), "False", "NotAllowed", "");
+    assert_eq!(["orders", "payroll"].map(|name| world.brokers.image.may_auto_create(name)), [false, true]);
+}
+
+#[test]
+fn a_tenants_topic_keeps_to_its_limits_before_the_controller_knows_them() {
+    let limits = json!({"maxPartitions": 6, "minReplicas": 2, "maxReplicas": 2, "maxRetention": "1d"});
+    let mut world = shared(json!({"name": "shop", "names": ["orders"], "limits": limits}));
+    for (spec, phrase) in [
+        (json!({"replicas": 1}), "minReplicas"),
+        (json!({"replicas": 3}), "maxReplicas"),
+        (json!({"partitions": 7}), "maxPartitions"),
+        (json!({"config": {"retention.ms": -1}}), "maxRetention"),
+    ] {
+        world.expect(&mut shops("orders", spec), "False", "OverLimit", phrase);
+    }
+    let mut orders = shops("orders", json!({"partitions": 6}));
+    world.expect(&mut orders, "True", "InSync", "");
+    assert_eq!(
+        (orders.status.as_ref().unwrap().replicas, world.configs()),
+        (Some(2), json!({"retention.ms": "86400000"}))
+    );
+    edit(&mut orders, json!({"cluster": "data/demo", "partitions": 7, "config": {"retention.ms": 1000}}));
+    world.expect(&mut orders, "False", "OverLimit", "it has 6");
+    assert_eq!(world.configs(), json!({"retention.ms": "1000"}));
+}
+
+#[test]
+fn a_topic_cannot_follow_another_tenants_group_and_stops_if_it_did() {
+    let mut world = shared(json!({"name": "shop", "names": ["orders", "billing"]}));
+    let by_config = json!({"config": {"tailrace.backpressure.group": "payroll"}});
+    for spec in [json!({"backpressure": {"group": "payroll"}}), by_config] {
+        world.expect(&mut shops("orders", spec), "False", "NotAllowed", "backpressure group payroll");
+    }
+    let mut orders = shops("orders", json!({"backpressure": {"group": "billing"}}));
+    world.expect(&mut orders, "True", "InSync", "");
+    world.cluster = shared(json!({"name": "shop", "names": ["orders"]})).cluster;
+    world.expect(&mut orders, "False", "NotAllowed", "billing");
+    assert_eq!(world.configs(), json!({}));
+    assert!(orders.status.unwrap().topic_id.is_some());
+}
+
+#[test]
+fn a_minimum_above_the_clusters_default_replicas_is_refused() {
+    let mut orders = topic("orders", json!({"config": {"min.insync.replicas": 4}}));
+    World::of(3).expect(&mut orders, "False", "InvalidConfig", "only 3 replicas");
 }

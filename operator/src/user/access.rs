@@ -3,34 +3,57 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
-use tailrace_metadata::acls::{self, Acl, Kind, Operation, Pattern};
+use tailrace_metadata::acls::{self, Acl, Kind, Operation, Pattern, Permission};
 use tailrace_metadata::quotas::{Entity, Flow, Pick};
 use tailrace_metadata::{Command, Image};
 
-use crate::claims;
 use crate::conditions::Verdict;
 use crate::resources::{Access, Allowed, Claimant, Cluster, User, byte_rate};
+use crate::{claims, tenants};
 
 pub type Rates = BTreeMap<Flow, u64>;
 
 /// The ACLs that the User's namespace may grant, and the first reason why it may not grant others.
 pub fn acls(user: &User, cluster: &Cluster, image: &Image) -> (BTreeSet<Acl>, Result<(), Verdict>) {
     let (mut granted, mut allowed) = (BTreeSet::new(), Ok(()));
-    let settings = claims::settings(cluster, image);
+    let (settings, tenant) = (tenants::settings(cluster, image), claims::tenant(user, cluster));
+    let letters = settings.dead_letter_prefix();
     for access in user.spec.access.iter().flatten() {
         for (kind, pattern, name) in resources(access) {
-            let checked = match kind {
-                Kind::Cluster if claims::is_guest(user) => Err(Verdict::no(
+            let checked = match (kind, pattern, name.strip_prefix(&letters)) {
+                (Kind::Cluster, ..) if claims::is_guest(user) => Err(Verdict::no(
                     "NotAllowed",
                     "only Users in the Cluster's namespace may have cluster access",
                 )),
-                Kind::Topic => claims::check_topic_allowed(user, name, cluster, &settings),
-                _ => claims::check_name_allowed(user, name, cluster),
+                (Kind::Topic, Pattern::Literal, _) => {
+                    claims::check_topic_allowed(user, name, cluster, &settings)
+                }
+                (Kind::Topic, _, Some(rest)) => {
+                    tenant.check_prefix(name).or_else(|_| tenant.check_prefix(rest))
+                }
+                (_, Pattern::Literal, _) => tenant.check_name(name),
+                (_, Pattern::Prefixed, _) => tenant.check_prefix(name),
             };
-            let operations = access.allow.iter().filter(|_| checked.is_ok());
-            granted.extend(
-                operations.map(|it| Acl::allowing(user.claimed(), operation(*it), kind, pattern, name)),
-            );
+            let allowing = |operation, pattern, name: &str| {
+                Acl::allowing(user.claimed(), operation, kind, pattern, name)
+            };
+            if checked.is_ok() {
+                granted.extend(access.allow.iter().map(|it| allowing(operation(*it), pattern, name)));
+            }
+            if checked.is_ok() && pattern == Pattern::Prefixed && !tenant.may_use_any_name() {
+                // Another namespace's exact name outranks the prefix.
+                let with_letters = |other: &String| {
+                    [other.clone()]
+                        .into_iter()
+                        .chain((kind == Kind::Topic).then(|| format!("{letters}{other}")))
+                };
+                let covered =
+                    tenant.foreign_names().flat_map(with_letters).filter(|other| other.starts_with(name));
+                granted.extend(covered.map(|other| Acl {
+                    permission: Permission::Deny,
+                    ..allowing(Operation::All, Pattern::Literal, &other)
+                }));
+            }
             let about = |why: Verdict| Verdict::no(why.reason, format!("access to {name}: {}", why.message));
             allowed = allowed.and(checked.map_err(about));
         }
@@ -88,6 +111,23 @@ pub fn rates(user: &User) -> Result<Rates, Verdict> {
         Some(byte_rate(&rate?).map(|rate| (flow, rate as u64)).ok_or_else(invalid))
     };
     asked.into_iter().filter_map(parse).collect()
+}
+
+/// Lowers the rates to those of the User's namespace, which also stand in for any that are not given.
+pub fn limit(rates: &mut Rates, user: &User, cluster: &Cluster) -> Result<(), Verdict> {
+    let (tenant, mut checked) = (claims::tenant(user, cluster), Ok(()));
+    for (flow, most) in tenant.limits().map(|limits| limits.bytes_per_second).unwrap_or_default() {
+        let rate = rates.entry(flow).or_insert(most);
+        if *rate > most {
+            let (namespace, verb) =
+                (tenant.namespace, if flow == Flow::Produce { "produce" } else { "consume" });
+            let message = format!(
+                "namespace {namespace} may {verb} {most} bytes a second, and spec.quotas asks for {rate}"
+            );
+            (checked, *rate) = (Err(Verdict::no("OverLimit", message)), most);
+        }
+    }
+    checked
 }
 
 fn entity(user: &str) -> Entity {

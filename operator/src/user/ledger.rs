@@ -1,20 +1,18 @@
 //! Which User owns each of a cluster's users, and what it has set: [`Ledger`].
 //!
-//! It is a ConfigMap beside the Cluster, kept as the volumes are. So a User needs no finalizer: whenever
-//! it was deleted, its entry still says what to revoke. And no other namespace can forge an entry.
+//! The brokers hold it, so it is kept and restored with the logins that it describes. A User therefore needs
+//! no finalizer: whenever it was deleted, its entry still says what to revoke.
 
-use std::collections::BTreeMap;
-
-use anyhow::{Context as _, Result, ensure};
-use k8s_openapi::api::core::v1::ConfigMap;
-use kube::ResourceExt;
-use kube::api::{ObjectMeta, Patch, PatchParams, PostParams};
+use anyhow::{Context as _, Result};
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use tailrace_metadata::owners::{OWNERS_FORMAT, Owned, Owner};
 use tailrace_metadata::quotas::Flow;
+use tailrace_metadata::{Command, Image};
 
-use crate::cluster::{CLUSTER_LABEL, kept_labels};
-use crate::context::{Context, explain};
+use super::config_map::{self, Entries, NameTaken};
+use super::submit;
+use crate::context::Context;
+use crate::link::Link;
 use crate::resources::Key;
 
 /// It is written before what it describes is set, and removed after that is revoked.
@@ -33,84 +31,87 @@ impl Entry {
     pub fn owner(&self) -> Key {
         Key { namespace: self.namespace.clone(), name: self.name.clone() }
     }
+
+    fn of(user: &str, owner: &Owner) -> Entry {
+        let Owner { namespace, name, acls, quotas } = owner.clone();
+        Entry { user: user.into(), namespace, name, acls, quotas }
+    }
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error("ConfigMap {0} exists beside the Cluster and is not the operator's; remove or rename it")]
-pub struct NameTaken(String);
+fn command(user: &str, entry: Option<Entry>) -> Command {
+    let owner =
+        entry.map(|Entry { namespace, name, acls, quotas, .. }| Owner { namespace, name, acls, quotas });
+    Command::SetOwner(Owned::User, user.into(), owner)
+}
 
-/// By the user's name.
-pub type Entries = BTreeMap<String, Entry>;
-
-/// A copy of the ConfigMap, which only the operator writes. Its lock keeps one change to a cluster's users
-/// from crossing another.
+/// Its lock keeps one change to a cluster's users from crossing another.
 #[derive(Default)]
-pub struct Ledger(Option<Entries>);
+pub enum Ledger {
+    #[default]
+    Unopened,
+    /// Until the upgrade to format 5 is finalized.
+    InConfigMap(Entries),
+    InBrokers,
+}
 
 impl Ledger {
-    pub async fn entries(&mut self, cluster: &Key, context: &Context) -> Result<&Entries> {
-        let entries = self.take(cluster, context).await?;
-        Ok(self.0.insert(entries))
+    /// Finds where the entries are, and moves them to the brokers once those can hold them.
+    pub async fn open(&mut self, link: &Link, cluster: &Key, context: &Context) -> Result<()> {
+        let Some(Ok(view)) = link.contact() else { return Ok(()) };
+        match (view.image.format() >= OWNERS_FORMAT, &self) {
+            (true, Ledger::InBrokers) | (false, Ledger::InConfigMap(_)) => {}
+            (false, _) => {
+                *self = Ledger::InConfigMap(config_map::read(cluster, context).await?.unwrap_or_default())
+            }
+            (true, _) => {
+                let found = config_map::read(cluster, context).await;
+                if let Some(mut entries) =
+                    found.or_else(|it| if it.is::<NameTaken>() { Ok(None) } else { Err(it) })?
+                {
+                    entries.retain(|user, _| !view.image.owners(Owned::User).contains_key(user.as_str()));
+                    let commands: Vec<_> =
+                        entries.into_iter().map(|(user, it)| command(&user, Some(it))).collect();
+                    submit(link, &commands).await.context("cannot move the users' owners to the brokers")?;
+                    config_map::delete(cluster, context).await?;
+                }
+                *self = Ledger::InBrokers;
+            }
+        }
+        Ok(())
     }
 
-    /// After a failure, or a reconcile that was cut short, the ConfigMap is read again.
+    pub fn get(&self, user: &str, image: &Image) -> Option<Entry> {
+        match self {
+            Ledger::InConfigMap(entries) => entries.get(user).cloned(),
+            _ => image.owners(Owned::User).get(user).map(|owner| Entry::of(user, owner)),
+        }
+    }
+
+    pub fn all(&self, image: &Image) -> Vec<Entry> {
+        match self {
+            Ledger::InConfigMap(entries) => entries.values().cloned().collect(),
+            _ => image.owners(Owned::User).iter().map(|(user, owner)| Entry::of(user, owner)).collect(),
+        }
+    }
+
     pub async fn set(
         &mut self,
         user: &str,
         entry: Option<Entry>,
+        link: &Link,
         cluster: &Key,
         context: &Context,
     ) -> Result<()> {
-        let mut entries = self.take(cluster, context).await?;
-        let text = |entry: &Entry| json!(entry).to_string();
-        let patch = Patch::Merge(json!({"data": {data_key(user): entry.as_ref().map(text)}}));
-        entries.remove(user);
-        entries.extend(entry.map(|entry| (user.into(), entry)));
-        let (api, name) = (context.api::<ConfigMap>(&cluster.namespace), name(cluster));
-        let written = match api.patch(&name, &PatchParams::default(), &patch).await {
-            Err(kube::Error::Api(status)) if status.is_not_found() => {
-                let (name, labels) = (Some(name.clone()), Some(kept_labels(cluster, "users")));
-                let whole = ConfigMap {
-                    metadata: ObjectMeta { name, labels, ..ObjectMeta::default() },
-                    data: Some(entries.values().map(|it| (data_key(&it.user), text(it))).collect()),
-                    ..ConfigMap::default()
-                };
-                api.create(&PostParams::default(), &whole).await
+        // After a failure, or a reconcile that was cut short, it is opened again.
+        *self = match std::mem::take(self) {
+            Ledger::InConfigMap(mut entries) => {
+                entries.remove(user);
+                entries.extend(entry.map(|entry| (user.into(), entry)));
+                config_map::write(user, &entries, cluster, context).await?;
+                Ledger::InConfigMap(entries)
             }
-            patched => patched,
+            other => submit(link, &[command(user, entry)]).await.map(|()| other)?,
         };
-        written.map_err(explain).with_context(|| format!("cannot write ConfigMap {name}"))?;
-        self.0 = Some(entries);
         Ok(())
     }
-
-    async fn take(&mut self, cluster: &Key, context: &Context) -> Result<Entries> {
-        if let Some(entries) = self.0.take() {
-            return Ok(entries);
-        }
-        let name = name(cluster);
-        let found = context.api::<ConfigMap>(&cluster.namespace).get_opt(&name).await;
-        let found = found.map_err(explain).with_context(|| format!("cannot read ConfigMap {name}"))?;
-        let Some(found) = found else { return Ok(Entries::new()) };
-        ensure!(found.labels().get(CLUSTER_LABEL) == Some(&cluster.name), NameTaken(name));
-        let parse = |(key, text): (String, String)| {
-            let entry: Entry = serde_json::from_str(&text)
-                .with_context(|| format!("{key} in ConfigMap {name} is damaged"))?;
-            Ok((entry.user.clone(), entry))
-        };
-        found.data.into_iter().flatten().map(parse).collect()
-    }
-}
-
-fn name(cluster: &Key) -> String {
-    format!("{}-users", cluster.name)
-}
-
-/// A ConfigMap's keys allow fewer characters than users' names do.
-fn data_key(user: &str) -> String {
-    let escape = |byte: u8| match byte.is_ascii_alphanumeric() || b"-.".contains(&byte) {
-        true => char::from(byte).to_string(),
-        false => format!("_{byte:02x}"),
-    };
-    user.bytes().map(escape).collect()
 }

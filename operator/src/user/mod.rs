@@ -1,6 +1,7 @@
 //! Keeps a user as its `User` says: observe, plan, apply. [`sweep`] revokes those whose User is gone.
 
 mod access;
+mod config_map;
 mod ledger;
 mod plan;
 #[cfg(test)]
@@ -11,12 +12,13 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail};
+use config_map::NameTaken;
 use k8s_openapi::jiff::Timestamp;
 use kube::runtime::controller::Action;
 use kube::runtime::reflector::ObjectRef;
 use kube::{Resource, ResourceExt};
+use ledger::Entry;
 pub use ledger::Ledger;
-use ledger::{Entry, NameTaken};
 use plan::{Observed, Secrets};
 use tailrace_metadata::Command;
 
@@ -89,16 +91,17 @@ async fn converge(
         secrets.unwrap_or_else(|error| Secrets { failure: Some(format!("{error:#}")), ..Secrets::default() });
 
     let mut ledger = ledger.lock().await;
-    let entry = ledger.entries(&home, context).await.map_err(failed)?.get(user.claimed()).cloned();
-    *owns = Some(entry.as_ref().is_some_and(|entry| entry.owner() == key));
+    ledger.open(link, &home, context).await.map_err(failed)?;
     let contact = contact();
     let (image, environment) = (claims::image_of(user, &contact)?, &context.environment);
+    let entry = ledger.get(user.claimed(), image);
+    *owns = Some(entry.as_ref().is_some_and(|entry| entry.owner() == key));
     let plan = plan::plan(
         user,
         &Observed { cluster, image, entry: entry.as_ref(), secrets: &secrets, environment },
     )?;
     if let Some(entry) = plan.entry {
-        ledger.set(user.claimed(), Some(entry), &home, context).await.map_err(failed)?;
+        ledger.set(user.claimed(), Some(entry), link, &home, context).await.map_err(failed)?;
         *owns = Some(true);
     }
     let stored = match &plan.secret {
@@ -146,37 +149,40 @@ pub async fn sweep(cluster: &Cluster, context: &Context) -> Result<()> {
     if cluster.spec.paused || !context.knows_users.load(Ordering::Relaxed) {
         return Ok(());
     }
-    let is_orphan = |entry: &&Entry| {
+    let is_orphan = |entry: &Entry| {
         let owner = context.users.get(&ObjectRef::new(&entry.name).within(&entry.namespace));
-        let owner = owner.filter(|it| it.meta().deletion_timestamp.is_none());
-        context.environment.manages(&entry.namespace)
-            && owner.is_none_or(|it| !plan::is_upheld(entry, it.0.as_ref().ok(), cluster))
+        match owner.filter(|it| it.meta().deletion_timestamp.is_none()) {
+            Some(owner) => !plan::is_upheld(entry, owner.0.as_ref().ok(), cluster),
+            None => context.environment.manages(&entry.namespace) || !plan::is_upheld(entry, None, cluster),
+        }
     };
     let (home, mut ledger) = (Key::of(cluster), ledger.lock().await);
-    let entries = match ledger.entries(&home, context).await {
+    match ledger.open(&link, &home, context).await {
         // It is for the Users, if there are any, to say so.
         Err(error) if error.is::<NameTaken>() => return Ok(()),
-        entries => entries?.values(),
-    };
+        opened => opened?,
+    }
     // A newer spec may allow more, and brings another sweep.
     let newest = context.clusters.get(&ObjectRef::new(&home.name).within(&home.namespace));
     if newest.is_none_or(|it| it.meta().generation != cluster.metadata.generation) {
         return Ok(());
     }
-    let orphans: Vec<_> = entries.filter(is_orphan).take(MAX_REVOCATIONS).cloned().collect();
-    let Some(Ok(view)) = link.contact().filter(|_| !orphans.is_empty()) else { return Ok(()) };
-    if crds::is_going::<User>(&context.client).await? {
+    let Some(Ok(view)) = link.contact() else { return Ok(()) };
+    let orphans: Vec<_> =
+        ledger.all(&view.image).into_iter().filter(is_orphan).take(MAX_REVOCATIONS).collect();
+    if orphans.is_empty() || crds::is_going::<User>(&context.client).await? {
         return Ok(());
     }
     let commands: Vec<_> =
         orphans.iter().flat_map(|entry| plan::revocation(entry, &home, &view.image)).collect();
     submit(&link, &commands).await.context("cannot revoke a user")?;
     for entry in orphans {
-        ledger.set(&entry.user, None, &home, context).await?;
+        ledger.set(&entry.user, None, &link, &home, context).await?;
         context.wake_users_where(|heir| heir.claimed() == entry.user);
         let message =
             format!("revoked {}: User {} is gone, or is no longer allowed", entry.user, entry.owner());
         context.announce(cluster, Notice::normal("UserRevoked", message)).await;
+        context.wake_cluster(&home);
     }
     Ok(())
 }

@@ -18,6 +18,7 @@ use crate::context::OPERATOR;
 use crate::login::{self, ADMIN, Login, PASSWORD};
 use crate::resources::{Claimant, Cluster, Key, User, UserStatus};
 use crate::secrets::{self, AUTHORITY};
+use crate::tenants::Tenant;
 use crate::{Environment, claims};
 
 const LABELS: [(&str, &str); 2] =
@@ -73,15 +74,15 @@ pub fn plan(user: &User, observed: &Observed<'_>) -> Result<Plan, Verdict> {
             format!("users need data format {ACCESS_FORMAT}; see the Cluster's Finalized condition");
         return Err(Verdict::no("NotFinalized", message));
     }
-    let ((acls, allowed), rates) = (access::acls(user, cluster, image), access::rates(user));
-    let login = login(user, observed);
-    let flaw = allowed.err().or(rates.clone().err()).or(login.as_ref().err().cloned());
+    let ((acls, allowed), asked) = (access::acls(user, cluster, image), access::rates(user));
+    let (login, live_rates) = (login(user, observed), access::live_rates(name, image));
+    let mut rates = asked.clone().unwrap_or_else(|_| live_rates.clone());
+    let limited = access::limit(&mut rates, user, cluster);
+    let flaw = allowed.err().or(asked.err()).or(limited.err()).or(login.as_ref().err().cloned());
     // A flaw stops a newcomer. For an owner it must not keep access from being taken away.
     if let (None, Some(flaw)) = (earlier, &flaw) {
         return Err(flaw.clone());
     }
-    let live_rates = access::live_rates(name, image);
-    let rates = rates.unwrap_or_else(|_| live_rates.clone());
     let was_set =
         |flow: &Flow| earlier.is_some_and(|it| it.quotas.contains(flow)) && live_rates.contains_key(flow);
     let Key { namespace, name: resource } = Key::of(user);
@@ -104,11 +105,14 @@ pub fn plan(user: &User, observed: &Observed<'_>) -> Result<Plan, Verdict> {
     let commands = changes.into_iter().filter_map(|(command, reason, what)| {
         Some((command?, Notice::normal(reason, format!("set {what} of {name}"))))
     });
-    let notice = match earlier.is_none() && image.users().contains_key(name) {
-        true => Notice::warning(
-            "PasswordReplaced",
-            format!("{name} had another password; passwordFrom can keep one"),
-        ),
+    let is_replaced =
+        earlier.is_none() && password.as_ref().is_some_and(|it| login::has_another(name, it, image));
+    let notice = match is_replaced {
+        true if !user.spec.replace_password => {
+            let remedy = "keep it with passwordFrom, or set replacePassword: true and shut out its clients";
+            return Err(Verdict::no("Conflict", format!("{name} already has another password; {remedy}")));
+        }
+        true => Notice::warning("PasswordReplaced", format!("replaced the password that {name} had")),
         false => Notice::normal("PasswordSet", format!("set the password of {name}")),
     };
     let plan = Plan {
@@ -134,7 +138,7 @@ fn check_claim(user: &User, observed: &Observed<'_>) -> Result<(), Verdict> {
     let is_in_use = || {
         let configured = cluster.spec.config.as_text().unwrap_or_default().remove(cluster::SUPER_USERS);
         let is_taken = image.users().contains_key(name) || !access::live_acls(name, image).is_empty();
-        // This finds the owner again if the ledger has been lost.
+        // This finds the owner again if the ledger has been lost, as it can be before format 5.
         let kept = observed.secrets.own.as_ref().and_then(|own| login::password_in(own, PASSWORD).ok());
         configured.is_some_and(|all| all.split(';').any(|it| it.trim().strip_prefix(USER) == Some(name)))
             || is_taken && kept.is_none_or(|it| login::credential_change(name, it, image).is_some())
@@ -232,7 +236,7 @@ pub fn status(user: &User, verdict: &Verdict, owns: Option<bool>, now: Timestamp
 
 /// Whether an entry's resource, which exists, still has a right to it. `None` is one that is unreadable.
 pub fn is_upheld(entry: &Entry, owner: Option<&User>, cluster: &Cluster) -> bool {
-    claims::check_namespace_allowed(&entry.namespace, &entry.user, cluster).is_ok()
+    Tenant { cluster, namespace: &entry.namespace }.check_name(&entry.user).is_ok()
         && owner.is_none_or(|owner| owner.claimed() == entry.user && owner.cluster() == Key::of(cluster))
 }
 

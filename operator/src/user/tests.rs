@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::Secret;
 use kube::core::cel::{validate_cel, validate_cel_update};
 use serde_json::{Value, json};
-use tailrace_metadata::acls::{Acl, Kind, Operation, Pattern};
+use tailrace_metadata::acls::{Acl, Kind, Operation, Pattern, Permission};
 use tailrace_metadata::quotas::Flow;
 use tailrace_metadata::{Command, Rack};
 
@@ -292,14 +292,65 @@ fn only_a_guest_loses_acls_that_were_made_by_hand_so_that_it_can_have_its_name_a
 }
 
 #[test]
-fn replacing_the_password_of_an_adopted_user_is_a_warning() {
-    let (mut world, billing) = (World::new(json!({})), claim("billing", json!({})));
-    let notice = |world: &World| world.plan(&billing).unwrap().password.unwrap().1;
-    assert!(!notice(&world).warning);
-    world.brokers.submit(&credential_change("billing", "old", &world.brokers.image).unwrap()).unwrap();
-    assert!(notice(&world).warning && notice(&world).message.contains("passwordFrom"));
+fn an_existing_password_is_replaced_only_on_request() {
+    let mut world = World::new(json!({}));
+    let mut one_mechanism = tailrace_security::scram::credentials("old");
+    one_mechanism.truncate(1);
+    world.brokers.submit(&Command::AlterUser("billing".into(), one_mechanism)).unwrap();
+    let given = json!({"passwordFrom": {"name": "given"}});
+    world.secrets.source = secret("password", "other");
+    for spec in [json!({}), given.clone()] {
+        let verdict = world.settle(&claim("billing", spec));
+        assert!(verdict.reason == "Conflict" && verdict.message.contains("replacePassword"), "{verdict:?}");
+    }
+    assert!(world.entry.is_none() && world.secrets.own.is_none());
+    assert!(
+        world.plan(&claim("billing", json!({"replacePassword": true}))).unwrap().password.unwrap().1.warning
+    );
 
     world.secrets.source = secret("password", "old");
-    let keeping = claim("billing", json!({"passwordFrom": {"name": "given"}}));
-    assert!(world.plan(&keeping).unwrap().password.is_none());
+    assert_eq!(world.settle(&claim("billing", given)).reason, "Applied");
+    assert!(world.takes("billing", "old"));
+}
+
+#[test]
+fn an_exact_name_is_no_prefix_and_outranks_anothers() {
+    let entries = json!([
+        {"name": "shop", "prefixes": ["shop.", "web-"], "names": ["orders", "app"]},
+        {"name": "pay", "names": ["shop.fees"]},
+    ]);
+    let mut world = World::new(json!({"allowedNamespaces": entries}));
+    let granting = |mut access: Value| {
+        access["allow"] = json!(["Read"]);
+        guest("app", json!({"access": [access]}))
+    };
+    for access in
+        [json!({"topicPrefix": "orders"}), json!({"topic": "shop.fees"}), json!({"topic": "dlq.shop.fees"})]
+    {
+        assert_eq!(world.settle(&granting(access)).reason, "NotAllowed");
+    }
+    for access in
+        [json!({"topic": "orders"}), json!({"groupPrefix": "web-"}), json!({"topicPrefix": "shop."})]
+    {
+        assert_eq!(world.settle(&granting(access)).reason, "Applied");
+    }
+    let acls: Vec<_> =
+        live_acls("app", &world.brokers.image).into_iter().map(|it| (it.permission, it.name)).collect();
+    assert_eq!(acls, [(Permission::Deny, "shop.fees".into()), (Permission::Allow, "shop.".into())]);
+}
+
+#[test]
+fn a_tenants_quota_is_its_namespaces_or_less() {
+    let limited = |rate: &str| json!({"allowedNamespaces": [{"name": "shop", "prefix": "a", "limits": {"produceBytesPerSecond": rate}}]});
+    let mut world = World::new(limited("2k"));
+    let asking = |rate: u32| guest("app", json!({"quotas": {"produceBytesPerSecond": rate}}));
+    assert_eq!(world.settle(&asking(2001)).reason, "OverLimit");
+    for (app, reason, rate) in [
+        (guest("app", json!({})), "Applied", 2000),
+        (asking(500), "Applied", 500),
+        (asking(9000), "OverLimit", 2000),
+    ] {
+        assert_eq!(world.settle(&app).reason, reason);
+        assert_eq!(live_rates("app", &world.brokers.image), [(Flow::Produce, rate)].into());
+    }
 }

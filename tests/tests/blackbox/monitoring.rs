@@ -40,8 +40,10 @@ fn every_alert_is_tested_and_has_a_runbook() -> Result<()> {
         let Some(name) = rule["alert"].as_str() else { continue };
         assert!(tests.contains(&format!("{name:?}")), "{name} never fires in a test");
         assert!(runbooks.contains(&format!("\n### {name}\n")), "{name} has no runbook");
-        assert_eq!(rule["annotations"]["runbook_url"], format!("docs/runbooks.md#{}", name.to_lowercase()));
     }
+    let in_chart = fs::read_to_string(workspace().join("charts/tailrace/runbooks.md"))?;
+    assert!(in_chart == runbooks, "the chart's runbooks are stale; run `cargo xtask crds`");
+    assert!(!runbooks.contains("{{"), "Prometheus would take that for a template");
     Ok(())
 }
 
@@ -122,6 +124,7 @@ fn every_panel_shows_something_of_a_busy_cluster() -> Result<()> {
     let writer = Writer::new(&client.bootstrap(), "orders", &[])?;
     writer.write(50_000)?;
     let member = Member::join(&client.bootstrap(), "billing", "orders", &[])?;
+    Group::find(&client, "abandoned", "orders")?.commit(&Membership::outsider(), 0, 0)?;
     let _workers = Workers::start(&client, "jobs")?;
     let mut blank = queries()?;
     wait::until("every query to have an answer", || {
@@ -135,6 +138,16 @@ fn every_panel_shows_something_of_a_busy_cluster() -> Result<()> {
         Ok(())
     })?;
 
+    let catch_up = queries()?.into_iter().find(|query| query.contains("86400")).context("no such panel")?;
+    wait::until("a group that falls behind to show, with its cause", || {
+        let is_abandoned =
+            |(labels, value): &(Value, f64)| labels["consumergroup"] == "abandoned" && *value == 86_400.0;
+        ensure!(prometheus.query(&catch_up)?.iter().any(is_abandoned));
+        let causes = prometheus.query(r#"tailrace_consumergroup_lag_cause{consumergroup="abandoned"}"#)?;
+        ensure!(causes.len() == 1 && causes[0].0["cause"] == "no-members", "{causes:?}");
+        Ok(())
+    })?;
+
     // The rules' own tests make their series up, so they cannot tell a name that no broker has.
     let expressions =
         rules("rules.yaml")?.iter().filter_map(|rule| rule["expr"].as_str()).collect::<Vec<_>>().join(" ");
@@ -143,7 +156,9 @@ fn every_panel_shows_something_of_a_busy_cluster() -> Result<()> {
         .filter(|word| word.starts_with("tailrace_") || word.starts_with("kafka_"))
         .collect();
     let pages = [cluster[0].get("/metrics")?, cluster[0].get("/metrics/cluster")?];
-    for name in names.into_iter().filter(|name| *name != "tailrace_partition_possible_loss_epoch") {
+    // The cluster test of tenants sees the second, which takes a ConsumerGroup.
+    let rare = ["tailrace_partition_possible_loss_epoch", "tailrace_consumergroup_absent"];
+    for name in names.into_iter().filter(|name| !rare.contains(name)) {
         assert!(!prometheus.query(name)?.is_empty(), "an alert uses {name}");
     }
     for page in pages {

@@ -9,6 +9,7 @@ mod formats;
 mod moves;
 mod placement;
 mod rollback;
+mod tenants;
 mod topics;
 mod voters;
 

@@ -13,7 +13,7 @@ use kafka_protocol::protocol::StrBytes;
 use tailrace_metadata::acls::Operation;
 use tailrace_metadata::{Command, Image, Scope, Topic, check_topic_name};
 use tailrace_settings::share::{COPY_DEAD_LETTERS, DEAD_LETTER_TOPIC};
-use tailrace_settings::{SettingError, Source, check_dynamic_config};
+use tailrace_settings::{BACKPRESSURE_GROUP, SettingError, Source, check_dynamic_config};
 use tailrace_types::BrokerId;
 
 use super::Call;
@@ -78,6 +78,15 @@ pub fn check(call: &Call, operation: Operation, resource_type: i8, name: &str) -
 pub fn check_view(call: &Call, source: &str) -> Result<(), Refused> {
     let why = "making or changing a view needs Read on its source";
     call.on_topic(Operation::Read, source.trim()).or_else(|error| refuse(error, why))
+}
+
+/// A topic's producers feel how far behind its backpressure group is.
+pub fn check_backpressure(call: &Call, group: &str) -> Result<(), Refused> {
+    match group.trim() {
+        "" => Ok(()),
+        group => (call.on_group(Operation::Describe, group))
+            .or_else(|error| refuse(error, "naming a backpressure group needs Describe on it")),
+    }
 }
 
 /// The value that the changes give a config, which is empty if they remove it.
@@ -154,6 +163,12 @@ impl<'a> Resource<'a> {
             && let Some(source) = topic.source()
         {
             check_view(call, source)?;
+        }
+        if let Resource::Topic(topic) = self
+            && let Some(group) = given(&changes, BACKPRESSURE_GROUP)
+            && topic.configs.get(BACKPRESSURE_GROUP).is_none_or(|old| old != group)
+        {
+            check_backpressure(call, group)?;
         }
         if let Resource::Other(Scope::Group(_)) = self {
             let settings = &call.broker().view().settings;

@@ -13,6 +13,7 @@ use kafka_protocol::messages::{CreateTopicsRequest, CreateTopicsResponse};
 use tailrace_metadata::acls::Kind;
 use tailrace_metadata::acls::Operation::{Create, DescribeConfigs};
 use tailrace_metadata::{Command, Layout, NewTopic, Outcome, views};
+use tailrace_settings::BACKPRESSURE_GROUP;
 use tailrace_types::{BrokerId, TopicId};
 
 use crate::api::cluster::describe_quorum;
@@ -38,6 +39,9 @@ pub async fn handle(call: Call, request: CreateTopicsRequest) -> CreateTopicsRes
             let (name, layout, mut configs) = (topic.name.to_string(), layout(topic)?, own_configs(topic)?);
             let mut source = configs.iter().filter(|(name, _)| name.trim() == views::SOURCE);
             source.try_for_each(|(_, source)| configs::check_view(&call, source))?;
+            configs
+                .get(BACKPRESSURE_GROUP)
+                .map_or(Ok(()), |group| configs::check_backpressure(&call, group))?;
             if let Some(echoes) =
                 configs.get(views::SOURCE).map(|source| Echoes::of_view(&call, image, source))
             {

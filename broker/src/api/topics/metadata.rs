@@ -116,7 +116,7 @@ async fn create_missing<'a>(
         !is_internal(name)
             && *name != describe_quorum::TOPIC
             && image.topic_named(name).is_none()
-            && !image.is_retired(name)
+            && image.may_auto_create(name)
             && check_topic_name(name).is_ok()
     };
     let missing = names.filter(is_creatable).filter(|name| call.sees_topic(name)).take(MAX_CREATED);
@@ -125,7 +125,10 @@ async fn create_missing<'a>(
     let create = |name: &&str| {
         let layout = Layout::Spread { partitions: None, replicas: None };
         let id = TopicId::from_random(node.host.system.random());
-        Command::CreateTopic(NewTopic { id, name: name.to_string(), layout, configs: BTreeMap::new() })
+        Command::auto_create(
+            NewTopic { id, name: name.to_string(), layout, configs: BTreeMap::new() },
+            &image,
+        )
     };
     let commands: Vec<_> = missing.iter().map(create).collect();
     let results = call.broker().submit(&commands, deadline_after(CREATE_TIMEOUT_MS)).await;

@@ -24,7 +24,7 @@ fn node_ports_follow_the_spec() {
     assert_eq!(world.apply()[..4], freed);
     assert_eq!(world.object(Kind::Service, "demo-ext")["spec"]["ports"][0]["nodePort"], 30093);
     world.edit(json!({}));
-    assert_eq!(world.apply(), [&freed[..], &["StatefulSet demo"]].concat());
+    assert_eq!(world.apply(), [&freed[..], &["NetworkPolicy demo", "StatefulSet demo"]].concat());
 }
 
 #[test]
@@ -46,4 +46,15 @@ fn a_new_address_takes_no_restart_and_outlasts_one() {
     world.expect("Ready", "False", "WaitingForAddress", "yet: demo-0-ext;");
     world.edit(json!({"external": {"type": "LoadBalancer", "host": "k-{id}.test", "insecure": true}}));
     assert_eq!(advertised(&mut world), json!(["k-bootstrap.test:9095", "k-2.test:9095"]));
+}
+
+#[test]
+fn a_dual_stack_node_is_advertised_in_the_family_of_the_service() {
+    let mut world =
+        World::running(json!({"external": {"type": "NodePort", "firstPort": 31000, "insecure": true}}));
+    world.pod(2).node.as_mut().unwrap().addresses.insert(0, "2001:db8::2".into());
+    for (family, expected) in [("IPv4", "192.0.2.2:31003"), ("IPv6", "[2001:db8::2]:31003")] {
+        world.object(Kind::Service, "demo-2-ext")["spec"]["ipFamilies"] = json!([family]);
+        assert_eq!(advertised(&mut world)[1], expected);
+    }
 }

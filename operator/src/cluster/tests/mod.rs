@@ -5,8 +5,11 @@ mod changes;
 mod external;
 mod founding;
 mod rolls;
+mod safeguards;
 mod scaling;
 mod security;
+mod spread;
+mod tenants;
 mod volumes;
 
 use k8s_openapi::jiff::Timestamp;
@@ -16,11 +19,13 @@ use tailrace_control::{Founding, Identity};
 use tailrace_metadata::Rack;
 use tailrace_types::{BrokerId, ClusterId, DiskId};
 
+use super::network::Listeners;
 use super::objects::Kind;
 use super::observe::Observed;
 use super::parts::{BrokerPod, Claim, Host};
 use super::plan::{Plan, Step, plan};
 use super::status::status;
+use super::volumes::Discard;
 use crate::Environment;
 use crate::conditions::find;
 use crate::fixtures::{Brokers, NOW, cluster};
@@ -69,6 +74,7 @@ impl World {
     fn started(spec: Value) -> World {
         let mut world = World::new(spec);
         world.apply();
+        world.cluster.status = Some(world.status());
         (0..3).for_each(|id| world.start_pod(id));
         world
     }
@@ -85,10 +91,14 @@ impl World {
     fn start_pod(&mut self, id: i32) {
         let node = Host {
             rack: Some(format!("zone-{}", id % 3)),
-            address: Some(format!("192.0.2.{id}")),
+            name: format!("node-{id}"),
+            addresses: vec![format!("192.0.2.{id}")],
             ready: true,
         };
+        let arguments = self.stateful_set()["spec"]["template"]["spec"]["containers"][0]["args"].clone();
         let pod = BrokerPod {
+            uid: format!("{id} at {}", self.brokers.image.version),
+            listeners: Listeners::of(&serde_json::from_value::<Vec<_>>(arguments).unwrap()),
             running_since: Some(NOW),
             revision: self.stateful_set()["status"]["updateRevision"].as_str().map(Into::into),
             is_scheduled: true,
@@ -106,7 +116,8 @@ impl World {
     fn start_broker(&mut self, id: i32) {
         self.start_pod(id);
         self.set_disk(id, Some(ID));
-        self.claim(id).cluster_id = Some(ID.into());
+        let safeguards = self.plan().safeguards;
+        (self.claim(id).cluster_id, self.claim(id).safeguards) = (Some(ID.into()), safeguards);
         self.pod(id).ready = true;
         self.brokers.start(id, Rack::Awaited);
         self.look();
@@ -136,11 +147,18 @@ impl World {
         let mut done = Vec::new();
         for _ in 0..20 {
             let (plan, status) = (self.plan(), Some(self.status()));
-            if plan.steps.is_empty() && plan.commands.is_empty() && status == self.cluster.status {
+            if plan.steps.is_empty()
+                && plan.owners.is_empty()
+                && plan.commands.is_empty()
+                && status == self.cluster.status
+            {
                 return done;
             }
             done.extend(self.apply());
-            plan.commands.iter().for_each(|command| _ = self.brokers.submit(command).unwrap());
+            plan.owners
+                .iter()
+                .chain(&plan.commands)
+                .for_each(|command| _ = self.brokers.submit(command).unwrap());
             self.cluster.status = status;
             self.look();
         }
@@ -153,6 +171,10 @@ impl World {
 
     fn claim(&mut self, id: i32) -> &mut Claim {
         self.observed.claims.get_mut(&BrokerId(id)).unwrap()
+    }
+
+    fn delete_claim(&mut self, id: i32) {
+        self.observed.terminating_claims.extend(self.observed.claims.remove_entry(&BrokerId(id)));
     }
 
     fn annotate(&mut self, name: &str, value: &str) {
@@ -175,7 +197,7 @@ impl World {
 
     /// Does as Kubernetes would, and tells what that was.
     fn apply(&mut self) -> Vec<String> {
-        let steps = self.plan().steps;
+        let Plan { steps, safeguards, .. } = self.plan();
         let done = steps.into_iter().map(|step| match step {
             Step::Renew(secret) => {
                 self.observed.secrets.insert(secret.name_any(), *secret.clone());
@@ -194,7 +216,7 @@ impl World {
                 "orphan".into()
             }
             Step::Restart(restart) => {
-                self.observed.discarded_claims.remove(&restart.broker);
+                self.observed.terminating_claims.remove(&restart.broker);
                 self.observed.pods.remove(&restart.broker);
                 if self.brokers.image.is_live(restart.broker) {
                     self.stop_broker(restart.broker.0);
@@ -210,10 +232,14 @@ impl World {
                 self.claim(id.0).requested = Some(size);
                 format!("grow {id}")
             }
-            Step::DeleteClaim(id, _) => {
-                self.observed.claims.remove(&id);
-                self.observed.discarded_claims.insert(id);
-                format!("discard {id}")
+            Step::DeleteClaim(Discard { broker, .. }) => {
+                self.claim(broker.0).replace.get_or_insert("true".into());
+                self.delete_claim(broker.0);
+                format!("discard {broker}")
+            }
+            Step::MarkClaim(id) => {
+                self.claim(id.0).safeguards = safeguards.clone();
+                String::new()
             }
             Step::UnmarkClaim(id) => {
                 self.claim(id.0).cluster_id = None;
@@ -226,7 +252,7 @@ impl World {
                 format!("{:?} {}", object.kind, object.name)
             }
         });
-        done.collect()
+        done.filter(|step| !step.is_empty()).collect()
     }
 
     fn object(&mut self, kind: Kind, name: &str) -> &mut Value {

@@ -49,6 +49,7 @@ fn a_broker_that_recovers_its_logs_is_not_interrupted() {
     let mut world = with_a_new_image();
     world.start_pod(2);
     world.pod(2).running_since = Some(NOW - SignedDuration::from_hours(1));
+    world.brokers.down_for = SignedDuration::from_hours(1);
     assert_eq!(world.settle(), NOTHING);
 
     // With an earlier spec it gets time too, though not for ever.
@@ -68,6 +69,7 @@ fn a_broker_that_lags_or_is_fenced_goes_first() {
         let mut world = World::running(json!({}));
         world.brokers.create("orders", 3, 3);
         world.brokers.fence(1);
+        world.brokers.down_for = SignedDuration::from_hours(1);
         if is_live {
             world.start_broker(1);
         }
@@ -127,4 +129,21 @@ fn an_upgrade_is_finalized_only_on_request_and_once_every_broker_has_it() {
     world.edit(json!({"format": 5}));
     world.settle();
     assert_eq!(world.status().format, Some(5));
+}
+
+#[test]
+fn patience_counts_from_when_a_broker_was_last_live() {
+    let mut world = World::running(json!({}));
+    world.pod(1).running_since = Some(NOW - SignedDuration::from_hours(1));
+    world.brokers.fence(1);
+    world.look();
+    world.edit(json!({"image": "tailrace:next"}));
+    assert_eq!(world.settle(), ["StatefulSet demo"]);
+    world.expect("Applied", "False", "WaitingForRestart", "waiting for demo-1");
+
+    world.observed.contact = Some(Err("an election".into()));
+    (world.pod(1).ready, world.pod(1).unready_since) = (false, Some(NOW));
+    assert_eq!(world.apply(), NOTHING);
+    world.now += SignedDuration::from_mins(3);
+    assert_eq!(world.apply(), ["Delete 1"]);
 }

@@ -42,3 +42,46 @@ fn the_only_copy_of_a_partition_goes_only_if_the_loss_is_accepted() {
     world.claim(0).replace = Some("accept-loss".into());
     assert_eq!(world.settle(), ["discard 0", "Delete 0!"]);
 }
+
+fn with_deleted_claims(replicas: i16) -> World {
+    let mut world = World::running(json!({}));
+    world.brokers.create("orders", 3, replicas);
+    world.look();
+    (0..3).for_each(|id| world.delete_claim(id));
+    world
+}
+
+#[test]
+fn deleted_claims_hold_every_restart_and_drain_that_would_lose_records() {
+    let mut world = with_deleted_claims(1);
+    world.edit(json!({"image": "tailrace:next"}));
+    assert_eq!(world.settle(), ["PodDisruptionBudget demo", "StatefulSet demo"]);
+    assert_eq!(world.object(Kind::PodDisruptionBudget, "demo")["spec"]["maxUnavailable"], 0);
+    world.expect("Ready", "False", "VolumesTerminating", "data-demo-0, data-demo-1, data-demo-2");
+    world.expect("Applied", "False", "WaitingForRestart", "would lose its volume, and no other replica");
+
+    world.pod(1).running_since = None;
+    world.brokers.fence(1);
+    world.look();
+    assert_eq!(world.settle(), NOTHING, "a pod that has crashed still holds its volume");
+}
+
+#[test]
+fn deleted_claims_whose_records_others_hold_go_one_at_a_time() {
+    let mut world = with_deleted_claims(3);
+    world.observed.terminating_claims.values_mut().for_each(|claim| claim.replace = Some("true".into()));
+    assert_eq!(world.settle(), ["Delete 0!"]);
+    world.start_broker(0);
+    assert_eq!(world.settle(), NOTHING);
+    world.catch_up();
+    assert_eq!(world.settle(), ["Delete 1!"]);
+}
+
+#[test]
+fn a_broker_that_has_gone_unnoticed_is_no_copy() {
+    let mut world = World::running(json!({}));
+    world.observed.pods.remove(&BrokerId(0));
+    world.claim(1).replace = Some("true".into());
+    assert_eq!(world.settle(), NOTHING);
+    world.expect("Applied", "False", "VolumeNeeded", "goes first");
+}

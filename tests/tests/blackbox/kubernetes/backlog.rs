@@ -28,6 +28,7 @@ fn a_backlog_is_shown_slows_its_producers_and_is_cleared() -> Result<()> {
         Ok(())
     })?;
     step("the chart's monitors give each series once", monitors::scrape)?;
+    step("KEDA's definition takes the example", monitors::keda_takes_the_example)?;
     step("a skip clears it, once", || skip(client, writer))?;
     step("a queue gets its configs and its dead-letter topic", || queue(client))?;
     step("bad groups are refused", || {

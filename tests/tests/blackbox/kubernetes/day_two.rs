@@ -11,6 +11,7 @@ use super::kubectl::{condition, items};
 use super::*;
 use crate::administration::BROKER;
 
+const BROKERS: [&str; 3] = ["demo-0", "demo-1", "demo-2"];
 const OFFSETS: &str = "__consumer_offsets";
 /// A node without power closes no connection, and librdkafka would wait for it for a minute.
 const SETTINGS: &[(&str, &str)] = &[
@@ -50,7 +51,9 @@ fn no_write_fails_through_scaling_upgrades_and_repairs() -> Result<()> {
         under_load("nodes are drained with no operator", &|| without_operator(drain_nodes))?;
         match std::env::var_os("E2E_POWER_SOCKET") {
             Some(socket) => {
-                under_load("a node loses power, and its volume is replaced", &|| lose_a_node(socket.as_ref()))
+                under_load("the operator's node loses power, and its broker moves away and back", &|| {
+                    lose_a_node(socket.as_ref())
+                })
             }
             None => {
                 println!("No node is powered off, for want of --power.");
@@ -62,8 +65,7 @@ fn no_write_fails_through_scaling_upgrades_and_repairs() -> Result<()> {
     let seen = witness.seen();
     drop(witness);
     step("the Cluster is deleted and applied again", || {
-        DEMO.run("delete trc/demo --cascade=foreground --timeout=90s")?;
-        wait::until("the pods to go", || pod_uids()?.is_empty().then_some(()).context("some remain"))?;
+        delete_cluster()?;
         let stored = read_all(&start_cluster(json!({"storage": {"size": "12Gi"}}))?, TOPIC)?;
         println!("          {} records", stored.len());
         writer.written().check(&stored).and(seen.check(&stored))
@@ -244,18 +246,41 @@ fn drain_nodes() -> Result<()> {
 fn lose_a_node(socket: &Path) -> Result<()> {
     let ready = "wait --for=condition=Ready --timeout=120s";
     DEMO.run(&format!("{ready} pod/demo-0 pod/demo-1 pod/demo-2"))?;
-    let node = node_of("demo-1")?;
-    faults::power(socket, "off", &node)?;
-    let replaced = DEMO
-        .wait_reason(CLUSTER, "Ready", "WaitingForBrokers", "annotate claim data-demo-1")
-        .and_then(|_| {
-            DEMO.run("annotate pvc data-demo-1 tailrace.dev/replace=true")?;
-            DEMO.wait_for(CLUSTER, "whole", |it| {
-                condition(it, "Ready")["status"] == "True" && voters(it) == 3
-            })?;
-            assert_ne!(node_of("demo-1")?, node);
-            Ok(())
-        });
-    faults::power(socket, "on", &node)?;
-    DEMO.run(&format!("{ready} node/{node}")).and(replaced)
+    OPERATOR.run("rollout status deployment --timeout=60s")?;
+    DEMO.wait_reason(CLUSTER, "Spread", "Apart", "")?;
+    let operators = OPERATOR.run("get pods -o name")?;
+    let leader =
+        wait::until("a running leader", || OPERATOR.get(&format!("pod/{}", super::operator::leader()?)))?;
+    let node = leader["spec"]["nodeName"].as_str().context("it has no node")?;
+    let pod = BROKERS
+        .into_iter()
+        .find(|pod| node_of(pod).is_ok_and(|it| it == node))
+        .context("no broker is there")?;
+    faults::power(socket, "off", node)?;
+    let replace = || {
+        step("(the status shows it)", || {
+            DEMO.wait_for(CLUSTER, "short of one", |it| it["readyBrokers"] == 2).map(drop)
+        })?;
+        ensure!(operators.contains(&super::operator::leader()?), "it waited for a new pod");
+        DEMO.wait_reason(CLUSTER, "Ready", "WaitingForBrokers", &format!("annotate claim data-{pod}"))?;
+        DEMO.run(&format!("annotate pvc data-{pod} tailrace.dev/replace=true"))?;
+        DEMO.wait_for(CLUSTER, "whole", |it| condition(it, "Ready")["status"] == "True" && voters(it) == 3)?;
+        assert_ne!(node_of(pod)?, node);
+        DEMO.wait_reason(CLUSTER, "Spread", "SharedNode", &format!("share node {}", node_of(pod)?))?;
+        let page = super::operator::scrape(&super::operator::leader()?)?;
+        assert_eq!(
+            metrics::values(&page, "tailrace_operator_cluster_condition", &[("reason", "SharedNode")])?,
+            [0.0]
+        );
+        Ok(())
+    };
+    let replaced = replace();
+    faults::power(socket, "on", node)?;
+    DEMO.run(&format!("{ready} node/{node}")).and(replaced)?;
+
+    DEMO.wait_for(CLUSTER, "spread out again", |it| {
+        ["Ready", "Spread"].iter().all(|type_| condition(it, type_)["status"] == "True") && voters(it) == 3
+    })?;
+    assert_eq!(BROKERS.into_iter().map(node_of).collect::<Result<BTreeSet<_>>>()?.len(), 3);
+    DEMO.wait_events("Spreading", 1).map(drop)
 }

@@ -5,7 +5,7 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use serde_json::json;
+use serde_json::{Value, json};
 use tailrace_tests::wait;
 
 use super::DEMO;
@@ -14,39 +14,43 @@ use super::kubectl::Namespace;
 const FAULTS: Namespace = Namespace("tailrace-e2e-faults");
 const KILLED: i32 = 128 + 9;
 
-/// Kills the processes of the container whose id is `$0`, with nothing but the shell.
-const KILL_CONTAINER: &str = r#"
+/// Sends signal `$1` to the process of the container whose id is `$0`, with nothing but the shell.
+const SIGNAL_CONTAINER: &str = r#"
 for process in /proc/[0-9]*; do
     while read -r group; do
-        case $group in *"$0"*) kill -9 "${process#/proc/}" && exit; esac
+        case $group in *"$0"*) kill -"$1" "${process#/proc/}" && exit; esac
     done <"$process/cgroup"
 done
 exit 1"#;
 
-/// SIGKILL, with no chance to hand over.
+/// Returns the container's status from before.
 ///
 /// Even a forced deletion sends SIGTERM first, and a container's first process cannot be killed from
 /// inside. So the signal comes from a pod that sees its node's processes.
-pub fn kill_container(namespace: Namespace, pod: &str) -> Result<()> {
+pub fn signal(namespace: Namespace, pod: &str, signal: &str) -> Result<Value> {
     let victim = namespace.get(&format!("pod/{pod}"))?;
     let container = &victim["status"]["containerStatuses"][0];
     let id =
         container["containerID"].as_str().and_then(|url| url.split_once("://")).context("no container")?.1;
     ensure!(id.len() >= 32, "{id:?} could match another container");
-    let killer = json!({
+    let sender = json!({
         "apiVersion": "v1",
         "kind": "Pod",
-        "metadata": {"generateName": "kill-"},
+        "metadata": {"generateName": "signal-"},
         "spec": {
             "nodeName": victim["spec"]["nodeName"],
             "hostPID": true,
             "restartPolicy": "Never",
             "automountServiceAccountToken": false,
-            "securityContext": {"runAsUser": victim["spec"]["securityContext"]["runAsUser"]},
-            "containers": [{"name": "kill", "image": "tailrace-e2e-shell:dev", "args": ["-c", KILL_CONTAINER, id]}],
+            "containers": [{"name": "kill", "image": "tailrace-e2e-shell:dev", "args": ["-c", SIGNAL_CONTAINER, id, signal]}],
         },
     });
-    FAULTS.pipe("create -f -", &killer)?;
+    FAULTS.pipe("create -f -", &sender).map(|_| container.clone())
+}
+
+/// SIGKILL, with no chance to hand over.
+pub fn kill_container(namespace: Namespace, pod: &str) -> Result<()> {
+    let container = signal(namespace, pod, "KILL")?;
     wait::until("the container to be killed", || {
         let now = &namespace.get(&format!("pod/{pod}"))?["status"]["containerStatuses"][0];
         let is_killed = |state: &&str| {

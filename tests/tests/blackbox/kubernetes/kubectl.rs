@@ -22,6 +22,10 @@ impl Namespace {
         self.with_input("kubectl", arguments, &resource.to_string())
     }
 
+    pub fn pipe_text(self, arguments: &str, yaml: &str) -> Result<String> {
+        self.with_input("kubectl", arguments, yaml)
+    }
+
     pub fn helm(self, arguments: &str) -> Result<String> {
         self.with_input("helm", arguments, "")
     }

@@ -13,7 +13,9 @@ mod monitors;
 mod operator;
 mod repairs;
 mod security;
+mod slips;
 mod soak;
+mod tenants;
 mod topics;
 mod upgrade;
 mod validation;
@@ -77,6 +79,21 @@ fn create_pod(name: &str, mut container: Value, mut spec: Value) -> Result<()> {
     DEMO.pipe("create -f -", &pod).map(drop)
 }
 
+/// Waits until an attempt fails for this cause.
+fn refused<T>(cause: &str, attempt: impl Fn() -> Result<T>) -> Result<()> {
+    wait::until(&format!("a refusal with {cause:?}"), || {
+        let error = format!("{:#}", attempt().err().context("it was allowed")?);
+        ensure!(error.contains(cause), "{error}");
+        Ok(())
+    })
+}
+
+/// Leaves its volumes and Secrets.
+fn delete_cluster() -> Result<()> {
+    DEMO.run("delete trc/demo --cascade=foreground --timeout=90s")?;
+    wait::until("the pods to go", || pod_uids()?.is_empty().then_some(()).context("some remain"))
+}
+
 fn prometheus_with(config: Value) -> Result<Prometheus> {
     Prometheus::with_kubernetes_discovery(config, &DEMO.run("config view --minify --flatten")?)
 }
@@ -88,6 +105,6 @@ fn without_operator<T>(run: impl FnOnce() -> Result<T>) -> Result<T> {
         Ok(())
     })?;
     let outcome = run();
-    OPERATOR.run("scale deployment --all --replicas=1")?;
+    OPERATOR.run("scale deployment --all --replicas=2")?;
     outcome
 }

@@ -23,6 +23,22 @@ pub fn scrape() -> Result<()> {
     scraped
 }
 
+pub fn keda_takes_the_example() -> Result<()> {
+    let crd = format!(
+        "-f {}/keda.sh_scaledobjects.yaml",
+        std::env::var("KEDA_CRDS").context("use `cargo xtask e2e`")?
+    );
+    DEMO.run(&format!("apply --server-side {crd}"))?;
+    DEMO.run(&format!("wait --for=condition=Established {crd}"))?;
+    let example = std::fs::read_to_string(tailrace_tests::workspace().join("examples/keda.yaml"))?;
+    let check = |yaml: &str| DEMO.pipe_text("create --dry-run=server --validate=strict -f -", yaml);
+    let taken = wait::until("the example to be taken", || check(&example));
+    let misspelt = check(&example.replace("metricType", "metricsType"));
+    DEMO.run(&format!("delete {crd}")).and(taken)?;
+    validation::assert_refused(misspelt, "metricsType");
+    Ok(())
+}
+
 fn install_and_scrape() -> Result<()> {
     OPERATOR.helm("upgrade tailrace charts/tailrace --reuse-values --set monitoring.rules.disabled={TailraceNeverCommitted}")?;
     // Helm only warns of a field that the schema lacks.
@@ -36,6 +52,14 @@ fn install_and_scrape() -> Result<()> {
             && rules.contains("TailraceOperatorDown")
             && !rules.contains("TailraceNeverCommitted")
     );
+    // The text is there, and no link that leads nowhere.
+    ensure!(rules.contains("Give a batch job a longer limit") && !rules.contains("runbook_url"));
+    let linked = "--api-versions monitoring.coreos.com/v1/PodMonitor --set monitoring.rules.runbookUrl=https://docs.test/r";
+    ensure!(
+        OPERATOR
+            .helm(&format!("template tailrace charts/tailrace {linked}"))?
+            .contains("https://docs.test/r#tailracebrokerdown")
+    );
     let dashboards = OPERATOR.get("configmaps -l grafana_dashboard=1")?;
     serde_json::from_str::<Value>(
         dashboards["items"][0]["data"]["tailrace-consumers.json"].as_str().context("no dashboard")?,
@@ -47,7 +71,7 @@ fn install_and_scrape() -> Result<()> {
         let targets = prometheus.targets()?;
         let count = |job| targets.iter().filter(|it| it["job"] == job).count();
         ensure!(
-            ["tailrace-broker", "tailrace-cluster", "tailrace-operator"].map(count) == [3, 1, 1],
+            ["tailrace-broker", "tailrace-cluster", "tailrace-operator"].map(count) == [3, 1, 2],
             "{targets:?}"
         );
         let lag = prometheus

@@ -1,5 +1,7 @@
 //! The operator and its chart: two replicas, chosen namespaces, CRD upgrades and uninstalling.
 
+use std::process::Command;
+
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use tailrace_tests::*;
@@ -8,6 +10,7 @@ use super::kubectl::items;
 use super::*;
 
 const IMAGE: &str = "--set image.repository=tailrace --set image.tag=dev";
+const FIELDS: &str = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties";
 
 #[test]
 #[ignore = "needs a Kubernetes cluster; run `cargo xtask e2e`"]
@@ -21,6 +24,8 @@ fn the_operator_is_replaced_confined_and_removed_without_loss() -> Result<()> {
     step("an upgrade brings the CRDs along, and keeps to its namespaces", || upgrade(client))?;
     step("one of two replicas acts, and the other succeeds it", fail_over)?;
     step("a holder that loses the Lease stops, and a silent one's runs out", lose_the_lease)?;
+    step("CRDs of a later release stay, and older ones are not worked with", keep_newer_crds)?;
+    step("on OpenShift, pods run with the ids that it gives", || openshift(client))?;
     step("uninstalling leaves the brokers and no finalizer", || {
         let before = pod_uids()?;
         OPERATOR.helm("uninstall tailrace --wait")?;
@@ -30,7 +35,23 @@ fn the_operator_is_replaced_confined_and_removed_without_loss() -> Result<()> {
     })?;
     step("deleting the CRDs keeps the records, whatever a Topic's policy", || {
         let install = format!("install tailrace charts/tailrace {IMAGE} --wait");
-        OPERATOR.helm(&install)?;
+        // As a later chart would, this one differs from what the operator has applied.
+        let later = log_dir()?.join("chart");
+        std::fs::remove_dir_all(&later).ok();
+        ensure!(
+            Command::new("cp")
+                .arg("-R")
+                .arg(workspace().join("charts/tailrace"))
+                .arg(&later)
+                .status()?
+                .success()
+        );
+        let crd = later.join("crds/clusters.tailrace.dev.yaml");
+        std::fs::write(
+            &crd,
+            std::fs::read_to_string(&crd)?.replace("How many brokers to run", "The brokers"),
+        )?;
+        OPERATOR.helm(&format!("install tailrace {} {IMAGE} --wait", later.display()))?;
         DEMO.apply("Topic", TOPIC, json!({"cluster": "demo", "deletionPolicy": "Delete"}))?;
         DEMO.wait_ready("trt/orders")?;
         for crd in ["topics", "consumergroups", "users", "clusters"] {
@@ -72,11 +93,8 @@ fn upgrade(client: &Client) -> Result<()> {
         anyhow::Ok([rendered.contains("--manage-crds"), rendered.contains("verbs: [get, create, patch]")])
     };
     assert_eq!([manages_crds(true)?, manages_crds(false)?], [[true; 2], [false; 2]]);
-    let field = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/format";
-    DEMO.run(&format!(
-        "patch crd clusters.tailrace.dev --type=json -p {}",
-        json!([{"op": "remove", "path": field}])
-    ))?;
+    let field = &format!("{FIELDS}/format");
+    edit_crd(json!({"op": "remove", "path": field}))?;
 
     let values =
         format!("replicas=2,logging.format=json,clusterDomain=cluster.local,watchNamespaces={{{}}}", DEMO.0);
@@ -96,6 +114,65 @@ fn upgrade(client: &Client) -> Result<()> {
     let may_read = "auth can-i get secrets --as=system:serviceaccount:tailrace-system:tailrace-operator";
     assert!(DEMO.run(may_read).is_ok() && OTHER.run(may_read).is_err());
     logs_json(&OPERATOR.run(&format!("logs {}", leader()?))?)
+}
+
+fn edit_crd(change: Value) -> Result<()> {
+    DEMO.run(&format!("patch crd clusters.tailrace.dev --type=json -p {}", json!([change]))).map(drop)
+}
+
+/// Returns once a new operator is at work.
+fn restart() -> Result<()> {
+    without_operator(|| {
+        DEMO.edit(CLUSTER, json!({"moves": {"maxPartitions": 1 + DEMO.get(CLUSTER)?["metadata"]["generation"].as_i64().unwrap_or(0)}}))
+    })?;
+    DEMO.wait_ready(CLUSTER).map(drop)
+}
+
+fn keep_newer_crds() -> Result<()> {
+    let future = format!("{FIELDS}/future");
+    edit_crd(json!({"op": "add", "path": future, "value": {"type": "string"}}))?;
+    wait::until("the field to be kept", || {
+        DEMO.edit(CLUSTER, json!({"future": "kept"}))?;
+        (DEMO.get(CLUSTER)?["spec"]["future"] == "kept").then_some(()).context("it is dropped")
+    })?;
+    restart()?;
+    assert_eq!(DEMO.get(CLUSTER)?["spec"]["future"], "kept");
+
+    edit_crd(json!({"op": "remove", "path": future}))?;
+    edit_crd(json!({"op": "remove", "path": format!("{FIELDS}/autoSpread")}))?;
+    without_operator(|| {
+        OPERATOR.helm("upgrade tailrace charts/tailrace --reuse-values --force-conflicts --set crds.manage=false,replicas=0")
+    })?;
+    wait::until("the operator to say why it stops", || {
+        let pods = OPERATOR.run("get pods -o json")?;
+        pods.contains("lacks v1alpha1.spec.autoSpread").then_some(()).context("it does not")
+    })?;
+    OPERATOR.helm("upgrade tailrace charts/tailrace --reuse-values --force-conflicts --set crds.manage=true,replicas=2 --wait")?;
+    restart()
+}
+
+/// A definition in its API group stands for OpenShift, and the pod template for what `restricted-v2` fills in.
+fn openshift(client: &Client) -> Result<()> {
+    let version = json!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}});
+    let spec = json!({"group": "security.openshift.io", "scope": "Cluster", "names": {"kind": "Sign", "plural": "signs"}, "versions": [version]});
+    let metadata = json!({"name": "signs.security.openshift.io"});
+    let crd = json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": metadata, "spec": spec});
+    DEMO.pipe("apply -f -", &crd)?;
+    let run = || {
+        DEMO.pipe("wait --for=condition=Established -f -", &crd)?;
+        restart()?;
+        for template in [DEMO.get("statefulset/demo")?, OPERATOR.get("deployment/tailrace-operator")?] {
+            let text = template["spec"]["template"].to_string();
+            ensure!(["runAsUser", "runAsGroup", "\"fsGroup\""].iter().all(|id| !text.contains(id)), "{text}");
+        }
+        let given = json!({"runAsUser": 1_000_680_000, "runAsGroup": 0, "fsGroup": 1_000_680_000});
+        DEMO.edit(CLUSTER, json!({"podTemplate": {"spec": {"securityContext": given}}}))?;
+        DEMO.wait_ready(CLUSTER)?;
+        client.append(TOPIC, 1, Batch::of(["under another id"]))?;
+        (client.values(TOPIC, 0)? == ["kept"]).then_some(()).context("the record is gone")
+    };
+    let outcome = run();
+    DEMO.pipe("delete -f -", &crd).and(outcome)
 }
 
 fn fail_over() -> Result<()> {

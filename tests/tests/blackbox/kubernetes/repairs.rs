@@ -27,6 +27,7 @@ fn a_cluster_comes_back_from_what_breaks_it() -> Result<()> {
         writer.written().check(&read_all(client, TOPIC)?)
     };
     step("node ports are found and advertised", || node_ports(&writer))?;
+    step("a node's IPv6 address is not advertised for an IPv4 Service", dual_stack)?;
     step("load balancers' addresses are advertised, with no restart", load_balancers)?;
     step("a lost majority is recovered", || lose_the_majority().and_then(|()| is_whole()))?;
     step("three brokers become one, and three again on their old volumes", || {
@@ -57,6 +58,25 @@ fn node_ports(writer: &Writer) -> Result<()> {
         assert_eq!(json!([broker.host.as_str(), broker.port]), expected);
     }
     writer.written().check(&read_all(&outside, TOPIC)?)
+}
+
+/// The kubelet takes the address away again within seconds, so a try counts only if it outlasted the reconcile.
+fn dual_stack() -> Result<()> {
+    let before = DEMO.wait_ready(CLUSTER)?["brokers"].take();
+    let node = format!("node/{}", DEMO.get("pod/demo-0")?["spec"]["nodeName"].as_str().context("no node")?);
+    let added = json!([{"op": "add", "path": "/status/addresses/0", "value": {"type": "ExternalIP", "address": "2001:db8::1"}}]);
+    let mut edits = 40..;
+    let after = wait::until("a reconcile with that address", || {
+        DEMO.run(&format!("patch {node} --subresource=status --type=json -p {added}"))?;
+        DEMO.edit(CLUSTER, json!({"moves": {"maxPartitions": edits.next()}}))?;
+        DEMO.wait_ready(CLUSTER)?;
+        DEMO.edit(CLUSTER, json!({"moves": {"maxPartitions": edits.next()}}))?;
+        let status = DEMO.wait_ready(CLUSTER)?;
+        ensure!(DEMO.get(&node)?["status"]["addresses"].to_string().contains("2001:db8::1"));
+        Ok(status)
+    })?;
+    assert_eq!(after["brokers"], before);
+    Ok(())
 }
 
 /// The test plays the cloud's part, with names that nothing dials.

@@ -23,7 +23,7 @@ fn a_running_cluster_is_secured_and_lets_in_only_its_users() -> Result<()> {
     DEMO.apply("Topic", INVOICES, json!({"cluster": "demo"}))?;
     make_certificate(DEMO, "reports", "reports")?;
     make_certificate(OTHER, "mine", &format!("*.{}.svc", OTHER.0))?;
-    let client = &start_cluster(json!({"allowedNamespaces": [{"name": OTHER.0}]}))?;
+    let client = &start_cluster(json!({"allowedNamespaces": [{"name": OTHER.0, "unrestricted": true}]}))?;
     DEMO.wait_ready("trt/orders")?;
     DEMO.wait_reason("tru/billing", "Ready", "AuthenticationOff", "")?;
     let first_password = DEMO.secret("billing-tailrace", "password")?;
@@ -53,7 +53,8 @@ fn a_running_cluster_is_secured_and_lets_in_only_its_users() -> Result<()> {
         DEMO.wait_events("UserRevoked", 1)?;
         refused("Authentication failed", || billing.connects())
     })?;
-    keeps_quiet_about(&passwords)
+    keeps_quiet_about(&passwords)?;
+    step("security goes off only with insecure", || turn_off(client))
 }
 
 /// A Secret as cert-manager makes them, from an authority of its own.
@@ -72,14 +73,6 @@ fn make_secret(namespace: Namespace, name: &str, files: Value) -> Result<()> {
     let secret =
         json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": files});
     namespace.pipe("apply -f -", &secret).map(drop)
-}
-
-fn refused<T>(cause: &str, attempt: impl Fn() -> Result<T>) -> Result<()> {
-    wait::until(&format!("a refusal with {cause:?}"), || {
-        let error = format!("{:#}", attempt().err().context("it was allowed")?);
-        ensure!(error.contains(cause), "{error}");
-        Ok(())
-    })
 }
 
 fn turn_on(client: &Client) -> Result<()> {
@@ -252,9 +245,20 @@ fn renew(billing: &Kcat) -> Result<()> {
     Ok(())
 }
 
+fn turn_off(client: &Client) -> Result<()> {
+    DEMO.wait_reason(CLUSTER, "Secured", "LoginRequired", "over TLS")?;
+    let off = json!({"security": {"tls": null, "authentication": null}, "external": null});
+    validation::assert_refused(DEMO.edit(CLUSTER, off.clone()), "turns authentication off");
+    DEMO.edit(CLUSTER, json!({"security": {"insecure": true}}))?;
+    DEMO.edit(CLUSTER, off)?;
+    DEMO.wait_ready(CLUSTER)?;
+    DEMO.wait_reason(CLUSTER, "Secured", "OpenToNamespaces", OTHER.0)?;
+    wait::until("the plain port to serve", || client.connect()?.metadata(&[])).map(drop)
+}
+
 fn keeps_quiet_about(passwords: &[String]) -> Result<()> {
     let said = [
-        OPERATOR.run("logs deployment/tailrace-operator")?,
+        OPERATOR.run("logs -l app.kubernetes.io/name=tailrace-operator --tail=-1")?,
         DEMO.run("logs -l tailrace.dev/cluster=demo --tail=-1")?,
         DEMO.run("get tailrace,events,configmaps,pods -o yaml")?,
         OTHER.run("get tailrace,events -o yaml")?,

@@ -15,7 +15,15 @@ fn no_write_fails_through_an_upgrade_and_its_rollback() -> Result<()> {
     println!();
     step("the earlier release is installed", install_the_earlier)?;
     DEMO.apply("Topic", TOPIC, json!({"cluster": "demo", "partitions": 6}))?;
-    let client = &start_cluster(json!({"brokers": 3, "config": {"log.retention.ms": -1}}))?;
+    // What this release would refuse.
+    let allowed =
+        json!([{"name": OTHER.0}, {"name": "a", "prefix": "shop"}, {"name": "b", "prefix": "shop.eu"}]);
+    let client = &start_cluster(
+        json!({"brokers": 3, "config": {"log.retention.ms": -1}, "allowedNamespaces": allowed}),
+    )?;
+    let access = json!([{"topic": "pay.*", "allow": ["Read"]}]);
+    OTHER.apply("User", "guest", json!({"cluster": format!("{}/demo", DEMO.0), "access": access}))?;
+    OTHER.wait_reason("tru/guest", "Ready", "AuthenticationOff", "")?;
     DEMO.wait_ready("trt/orders")?;
     let writer = Writer::new(BOOTSTRAP, TOPIC, &[])?.paced(2);
     writer.write(100_000)?;
@@ -39,16 +47,37 @@ fn no_write_fails_through_an_upgrade_and_its_rollback() -> Result<()> {
     let pin = |image: Option<String>| DEMO.edit(CLUSTER, json!({"image": image}));
     writer.during(|| {
         roll("helm upgrade", "dev", &upgrade)?;
+        step("its tenants and clients stay, under a warning", tenants_stay)?;
         roll("the brokers alone go back", EARLIER, &|| pin(Some(format!("tailrace:{EARLIER}"))))?;
         roll("and forward", "dev", &|| pin(None))?;
         roll("helm rollback", EARLIER, &|| OPERATOR.helm("rollback tailrace --wait").map(drop))?;
         roll("helm upgrade again", "dev", &upgrade)?;
-        roll("the upgrade is finalized", "dev", &finalize)
+        roll("the upgrade is finalized", "dev", &finalize)?;
+        step("the users' owners have moved to the brokers", || {
+            refused("NotFound", || DEMO.get("configmap/demo-users"))?;
+            OTHER.run("delete tru/guest")?;
+            DEMO.wait_events("UserRevoked", 1).map(drop)
+        })
     })?;
     witness.wait_for_progress(writer.acknowledged())?;
     let stored = read_all(client, TOPIC)?;
     println!("          {} records", stored.len());
     writer.written().check(&stored).and(witness.seen().check(&stored))
+}
+
+fn tenants_stay() -> Result<()> {
+    let add = |entry: Value| {
+        let patch = json!([{"op": "add", "path": "/spec/allowedNamespaces/-", "value": entry}]);
+        DEMO.run(&format!("patch {CLUSTER} --type=json -p {patch}"))
+    };
+    validation::assert_refused(add(json!({"name": "c"})), "needs a prefix");
+    validation::assert_refused(add(json!({"name": "c", "prefix": "shop.us"})), "overlap");
+    add(json!({"name": "c", "prefix": "pay."}))?;
+    DEMO.wait_reason(CLUSTER, "Confined", "NoPrefix", OTHER.0)?;
+    DEMO.wait_reason(CLUSTER, "Secured", "OpenToAll", "confine: true")?;
+    OTHER.edit("tru/guest", json!({"quotas": {"produceBytesPerSecond": "1Mi"}}))?;
+    assert_eq!(OTHER.wait_reason("tru/guest", "Ready", "AuthenticationOff", "")?["userName"], "guest");
+    refused("NotFound", || DEMO.get("networkpolicy/demo"))
 }
 
 fn install_the_earlier() -> Result<()> {
