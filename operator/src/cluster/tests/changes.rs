@@ -13,7 +13,8 @@ use super::*;
 fn a_pods_needs_are_made_before_it() {
     let services =
         ["Service demo", "Service demo-0", "Service demo-1", "Service demo-2", "Service demo-pods"];
-    let rest = ["PodDisruptionBudget demo", "NetworkPolicy demo", "ConfigMap demo-config", "StatefulSet demo"];
+    let rest =
+        ["PodDisruptionBudget demo", "NetworkPolicy demo", "ConfigMap demo-config", "StatefulSet demo"];
     assert_eq!(World::new(json!({})).apply(), [&["certificate"][..], &services, &rest].concat());
 }
 

@@ -7,6 +7,7 @@ mod partitions;
 mod real_threads;
 mod restores;
 mod set_aside;
+mod tenants;
 
 use std::cell::RefCell;
 use std::ops::{Deref, DerefMut};

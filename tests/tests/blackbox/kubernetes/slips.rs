@@ -88,6 +88,7 @@ fn bare_keys() -> Result<()> {
         assert_refused(apply("apply", security), cause);
     }
     OTHER.run("delete trc/own --cascade=foreground --timeout=60s")?;
+    refused("NotFound", || OTHER.get("statefulset/own"))?;
     apply("apply", "")?;
     OTHER.wait_reason("trc/own", "Ready", "Insecure", "had security.tls")?;
     ensure!(OTHER.run("get statefulsets -o name")?.is_empty());

@@ -92,17 +92,10 @@ fn wait_for_image(tag: &str) -> Result<()> {
     wait::within(3 * wait::DEADLINE, &format!("three ready pods of tailrace:{tag}"), || {
         let (cluster, pods) = (DEMO.get(CLUSTER)?, DEMO.get("pods -l tailrace.dev/cluster=demo")?);
         let status = &cluster["status"];
-        let (done, left): (Vec<_>, Vec<_>) = items(&pods["items"])
+        let done = items(&pods["items"])
             .filter(|pod| condition(&pod["status"], "Ready")["status"] == "True")
-            .partition(|pod| pod["spec"]["containers"][0]["image"] == format!("tailrace:{tag}"));
-        // The operator of 0.1.0 restarts no pods, and asks the user to delete one at a time.
-        if condition(status, "Ready")["reason"] == "RestartNeeded"
-            && done.len() + left.len() == 3
-            && let Some(name) = left.first().and_then(|pod| pod["metadata"]["name"].as_str())
-        {
-            faults::delete(name)?;
-        }
-        ensure!(done.len() == 3, "{status}");
+            .filter(|pod| pod["spec"]["containers"][0]["image"] == format!("tailrace:{tag}"));
+        ensure!(done.count() == 3, "{status}");
         Ok(())
     })?;
     DEMO.wait_ready(CLUSTER).map(drop)
