@@ -70,6 +70,7 @@ spec:
                       properties:
                         consumeBytesPerSecond:
                           description: What all its Users together may read from each broker.
+                          maxLength: 32
                           nullable: true
                           pattern: ^[0-9]+(\.[0-9]+)?([kMGT]|[KMGT]i)?$
                           x-kubernetes-int-or-string: true
@@ -104,6 +105,7 @@ spec:
                           type: integer
                         produceBytesPerSecond:
                           description: What all its Users together may write to each broker, such as 50Mi.
+                          maxLength: 32
                           nullable: true
                           pattern: ^[0-9]+(\.[0-9]+)?([kMGT]|[KMGT]i)?$
                           x-kubernetes-int-or-string: true
@@ -111,6 +113,12 @@ spec:
                       x-kubernetes-validations:
                       - message: minReplicas is more than maxReplicas
                         rule: "!has(self.minReplicas) || !has(self.maxReplicas) || self.minReplicas <= self.maxReplicas"
+                      - message: a retention or a rate must be above 0; for no limit, leave it out
+                        rule: "!has(self.maxRetention) || self.maxRetention.matches('[1-9]')"
+                      - message: a retention or a rate must be above 0; for no limit, leave it out
+                        rule: "!has(self.produceBytesPerSecond) || string(self.produceBytesPerSecond).matches('^[0-9.]*[1-9]')"
+                      - message: a retention or a rate must be above 0; for no limit, leave it out
+                        rule: "!has(self.consumeBytesPerSecond) || string(self.consumeBytesPerSecond).matches('^[0-9.]*[1-9]')"
                     name:
                       description: The namespace.
                       maxLength: 63
@@ -136,6 +144,8 @@ spec:
                       x-kubernetes-validations:
                       - message: a prefix is the plain start of a name, such as shop. with no *
                         rule: self != '' && !self.contains('*')
+                      - message: this prefix overlaps every namespace's dead-letter topics
+                        rule: self == '' || !'dlq.'.startsWith(self)
                     prefixes:
                       description: Up to 8 prefixes, in place of one or beside it.
                       items:
@@ -144,6 +154,8 @@ spec:
                         x-kubernetes-validations:
                         - message: a prefix is the plain start of a name, such as shop. with no *
                           rule: self != '' && !self.contains('*')
+                        - message: this prefix overlaps every namespace's dead-letter topics
+                          rule: self == '' || !'dlq.'.startsWith(self)
                       maxItems: 8
                       minItems: 1
                       type: array
@@ -414,7 +426,6 @@ spec:
                     pattern: ^([0-9]+w)?([0-9]+d)?([0-9]+h)?([0-9]+m)?([0-9]+s)?([0-9]+ms)?$
                     type: string
                   insecure:
-                    default: false
                     description: >-
                       Needed to turn tls or authentication off again, or allowPlaintext on again. It
                       turns nothing off by itself.
@@ -467,13 +478,13 @@ spec:
                 - message: "security turns nothing on, since a key with no value counts as left out; write `tls: {}` and `authentication: {}`, or set insecure: true"
                   rule: >-
                     has(self.tls) || has(self.authentication) || has(self.networkPolicy) ||
-                    self.insecure
+                    has(self.insecure) && self.insecure
                 - message: "a key of security has no value; write it as `tls: {}`, `authentication: {}` or `networkPolicy: {}`, or leave it out"
                   rule: >-
-                    has(self.tls) && has(self.authentication) || self.insecure || size(dyn(self))
-                    == size([has(self.tls), has(self.authentication), has(self.allowPlaintext),
-                    has(self.insecure), has(self.certificateLifetime), has(self.networkPolicy)].filter(it,
-                    it))
+                    has(self.tls) && has(self.authentication) || has(self.insecure) &&
+                    self.insecure || size(dyn(self)) == size([has(self.tls), has(self.authentication),
+                    has(self.allowPlaintext), has(self.insecure), has(self.certificateLifetime),
+                    has(self.networkPolicy)].filter(it, it))
                 - message: PLAIN sends the password itself, so it needs security.tls
                   rule: >-
                     has(self.tls) || !has(self.authentication) ||
@@ -513,13 +524,27 @@ spec:
             - message: "external needs security.tls and security.authentication, or anyone who reaches its ports can read and delete every record; set external.insecure: true to accept that"
               rule: "!has(self.external) || self.external.insecure || (has(self.security) && has(self.security.tls) && has(self.security.authentication))"
             - message: "this turns TLS off; write `tls: {}` to keep it, or set security.insecure: true"
-              rule: "!(has(oldSelf.security) && has(oldSelf.security.tls)) || (has(self.security) && has(self.security.tls)) || (has(self.security) && self.security.insecure)"
+              rule: "!(has(oldSelf.security) && has(oldSelf.security.tls)) || (has(self.security) && has(self.security.tls)) || (has(self.security) && has(self.security.insecure) && self.security.insecure)"
             - message: "this turns authentication off; write `authentication: {}` to keep it, or set security.insecure: true"
-              rule: "!(has(oldSelf.security) && has(oldSelf.security.authentication)) || (has(self.security) && has(self.security.authentication)) || (has(self.security) && self.security.insecure)"
+              rule: "!(has(oldSelf.security) && has(oldSelf.security.authentication)) || (has(self.security) && has(self.security.authentication)) || (has(self.security) && has(self.security.insecure) && self.security.insecure)"
             - message: "this opens port 9092 to clients with no TLS and no login, which needs security.insecure: true"
-              rule: "!(has(oldSelf.security) && (has(oldSelf.security.tls) || has(oldSelf.security.authentication)) && !oldSelf.security.allowPlaintext) || (has(self.security) && (has(self.security.tls) || has(self.security.authentication)) && !self.security.allowPlaintext) || (has(self.security) && self.security.insecure)"
-            - message: "config: min.insync.replicas is more than the number of brokers"
-              rule: "!has(self.brokers) || !has(self.config) || !has(self.config.min__dot__insync__dot__replicas) || !string(self.config.min__dot__insync__dot__replicas).matches('^[0-9]{1,9}$') || int(self.config.min__dot__insync__dot__replicas) <= self.brokers"
+              rule: "!(has(oldSelf.security) && (has(oldSelf.security.tls) || has(oldSelf.security.authentication)) && !oldSelf.security.allowPlaintext) || (has(self.security) && (has(self.security.tls) || has(self.security.authentication)) && !self.security.allowPlaintext) || (has(self.security) && has(self.security.insecure) && self.security.insecure)"
+            - message: "config: min.insync.replicas is more than brokers"
+              optionalOldSelf: true
+              rule: >-
+                (!has(self.brokers) || !has(self.config) ||
+                !has(self.config.min__dot__insync__dot__replicas) ||
+                !string(self.config.min__dot__insync__dot__replicas).matches('^[0-9]{1,9}$') || int(self.config.min__dot__insync__dot__replicas) <=
+                self.brokers) || oldSelf.hasValue()
+            - message: "config: min.insync.replicas is more than brokers"
+              rule: >-
+                (!has(self.brokers) || !has(self.config) ||
+                !has(self.config.min__dot__insync__dot__replicas) ||
+                !string(self.config.min__dot__insync__dot__replicas).matches('^[0-9]{1,9}$') || int(self.config.min__dot__insync__dot__replicas) <=
+                self.brokers) || !(!has(oldSelf.brokers) || !has(oldSelf.config) ||
+                !has(oldSelf.config.min__dot__insync__dot__replicas) ||
+                !string(oldSelf.config.min__dot__insync__dot__replicas).matches('^[0-9]{1,9}$') ||
+                int(oldSelf.config.min__dot__insync__dot__replicas) <= oldSelf.brokers)
           status:
             nullable: true
             properties:
@@ -572,8 +597,8 @@ spec:
                 description: |-
                   Available: every partition has a leader. Applied: the spec is in force. Ready: both, and
                   every broker is up. Replicated: no topic has only one replica. Finalized: no upgrade is open.
-                  Secured: every client must log in; its message says who can get in. Spread: no one node or rack can
-                  stop writes. Confined: each allowed namespace keeps to its own names and limits.
+                  Secured: every client must log in; its message says who can get in. Spread: no brokers share a node, or one of several racks, whose loss
+                  would stop writes. Confined: each allowed namespace keeps to its own names and limits.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API

@@ -160,7 +160,21 @@ spec:
             type: object
             x-kubernetes-validations:
             - message: "config: min.insync.replicas is more than replicas"
-              rule: "!has(self.replicas) || !has(self.config) || !has(self.config.min__dot__insync__dot__replicas) || !string(self.config.min__dot__insync__dot__replicas).matches('^[0-9]{1,9}$') || int(self.config.min__dot__insync__dot__replicas) <= self.replicas"
+              optionalOldSelf: true
+              rule: >-
+                (!has(self.replicas) || !has(self.config) ||
+                !has(self.config.min__dot__insync__dot__replicas) ||
+                !string(self.config.min__dot__insync__dot__replicas).matches('^[0-9]{1,9}$') || int(self.config.min__dot__insync__dot__replicas) <=
+                self.replicas) || oldSelf.hasValue()
+            - message: "config: min.insync.replicas is more than replicas"
+              rule: >-
+                (!has(self.replicas) || !has(self.config) ||
+                !has(self.config.min__dot__insync__dot__replicas) ||
+                !string(self.config.min__dot__insync__dot__replicas).matches('^[0-9]{1,9}$') || int(self.config.min__dot__insync__dot__replicas) <=
+                self.replicas) || !(!has(oldSelf.replicas) || !has(oldSelf.config) ||
+                !has(oldSelf.config.min__dot__insync__dot__replicas) ||
+                !string(oldSelf.config.min__dot__insync__dot__replicas).matches('^[0-9]{1,9}$') ||
+                int(oldSelf.config.min__dot__insync__dot__replicas) <= oldSelf.replicas)
           status:
             nullable: true
             properties:

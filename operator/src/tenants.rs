@@ -82,7 +82,7 @@ impl<'a> Tenant<'a> {
         ))
     }
 
-    /// The strictest of its entries'. A value that cannot be read allows the least.
+    /// The strictest of its entries'. The schema leaves only a duration that is too long to read.
     pub fn limits(self) -> Option<Limits> {
         let all: Vec<_> = self.entries().filter_map(|entry| entry.limits.as_ref()).collect();
         let counts = |of: fn(&NamespaceLimits) -> Option<i32>| {
@@ -91,7 +91,7 @@ impl<'a> Tenant<'a> {
         let least = counts(|it| it.min_replicas).fold(1, usize::max);
         let most = counts(|it| it.max_replicas).min().unwrap_or(USUAL_MAX_REPLICAS).max(least);
         let retentions = all.iter().filter_map(|it| it.max_retention.as_deref());
-        let millis = |text| parse_duration(text).map_or(0, |it| it.as_millis().min(i64::MAX as u128) as u64);
+        let millis = |text| parse_duration(text).ok().map(|it| it.as_millis() as u64);
         let rate = |flow: Flow| {
             let given = all.iter().filter_map(|it| match flow {
                 Flow::Produce => it.produce_bytes_per_second.as_ref(),
@@ -102,7 +102,7 @@ impl<'a> Tenant<'a> {
         all.first().map(|_| Limits {
             max_partitions: counts(|it| it.max_partitions).min(),
             replicas: least..=most,
-            max_retention_ms: retentions.map(millis).min(),
+            max_retention_ms: retentions.filter_map(millis).min(),
             bytes_per_second: [Flow::Produce, Flow::Fetch].into_iter().filter_map(rate).collect(),
         })
     }
@@ -172,8 +172,12 @@ fn overlap(cluster: &Cluster, tenants: &Tenants) -> Option<Verdict> {
         prefixes().map(|(prefix, namespace)| (format!("{}{prefix}", tenants.dead_letter_prefix), namespace));
     let all: Vec<_> =
         prefixes().map(|(prefix, namespace)| (prefix.to_owned(), namespace)).chain(letters).collect();
+    // Two topics cannot differ only in these.
+    let alike = |name: &str| name.replace('_', ".");
     let overlaps = prefixes().flat_map(|(wide, one)| {
-        let covered = all.iter().filter(move |(narrow, other)| *other != one && narrow.starts_with(wide));
+        let covered = all
+            .iter()
+            .filter(move |(narrow, other)| *other != one && alike(narrow).starts_with(&alike(wide)));
         covered.map(move |(narrow, other)| format!("{wide} of {one} covers {narrow} of {other}"))
     });
     listed(overlaps).map(|overlaps| Verdict::no("PrefixesOverlap", overlaps))

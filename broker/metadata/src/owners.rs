@@ -26,6 +26,7 @@ pub enum Owned {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Owner {
+    /// It is empty for a user of the Cluster's own namespace.
     pub namespace: String,
     /// The resource's. It is empty for a group that stays its namespace's after the resource has gone.
     pub name: String,

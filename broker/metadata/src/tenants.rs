@@ -14,6 +14,8 @@ use crate::{Draft, Image, Record, Refusal, is_internal, views};
 
 /// More than a Kubernetes resource holds.
 const MAX_BYTES: usize = 4 << 20;
+/// A shorter limit may be a slip, such as 6m for months, so a topic gets it only by asking.
+const LEAST_UNASKED_RETENTION_MS: u64 = 3_600_000;
 const RETENTION: &str = "retention.ms";
 
 type Configs = BTreeMap<String, String>;
@@ -131,6 +133,9 @@ impl Allowance<'_> {
 
     /// Gives a new topic the longest retention that is allowed, if the brokers' own is longer.
     pub fn cap_default_retention(&self, configs: &mut Configs) {
+        if self.limits.max_retention_ms < Some(LEAST_UNASKED_RETENTION_MS) {
+            return;
+        }
         if let Some(most) =
             self.limits.max_retention_ms.filter(|most| self.tenants.retention_ms(configs) > *most)
         {

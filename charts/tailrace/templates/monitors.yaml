@@ -62,7 +62,7 @@ spec:
   {{- /* The remedy travels with the alert, since no address of the runbooks is known to work. */}}
   {{- $runbook := index (splitList (printf "\n### %s\n" .alert) ($.Files.Get "runbooks.md")) 1 | splitList "\n#" | first | trim }}
   {{- $_ := set .annotations "description" (regexReplaceAll "\\[([^\\]]*)\\]\\([^)]*\\)" $runbook "${1}") }}
-  {{- if $.Values.monitoring.rules.runbookUrl }}
+  {{- if contains "://" (toString $.Values.monitoring.rules.runbookUrl) }}
   {{- $_ := set .annotations "runbook_url" (printf "%s#%s" $.Values.monitoring.rules.runbookUrl (lower .alert)) }}
   {{- end }}
   {{- end }}

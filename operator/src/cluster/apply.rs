@@ -110,7 +110,8 @@ async fn delete_claim(cluster: &Cluster, discard: &Discard, context: &Context) -
         return Ok(());
     }
     if let Some(notice) = unasked {
-        let order = json!({"metadata": {"uid": uid, "annotations": {names::REPLACE_ANNOTATION: "true"}}});
+        let order =
+            json!({"metadata": {"uid": uid, "annotations": {names::REPLACE_ANNOTATION: volumes::TO_SPREAD}}});
         patch_claim(&key, *broker, order, context).await.context("cannot order a new volume")?;
         context.announce(cluster, notice.clone()).await;
     }

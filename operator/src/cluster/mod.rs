@@ -36,7 +36,7 @@ use k8s_openapi::jiff::Timestamp;
 use kube::runtime::controller::Action;
 pub use names::{CLUSTER_LABEL, bootstrap, kept_labels, trust_secret};
 pub use objects::Kind;
-pub use owners::Declared;
+pub use owners::{Declared, Room};
 pub use settings::SUPER_USERS;
 pub use status::AVAILABLE;
 use tokio::time::timeout;

@@ -7,6 +7,7 @@
 use std::collections::BTreeMap;
 
 use tailrace_metadata::balance::{self, Goal};
+use tailrace_metadata::owners::Owned;
 use tailrace_metadata::{Command, Image, Move, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use tailrace_types::{BrokerId, PartitionId, TopicId};
 
@@ -95,13 +96,17 @@ pub fn prescribed(
         let present = topic.partitions.iter().map(|partition| partition.original().len());
         Some((topic.id, present.fold(least, usize::max).min(brokers)))
     });
-    let tenants = tenants::of(cluster, image);
-    let limited = image.topics().filter(|topic| !topic.is_view()).filter_map(|topic| {
-        let asked = observed.asked_replicas.get(&topic.id).copied();
-        let present = topic.replication_factor();
-        let allowed = tenants.allowance_for(&topic.name, image)?.nearest_replicas(asked.unwrap_or(present));
-        Some((topic.id, allowed))
-    });
+    let tenants = &tenants::of(cluster, image);
+    let limited =
+        image.topics().filter(|topic| !topic.is_view() && !topic.is_internal()).filter_map(|topic| {
+            // By the resources, since the brokers know no owners before format 5.
+            let declared = observed.declared.as_ref()?.get(&(Owned::Topic, topic.name.to_string()));
+            let namespace = declared
+                .map(|it| it.namespace.as_str())
+                .or_else(|| tenants.namespace_of(Owned::Topic, &topic.name));
+            let asked = observed.asked_replicas.get(&topic.id).copied().unwrap_or(topic.replication_factor());
+            Some((topic.id, tenants.allowance(namespace?, image)?.nearest_replicas(asked)))
+        });
     observed.asked_replicas.clone().into_iter().chain(limited).chain(internal).collect()
 }
 

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use tailrace_metadata::Command;
 use tailrace_metadata::owners::{OWNERS_FORMAT, Owned, Owner};
+use tailrace_metadata::{Command, Image};
 
 use super::observe::Observed;
 use super::plan::Plan;
@@ -13,11 +13,45 @@ use crate::tenants::{self, Tenant};
 
 /// In one reconcile, which then brings the next.
 const MAX_CHANGES: usize = 1000;
+const MAX_OF_A_TENANT: usize = 1000;
 /// Groups that stay a namespace's without a resource.
 const MAX_REMEMBERED: usize = 1000;
 
 /// What the resources that exist claim.
 pub type Declared = BTreeMap<(Owned, String), Owner>;
+
+/// How many groups, and topics that do not exist, each namespace has on record. Partitions bound the rest.
+pub struct Room<'a> {
+    image: &'a Image,
+    used: BTreeMap<(Owned, &'a str), usize>,
+}
+
+impl<'a> Room<'a> {
+    pub fn of(image: &'a Image) -> Room<'a> {
+        let mut room = Room { image, used: BTreeMap::new() };
+        for kind in [Owned::Topic, Owned::Group] {
+            for (name, owner) in image.owners(kind) {
+                room.count(kind, name, &owner.namespace);
+            }
+        }
+        room
+    }
+
+    /// Whether a further name may be recorded, so that no tenant uses up the others' room.
+    pub fn take(&mut self, kind: Owned, name: &str, namespace: &'a str, cluster: &Cluster) -> bool {
+        self.count(kind, name, namespace) <= MAX_OF_A_TENANT
+            || cluster.metadata.namespace.as_deref() == Some(namespace)
+    }
+
+    fn count(&mut self, kind: Owned, name: &str, namespace: &'a str) -> usize {
+        if kind == Owned::Topic && self.image.topic_named(name).is_some() {
+            return 0;
+        }
+        let used = self.used.entry((kind, namespace)).or_default();
+        *used += 1;
+        *used
+    }
+}
 
 pub fn decide(cluster: &Cluster, observed: &Observed, environment: &Environment, plan: &mut Plan) {
     let Some(image) = observed.view().map(|view| &view.image).filter(|it| it.format() >= OWNERS_FORMAT)
@@ -26,16 +60,19 @@ pub fn decide(cluster: &Cluster, observed: &Observed, environment: &Environment,
     };
     let tenants = tenants::of(cluster, image);
     plan.owners.extend(
-        (tenants != *image.tenants() && !cluster.spec.paused).then_some(Command::SetTenants(tenants)),
+        (tenants != *image.tenants() && !cluster.spec.paused && !plan.is_spec_unsafe)
+            .then_some(Command::SetTenants(tenants)),
     );
     let Some(declared) = &observed.declared else { return };
+    let mut room = Room::of(image);
     // Even a paused cluster learns of new names, or a client could take one with the wrong layout.
-    let new = declared.iter().filter(|((kind, name), owner)| {
-        image.owners(*kind).get(name.as_str()).is_none_or(|live| **live != **owner && !cluster.spec.paused)
+    let new = declared.iter().filter(|((kind, name), owner)| match image.owners(*kind).get(name.as_str()) {
+        Some(live) => **live != **owner && !cluster.spec.paused,
+        None => room.take(*kind, name, &owner.namespace, cluster),
     });
     let new = new.map(|((kind, name), owner)| Command::SetOwner(*kind, name.clone(), Some(owner.clone())));
 
-    let mut room = MAX_REMEMBERED;
+    let mut spare = MAX_REMEMBERED;
     let live = [Owned::Topic, Owned::Group].map(|kind| image.owners(kind).iter().map(move |it| (kind, it)));
     let left =
         live.into_iter().flatten().filter(|_| !cluster.spec.paused).filter_map(|(kind, (name, owner))| {
@@ -47,8 +84,8 @@ pub fn decide(cluster: &Cluster, observed: &Observed, environment: &Environment,
                 return None;
             }
             // Nothing else shows that the group is the namespace's, should its resource come back.
-            let is_remembered = kind == Owned::Group && is_allowed && !tenant.owns(name) && room > 0;
-            room -= usize::from(is_remembered);
+            let is_remembered = kind == Owned::Group && is_allowed && !tenant.owns(name) && spare > 0;
+            spare -= usize::from(is_remembered);
             let next =
                 is_remembered.then(|| Owner { namespace: owner.namespace.clone(), ..Owner::default() });
             (next.as_ref() != Some(owner)).then(|| Command::SetOwner(kind, name.to_string(), next))

@@ -9,6 +9,7 @@ use kube::ResourceExt;
 use super::names;
 use super::network::Listeners;
 use super::safeguards::Safeguards;
+use super::volumes::TO_SPREAD;
 
 /// Where the scheduler has had a volume made.
 const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
@@ -117,6 +118,8 @@ impl Claim {
     pub fn of(claim: PersistentVolumeClaim) -> Claim {
         let [cluster_id, replace] = [names::CLUSTER_ID_ANNOTATION, names::REPLACE_ANNOTATION]
             .map(|name| claim.annotations().get(name).cloned());
+        let replace =
+            replace.filter(|order| order != TO_SPREAD || claim.metadata.deletion_timestamp.is_some());
         let safeguards = claim.annotations().get(names::SAFEGUARDS_ANNOTATION);
         let safeguards = safeguards.and_then(|it| serde_json::from_str(it).ok()).unwrap_or_default();
         let (uid, is_made_on_demand) =

@@ -37,6 +37,8 @@ pub struct Plan {
     pub recovers_quorum: bool,
     /// Why the spec cannot be applied.
     pub obstacle: Option<Verdict>,
+    /// The spec would open something by a slip, so who may connect and what tenants may do stay as they are.
+    pub is_spec_unsafe: bool,
     /// The parts of the spec that are not in force yet.
     pub unapplied: Vec<Verdict>,
     /// Settings that are accepted and have no effect.
@@ -93,6 +95,7 @@ pub fn plan(cluster: &Cluster, observed: &Observed, environment: &Environment, n
     let (secrets, secured) = security::decide(cluster, observed, environment, now, &mut plan);
     // Secrets for a spec that is refused would send clients to the wrong port.
     let secrets = if guarded.is_ok() { secrets } else { Vec::new() };
+    plan.is_spec_unsafe = guarded.is_err();
     let usable = guarded.and(settings.as_ref().map_err(Verdict::clone)).and_then(|it| secured.map(|()| it));
     let revision = workload::decide(cluster, observed, usable, secrets, environment, &mut plan);
     safeguards::record(cluster, observed, &mut plan);
@@ -119,7 +122,10 @@ pub fn plan(cluster: &Cluster, observed: &Observed, environment: &Environment, n
     volumes::grow(cluster, observed, &mut plan);
     spread::decide(cluster, observed, now, &mut plan);
 
-    let outlasts_pause = |step: &Step| matches!(step, Step::Renew(_) | Step::MarkClaim(_));
+    let outlasts_pause = |step: &Step| match step {
+        Step::Apply(object) => object.kind == Kind::PodDisruptionBudget && volumes::must_keep_pods(observed),
+        step => matches!(step, Step::Renew(_) | Step::MarkClaim(_)),
+    };
     let has_work = !(plan.steps.iter().all(outlasts_pause)
         && plan.founding.orders.is_empty()
         && plan.commands.is_empty());

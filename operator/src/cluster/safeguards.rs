@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use kube::ResourceExt;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::founding;
 use super::observe::Observed;
@@ -69,16 +69,33 @@ fn check_kept(cluster: &Cluster, kept: &Safeguards) -> Result<(), Verdict> {
     Err(Verdict::no("Insecure", format!("the cluster {lost}; mend that, or set security.insecure: true")))
 }
 
+/// Of the keys whose absence lets more in. One that has been given a value since is no longer a slip.
 fn check_keys(cluster: &Cluster) -> Result<(), Verdict> {
     let applied =
         cluster.annotations().get(LAST_APPLIED).and_then(|it| serde_json::from_str::<Value>(it).ok());
-    let (written, security) = (&applied.unwrap_or_default()["spec"]["security"], cluster.security());
-    let keys = [("tls", security.tls.is_some()), ("authentication", security.authentication.is_some())];
-    match keys.into_iter().find(|(key, is_on)| !is_on && written.get(key).is_some_and(Value::is_null)) {
-        Some((key, _)) => Err(Verdict::no(
-            "Insecure",
-            format!("security.{key} was applied with no value, which turns nothing on; write `{key}: {{}}`"),
-        )),
-        None => Ok(()),
+    let (written, stored) = (&applied.unwrap_or_default()["spec"], json!(cluster.spec));
+    let security =
+        ["tls", "authentication", "networkPolicy", "networkPolicy/clients", "networkPolicy/metrics"];
+    let mut paths = Vec::from(security.map(|key| format!("/security/{key}")));
+    for (index, entry) in written["allowedNamespaces"].as_array().into_iter().flatten().enumerate() {
+        let limits = format!("/allowedNamespaces/{index}/limits");
+        paths.extend(
+            entry["limits"].as_object().into_iter().flatten().map(|(key, _)| format!("{limits}/{key}")),
+        );
+        paths.push(limits);
     }
+    let Some(path) =
+        paths.iter().find(|it| written.pointer(it) == Some(&Value::Null) && stored.pointer(it).is_none())
+    else {
+        return Ok(());
+    };
+    let remedy = match path.strip_prefix("/security/") {
+        Some(key) if !key.contains('/') => format!("write `{key}: {{}}`"),
+        _ => "give it one".into(),
+    };
+    let key = path.replace('/', ".");
+    Err(Verdict::no(
+        "Insecure",
+        format!("spec{key} was applied with no value, which turns nothing on; {remedy}, or leave it out"),
+    ))
 }

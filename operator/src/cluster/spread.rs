@@ -16,16 +16,13 @@ use super::observe::Observed;
 use super::parts::Host;
 use super::plan::{Plan, Step};
 use super::roll::{Check, How, Restart};
-use super::volumes::{self, Discard};
+use super::volumes::{self, Discard, SPARE_COPIES};
 use crate::conditions::{Notice, Verdict, listed};
 use crate::link::View;
 use crate::resources::{Cluster, Key, SpreadAttempt};
 
-pub const SHARED_NODE: &str = "SharedNode";
 /// After the scheduler has put a broker back among the others.
 const RETRY: SignedDuration = SignedDuration::from_hours(1);
-/// A volume that is given up unasked leaves this many copies in sync.
-const SPARE_COPIES: usize = 2;
 
 pub struct Crowd {
     pub is_rack: bool,
@@ -63,18 +60,19 @@ fn would_stop_writes(view: &View, lost: &[BrokerId]) -> bool {
 pub fn decide(cluster: &Cluster, observed: &Observed, now: Timestamp, plan: &mut Plan) {
     let Some(view) = observed.view() else { return };
     let free: BTreeSet<_> = observed.destinations.values().flatten().map(|it| it.node.as_str()).collect();
-    // Every cluster of one zone has its brokers in one rack.
-    let Some(crowd) = crowd(observed).filter(|crowd| !crowd.is_rack || !free.is_empty()) else {
-        plan.spread_attempt
-            .take_if(|_| observed.pods.values().filter(|it| it.ready).count() >= plan.size as usize);
-        plan.spread = Some(Verdict::yes("Apart", "no brokers share a node whose loss would stop writes"));
-        return;
-    };
     let hosts = || observed.pods.values().filter_map(|pod| pod.node.as_ref());
     let count =
         |place: fn(&Host) -> Option<&String>| hosts().map(place).collect::<BTreeSet<_>>().len() as i32;
-    let (places, nodes) =
-        (count(|it| Some(&it.name)) + count(|it| it.rack.as_ref()), digest(&format!("{free:?}")));
+    let (crowd, racks) = (crowd(observed), count(|it| it.rack.as_ref()));
+    plan.spread_attempt.take_if(|_| crowd.is_none() && hosts().count() >= plan.size as usize);
+    // Every cluster of one zone has its brokers in one rack.
+    let Some(crowd) = crowd.filter(|crowd| !crowd.is_rack || racks > 1 || !free.is_empty()) else {
+        let place = if racks > 1 { "node or rack" } else { "node" };
+        plan.spread =
+            Some(Verdict::yes("Apart", format!("no brokers share a {place} whose loss would stop writes")));
+        return;
+    };
+    let (places, nodes) = (count(|it| Some(&it.name)) + racks, digest(&format!("{free:?}")));
     let has_failed = plan.spread_attempt.as_ref().is_some_and(|last| {
         let is_over = observed.pods.values().all(|pod| pod.uid != last.pod);
         is_over && places <= last.places && (nodes == last.nodes || now.duration_since(last.time.0) < RETRY)
@@ -102,7 +100,7 @@ pub fn decide(cluster: &Cluster, observed: &Observed, now: Timestamp, plan: &mut
             format!("{} is moving", names::broker(&key, broker))
         },
     );
-    let (reason, kind) = if crowd.is_rack { ("SharedRack", "rack") } else { (SHARED_NODE, "node") };
+    let (reason, kind) = if crowd.is_rack { ("SharedRack", "rack") } else { ("SharedNode", "node") };
     let brokers = listed(crowd.brokers.iter().map(|id| names::broker(&key, *id))).unwrap_or_default();
     let message = format!("{brokers} share {kind} {}, and losing it would stop writes; {doing}", crowd.place);
     plan.spread = Some(Verdict::no(reason, message));
@@ -136,12 +134,13 @@ fn choose(
         let (name, claim) =
             (names::broker(&key, broker), observed.claims.get(&broker).ok_or("it has no claim")?);
         let notice = Notice::normal("Spreading", format!("moving {name} away from {}", crowd.place));
+        let stopped = restart::check(&view.image, &view.voters, broker).map_err(|why| why.message)?;
+        let stopped =
+            listed(stopped.quorum.then(|| "the metadata quorum".into()).into_iter().chain(stopped.topics));
+        let stops = stopped.map(|stopped| format!("these would take no writes meanwhile: {stopped}"));
         if keeps_volume(&broker) {
-            let outage = restart::check(&view.image, &view.voters, broker).map_err(|why| why.message)?;
-            if outage != restart::Outage::default() {
-                return Err(format!(
-                    "moving {name} would stop some writes; delete its pod when that suits you"
-                ));
+            if let Some(why) = stops {
+                return Err(format!("{name} could move, but {why}. To order it, delete its pod"));
             }
             let uid = observed.pods[&broker].uid.clone();
             return Ok(Step::Restart(Restart {
@@ -156,7 +155,7 @@ fn choose(
             false => Err("a free node may have no volume for it".into()),
             // Whoever upgrades has until then to turn this off.
             true if view.image.format() < OWNERS_FORMAT => Err("the upgrade is not finalized".into()),
-            true => volumes::check_wipe(view, broker, SPARE_COPIES),
+            true => volumes::check_wipe(view, broker, SPARE_COPIES).and(stops.map_or(Ok(()), Err)),
         };
         checked.map_err(|why: String| {
             let claim = names::claim(&key, broker);

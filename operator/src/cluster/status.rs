@@ -10,7 +10,6 @@ use tailrace_types::BrokerId;
 use super::names::{self, REPLACE_ANNOTATION};
 use super::observe::Observed;
 use super::plan::Plan;
-use super::spread::SHARED_NODE;
 use super::{network, volumes};
 use crate::conditions::{READY, Verdict, find, listed};
 use crate::resources::{BrokerStatus, Cluster, ClusterStatus, Key};
@@ -122,7 +121,7 @@ pub fn recheck_after(status: &ClusterStatus, now: Timestamp) -> Duration {
         }
         Some(_) => Duration::from_secs(2),
         // Nodes are not watched.
-        None if find(&status.conditions, SPREAD).is_some_and(|it| it.reason == SHARED_NODE) => {
+        None if find(&status.conditions, SPREAD).is_some_and(|it| it.status == "False") => {
             Duration::from_secs(15)
         }
         None => Duration::from_secs(60),

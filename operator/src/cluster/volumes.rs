@@ -13,6 +13,10 @@ use crate::link::View;
 use crate::resources::{Cluster, Key, bytes};
 
 const ACCEPT_LOSS: &str = "accept-loss";
+/// The operator's own order. It counts only on a claim that has been deleted.
+pub const TO_SPREAD: &str = "spread";
+/// A volume that is given up unasked leaves this many copies in sync.
+pub const SPARE_COPIES: usize = 2;
 
 /// The deletion of a claim, which lingers until its pod has gone too.
 #[derive(Debug, PartialEq)]
@@ -105,8 +109,8 @@ pub fn emptied(cluster: &Key, broker: BrokerId) -> Notice {
 fn check_order(observed: &Observed, id: BrokerId, claim: &Claim, is_busy: bool) -> Result<Check, String> {
     match claim.replace.as_deref().unwrap_or_default() {
         ACCEPT_LOSS => Ok(Check::Nothing),
-        "true" if is_busy || is_another_going(observed, id) => Err(ANOTHER_GOES.into()),
-        "true" => check_loss(observed, id).map_err(|why| {
+        "true" | TO_SPREAD if is_busy || is_another_going(observed, id) => Err(ANOTHER_GOES.into()),
+        "true" | TO_SPREAD => check_loss(observed, id).map_err(|why| {
             format!("{why}. If the volume is lost for good, set {REPLACE_ANNOTATION}={ACCEPT_LOSS}")
         }),
         other => Err(format!("{REPLACE_ANNOTATION} is {other:?}, and must be true or {ACCEPT_LOSS}")),
@@ -129,8 +133,10 @@ fn is_another_going(observed: &Observed, id: BrokerId) -> bool {
 /// Whether the broker's volume may go now, and what the controller must confirm if so.
 pub fn check_loss(observed: &Observed, id: BrokerId) -> Result<Check, String> {
     let view = observed.view().ok_or("there is no controller to ask")?;
-    check_wipe(view, id, 1)?;
-    if is_another_going(observed, id) { Err(ANOTHER_GOES.into()) } else { Ok(Check::Wipe(1)) }
+    let order = observed.terminating_claims.get(&id).and_then(|claim| claim.replace.as_deref());
+    let copies = if order == Some(TO_SPREAD) { SPARE_COPIES } else { 1 };
+    check_wipe(view, id, copies)?;
+    if is_another_going(observed, id) { Err(ANOTHER_GOES.into()) } else { Ok(Check::Wipe(copies)) }
 }
 
 /// Whether the cluster can spare the broker, and has this many other copies of each of its partitions in sync.
@@ -151,23 +157,30 @@ pub fn check_wipe(view: &View, id: BrokerId, copies: usize) -> Result<(), String
     }
 }
 
-/// The brokers whose claim has been deleted, and lasts only as long as their pod.
-fn doomed(observed: &Observed) -> impl Iterator<Item = (BrokerId, &Claim)> {
-    let is_held = |id: &BrokerId| observed.pods.get(id).is_some_and(|pod| pod.is_scheduled);
-    observed.terminating_claims.iter().filter(move |(id, _)| is_held(id)).map(|(id, claim)| (*id, claim))
+/// The brokers whose claim has been deleted and lasts only as long as their pod, each with the reason, if
+/// any, why that pod must stay.
+fn doomed(observed: &Observed) -> impl Iterator<Item = (BrokerId, &Claim, Option<String>)> {
+    let is_held = |id: &BrokerId| observed.pods.get(id).is_some_and(|pod| pod.is_scheduled && !pod.leaving);
+    let doomed = observed.terminating_claims.iter();
+    let doomed =
+        doomed.filter(move |(id, claim)| is_held(id) && claim.replace.as_deref() != Some(ACCEPT_LOSS));
+    doomed.map(|(id, claim)| (*id, claim, check_loss(observed, *id).err()))
 }
 
 /// Whether a node's drain could cost records.
 pub fn must_keep_pods(observed: &Observed) -> bool {
-    doomed(observed).any(|(id, claim)| claim.replace.is_none() && check_loss(observed, id).is_err())
+    doomed(observed).any(|(.., why)| why.is_some())
 }
 
+/// Leaves out an order that is being carried out.
 pub fn terminating(cluster: &Cluster, observed: &Observed) -> Option<Verdict> {
-    let (key, unordered) =
-        (Key::of(cluster), || doomed(observed).filter(|(_, claim)| claim.replace.is_none()));
-    let claims = listed(unordered().map(|(id, _)| names::claim(&key, id)))?;
-    let held = unordered().find_map(|(id, _)| {
-        Some(format!(". {} is not restarted: {}", names::broker(&key, id), check_loss(observed, id).err()?))
+    let is_ordered = |claim: &Claim| matches!(claim.replace.as_deref(), Some("true" | TO_SPREAD));
+    let waiting: Vec<_> =
+        doomed(observed).filter(|(_, claim, why)| !is_ordered(claim) || why.is_some()).collect();
+    let key = Key::of(cluster);
+    let claims = listed(waiting.iter().map(|(id, ..)| names::claim(&key, *id)))?;
+    let held = (waiting.iter()).find_map(|(id, _, why)| {
+        Some(format!(". {} is not restarted: {}", names::broker(&key, *id), why.as_ref()?))
     });
     let message = format!(
         "these claims have been deleted, and each volume goes when its pod next ends: {claims}. Delete no pod{}",

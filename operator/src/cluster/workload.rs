@@ -41,7 +41,9 @@ pub fn decide<'a>(
     // Services come before their pods, and external ports last, because one may be taken.
     let mut wanted = objects::internal_services(cluster, observed, size);
     wanted.push(objects::disruption_budget(cluster, volumes::must_keep_pods(observed)));
-    wanted.extend(network::policy(cluster, observed, &plan.safeguards, environment));
+    wanted.extend(
+        network::policy(cluster, observed, &plan.safeguards, environment).filter(|_| !plan.is_spec_unsafe),
+    );
     match workload {
         Ok(workload) => wanted.extend(workload),
         Err(obstacle) => plan.obstacle = Some(obstacle),
@@ -66,7 +68,8 @@ pub fn decide<'a>(
             .is_none_or(|same| !node_port(&same.body).is_null() && node_port(&same.body) != node_port(live));
         let is_owned =
             live["metadata"]["ownerReferences"][0]["uid"].as_str() == cluster.metadata.uid.as_deref();
-        if matches!(kind, Kind::Service | Kind::NetworkPolicy) && is_obsolete && is_owned {
+        let may_go = *kind == Kind::Service || (*kind == Kind::NetworkPolicy && !plan.is_spec_unsafe);
+        if may_go && is_obsolete && is_owned {
             plan.steps.push(Step::Delete(*kind, name.clone()));
         }
     }

@@ -57,8 +57,8 @@ use super::{AllowedNamespace, ClusterStatus, Config, Security, config, free_form
         .message("this turns authentication off; write `authentication: {}` to keep it, or set security.insecure: true"),
     validation = Rule::new(&stays("has(S.security) && (has(S.security.tls) || has(S.security.authentication)) && !S.security.allowPlaintext"))
         .message("this opens port 9092 to clients with no TLS and no login, which needs security.insecure: true"),
-    validation = Rule::new(&config::minimum_fits("self.brokers"))
-        .message("config: min.insync.replicas is more than the number of brokers")
+    validation = config::minimum_fits("brokers")[0].clone(),
+    validation = config::minimum_fits("brokers")[1].clone()
 )]
 #[serde(rename_all = "camelCase")]
 pub struct ClusterSpec {
@@ -130,7 +130,9 @@ impl Cluster {
 /// The rule that what held of the spec `S` goes on holding, unless `security.insecure` is set.
 fn stays(holds: &str) -> String {
     let (before, after) = (holds.replace("S.", "oldSelf."), holds.replace("S.", "self."));
-    format!("!({before}) || ({after}) || (has(self.security) && self.security.insecure)")
+    format!(
+        "!({before}) || ({after}) || (has(self.security) && has(self.security.insecure) && self.security.insecure)"
+    )
 }
 
 fn default_auto_spread() -> bool {

@@ -16,8 +16,8 @@ pub struct ClusterStatus {
     pub observed_generation: Option<i64>,
     /// Available: every partition has a leader. Applied: the spec is in force. Ready: both, and
     /// every broker is up. Replicated: no topic has only one replica. Finalized: no upgrade is open.
-    /// Secured: every client must log in; its message says who can get in. Spread: no one node or rack can
-    /// stop writes. Confined: each allowed namespace keeps to its own names and limits.
+    /// Secured: every client must log in; its message says who can get in. Spread: no brokers share a node, or one of several racks, whose loss
+    /// would stop writes. Confined: each allowed namespace keeps to its own names and limits.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(schema_with = "keyed_conditions")]
     pub conditions: Vec<Condition>,

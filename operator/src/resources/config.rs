@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use kube::core::Rule;
 use schemars::{Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -50,13 +51,21 @@ pub(super) fn schema(_: &mut SchemaGenerator) -> Schema {
     })
 }
 
-/// The rule that `config` asks for no more replicas in sync than `most`.
-pub(super) fn minimum_fits(most: &str) -> String {
-    let minimum = "self.config.min__dot__insync__dot__replicas";
-    format!(
-        "!has({most}) || !has(self.config) || !has({minimum}) || !string({minimum}).matches('^[0-9]{{1,9}}$') \
-         || int({minimum}) <= {most}"
-    )
+/// The rules, for a new spec and for an edit, that `config` asks for no more replicas in sync than the field
+/// `most` has. A spec that breaks them already can still be edited.
+pub(super) fn minimum_fits(most: &str) -> [Rule; 2] {
+    let fits = |spec: &str| {
+        let minimum = format!("{spec}.config.min__dot__insync__dot__replicas");
+        format!(
+            "(!has({spec}.{most}) || !has({spec}.config) || !has({minimum}) \
+             || !string({minimum}).matches('^[0-9]{{1,9}}$') || int({minimum}) <= {spec}.{most})"
+        )
+    };
+    let rules = [
+        Rule::new(format!("{} || oldSelf.hasValue()", fits("self"))).optional_old_self(true),
+        Rule::new(format!("{} || !{}", fits("self"), fits("oldSelf"))),
+    ];
+    rules.map(|rule| rule.message(&*format!("config: min.insync.replicas is more than {most}")))
 }
 
 /// Helm renders 604800000 as 6.048e+08, in quotes or not.

@@ -10,10 +10,10 @@ use super::{duration, free_form, secret_name};
 #[derive(KubeSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[x_kube(
     // kubectl drops a key that has no value. Other tools send it as null, which only the object's size shows.
-    validation = Rule::new("has(self.tls) || has(self.authentication) || has(self.networkPolicy) || self.insecure")
+    validation = Rule::new("has(self.tls) || has(self.authentication) || has(self.networkPolicy) || has(self.insecure) && self.insecure")
         .message("security turns nothing on, since a key with no value counts as left out; write `tls: {}` and `authentication: {}`, or set insecure: true"),
     validation = Rule::new(
-        "has(self.tls) && has(self.authentication) || self.insecure || size(dyn(self)) == size([has(self.tls), has(self.authentication), has(self.allowPlaintext), has(self.insecure), has(self.certificateLifetime), has(self.networkPolicy)].filter(it, it))"
+        "has(self.tls) && has(self.authentication) || has(self.insecure) && self.insecure || size(dyn(self)) == size([has(self.tls), has(self.authentication), has(self.allowPlaintext), has(self.insecure), has(self.certificateLifetime), has(self.networkPolicy)].filter(it, it))"
     ).message("a key of security has no value; write it as `tls: {}`, `authentication: {}` or `networkPolicy: {}`, or leave it out"),
     validation = Rule::new(
         "has(self.tls) || !has(self.authentication) || !has(self.authentication.mechanisms) || !('PLAIN' in self.authentication.mechanisms)"
@@ -34,7 +34,7 @@ pub struct Security {
     #[serde(default)]
     pub allow_plaintext: bool,
     /// Needed to turn tls or authentication off again, or allowPlaintext on again. It turns nothing off by itself.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub insecure: bool,
     /// How long the certificates that the operator issues last once tls or authentication is on. They are
     /// renewed halfway. Left out: 90d.

@@ -10,6 +10,7 @@ use super::{duration, quantity};
 /// The API server takes a rule only if its worst case is cheap, and overlaps are found pair by pair.
 const MAX_ENTRIES: usize = 64;
 const MAX_PREFIXES: usize = 256;
+const ZERO: &str = "a retention or a rate must be above 0; for no limit, leave it out";
 
 #[derive(KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[x_kube(validation = Rule::new(
@@ -42,6 +43,11 @@ pub struct AllowedNamespace {
 #[derive(KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[x_kube(validation = Rule::new("!has(self.minReplicas) || !has(self.maxReplicas) || self.minReplicas <= self.maxReplicas")
     .message("minReplicas is more than maxReplicas"))]
+#[x_kube(
+    validation = Rule::new("!has(self.maxRetention) || self.maxRetention.matches('[1-9]')").message(ZERO),
+    validation = Rule::new(&above_zero("self.produceBytesPerSecond")).message(ZERO),
+    validation = Rule::new(&above_zero("self.consumeBytesPerSecond")).message(ZERO)
+)]
 #[serde(rename_all = "camelCase")]
 pub struct NamespaceLimits {
     /// Of all its topics and views together.
@@ -62,11 +68,11 @@ pub struct NamespaceLimits {
     pub max_retention: Option<String>,
     /// What all its Users together may write to each broker, such as 50Mi.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(schema_with = "quantity")]
+    #[schemars(schema_with = "rate")]
     pub produce_bytes_per_second: Option<Value>,
     /// What all its Users together may read from each broker.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(schema_with = "quantity")]
+    #[schemars(schema_with = "rate")]
     pub consume_bytes_per_second: Option<Value>,
 }
 
@@ -81,6 +87,17 @@ impl AllowedNamespace {
     }
 }
 
+/// With a length, or the API server would reckon that its rule may cost too much.
+fn rate(generator: &mut SchemaGenerator) -> Schema {
+    let mut schema = quantity(generator);
+    schema.insert("maxLength".into(), 32.into());
+    schema
+}
+
+fn above_zero(field: &str) -> String {
+    format!("!has({field}) || string({field}).matches('^[0-9.]*[1-9]')")
+}
+
 fn plain_text(max_length: usize, message: &str) -> Schema {
     json_schema!({
         "type": "string",
@@ -90,7 +107,14 @@ fn plain_text(max_length: usize, message: &str) -> Schema {
 }
 
 fn prefix(_: &mut SchemaGenerator) -> Schema {
-    plain_text(64, "a prefix is the plain start of a name, such as shop. with no *")
+    let mut schema = plain_text(64, "a prefix is the plain start of a name, such as shop. with no *");
+    let apart = json!({"rule": "self == '' || !'dlq.'.startsWith(self)", "message": "this prefix overlaps every namespace's dead-letter topics"});
+    schema
+        .get_mut("x-kubernetes-validations")
+        .and_then(Value::as_array_mut)
+        .expect("it has a rule")
+        .push(apart);
+    schema
 }
 
 fn prefixes(generator: &mut SchemaGenerator) -> Schema {

@@ -47,8 +47,10 @@ use super::{Claimant, Config, config, duration, keyed_conditions, quantity};
         "!has(self.spec.partitions) || (has(oldSelf.spec.partitions) && self.spec.partitions >= oldSelf.spec.partitions) || !has(oldSelf.status) || !has(oldSelf.status.partitions) || self.spec.partitions >= oldSelf.status.partitions"
     ).message("partitions cannot decrease: their records would be lost")
 )]
-#[x_kube(validation = Rule::new(&config::minimum_fits("self.replicas"))
-    .message("config: min.insync.replicas is more than replicas"))]
+#[x_kube(
+    validation = config::minimum_fits("replicas")[0].clone(),
+    validation = config::minimum_fits("replicas")[1].clone()
+)]
 #[serde(rename_all = "camelCase")]
 pub struct TopicSpec {
     /// The Cluster's name, or NAMESPACE/NAME. It cannot change.

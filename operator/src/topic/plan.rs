@@ -14,7 +14,7 @@ use tailrace_types::TopicId;
 use super::changes::{self, Change};
 use super::status::{judge, status};
 use crate::claims::{self, FoundCluster, check_not_paused, cluster_of, image_of};
-use crate::cluster::Declared;
+use crate::cluster::{Declared, Room};
 use crate::conditions::{Notice, Verdict};
 use crate::link::Contact;
 use crate::resources::{Claimant, Cluster, DeletionPolicy, Key, Topic, TopicStatus};
@@ -155,7 +155,10 @@ pub fn reservation(topic: &Topic, observed: &Observed<'_>) -> Option<Command> {
     let image = image_of(topic, &observed.contact).ok().filter(|it| it.format() >= OWNERS_FORMAT)?;
     let (name, owner) = (topic.topic_name(), claims::as_owner(topic));
     let is_due = image.owners(Owned::Topic).get(name).is_none_or(|live| **live != owner);
-    (is_due && topic.metadata.deletion_timestamp.is_none() && check_claim(topic, observed).is_ok())
+    let cluster = cluster_of(topic, &observed.cluster).ok()?;
+    let is_own =
+        is_due && topic.metadata.deletion_timestamp.is_none() && check_claim(topic, observed).is_ok();
+    (is_own && Room::of(image).take(Owned::Topic, name, &owner.namespace, cluster))
         .then(|| Command::SetOwner(Owned::Topic, name.into(), Some(owner)))
 }
 

@@ -32,15 +32,19 @@ impl Entry {
         Key { namespace: self.namespace.clone(), name: self.name.clone() }
     }
 
-    fn of(user: &str, owner: &Owner) -> Entry {
+    fn of(user: &str, owner: &Owner, cluster: &Key) -> Entry {
         let Owner { namespace, name, acls, quotas } = owner.clone();
+        let namespace = if namespace.is_empty() { cluster.namespace.clone() } else { namespace };
         Entry { user: user.into(), namespace, name, acls, quotas }
     }
 }
 
-fn command(user: &str, entry: Option<Entry>) -> Command {
-    let owner =
-        entry.map(|Entry { namespace, name, acls, quotas, .. }| Owner { namespace, name, acls, quotas });
+/// The Cluster's own namespace is left empty, since the volumes may be restored into another.
+fn command(user: &str, entry: Option<Entry>, cluster: &Key) -> Command {
+    let owner = entry.map(|Entry { namespace, name, acls, quotas, .. }| {
+        let namespace = if namespace == cluster.namespace { String::new() } else { namespace };
+        Owner { namespace, name, acls, quotas }
+    });
     Command::SetOwner(Owned::User, user.into(), owner)
 }
 
@@ -70,7 +74,7 @@ impl Ledger {
                 {
                     entries.retain(|user, _| !view.image.owners(Owned::User).contains_key(user.as_str()));
                     let commands: Vec<_> =
-                        entries.into_iter().map(|(user, it)| command(&user, Some(it))).collect();
+                        entries.into_iter().map(|(user, it)| command(&user, Some(it), cluster)).collect();
                     submit(link, &commands).await.context("cannot move the users' owners to the brokers")?;
                     config_map::delete(cluster, context).await?;
                 }
@@ -80,17 +84,21 @@ impl Ledger {
         Ok(())
     }
 
-    pub fn get(&self, user: &str, image: &Image) -> Option<Entry> {
+    pub fn get(&self, user: &str, cluster: &Key, image: &Image) -> Option<Entry> {
         match self {
             Ledger::InConfigMap(entries) => entries.get(user).cloned(),
-            _ => image.owners(Owned::User).get(user).map(|owner| Entry::of(user, owner)),
+            _ => image.owners(Owned::User).get(user).map(|owner| Entry::of(user, owner, cluster)),
         }
     }
 
-    pub fn all(&self, image: &Image) -> Vec<Entry> {
+    pub fn all(&self, cluster: &Key, image: &Image) -> Vec<Entry> {
         match self {
             Ledger::InConfigMap(entries) => entries.values().cloned().collect(),
-            _ => image.owners(Owned::User).iter().map(|(user, owner)| Entry::of(user, owner)).collect(),
+            _ => image
+                .owners(Owned::User)
+                .iter()
+                .map(|(user, owner)| Entry::of(user, owner, cluster))
+                .collect(),
         }
     }
 
@@ -110,8 +118,35 @@ impl Ledger {
                 config_map::write(user, &entries, cluster, context).await?;
                 Ledger::InConfigMap(entries)
             }
-            other => submit(link, &[command(user, entry)]).await.map(|()| other)?,
+            other => submit(link, &[command(user, entry, cluster)]).await.map(|()| other)?,
         };
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::Brokers;
+
+    #[test]
+    fn volumes_in_another_namespace_give_it_the_homes_users_and_leave_the_tenants_theirs() {
+        let (mut brokers, home) =
+            (Brokers::racked(1), |namespace: &str| Key { namespace: namespace.into(), name: "demo".into() });
+        for namespace in ["data", "shop"] {
+            let entry = Entry {
+                user: namespace.into(),
+                namespace: namespace.into(),
+                name: "app".into(),
+                acls: true,
+                quotas: vec![],
+            };
+            brokers.submit(&command(namespace, Some(entry), &home("data"))).unwrap();
+        }
+        let restored = Ledger::InBrokers.all(&home("restored"), &brokers.image);
+        assert_eq!(
+            restored.iter().map(|it| it.owner().to_string()).collect::<Vec<_>>(),
+            ["restored/app", "shop/app"]
+        );
     }
 }

@@ -94,7 +94,7 @@ async fn converge(
     ledger.open(link, &home, context).await.map_err(failed)?;
     let contact = contact();
     let (image, environment) = (claims::image_of(user, &contact)?, &context.environment);
-    let entry = ledger.get(user.claimed(), image);
+    let entry = ledger.get(user.claimed(), &home, image);
     *owns = Some(entry.as_ref().is_some_and(|entry| entry.owner() == key));
     let plan = plan::plan(
         user,
@@ -169,7 +169,7 @@ pub async fn sweep(cluster: &Cluster, context: &Context) -> Result<()> {
     }
     let Some(Ok(view)) = link.contact() else { return Ok(()) };
     let orphans: Vec<_> =
-        ledger.all(&view.image).into_iter().filter(is_orphan).take(MAX_REVOCATIONS).collect();
+        ledger.all(&home, &view.image).into_iter().filter(is_orphan).take(MAX_REVOCATIONS).collect();
     if orphans.is_empty() || crds::is_going::<User>(&context.client).await? {
         return Ok(());
     }

@@ -135,3 +135,12 @@ fn none_of_this_is_written_before_the_upgrade_is_finalized() {
         Command::CreateTopic(_)
     ));
 }
+
+#[test]
+fn a_very_short_limit_is_given_to_no_topic_unasked() {
+    let (mut cluster, mut tenants) = (Cluster::of(3), tenants());
+    tenants.limits.get_mut("shop").unwrap().max_retention_ms = Some(360_000);
+    cluster.submit(Command::SetTenants(tenants)).unwrap();
+    cluster.refuses(Command::CreateTopic(topic(7, "shop.a", 1, None, &[])), "retention.ms=360000");
+    cluster.submit(Command::CreateTopic(topic(7, "shop.a", 1, None, &[("retention.ms", "360000")]))).unwrap();
+}

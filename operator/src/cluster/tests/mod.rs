@@ -233,7 +233,7 @@ impl World {
                 format!("grow {id}")
             }
             Step::DeleteClaim(Discard { broker, .. }) => {
-                self.claim(broker.0).replace.get_or_insert("true".into());
+                self.claim(broker.0).replace.get_or_insert(super::volumes::TO_SPREAD.into());
                 self.delete_claim(broker.0);
                 format!("discard {broker}")
             }

@@ -106,3 +106,27 @@ fn a_key_that_kubectl_has_dropped_starts_no_pod() {
     world.edit(secured());
     assert!(world.apply().contains(&"StatefulSet demo".into()));
 }
+
+#[test]
+fn a_dropped_key_widens_no_policy_and_lifts_no_limit() {
+    let spec = |clients: Value, most: Value| {
+        let entry = json!({"name": "shop", "prefix": "shop.", "limits": {"maxPartitions": most}});
+        json!({"security": {"authentication": {}, "networkPolicy": {"clients": clients}}, "allowedNamespaces": [entry]})
+    };
+    let listed = json!([{"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "web"}}}]);
+    let mut world = World::running(spec(listed.clone(), json!(5)));
+    for (slip, phrase) in [
+        (spec(json!(null), json!(5)), "networkPolicy.clients"),
+        (spec(listed, json!(null)), "0.limits.maxPartitions"),
+    ] {
+        world.cluster.annotations_mut().insert(
+            "kubectl.kubernetes.io/last-applied-configuration".into(),
+            json!({"spec": slip}).to_string(),
+        );
+        world.edit(slip);
+        assert_eq!(world.settle(), NOTHING);
+        world.expect("Ready", "False", "Insecure", phrase);
+        assert_eq!(world.admitted(9092).unwrap(), ["web"]);
+        assert_eq!(world.brokers.image.tenants().limits["shop"].max_partitions, Some(5));
+    }
+}

@@ -46,11 +46,17 @@ fn entries_that_confine_nobody_are_named() {
 fn limits_bring_replicas_into_range_and_report_what_they_cannot_take_away() {
     let mut world = World::running(json!({}));
     let (lonely, other) = (world.brokers.create("shop.a", 4, 1), world.brokers.create("other", 1, 1));
+    let exempt = world.brokers.create("shop.audit", 1, 1);
+    let home = Owner { namespace: "data".into(), name: "audit".into(), ..Owner::default() };
+    world.observed.declared = Some([((Owned::Topic, "shop.audit".into()), home)].into());
     let limits = json!({"minReplicas": 2, "maxPartitions": 3, "maxRetention": "1d"});
     world.edit(allowing(json!([{"name": "shop", "prefix": "shop.", "limits": limits}])));
     world.settle();
     world.catch_up();
-    assert_eq!([lonely, other].map(|id| world.brokers.image.topic(id).unwrap().replication_factor()), [2, 1]);
+    assert_eq!(
+        [lonely, other, exempt].map(|id| world.brokers.image.topic(id).unwrap().replication_factor()),
+        [2, 1, 1]
+    );
     world.expect(
         "Confined",
         "False",
@@ -82,4 +88,19 @@ fn names_are_claimed_even_in_a_pause_and_released_with_their_resources() {
     world.edit(json!({}));
     world.settle();
     assert_eq!(world.brokers.image.namespace_of(Owned::Group, "a"), None);
+}
+
+#[test]
+fn one_tenants_resources_do_not_use_up_the_room_for_names() {
+    let mut world =
+        World::running(allowing(json!([{"name": "a", "prefix": "a."}, {"name": "b", "prefix": "b."}])));
+    let claim = |namespace: &str, number| {
+        let owner = Owner { namespace: namespace.into(), name: "resource".into(), ..Owner::default() };
+        ((Owned::Topic, format!("{namespace}.{number}")), owner)
+    };
+    world.observed.declared =
+        Some((0..1100).map(|number| claim("a", number)).chain([claim("b", 0)]).collect());
+    world.settle();
+    assert_eq!(world.brokers.image.owners(Owned::Topic).len(), 1001);
+    assert!(!world.brokers.image.may_auto_create("b.0"));
 }

@@ -60,6 +60,11 @@ fn deleted_claims_hold_every_restart_and_drain_that_would_lose_records() {
     world.expect("Ready", "False", "VolumesTerminating", "data-demo-0, data-demo-1, data-demo-2");
     world.expect("Applied", "False", "WaitingForRestart", "would lose its volume, and no other replica");
 
+    world.observed.terminating_claims.values_mut().for_each(|claim| claim.replace = Some("true".into()));
+    assert_eq!(world.settle(), NOTHING, "an order that has to wait lifts nothing");
+    world.expect("Ready", "False", "VolumesTerminating", "no other replica");
+    world.observed.terminating_claims.values_mut().for_each(|claim| claim.replace = None);
+
     world.pod(1).running_since = None;
     world.brokers.fence(1);
     world.look();
@@ -70,11 +75,20 @@ fn deleted_claims_hold_every_restart_and_drain_that_would_lose_records() {
 fn deleted_claims_whose_records_others_hold_go_one_at_a_time() {
     let mut world = with_deleted_claims(3);
     world.observed.terminating_claims.values_mut().for_each(|claim| claim.replace = Some("true".into()));
-    assert_eq!(world.settle(), ["Delete 0!"]);
+    let restarts =
+        |world: &mut World| Vec::from_iter(world.settle().into_iter().filter(|it| it.starts_with("Delete")));
+    assert_eq!(restarts(&mut world), ["Delete 0!"]);
     world.start_broker(0);
-    assert_eq!(world.settle(), NOTHING);
+    assert_eq!(restarts(&mut world), NOTHING);
     world.catch_up();
-    assert_eq!(world.settle(), ["Delete 1!"]);
+    assert_eq!(restarts(&mut world), ["Delete 1!"]);
+}
+
+#[test]
+fn deleted_claims_stop_drains_in_a_pause_too() {
+    let mut world = with_deleted_claims(1);
+    world.edit(json!({"paused": true}));
+    assert_eq!(world.settle(), ["PodDisruptionBudget demo"]);
 }
 
 #[test]

@@ -10,7 +10,7 @@ use tailrace_metadata::tenants::{Limits, Tenants};
 use tailrace_rig::topic_name;
 
 use super::*;
-use crate::faults::{cut_from_brokers, cut_power, wipe};
+use crate::faults::{cut_power, wipe};
 use crate::machine::PEER_PORT;
 
 impl Scene {
@@ -29,9 +29,10 @@ impl Scene {
     }
 }
 
-fn mention(topic: &str) -> MetadataRequest {
-    let topic = MetadataRequestTopic::default().with_name(Some(topic_name(topic)));
-    MetadataRequest::default().with_topics(Some(vec![topic])).with_allow_auto_topic_creation(true)
+fn mention(topics: &[&str]) -> MetadataRequest {
+    let topics =
+        topics.iter().map(|topic| MetadataRequestTopic::default().with_name(Some(topic_name(topic))));
+    MetadataRequest::default().with_topics(Some(topics.collect())).with_allow_auto_topic_creation(true)
 }
 
 fn claim(topic: &str) -> Command {
@@ -42,11 +43,12 @@ fn claim(topic: &str) -> Command {
 #[test]
 fn a_broker_that_has_not_heard_of_a_claim_cannot_create_the_topic() -> Result<()> {
     let mut scene = Scene::new(&[A, B], &[])?;
-    cut_from_brokers(&mut scene, C, Duration::from_millis(400));
+    (0..C).for_each(|other| scene.hold(&name(C), &name(other), Duration::from_millis(400)));
     scene.submit(vec![claim("claimed")])?;
-    for topic in ["claimed", "free"] {
-        scene.call(C, 12, mention(topic))?;
-    }
+    scene.pass(Duration::from_millis(50))?;
+    let versions = scene.observed.lock().versions.clone();
+    assert!(versions[&C] < versions[&0], "it has heard already");
+    scene.call(C, 12, mention(&["claimed", "free"]))?;
     scene.pass(Duration::from_secs(5))?;
     assert_eq!(["claimed", "free"].map(|topic| scene.has_topic(topic)), [false, true]);
     scene.ends_with(&["first"])
@@ -74,7 +76,7 @@ fn claims_and_limits_outlast_a_lost_disk_and_a_power_cut_of_every_voter() -> Res
 
     let mut codes = Vec::new();
     for broker in 0..=C {
-        scene.call(broker, 12, mention("claimed"))?;
+        scene.call(broker, 12, mention(&["claimed"]))?;
         let topics = vec![NewTopic::new(&format!("shop.{broker}"), 2).0];
         let request = CreateTopicsRequest::default().with_timeout_ms(2000).with_topics(topics);
         codes.push(scene.call(broker, 7, request)?.topics[0].error_code);

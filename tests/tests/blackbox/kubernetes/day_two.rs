@@ -278,6 +278,8 @@ fn lose_a_node(socket: &Path) -> Result<()> {
     faults::power(socket, "on", node)?;
     DEMO.run(&format!("{ready} node/{node}")).and(replaced)?;
 
+    DEMO.wait_reason(CLUSTER, "Spread", "SharedNode", "fewer than 2 other replicas are in sync for bulk")?;
+    DEMO.edit("trt/bulk", json!({"replicas": 3}))?;
     DEMO.wait_for(CLUSTER, "spread out again", |it| {
         ["Ready", "Spread"].iter().all(|type_| condition(it, type_)["status"] == "True") && voters(it) == 3
     })?;

@@ -139,13 +139,13 @@ fn keep_newer_crds() -> Result<()> {
     assert_eq!(DEMO.get(CLUSTER)?["spec"]["future"], "kept");
 
     edit_crd(json!({"op": "remove", "path": future}))?;
-    edit_crd(json!({"op": "remove", "path": format!("{FIELDS}/autoSpread")}))?;
+    edit_crd(json!({"op": "remove", "path": format!("{FIELDS}/allowedNamespaces/items/properties/limits")}))?;
     without_operator(|| {
         OPERATOR.helm("upgrade tailrace charts/tailrace --reuse-values --force-conflicts --set crds.manage=false,replicas=0")
     })?;
     wait::until("the operator to say why it stops", || {
         let pods = OPERATOR.run("get pods -o json")?;
-        pods.contains("lacks v1alpha1.spec.autoSpread").then_some(()).context("it does not")
+        pods.contains("lacks v1alpha1.spec.allowedNamespaces.limits").then_some(()).context("it does not")
     })?;
     OPERATOR.helm("upgrade tailrace charts/tailrace --reuse-values --force-conflicts --set crds.manage=true,replicas=2 --wait")?;
     restart()

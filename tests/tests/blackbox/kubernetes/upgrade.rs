@@ -24,6 +24,11 @@ fn no_write_fails_through_an_upgrade_and_its_rollback() -> Result<()> {
     let access = json!([{"topic": "pay.*", "allow": ["Read"]}]);
     OTHER.apply("User", "guest", json!({"cluster": format!("{}/demo", DEMO.0), "access": access}))?;
     OTHER.wait_reason("tru/guest", "Ready", "AuthenticationOff", "")?;
+    DEMO.apply(
+        "Topic",
+        "strict",
+        json!({"cluster": "demo", "replicas": 1, "config": {"min.insync.replicas": 2}}),
+    )?;
     DEMO.wait_ready("trt/orders")?;
     let writer = Writer::new(BOOTSTRAP, TOPIC, &[])?.paced(2);
     writer.write(100_000)?;
@@ -75,6 +80,8 @@ fn tenants_stay() -> Result<()> {
     add(json!({"name": "c", "prefix": "pay."}))?;
     DEMO.wait_reason(CLUSTER, "Confined", "NoPrefix", OTHER.0)?;
     DEMO.wait_reason(CLUSTER, "Secured", "OpenToAll", "confine: true")?;
+    DEMO.edit("trt/strict", json!({"partitions": 2}))?;
+    DEMO.wait_reason("trt/strict", "Ready", "InvalidConfig", "only 1 replicas")?;
     OTHER.edit("tru/guest", json!({"quotas": {"produceBytesPerSecond": "1Mi"}}))?;
     assert_eq!(OTHER.wait_reason("tru/guest", "Ready", "AuthenticationOff", "")?["userName"], "guest");
     refused("NotFound", || DEMO.get("networkpolicy/demo"))

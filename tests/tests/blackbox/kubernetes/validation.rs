@@ -32,12 +32,25 @@ pub fn bad_resources_are_refused() -> Result<()> {
         ("Cluster", "milli", json!({"storage": {"size": "100m"}}), "at least 64Mi"),
         ("Cluster", "milli", json!({"resources": {"limits": {"memory": "512m"}}}), "memory must be"),
         ("Cluster", "bytes", json!({"resources": {"requests": {"memory": 512}}}), "memory must be"),
-        ("Cluster", "few", json!({"config": {"min.insync.replicas": 4}}), "number of brokers"),
+        ("Cluster", "few", json!({"config": {"min.insync.replicas": 4}}), "more than brokers"),
         (
             "Topic",
             "few",
             json!({"cluster": "demo", "replicas": 2, "config": {"min.insync.replicas": "3"}}),
             "more than replicas",
+        ),
+        ("Cluster", "letters", allowing(json!([{"name": "a", "prefixes": ["d"]}])), "dead-letter"),
+        (
+            "Cluster",
+            "zero",
+            allowing(json!([{"name": "a", "prefix": "a.", "limits": {"maxRetention": "0d"}}])),
+            "above 0",
+        ),
+        (
+            "Cluster",
+            "zero",
+            allowing(json!([{"name": "a", "prefix": "a.", "limits": {"produceBytesPerSecond": 0}}])),
+            "above 0",
         ),
         ("User", "starred", granting("topic", "pay.*"), "topicPrefix: pay."),
         ("User", "starred", granting("topicPrefix", "pay.*"), "with no *"),
@@ -84,6 +97,7 @@ pub fn bad_resources_are_refused() -> Result<()> {
         ("trt/orders", json!({"cluster": "other"}), "cannot move to another cluster"),
         ("trt/orders", json!({"topicName": "other"}), "cannot be renamed"),
         ("trc/demo", json!({"storage": {"size": "1Mi"}}), "cannot shrink"),
+        ("trc/demo", json!({"config": {"min.insync.replicas": 4}}), "more than brokers"),
         ("trc/demo", allowing(json!([{"name": "a"}])), "needs a prefix"),
     ] {
         let patch = json!({"spec": spec});
