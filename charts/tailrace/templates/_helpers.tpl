@@ -26,9 +26,13 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- define "tailrace.pod" -}}
 serviceAccountName: {{ include "tailrace.name" . }}
 enableServiceLinks: false
-# The image names its user. OpenShift gives the pod another, and refuses one that asks for its own.
 securityContext:
   runAsNonRoot: true
+  {{- /* OpenShift assigns the ids, and refuses a pod that asks for its own. */}}
+  {{- if not (.Capabilities.APIVersions.Has "security.openshift.io/v1") }}
+  runAsUser: 65532
+  runAsGroup: 65532
+  {{- end }}
   seccompProfile:
     type: RuntimeDefault
 {{- range $field := list "imagePullSecrets" "priorityClassName" "nodeSelector" "affinity" "tolerations" }}

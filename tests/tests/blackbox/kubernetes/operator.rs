@@ -160,14 +160,16 @@ fn openshift(client: &Client) -> Result<()> {
     DEMO.pipe("apply -f -", &crd)?;
     let run = || {
         DEMO.pipe("wait --for=condition=Established -f -", &crd)?;
-        restart()?;
-        for template in [DEMO.get("statefulset/demo")?, OPERATOR.get("deployment/tailrace-operator")?] {
-            let text = template["spec"]["template"].to_string();
-            ensure!(["runAsUser", "runAsGroup", "\"fsGroup\""].iter().all(|id| !text.contains(id)), "{text}");
-        }
-        let given = json!({"runAsUser": 1_000_680_000, "runAsGroup": 0, "fsGroup": 1_000_680_000});
-        DEMO.edit(CLUSTER, json!({"podTemplate": {"spec": {"securityContext": given}}}))?;
+        let given = json!({"runAsUser": 1_000_680_000, "fsGroup": 1_000_680_000});
+        without_operator(|| {
+            DEMO.edit(CLUSTER, json!({"podTemplate": {"spec": {"securityContext": given}}}))
+        })?;
         DEMO.wait_ready(CLUSTER)?;
+        let chart =
+            OPERATOR.helm("template tailrace charts/tailrace --api-versions security.openshift.io/v1")?;
+        for text in [DEMO.get("pod/demo-0")?["spec"].to_string(), chart] {
+            ensure!(text.contains("runAsNonRoot") && !text.contains("65532"), "{text}");
+        }
         client.append(TOPIC, 1, Batch::of(["under another id"]))?;
         (client.values(TOPIC, 0)? == ["kept"]).then_some(()).context("the record is gone")
     };
