@@ -228,8 +228,14 @@ spec:
                   Broker settings, as in Kafka's server.properties. Values are numbers, booleans
                   or strings.
                 properties:
+                  default.replication.factor:
+                    description: The replicas of a topic that asks for no number.
+                    maxLength: 32
+                    nullable: true
+                    x-kubernetes-int-or-string: true
                   min.insync.replicas:
                     description: At most the number of replicas.
+                    maxLength: 32
                     nullable: true
                     x-kubernetes-int-or-string: true
                 type: object
@@ -531,20 +537,14 @@ spec:
               rule: "!(has(oldSelf.security) && (has(oldSelf.security.tls) || has(oldSelf.security.authentication)) && !oldSelf.security.allowPlaintext) || (has(self.security) && (has(self.security.tls) || has(self.security.authentication)) && !self.security.allowPlaintext) || (has(self.security) && has(self.security.insecure) && self.security.insecure)"
             - message: "config: min.insync.replicas is more than brokers"
               optionalOldSelf: true
-              rule: >-
-                (!has(self.brokers) || !has(self.config) ||
-                !has(self.config.min__dot__insync__dot__replicas) ||
-                !string(self.config.min__dot__insync__dot__replicas).matches('^[0-9]{1,9}$') || int(self.config.min__dot__insync__dot__replicas) <=
-                self.brokers) || oldSelf.hasValue()
+              rule: "!(has(self.config) && has(self.config.min__dot__insync__dot__replicas) && string(self.config.min__dot__insync__dot__replicas).matches('^[0-9]{1,9}$') && has(self.brokers) && int(self.config.min__dot__insync__dot__replicas) > int(self.brokers)) || oldSelf.hasValue()"
             - message: "config: min.insync.replicas is more than brokers"
-              rule: >-
-                (!has(self.brokers) || !has(self.config) ||
-                !has(self.config.min__dot__insync__dot__replicas) ||
-                !string(self.config.min__dot__insync__dot__replicas).matches('^[0-9]{1,9}$') || int(self.config.min__dot__insync__dot__replicas) <=
-                self.brokers) || !(!has(oldSelf.brokers) || !has(oldSelf.config) ||
-                !has(oldSelf.config.min__dot__insync__dot__replicas) ||
-                !string(oldSelf.config.min__dot__insync__dot__replicas).matches('^[0-9]{1,9}$') ||
-                int(oldSelf.config.min__dot__insync__dot__replicas) <= oldSelf.brokers)
+              rule: "!(has(self.config) && has(self.config.min__dot__insync__dot__replicas) && string(self.config.min__dot__insync__dot__replicas).matches('^[0-9]{1,9}$') && has(self.brokers) && int(self.config.min__dot__insync__dot__replicas) > int(self.brokers)) || !(!(has(oldSelf.config) && has(oldSelf.config.min__dot__insync__dot__replicas) && string(oldSelf.config.min__dot__insync__dot__replicas).matches('^[0-9]{1,9}$') && has(oldSelf.brokers) && int(oldSelf.config.min__dot__insync__dot__replicas) > int(oldSelf.brokers)))"
+            - message: "config: min.insync.replicas is more than default.replication.factor"
+              optionalOldSelf: true
+              rule: "!(has(self.config) && has(self.config.min__dot__insync__dot__replicas) && string(self.config.min__dot__insync__dot__replicas).matches('^[0-9]{1,9}$') && has(self.config.default__dot__replication__dot__factor) && string(self.config.default__dot__replication__dot__factor).matches('^[0-9]{1,9}$') && int(self.config.min__dot__insync__dot__replicas) > int(self.config.default__dot__replication__dot__factor)) || oldSelf.hasValue()"
+            - message: "config: min.insync.replicas is more than default.replication.factor"
+              rule: "!(has(self.config) && has(self.config.min__dot__insync__dot__replicas) && string(self.config.min__dot__insync__dot__replicas).matches('^[0-9]{1,9}$') && has(self.config.default__dot__replication__dot__factor) && string(self.config.default__dot__replication__dot__factor).matches('^[0-9]{1,9}$') && int(self.config.min__dot__insync__dot__replicas) > int(self.config.default__dot__replication__dot__factor)) || !(!(has(oldSelf.config) && has(oldSelf.config.min__dot__insync__dot__replicas) && string(oldSelf.config.min__dot__insync__dot__replicas).matches('^[0-9]{1,9}$') && has(oldSelf.config.default__dot__replication__dot__factor) && string(oldSelf.config.default__dot__replication__dot__factor).matches('^[0-9]{1,9}$') && int(oldSelf.config.min__dot__insync__dot__replicas) > int(oldSelf.config.default__dot__replication__dot__factor)))"
           status:
             nullable: true
             properties:

@@ -92,6 +92,7 @@ spec:
                 properties:
                   min.insync.replicas:
                     description: At most the number of replicas.
+                    maxLength: 32
                     nullable: true
                     x-kubernetes-int-or-string: true
                 type: object
@@ -161,20 +162,9 @@ spec:
             x-kubernetes-validations:
             - message: "config: min.insync.replicas is more than replicas"
               optionalOldSelf: true
-              rule: >-
-                (!has(self.replicas) || !has(self.config) ||
-                !has(self.config.min__dot__insync__dot__replicas) ||
-                !string(self.config.min__dot__insync__dot__replicas).matches('^[0-9]{1,9}$') || int(self.config.min__dot__insync__dot__replicas) <=
-                self.replicas) || oldSelf.hasValue()
+              rule: "!(has(self.config) && has(self.config.min__dot__insync__dot__replicas) && string(self.config.min__dot__insync__dot__replicas).matches('^[0-9]{1,9}$') && has(self.replicas) && int(self.config.min__dot__insync__dot__replicas) > int(self.replicas)) || oldSelf.hasValue()"
             - message: "config: min.insync.replicas is more than replicas"
-              rule: >-
-                (!has(self.replicas) || !has(self.config) ||
-                !has(self.config.min__dot__insync__dot__replicas) ||
-                !string(self.config.min__dot__insync__dot__replicas).matches('^[0-9]{1,9}$') || int(self.config.min__dot__insync__dot__replicas) <=
-                self.replicas) || !(!has(oldSelf.replicas) || !has(oldSelf.config) ||
-                !has(oldSelf.config.min__dot__insync__dot__replicas) ||
-                !string(oldSelf.config.min__dot__insync__dot__replicas).matches('^[0-9]{1,9}$') ||
-                int(oldSelf.config.min__dot__insync__dot__replicas) <= oldSelf.replicas)
+              rule: "!(has(self.config) && has(self.config.min__dot__insync__dot__replicas) && string(self.config.min__dot__insync__dot__replicas).matches('^[0-9]{1,9}$') && has(self.replicas) && int(self.config.min__dot__insync__dot__replicas) > int(self.replicas)) || !(!(has(oldSelf.config) && has(oldSelf.config.min__dot__insync__dot__replicas) && string(oldSelf.config.min__dot__insync__dot__replicas).matches('^[0-9]{1,9}$') && has(oldSelf.replicas) && int(oldSelf.config.min__dot__insync__dot__replicas) > int(oldSelf.replicas)))"
           status:
             nullable: true
             properties:

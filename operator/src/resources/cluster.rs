@@ -58,7 +58,9 @@ use super::{AllowedNamespace, ClusterStatus, Config, Security, config, free_form
     validation = Rule::new(&stays("has(S.security) && (has(S.security.tls) || has(S.security.authentication)) && !S.security.allowPlaintext"))
         .message("this opens port 9092 to clients with no TLS and no login, which needs security.insecure: true"),
     validation = config::minimum_fits("brokers")[0].clone(),
-    validation = config::minimum_fits("brokers")[1].clone()
+    validation = config::minimum_fits("brokers")[1].clone(),
+    validation = config::minimum_fits("default.replication.factor")[0].clone(),
+    validation = config::minimum_fits("default.replication.factor")[1].clone()
 )]
 #[serde(rename_all = "camelCase")]
 pub struct ClusterSpec {
@@ -71,7 +73,7 @@ pub struct ClusterSpec {
     pub storage: Storage,
     /// Broker settings, as in Kafka's server.properties. Values are numbers, booleans or strings.
     #[serde(default, skip_serializing_if = "Config::is_empty")]
-    #[schemars(schema_with = "config::schema")]
+    #[schemars(schema_with = "config::broker_schema")]
     pub config: Config,
     /// The brokers' image. Left out, it is the one that the operator was installed with.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -42,8 +42,7 @@ impl Config {
 
 /// A rule can see only the settings that the schema names.
 pub(super) fn schema(_: &mut SchemaGenerator) -> Schema {
-    let minimum =
-        json!({"x-kubernetes-int-or-string": true, "description": "At most the number of replicas."});
+    let minimum = json!({"x-kubernetes-int-or-string": true, "maxLength": 32, "description": "At most the number of replicas."});
     json_schema!({
         "type": "object",
         "x-kubernetes-preserve-unknown-fields": true,
@@ -51,19 +50,32 @@ pub(super) fn schema(_: &mut SchemaGenerator) -> Schema {
     })
 }
 
-/// The rules, for a new spec and for an edit, that `config` asks for no more replicas in sync than the field
-/// `most` has. A spec that breaks them already can still be edited.
+pub(super) fn broker_schema(generator: &mut SchemaGenerator) -> Schema {
+    let (mut schema, about) = (schema(generator), "The replicas of a topic that asks for no number.");
+    let named = schema.get_mut("properties").expect("it names a setting");
+    named["default.replication.factor"] =
+        json!({"x-kubernetes-int-or-string": true, "maxLength": 32, "description": about});
+    schema
+}
+
+/// The rules, for a new spec and for an edit, that `config` asks for no more replicas in sync than `most`,
+/// which is a field or a setting. A spec that breaks them already can still be edited.
 pub(super) fn minimum_fits(most: &str) -> [Rule; 2] {
     let fits = |spec: &str| {
-        let minimum = format!("{spec}.config.min__dot__insync__dot__replicas");
+        let [minimum, most] = ["min.insync.replicas", most].map(|name| match name.contains('.') {
+            true => format!("{spec}.config.{}", name.replace('.', "__dot__")),
+            false => format!("{spec}.{name}"),
+        });
+        let is_number = |path: &str| format!("has({path}) && string({path}).matches('^[0-9]{{1,9}}$')");
+        let has_most = if most.contains("config") { is_number(&most) } else { format!("has({most})") };
         format!(
-            "(!has({spec}.{most}) || !has({spec}.config) || !has({minimum}) \
-             || !string({minimum}).matches('^[0-9]{{1,9}}$') || int({minimum}) <= {spec}.{most})"
+            "!(has({spec}.config) && {} && {has_most} && int({minimum}) > int({most}))",
+            is_number(&minimum)
         )
     };
     let rules = [
         Rule::new(format!("{} || oldSelf.hasValue()", fits("self"))).optional_old_self(true),
-        Rule::new(format!("{} || !{}", fits("self"), fits("oldSelf"))),
+        Rule::new(format!("{} || !({})", fits("self"), fits("oldSelf"))),
     ];
     rules.map(|rule| rule.message(&*format!("config: min.insync.replicas is more than {most}")))
 }

@@ -99,7 +99,6 @@ pub fn create(
     let usual = image.default_replication_factor() as usize;
     let replicas =
         topic.spec.replicas.unwrap_or(allowance.map_or(usual, |it| it.nearest_replicas(usual)) as i32);
-    check_minimum(&configs, replicas as usize)?;
     within(allowance, |it| {
         it.cap_default_retention(&mut configs);
         it.check_retention(None, &configs).and(it.check_partitions(partitions as usize))
@@ -155,17 +154,6 @@ pub fn configure(
     within(allowance, |it| it.check_retention(Some(&live.configs), &after))?;
     let command = Command::AlterTopicConfigs { topic: live.id, changes, replace: false };
     Ok(Some(Change { command, notice: Notice::normal("Configured", summary) }))
-}
-
-/// The brokers would take it to mean all replicas. The API server refuses it where the spec gives their number.
-pub fn check_minimum(configs: &Configs, replicas: usize) -> Result<(), Verdict> {
-    match configs.get("min.insync.replicas").and_then(|it| it.parse::<usize>().ok()) {
-        Some(minimum) if minimum > replicas => Err(Verdict::no(
-            "InvalidConfig",
-            format!("min.insync.replicas is {minimum}, and the topic has only {replicas} replicas"),
-        )),
-        _ => Ok(()),
-    }
 }
 
 pub fn drop_backpressure(live: &LiveTopic) -> Change {

@@ -26,6 +26,7 @@ pub(super) fn judge(topic: &Topic, live: &LiveTopic, cluster: &Cluster) -> Verdi
     let those = |chosen: fn(&tailrace_metadata::Partition) -> bool| {
         listed(live.partitions().filter(|(_, partition)| chosen(partition)).map(|(id, _)| id.index))
     };
+    let minimum = live.configs.get("min.insync.replicas").and_then(|it| it.parse::<usize>().ok());
     if let Some(wanted) = topic.spec.partitions.filter(|wanted| *wanted < partitions) {
         let message = format!("the topic has {partitions} partitions and cannot shrink to {wanted}");
         Verdict::no("TooManyPartitions", message)
@@ -42,10 +43,6 @@ pub(super) fn judge(topic: &Topic, live: &LiveTopic, cluster: &Cluster) -> Verdi
             );
             Verdict::no(WAITING_FOR_MOVES, message)
         }
-    } else if let Err(verdict) =
-        changes::check_minimum(&topic.spec.config.as_text().unwrap_or_default(), live.replication_factor())
-    {
-        verdict
     } else if let Some(offline) = those(|partition| partition.leader.is_none()) {
         Verdict::no("PartitionsOffline", format!("these partitions have no leader: {offline}"))
     } else if let Some(short) = those(|partition| !partition.has_min_isr()) {
@@ -55,6 +52,13 @@ pub(super) fn judge(topic: &Topic, live: &LiveTopic, cluster: &Cluster) -> Verdi
         )
     } else if let Some(lagging) = those(|partition| partition.is_under_replicated()) {
         Verdict::yes("UnderReplicated", format!("these partitions have a replica out of sync: {lagging}"))
+    } else if let Some(minimum) = minimum.filter(|minimum| *minimum > live.replication_factor()) {
+        // The API server refuses this where the spec gives the replicas.
+        let replicas = live.replication_factor();
+        Verdict::yes(
+            "MinimumCapped",
+            format!("min.insync.replicas is {minimum}, but the topic's {replicas} replicas count as enough"),
+        )
     } else {
         Verdict::yes("InSync", "the topic matches the spec, and every replica is in sync")
     }

@@ -478,7 +478,7 @@ fn a_topic_cannot_follow_another_tenants_group_and_stops_if_it_did() {
 }
 
 #[test]
-fn a_minimum_above_the_clusters_default_replicas_is_refused() {
+fn a_minimum_above_the_clusters_default_replicas_is_told() {
     let mut orders = topic("orders", json!({"config": {"min.insync.replicas": 4}}));
-    World::of(3).expect(&mut orders, "False", "InvalidConfig", "only 3 replicas");
+    World::of(3).expect(&mut orders, "True", "MinimumCapped", "3 replicas");
 }

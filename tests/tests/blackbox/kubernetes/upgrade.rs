@@ -81,7 +81,7 @@ fn tenants_stay() -> Result<()> {
     DEMO.wait_reason(CLUSTER, "Confined", "NoPrefix", OTHER.0)?;
     DEMO.wait_reason(CLUSTER, "Secured", "OpenToAll", "confine: true")?;
     DEMO.edit("trt/strict", json!({"partitions": 2}))?;
-    DEMO.wait_reason("trt/strict", "Ready", "InvalidConfig", "only 1 replicas")?;
+    DEMO.wait_reason("trt/strict", "Ready", "MinimumCapped", "is 2")?;
     OTHER.edit("tru/guest", json!({"quotas": {"produceBytesPerSecond": "1Mi"}}))?;
     assert_eq!(OTHER.wait_reason("tru/guest", "Ready", "AuthenticationOff", "")?["userName"], "guest");
     refused("NotFound", || DEMO.get("networkpolicy/demo"))

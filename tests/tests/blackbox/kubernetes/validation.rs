@@ -32,6 +32,12 @@ pub fn bad_resources_are_refused() -> Result<()> {
         ("Cluster", "milli", json!({"storage": {"size": "100m"}}), "at least 64Mi"),
         ("Cluster", "milli", json!({"resources": {"limits": {"memory": "512m"}}}), "memory must be"),
         ("Cluster", "bytes", json!({"resources": {"requests": {"memory": 512}}}), "memory must be"),
+        (
+            "Cluster",
+            "few",
+            json!({"config": {"min.insync.replicas": 2, "default.replication.factor": "1"}}),
+            "more than default",
+        ),
         ("Cluster", "few", json!({"config": {"min.insync.replicas": 4}}), "more than brokers"),
         (
             "Topic",
