@@ -144,8 +144,10 @@ spec:
                       x-kubernetes-validations:
                       - message: a prefix is the plain start of a name, such as shop. with no *
                         rule: self != '' && !self.contains('*')
-                      - message: this prefix overlaps every namespace's dead-letter topics
-                        rule: self == '' || !'dlq.'.startsWith(self)
+                      - message: >-
+                          this prefix overlaps every namespace's dead-letter topics, or the brokers' own
+                          topics
+                        rule: self == '' || !('dlq.'.startsWith(self) || '__'.startsWith(self))
                     prefixes:
                       description: Up to 8 prefixes, in place of one or beside it.
                       items:
@@ -154,8 +156,10 @@ spec:
                         x-kubernetes-validations:
                         - message: a prefix is the plain start of a name, such as shop. with no *
                           rule: self != '' && !self.contains('*')
-                        - message: this prefix overlaps every namespace's dead-letter topics
-                          rule: self == '' || !'dlq.'.startsWith(self)
+                        - message: >-
+                            this prefix overlaps every namespace's dead-letter topics, or the brokers' own
+                            topics
+                          rule: self == '' || !('dlq.'.startsWith(self) || '__'.startsWith(self))
                       maxItems: 8
                       minItems: 1
                       type: array

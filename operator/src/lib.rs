@@ -3,6 +3,7 @@
 //! [`resources`] defines what users write. `cluster`, `topic`, `group` and `user` each observe, plan
 //! without I/O, and apply; start at their `plan.rs`. They learn what the brokers hold from a `link`.
 
+mod bare_keys;
 mod claims;
 mod cluster;
 mod conditions;

@@ -155,7 +155,9 @@ pub fn confined(cluster: &Cluster, image: Option<&Image>) -> Verdict {
         return Verdict::no("NoPrefix", message);
     }
     let tenants = of(cluster, image.unwrap_or(&Image::default()));
-    let flaw = overlap(cluster, &tenants).or_else(|| excess(&tenants, image?));
+    let flaw = overlap(cluster, &tenants)
+        .or_else(|| unenforced(cluster, &tenants, image?))
+        .or_else(|| excess(&tenants, image?));
     flaw.unwrap_or_else(|| match named(meant) {
         Some(namespaces) => Verdict::yes("Unrestricted", format!("these may use any name: {namespaces}")),
         None => Verdict::yes("Confined", "each allowed namespace has only its own names"),
@@ -181,6 +183,19 @@ fn overlap(cluster: &Cluster, tenants: &Tenants) -> Option<Verdict> {
         covered.map(move |(narrow, other)| format!("{wide} of {one} covers {narrow} of {other}"))
     });
     listed(overlaps).map(|overlaps| Verdict::no("PrefixesOverlap", overlaps))
+}
+
+fn unenforced(cluster: &Cluster, tenants: &Tenants, image: &Image) -> Option<Verdict> {
+    if guests(cluster).next().is_some() && settings(cluster, image).allow_everyone_without_acl {
+        let message = "allow.everyone.if.no.acl.found lets every tenant use whatever has no ACL";
+        return Some(Verdict::no("OpenWithoutAcls", message));
+    }
+    let short = tenants.limits.iter().filter(|(_, it)| *it.replicas.start() > cluster.spec.brokers as usize);
+    let namespaces = listed(short.map(|(namespace, _)| namespace))?;
+    Some(Verdict::no(
+        "TooFewBrokers",
+        format!("minReplicas is more than brokers, so these can make no topic: {namespaces}"),
+    ))
 }
 
 /// What was there before its limit, and cannot be taken away without deleting records.

@@ -64,10 +64,6 @@ fn listeners(cluster: &Cluster, observed: &Observed) -> impl Iterator<Item = Lis
     observed.pods.values().map(|pod| pod.listeners).chain([Listeners::asked(cluster)])
 }
 
-fn open_ports(cluster: &Cluster, observed: &Observed) -> BTreeSet<u16> {
-    listeners(cluster, observed).flat_map(Listeners::open_ports).collect()
-}
-
 fn namespaces(cluster: &Cluster) -> BTreeSet<&str> {
     let allowed = cluster.spec.allowed_namespaces.iter().map(|entry| entry.name.as_str());
     allowed.chain(cluster.metadata.namespace.as_deref()).collect()
@@ -80,7 +76,7 @@ pub fn policy(
     environment: &Environment,
 ) -> Option<Object> {
     let (asked, name) = (cluster.security().network_policy.as_ref(), Key::of(cluster).name);
-    let open = open_ports(cluster, observed);
+    let open: BTreeSet<_> = listeners(cluster, observed).flat_map(Listeners::open_ports).collect();
     let (confined, free): (Vec<_>, Vec<_>) = ([CLIENT_PORT, TLS_PORT].into_iter())
         .partition(|port| open.contains(port) && safeguards.contains(&Safeguard::NetworkPolicy));
     if asked.is_none() && confined.is_empty() {
@@ -120,7 +116,11 @@ pub fn policy(
 
 /// Goes by the pods and the policy that exist, which may be behind the spec.
 pub fn secured(cluster: &Cluster, observed: &Observed) -> Verdict {
-    let open = open_ports(cluster, observed);
+    let running = || observed.pods.values().map(|pod| pod.listeners);
+    if observed.pods.is_empty() {
+        return Verdict::unknown("NoBrokers", "no broker runs, so nobody gets in");
+    }
+    let open: BTreeSet<_> = running().flat_map(Listeners::open_ports).collect();
     let policy = observed.object(Kind::NetworkPolicy, &Key::of(cluster).name);
     let rules = policy.map(|policy| policy["spec"]["ingress"].as_array().map_or(&[][..], Vec::as_slice));
     let opens = |rule: &Value, port: u16| {
@@ -133,7 +133,7 @@ pub fn secured(cluster: &Cluster, observed: &Observed) -> Verdict {
     let anything = "can read and delete every record, with no login";
     let enforced = "others are kept out if the network plugin enforces NetworkPolicy";
     let mut verdict = if open.is_empty() {
-        let is_encrypted = listeners(cluster, observed).all(|it| it.tls);
+        let is_encrypted = running().all(|it| it.tls);
         let transport = if is_encrypted { "over TLS" } else { "and their traffic is not encrypted" };
         Verdict::yes("LoginRequired", format!("only clients that log in get in, {transport}"))
     } else if open.contains(&EXTERNAL_PORT) {

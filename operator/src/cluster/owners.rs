@@ -59,36 +59,46 @@ pub fn decide(cluster: &Cluster, observed: &Observed, environment: &Environment,
         return;
     };
     let tenants = tenants::of(cluster, image);
-    plan.owners.extend(
-        (tenants != *image.tenants() && !cluster.spec.paused && !plan.is_spec_unsafe)
-            .then_some(Command::SetTenants(tenants)),
-    );
+    let (is_paused, is_held) = (cluster.spec.paused, cluster.spec.paused || plan.is_spec_unsafe);
+    plan.owners.extend((tenants != *image.tenants() && !is_held).then_some(Command::SetTenants(tenants)));
     let Some(declared) = &observed.declared else { return };
     let mut room = Room::of(image);
     // Even a paused cluster learns of new names, or a client could take one with the wrong layout.
     let new = declared.iter().filter(|((kind, name), owner)| match image.owners(*kind).get(name.as_str()) {
-        Some(live) => **live != **owner && !cluster.spec.paused,
+        Some(live) => **live != **owner && !is_paused,
         None => room.take(*kind, name, &owner.namespace, cluster),
     });
     let new = new.map(|((kind, name), owner)| Command::SetOwner(*kind, name.clone(), Some(owner.clone())));
+    let released = if is_paused { Vec::new() } else { releases(cluster, image, declared, environment) };
+    plan.owners.extend(released.into_iter().chain(new).take(MAX_CHANGES));
+}
 
-    let mut spare = MAX_REMEMBERED;
-    let live = [Owned::Topic, Owned::Group].map(|kind| image.owners(kind).iter().map(move |it| (kind, it)));
-    let left =
-        live.into_iter().flatten().filter(|_| !cluster.spec.paused).filter_map(|(kind, (name, owner))| {
+/// For the names whose resource has gone.
+fn releases(
+    cluster: &Cluster,
+    image: &Image,
+    declared: &Declared,
+    environment: &Environment,
+) -> Vec<Command> {
+    let (mut commands, mut spare) = (Vec::new(), MAX_REMEMBERED);
+    for kind in [Owned::Topic, Owned::Group] {
+        for (name, owner) in
+            image.owners(kind).iter().filter(|(it, _)| !declared.contains_key(&(kind, it.to_string())))
+        {
             let tenant = Tenant { cluster, namespace: &owner.namespace };
             let is_allowed = tenant.check_name(name).is_ok();
-            if declared.contains_key(&(kind, name.to_string()))
-                || (is_allowed && !environment.manages(tenant.namespace))
-            {
-                return None;
+            if is_allowed && !environment.manages(tenant.namespace) {
+                continue;
             }
             // Nothing else shows that the group is the namespace's, should its resource come back.
             let is_remembered = kind == Owned::Group && is_allowed && !tenant.owns(name) && spare > 0;
             spare -= usize::from(is_remembered);
             let next =
                 is_remembered.then(|| Owner { namespace: owner.namespace.clone(), ..Owner::default() });
-            (next.as_ref() != Some(owner)).then(|| Command::SetOwner(kind, name.to_string(), next))
-        });
-    plan.owners.extend(left.chain(new).take(MAX_CHANGES));
+            commands.extend(
+                (next.as_ref() != Some(owner)).then(|| Command::SetOwner(kind, name.to_string(), next)),
+            );
+        }
+    }
+    commands
 }

@@ -162,6 +162,9 @@ fn next(
         }
         false => (Check::Restart, notice(&name(broker), outage)),
     };
+    if pod.ready && volumes::must_keep_pods(observed) {
+        return Err("a broker whose claim is deleted cannot be spared; see the Ready condition".into());
+    }
     let how = if pod.ready { How::Evict } else { How::Delete };
     let budget = observed.object(Kind::PodDisruptionBudget, &Key::of(cluster).name);
     if pod.ready && budget.is_some_and(|budget| budget["status"]["disruptionsAllowed"] == 0) {

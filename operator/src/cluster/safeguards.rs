@@ -5,16 +5,12 @@
 
 use std::collections::BTreeSet;
 
-use kube::ResourceExt;
-use serde_json::{Value, json};
-
 use super::founding;
 use super::observe::Observed;
 use super::plan::{Plan, Step};
+use crate::bare_keys;
 use crate::conditions::Verdict;
 use crate::resources::{Cluster, Safeguard};
-
-const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 pub type Safeguards = BTreeSet<Safeguard>;
 
@@ -69,33 +65,22 @@ fn check_kept(cluster: &Cluster, kept: &Safeguards) -> Result<(), Verdict> {
     Err(Verdict::no("Insecure", format!("the cluster {lost}; mend that, or set security.insecure: true")))
 }
 
-/// Of the keys whose absence lets more in. One that has been given a value since is no longer a slip.
+/// Of the keys whose absence lets more in.
 fn check_keys(cluster: &Cluster) -> Result<(), Verdict> {
-    let applied =
-        cluster.annotations().get(LAST_APPLIED).and_then(|it| serde_json::from_str::<Value>(it).ok());
-    let (written, stored) = (&applied.unwrap_or_default()["spec"], json!(cluster.spec));
-    let security =
-        ["tls", "authentication", "networkPolicy", "networkPolicy/clients", "networkPolicy/metrics"];
-    let mut paths = Vec::from(security.map(|key| format!("/security/{key}")));
-    for (index, entry) in written["allowedNamespaces"].as_array().into_iter().flatten().enumerate() {
-        let limits = format!("/allowedNamespaces/{index}/limits");
-        paths.extend(
-            entry["limits"].as_object().into_iter().flatten().map(|(key, _)| format!("{limits}/{key}")),
-        );
-        paths.push(limits);
-    }
-    let Some(path) =
-        paths.iter().find(|it| written.pointer(it) == Some(&Value::Null) && stored.pointer(it).is_none())
-    else {
-        return Ok(());
+    let remedy = |path: &str| match path.split('.').collect::<Vec<_>>()[..] {
+        ["security", key @ ("tls" | "authentication" | "networkPolicy")] => {
+            Some(format!("write `{key}: {{}}`"))
+        }
+        ["security", "networkPolicy", "clients" | "metrics"] | ["allowedNamespaces", _, "limits", ..] => {
+            Some("give it one".into())
+        }
+        _ => None,
     };
-    let remedy = match path.strip_prefix("/security/") {
-        Some(key) if !key.contains('/') => format!("write `{key}: {{}}`"),
-        _ => "give it one".into(),
-    };
-    let key = path.replace('/', ".");
-    Err(Verdict::no(
-        "Insecure",
-        format!("spec{key} was applied with no value, which turns nothing on; {remedy}, or leave it out"),
-    ))
+    let fault = bare_keys::of(cluster).into_iter().find_map(|path| {
+        Some(format!(
+            "spec.{path} was applied with no value, which turns nothing on; {}, or leave it out",
+            remedy(&path)?
+        ))
+    });
+    fault.map_or(Ok(()), |fault| Err(Verdict::no("Insecure", fault)))
 }

@@ -90,7 +90,7 @@ fn refusal(cluster: &Cluster, observed: &Observed, image: &Image) -> Option<Verd
     });
     let message = format!(
         "these topics have more replicas than {wanted} brokers can hold: {}. Every broker stays until you \
-         lower their replicas",
+         lower their replicas, and for a tenant's topic its namespace's minReplicas",
         listed(too_wide)?
     );
     Some(Verdict::no("TopicsNeedBrokers", message))

@@ -11,6 +11,7 @@ use super::names;
 use super::objects::Kind;
 use super::observe::Observed;
 use super::pod::SETTINGS_FILE;
+use crate::bare_keys;
 use crate::conditions::Verdict;
 use crate::configs::{self, Configs};
 use crate::login::ADMIN;
@@ -37,6 +38,8 @@ impl Settings {
     /// The error names every fault.
     pub fn check(cluster: &Cluster, observed: &Observed) -> Result<Settings, Vec<String>> {
         let (mut pairs, mut faults) = cluster.spec.config.as_text_with_faults();
+        let has_set_any = cluster.status.as_ref().is_some_and(|status| !status.managed_config.is_empty());
+        faults.extend(bare_keys::config_faults(cluster, has_set_any));
         match cluster.spec.moves.bytes_per_second.as_ref().map(byte_rate) {
             Some(Some(rate)) => _ = pairs.insert(THROTTLE.into(), (rate as i64).to_string()),
             Some(None) => faults.push("moves.bytesPerSecond must be a size such as 50Mi".into()),

@@ -176,6 +176,9 @@ fn unavailable(observed: &Observed, plan: &Plan) -> Option<Verdict> {
         Some(Err(why)) => {
             return Some(Verdict::unknown("NoController", format!("no controller is known: {why}")));
         }
+        None if plan.founding.cluster.is_some() && observed.pods.is_empty() => {
+            return Some(Verdict::no("WaitingForBrokers", "no broker runs"));
+        }
         None => {
             let unfounded =
                 Verdict::no("WaitingForFounding", "a cluster is founded once all its brokers answer");

@@ -62,9 +62,20 @@ pub fn prepare_topic(
     };
     let (unfit, settings) = (|why| invalid("queue.deadLetterTopic", why), tenants::settings(cluster, image));
     settings.check_dead_letter_topic(name).map_err(unfit)?;
-    claims::check_topic_allowed(group, name, cluster, &settings)?;
+    claims::check_topic_allowed(group, name, cluster, &settings).map_err(|why| {
+        let prefix = settings.dead_letter_prefix();
+        Verdict::no(
+            why.reason,
+            format!("spec.queue.deadLetterTopic must be {prefix} and then an allowed name: {}", why.message),
+        )
+    })?;
     let opt_in = || (share::TAKES_DEAD_LETTERS.to_owned(), "true".to_owned());
     let Some(topic) = image.topic_named(name) else {
+        let tenants = tenants::of(cluster, image);
+        if let Some(allowance) = tenants.allowance(claims::tenant(group, cluster).namespace, image) {
+            let fits = allowance.check_partitions(image.default_partitions() as usize);
+            fits.map_err(|why| Verdict::no("OverLimit", format!("topic {name} is not created: {why}")))?;
+        }
         let (id, layout) = (claims::signed(group, id), Layout::Spread { partitions: None, replicas: None });
         let topic = NewTopic { id, name: name.as_str().into(), layout, configs: [opt_in()].into() };
         return Ok(Some((

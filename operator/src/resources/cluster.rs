@@ -51,11 +51,11 @@ use super::{AllowedNamespace, ClusterStatus, Config, Security, config, free_form
     "external needs security.tls and security.authentication, or anyone who reaches its ports can read and delete every record; set external.insecure: true to accept that"
 ))]
 #[x_kube(
-    validation = Rule::new(&stays("has(S.security) && has(S.security.tls)"))
+    validation = Rule::new(stays("has(S.security) && has(S.security.tls)"))
         .message("this turns TLS off; write `tls: {}` to keep it, or set security.insecure: true"),
-    validation = Rule::new(&stays("has(S.security) && has(S.security.authentication)"))
+    validation = Rule::new(stays("has(S.security) && has(S.security.authentication)"))
         .message("this turns authentication off; write `authentication: {}` to keep it, or set security.insecure: true"),
-    validation = Rule::new(&stays("has(S.security) && (has(S.security.tls) || has(S.security.authentication)) && !S.security.allowPlaintext"))
+    validation = Rule::new(stays("has(S.security) && (has(S.security.tls) || has(S.security.authentication)) && !S.security.allowPlaintext"))
         .message("this opens port 9092 to clients with no TLS and no login, which needs security.insecure: true"),
     validation = config::minimum_fits("brokers")[0].clone(),
     validation = config::minimum_fits("brokers")[1].clone(),

@@ -42,7 +42,7 @@ impl Config {
 
 /// A rule can see only the settings that the schema names.
 pub(super) fn schema(_: &mut SchemaGenerator) -> Schema {
-    let minimum = json!({"x-kubernetes-int-or-string": true, "maxLength": 32, "description": "At most the number of replicas."});
+    let minimum = json!({"x-kubernetes-int-or-string": true, "nullable": true, "maxLength": 32, "description": "At most the number of replicas."});
     json_schema!({
         "type": "object",
         "x-kubernetes-preserve-unknown-fields": true,
@@ -54,7 +54,7 @@ pub(super) fn broker_schema(generator: &mut SchemaGenerator) -> Schema {
     let (mut schema, about) = (schema(generator), "The replicas of a topic that asks for no number.");
     let named = schema.get_mut("properties").expect("it names a setting");
     named["default.replication.factor"] =
-        json!({"x-kubernetes-int-or-string": true, "maxLength": 32, "description": about});
+        json!({"x-kubernetes-int-or-string": true, "nullable": true, "maxLength": 32, "description": about});
     schema
 }
 

@@ -45,8 +45,8 @@ pub struct AllowedNamespace {
     .message("minReplicas is more than maxReplicas"))]
 #[x_kube(
     validation = Rule::new("!has(self.maxRetention) || self.maxRetention.matches('[1-9]')").message(ZERO),
-    validation = Rule::new(&above_zero("self.produceBytesPerSecond")).message(ZERO),
-    validation = Rule::new(&above_zero("self.consumeBytesPerSecond")).message(ZERO)
+    validation = Rule::new(above_zero("self.produceBytesPerSecond")).message(ZERO),
+    validation = Rule::new(above_zero("self.consumeBytesPerSecond")).message(ZERO)
 )]
 #[serde(rename_all = "camelCase")]
 pub struct NamespaceLimits {
@@ -108,7 +108,7 @@ fn plain_text(max_length: usize, message: &str) -> Schema {
 
 fn prefix(_: &mut SchemaGenerator) -> Schema {
     let mut schema = plain_text(64, "a prefix is the plain start of a name, such as shop. with no *");
-    let apart = json!({"rule": "self == '' || !'dlq.'.startsWith(self)", "message": "this prefix overlaps every namespace's dead-letter topics"});
+    let apart = json!({"rule": "self == '' || !('dlq.'.startsWith(self) || '__'.startsWith(self))", "message": "this prefix overlaps every namespace's dead-letter topics, or the brokers' own topics"});
     schema
         .get_mut("x-kubernetes-validations")
         .and_then(Value::as_array_mut)

@@ -12,11 +12,11 @@ use tailrace_settings::BACKPRESSURE_GROUP;
 use tailrace_types::BrokerId;
 
 use super::plan::{Observed, WAITING_FOR_SOURCE};
-use crate::claims;
 use crate::cluster::AVAILABLE;
 use crate::conditions::{Notice, Verdict, find, listed};
 use crate::configs::{self, Configs};
 use crate::resources::{BackpressureSpec, Cluster, Topic, bytes};
+use crate::{bare_keys, claims};
 
 pub const OVER_LIMIT: &str = "OverLimit";
 /// Brokers that start together become live within this time of each other.
@@ -43,7 +43,8 @@ pub fn checked_configs(topic: &Topic) -> Result<Configs, Verdict> {
         });
         configs.map_err(|why| Verdict::no("InvalidConfig", format!("spec.{field} is not applied: {why}")))
     };
-    let mut configs = checked("config", topic.spec.config.as_text())?;
+    let bare = listed(bare_keys::config_faults(topic, !managed(topic).is_empty()));
+    let mut configs = checked("config", bare.map_or_else(|| topic.spec.config.as_text(), Err))?;
     if let Some(rule) = &topic.spec.backpressure {
         configs.extend(checked("backpressure", backpressure_configs(rule))?);
     }

@@ -16,9 +16,10 @@ use super::status::{judge, status};
 use crate::claims::{self, FoundCluster, check_not_paused, cluster_of, image_of};
 use crate::cluster::{Declared, Room};
 use crate::conditions::{Notice, Verdict};
+use crate::configs::{self, Configs};
 use crate::link::Contact;
 use crate::resources::{Claimant, Cluster, DeletionPolicy, Key, Topic, TopicStatus};
-use crate::{configs, tenants};
+use crate::tenants;
 
 pub const FINALIZER: &str = "tailrace.dev/delete-topic";
 
@@ -107,34 +108,41 @@ fn converge(topic: &Topic, observed: &Observed<'_>, has_finalizer: bool) -> Resu
             live.filter(|live| live.configs.get(BACKPRESSURE_GROUP) == configs.get(BACKPRESSURE_GROUP));
         return foreign.map(|live| Step::Submit(vec![changes::drop_backpressure(live)])).ok_or(verdict);
     }
+    let changes = needed(topic, &configs, cluster, image, observed)?;
+    check_not_paused(cluster)?;
+    configs::check_noted(&configs, changes::managed(topic))?;
+    Ok(Step::Submit(changes))
+}
+
+/// What can be changed, or else the verdict on the topic as it is.
+fn needed(
+    topic: &Topic,
+    configs: &Configs,
+    cluster: &Cluster,
+    image: &Image,
+    observed: &Observed<'_>,
+) -> Result<Vec<Change>, Verdict> {
     let tenants = tenants::of(cluster, image);
     let allowance = tenants.allowance(claims::tenant(topic, cluster).namespace, image);
     let replicas = changes::within(allowance, |it| {
         topic.spec.replicas.map_or(Ok(()), |count| it.check_replicas(count as usize))
     });
-    let changes =
-        match live {
-            None => vec![replicas.and_then(|()| {
-                changes::create(topic, configs.clone(), cluster, allowance, image, observed)
-            })?],
-            // What cannot be done must not hold up what can.
-            Some(live) => {
-                check_same_kind(topic, live)?;
-                let wanted = [
-                    changes::configure(topic, &configs, live, allowance),
-                    changes::grow(topic, live, allowance, image, observed),
-                ];
-                let flaw = wanted.iter().find_map(|it| it.as_ref().err().cloned()).or(replicas.err());
-                let changes: Vec<_> = wanted.into_iter().flatten().flatten().collect();
-                if changes.is_empty() {
-                    return Err(flaw.unwrap_or_else(|| judge(topic, image.backing(live), cluster)));
-                }
-                changes
-            }
-        };
-    check_not_paused(cluster)?;
-    configs::check_noted(&configs, changes::managed(topic))?;
-    Ok(Step::Submit(changes))
+    let Some(live) = image.topic_named(topic.topic_name()) else {
+        replicas?;
+        return Ok(vec![changes::create(topic, configs.clone(), cluster, allowance, image, observed)?]);
+    };
+    check_same_kind(topic, live)?;
+    // What cannot be done must not hold up what can.
+    let wanted = [
+        changes::configure(topic, configs, live, allowance),
+        changes::grow(topic, live, allowance, image, observed),
+    ];
+    let flaw = wanted.iter().find_map(|it| it.as_ref().err().cloned()).or(replicas.err());
+    let possible: Vec<_> = wanted.into_iter().flatten().flatten().collect();
+    match possible.is_empty() {
+        true => Err(flaw.unwrap_or_else(|| judge(topic, image.backing(live), cluster))),
+        false => Ok(possible),
+    }
 }
 
 fn check_claim(topic: &Topic, observed: &Observed<'_>) -> Result<(), Verdict> {

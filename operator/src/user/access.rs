@@ -4,8 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 use tailrace_metadata::acls::{self, Acl, Kind, Operation, Pattern, Permission};
+use tailrace_metadata::owners::Owned;
 use tailrace_metadata::quotas::{Entity, Flow, Pick};
 use tailrace_metadata::{Command, Image};
+use tailrace_settings::BrokerSettings;
 
 use crate::conditions::Verdict;
 use crate::resources::{Access, Allowed, Claimant, Cluster, User, byte_rate};
@@ -49,16 +51,42 @@ pub fn acls(user: &User, cluster: &Cluster, image: &Image) -> (BTreeSet<Acl>, Re
                 };
                 let covered =
                     tenant.foreign_names().flat_map(with_letters).filter(|other| other.starts_with(name));
-                granted.extend(covered.map(|other| Acl {
-                    permission: Permission::Deny,
-                    ..allowing(Operation::All, Pattern::Literal, &other)
-                }));
+                granted.extend(covered.map(|other| denying(user, kind, &other)));
             }
             let about = |why: Verdict| Verdict::no(why.reason, format!("access to {name}: {}", why.message));
             allowed = allowed.and(checked.map_err(about));
         }
     }
+    let covers = |view: &&str| granted.iter().any(|it| it.kind == Kind::Topic && it.covers(view));
+    let outgrown: Vec<_> = outgrown_views(user, cluster, image, &settings).filter(covers).collect();
+    granted.extend(outgrown.into_iter().map(|view| denying(user, Kind::Topic, view)));
     (granted, allowed)
+}
+
+fn denying(user: &User, kind: Kind, name: &str) -> Acl {
+    Acl {
+        permission: Permission::Deny,
+        ..Acl::allowing(user.claimed(), Operation::All, kind, Pattern::Literal, name)
+    }
+}
+
+/// A view needs no right to its source, so one would go on showing a topic that its namespace no longer has.
+/// Those that the Cluster's own namespace declares are meant to.
+fn outgrown_views<'a>(
+    user: &'a User,
+    cluster: &'a Cluster,
+    image: &'a Image,
+    settings: &'a BrokerSettings,
+) -> impl Iterator<Item = &'a str> {
+    let tenant = claims::tenant(user, cluster);
+    let outgrown = image.topics().filter(move |view| {
+        let Some(source) = view.source() else { return false };
+        let is_shared = image.namespace_of(Owned::Topic, &view.name) == cluster.metadata.namespace.as_deref();
+        let was_own =
+            claims::signed(user, view.id) == view.id || tenant.foreign_names().any(|it| it == source);
+        !is_shared && was_own && claims::check_topic_allowed(user, source, cluster, settings).is_err()
+    });
+    outgrown.map(|view| &*view.name)
 }
 
 fn resources(access: &Access) -> impl Iterator<Item = (Kind, Pattern, &str)> {

@@ -4,8 +4,9 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::core::cel::{validate_cel, validate_cel_update};
 use serde_json::{Value, json};
 use tailrace_metadata::acls::{Acl, Kind, Operation, Pattern, Permission};
+use tailrace_metadata::owners::{Owned, Owner};
 use tailrace_metadata::quotas::Flow;
-use tailrace_metadata::{Command, Rack};
+use tailrace_metadata::{Command, Layout, NewTopic, Rack, views};
 
 use super::access::{live_acls, live_rates};
 use super::ledger::Entry;
@@ -353,4 +354,33 @@ fn a_tenants_quota_is_its_namespaces_or_less() {
         assert_eq!(world.settle(&app).reason, reason);
         assert_eq!(live_rates("app", &world.brokers.image), [(Flow::Produce, rate)].into());
     }
+}
+
+#[test]
+fn a_view_closes_with_its_source_unless_the_clusters_namespace_shares_it() {
+    let allowing = |names: Value| json!({"allowedNamespaces": [{"name": "shop", "prefix": "shop."}, {"name": "pay", "names": names}]});
+    let mut world = World::new(allowing(json!(["ledger"])));
+    world.brokers.create("shop.orders", 1, 3);
+    for name in ["shop.eu", "shop.shared"] {
+        let configs = [(views::SOURCE, "shop.orders"), (views::FILTER, "key = 'a'")];
+        let configs = configs.map(|(name, value)| (name.into(), value.into())).into();
+        let view = NewTopic {
+            id: world.brokers.unused_id(),
+            name: name.into(),
+            layout: Layout::Assigned(vec![]),
+            configs,
+        };
+        world.brokers.submit(&Command::CreateTopic(view)).unwrap();
+    }
+    let home = Owner { namespace: "data".into(), name: "shared".into(), ..Owner::default() };
+    world.brokers.submit(&Command::SetOwner(Owned::Topic, "shop.shared".into(), Some(home))).unwrap();
+    let app = guest("shop.app", json!({"access": [{"topicPrefix": "shop.", "allow": ["Read"]}]}));
+    let denied = |world: &mut World| {
+        world.settle(&app);
+        let acls = live_acls("shop.app", &world.brokers.image).into_iter();
+        acls.filter(|it| it.permission == Permission::Deny).map(|it| it.name).collect::<Vec<_>>()
+    };
+    assert_eq!(denied(&mut world), [""; 0]);
+    world.cluster = World::new(allowing(json!(["shop.orders"]))).cluster;
+    assert_eq!(denied(&mut world), ["shop.eu", "shop.orders"]);
 }

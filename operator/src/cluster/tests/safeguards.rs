@@ -2,6 +2,7 @@
 
 use super::security::secured;
 use super::*;
+use crate::bare_keys::LAST_APPLIED;
 
 impl World {
     /// Who may reach a port: `None` for anyone.
@@ -40,6 +41,8 @@ fn a_new_cluster_without_logins_admits_only_its_namespaces_for_good() {
     world.apply_anew(json!({"security": {"networkPolicy": {"metrics": [{"podSelector": {}}]}}}));
     world.apply();
     assert_eq!(world.admitted(9092).unwrap(), ["data"]);
+    world.expect("Secured", "Unknown", "NoBrokers", "nobody");
+    world.start_pod(0);
     world.expect("Secured", "False", "OpenToNamespaces", ": data;");
     world.edit(json!({"security": {"networkPolicy": {"confine": false}}}));
     world.apply();
@@ -53,6 +56,7 @@ fn a_cluster_that_an_earlier_release_founded_keeps_its_clients_until_it_is_confi
     world.apply_anew(json!({}));
     world.apply();
     assert_eq!(world.admitted(9092), None);
+    world.start_pod(0);
     world.expect("Secured", "False", "OpenToAll", "confine: true");
     world.edit(json!({"security": {"networkPolicy": {"confine": true}}}));
     world.apply();
@@ -97,10 +101,7 @@ fn kept_volumes_start_with_less_security_only_when_told_to() {
 fn a_key_that_kubectl_has_dropped_starts_no_pod() {
     let mut world = World::new(json!({"security": {"tls": {}}}));
     let written = json!({"spec": {"security": {"tls": {}, "authentication": null}}}).to_string();
-    world
-        .cluster
-        .annotations_mut()
-        .insert("kubectl.kubernetes.io/last-applied-configuration".into(), written);
+    world.cluster.annotations_mut().insert(LAST_APPLIED.into(), written);
     assert!(!world.apply().contains(&"StatefulSet demo".into()));
     world.expect("Ready", "False", "Insecure", "write `authentication: {}`");
     world.edit(secured());
@@ -119,14 +120,25 @@ fn a_dropped_key_widens_no_policy_and_lifts_no_limit() {
         (spec(json!(null), json!(5)), "networkPolicy.clients"),
         (spec(listed, json!(null)), "0.limits.maxPartitions"),
     ] {
-        world.cluster.annotations_mut().insert(
-            "kubectl.kubernetes.io/last-applied-configuration".into(),
-            json!({"spec": slip}).to_string(),
-        );
+        world.cluster.annotations_mut().insert(LAST_APPLIED.into(), json!({"spec": slip}).to_string());
         world.edit(slip);
         assert_eq!(world.settle(), NOTHING);
         world.expect("Ready", "False", "Insecure", phrase);
         assert_eq!(world.admitted(9092).unwrap(), ["web"]);
         assert_eq!(world.brokers.image.tenants().limits["shop"].max_partitions, Some(5));
+    }
+}
+
+#[test]
+fn a_dropped_setting_shortens_no_retention() {
+    let mut world = World::running(json!({"config": {"log.retention.ms": -1}}));
+    for config in [json!({"log.retention.ms": null}), json!(null)] {
+        world
+            .cluster
+            .annotations_mut()
+            .insert(LAST_APPLIED.into(), json!({"spec": {"config": config}}).to_string());
+        world.edit(json!({}));
+        assert_eq!(world.plan().commands, []);
+        world.expect("Ready", "False", "InvalidConfig", "applied with no value");
     }
 }

@@ -40,6 +40,10 @@ fn entries_that_confine_nobody_are_named() {
     ] {
         World::running(allowing(entries)).expect("Confined", holds, reason, phrase);
     }
+    let mut spec = allowing(json!([{"name": "a", "prefix": "a.", "limits": {"minReplicas": 4}}]));
+    World::running(spec.clone()).expect("Confined", "False", "TooFewBrokers", ": a");
+    spec["config"] = json!({"allow.everyone.if.no.acl.found": true});
+    World::running(spec).expect("Confined", "False", "OpenWithoutAcls", "every tenant");
 }
 
 #[test]

@@ -20,6 +20,7 @@ fn a_slip_closes_a_door_and_never_opens_one() -> Result<()> {
     let client = &start_cluster(json!({"allowedNamespaces": [{"name": OTHER.0, "prefix": "shop."}]}))?;
     let started = Instant::now();
     step("a refused Topic is not created by its producer", || keep_the_name(client))?;
+    step("a config with no value shortens no retention", || bare_config(client))?;
     step("a new cluster admits only its namespaces", confined)?;
     step("keys with no value turn nothing off, and start nothing open", bare_keys)?;
     step("a roll waits for a broker that is fenced for a moment", || fence_briefly(started))?;
@@ -40,6 +41,20 @@ fn keep_the_name(client: &Client) -> Result<()> {
     ensure!(produce("dropped").is_err(), "it was created");
     DEMO.run("delete trt/dropped")?;
     wait::until("the name to be free", || produce("dropped"))
+}
+
+fn bare_config(client: &Client) -> Result<()> {
+    let head =
+        "apiVersion: tailrace.dev/v1alpha1\nkind: Topic\nmetadata: {name: ledger}\nspec:\n  cluster: demo";
+    let apply = |config: &str| DEMO.pipe_text("apply -f -", &format!("{head}\n  config:\n{config}"));
+    apply("    retention.ms: -1\n")?;
+    DEMO.wait_ready("trt/ledger")?;
+    for slip in ["    retention.ms:\n", ""] {
+        apply(slip)?;
+        DEMO.wait_reason("trt/ledger", "Ready", "InvalidConfig", "applied with no value")?;
+        assert_eq!(client.config("ledger", "retention.ms")?, "-1");
+    }
+    Ok(())
 }
 
 fn confined() -> Result<()> {

@@ -73,6 +73,7 @@ fn ten_teams_share_a_cluster_and_are_restored_from_volumes_and_git() -> Result<(
     DEMO.apply("Cluster", "demo", cluster())?;
     step("each team gets a topic, a user and a group", apply_manifests)?;
     step("none reaches another's names", names_are_kept_apart)?;
+    step("a topic that is handed over closes its old owner's view", hand_over)?;
     step("limits hold for resources and for Kafka's tools", limits)?;
     step("a team's users share its rate", share_the_rate)?;
     step("series name their owners", owners_in_metrics)?;
@@ -112,6 +113,23 @@ fn names_are_kept_apart() -> Result<()> {
     team(1).edit("trt/t1.orders", json!({"backpressure": {"group": "t0.billing"}}))?;
     team(1).wait_reason("trt/t1.orders", "Ready", "NotAllowed", "backpressure group t0.billing")?;
     team(1).edit("trt/t1.orders", json!({"backpressure": null}))
+}
+
+fn hand_over() -> Result<()> {
+    team(4).apply(
+        "Topic",
+        "t4.all",
+        in_cluster(json!({"view": {"source": "t4.orders", "filter": "timestamp > 0"}})),
+    )?;
+    team(4).wait_ready("trt/t4.all")?;
+    let former = login(4)?;
+    former.run("-P -t t4.orders", "own")?;
+    assert_eq!(former.run("-C -e -t t4.all", "")?, "own\n");
+    let mut spec = cluster();
+    spec["allowedNamespaces"][5]["names"] = json!(["t4.orders"]);
+    DEMO.apply("Cluster", "demo", spec)?;
+    refused("Topic authorization failed", || former.run("-C -e -t t4.all", ""))?;
+    DEMO.apply("Cluster", "demo", cluster())
 }
 
 /// Runs a command in a broker's pod, with the login of a team's user.
