@@ -7,7 +7,7 @@ use kube::ResourceExt;
 use kube::api::{DeleteParams, EvictParams, ListParams, Patch, PatchParams, Preconditions};
 use serde_json::{Value, json};
 use tailrace_control::{Founding, Identity, Peers};
-use tailrace_metadata::{Command, RefusalKind};
+use tailrace_metadata::RefusalKind;
 use tailrace_types::{BrokerId, ClusterId};
 
 use super::founding::Order;
@@ -15,7 +15,7 @@ use super::names::{self, SECRETS_ANNOTATION};
 use super::objects::{Kind, Object};
 use super::observe::api_of;
 use super::plan::{Plan, Step};
-use super::roll::{Check, How, Restart};
+use super::roll::{How, Restart};
 use super::safeguards::Safeguards;
 use super::volumes::{self, Discard};
 use crate::conditions::Notice;
@@ -84,29 +84,9 @@ fn marks(safeguards: &Safeguards) -> Value {
     json!({names::SAFEGUARDS_ANNOTATION: json!(safeguards).to_string()})
 }
 
-/// If it does not, the plan's copy of the state was behind, and the next plan says what is awaited.
-async fn holds(check: Check, broker: BrokerId, cluster: &Cluster, context: &Context) -> Result<bool> {
-    let link = context.link(cluster);
-    let view = || link.as_ref().and_then(|link| link.contact()?.ok());
-    match check {
-        Check::Nothing => return Ok(true),
-        Check::Down => return Ok(view().is_none_or(|view| !view.image.is_live(broker))),
-        Check::Restart | Check::Wipe(_) => {}
-    }
-    let link = link.as_ref().context("the link to the brokers has closed")?;
-    let answers = link.submit(&[Command::CheckRestart(broker)]).await;
-    let is_spared = answers.context("cannot ask the controller about a restart")?.iter().all(Result::is_ok);
-    // The view is now at least as new as the state on which the controller answered.
-    Ok(is_spared
-        && match check {
-            Check::Wipe(copies) => view().is_some_and(|it| volumes::check_wipe(&it, broker, copies).is_ok()),
-            _ => true,
-        })
-}
-
 async fn delete_claim(cluster: &Cluster, discard: &Discard, context: &Context) -> Result<()> {
     let (key, Discard { broker, uid, check, unasked }) = (Key::of(cluster), discard);
-    if !holds(*check, *broker, cluster, context).await? {
+    if !check.holds(*broker, context.link(cluster).as_deref()).await? {
         return Ok(());
     }
     if let Some(notice) = unasked {
@@ -122,7 +102,7 @@ async fn delete_claim(cluster: &Cluster, discard: &Discard, context: &Context) -
 
 async fn end_pod(cluster: &Cluster, restart: &Restart, context: &Context) -> Result<()> {
     let key = Key::of(cluster);
-    if !holds(restart.check, restart.broker, cluster, context).await? {
+    if !restart.check.holds(restart.broker, context.link(cluster).as_deref()).await? {
         return Ok(());
     }
     let (pods, name) = (context.api::<Pod>(&key.namespace), names::broker(&key, restart.broker));

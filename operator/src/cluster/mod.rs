@@ -14,6 +14,7 @@ mod owners;
 mod parts;
 mod plan;
 mod pod;
+mod recheck;
 mod roll;
 mod safeguards;
 mod scaling;

@@ -10,6 +10,7 @@ use super::objects::Kind;
 use super::observe::Observed;
 use super::parts::BrokerPod;
 use super::plan::{Plan, Step};
+use super::recheck::Check;
 use super::volumes;
 use crate::conditions::{Notice, Verdict, listed};
 use crate::resources::{Cluster, Key};
@@ -25,18 +26,6 @@ pub struct Restart {
     pub how: How,
     pub check: Check,
     pub notice: Notice,
-}
-
-/// What must still hold at the last moment, since a plan's copy of the state may be behind.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Check {
-    Nothing,
-    /// The broker is not live.
-    Down,
-    /// The controller can spare it.
-    Restart,
-    /// The controller can spare it, and this many other replicas of each of its partitions are in sync.
-    Wipe(usize),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -4,6 +4,7 @@ mod certificates;
 mod changes;
 mod external;
 mod founding;
+mod recheck;
 mod rolls;
 mod safeguards;
 mod scaling;
