@@ -2,13 +2,14 @@
 
 use std::future::ready;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
 use futures_util::{Stream, StreamExt, TryStreamExt};
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
 use kube::api::{ApiResource, DynamicObject};
+use kube::core::DeserializeGuard;
 use kube::runtime::controller::{self, Action};
 use kube::runtime::reflector::ObjectRef;
 use kube::runtime::reflector::store::Writer;
@@ -105,21 +106,8 @@ async fn run_topics(context: Arc<Context>, writer: Writer<GuardedTopic>) {
         return;
     }
     let shared = context.clone();
-    let changes = watch(&context, writer).inspect_ok(move |event| match event {
-        Event::Apply(changed) | Event::Delete(changed) => {
-            if let Ok(changed) = &changed.0 {
-                shared.wake_topics_where(|topic| topic.is_rival_of(changed));
-                if matches!(event, Event::Delete(_)) {
-                    shared.wake_cluster(&changed.cluster());
-                }
-            }
-        }
-        Event::InitDone => {
-            shared.knows_topics.store(true, Ordering::Relaxed);
-            shared.wake_all_clusters();
-            shared.wake_topics_where(|_| true);
-        }
-        Event::Init | Event::InitApply(_) => {}
+    let changes = watch(&context, writer).inspect_ok(move |event| {
+        wake_claimants(event, &shared, &shared.knows_topics, |chosen| shared.wake_topics_where(chosen))
     });
     let controller = Controller::for_stream(changes.applied_objects(), context.topics.clone());
     drive(controller.reconcile_on(context.wake_topics.clone().requests()), topic::reconcile, context).await;
@@ -130,26 +118,37 @@ async fn run_groups(context: Arc<Context>, writer: Writer<GuardedGroup>) {
         return;
     }
     let shared = context.clone();
-    let changes = watch(&context, writer).inspect_ok(move |event| match event {
-        Event::Apply(changed) | Event::Delete(changed) => {
-            if let Ok(changed) = &changed.0 {
-                shared.wake_groups_where(|group| group.is_rival_of(changed));
-                if matches!(event, Event::Delete(_)) {
-                    shared.wake_cluster(&changed.cluster());
-                }
-            }
-        }
-        Event::InitDone => {
-            shared.knows_groups.store(true, Ordering::Relaxed);
-            shared.wake_all_clusters();
-            shared.wake_groups_where(|_| true);
-        }
-        Event::Init | Event::InitApply(_) => {}
+    let changes = watch(&context, writer).inspect_ok(move |event| {
+        wake_claimants(event, &shared, &shared.knows_groups, |chosen| shared.wake_groups_where(chosen))
     });
     // Each look at a busy group finds a new status, so writing one must not bring the next look.
     let edited = changes.applied_objects().try_filter(|it| ready(!group::is_reported(it)));
     let controller = Controller::for_stream(edited, context.groups.clone());
     drive(controller.reconcile_on(context.wake_groups.clone().requests()), group::reconcile, context).await;
+}
+
+/// For Topics and ConsumerGroups. It is the Cluster's reconcile that releases a deleted one's name.
+fn wake_claimants<K: Claimant>(
+    event: &Event<DeserializeGuard<K>>,
+    context: &Context,
+    knows_all: &AtomicBool,
+    wake_where: impl Fn(&dyn Fn(&K) -> bool),
+) {
+    match event {
+        Event::Apply(changed) | Event::Delete(changed) => {
+            let Ok(changed) = &changed.0 else { return };
+            wake_where(&|other| other.is_rival_of(changed));
+            if matches!(event, Event::Delete(_)) {
+                context.wake_cluster(&changed.cluster());
+            }
+        }
+        Event::InitDone => {
+            knows_all.store(true, Ordering::Relaxed);
+            context.wake_all_clusters();
+            wake_where(&|_| true);
+        }
+        Event::Init | Event::InitApply(_) => {}
+    }
 }
 
 async fn run_users(context: Arc<Context>, writer: Writer<GuardedUser>) {
