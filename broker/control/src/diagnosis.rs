@@ -115,25 +115,6 @@ fn is_read(group: &GroupReport, positions: &[PositionReport]) -> bool {
     group.members > 0 || (group.generation == 0 && positions.iter().any(advances))
 }
 
-impl Cause {
-    /// As JSON names it.
-    pub fn kind(&self) -> &'static str {
-        match self {
-            Cause::DeadLettersBlocked { .. } => "dead-letters-blocked",
-            Cause::OpenTransaction { .. } => "open-transaction",
-            Cause::AwaitsRestart => "awaits-restart",
-            Cause::NoMembers => "no-members",
-            Cause::Rebalancing { .. } => "rebalancing",
-            Cause::NeverCommitted { .. } => "never-committed",
-            Cause::StuckPartition { .. } => "stuck-partition",
-            Cause::Stalled { .. } => "stalled",
-            Cause::HotPartition { .. } => "hot-partition",
-            Cause::MoreConsumersThanPartitions { .. } => "more-consumers-than-partitions",
-            Cause::TooSlow => "too-slow",
-        }
-    }
-}
-
 impl fmt::Display for Cause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

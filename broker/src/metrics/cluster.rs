@@ -2,6 +2,7 @@
 //!
 //! They are written in order of importance, because a full page drops what comes last.
 
+use serde_json::json;
 use tailrace_control::consult::GroupReport;
 use tailrace_control::diagnosis::Backlog;
 use tailrace_control::peer::QueueCounts;
@@ -13,18 +14,22 @@ use super::page::{Page, Series};
 use super::tenants;
 use crate::survey::{Gathered, Log, Position, Reading};
 
-pub fn render(gathered: &Gathered, groups: &[GroupReport], max_series: usize) -> String {
+pub fn render(
+    gathered: &Gathered,
+    readings: &[Reading<'_>],
+    groups: impl Iterator<Item = GroupReport>,
+    max_series: usize,
+) -> String {
     let mut page = Page::new(max_series).with_owners(gathered.image.clone());
-    let readings: Vec<_> = gathered.readings().collect();
     brokers(&mut page, gathered);
-    summaries(&mut page, &readings);
+    summaries(&mut page, readings);
     missed(&mut page, gathered);
-    queues(&mut page, &readings);
+    queues(&mut page, readings);
     groups_and_topics(&mut page, gathered);
     tenants::render(&mut page, gathered);
     dangers(&mut page, gathered);
     causes(&mut page, groups);
-    positions(&mut page, &readings);
+    positions(&mut page, readings);
     partitions(&mut page, gathered);
     page.count_dropped("tailrace_scrape_dropped_series", "Series that did not fit in this scrape.");
     page.into_text()
@@ -118,13 +123,12 @@ fn summaries(page: &mut Page, readings: &[Reading<'_>]) {
 }
 
 /// As `tailrace lag` finds them.
-fn causes(page: &mut Page, groups: &[GroupReport]) {
+fn causes(page: &mut Page, groups: impl Iterator<Item = GroupReport>) {
     let help = "1 for the likely cause of the group's backlog, if one stands out.";
     page.gauges("tailrace_consumergroup_lag_cause", help, ["consumergroup", "cause"], |series| {
         for group in groups {
-            Backlog::of(group, &group.positions)
-                .cause
-                .inspect(|it| series.add([&group.group, &it.kind()], 1.0));
+            let cause = json!(Backlog::of(&group, &group.positions).cause);
+            cause["kind"].as_str().inspect(|kind| series.add([&group.group, kind], 1.0));
         }
     });
 }

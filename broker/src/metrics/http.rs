@@ -136,9 +136,12 @@ impl Site {
         let broker = self.node.broker.borrow().clone().ok_or_else(|| self.why_unregistered())?;
         let turn = take_turn(&self.cluster_turns).await?;
         let gathered = gather(&broker, Scope::default()).await;
-        // A large page takes too long for a thread that serves sockets.
         let view = broker.view();
-        let render = move || cluster::render(&gathered, &group_reports(&gathered, &view).groups, MAX_SERIES);
+        let render = move || {
+            let readings: Vec<_> = gathered.readings().collect();
+            cluster::render(&gathered, &readings, group_reports(&gathered, &readings, &view), MAX_SERIES)
+        };
+        // A large page takes too long for a thread that serves sockets.
         Ok(self.node.host.blocking(move || Scrape { text: render(), _turn: turn }).await)
     }
 }

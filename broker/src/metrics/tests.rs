@@ -89,7 +89,7 @@ fn gathered(brokers: Vec<Vec<GroupOffsets>>) -> Gathered {
 }
 
 fn render(gathered: &Gathered, max_series: usize) -> String {
-    super::cluster::render(gathered, &[], max_series)
+    super::cluster::render(gathered, &Vec::from_iter(gathered.readings()), std::iter::empty(), max_series)
 }
 
 fn series(text: &str) -> Vec<&str> {

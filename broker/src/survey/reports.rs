@@ -96,12 +96,21 @@ pub async fn groups(broker: &Arc<Broker>, asked: Groups) -> Result<GroupReports,
     }
     let groups = Some(asked.groups).filter(|names| !names.is_empty());
     let (gathered, view) = (gather(broker, Scope::groups(groups)).await, broker.view());
-    Ok(broker.node.host.blocking(move || group_reports(&gathered, &view)).await)
+    let has_all_named =
+        gathered.scope.groups.as_ref().is_some_and(|names| names.len() == gathered.groups.len());
+    let is_complete = has_all_named || gathered.missing_shards == 0;
+    let report = move || group_reports(&gathered, &Vec::from_iter(gathered.readings()), &view).collect();
+    Ok(GroupReports { groups: broker.node.host.blocking(report).await, is_complete })
 }
 
-pub fn group_reports(gathered: &Gathered, view: &View) -> GroupReports {
-    let mut readings = gathered.readings().peekable();
-    let groups = gathered.groups.iter().map(|(name, group)| {
+/// `readings` are all of [`Gathered::readings`], in its order.
+pub fn group_reports(
+    gathered: &Gathered,
+    readings: &[Reading<'_>],
+    view: &View,
+) -> impl Iterator<Item = GroupReport> {
+    let mut readings = readings.iter().peekable();
+    gathered.groups.iter().map(move |(name, group)| {
         let mut own: Vec<_> =
             std::iter::from_fn(|| readings.next_if(|reading| reading.name == name)).collect();
         own.sort_by_key(|reading| &reading.topic.name);
@@ -125,12 +134,9 @@ pub fn group_reports(gathered: &Gathered, view: &View) -> GroupReports {
             idle_members: group.told.idle_members,
             recent_rebalances: group.told.recent_rebalances,
             awaits_restart: group.told.awaits_restart,
-            positions: own.iter().flat_map(position_reports).collect(),
+            positions: own.into_iter().flat_map(position_reports).collect(),
         }
-    });
-    let has_all_named =
-        gathered.scope.groups.as_ref().is_some_and(|names| names.len() == gathered.groups.len());
-    GroupReports { groups: groups.collect(), is_complete: has_all_named || gathered.missing_shards == 0 }
+    })
 }
 
 fn position_reports(reading: &Reading) -> Vec<PositionReport> {
