@@ -5,10 +5,10 @@ use std::sync::{Arc, OnceLock};
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
-use tailrace_control::{PeerClient, Peers};
 use tailrace_host::Host;
 use tailrace_metadata::{Commit, Image, encoding};
 use tailrace_quorum::{Quorum, StateMachine, Status};
+use tailrace_rpc::{PeerClient, Peers};
 use tailrace_settings::BrokerSettings;
 use tailrace_types::{ClusterId, DiskId, Timestamp};
 use tokio::sync::watch;

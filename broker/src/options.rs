@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use tailrace_control::PeerTls;
 use tailrace_metadata::Endpoint;
+use tailrace_rpc::PeerTls;
 use tailrace_security::tls::ServerTls;
 use tailrace_settings::BrokerSettings;
 use tailrace_types::BrokerId;

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use tailrace_control::consult::parse_duration;
 use tailrace_metadata::quotas::Flow;
 use tailrace_metadata::tenants::{Limits, Tenants};
 use tailrace_metadata::{Image, Scope};
+use tailrace_rpc::admin::parse_duration;
 use tailrace_settings::BrokerSettings;
 
 use crate::conditions::{Verdict, listed};

@@ -100,6 +100,11 @@ pub enum Command {
 }
 
 impl Command {
+    /// It changes nothing. Once it is answered, the sender knows a version that includes every earlier change.
+    pub fn barrier() -> Command {
+        Command::Validate(Box::new(Command::DeleteTopic(TopicId::default())))
+    }
+
     /// The sender's image may be behind, so the controller looks again whether a resource has the name.
     pub fn auto_create(topic: NewTopic, image: &Image) -> Command {
         match image.format() >= OWNERS_FORMAT {

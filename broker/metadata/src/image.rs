@@ -216,9 +216,4 @@ impl Topic {
     pub fn replication_factor(&self) -> usize {
         self.partitions.first().map_or(0, |partition| partition.target().len())
     }
-
-    /// Whether the brokers alone write to it.
-    pub fn is_internal(&self) -> bool {
-        crate::is_internal(&self.name)
-    }
 }

@@ -15,12 +15,15 @@ mod elections;
 pub mod encoding;
 mod formats;
 mod image;
+pub mod internal;
+mod kind;
 mod label;
 mod minimums;
 mod moves;
 pub mod owners;
 mod partition;
 pub mod placement;
+pub mod policy;
 pub mod quotas;
 mod record;
 mod removals;
@@ -44,18 +47,9 @@ pub use departures::Leaving;
 pub use draft::{Draft, Votes};
 pub use formats::format_for_setting;
 pub use image::{Broker, BrokerState, Endpoint, Image, Policy, Rack, Topic};
+pub use kind::TopicKind;
 pub use label::Label;
 pub use partition::{Move, Partition};
 pub use record::{Commit, Record, ReplayError};
 pub use take_back::{Holder, TakeBack};
 pub use topics::{MAX_PARTITIONS, check_topic_name};
-
-/// Holds consumer groups and their offsets.
-pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
-/// Holds each transactional id's producer and transaction.
-pub const TRANSACTIONS_TOPIC: &str = "__transaction_state";
-
-/// Whether the brokers alone write to a topic of this name.
-pub fn is_internal(topic: &str) -> bool {
-    [OFFSETS_TOPIC, TRANSACTIONS_TOPIC].contains(&topic)
-}

@@ -37,7 +37,7 @@ impl Draft {
         let TakeBack { id, name, .. } = order;
         let existing = self.image.topic(*id).cloned();
         if self.image.was_deleted(*id)
-            || existing.as_ref().is_some_and(|it| *it.name != *name || it.is_view())
+            || existing.as_ref().is_some_and(|it| *it.name != *name || !it.kind().stores_records())
         {
             return InvalidRequest.because(format!("the id {id} belongs to another topic; try again"));
         }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::RefusalKind::OverLimit;
 use crate::owners::{OWNERS_FORMAT, Owned};
 use crate::quotas::Flow;
-use crate::{Draft, Image, Record, Refusal, is_internal, views};
+use crate::{Draft, Image, Record, Refusal, internal, views};
 
 /// More than a Kubernetes resource holds.
 const MAX_BYTES: usize = 4 << 20;
@@ -74,7 +74,7 @@ impl Tenants {
     /// That of the namespace which has the topic.
     pub fn allowance_for<'a>(&'a self, topic: &str, image: &'a Image) -> Option<Allowance<'a>> {
         self.allowance(
-            image.namespace_among(self, Owned::Topic, topic).filter(|_| !is_internal(topic))?,
+            image.namespace_among(self, Owned::Topic, topic).filter(|_| internal::named(topic).is_none())?,
             image,
         )
     }

@@ -14,7 +14,7 @@ use crate::configs::changed;
 use crate::owners::{Owned, Owner};
 use crate::placement::Placer;
 use crate::{
-    Draft, Layout, Leaving, NewTopic, Outcome, Partition, Record, Refusal, Topic, is_internal, views,
+    Draft, Layout, Leaving, NewTopic, Outcome, Partition, Record, Refusal, Topic, TopicKind, internal, views,
 };
 
 /// In the whole cluster. Fencing a broker may rewrite them all, and that must fit in one commit.
@@ -42,7 +42,8 @@ impl Draft {
         if self.image.topic(new.id).is_none() {
             let mut configs = self.check_new_topic(&new.name, &new.configs)?;
             let allowance = self.image.allowance_for(&new.name);
-            let source = configs.get(views::SOURCE).and_then(|it| self.image.topic_named(it));
+            let source =
+                TopicKind::of(&new.name, &configs).source().and_then(|it| self.image.topic_named(it));
             let assignments = match &new.layout {
                 // Tools send counts whether or not they were given any.
                 _ if let Some(source) = source => {
@@ -100,10 +101,10 @@ impl Draft {
         check_lags(&configs)?;
         self.image.check_view(&configs, None)?;
         self.check_all_obey(&BTreeMap::new(), &configs)?;
-        if !is_internal(name) {
+        if internal::named(name).is_none() {
             self.check_may_compact(&configs)?;
         }
-        if is_internal(name) {
+        if internal::named(name).is_some() {
             if configs.contains_key(views::SOURCE) {
                 return InvalidConfig.because(format!("{name} cannot be a view"));
             }
@@ -135,13 +136,16 @@ impl Draft {
     ) -> Result<(), Refusal> {
         let topic = self.topic(id)?;
         let present = topic.partitions.len() as i32;
-        if topic.is_internal() {
-            return InvalidRequest
-                .because(format!("{} cannot grow: coordinators would lose what it holds", topic.name));
-        }
-        if let Some(source) = topic.source() {
-            return InvalidRequest
-                .because(format!("{} is a view, and grows with its source, {source}", topic.name));
+        match topic.kind() {
+            TopicKind::Plain => {}
+            TopicKind::View { source } => {
+                return InvalidRequest
+                    .because(format!("{} is a view, and grows with its source, {source}", topic.name));
+            }
+            TopicKind::Internal(_) => {
+                return InvalidRequest
+                    .because(format!("{} cannot grow: coordinators would lose what it holds", topic.name));
+            }
         }
         if total <= present {
             return InvalidPartitions.because(format!(
@@ -255,7 +259,8 @@ impl Draft {
         if let Some(allowance) = self.image.allowance_for(&topic.name) {
             allowance.check_retention(Some(&topic.configs), &configs)?;
         }
-        if topic.is_internal() && configs.get("cleanup.policy") != topic.configs.get("cleanup.policy") {
+        if topic.kind().is_internal() && configs.get("cleanup.policy") != topic.configs.get("cleanup.policy")
+        {
             let message = format!(
                 "{} must keep cleanup.policy=compact, or coordinators would lose what it holds",
                 topic.name
@@ -274,7 +279,7 @@ impl Draft {
 
     pub(crate) fn delete_topic(&mut self, id: TopicId) -> Result<(), Refusal> {
         match self.image.topic(id) {
-            Some(topic) if topic.is_internal() => {
+            Some(topic) if topic.kind().is_internal() => {
                 return InvalidRequest
                     .because(format!("{} holds the coordinators' state, and cannot be deleted", topic.name));
             }

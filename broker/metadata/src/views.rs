@@ -3,47 +3,18 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use crate::TopicKind;
 use tailrace_filter::Filter;
-use tailrace_types::PartitionId;
 
 use crate::RefusalKind::{InvalidConfig, InvalidRequest};
-use crate::{Image, Partition, Refusal, Topic};
+use crate::{Image, Refusal, Topic};
 
 pub const SOURCE: &str = "tailrace.view.source";
 pub const FILTER: &str = "tailrace.view.filter";
 const FORMAT: u16 = 2;
 const MAX_VIEWS: usize = 1000;
 
-impl Topic {
-    /// The name of the topic that it is a view of.
-    pub fn source(&self) -> Option<&str> {
-        self.configs.get(SOURCE).map(String::as_str)
-    }
-
-    pub fn is_view(&self) -> bool {
-        self.partitions.is_empty() && self.source().is_some()
-    }
-}
-
 impl Image {
-    /// The topic that holds its records: a view's source, and any other topic itself.
-    pub fn backing<'a>(&'a self, topic: &'a Topic) -> &'a Topic {
-        let source = topic.is_view().then(|| self.topic_named(topic.source()?)).flatten();
-        source.map_or(topic, |source| source)
-    }
-
-    /// As consumers see them: for a view, its source's under its own id.
-    pub fn shown_partitions<'a>(
-        &'a self,
-        topic: &'a Topic,
-    ) -> impl Iterator<Item = (PartitionId, &'a Arc<Partition>)> {
-        self.backing(topic).partitions().map(|(id, state)| (PartitionId { topic: topic.id, ..id }, state))
-    }
-
-    pub fn shown_partition(&self, id: PartitionId) -> Option<&Arc<Partition>> {
-        self.backing(self.topic(id.topic)?).partition(id.index)
-    }
-
     /// `present` is the topic whose configs these are to become, or `None` for a new one.
     pub(crate) fn check_view(
         &self,
@@ -51,7 +22,7 @@ impl Image {
         present: Option<&Topic>,
     ) -> Result<(), Refusal> {
         let source = configs.get(SOURCE).map(String::as_str);
-        if present.is_some_and(|topic| topic.source() != source) {
+        if present.is_some_and(|topic| topic.kind().source() != source) {
             return InvalidConfig.because(format!("{SOURCE} cannot change; create another topic"));
         }
         let (source, filter) = match (source, configs.get(FILTER)) {
@@ -68,10 +39,13 @@ impl Image {
         }
         match self.topic_named(source) {
             None => InvalidConfig.because(format!("the view's source, {source:?}, does not exist")),
-            Some(topic) if topic.is_view() || topic.is_internal() => {
+            Some(topic) if !matches!(topic.kind(), TopicKind::Plain) => {
                 InvalidConfig.because(format!("{source} is a view or internal, and cannot be a source"))
             }
-            Some(_) if present.is_none() && self.topics().filter(|it| it.is_view()).count() >= MAX_VIEWS => {
+            Some(_)
+                if present.is_none()
+                    && self.topics().filter(|it| !it.kind().stores_records()).count() >= MAX_VIEWS =>
+            {
                 crate::RefusalKind::OverLimit.because(format!("a cluster holds at most {MAX_VIEWS} views"))
             }
             Some(_) => Ok(()),
@@ -79,7 +53,7 @@ impl Image {
     }
 
     pub fn views_of<'a>(&'a self, source: &'a Topic) -> impl Iterator<Item = &'a Arc<Topic>> {
-        self.topics().filter(|topic| topic.is_view() && topic.source() == Some(&source.name))
+        self.topics().filter(|topic| topic.kind().source() == Some(&source.name))
     }
 
     pub fn check_has_no_views(&self, topic: &Topic) -> Result<(), Refusal> {

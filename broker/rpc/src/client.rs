@@ -11,7 +11,7 @@ use tailrace_types::{BrokerId, ClusterId, DiskId, PartitionId};
 use tonic::transport::Channel;
 use tonic::{Code, Request, Response, Status};
 
-use crate::consult::{self, Question};
+use crate::admin::{self, AdminCall};
 use crate::{
     CLUSTER_HEADER, Founding, MAX_MESSAGE_BYTES, PROTOCOL_VERSION, Peers, Report, VERSION_HEADER, peer,
 };
@@ -134,14 +134,14 @@ impl PeerClient {
     }
 
     /// The inner error is the cluster's answer, for people.
-    pub async fn consult<Q: Question>(
+    pub async fn admin<Q: AdminCall>(
         &self,
-        question: Q,
+        request: Q,
         forwarded: bool,
     ) -> Result<Result<Q::Answer, String>, CallError> {
-        let request = peer::ConsultRequest { ask: encode(&question.into_ask()).into(), forwarded };
+        let request = peer::ConsultRequest { ask: encode(&request.into_request()).into(), forwarded };
         let reply = self
-            .call(request, consult::TIMEOUT, |mut stub, request| async move { stub.consult(request).await });
+            .call(request, admin::TIMEOUT, |mut stub, request| async move { stub.consult(request).await });
         self.document(&reply.await?.answer)
     }
 

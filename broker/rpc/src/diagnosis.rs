@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-use crate::consult::{GroupReport, PositionReport};
+use crate::admin::{GroupReport, PositionReport};
 
 /// Clients commit every five seconds, so a healthy group seems that far behind.
 const HEALTHY_SECONDS: f64 = 10.0;

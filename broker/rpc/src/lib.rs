@@ -2,8 +2,8 @@
 //!
 //! Start at `proto/peer.proto`. [`Peers`] dials, and a [`PeerClient`] makes typed calls.
 
+pub mod admin;
 mod client;
-pub mod consult;
 pub mod diagnosis;
 mod founding;
 mod history;

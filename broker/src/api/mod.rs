@@ -38,7 +38,7 @@ pub use records::fetch::session::Allowance as FetchAllowance;
 pub use session::Session;
 use tailrace_metadata::Image;
 use tailrace_types::PartitionId;
-use tailrace_wire::{CONSULT_KEY, Header, WireError};
+use tailrace_wire::{ADMIN_KEY, Header, WireError};
 use tokio::time::Instant;
 
 use crate::metrics::Refusal;
@@ -58,7 +58,7 @@ pub fn start(session: &Arc<Session>, mut frame: Bytes) -> Result<(i16, Pending),
     let call = Call { session: session.clone(), version, correlation_id, client_id };
     let pending = match ApiKey::try_from(api_key) {
         Ok(key) => table::route(key, call, frame),
-        Err(()) if api_key == CONSULT_KEY => cluster::consult::start(call, frame),
+        Err(()) if api_key == ADMIN_KEY => cluster::consult::start(call, frame),
         Err(()) => Err(WireError::UnknownApi(api_key)),
     };
     Ok((api_key, pending?))

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use clap::Args;
 use serde_json::json;
-use tailrace_control::consult::parse_time;
 use tailrace_log::batch::RecordView;
+use tailrace_rpc::admin::parse_time;
 
 use super::Remote;
 use super::client::leaders::Leaders;

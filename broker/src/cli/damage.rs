@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use clap::{Args, Subcommand};
 use serde::Serialize;
-use tailrace_control::consult::{Damage, DamagedPlace, DropDamage};
+use tailrace_rpc::admin::{Damage, DamagedPlace, DropDamage};
 
 use super::client::Client;
 use super::output::{self, Row, harmless};
@@ -47,7 +47,7 @@ pub fn run(Flags { remote, command }: Flags) -> Result<()> {
         "no leader of {topic}-{partition} knows of any damage; check the topic and the partition with `tailrace damage`"
     );
     confirm.ask(&output::table(&places), "Give up the records of these batches?")?;
-    let dropped = client.consult(DropDamage { topic: topic.clone(), partition, force })?.into_iter();
+    let dropped = client.admin(DropDamage { topic: topic.clone(), partition, force })?.into_iter();
     let row = |offsets: std::ops::Range<tailrace_types::Offset>| Dropped {
         topic: topic.clone(),
         partition,
@@ -58,7 +58,7 @@ pub fn run(Flags { remote, command }: Flags) -> Result<()> {
 }
 
 fn list(client: &mut Client) -> Result<Vec<DamagedPlace>> {
-    let report = client.consult(Damage {})?;
+    let report = client.admin(Damage {})?;
     for (broker, why) in &report.silent {
         eprintln!("warning: broker {broker} is left out: {}", harmless(why));
     }

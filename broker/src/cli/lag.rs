@@ -6,8 +6,8 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::Args;
 use serde::Serialize;
-use tailrace_control::consult::{GroupReport, show_seconds};
-use tailrace_control::diagnosis::Backlog;
+use tailrace_rpc::admin::{GroupReport, show_seconds};
+use tailrace_rpc::diagnosis::Backlog;
 
 use super::output::{self, Row, or_dash};
 use super::{Remote, groups};

@@ -24,7 +24,7 @@ use std::path::Path;
 use anyhow::Context;
 use clap::Args;
 use clap::builder::RangedI64ValueParser;
-use tailrace_control::consult::parse_duration;
+use tailrace_rpc::admin::parse_duration;
 
 /// The flags of every command that talks to a cluster.
 #[derive(Args)]

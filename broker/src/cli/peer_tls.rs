@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use tailrace_control::PeerTls;
+use tailrace_rpc::PeerTls;
 
 use super::pem_files::PemFiles;
 

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use anyhow::anyhow;
 use clap::Args;
-use tailrace_control::Peers;
 use tailrace_host::os::OsNetwork;
 use tailrace_metadata::Endpoint;
+use tailrace_rpc::Peers;
 use tailrace_types::BrokerId;
 
 use super::address::reachable;

@@ -3,7 +3,7 @@
 use anyhow::{Result, bail, ensure};
 use clap::{Args, Subcommand};
 use serde::Serialize;
-use tailrace_control::consult::{self, Entry, Listing, SetAside, TakenBack};
+use tailrace_rpc::admin::{self, Entry, Listing, SetAside, TakenBack};
 use tailrace_types::BrokerId;
 
 use super::client::Client;
@@ -87,7 +87,7 @@ pub fn run(Flags { remote, command }: Flags) -> Result<()> {
 }
 
 fn list(client: &mut Client, topic: Option<String>) -> Result<Listing> {
-    let mut listing = client.consult(SetAside { topic })?;
+    let mut listing = client.admin(SetAside { topic })?;
     for (broker, why) in &listing.silent {
         eprintln!("warning: broker {broker} is left out: {}", harmless(why));
     }
@@ -99,8 +99,8 @@ impl TakeBack {
     fn run(self, client: &mut Client) -> Result<Vec<Returned>> {
         let TakeBack { topic, new_name, config, force, dry_run } = self;
         let asked =
-            consult::TakeBack { topic, new_name, configs: config.into_iter().collect(), force, dry_run };
-        let TakenBack { topic, partitions, keeps_all, left } = client.consult(asked)?;
+            admin::TakeBack { topic, new_name, configs: config.into_iter().collect(), force, dry_run };
+        let TakenBack { topic, partitions, keeps_all, left } = client.admin(asked)?;
         let contents = partitions.iter().filter_map(|(_, entry)| entry.as_ref()?.content());
         let open: usize = contents.map(|content| content.open_transactions).sum();
         let notes = [
@@ -160,10 +160,10 @@ impl Discard {
         if !rows.is_empty() {
             self.confirm
                 .ask(&output::table(&rows), &format!("Delete these {} entries for good?", rows.len()))?;
-            let mut asked = consult::Discard { entries: Default::default() };
+            let mut asked = admin::Discard { entries: Default::default() };
             entries.into_iter().for_each(|it| asked.entries.entry(it.broker).or_default().push(it.name));
             // The first connection may have idled out during the question.
-            remote.client.connect()?.consult(asked)?;
+            remote.client.connect()?.admin(asked)?;
         }
         Ok(rows)
     }

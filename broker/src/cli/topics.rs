@@ -5,7 +5,7 @@ use clap::{Args, Subcommand};
 use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
 use kafka_protocol::messages::{CreateTopicsRequest, DeleteTopicsRequest};
 use serde::Serialize;
-use tailrace_control::consult::{Groups, PartitionReport, Partitions};
+use tailrace_rpc::admin::{Groups, PartitionReport, Partitions};
 
 use super::client::{Client, REQUEST_TIMEOUT_MS, check_explained, topic_name};
 use super::output::{Row, joined, or_dash};
@@ -60,11 +60,11 @@ pub fn run(Flags { remote, command }: Flags) -> Result<()> {
     let client = &mut remote.client.connect()?;
     match command.unwrap_or(Command::List) {
         Command::List => {
-            let partitions = client.consult(Partitions { topics: Vec::new() })?;
+            let partitions = client.admin(Partitions { topics: Vec::new() })?;
             let topics = partitions.chunk_by(|a, b| a.topic == b.topic).map(Summary::of);
             remote.output.print(&topics.collect::<Vec<_>>())
         }
-        Command::Describe { topics } => remote.output.print(&client.consult(Partitions { topics })?),
+        Command::Describe { topics } => remote.output.print(&client.admin(Partitions { topics })?),
         Command::Create(create) => remote.output.print(&[create.run(client)?]),
         Command::Delete { topic, confirm } => {
             let groups = client.consult_or_why_not(Groups { groups: Vec::new() })?;

@@ -8,10 +8,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::{Args, Subcommand};
 use serde::Serialize;
-use tailrace_control::{PeerClient, Peers};
 use tailrace_host::os::OsNetwork;
 use tailrace_metadata::users::{Credential, Mechanism};
 use tailrace_metadata::{Command, Endpoint};
+use tailrace_rpc::{PeerClient, Peers};
 use tailrace_security::scram;
 
 use super::address::reachable;

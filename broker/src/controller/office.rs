@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use tailrace_control::Decided;
 use tailrace_metadata::{Capacity, Command, Draft, Image, Layout, Outcome, Policy, Refusal, Votes, encoding};
 use tailrace_quorum::{Quorum, QuorumError};
+use tailrace_rpc::Decided;
 use tokio::sync::{mpsc, oneshot};
 
 use super::sessions::Sessions;

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use tailrace_control::peer::{LogEnd, LogEndsRequest, LogEndsResponse, PartitionRef};
 use tailrace_metadata::{self as metadata, Command, Image, LogReport};
+use tailrace_rpc::peer::{LogEnd, LogEndsRequest, LogEndsResponse, PartitionRef};
 use tailrace_types::{BrokerEpoch, LeaderEpoch, LogPosition, Offset, PartitionId};
 use tokio::time::timeout;
 

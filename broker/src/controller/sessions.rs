@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tailrace_control::peer::HeartbeatRequest;
 use tailrace_metadata::{BrokerState, Command};
+use tailrace_rpc::peer::HeartbeatRequest;
 use tailrace_types::{BrokerEpoch, BrokerId};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use tailrace_control::Decided;
 use tailrace_metadata::Command;
 use tailrace_quorum::Status;
+use tailrace_rpc::Decided;
 use tokio::time::{Instant, sleep};
 
 use crate::node::Node;

@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
-use tailrace_control::peer::{EnrolRequest, EnrolResponse};
 use tailrace_coordinator::transaction::{Producer, State};
-use tailrace_metadata::TRANSACTIONS_TOPIC;
+use tailrace_metadata::internal;
+use tailrace_rpc::peer::{EnrolRequest, EnrolResponse};
 use tailrace_types::{PartitionId, ProducerId};
 
 use super::{leader_in, transactions};
@@ -40,7 +40,7 @@ impl Enrolment<'_> {
     pub async fn ask(&self, broker: &Arc<Broker>, partitions: &[PartitionId]) -> Outcomes {
         use ResponseError::*;
         let view = broker.view();
-        let topic = view.image.topic_named(TRANSACTIONS_TOPIC);
+        let topic = view.image.topic_named(internal::TRANSACTIONS.name);
         let leader = topic.and_then(|topic| leader_in(topic, self.transactional_id));
         let outcomes = match leader.and_then(|leader| view.image.brokers.get(&leader)) {
             Some(coordinator) if coordinator.id == broker.id => self.decide(broker, partitions).await,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use kafka_protocol::ResponseError;
 use tailrace_coordinator::{Assignor, Effects, GroupError, GroupSettings, GroupShard};
-use tailrace_metadata::{Image, Layout, OFFSETS_TOPIC};
+use tailrace_metadata::{Image, Layout, internal};
 use tailrace_settings::BrokerSettings;
 use tailrace_types::BrokerId;
 
@@ -13,7 +13,7 @@ use crate::broker::Broker;
 use crate::refused::Refused;
 
 impl Hosted for GroupShard {
-    const TOPIC: &'static str = OFFSETS_TOPIC;
+    const TOPIC: &'static str = internal::OFFSETS.name;
 
     fn layout(settings: &BrokerSettings, image: &Image) -> Layout {
         spread(image, settings.offsets_topic_num_partitions, settings.offsets_topic_replication_factor)
@@ -52,7 +52,7 @@ impl Hosted for GroupShard {
 }
 
 pub fn coordinator_of(image: &Image, group: &str) -> Option<BrokerId> {
-    leader_in(image.topic_named(OFFSETS_TOPIC)?, group)
+    leader_in(image.topic_named(internal::OFFSETS.name)?, group)
 }
 
 /// For replies that have room for words.

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use kafka_protocol::ResponseError;
-use tailrace_control::peer::{WriteMarkersRequest, WriteMarkersResponse};
 use tailrace_coordinator::TransactionShard;
 use tailrace_coordinator::transaction::Transaction;
 use tailrace_log::batch::{Marker, Outcome};
-use tailrace_metadata::{Image, OFFSETS_TOPIC};
+use tailrace_metadata::{Image, internal};
+use tailrace_rpc::peer::{WriteMarkersRequest, WriteMarkersResponse};
 use tailrace_types::{BrokerId, PartitionId, ProducerId, Timestamp};
 use tailrace_wire::TopicRef;
 use tokio::time::{Instant, sleep, timeout_at};
@@ -150,8 +150,10 @@ fn append(broker: &Arc<Broker>, marker: Marker, id: PartitionId) -> Result<Optio
     let (view, now) = (broker.brief_view(), broker.node.now());
     let led = view.led(&TopicRef::Id(id.topic), id.index)?;
     let written = match &*led.topic.name {
-        OFFSETS_TOPIC => broker.coordinator.groups.shard_on(broker, id)?.append_marker(marker, now)?,
-        _ if led.topic.is_internal() => return Err(ResponseError::InvalidTopicException),
+        name if name == internal::OFFSETS.name => {
+            broker.coordinator.groups.shard_on(broker, id)?.append_marker(marker, now)?
+        }
+        _ if led.topic.kind().is_internal() => return Err(ResponseError::InvalidTopicException),
         _ => {
             led.replica.append(&marker.to_batch(), Terms::default(), now).map_err(|refused| refused.error)?
         }

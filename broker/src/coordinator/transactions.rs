@@ -7,7 +7,7 @@ use std::time::Duration;
 use kafka_protocol::ResponseError;
 use tailrace_coordinator::transaction::{TransactionError, TransactionSettings};
 use tailrace_coordinator::{Effects, TransactionShard};
-use tailrace_metadata::{Image, Layout, TRANSACTIONS_TOPIC};
+use tailrace_metadata::{Image, Layout, internal};
 use tailrace_settings::BrokerSettings;
 use tokio::time::{Instant, timeout_at};
 
@@ -18,7 +18,7 @@ use crate::broker::Broker;
 const ENDING_WAIT: Duration = Duration::from_secs(1);
 
 impl Hosted for TransactionShard {
-    const TOPIC: &'static str = TRANSACTIONS_TOPIC;
+    const TOPIC: &'static str = internal::TRANSACTIONS.name;
 
     fn layout(settings: &BrokerSettings, image: &Image) -> Layout {
         spread(

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
-use tailrace_control::{Founding, Trouble};
 use tailrace_metadata::{Command, Image};
 use tailrace_quorum::Quorum;
+use tailrace_rpc::{Founding, Trouble};
 use tailrace_types::{ClusterId, DiskId, EntryId, PartitionId};
 use tokio::time::{Instant, sleep};
 

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use anyhow::Context;
-use tailrace_control::Founding;
 use tailrace_quorum::Quorum;
+use tailrace_rpc::Founding;
 
 use crate::node::Node;
 use crate::storage::set_cut_quorum_logs_aside;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use futures_util::future::join_all;
-use tailrace_control::{Founding, Identity};
+use tailrace_rpc::{Founding, Identity};
 use tailrace_types::ClusterId;
 use tokio::time::{Instant, sleep};
 

@@ -9,7 +9,7 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use parking_lot::Mutex;
-use tailrace_control::{History, Identity, Report, Sighting, Trouble};
+use tailrace_rpc::{History, Identity, Report, Sighting, Trouble};
 use tailrace_types::{BrokerId, DiskId, EntryId};
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep};

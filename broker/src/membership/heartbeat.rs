@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tailrace_control::peer::HeartbeatRequest;
+use tailrace_rpc::peer::HeartbeatRequest;
 use tailrace_types::DiskId;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout};

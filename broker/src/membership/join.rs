@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use tailrace_control::{Founding, Peers};
 use tailrace_log::Store;
 use tailrace_metadata::{Command, Endpoint, Outcome, Rack, RefusalKind, Registration, Replaces, encoding};
 use tailrace_quorum::{Dialer, Member, Quorum, Status};
+use tailrace_rpc::{Founding, Peers};
 use tailrace_types::BrokerEpoch;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep};

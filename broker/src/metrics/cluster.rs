@@ -3,10 +3,10 @@
 //! They are written in order of importance, because a full page drops what comes last.
 
 use serde_json::json;
-use tailrace_control::consult::GroupReport;
-use tailrace_control::diagnosis::Backlog;
-use tailrace_control::peer::QueueCounts;
 use tailrace_metadata::{Partition, Scope};
+use tailrace_rpc::admin::GroupReport;
+use tailrace_rpc::diagnosis::Backlog;
+use tailrace_rpc::peer::QueueCounts;
 use tailrace_settings::{BACKLOG_MAX_AGE, BACKPRESSURE_GROUP};
 use tailrace_types::BrokerId;
 
@@ -97,7 +97,7 @@ fn summaries(page: &mut Page, readings: &[Reading<'_>]) {
     by_topic(
         "tailrace_consumergroup_expired_records",
         "Records that retention took before the group read them.",
-        |it| it.sum_of_commits(Position::expired).filter(|_| !it.topic.is_view()),
+        |it| it.sum_of_commits(Position::expired).filter(|_| it.topic.kind().stores_records()),
     );
     by_topic(
         "tailrace_consumergroup_stalled_seconds",
@@ -146,7 +146,7 @@ fn missed(page: &mut Page, gathered: &Gathered) {
                     ("expired", read.expired, true),
                     ("skipped", read.skipped, true),
                     ("given_up", read.given_up, group.told.protocol == "share"),
-                    ("unreadable", read.unreadable, topic.is_view()),
+                    ("unreadable", read.unreadable, !topic.kind().stores_records()),
                 ];
                 for (reason, count, _) in reasons.into_iter().filter(|(.., applies)| *applies) {
                     series.add([name, &reason, &topic.name], count as f64);
@@ -222,7 +222,7 @@ fn groups_and_topics(page: &mut Page, gathered: &Gathered) {
             .for_each(|topic| series.add([&topic.name], image.backing(topic).partitions.len() as f64));
     });
     page.gauges("tailrace_topic_size_bytes", "One copy of the topic's records.", ["topic"], |series| {
-        for topic in image.topics().filter(|topic| !topic.is_view()) {
+        for topic in image.topics().filter(|topic| topic.kind().stores_records()) {
             let sizes = topic.partitions().map(|(id, _)| Some(logs.get(&id)?.told.bytes as f64));
             sizes.sum::<Option<f64>>().inspect(|bytes| series.add([&topic.name], *bytes));
         }

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use tailrace_control::Trouble;
 use tailrace_metadata::Partition;
+use tailrace_rpc::Trouble;
 use tailrace_types::BrokerId;
 
 use super::page::{MAX_SERIES, Page};

@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use tailrace_control::peer::{
-    CommittedOffset, GroupOffsets, GroupOffsetsResponse, PartitionOffsets, PartitionOffsetsResponse,
-};
 use tailrace_metadata::{
-    Command, Draft, Endpoint, Image, Layout, NewTopic, OFFSETS_TOPIC, Outcome, Rack, Registration, encoding,
+    Command, Draft, Endpoint, Image, Layout, NewTopic, Outcome, Rack, Registration, encoding, internal,
+};
+use tailrace_rpc::peer::{
+    CommittedOffset, GroupOffsets, GroupOffsetsResponse, PartitionOffsets, PartitionOffsetsResponse,
 };
 use tailrace_types::{BrokerId, DiskId, PartitionId, TopicId};
 
@@ -45,7 +45,9 @@ fn image() -> Arc<Image> {
         };
         submit(Command::Unfence(id, epoch));
     }
-    for (id, name, leaders) in [(ORDERS, "orders", &[0, 0, 0, 1][..]), (TopicId(2), OFFSETS_TOPIC, &[0, 1])] {
+    for (id, name, leaders) in
+        [(ORDERS, "orders", &[0, 0, 0, 1][..]), (TopicId(2), internal::OFFSETS.name, &[0, 1])]
+    {
         let layout = Layout::Assigned(leaders.iter().map(|leader| vec![BrokerId(*leader)]).collect());
         submit(Command::CreateTopic(NewTopic { id, name: name.into(), layout, configs: BTreeMap::new() }));
     }

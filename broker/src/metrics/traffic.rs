@@ -76,7 +76,7 @@ impl TrafficByTopic {
         };
         let named = image
             .topics()
-            .filter(|topic| !topic.is_internal())
+            .filter(|topic| !topic.kind().is_internal())
             .filter_map(|topic| Some((&topic.name, topics.get(&topic.id)?)));
         let named: Vec<_> = named.take(MAX_SHOWN_TOPICS).collect();
         for (total, by_topic, help, count) in COUNTERS {

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use tailrace_control::peer::{CountRecordsRequest, CountRecordsResponse, Stretch};
 use tailrace_coordinator::Move;
+use tailrace_rpc::peer::{CountRecordsRequest, CountRecordsResponse, Stretch};
 use tailrace_types::{Offset, PartitionId};
 use tokio::time::Instant;
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use tailrace_coordinator::{Loss, TRACES_FORMAT};
-use tailrace_metadata::OFFSETS_TOPIC;
+use tailrace_metadata::internal;
 use tailrace_types::{LeaderEpoch, Offset, PartitionId};
 use tokio::time::{Instant, sleep, timeout_at};
 
@@ -54,7 +54,7 @@ pub async fn count(
     deadline: Instant,
 ) -> BTreeSet<PartitionId> {
     let image = broker.node.image();
-    if starts.is_empty() || image.topic_named(OFFSETS_TOPIC).is_none() {
+    if starts.is_empty() || image.topic_named(internal::OFFSETS.name).is_none() {
         return BTreeSet::new();
     }
     if image.format() < TRACES_FORMAT {
@@ -62,7 +62,7 @@ pub async fn count(
     }
     // Each log's own partition, and those of its views.
     let mut shown = Vec::new();
-    for topic in image.topics().filter(|topic| !topic.is_internal()) {
+    for topic in image.topics().filter(|topic| !topic.kind().is_internal()) {
         let [first, last] = [0, i32::MAX].map(|index| PartitionId { topic: image.backing(topic).id, index });
         shown.extend(
             starts.range(first..=last).map(|(log, _)| (PartitionId { topic: topic.id, ..*log }, *log)),

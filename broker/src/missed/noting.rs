@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use tailrace_control::peer::{self, NoteLossesRequest, NoteLossesResponse};
 use tailrace_coordinator::Loss;
+use tailrace_rpc::peer::{self, NoteLossesRequest, NoteLossesResponse};
 use tokio::time::Instant;
 
 use crate::broker::Broker;

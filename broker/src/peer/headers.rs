@@ -1,6 +1,6 @@
 //! The checks that a call on the peer port passes before it is served.
 
-use tailrace_control::{CLUSTER_HEADER, PROTOCOL_VERSION, VERSION_HEADER};
+use tailrace_rpc::{CLUSTER_HEADER, PROTOCOL_VERSION, VERSION_HEADER};
 use tailrace_types::ClusterId;
 use tonic::{Request, Status};
 

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use tailrace_control::MAX_MESSAGE_BYTES;
-use tailrace_control::peer::peer_server::PeerServer;
 use tailrace_host::{Listener, Stream};
+use tailrace_rpc::MAX_MESSAGE_BYTES;
+use tailrace_rpc::peer::peer_server::PeerServer;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tokio::sync::mpsc;
 use tokio::time::timeout;

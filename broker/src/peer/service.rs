@@ -1,13 +1,13 @@
-//! The calls of `control/proto/peer.proto`.
+//! The calls of `rpc/proto/peer.proto`.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use tailrace_control::Founding;
-use tailrace_control::peer::peer_server::Peer;
-use tailrace_control::peer::*;
 use tailrace_metadata::encoding::{decode, encode};
 use tailrace_metadata::{Command, Image};
+use tailrace_rpc::Founding;
+use tailrace_rpc::peer::peer_server::Peer;
+use tailrace_rpc::peer::*;
 use tailrace_types::{BrokerEpoch, BrokerId, DiskId, LeaderEpoch, Offset};
 use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio::time::timeout;

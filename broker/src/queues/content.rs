@@ -1,11 +1,11 @@
 //! A record on its way into a dead letter, or back: [`Content`].
 
-use tailrace_control::letter;
 use tailrace_log::batch::{self, CheckedBatch, RecordView};
+use tailrace_rpc::letter;
 use tailrace_types::Timestamp;
 
 /// A compressed record can unpack to more than a call between brokers holds.
-const MAX_COPIED_BYTES: usize = tailrace_control::MAX_MESSAGE_BYTES / 2;
+const MAX_COPIED_BYTES: usize = tailrace_rpc::MAX_MESSAGE_BYTES / 2;
 
 #[derive(Default)]
 pub struct Content {

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use tailrace_control::letter;
-use tailrace_control::peer::{ReadDeadLetterRequest, ReadDeadLetterResponse};
 use tailrace_coordinator::Place;
 use tailrace_log::batch::{Item, for_each_item};
+use tailrace_rpc::letter;
+use tailrace_rpc::peer::{ReadDeadLetterRequest, ReadDeadLetterResponse};
 use tailrace_types::{Offset, PartitionId};
 
 use super::Group;

@@ -6,12 +6,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tailrace_control::letter;
-use tailrace_control::peer::{WriteDeadLettersRequest, WriteDeadLettersResponse};
 use tailrace_coordinator::Place;
 use tailrace_coordinator::queue::{Burial, Cause, Dead};
 use tailrace_log::batch;
 use tailrace_metadata::{Command, Layout, NewTopic, Topic};
+use tailrace_rpc::letter;
+use tailrace_rpc::peer::{WriteDeadLettersRequest, WriteDeadLettersResponse};
 use tailrace_settings::share::{ShareConfig, TAKES_DEAD_LETTERS};
 use tailrace_types::{Offset, PartitionId, TopicId};
 use tailrace_wire::TopicRef;
@@ -186,7 +186,9 @@ async fn target(broker: &Broker, name: &str) -> Result<Arc<Topic>, String> {
 }
 
 fn check_target(view: &View, topic: &Topic) -> Result<(), String> {
-    if topic.is_view() || topic.configs.get(TAKES_DEAD_LETTERS).is_none_or(|value| value != "true") {
+    if !topic.kind().stores_records()
+        || topic.configs.get(TAKES_DEAD_LETTERS).is_none_or(|value| value != "true")
+    {
         Err(format!("topic {} does not have {TAKES_DEAD_LETTERS}=true", topic.name))
     } else if view.settings.topic(&topic.configs).compact {
         Err(format!("topic {} is compacted, and so would drop letters", topic.name))

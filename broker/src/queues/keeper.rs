@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tailrace_control::peer::queue_write::Kind;
-use tailrace_control::peer::{QueueResult, QueueWrite, StoreQueuesResponse};
 use tailrace_coordinator::queue::{Queue, Rules};
 use tailrace_coordinator::{Now, Snapshot};
+use tailrace_rpc::peer::queue_write::Kind;
+use tailrace_rpc::peer::{QueueResult, QueueWrite, StoreQueuesResponse};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{Group, Slot, Stage, dead_letters, source_of, stored_budget, storing};

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use tailrace_control::consult::{
-    self, DeadLetterReport, DeadLetters, LetterRun, LetterStatus, QueueLetters, Settle, Settled, Written,
-};
 use tailrace_coordinator::queue::{Action, Cause, Chosen};
 use tailrace_coordinator::{Letter, Place, ShareGroup, Status, TRACES_FORMAT, Topics};
+use tailrace_rpc::admin::{
+    self, DeadLetterReport, DeadLetters, LetterRun, LetterStatus, QueueLetters, Settle, Settled, Written,
+};
 use tailrace_types::{Offset, PartitionId};
 use tokio::time::timeout_at;
 
@@ -154,9 +154,9 @@ async fn settle_in(
     while is_unnoted().is_some_and(|(is, _)| is) && timeout_at(deadline, news.changed()).await.is_ok() {}
 
     let action = match asked.action {
-        consult::Action::Resend => Action::Resend,
-        consult::Action::ResendAgain => Action::ResendAgain,
-        consult::Action::Discard => Action::Discard,
+        admin::Action::Resend => Action::Resend,
+        admin::Action::ResendAgain => Action::ResendAgain,
+        admin::Action::Discard => Action::Discard,
     };
     let at_seconds = (broker.node.now().0 / 1000).try_into().unwrap_or_default();
     let view = broker.view();

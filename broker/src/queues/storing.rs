@@ -6,9 +6,9 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use tailrace_control::peer::queue_write::Kind;
-use tailrace_control::peer::{QueueResult, QueueWrite, StoreQueuesRequest, StoreQueuesResponse};
 use tailrace_coordinator::{Effects, GroupShard, Opening, Snapshot};
+use tailrace_rpc::peer::queue_write::Kind;
+use tailrace_rpc::peer::{QueueResult, QueueWrite, StoreQueuesRequest, StoreQueuesResponse};
 use tailrace_types::{LeaderEpoch, Offset};
 use tokio::time::Instant;
 
@@ -20,7 +20,7 @@ use crate::coordinator::{Context, coordinator_of};
 const COMMIT_WAIT: Duration = Duration::from_secs(2);
 const CALL_TIMEOUT: Duration = Duration::from_secs(3);
 /// Leaves room in the answer for one more of the largest queues.
-const MAX_OPENED_BYTES: usize = tailrace_control::MAX_MESSAGE_BYTES / 2;
+const MAX_OPENED_BYTES: usize = tailrace_rpc::MAX_MESSAGE_BYTES / 2;
 /// A group that takes less is not made to pay for what others take.
 const LITTLE_BYTES: usize = 64 << 10;
 

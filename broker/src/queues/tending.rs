@@ -7,9 +7,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use tailrace_control::peer::{QueueRef, WakeQueuesRequest, WakeQueuesResponse};
 use tailrace_coordinator::Place;
 use tailrace_coordinator::queue::Queue;
+use tailrace_rpc::peer::{QueueRef, WakeQueuesRequest, WakeQueuesResponse};
 use tailrace_types::{BrokerId, Offset, PartitionId};
 use tokio::time::{Instant, sleep, timeout_at};
 

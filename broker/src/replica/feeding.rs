@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use tailrace_control::stream::{Ack, Append, Diverged, Follow, Mark, Term, halt::Reason};
 use tailrace_host::FileRange;
 use tailrace_log::{ColdRead, Log, Read, Slice, StartState};
 use tailrace_replication::divergence::{Verdict, judge, misses_deletes};
+use tailrace_rpc::stream::{Ack, Append, Diverged, Follow, Mark, Term, halt::Reason};
 use tailrace_types::{BrokerEpoch, BrokerId, LeaderEpoch, LogPosition, Offset, PartitionId};
 
 use super::{Inner, Lane, Leading, Replica, Role, WorkQueue};

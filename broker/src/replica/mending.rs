@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use tailrace_control::PeerClient;
-use tailrace_control::peer::{CopyBatchesRequest, CopyBatchesResponse};
 use tailrace_log::{RepairError, damage_near};
+use tailrace_rpc::PeerClient;
+use tailrace_rpc::peer::{CopyBatchesRequest, CopyBatchesResponse};
 use tailrace_types::{BrokerId, LeaderEpoch, Offset};
 
 use super::{Replica, Role};

@@ -231,7 +231,7 @@ impl Reconciler {
         Arc::new(Replica {
             id,
             name: format!("{}-{}", topic.name, id.index),
-            internal: topic.is_internal(),
+            internal: topic.kind().is_internal(),
             shared,
             inner: Mutex::new(Inner {
                 log,

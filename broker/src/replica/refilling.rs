@@ -6,9 +6,9 @@
 use std::io;
 use std::sync::Arc;
 
-use tailrace_control::peer::CheckLogRequest;
 use tailrace_log::{Scrubbed, damage_near};
 use tailrace_metadata::IsrChange;
+use tailrace_rpc::peer::CheckLogRequest;
 use tailrace_types::{BrokerId, LeaderEpoch, Offset};
 
 use super::mending::CALL_TIMEOUT;

@@ -1,7 +1,7 @@
 //! What a leader tells about its log, its readers' backlogs and its followers.
 
-use tailrace_control::peer::{Arrival, PartitionOffsets, PartitionQuery};
 use tailrace_log::{FirstRecord, LEAST_PRODUCER_IDLE_MS, Log, TimeQuery};
+use tailrace_rpc::peer::{Arrival, PartitionOffsets, PartitionQuery};
 use tailrace_types::{BrokerId, Offset, Timestamp};
 
 use super::{Inner, Replica, Role, Through};

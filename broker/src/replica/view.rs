@@ -109,8 +109,9 @@ impl View {
             .replica(PartitionId { topic: backing.id, index })
             .ok_or(ResponseError::NotLeaderOrFollower)?;
         let filter = topic
-            .is_view()
-            .then(|| self.topics[&topic.id].filter.as_ref().ok_or(ResponseError::InvalidConfig));
+            .kind()
+            .source()
+            .map(|_| self.topics[&topic.id].filter.as_ref().ok_or(ResponseError::InvalidConfig));
         Ok((replica, filter.transpose()?))
     }
 
@@ -137,7 +138,7 @@ impl View {
         epoch: Option<LeaderEpoch>,
     ) -> Result<Led<'_>, ResponseError> {
         let topic = View::topic_in(&self.image, topic)?;
-        if topic.is_view() {
+        if !topic.kind().stores_records() {
             return Err(ResponseError::InvalidTopicException);
         }
         let partition = topic.partition(index).ok_or(ResponseError::UnknownTopicOrPartition)?;

@@ -6,8 +6,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tailrace_control::consult::{SetAside, TakeBack};
-use tailrace_metadata::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
+use tailrace_metadata::internal;
+use tailrace_rpc::admin::{SetAside, TakeBack};
 use tokio::time::{Instant, sleep};
 
 use super::{list_here, take_back};
@@ -20,7 +20,7 @@ const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Call it once the logs that the view lacks have begun to be set aside.
 pub fn take_back_internal_topics(broker: &Arc<Broker>, may_hold: impl Fn(&str) -> bool) {
-    for name in [OFFSETS_TOPIC, TRANSACTIONS_TOPIC] {
+    for name in [internal::OFFSETS.name, internal::TRANSACTIONS.name] {
         if broker.view().image.topic_named(name).is_none()
             && may_hold(name)
             && broker.custody.awaited.lock().insert(name)

@@ -13,8 +13,8 @@ use std::time::Duration;
 use futures_util::future::join_all;
 pub use internal::take_back_internal_topics;
 use parking_lot::Mutex;
-use tailrace_control::consult::{Claim, Discard, Listing, Question, SetAside};
 use tailrace_metadata::Label;
+use tailrace_rpc::admin::{AdminCall, Claim, Discard, Listing, SetAside};
 use tailrace_types::{BrokerId, PartitionId};
 pub use take_back::take_back;
 use tokio::sync::{Semaphore, watch};
@@ -104,7 +104,7 @@ pub async fn claim(broker: &Arc<Broker>, asked: Claim) -> Result<(), String> {
 }
 
 /// Asks one broker, which may be this one.
-pub async fn ask<Q: Question, F: Future<Output = Result<Q::Answer, String>>>(
+pub async fn ask<Q: AdminCall, F: Future<Output = Result<Q::Answer, String>>>(
     broker: &Broker,
     id: BrokerId,
     question: Q,
@@ -116,12 +116,7 @@ pub async fn ask<Q: Question, F: Future<Output = Result<Q::Answer, String>>>(
         }
         let image = broker.node.image();
         let peer = image.brokers.get(&id).filter(|peer| peer.is_live()).ok_or("it is not live")?;
-        broker
-            .node
-            .peer(&peer.peer_address)
-            .consult(question, true)
-            .await
-            .map_err(|error| error.to_string())?
+        broker.node.peer(&peer.peer_address).admin(question, true).await.map_err(|error| error.to_string())?
     };
     timeout(STEP_TIMEOUT, answer).await.map_err(|_| "it has not answered yet; try again")?
 }

@@ -3,9 +3,9 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use tailrace_control::consult::{Entry, Listing, TakeBack, TakenBack};
 use tailrace_metadata::rollback::{epoch_beyond, is_plausible};
-use tailrace_metadata::{self as metadata, Holder, Image, MAX_PARTITIONS, is_internal};
+use tailrace_metadata::{self as metadata, Holder, Image, MAX_PARTITIONS, internal};
+use tailrace_rpc::admin::{Entry, Listing, TakeBack, TakenBack};
 use tailrace_types::{BrokerId, TopicId};
 
 pub struct Plan {
@@ -48,7 +48,7 @@ pub fn plan(image: &Image, listing: &Listing, asked: &TakeBack) -> Result<Plan, 
     };
     if old_name.is_none() && asked.new_name.is_none() {
         return Err("the topic's name is not known; give it one with --as".into());
-    } else if is_internal(name) && old_name != Some(name) {
+    } else if internal::named(name).is_some() && old_name != Some(name) {
         return Err(format!("only its own logs can become {name}"));
     }
     let id = choose_id(image, old_id, name, old_name.is_none_or(|old| old == name));
@@ -90,7 +90,7 @@ pub fn plan(image: &Image, listing: &Listing, asked: &TakeBack) -> Result<Plan, 
     report.left -= holders.len();
 
     let mut configs = label.map(|label| label.configs.clone()).unwrap_or_default();
-    if existing.is_none() && !is_internal(name) {
+    if existing.is_none() && internal::named(name).is_none() {
         // The records have aged while nobody could read them.
         let unlimited = ["retention.ms", "retention.bytes"];
         configs.extend(unlimited.map(|name| (name.into(), "-1".into())));

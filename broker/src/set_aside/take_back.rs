@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures_util::future::join_all;
-use tailrace_control::consult::{Claim, SetAside, TakeBack, TakenBack};
 use tailrace_metadata::Command;
+use tailrace_rpc::admin::{Claim, SetAside, TakeBack, TakenBack};
 use tailrace_types::PartitionId;
 use tokio::time::Instant;
 

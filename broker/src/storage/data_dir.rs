@@ -8,10 +8,10 @@ use std::sync::Arc;
 use anyhow::{Context, bail};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tailrace_control::Founding;
 use tailrace_host::sealed::Format;
 use tailrace_host::{Disk, Host, Open};
 use tailrace_metadata::encoding::{decode, encode};
+use tailrace_rpc::Founding;
 use tailrace_types::{BrokerId, DiskId, PartitionId};
 use tokio::sync::watch;
 

@@ -8,11 +8,11 @@ use std::path::Path;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tailrace_control::consult::{Content, Entry};
 use tailrace_host::{Disk, Open};
 use tailrace_log::{Log, LogConfig, Store};
 use tailrace_metadata::Label;
 use tailrace_metadata::rollback::last_producer;
+use tailrace_rpc::admin::{Content, Entry};
 use tailrace_types::{Offset, PartitionId, Timestamp};
 
 use super::data_dir::unless_missing;

@@ -6,9 +6,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
 use serde::{Deserialize, Serialize};
-use tailrace_control::{Founding, History, Sighting};
 use tailrace_host::sealed::Format;
 use tailrace_metadata::encoding::{decode, encode};
+use tailrace_rpc::{Founding, History, Sighting};
 use tailrace_types::{BrokerId, ClusterId, DiskId};
 
 use super::DataDir;

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Buf;
-use tailrace_control::PROTOCOL_VERSION;
-use tailrace_control::peer::OpenStreamRequest;
-use tailrace_control::stream::{Append, FollowerFrame, Halt, LeaderFrame};
 use tailrace_host::Stream;
 use tailrace_metadata as metadata;
+use tailrace_rpc::PROTOCOL_VERSION;
+use tailrace_rpc::peer::OpenStreamRequest;
+use tailrace_rpc::stream::{Append, FollowerFrame, Halt, LeaderFrame};
 use tailrace_types::{BrokerId, PartitionId};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::{MissedTickBehavior, interval, sleep, timeout};

@@ -8,11 +8,11 @@ use std::time::Duration;
 
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
-use tailrace_control::PROTOCOL_VERSION;
-use tailrace_control::stream::halt::Reason;
-use tailrace_control::stream::{Ack, Follow, FollowerFrame, Halt, LeaderFrame, Restart, Term};
 use tailrace_host::{BoxFuture, FileRange, Stream};
 use tailrace_metadata::MAX_PARTITIONS;
+use tailrace_rpc::PROTOCOL_VERSION;
+use tailrace_rpc::stream::halt::Reason;
+use tailrace_rpc::stream::{Ack, Follow, FollowerFrame, Halt, LeaderFrame, Restart, Term};
 use tailrace_types::{Offset, PartitionId};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep, sleep_until, timeout};

@@ -1,4 +1,4 @@
-//! The replication stream, as `control/proto/stream.proto` describes it: its two ends, and what
+//! The replication stream, as `rpc/proto/stream.proto` describes it: its two ends, and what
 //! they share.
 
 mod follower;
@@ -12,7 +12,7 @@ use std::time::Duration;
 pub use follower::follow;
 pub use leader::feed;
 pub use suspects::Suspects;
-use tailrace_control::stream::Term;
+use tailrace_rpc::stream::Term;
 use tailrace_types::{LeaderEpoch, PartitionId, TopicId};
 pub use tickets::Tickets;
 

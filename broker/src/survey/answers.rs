@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use tailrace_control::peer::{
+use tailrace_coordinator::{Backlog, Group, GroupState, Missed, ShareGroup, Topics};
+use tailrace_metadata::{Topic, internal};
+use tailrace_rpc::peer::{
     CommittedOffset, Counted, GroupMember, GroupOffsets, GroupOffsetsRequest, GroupOffsetsResponse,
     PartitionOffsetsRequest, PartitionOffsetsResponse, PartitionQuery, QueueCounts, TopicRead,
 };
-use tailrace_coordinator::{Backlog, Group, GroupState, Missed, ShareGroup, Topics};
-use tailrace_metadata::{OFFSETS_TOPIC, Topic};
 use tailrace_types::{Offset, PartitionId, Timestamp, TopicId};
 use tailrace_wire::TopicRef;
 use tokio::time::Instant;
@@ -32,7 +32,9 @@ const MAX_CENSUS_BYTES: usize = 16 << 20;
 
 pub async fn group_offsets(broker: &Arc<Broker>, request: GroupOffsetsRequest) -> GroupOffsetsResponse {
     let mut response = GroupOffsetsResponse::default();
-    let Some(shards) = broker.view().image.topic_named(OFFSETS_TOPIC).cloned() else { return response };
+    let Some(shards) = broker.view().image.topic_named(internal::OFFSETS.name).cloned() else {
+        return response;
+    };
     // A shard that is loading or cannot commit must not cost the caller all the others.
     let deadline = Instant::now() + ROUND_TIMEOUT / 2;
     let (mut bytes, wants_all) = (0, request.groups.is_empty());
@@ -196,7 +198,7 @@ pub async fn partition_offsets(
     let has_readers = |query: &PartitionQuery| !query.committed.is_empty() || !query.arrivals.is_empty();
     let searches_view = |query: &&PartitionQuery| {
         let topic = query.partition.as_ref().and_then(|it| view.image.topic(it.id()?.topic));
-        has_readers(query) && topic.is_some_and(|topic| topic.is_view())
+        has_readers(query) && topic.is_some_and(|topic| !topic.kind().stores_records())
     };
     let share = MAX_FILTERED_BYTES / request.partitions.iter().filter(searches_view).count().max(1);
     let survey = move |query: PartitionQuery| {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use futures_util::future::join_all;
-use tailrace_control::consult::{Damage, DamageReport, DamagedPlace, DropDamage, Dropped};
+use tailrace_rpc::admin::{Damage, DamageReport, DamagedPlace, DropDamage, Dropped};
 use tailrace_types::PartitionId;
 use tokio::sync::oneshot;
 

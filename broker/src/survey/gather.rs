@@ -8,11 +8,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use tailrace_control::peer::{
+use tailrace_metadata::{Image, internal};
+use tailrace_rpc::peer::{
     Arrival, GroupOffsets, GroupOffsetsRequest, GroupOffsetsResponse, PartitionOffsets,
     PartitionOffsetsRequest, PartitionOffsetsResponse, PartitionQuery, QueueCounts, TopicRead,
 };
-use tailrace_metadata::{Image, OFFSETS_TOPIC};
 use tailrace_types::{BrokerId, PartitionId, TopicId};
 use tokio::time::timeout;
 
@@ -177,7 +177,8 @@ impl Gathered {
     }
 
     pub fn add_groups(&mut self, answers: Vec<(BrokerId, Option<GroupOffsetsResponse>)>) {
-        let shards = self.image.topic_named(OFFSETS_TOPIC).into_iter().flat_map(|topic| &topic.partitions);
+        let shards =
+            self.image.topic_named(internal::OFFSETS.name).into_iter().flat_map(|topic| &topic.partitions);
         let is_asked = |leader| answers.iter().any(|(id, _)| *id == leader);
         self.missing_shards = shards.filter(|shard| shard.leader.is_none_or(is_asked)).count();
         for (broker, answer) in answers {

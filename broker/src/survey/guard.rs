@@ -3,11 +3,12 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use tailrace_control::consult::{
-    Ask, DamageReport, DeadLetterReport, GroupReports, Listing, PartitionReport, Rewind, Rewound, Target,
-};
 use tailrace_metadata::acls::Operation::{self, Alter, Describe, Read};
 use tailrace_metadata::acls::{CLUSTER, Kind};
+use tailrace_rpc::admin::{
+    AdminRequest, DamageReport, DeadLetterReport, GroupReports, Listing, PartitionReport, Rewind, Rewound,
+    Target,
+};
 
 use super::rewind;
 use crate::access::Access;
@@ -21,28 +22,30 @@ pub struct Guard<'a> {
 
 impl Guard<'_> {
     /// Checks what the question names.
-    pub fn admit(&self, ask: &Ask) -> Result<(), String> {
+    pub fn admit(&self, ask: &AdminRequest) -> Result<(), String> {
         match ask {
-            Ask::TakeBack(_) | Ask::Claim(_) | Ask::Discard(_) => {
+            AdminRequest::TakeBack(_) | AdminRequest::Claim(_) | AdminRequest::Discard(_) => {
                 self.require(Alter, Kind::Cluster, [CLUSTER])
             }
-            Ask::SetAside(asked) => {
+            AdminRequest::SetAside(asked) => {
                 self.require(Describe, Kind::Cluster, [CLUSTER])?;
                 self.require(Describe, Kind::Topic, &asked.topic)
             }
-            Ask::DropDamage(asked) => {
+            AdminRequest::DropDamage(asked) => {
                 self.require(Alter, Kind::Cluster, [CLUSTER])?;
                 self.require(Operation::Delete, Kind::Topic, [&asked.topic])
             }
-            Ask::Brokers(_) | Ask::Damage(_) => self.require(Describe, Kind::Cluster, [CLUSTER]),
-            Ask::Partitions(asked) => self.require(Describe, Kind::Topic, &asked.topics),
-            Ask::Groups(asked) => self.require(Describe, Kind::Group, &asked.groups),
-            Ask::Rewind(asked) => {
+            AdminRequest::Brokers(_) | AdminRequest::Damage(_) => {
+                self.require(Describe, Kind::Cluster, [CLUSTER])
+            }
+            AdminRequest::Partitions(asked) => self.require(Describe, Kind::Topic, &asked.topics),
+            AdminRequest::Groups(asked) => self.require(Describe, Kind::Group, &asked.groups),
+            AdminRequest::Rewind(asked) => {
                 self.require(Read, Kind::Group, [&asked.group])?;
                 self.require(Read, Kind::Topic, asked.named_topics())
             }
-            Ask::DeadLetters(asked) => self.require_letters(Describe, &asked.group),
-            Ask::Settle(asked) => {
+            AdminRequest::DeadLetters(asked) => self.require_letters(Describe, &asked.group),
+            AdminRequest::Settle(asked) => {
                 self.require_letters(Read, &asked.group)?;
                 self.require(Read, Kind::Topic, [&asked.topic])
             }

@@ -18,8 +18,8 @@ pub use gather::{Gathered, Log, Scope, gather};
 pub use reading::{Position, Reading};
 pub use reports::group_reports;
 use serde::Serialize;
-use tailrace_control::consult::{Ask, Rewound};
 use tailrace_metadata::encoding::{decode, encode};
+use tailrace_rpc::admin::{AdminRequest, Rewound};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
@@ -50,7 +50,7 @@ impl Default for Consultations {
     }
 }
 
-/// Answers an encoded [`Ask`] with its encoded result.
+/// Answers an encoded [`AdminRequest`] with its encoded result.
 pub async fn consult(broker: &Arc<Broker>, access: &Access, ask: &[u8], forwarded: bool) -> Vec<u8> {
     let refuse = |why: String| encode(&Err::<(), _>(why));
     let ask = match decode(ask) {
@@ -62,38 +62,42 @@ pub async fn consult(broker: &Arc<Broker>, access: &Access, ask: &[u8], forwarde
         return refuse(why);
     }
     let Consultations { questions, rewinds, .. } = &broker.consultations;
-    let turns = if matches!(ask, Ask::Rewind(_)) { rewinds } else { questions };
+    let turns = if matches!(ask, AdminRequest::Rewind(_)) { rewinds } else { questions };
     let Ok(_turn) = timeout(gather::ROUND_TIMEOUT, turns.acquire()).await else {
         let why = String::from("the broker is busy with other questions; try again");
-        return if matches!(ask, Ask::Rewind(_)) {
+        return if matches!(ask, AdminRequest::Rewind(_)) {
             encode(&Ok::<_, String>(Rewound::NotNow(why)))
         } else {
             refuse(why)
         };
     };
     match ask {
-        Ask::Brokers(_) => encode(&Ok::<_, String>(reports::brokers(broker))),
-        Ask::Partitions(asked) => {
+        AdminRequest::Brokers(_) => encode(&Ok::<_, String>(reports::brokers(broker))),
+        AdminRequest::Partitions(asked) => {
             encode_aside(broker, reports::partitions(broker, asked).await.map(|all| guard.partitions(all)))
                 .await
         }
-        Ask::Groups(asked) => {
+        AdminRequest::Groups(asked) => {
             encode_aside(broker, reports::groups(broker, asked).await.map(|all| guard.groups(all))).await
         }
-        Ask::Rewind(rewind) => encode(&guard.rewind(rewind, forwarded).await),
-        Ask::DeadLetters(asked) => {
+        AdminRequest::Rewind(rewind) => encode(&guard.rewind(rewind, forwarded).await),
+        AdminRequest::DeadLetters(asked) => {
             encode_aside(broker, letters::list(broker, asked).await.map(|all| guard.letters(all))).await
         }
-        Ask::Settle(asked) => encode(&letters::settle(broker, asked).await),
-        Ask::SetAside(asked) => {
+        AdminRequest::Settle(asked) => encode(&letters::settle(broker, asked).await),
+        AdminRequest::SetAside(asked) => {
             let listing = set_aside::list(broker, asked, forwarded).await;
             encode_aside(broker, listing.map(|all| guard.set_aside(all))).await
         }
-        Ask::TakeBack(asked) => encode_aside(broker, set_aside::take_back(broker, asked).await).await,
-        Ask::Damage(_) => encode(&Ok::<_, String>(guard.damage(damage::list(broker, forwarded).await))),
-        Ask::DropDamage(asked) => encode(&damage::drop_damage(broker, asked, forwarded).await),
-        Ask::Claim(asked) => encode(&set_aside::claim(broker, asked).await),
-        Ask::Discard(asked) => encode(&set_aside::discard(broker, asked).await),
+        AdminRequest::TakeBack(asked) => {
+            encode_aside(broker, set_aside::take_back(broker, asked).await).await
+        }
+        AdminRequest::Damage(_) => {
+            encode(&Ok::<_, String>(guard.damage(damage::list(broker, forwarded).await)))
+        }
+        AdminRequest::DropDamage(asked) => encode(&damage::drop_damage(broker, asked, forwarded).await),
+        AdminRequest::Claim(asked) => encode(&set_aside::claim(broker, asked).await),
+        AdminRequest::Discard(asked) => encode(&set_aside::discard(broker, asked).await),
     }
 }
 

@@ -1,7 +1,7 @@
 //! One group's progress through one topic: [`Reading`].
 
-use tailrace_control::peer::{Counted, QueueCounts};
 use tailrace_metadata::Topic;
+use tailrace_rpc::peer::{Counted, QueueCounts};
 use tailrace_types::PartitionId;
 
 use super::gather::{Commit, Gathered, Group, Log};

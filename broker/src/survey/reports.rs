@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use tailrace_control::consult::{
+use tailrace_metadata::{BrokerState, Image, Partition, check_topic_name};
+use tailrace_rpc::admin::{
     BrokerReport, GroupReport, GroupReports, Groups, MemberReport, MissedReport, PartitionReport, Partitions,
     PositionReport, QueueReport,
 };
-use tailrace_metadata::{BrokerState, Image, Partition, check_topic_name};
 use tailrace_types::{BrokerId, TopicId};
 
 use super::{Gathered, Reading, Scope, gather};
@@ -68,7 +68,7 @@ fn partition_reports(gathered: &Gathered) -> Vec<PartitionReport> {
             let log = gathered.logs.get(&id).map(|log| &log.told);
             PartitionReport {
                 topic: topic.name.to_string(),
-                view_of: topic.source().map(String::from),
+                view_of: topic.kind().source().map(String::from),
                 partition: id.index,
                 leader: state.leader.map(|id| id.0),
                 replicas: numbers(&state.replicas),
@@ -82,7 +82,7 @@ fn partition_reports(gathered: &Gathered) -> Vec<PartitionReport> {
                 log_start: log.map(|log| log.log_start),
                 high_watermark: log.map(|log| log.high_watermark),
                 log_ends: log.map(|log| log.log_ends.clone()).unwrap_or_default(),
-                bytes: log.map(|log| if topic.is_view() { 0 } else { log.bytes }),
+                bytes: log.map(|log| if !topic.kind().stores_records() { 0 } else { log.bytes }),
                 slowed: log.map(|log| log.slowed),
             }
         }));

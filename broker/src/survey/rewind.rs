@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tailrace_control::consult::{Jump, Rewind, Rewound, Target};
 use tailrace_coordinator::{GroupError, Keep, Move, Moved};
 use tailrace_metadata::{Scope as Of, Topic};
+use tailrace_rpc::admin::{Jump, Rewind, Rewound, Target};
 use tailrace_settings::share::are_a_queues;
 use tailrace_types::{Offset, PartitionId};
 use tokio::time::{Instant, sleep};
@@ -59,7 +59,7 @@ async fn attempt(
     match coordinator_of(&image, &rewind.group).and_then(|id| image.brokers.get(&id)) {
         Some(coordinator) if coordinator.id == broker.id => coordinate(broker, rewind, deadline).await,
         Some(coordinator) if !forwarded => {
-            match broker.node.peer(&coordinator.peer_address).consult(rewind.clone(), true).await {
+            match broker.node.peer(&coordinator.peer_address).admin(rewind.clone(), true).await {
                 Ok(Ok(Rewound::NotNow(why))) => Err(Passing(why)),
                 Ok(answer) => answer.map_err(Lasting),
                 Err(error) => {

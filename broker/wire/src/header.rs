@@ -12,7 +12,7 @@ use crate::reader::Reader;
 const SMALL_FRAME_BYTES: usize = 4 << 20;
 
 /// The API of the `tailrace` command. It lies far beyond Kafka's, and ApiVersions leaves it out.
-pub const CONSULT_KEY: i16 = 21586;
+pub const ADMIN_KEY: i16 = 21586;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Header {
@@ -29,7 +29,7 @@ pub fn read_header(frame: &mut Bytes) -> Result<Header, WireError> {
     let mut reader = Reader::new(frame, false);
     let (api_key, version, correlation_id) = (reader.i16()?, reader.i16()?, reader.i32()?);
     let key = ApiKey::try_from(api_key).ok();
-    if key.is_none() && api_key != CONSULT_KEY {
+    if key.is_none() && api_key != ADMIN_KEY {
         return Err(WireError::UnknownApi(api_key));
     }
     if key == Some(ApiKey::ApiVersions) && version > ApiVersionsRequest::VERSIONS.max {

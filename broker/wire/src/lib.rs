@@ -21,7 +21,7 @@ mod topic;
 mod writer;
 
 pub use guard::{decode, decode_request};
-pub use header::{CONSULT_KEY, Header, max_frame_bytes, read_header};
+pub use header::{ADMIN_KEY, Header, max_frame_bytes, read_header};
 pub use holdings::{Holding, Holdings};
 pub use lease::{Lease, ReplyMemory};
 pub use outbox::Outbox;

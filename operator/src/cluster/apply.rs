@@ -6,8 +6,8 @@ use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use kube::api::{DeleteParams, EvictParams, ListParams, Patch, PatchParams, Preconditions};
 use serde_json::{Value, json};
-use tailrace_control::{Founding, Identity, Peers};
 use tailrace_metadata::RefusalKind;
+use tailrace_rpc::{Founding, Identity, Peers};
 use tailrace_types::{BrokerId, ClusterId};
 
 use super::founding::Order;

@@ -11,7 +11,7 @@ use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair, 
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::server::ParsedCertificate;
-use tailrace_control::PeerTls;
+use tailrace_rpc::PeerTls;
 
 use crate::secrets::{AUTHORITY, Files, file, files};
 

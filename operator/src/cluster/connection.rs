@@ -5,8 +5,8 @@ use std::sync::Arc;
 use anyhow::Result;
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
-use tailrace_control::{PeerTls, Peers};
 use tailrace_host::os::OsNetwork;
+use tailrace_rpc::{PeerTls, Peers};
 use tailrace_types::{BrokerId, ClusterId};
 
 use super::objects::Kind;

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeSet;
 
-use tailrace_control::{Founding, Identity};
+use tailrace_rpc::{Founding, Identity};
 use tailrace_types::{BrokerId, ClusterId};
 
 use super::names;

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use tailrace_metadata::balance::{self, Goal};
 use tailrace_metadata::owners::Owned;
-use tailrace_metadata::{Command, Image, Move, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
+use tailrace_metadata::{Command, Image, Move, internal};
 use tailrace_types::{BrokerId, PartitionId, TopicId};
 
 use super::names::REBALANCE_ANNOTATION;
@@ -87,8 +87,8 @@ pub fn prescribed(
 ) -> BTreeMap<TopicId, usize> {
     let config = cluster.spec.config.as_text().unwrap_or_default();
     let internal = [
-        (OFFSETS_TOPIC, "offsets.topic.replication.factor"),
-        (TRANSACTIONS_TOPIC, "transaction.state.log.replication.factor"),
+        (internal::OFFSETS.name, "offsets.topic.replication.factor"),
+        (internal::TRANSACTIONS.name, "transaction.state.log.replication.factor"),
     ];
     let internal = internal.into_iter().filter_map(|(name, setting)| {
         let topic = image.topic_named(name)?;
@@ -97,8 +97,10 @@ pub fn prescribed(
         Some((topic.id, present.fold(least, usize::max).min(brokers)))
     });
     let tenants = &tenants::of(cluster, image);
-    let limited =
-        image.topics().filter(|topic| !topic.is_view() && !topic.is_internal()).filter_map(|topic| {
+    let limited = image
+        .topics()
+        .filter(|topic| topic.kind().stores_records() && !topic.kind().is_internal())
+        .filter_map(|topic| {
             // By the resources, since the brokers know no owners before format 5.
             let declared = observed.declared.as_ref()?.get(&(Owned::Topic, topic.name.to_string()));
             let namespace = declared

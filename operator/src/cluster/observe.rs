@@ -10,7 +10,7 @@ use k8s_openapi::api::core::v1::{Node, PersistentVolumeClaim, Pod, Secret};
 use kube::api::{DynamicObject, ListParams};
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
-use tailrace_control::Identity;
+use tailrace_rpc::Identity;
 use tailrace_types::{BrokerId, PartitionId, TopicId};
 
 use super::certificates::Side;

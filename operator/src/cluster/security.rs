@@ -7,8 +7,8 @@ use anyhow::Result;
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
-use tailrace_control::consult::parse_duration;
 use tailrace_metadata::users::ACCESS_FORMAT;
+use tailrace_rpc::admin::parse_duration;
 
 use super::certificates::{self, CERTIFICATE, Request, Side};
 use super::external;

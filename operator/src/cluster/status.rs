@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
-use tailrace_control::{Identity, Trouble};
 use tailrace_metadata::{Image, Rack};
+use tailrace_rpc::{Identity, Trouble};
 use tailrace_types::BrokerId;
 
 use super::names::{self, REPLACE_ANNOTATION};

@@ -15,7 +15,7 @@ use k8s_openapi::jiff::Timestamp;
 use kube::runtime::controller::Action;
 pub use plan::declared;
 use plan::{Observed, Plan};
-use tailrace_control::consult::Groups;
+use tailrace_rpc::admin::Groups;
 use tailrace_types::TopicId;
 
 use crate::conditions::Verdict;
@@ -117,7 +117,7 @@ async fn apply(group: &ConsumerGroup, plan: Plan, link: &Link, context: &Context
     }
     if let Some(rewind) = plan.rewind {
         let id = rewind.id.clone().unwrap_or_default();
-        let notice = rewind::judge(&id, link.consult(rewind).await.map_err(unanswered)?)?;
+        let notice = rewind::judge(&id, link.admin(rewind).await.map_err(unanswered)?)?;
         context.announce(group, notice).await;
     }
     Ok(())

@@ -1,9 +1,9 @@
 //! Every decision about a ConsumerGroup, without I/O: [`plan`].
 
 use k8s_openapi::jiff::Timestamp;
-use tailrace_control::consult::{Rewind, parse_duration};
 use tailrace_metadata::owners::Owned;
 use tailrace_metadata::{Command, Image, Scope};
+use tailrace_rpc::admin::{Rewind, parse_duration};
 use tailrace_settings::{BACKLOG_MAX_AGE, check_group_config};
 use tailrace_types::TopicId;
 

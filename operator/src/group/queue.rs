@@ -1,7 +1,7 @@
 //! What `spec.queue` comes to: group configs, and a topic for dead letters.
 
-use tailrace_control::consult::{GroupReport, parse_duration};
 use tailrace_metadata::{Command, Image, Layout, NewTopic, Scope, check_topic_name};
+use tailrace_rpc::admin::{GroupReport, parse_duration};
 use tailrace_settings::{check_group_config, share};
 use tailrace_types::TopicId;
 
@@ -90,7 +90,7 @@ pub fn prepare_topic(
         claims::check_topic_is_own(group, topic, cluster).map_err(|verdict| unfit(verdict.message))?;
     }
     match topic.configs.get(share::TAKES_DEAD_LETTERS).map(String::as_str) {
-        _ if topic.is_view() || settings.topic(&topic.configs).compact => {
+        _ if !topic.kind().stores_records() || settings.topic(&topic.configs).compact => {
             Err(unfit(format!("{name} is a view, or is compacted")))
         }
         Some("true") => Ok(None),

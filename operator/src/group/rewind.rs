@@ -1,7 +1,7 @@
 //! What `spec.rewind` comes to, and what the brokers' answer to it means.
 
 use k8s_openapi::jiff::Timestamp;
-use tailrace_control::consult::{Rewind, Rewound, Target, parse_duration, parse_time};
+use tailrace_rpc::admin::{Rewind, Rewound, Target, parse_duration, parse_time};
 
 use crate::conditions::{Notice, Verdict};
 use crate::resources::{Claimant, ConsumerGroup, Position, RewindSpec};

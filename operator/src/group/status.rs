@@ -1,8 +1,8 @@
 //! What a ConsumerGroup's status says, without I/O: [`status`].
 
-use tailrace_control::consult::{GroupReports, parse_duration, show_seconds};
-use tailrace_control::diagnosis::Backlog;
 use tailrace_metadata::Scope;
+use tailrace_rpc::admin::{GroupReports, parse_duration, show_seconds};
+use tailrace_rpc::diagnosis::Backlog;
 
 use super::plan::{Observed, is_stranger, wanted_configs};
 use super::queue::{self, QUEUE_UNUSED};

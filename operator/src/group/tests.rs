@@ -2,9 +2,9 @@
 
 use kube::core::cel::validate_cel;
 use serde_json::{Value, json};
-use tailrace_control::consult::{GroupReport, GroupReports, PositionReport, Target};
 use tailrace_metadata::owners::{Owned, Owner};
 use tailrace_metadata::{Command, Scope};
+use tailrace_rpc::admin::{GroupReport, GroupReports, PositionReport, Target};
 
 use super::plan::{Observed, plan};
 use super::rewind;

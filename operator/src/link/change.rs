@@ -84,7 +84,7 @@ fn outline(image: &Image) -> impl PartialEq {
         count(|state| state.leader.is_none()),
         count(Partition::is_under_replicated),
         count(|state| state.original().len() == 1),
-        image.topics().filter(|topic| topic.is_internal()).count(),
+        image.topics().filter(|topic| topic.kind().is_internal()).count(),
     ];
     (counts, moving, image.format(), image.configs(&Scope::AllBrokers))
 }

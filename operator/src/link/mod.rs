@@ -12,9 +12,9 @@ pub use change::Change;
 use follower::Follower;
 use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
-use tailrace_control::Peers;
-use tailrace_control::consult::Question;
 use tailrace_metadata::{Command, Image, Outcome, Refusal};
+use tailrace_rpc::Peers;
+use tailrace_rpc::admin::AdminCall;
 use tailrace_types::{BrokerId, ClusterId};
 use tokio::sync::watch;
 use tokio::task::AbortHandle;
@@ -101,14 +101,14 @@ impl Link {
     }
 
     /// The inner error is the cluster's refusal.
-    pub async fn consult<Q: Question>(&self, question: Q) -> Result<Result<Q::Answer, String>> {
+    pub async fn admin<Q: AdminCall>(&self, request: Q) -> Result<Result<Q::Answer, String>> {
         let source = self.first_contact().await.map_err(|why| anyhow!(why))?.source;
-        Ok(self.follower.peers.client(&source, Some(self.cluster())).consult(question, false).await?)
+        Ok(self.follower.peers.client(&source, Some(self.cluster())).admin(request, false).await?)
     }
 
     /// For what a status can do without.
-    pub async fn look_up<Q: Question>(&self, question: Q) -> Option<Q::Answer> {
-        timeout(2 * PATIENCE, self.consult(question)).await.ok()?.ok()?.ok()
+    pub async fn look_up<Q: AdminCall>(&self, request: Q) -> Option<Q::Answer> {
+        timeout(2 * PATIENCE, self.admin(request)).await.ok()?.ok()?.ok()
     }
 
     /// Returns once the view shows what the commands did.

@@ -2,12 +2,12 @@
 
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use k8s_openapi::jiff::SignedDuration;
-use tailrace_control::consult::parse_duration;
 use tailrace_metadata::placement::Placer;
 use tailrace_metadata::tenants::Allowance;
 use tailrace_metadata::{
     Command, Draft, Image, Layout, MAX_PARTITIONS, NewTopic, Rack, Refusal, Topic as LiveTopic, views,
 };
+use tailrace_rpc::admin::parse_duration;
 use tailrace_settings::BACKPRESSURE_GROUP;
 use tailrace_types::BrokerId;
 

@@ -19,8 +19,8 @@ use kube::{Api, Client, ResourceExt};
 pub use plan::{FINALIZER, declared};
 use plan::{Observed, Step, plan};
 use serde_json::json;
-use tailrace_control::consult::{Groups, Partitions};
 use tailrace_metadata::Command;
+use tailrace_rpc::admin::{Groups, Partitions};
 use tailrace_types::TopicId;
 
 use crate::conditions::{Notice, Verdict};

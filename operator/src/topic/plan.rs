@@ -238,7 +238,7 @@ fn check_may_have(topic: &Topic, cluster: &Cluster, image: &Image) -> Result<(),
 /// A client that starts first may have had an ordinary topic created under a view's name.
 pub(super) fn check_same_kind(topic: &Topic, live: &LiveTopic) -> Result<(), Verdict> {
     match &topic.spec.view {
-        Some(view) if live.source() != Some(&view.source) => Err(Verdict::no(
+        Some(view) if live.kind().source() != Some(&view.source) => Err(Verdict::no(
             "NameTaken",
             format!("{} exists, and is not a view of {}", live.name, view.source),
         )),

@@ -80,7 +80,7 @@ fn outgrown_views<'a>(
 ) -> impl Iterator<Item = &'a str> {
     let tenant = claims::tenant(user, cluster);
     let outgrown = image.topics().filter(move |view| {
-        let Some(source) = view.source() else { return false };
+        let Some(source) = view.kind().source() else { return false };
         let is_shared = image.namespace_of(Owned::Topic, &view.name) == cluster.metadata.namespace.as_deref();
         let was_own =
             claims::signed(user, view.id) == view.id || tenant.foreign_names().any(|it| it == source);

@@ -5,7 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
 use fastrand::Rng;
-use tailrace_metadata::{Image, OFFSETS_TOPIC};
+use tailrace_metadata::{Image, internal};
 
 use crate::clients::{FLUSHED, Place};
 
@@ -146,7 +146,7 @@ impl History {
 
     pub fn offset_went_back(&mut self, promised: Era, why: String) {
         self.lost(
-            Place { topic: OFFSETS_TOPIC, index: 0 },
+            Place { topic: internal::OFFSETS.name, index: 0 },
             promised,
             format!("a committed offset went backwards: {why}"),
         );

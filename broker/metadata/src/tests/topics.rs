@@ -81,7 +81,7 @@ fn topics_only_grow() {
 #[test]
 fn the_offsets_topic_cannot_lose_its_records() {
     let mut cluster = Cluster::of(1);
-    cluster.create(OFFSETS_TOPIC, spread(1, 1)).unwrap();
+    cluster.create(internal::OFFSETS.name, spread(1, 1)).unwrap();
     assert!(cluster.configure("cleanup.policy", "delete").is_err());
     assert!(cluster.submit(Command::DeleteTopic(PARTITION.topic)).is_err());
     assert!(

@@ -23,7 +23,7 @@ pub use times::{parse_duration, parse_time, show_seconds};
 pub const TIMEOUT: Duration = Duration::from_secs(35);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Ask {
+pub enum AdminRequest {
     Brokers(Brokers),
     Partitions(Partitions),
     Groups(Groups),
@@ -38,25 +38,25 @@ pub enum Ask {
     DropDamage(DropDamage),
 }
 
-pub trait Question {
+pub trait AdminCall {
     type Answer: Serialize + DeserializeOwned;
 
-    fn into_ask(self) -> Ask;
+    fn into_request(self) -> AdminRequest;
 }
 
-macro_rules! questions {
-    ($($question:ident -> $answer:ty,)*) => {$(
-        impl Question for $question {
+macro_rules! calls {
+    ($($request:ident -> $answer:ty,)*) => {$(
+        impl AdminCall for $request {
             type Answer = $answer;
 
-            fn into_ask(self) -> Ask {
-                Ask::$question(self)
+            fn into_request(self) -> AdminRequest {
+                AdminRequest::$request(self)
             }
         }
     )*};
 }
 
-questions! {
+calls! {
     Brokers -> Vec<BrokerReport>,
     Partitions -> Vec<PartitionReport>,
     Groups -> GroupReports,

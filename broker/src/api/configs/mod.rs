@@ -160,7 +160,7 @@ impl<'a> Resource<'a> {
         replace: bool,
     ) -> Result<Command, Refused> {
         if let Resource::Topic(topic) = self
-            && let Some(source) = topic.source()
+            && let Some(source) = topic.kind().source()
         {
             check_view(call, source)?;
         }

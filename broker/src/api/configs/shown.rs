@@ -59,7 +59,7 @@ impl Echoes {
     pub fn of(call: &Call, image: &Image, resource: &Resource) -> Echoes {
         match resource {
             Resource::Topic(topic) => {
-                topic.source().map_or_else(Echoes::default, |it| Echoes::of_view(call, image, it))
+                topic.kind().source().map_or_else(Echoes::default, |it| Echoes::of_view(call, image, it))
             }
             Resource::Other(Scope::Broker(id)) => {
                 let own = resource.own(image);

@@ -9,7 +9,7 @@ use kafka_protocol::messages::find_coordinator_response::Coordinator;
 use kafka_protocol::messages::{FindCoordinatorRequest, FindCoordinatorResponse};
 use kafka_protocol::protocol::StrBytes;
 use tailrace_metadata::acls::Operation::Describe;
-use tailrace_metadata::{TRANSACTIONS_TOPIC, Topic};
+use tailrace_metadata::{Topic, internal};
 
 use crate::api::{Call, text};
 use crate::coordinator;
@@ -71,7 +71,7 @@ async fn topic(call: &Call, key_type: i8) -> Result<Arc<Topic>, Refused> {
         GROUP_KEY => return broker.coordinator.groups.topic(broker, coordinator::deadline(broker)).await,
         TRANSACTION_KEY => {
             // 0.2.0 kept transactions under format 1, and they must go on through its upgrade.
-            if broker.node.image().topic_named(TRANSACTIONS_TOPIC).is_none() {
+            if broker.node.image().topic_named(internal::TRANSACTIONS.name).is_none() {
                 broker.require_format(2, "a transaction")?;
             }
             return broker.coordinator.transactions.topic(broker, coordinator::deadline(broker)).await;

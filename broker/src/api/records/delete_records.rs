@@ -86,7 +86,7 @@ fn admit(
     call.on_topic(Delete, topic)?;
     let Led { topic, settings, replica } = view.led(&TopicRef::Name(topic.into()), asked.partition_index)?;
     let offset = match asked.offset {
-        _ if topic.is_internal() => return Err(ResponseError::InvalidTopicException),
+        _ if topic.kind().is_internal() => return Err(ResponseError::InvalidTopicException),
         _ if settings.compact && !settings.delete => return Err(ResponseError::PolicyViolation),
         HIGH_WATERMARK => None,
         offset => Some(Offset::from_wire(offset).ok_or(ResponseError::OffsetOutOfRange)?),

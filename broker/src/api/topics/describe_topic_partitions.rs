@@ -55,7 +55,7 @@ pub async fn handle(call: Call, request: DescribeTopicPartitionsRequest) -> Desc
             let described = TopicEntry::default()
                 .with_name(Some(text(name).into()))
                 .with_topic_id(tailrace_wire::uuid(topic.id))
-                .with_is_internal(topic.is_internal())
+                .with_is_internal(topic.kind().is_internal())
                 .with_topic_authorized_operations(operations);
             response.topics.push(described.with_partitions(page));
         }

@@ -14,7 +14,7 @@ use kafka_protocol::messages::metadata_response::{
 use kafka_protocol::messages::{self, MetadataRequest, MetadataResponse, TopicName};
 use tailrace_metadata::acls::Operation::{Create, Describe};
 use tailrace_metadata::acls::{CLUSTER, Kind};
-use tailrace_metadata::{Command, Image, Layout, NewTopic, Topic, check_topic_name, is_internal};
+use tailrace_metadata::{Command, Image, Layout, NewTopic, Topic, check_topic_name, internal};
 use tailrace_types::{BrokerId, TopicId};
 use tailrace_wire::{WireError, topic_id, uuid};
 
@@ -113,7 +113,7 @@ async fn create_missing<'a>(
     let image = node.image();
     let names = asked.iter().filter_map(|topic| topic.name.as_ref()).map(|name| name.as_str());
     let is_creatable = |name: &&str| {
-        !is_internal(name)
+        internal::named(name).is_none()
             && *name != describe_quorum::TOPIC
             && image.topic_named(name).is_none()
             && image.may_auto_create(name)
@@ -193,6 +193,6 @@ fn topic_entry(image: &Image, suspects: &[BrokerId], topic: &Topic) -> MetadataR
     MetadataResponseTopic::default()
         .with_name(Some(text(&topic.name).into()))
         .with_topic_id(uuid(topic.id))
-        .with_is_internal(topic.is_internal())
+        .with_is_internal(topic.kind().is_internal())
         .with_partitions(partitions.collect())
 }

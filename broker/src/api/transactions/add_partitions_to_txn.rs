@@ -10,8 +10,8 @@ use kafka_protocol::messages::add_partitions_to_txn_response::{
 };
 use kafka_protocol::messages::{AddPartitionsToTxnRequest, AddPartitionsToTxnResponse};
 use tailrace_coordinator::transaction::Producer;
-use tailrace_metadata::TRANSACTIONS_TOPIC;
 use tailrace_metadata::acls::Operation::{ClusterAction, Write};
+use tailrace_metadata::internal;
 use tailrace_types::ProducerId;
 
 use crate::api::{Call, partition_named};
@@ -51,7 +51,9 @@ async fn add(call: &Call, asked: &AddPartitionsToTxnTransaction) -> Vec<AddParti
             call.on_transaction(Write, &asked.transactional_id)?;
             call.on_topic(Write, topic)?;
         }
-        if topic == TRANSACTIONS_TOPIC || image.topic_named(topic).is_some_and(|it| it.is_view()) {
+        if topic == internal::TRANSACTIONS.name
+            || image.topic_named(topic).is_some_and(|it| !it.kind().stores_records())
+        {
             return Err(ResponseError::InvalidTopicException);
         }
         partition_named(&image, topic, index)

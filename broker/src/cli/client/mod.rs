@@ -22,11 +22,11 @@ use kafka_protocol::messages::{
     ResponseHeader, SaslAuthenticateRequest, SaslHandshakeRequest, TopicName,
 };
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes};
-use tailrace_control::consult::Question;
 use tailrace_metadata::Endpoint;
 use tailrace_metadata::encoding::{decode, encode};
+use tailrace_rpc::admin::AdminCall;
 use tailrace_security::{PLAIN, scram, tls};
-use tailrace_wire::CONSULT_KEY;
+use tailrace_wire::ADMIN_KEY;
 
 use super::address::reachable;
 
@@ -175,14 +175,14 @@ impl Client {
     }
 
     /// Asks what Kafka's protocol has no call for.
-    pub fn consult<Q: Question>(&mut self, question: Q) -> Result<Q::Answer> {
+    pub fn admin<Q: AdminCall>(&mut self, question: Q) -> Result<Q::Answer> {
         self.consult_or_why_not(question)?.map_err(|why| anyhow!(why))
     }
 
     /// Keeps the broker's refusal apart from a failure to reach it.
-    pub fn consult_or_why_not<Q: Question>(&mut self, question: Q) -> Result<Result<Q::Answer, String>> {
-        let mut frame = self.begin(CONSULT_KEY, 0, 1)?;
-        frame.extend(encode(&question.into_ask()));
+    pub fn consult_or_why_not<Q: AdminCall>(&mut self, question: Q) -> Result<Result<Q::Answer, String>> {
+        let mut frame = self.begin(ADMIN_KEY, 0, 1)?;
+        frame.extend(encode(&question.into_request()));
         let reply = self.round_trip(frame, 0).with_context(|| {
             format!(
                 "{} did not answer; this command needs a Tailrace broker of release 0.3 or later",

@@ -6,7 +6,7 @@ mod finalize;
 use anyhow::Result;
 use clap::{Args, Subcommand};
 use elect::Elect;
-use tailrace_control::consult::{BrokerReport, Brokers};
+use tailrace_rpc::admin::{BrokerReport, Brokers};
 
 use super::Remote;
 use super::output::{Row, or_dash};
@@ -32,7 +32,7 @@ enum Command {
 pub fn run(Flags { remote, command }: Flags) -> Result<()> {
     let client = &mut remote.client.connect()?;
     match command.unwrap_or(Command::Describe) {
-        Command::Describe => remote.output.print(&client.consult(Brokers {})?),
+        Command::Describe => remote.output.print(&client.admin(Brokers {})?),
         Command::Elect(elect) => elect::run(&elect, client, &remote.output),
         Command::Finalize => finalize::run(client, &remote.output),
     }

@@ -10,8 +10,8 @@ use kafka_protocol::messages::IncrementalAlterConfigsRequest;
 use kafka_protocol::messages::incremental_alter_configs_request::{AlterConfigsResource, AlterableConfig};
 use rewind::Rewind;
 use serde::Serialize;
-use tailrace_control::consult::{GroupReport, Groups, PositionReport, show_seconds};
-use tailrace_control::diagnosis::Backlog;
+use tailrace_rpc::admin::{GroupReport, Groups, PositionReport, show_seconds};
+use tailrace_rpc::diagnosis::Backlog;
 use tailrace_settings::share::{DEAD_LETTER_TOPIC, are_a_queues};
 
 use super::Remote;
@@ -102,7 +102,7 @@ fn configure(client: &mut Client, group: String, configs: Vec<(String, String)>)
 
 /// Of the named groups, which must exist, or with none of all.
 pub fn reports(client: &mut Client, names: &[String]) -> Result<Vec<GroupReport>> {
-    let answer = client.consult(Groups { groups: names.into() })?;
+    let answer = client.admin(Groups { groups: names.into() })?;
     match names.iter().find(|name| answer.groups.iter().all(|it| it.group != **name)) {
         Some(name) if answer.is_complete => {
             bail!("group {name:?} does not exist; `tailrace groups` lists those that do")

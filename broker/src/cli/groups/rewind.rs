@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
-use tailrace_control::consult::{self, Groups, Jump, Rewound, Target, parse_time};
+use tailrace_rpc::admin::{self, Groups, Jump, Rewound, Target, parse_time};
 
 use crate::cli;
 use crate::cli::client::Client;
@@ -57,7 +57,7 @@ impl Rewind {
         let to = to.to_offset.map(Target::Offset).or(to.to_time.or(to.ago).map(Target::Time)).unwrap_or(end);
         let known = client.consult_or_why_not(Groups { groups: vec![group.clone()] })?;
         let is_new = known.is_ok_and(|it| it.is_complete && it.groups.is_empty());
-        match client.consult(consult::Rewind { group: group.clone(), id, to, topics, partition, dry_run })? {
+        match client.admin(admin::Rewind { group: group.clone(), id, to, topics, partition, dry_run })? {
             Rewound::Done(jumps) => {
                 if dry_run {
                     eprintln!("dry run: nothing is changed");

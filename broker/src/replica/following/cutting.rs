@@ -3,8 +3,8 @@
 use std::io;
 use std::sync::Arc;
 
-use tailrace_control::stream::Term;
 use tailrace_replication::divergence::cut;
+use tailrace_rpc::stream::Term;
 use tailrace_types::{LeaderEpoch, Offset};
 
 use super::{Statement, Step};

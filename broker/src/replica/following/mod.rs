@@ -5,8 +5,8 @@ mod cutting;
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
-use tailrace_control::stream::{Ack, Append, Corrupt, Follow, FollowerFrame, Term, halt::Reason};
 use tailrace_log::{AppendError, Mark};
+use tailrace_rpc::stream::{Ack, Append, Corrupt, Follow, FollowerFrame, Term, halt::Reason};
 use tailrace_types::{LeaderEpoch, Offset, Timestamp};
 
 use super::producer_budget::Room;

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::jiff::Timestamp;
-use tailrace_control::Peers;
 use tailrace_host::os::OsNetwork;
 use tailrace_host::{BoxFuture, Listener, Network, Stream};
+use tailrace_rpc::Peers;
 
 use crate::cluster::certificates::{Request, Side, issue, load, new_authority};
 use crate::secrets::Files;

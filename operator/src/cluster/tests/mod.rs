@@ -16,8 +16,8 @@ mod volumes;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use serde_json::{Value, json};
-use tailrace_control::{Founding, Identity};
 use tailrace_metadata::Rack;
+use tailrace_rpc::{Founding, Identity};
 use tailrace_types::{BrokerId, ClusterId, DiskId};
 
 use super::network::Listeners;

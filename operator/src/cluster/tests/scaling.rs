@@ -1,6 +1,6 @@
 //! Brokers that come and go, and the moves that follow.
 
-use tailrace_metadata::{Command, OFFSETS_TOPIC};
+use tailrace_metadata::{Command, internal};
 
 use super::*;
 
@@ -113,7 +113,7 @@ fn a_pod_goes_only_after_its_broker_is_drained_and_released() {
 fn no_broker_goes_while_a_topic_needs_it_or_nobody_can_tell() {
     let mut world = World::running(json!({}));
     let orders = world.brokers.create("orders", 1, 3);
-    world.brokers.create(OFFSETS_TOPIC, 2, 3);
+    world.brokers.create(internal::OFFSETS.name, 2, 3);
     world.edit(json!({"brokers": 1}));
     world.look();
     assert_eq!((world.settle().len(), world.replicas()), (0, vec![3; 3]));

@@ -8,9 +8,9 @@ use anyhow::Result;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::CreateTopicsRequest;
 use parking_lot::Mutex;
-use tailrace_control::Peers;
 use tailrace_metadata::Image;
 use tailrace_rig::{NewTopic, check};
+use tailrace_rpc::Peers;
 use tailrace_types::BrokerId;
 use tokio::time::sleep;
 

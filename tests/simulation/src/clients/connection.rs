@@ -8,17 +8,17 @@ use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::metadata_response::MetadataResponseTopic;
 use kafka_protocol::messages::{FindCoordinatorRequest, MetadataRequest, RequestHeader, ResponseHeader};
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
-use tailrace_control::consult::Question;
 use tailrace_host::{Network, Stream};
 use tailrace_metadata::encoding;
 use tailrace_rig::{check, frame, topic_name};
+use tailrace_rpc::admin::AdminCall;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 
 use super::{Place, Stage};
 use crate::machine::{CLIENT_PORT, name};
 
-const CONSULT_KEY: i16 = 21586;
+const ADMIN_KEY: i16 = 21586;
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(500);
 pub const REQUEST_TIMEOUT: Duration = Duration::from_millis(2500);
 
@@ -75,10 +75,10 @@ impl Connection {
     }
 
     /// Asks as the `tailrace` command does.
-    pub async fn consult<Q: Question>(&mut self, question: Q) -> Result<Q::Answer> {
+    pub async fn admin<Q: AdminCall>(&mut self, question: Q) -> Result<Q::Answer> {
         let mut request = Vec::new();
-        RequestHeader::default().with_request_api_key(CONSULT_KEY).encode(&mut request, 1)?;
-        request.extend(encoding::encode(&question.into_ask()));
+        RequestHeader::default().with_request_api_key(ADMIN_KEY).encode(&mut request, 1)?;
+        request.extend(encoding::encode(&question.into_request()));
         let frame = [&(request.len() as u32).to_be_bytes(), &request[..]].concat();
         timeout(REQUEST_TIMEOUT, self.0.write_all(&frame)).await??;
         let mut reply = self.read_frame().await?;

@@ -8,9 +8,9 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use kafka_protocol::messages::FindCoordinatorRequest;
-use tailrace_control::consult::{Action, DeadLetters, Groups, LetterStatus, Settle, Settled, Written};
 use tailrace_rig::share::{ACCEPT, REJECT, ShareSession, VERSION};
 use tailrace_rig::{NewTopic, check, delete_records_request, text};
+use tailrace_rpc::admin::{Action, DeadLetters, Groups, LetterStatus, Settle, Settled, Written};
 
 use super::connection::Connection;
 use super::{Place, Stage, admin, queue};
@@ -129,7 +129,7 @@ impl Ledger {
 async fn settle_letters(stage: &Stage, ledger: &RefCell<Ledger>) -> Result<()> {
     let find = FindCoordinatorRequest::default().with_key(text(GROUP));
     let mut coordinator = Connection::to_coordinator(stage, &find).await?;
-    let report = coordinator.consult(DeadLetters { group: GROUP.into(), from: None }).await?;
+    let report = coordinator.admin(DeadLetters { group: GROUP.into(), from: None }).await?;
     let runs = report.queues.iter().flat_map(|it| &it.runs).filter(|run| run.status == LetterStatus::Waiting);
     let waiting: Vec<_> = runs.flat_map(|run| run.first..run.first + run.count).take(1000).collect();
     let (discarded, resent): (Vec<i64>, _) = waiting.iter().partition(|offset| *offset % 4 == 0);
@@ -149,7 +149,7 @@ async fn settle_letters(stage: &Stage, ledger: &RefCell<Ledger>) -> Result<()> {
                 action,
                 letters,
             };
-            if let Settled::NotNow(why) = leader(stage).await?.consult(asked).await? {
+            if let Settled::NotNow(why) = leader(stage).await?.admin(asked).await? {
                 bail!(why);
             }
             stage.pause(500).await;
@@ -172,7 +172,7 @@ async fn delete_records(stage: &Stage, ledger: &RefCell<Ledger>) -> Result<()> {
 /// The records in all, and those that are counted as missed.
 async fn drained(stage: &Stage, ledger: &RefCell<Ledger>) -> Result<(u64, u64)> {
     settle_letters(stage, ledger).await?;
-    let reports = leader(stage).await?.consult(Groups { groups: vec![GROUP.into()] }).await?;
+    let reports = leader(stage).await?.admin(Groups { groups: vec![GROUP.into()] }).await?;
     let group = reports.groups.first().context("no group")?;
     let position = group.positions.first().context("no queue")?;
     let waiting = position.queue.map(|queue| queue.waiting_letters);

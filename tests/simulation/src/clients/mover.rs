@@ -7,7 +7,7 @@ use kafka_protocol::messages::alter_partition_reassignments_request::{
     ReassignablePartition, ReassignableTopic,
 };
 use kafka_protocol::messages::{AlterPartitionReassignmentsRequest, BrokerId};
-use tailrace_metadata::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
+use tailrace_metadata::internal;
 use tailrace_rig::{check, topic_name};
 use tokio::time::Instant;
 
@@ -15,7 +15,8 @@ use super::connection::Connection;
 use super::{BRIEF, FLUSHED, LEDGER, PLAIN, Stage, TABLE};
 use crate::run::FAULTS_FOR;
 
-const TOPICS: [&str; 7] = [PLAIN, FLUSHED, BRIEF, LEDGER, TABLE, OFFSETS_TOPIC, TRANSACTIONS_TOPIC];
+const TOPICS: [&str; 7] =
+    [PLAIN, FLUSHED, BRIEF, LEDGER, TABLE, internal::OFFSETS.name, internal::TRANSACTIONS.name];
 
 pub async fn run(stage: Arc<Stage>) {
     let end = Instant::now() + FAULTS_FOR;

@@ -1,6 +1,6 @@
 //! Disks that go back in time, and brokers that move.
 
-use tailrace_control::{Peers, Trouble};
+use tailrace_rpc::{Peers, Trouble};
 
 use super::*;
 use crate::faults::{black_out, cut_from_brokers};

@@ -1,7 +1,7 @@
 //! One broker whose metadata has lost a topic that its logs still hold.
 
-use tailrace_control::Peers;
-use tailrace_control::consult::{Question, SetAside, TakeBack};
+use tailrace_rpc::Peers;
+use tailrace_rpc::admin::{AdminCall, SetAside, TakeBack};
 
 use super::*;
 use crate::faults::cut_power;
@@ -30,22 +30,22 @@ fn restart(scene: &mut Scene) -> Result<()> {
     scene.wait_for_brokers()
 }
 
-async fn consult<Q: Question>(stage: Arc<Stage>, question: Q) -> Result<Q::Answer> {
+async fn admin<Q: AdminCall>(stage: Arc<Stage>, question: Q) -> Result<Q::Answer> {
     let (peers, address) =
         (Peers::new(Arc::new(stage.network.clone()), None), format!("{}:{PEER_PORT}", name(0)));
     let cluster = peers.client(&address, None).identify().await?.founding.map(|founding| founding.cluster);
-    peers.client(&address, cluster).consult(question, false).await?.map_err(anyhow::Error::msg)
+    peers.client(&address, cluster).admin(question, false).await?.map_err(anyhow::Error::msg)
 }
 
 async fn take_back(stage: Arc<Stage>) -> Result<()> {
-    consult(stage, TakeBack { topic: PLAIN.into(), ..TakeBack::default() }).await.map(drop)
+    admin(stage, TakeBack { topic: PLAIN.into(), ..TakeBack::default() }).await.map(drop)
 }
 
 fn ends_whole(mut scene: Scene) -> Result<()> {
     scene.act(take_back)??;
     assert_eq!(scene.values()?, ["first"]);
     assert_eq!(scene.write(0, Acks::All, "second")?, 1);
-    let left = scene.act(async |stage| consult(stage, SetAside { topic: Some(PLAIN.into()) }).await)??;
+    let left = scene.act(async |stage| admin(stage, SetAside { topic: Some(PLAIN.into()) }).await)??;
     assert!(left.entries.is_empty(), "{left:?}");
     deletions::check(&scene)
 }

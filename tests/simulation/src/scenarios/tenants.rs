@@ -3,11 +3,11 @@
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::{CreateTopicsRequest, MetadataRequest};
-use tailrace_control::Peers;
 use tailrace_metadata::Command;
 use tailrace_metadata::owners::{Owned, Owner};
 use tailrace_metadata::tenants::{Limits, Tenants};
 use tailrace_rig::topic_name;
+use tailrace_rpc::Peers;
 
 use super::*;
 use crate::faults::{cut_power, wipe};

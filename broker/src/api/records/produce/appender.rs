@@ -135,11 +135,13 @@ impl<'a> Appender<'a> {
 
     fn led(&self, part: &Part) -> Result<Led<'a>, Rejection> {
         match self.view.led(&part.topic, part.index) {
-            Ok(led) if !led.topic.is_internal() => Ok(led),
+            Ok(led) if !led.topic.kind().is_internal() => Ok(led),
             Err(InvalidTopicException) => {
                 refuse(InvalidTopicException, "the topic is a view; write to its source")
             }
-            Err(error) if !View::topic_in(&self.view.image, &part.topic).is_ok_and(|it| it.is_internal()) => {
+            Err(error)
+                if !View::topic_in(&self.view.image, &part.topic).is_ok_and(|it| it.kind().is_internal()) =>
+            {
                 Err(error.into())
             }
             _ => refuse(InvalidTopicException, "only brokers write to an internal topic"),

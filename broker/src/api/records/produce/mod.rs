@@ -123,7 +123,7 @@ fn openings(call: &Call, request: &Request) -> Vec<Opening> {
     let opening = |(place, part): (usize, &Part)| {
         let sender = sender_of(&part.records).filter(|sender| sender.transactional)?;
         let Led { topic, replica, .. } =
-            view.led(&part.topic, part.index).ok().filter(|led| !led.topic.is_internal())?;
+            view.led(&part.topic, part.index).ok().filter(|led| !led.topic.kind().is_internal())?;
         let proof = Ok(replica.begin_proof(sender, call.version >= FIRST_THAT_ADDS)?);
         // `append` reports a denial.
         call.may(Write, Kind::Topic, &topic.name).then_some(Opening {

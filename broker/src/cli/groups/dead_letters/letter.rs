@@ -2,9 +2,9 @@
 
 use serde::Serialize;
 use serde_json::Value;
-use tailrace_control::consult::{LetterRun, LetterStatus, QueueLetters, Written};
-use tailrace_control::letter;
 use tailrace_log::batch::RecordView;
+use tailrace_rpc::admin::{LetterRun, LetterStatus, QueueLetters, Written};
+use tailrace_rpc::letter;
 use tailrace_types::TopicId;
 
 use crate::cli::output::{Row, field, or_dash};

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use clap::Args;
 use kafka_protocol::ResponseError::TopicAuthorizationFailed;
-use tailrace_control::consult::{DeadLetterReport, DeadLetters, LetterStatus, QueueLetters};
 use tailrace_filter::{Filter, Record, Verdict};
 use tailrace_log::batch::RecordView;
+use tailrace_rpc::admin::{DeadLetterReport, DeadLetters, LetterStatus, QueueLetters};
 use tailrace_types::{PartitionId, TopicId};
 
 use super::letter::Letter;
@@ -109,7 +109,7 @@ fn states(remote: &Remote, group: &str) -> Result<(DeadLetterReport, BTreeMap<Pa
     let (mut coordinator, mut queues, mut from) =
         (remote.client.coordinator_of(group)?, BTreeMap::new(), None);
     loop {
-        let mut report = coordinator.consult(DeadLetters { group: group.into(), from })?;
+        let mut report = coordinator.admin(DeadLetters { group: group.into(), from })?;
         for mut queue in report.queues.drain(..) {
             let runs = std::mem::take(&mut queue.runs);
             queues.entry(queue.partition).or_insert(queue).runs.extend(runs);

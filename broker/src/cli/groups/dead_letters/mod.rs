@@ -8,7 +8,7 @@ use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
 use letter::Letter;
 use listing::{Choice, Listing};
-use tailrace_control::consult::{Action, LetterStatus, Settle, Settled};
+use tailrace_rpc::admin::{Action, LetterStatus, Settle, Settled};
 
 use crate::cli::client::leaders::Leaders;
 use crate::cli::output::{counted, harmless};

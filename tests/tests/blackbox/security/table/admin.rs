@@ -1,15 +1,15 @@
-//! Tailrace's own API as a call like Kafka's: [`Question`]. Both ways it is a format number and JSON.
+//! Tailrace's own API as a call like Kafka's: [`AdminCall`]. Both ways it is a format number and JSON.
 
 use anyhow::{Result, bail};
 use kafka_protocol::ResponseError::ClusterAuthorizationFailed;
 use kafka_protocol::protocol::buf::{ByteBuf, ByteBufMut};
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Message, Request, VersionRange};
 use serde_json::Value;
-use tailrace_control::consult::Ask;
+use tailrace_rpc::admin::AdminRequest;
 
 pub const CONSULT: i16 = 21586;
 
-pub struct Question(pub Ask);
+pub struct AdminCall(pub AdminRequest);
 
 #[derive(Debug)]
 #[expect(dead_code, reason = "the table reads a reply through `Debug`")]
@@ -19,7 +19,7 @@ pub struct Answer {
     json: String,
 }
 
-impl Request for Question {
+impl Request for AdminCall {
     const KEY: i16 = CONSULT;
     type Response = Answer;
 }
@@ -51,10 +51,10 @@ macro_rules! message {
     };
 }
 
-message!(Question, 1, encode, |_| bail!("a client reads no request"));
+message!(AdminCall, 1, encode, |_| bail!("a client reads no request"));
 message!(Answer, 0, |_| bail!("a client writes no reply"), decode);
 
-fn encode(question: &Question) -> Result<Vec<u8>> {
+fn encode(question: &AdminCall) -> Result<Vec<u8>> {
     Ok([vec![0, 1], serde_json::to_vec(&question.0)?].concat())
 }
 

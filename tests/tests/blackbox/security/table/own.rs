@@ -1,11 +1,11 @@
 //! Rows for what Kafka lacks: views, dead letters, and the questions of the `tailrace` command.
 
-use tailrace_control::consult::{self, Ask, Target};
+use tailrace_rpc::admin::{self, AdminRequest, Target};
 use tailrace_tests::acl::Operation::*;
 use tailrace_tests::{Client, NewTopic, alter_request};
 
+use super::admin::AdminCall;
 use super::administration::{create, replace};
-use super::consult::Question;
 use super::groups::{commit, start_queue};
 use super::row::On::{Cluster, Group, Other, Topic};
 use super::row::{Need, Row, Subject, row};
@@ -69,22 +69,26 @@ fn questions() -> Vec<Row> {
     let reads = &[refused(Group.to(Read)), refused(Topic.to(Read))];
     let rewind = |s: &Subject, to, topics| {
         let group = s.group.clone();
-        Ask::Rewind(consult::Rewind { group, id: None, to, topics, partition: None, dry_run: false })
+        AdminRequest::Rewind(admin::Rewind { group, id: None, to, topics, partition: None, dry_run: false })
     };
     let name_letters = |admin: &Client, s: &Subject| {
         admin.create(NewTopic::new(&s.other, 1))?;
         admin.configure_group(&s.group, &[(LETTERS, &s.other)]).and_then(|()| start_queue(admin, s))
     };
     vec![
-        ask("brokers", &[Cluster.to(Describe)], |_| Ask::Brokers(consult::Brokers {})),
-        ask("all partitions", &[sees_topic], |_| Ask::Partitions(consult::Partitions { topics: vec![] })),
-        ask("a topic's partitions", &[sees_topic], |s| {
-            Ask::Partitions(consult::Partitions { topics: vec![s.topic.clone()] })
+        ask("brokers", &[Cluster.to(Describe)], |_| AdminRequest::Brokers(admin::Brokers {})),
+        ask("all partitions", &[sees_topic], |_| {
+            AdminRequest::Partitions(admin::Partitions { topics: vec![] })
         }),
-        ask("all groups", &[sees_group, sees_topic], |_| Ask::Groups(consult::Groups { groups: vec![] }))
-            .after(commit),
+        ask("a topic's partitions", &[sees_topic], |s| {
+            AdminRequest::Partitions(admin::Partitions { topics: vec![s.topic.clone()] })
+        }),
+        ask("all groups", &[sees_group, sees_topic], |_| {
+            AdminRequest::Groups(admin::Groups { groups: vec![] })
+        })
+        .after(commit),
         ask("a group", &[sees_group, sees_topic], |s| {
-            Ask::Groups(consult::Groups { groups: vec![s.group.clone()] })
+            AdminRequest::Groups(admin::Groups { groups: vec![s.group.clone()] })
         })
         .after(commit),
         ask("a rewind", reads, move |s| rewind(s, Target::Earliest, vec![])).after(commit),
@@ -93,35 +97,37 @@ fn questions() -> Vec<Row> {
             rewind(s, Target::Offsets(vec![(s.topic.clone(), 0, 1)]), vec![])
         }),
         ask("dead letters", &[refused(Group.to(Describe)), refused(Other.to(Describe))], |s| {
-            Ask::DeadLetters(consult::DeadLetters { group: s.group.clone(), from: None })
+            AdminRequest::DeadLetters(admin::DeadLetters { group: s.group.clone(), from: None })
         })
         .after(name_letters),
-        ask("resending", reads, |s| settle(s, consult::Action::Resend)).after(start_queue),
+        ask("resending", reads, |s| settle(s, admin::Action::Resend)).after(start_queue),
         ask("discarding letters", &[reads[0], reads[1], refused(Other.to(Read))], |s| {
-            settle(s, consult::Action::Discard)
+            settle(s, admin::Action::Discard)
         })
         .after(name_letters),
         ask("what is set aside", &[Cluster.to(Describe)], |_| {
-            Ask::SetAside(consult::SetAside { topic: None })
+            AdminRequest::SetAside(admin::SetAside { topic: None })
         }),
         ask("what is set aside of a topic", &[Cluster.to(Describe), refused(Topic.to(Describe))], |s| {
-            Ask::SetAside(consult::SetAside { topic: Some(s.topic.clone()) })
+            AdminRequest::SetAside(admin::SetAside { topic: Some(s.topic.clone()) })
         }),
         ask("taking back", &[Cluster.to(Alter)], |s| {
-            Ask::TakeBack(consult::TakeBack { topic: s.topic.clone(), ..Default::default() })
+            AdminRequest::TakeBack(admin::TakeBack { topic: s.topic.clone(), ..Default::default() })
         }),
-        ask("what is damaged", &[Cluster.to(Describe)], |_| Ask::Damage(consult::Damage {})),
+        ask("what is damaged", &[Cluster.to(Describe)], |_| AdminRequest::Damage(admin::Damage {})),
         ask("dropping damage", &[Cluster.to(Alter), refused(Topic.to(Delete))], |s| {
-            Ask::DropDamage(consult::DropDamage { topic: s.topic.clone(), partition: 0, force: false })
+            AdminRequest::DropDamage(admin::DropDamage { topic: s.topic.clone(), partition: 0, force: false })
         }),
-        ask("claiming", &[Cluster.to(Alter)], |_| Ask::Claim(consult::Claim { logs: vec![] })),
-        ask("discarding", &[Cluster.to(Alter)], |_| Ask::Discard(consult::Discard { entries: [].into() })),
+        ask("claiming", &[Cluster.to(Alter)], |_| AdminRequest::Claim(admin::Claim { logs: vec![] })),
+        ask("discarding", &[Cluster.to(Alter)], |_| {
+            AdminRequest::Discard(admin::Discard { entries: [].into() })
+        }),
     ]
 }
 
-fn settle(s: &Subject, action: consult::Action) -> Ask {
+fn settle(s: &Subject, action: admin::Action) -> AdminRequest {
     let (group, topic) = (s.group.clone(), s.topic.clone());
-    Ask::Settle(consult::Settle {
+    AdminRequest::Settle(admin::Settle {
         group,
         topic,
         topic_id: None,
@@ -131,21 +137,21 @@ fn settle(s: &Subject, action: consult::Action) -> Ask {
     })
 }
 
-fn ask(case: &'static str, needs: &[Need], question: impl Fn(&Subject) -> Ask + 'static) -> Row {
+fn ask(case: &'static str, needs: &[Need], question: impl Fn(&Subject) -> AdminRequest + 'static) -> Row {
     row(needs, move |s, _| match question(s) {
         // A new kind of question stops this from compiling. Give it a row, and then list it here.
-        ask @ (Ask::Brokers(_)
-        | Ask::Partitions(_)
-        | Ask::Groups(_)
-        | Ask::Rewind(_)
-        | Ask::DeadLetters(_)
-        | Ask::Settle(_)
-        | Ask::SetAside(_)
-        | Ask::TakeBack(_)
-        | Ask::Claim(_)
-        | Ask::Damage(_)
-        | Ask::DropDamage(_)
-        | Ask::Discard(_)) => Question(ask),
+        ask @ (AdminRequest::Brokers(_)
+        | AdminRequest::Partitions(_)
+        | AdminRequest::Groups(_)
+        | AdminRequest::Rewind(_)
+        | AdminRequest::DeadLetters(_)
+        | AdminRequest::Settle(_)
+        | AdminRequest::SetAside(_)
+        | AdminRequest::TakeBack(_)
+        | AdminRequest::Claim(_)
+        | AdminRequest::Damage(_)
+        | AdminRequest::DropDamage(_)
+        | AdminRequest::Discard(_)) => AdminCall(ask),
     })
     .case(case)
 }

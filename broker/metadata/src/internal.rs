@@ -1,0 +1,69 @@
+//! The topics in which brokers keep their own state: [`InternalTopic`], and the table of them all.
+
+use std::collections::BTreeMap;
+
+use tailrace_settings::BrokerSettings;
+
+use crate::{Image, Layout};
+
+/// Only brokers write to it. It is compacted, never grows, and cannot be deleted.
+#[derive(Debug)]
+pub struct InternalTopic {
+    pub name: &'static str,
+    /// Whether a client's transaction may include its partitions.
+    pub joins_transactions: bool,
+    shape: fn(&BrokerSettings) -> Shape,
+}
+
+/// What the settings say of an internal topic.
+struct Shape {
+    partitions: i32,
+    replicas: Option<i16>,
+    segment_bytes: String,
+    min_isr: Option<String>,
+}
+
+/// Consumer groups and their offsets.
+pub const OFFSETS: InternalTopic = InternalTopic {
+    name: "__consumer_offsets",
+    joins_transactions: true,
+    shape: |settings| Shape {
+        partitions: settings.offsets_topic_num_partitions,
+        replicas: settings.offsets_topic_replication_factor,
+        segment_bytes: settings.offsets_topic_segment_bytes.to_string(),
+        min_isr: None,
+    },
+};
+
+/// Each transactional id's producer and transaction.
+pub const TRANSACTIONS: InternalTopic = InternalTopic {
+    name: "__transaction_state",
+    joins_transactions: false,
+    shape: |settings| Shape {
+        partitions: settings.transaction_topic_num_partitions,
+        replicas: settings.transaction_topic_replication_factor,
+        segment_bytes: settings.transaction_topic_segment_bytes.to_string(),
+        min_isr: settings.transaction_topic_min_isr.map(|count| count.to_string()),
+    },
+};
+
+pub const ALL: &[InternalTopic] = &[OFFSETS, TRANSACTIONS];
+
+pub fn named(name: &str) -> Option<&'static InternalTopic> {
+    ALL.iter().find(|topic| topic.name == name)
+}
+
+impl InternalTopic {
+    /// Counting the founders keeps an early client from settling for too few replicas.
+    pub fn layout(&self, settings: &BrokerSettings, image: &Image) -> Layout {
+        let Shape { partitions, replicas, .. } = (self.shape)(settings);
+        let usual = image.expected_brokers().clamp(1, 3) as i16;
+        Layout::Spread { partitions: Some(partitions), replicas: replicas.or(Some(usual)) }
+    }
+
+    pub fn configs(&self, settings: &BrokerSettings) -> BTreeMap<String, String> {
+        let Shape { segment_bytes, min_isr, .. } = (self.shape)(settings);
+        let min_isr = min_isr.map(|count| ("min.insync.replicas".into(), count));
+        [("segment.bytes".into(), segment_bytes)].into_iter().chain(min_isr).collect()
+    }
+}
