@@ -74,7 +74,7 @@ impl Protocol {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Join<'a> {
     pub group: &'a str,
     /// Empty on a first join.

@@ -9,6 +9,7 @@ pub mod memory;
 mod net;
 pub mod os;
 pub mod sealed;
+mod watch;
 
 use std::future::Future;
 use std::pin::Pin;
@@ -17,6 +18,7 @@ use std::sync::Arc;
 pub use disk::{Disk, File, FileRange, Open, SECTOR_BYTES, Space, is_device_error, is_out_of_files};
 pub use net::{Listener, Network, Stream, copy_from_file};
 use tokio::sync::oneshot;
+pub use watch::when;
 
 pub type BoxFuture<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
 

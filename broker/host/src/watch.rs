@@ -1,4 +1,4 @@
-//! Waits that tasks of every kind share.
+//! Waiting for a watched value: [`when`].
 
 use tokio::sync::watch;
 

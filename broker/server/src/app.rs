@@ -1,22 +1,26 @@
-//! One run of a broker, from opening its folder to its end: [`serve`].
+//! One run of a broker, from opening its folder to its end: [`serve`]. It alone knows every part.
 
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
-use tailrace_host::{BoxFuture, Host, Listener};
+use tailrace_host::{BoxFuture, Host, Listener, when};
 use tailrace_metadata::Endpoint;
+use tailrace_partition::DataDir;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 use tracing::field::display;
 
-use crate::access::{Door, Port};
-use crate::limits::Service;
-use crate::node::Node;
-use crate::storage::DataDir;
-use crate::waits::when;
-use crate::{Options, client, membership, metrics, peer};
+use crate::cluster::controller::ControllerChannel;
+use crate::cluster::{Node, Options, gossip, lifecycle};
+use crate::frontends::kafka::KafkaServer;
+use crate::frontends::limits::Service;
+use crate::frontends::{FrontendContext, Running, http, peer};
+use crate::ops::Ops;
+use crate::services::Services;
+use crate::services::auth::{AuthLimits, ListenerConfig, Port};
+use crate::services::quotas::QuotaManager;
 
 /// For connections to send their last replies, and for the quorum to note how far it got.
 const FAREWELL: Duration = Duration::from_secs(1);
@@ -26,8 +30,8 @@ pub enum Ending {
     Stopped,
     /// The disk cannot go on in the quorum. Served again, the broker joins anew, or waits and says why.
     StartOver,
-    /// The quorum has lost its majority. Serve again with [`Options::take_over`].
-    TakeOver,
+    /// The quorum has lost its majority. Serve again with [`Options::recover_quorum`].
+    RecoverQuorum,
 }
 
 /// Serves until `stop` resolves or something fails. The caller then ends the tasks on the host.
@@ -53,18 +57,23 @@ async fn run(host: Host, options: Options, stop: BoxFuture<'static, ()>) -> anyh
     }));
     let peers = peers.await??;
 
-    let Clients { doors, address, tls_address } = clients;
+    let Clients { listeners, address, tls_address } = clients;
     let peer_address = advertised(&options.peer_advertise, &*peers)?.to_string();
     let node = Arc::new(Node::new(host, options, peer_address, data));
     let _release = Release(node.clone());
-    let budget = client::budget(&node);
-    let (plain, tls) = (doors.iter().any(|(door, _)| door.port == Port::Plain), tls_address.as_ref());
+    let controller = Arc::new(ControllerChannel::new(node.clone()));
+    let frontends = Arc::new(FrontendContext::new(controller.clone()));
+    // These count from the start, so that a scrape finds their series before the broker has registered.
+    let (auth_limits, quotas) =
+        (Arc::new(AuthLimits::new(&node.env.registry)), Arc::new(QuotaManager::new(&node.env.registry)));
+    let kafka = Arc::new(KafkaServer::new(frontends.clone()));
+    let (plain, tls) = (listeners.iter().any(|(config, _)| config.port == Port::Plain), tls_address.as_ref());
     let (clients, tls) = (plain.then(|| display(&address)), tls.map(display));
     tracing::info!(clients, tls, peers = node.peer_address, metrics = %scrapes.local_address()?, "listening");
-    node.spawn_control(peer::serve(node.clone(), peers, node.raft.clone()));
-    node.spawn(metrics::serve(node.clone(), scrapes));
-    for (door, listener) in doors {
-        node.spawn(client::serve(node.clone(), listener, budget.clone(), door));
+    node.env.spawn_control(peer::serve(frontends.clone(), peers));
+    node.env.spawn(http::serve(frontends.clone(), scrapes));
+    for (config, listener) in listeners {
+        node.env.spawn(kafka.clone().serve(listener, config));
     }
 
     let run = async {
@@ -72,77 +81,79 @@ async fn run(host: Host, options: Options, stop: BoxFuture<'static, ()>) -> anyh
             tokio::select! {
                 biased;
                 () = stop => Ending::Stopped,
-                () = when(&node.take_over, |ordered| ordered.then_some(())) => Ending::TakeOver,
+                () = when(&node.recover_quorum, |ordered| ordered.then_some(())) => Ending::RecoverQuorum,
             }
         });
         let joined = tokio::select! {
             biased;
             ending = &mut stop => return Ok(ending),
-            joined = membership::join(node.clone(), address, tls_address) => joined?,
+            joined = lifecycle::join(controller, address, tls_address) => joined?,
         };
         let Some(broker) = joined else { return Ok(Ending::StartOver) };
+        let services = Services::new(broker.clone(), auth_limits, quotas);
+        let ops = Arc::new(Ops::new(services.clone()));
+        services.start(Arc::downgrade(&ops) as Weak<Ops>);
+        frontends.running.send_replace(Some(Running { ops, services: Arc::new(services) }));
+        lifecycle::announce(&broker);
         let ending = stop.await;
         tracing::info!("shutting down");
-        membership::leave(&broker).await?;
-        timeout(FAREWELL, node.limits.all_closed(Service::Clients)).await.ok();
+        lifecycle::shut_down(&broker).await?;
+        timeout(FAREWELL, frontends.limits.all_closed(Service::Clients)).await.ok();
         anyhow::Ok(ending)
     };
     let ending = tokio::select! {
         biased;
-        why = when(&node.failure, Clone::clone) => Err(anyhow!(why)),
+        why = when(&node.env.failure, Clone::clone) => Err(anyhow!(why)),
         () = when(&node.start_over, |ordered| ordered.then_some(())) => {
-            let view = node.broker.borrow().as_ref().map(|broker| broker.view());
-            view.iter().flat_map(|view| view.replicas()).for_each(|replica| replica.retire());
+            let metadata = node.replicas.borrow().as_ref().map(|replicas| replicas.metadata());
+            metadata.iter().flat_map(|metadata| metadata.replicas()).for_each(|replica| replica.retire());
             Ok(Ending::StartOver)
         }
         ending = run => ending,
     }?;
     if let Some(quorum) = node.quorum.get() {
-        timeout(FAREWELL, async { tokio::join!(quorum.shutdown(), membership::store_gossip(&node)) })
-            .await
-            .ok();
+        timeout(FAREWELL, async { tokio::join!(quorum.shutdown(), gossip::store(&node)) }).await.ok();
     }
     Ok(ending)
 }
 
-/// The broker and the office refer back to the node, which would keep it, and its lock on the
-/// folder, after its tasks have ended.
+/// The replicas refer back to the node, which would keep it, and its lock on the folder,
+/// after its tasks have ended.
 struct Release(Arc<Node>);
 
 impl Drop for Release {
     fn drop(&mut self) {
-        self.0.office.send_replace(None);
-        self.0.broker.send_replace(None);
+        self.0.replicas.send_replace(None);
     }
 }
 
 /// The listeners for clients, and the addresses that they are told.
 struct Clients {
-    doors: Vec<(Door, Box<dyn Listener>)>,
+    listeners: Vec<(ListenerConfig, Box<dyn Listener>)>,
     address: Endpoint,
     tls_address: Option<Endpoint>,
 }
 
 impl Clients {
     async fn listen(host: &Host, options: &Options) -> anyhow::Result<Clients> {
-        let (mut doors, mut address, mut tls_address) = (Vec::new(), None, None);
+        let (mut listeners, mut address, mut tls_address) = (Vec::new(), None, None);
         if options.tls.is_none() || options.allow_plaintext {
             let listener = listen(host, &options.listen, "--listen").await?;
             address = Some(advertised(&options.advertise, &*listener)?);
-            doors.push((Door::new(Port::Plain, options), listener));
+            listeners.push((ListenerConfig::new(Port::Plain, options), listener));
         }
         if let Some(tls) = &options.tls {
             let listener = listen(host, &tls.listen, "--tls-listen").await?;
             tls_address = Some(advertised(&tls.advertise, &*listener)?);
-            doors.push((Door::new(Port::Tls, options), listener));
+            listeners.push((ListenerConfig::new(Port::Tls, options), listener));
         }
         if let Some(external) = &options.external {
             let listener = listen(host, &external.listen, "--external-listen").await?;
-            doors.push((Door::new(Port::External, options), listener));
+            listeners.push((ListenerConfig::new(Port::External, options), listener));
         }
         // Every broker registers a plain address, even one that does not listen there.
         let address = address.or(options.advertise.clone()).or(tls_address.clone());
-        Ok(Clients { doors, address: address.expect("one of the two listens"), tls_address })
+        Ok(Clients { listeners, address: address.expect("one of the two listens"), tls_address })
     }
 }
 

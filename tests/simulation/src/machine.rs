@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use parking_lot::Mutex;
-use tailrace::{Ending, Options};
 use tailrace_host::memory::{Backup, MemoryDisk};
 use tailrace_host::{BoxFuture, Host};
 use tailrace_metadata::Endpoint;
+use tailrace_server::{Ending, Options};
 use tailrace_settings::BrokerSettings;
 use tailrace_types::BrokerId;
 use tokio::sync::Notify;
@@ -92,7 +92,7 @@ impl Machine {
         let max_open_files = if rng.bool() { 8 } else { 200 };
         let options = Options {
             rack: Some(self.rack(self.runs)),
-            take_over: std::mem::take(&mut self.takes_over),
+            recover_quorum: std::mem::take(&mut self.takes_over),
             max_open_files,
             file_limit: if self.has_many_files { 4096 } else { max_open_files + max_open_files / 8 + 230 },
             peer_listen: format!("0.0.0.0:{}", peer_ports[self.id]),
@@ -114,8 +114,11 @@ impl Machine {
         self.process = Some(process.clone());
         *self.boot.lock() = Some(Box::pin(async move {
             let signalled = process.clone();
-            let served =
-                tailrace::serve(host, options, Box::pin(async move { signalled.sigterm.notified().await }));
+            let served = tailrace_server::serve(
+                host,
+                options,
+                Box::pin(async move { signalled.sigterm.notified().await }),
+            );
             let ending = process.awake.clone().guard(served).await;
             *process.ending.lock() = Some(ending);
         }));
@@ -139,7 +142,7 @@ pub fn options(id: usize, brokers: usize, settings: &BrokerSettings) -> Options 
         peers: (0..brokers).map(|id| format!("{}:{PEER_PORT}", name(id))).collect(),
         peer_tls: None,
         managed: false,
-        take_over: false,
+        recover_quorum: false,
         settings: settings.clone(),
         memory_bytes: 64 << 20,
         file_limit: 4096,

@@ -10,17 +10,15 @@ use tailrace_types::{LeaderEpoch, PartitionId, TopicId};
 use tokio::sync::oneshot;
 use tokio::time::sleep;
 
-use super::Replica;
-use crate::broker::Broker;
-use crate::set_aside::take_back_internal_topics;
+use crate::replica::{Replica, ReplicaManager};
 use crate::storage::{Reason, set_labelled_log_aside};
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
-/// Goes by the current view. `replicas` are those of the logs that were in use. The result resolves once
+/// Goes by the current metadata. `replicas` are those of the logs that were in use. The result resolves once
 /// the folders' names are free.
 pub fn begin(
-    broker: &Arc<Broker>,
+    manager: &Arc<ReplicaManager>,
     logs: Vec<(PartitionId, Option<LeaderEpoch>)>,
     replicas: Vec<Arc<Replica>>,
     label: impl Fn(TopicId) -> Option<Label>,
@@ -28,37 +26,38 @@ pub fn begin(
     replicas.iter().for_each(|replica| replica.retire());
     let topics: BTreeSet<_> = logs.iter().map(|(id, _)| id.topic).collect();
     let labels: BTreeMap<_, _> = topics.into_iter().filter_map(|id| Some((id, label(id)?))).collect();
-    let (this, image, (done, finished)) = (broker.clone(), broker.view().image.clone(), oneshot::channel());
-    broker.custody.moving.send_modify(|batches| *batches += 1);
-    take_back_internal_topics(broker, |name| labels.values().any(|label| label.name == name));
-    broker.node.spawn(async move {
+    let (this, image, (done, finished)) =
+        (manager.clone(), manager.metadata().image.clone(), oneshot::channel());
+    manager.set_aside.moving.send_modify(|batches| *batches += 1);
+    manager.note_lost_internal_topics(|name| labels.values().any(|label| label.name == name));
+    manager.env.spawn(async move {
         for replica in replicas {
-            // Upkeep that is under way would find its files gone.
-            drop(replica.exclusive.lock().await);
+            // Work that is under way would find its files gone.
+            replica.until_at_rest().await;
         }
-        let (node, me) = (this.node.clone(), this.id);
+        let (env, me) = (this.env.clone(), this.id);
         let delete_ordered = move || {
             let (ordered, unknown): (Vec<_>, Vec<_>) =
                 logs.into_iter().partition(|&(id, held_in)| image.orders_removal(id, me, held_in));
-            ordered.into_iter().for_each(|(id, _)| node.data.delete_log(id));
+            ordered.into_iter().for_each(|(id, _)| env.data.delete_log(id));
             unknown
         };
-        for (id, _) in this.node.host.blocking(delete_ordered).await {
+        for (id, _) in this.env.host.blocking(delete_ordered).await {
             set_aside(&this, id, labels.get(&id.topic)).await;
         }
-        this.custody.moving.send_modify(|batches| *batches -= 1);
+        this.set_aside.moving.send_modify(|batches| *batches -= 1);
         done.send(()).ok();
     });
     finished
 }
 
-async fn set_aside(broker: &Broker, id: PartitionId, label: Option<&Label>) {
+async fn set_aside(manager: &ReplicaManager, id: PartitionId, label: Option<&Label>) {
     loop {
-        let (node, noted) = (broker.node.clone(), label.cloned());
-        match broker
-            .node
+        let (env, noted) = (manager.env.clone(), label.cloned());
+        match manager
+            .env
             .host
-            .blocking(move || set_labelled_log_aside(&node, id, Reason::Unknown, noted))
+            .blocking(move || set_labelled_log_aside(&env, id, Reason::Unknown, noted))
             .await
         {
             Ok(None) => return,
@@ -70,7 +69,7 @@ async fn set_aside(broker: &Broker, id: PartitionId, label: Option<&Label>) {
                     "the metadata does not know this log, so it is set aside; see `tailrace set-aside list`"
                 );
             }
-            Err(error) => broker.replicas.disk.note_write_error(&id.to_string(), &error),
+            Err(error) => manager.context.disk.note_write_error(&id.to_string(), &error),
         }
         sleep(RETRY_AFTER).await;
     }

@@ -7,45 +7,43 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tailrace_host::when;
 use tailrace_metadata::rollback::{is_plausible, last_producer};
 use tailrace_metadata::{Command, Image, Label, Scope};
 use tailrace_types::PartitionId;
 use tokio::time::sleep;
 
-use super::View;
-use crate::broker::Broker;
-use crate::controller;
-use crate::storage::{Catalog, Listed, Stored};
-use crate::waits::when;
+use crate::replica::{LocalMetadata, ReplicaManager};
+use crate::storage::{Catalog, Listed, StoredLog};
 
 /// So that a burst of new topics shares its writes.
 const WRITE_PAUSE: Duration = Duration::from_millis(20);
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
 /// Keeps the catalog on the disk up to date.
-pub async fn keep_catalog(broker: Arc<Broker>, mut stored: Catalog) {
-    let mut views = broker.views.subscribe();
+pub async fn keep_catalog(manager: Arc<ReplicaManager>, mut stored: Catalog) {
+    let mut updates = manager.updates.subscribe();
     loop {
-        let (node, view) = (broker.node.clone(), views.borrow_and_update().clone());
+        let (env, metadata) = (manager.env.clone(), updates.borrow_and_update().clone());
         let result;
-        (result, stored) = broker
-            .node
+        (result, stored) = manager
+            .env
             .host
-            .blocking(move || (node.data.store_catalog(&mut stored, view.catalog()), stored))
+            .blocking(move || (env.data.store_catalog(&mut stored, metadata.catalog()), stored))
             .await;
         if let Err(error) = result {
-            broker.replicas.disk.note_write_error("the catalog", &error);
+            manager.context.disk.note_write_error("the catalog", &error);
             sleep(RETRY_AFTER).await;
             continue;
         }
         sleep(WRITE_PAUSE).await;
-        if views.changed().await.is_err() {
+        if updates.changed().await.is_err() {
             return;
         }
     }
 }
 
-impl View {
+impl LocalMetadata {
     pub(super) fn catalog(&self) -> Catalog {
         let image = &self.image;
         let listed = image.topics().filter_map(|topic| {
@@ -67,29 +65,28 @@ impl View {
 /// Returns an image that is safe to act on. `image` must include this broker's registration, and so be
 /// later than all that `known` and `logs` were written under, unless it has gone back.
 pub async fn make_safe(
-    broker: &Broker,
+    manager: &ReplicaManager,
     image: Arc<Image>,
     known: &Catalog,
-    logs: &BTreeMap<PartitionId, Stored>,
+    logs: &BTreeMap<PartitionId, StoredLog>,
     has_gone_back: bool,
 ) -> Arc<Image> {
-    let commands = repairs(broker, &image, known, logs, has_gone_back);
+    let commands = repairs(manager, &image, known, logs, has_gone_back);
     if commands.is_empty() {
         return image;
     }
-    let decided = controller::submit(&broker.node, &commands).await;
+    let decided = manager.context.controller.decide(&commands).await;
     for refusal in decided.results.iter().filter_map(|result| result.as_ref().err()) {
         tracing::error!(%refusal, "cannot make up for a change that the metadata has lost");
     }
-    when(&broker.node.metadata.images, |image| (image.version >= decided.version).then(|| image.clone()))
-        .await
+    when(&manager.env.images, |image| (image.version >= decided.version).then(|| image.clone())).await
 }
 
 fn repairs(
-    broker: &Broker,
+    manager: &ReplicaManager,
     image: &Image,
     known: &Catalog,
-    logs: &BTreeMap<PartitionId, Stored>,
+    logs: &BTreeMap<PartitionId, StoredLog>,
     has_gone_back: bool,
 ) -> Vec<Command> {
     let logs = || logs.iter().filter_map(|(id, stored)| Some((*id, stored.log()?)));
@@ -118,8 +115,8 @@ fn repairs(
         "the metadata is older than this broker's logs, so its latest changes are lost; check topics, \
          configs, users and ACLs, and run `tailrace set-aside list`"
     );
-    let [own, for_all] = [Scope::Broker(broker.id), Scope::AllBrokers].map(|it| image.configs(&it).clone());
-    let settings = broker.node.settings().with_dynamic(own, for_all);
+    let [own, for_all] = [Scope::Broker(manager.id), Scope::AllBrokers].map(|it| image.configs(&it).clone());
+    let settings = manager.env.settings().with_dynamic(own, for_all);
     let mut commands = Vec::new();
     for (topic, label) in labelled() {
         let changes = label.changes_to_keep(&settings.topic(&topic.configs), image.config_revision(topic.id));

@@ -2,7 +2,7 @@
 
 use prometheus::{IntCounter, IntGauge, Registry};
 
-use super::counters::registered;
+use super::registered;
 
 pub struct Producers {
     pub remembered: IntGauge,

@@ -11,8 +11,10 @@ use tailrace_types::{LeaderEpoch, Offset, Timestamp};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use super::{Inner, Proof, Replica, Role, Standing};
-use crate::refused::Refused;
+use super::producer_admission::ProducerStatus;
+use super::txn_verification::VerificationGuard;
+use super::{Inner, Replica, Role};
+use crate::error::ApiError;
 
 /// Writers that one partition keeps waiting. Connections have a smaller limit of their own; this
 /// one is reached only by writers that gave up while a follower could be neither heard nor removed.
@@ -27,15 +29,15 @@ pub enum Acks {
 
 /// What a write depends on.
 #[derive(Clone, Copy, Default)]
-pub struct Terms {
+pub struct AppendOptions {
     pub acks: Acks,
     /// Append only as the leader of this epoch.
     pub epoch: Option<LeaderEpoch>,
-    pub proof: Option<Proof>,
-    pub standing: Standing,
+    pub verification: Option<VerificationGuard>,
+    pub status: ProducerStatus,
 }
 
-pub struct Written {
+pub struct AppendInfo {
     pub base: Offset,
     pub end: Offset,
     pub append_time: Option<Timestamp>,
@@ -63,9 +65,9 @@ impl Replica {
     pub fn append(
         self: &Arc<Self>,
         batch: &CheckedBatch,
-        Terms { acks, epoch, proof, standing }: Terms,
+        AppendOptions { acks, epoch, verification, status }: AppendOptions,
         now: Timestamp,
-    ) -> Result<Written, Refused> {
+    ) -> Result<AppendInfo, ApiError> {
         let mut guard = self.inner.lock();
         let inner = &mut *guard;
         let leading = inner
@@ -74,15 +76,15 @@ impl Replica {
             .map_err(|_| ResponseError::NotLeaderOrFollower)?;
         let (log_start, isr) = (inner.log.start(), inner.state.isr.len());
         if leading.waiters.len() + leading.held.len() >= MAX_WAITERS
-            || (inner.state.has_successor() && self.shared.is_isolated())
+            || (inner.state.has_successor() && self.context.is_isolated())
         {
             return Err(ResponseError::NotLeaderOrFollower.into());
         }
-        if leading.rules.is_handing_over() || self.shared.is_stopping() {
+        if leading.rules.is_handing_over() || self.context.is_stopping() {
             let (waiter, commit) = oneshot::channel();
             leading.held.push(waiter);
             let end = inner.log.end();
-            return Ok(Written {
+            return Ok(AppendInfo {
                 base: end,
                 end,
                 append_time: None,
@@ -94,26 +96,27 @@ impl Replica {
         if acks == Acks::All && !inner.state.has_min_isr() {
             let message =
                 format!("{} has {isr} in-sync replicas, and needs {}", self.name, inner.state.min_isr);
-            return Err(Refused { error: ResponseError::NotEnoughReplicas, message });
+            return Err(ApiError { error: ResponseError::NotEnoughReplicas, message });
         }
         // Without its marker, a transaction would keep consumers from all that follows it.
         let is_ours = self.internal || batch.is_marker();
-        if !is_ours && !self.shared.disk.admits_producer(batch.size()) {
-            let id = self.shared.node.options.id;
+        if !is_ours && !self.context.disk.admits_producer(batch.size()) {
+            let id = self.context.env.id;
             let message = format!("the disk of broker {id} is nearly full; enlarge it, or shorten retention");
-            return Err(Refused { error: ResponseError::KafkaStorageError, message });
+            return Err(ApiError { error: ResponseError::KafkaStorageError, message });
         }
         let sender = batch.sender().filter(|_| !is_ours);
         let doubt = |inner: &Inner, refused| match sender {
-            Some(sender) => self.doubt_gap(inner, sender, standing, refused),
+            Some(sender) => self.doubt_gap(inner, sender, status, refused),
             None => refused,
         };
         if let Some(sender) = batch.sender().filter(|sender| sender.transactional) {
-            let proof = proof.filter(|proof| proof.epoch == inner.state.leader_epoch);
-            super::enrolling::check(&inner.log, sender, proof).map_err(|refused| doubt(inner, refused))?;
+            let verification = verification.filter(|it| it.epoch == inner.state.leader_epoch);
+            super::txn_verification::check(&inner.log, sender, verification)
+                .map_err(|refused| doubt(inner, refused))?;
         }
         if let Some(sender) = sender.filter(|sender| inner.log.producer(sender.producer).is_none()) {
-            self.admit(inner, sender, standing)?;
+            self.admit(inner, sender, status)?;
         }
         let appended = inner.log.append(batch, inner.state.leader_epoch, now);
         let appended = appended.map_err(|error| doubt(inner, self.refuse(&error)))?;
@@ -130,7 +133,7 @@ impl Replica {
         }
         // A duplicate waits too: its original may not be committed yet.
         let commit = if acks == Acks::All { inner.wait_for(appended.end) } else { None };
-        Ok(Written {
+        Ok(AppendInfo {
             base: appended.base,
             end: appended.end,
             append_time: appended.append_time,
@@ -140,11 +143,11 @@ impl Replica {
         })
     }
 
-    fn refuse(&self, error: &AppendError) -> Refused {
+    fn refuse(&self, error: &AppendError) -> ApiError {
         if let AppendError::Io(error) = error {
-            self.shared.disk.note_write_error(&self.name, error);
+            self.context.disk.note_write_error(&self.name, error);
         }
-        Refused::coded(error.kafka_code(), error)
+        ApiError::coded(error.kafka_code(), error)
     }
 
     /// Waits until everything below `end` is committed under this epoch; `None` if it already is.

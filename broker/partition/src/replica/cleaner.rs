@@ -4,26 +4,24 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tailrace_host::when;
 use tailrace_log::{Compaction, CompactionLimits, Progress};
 use tailrace_types::Offset;
 use tokio::time::timeout;
 
+use super::manager::{Phase, ReplicaManager};
 use super::{Inner, Replica, Role};
-use crate::broker::{Broker, Phase};
-use crate::waits::when;
 
 const LEAST_BACKOFF: Duration = Duration::from_millis(50);
 
-pub(super) async fn run(broker: Arc<Broker>) {
-    while *broker.phase.borrow() < Phase::HandingOver {
-        let backoff = broker.view().settings.cleaner_backoff;
-        let changed = when(&broker.views, |view| (view.settings.cleaner_backoff != backoff).then_some(()));
+pub(super) async fn run(manager: Arc<ReplicaManager>) {
+    while *manager.phase.borrow() < Phase::HandingOver {
+        let backoff = manager.metadata().settings.cleaner_backoff;
+        let changed =
+            when(&manager.updates, |metadata| (metadata.settings.cleaner_backoff != backoff).then_some(()));
         timeout(backoff.max(LEAST_BACKOFF), changed).await.ok();
-        // 0.1.0 cannot open a compacted log.
-        if broker.node.image().format() < 2 {
-            continue;
-        }
-        let compacted = broker.view().compacted_replicas().cloned().collect::<Vec<_>>();
+
+        let compacted = manager.metadata().compacted_replicas().cloned().collect::<Vec<_>>();
         for replica in compacted {
             let Ok(_rewriting) = replica.rewriting.try_lock() else { continue };
             // A pass that ran out of memory for keys is followed by another.
@@ -53,33 +51,33 @@ impl Replica {
             Role::Closed => return None,
         };
         let limits = CompactionLimits {
-            key_bytes: self.shared.node.live_settings.load().cleaner_key_bytes,
-            room_bytes: self.shared.disk.room_for_compaction(),
+            key_bytes: self.context.env.live_settings.load().cleaner_key_bytes,
+            room_bytes: self.context.disk.room_for_compaction(),
             followed_until: followed_until.unwrap_or(Offset(i64::MAX)),
         };
-        inner.log.begin_compaction(self.shared.node.now(), limits)
+        inner.log.begin_compaction(self.context.env.now(), limits)
     }
 
     async fn compact(self: &Arc<Self>, mut job: Compaction) -> io::Result<()> {
-        let node = &self.shared.node;
+        let env = &self.context.env;
         let outcome = loop {
             let stepped;
-            (stepped, job) = node.host.blocking(move || (job.step(), job)).await;
+            (stepped, job) = env.host.blocking(move || (job.step(), job)).await;
             let exclusive = self.exclusive.lock().await;
             let this = self.clone();
             let advanced;
             (advanced, job) =
-                node.host.blocking(move || (this.advance_compaction(&mut job, stepped), job)).await;
+                env.host.blocking(move || (this.advance_compaction(&mut job, stepped), job)).await;
             drop(exclusive);
             match advanced {
                 Ok(Progress::Working) => {}
-                Ok(Progress::Swapped) => self.upkeep(node.now()).await,
+                Ok(Progress::Swapped) => self.maintain(env.now()).await,
                 Ok(Progress::Done) => break Ok(()),
                 Err(error) => break Err(error),
             }
         };
         // It may have a draft to delete.
-        node.host.blocking(move || drop(job)).await;
+        env.host.blocking(move || drop(job)).await;
         outcome
     }
 
@@ -90,7 +88,7 @@ impl Replica {
             Inner { log, role, .. } => {
                 // Their reads of a segment that is replaced come to nothing.
                 role.wake_readers();
-                stepped.and_then(|()| log.advance_compaction(job, self.shared.node.now()))
+                stepped.and_then(|()| log.advance_compaction(job, self.context.env.now()))
             }
         }
     }

@@ -1,8 +1,9 @@
-//! What all of a broker's replicas have in common: [`Shared`].
+//! What all of a broker's replicas have in common: [`ReplicaContext`].
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -13,13 +14,12 @@ use tailrace_types::PartitionId;
 use tokio::sync::{Notify, Semaphore};
 use tokio::time::Instant;
 
-use super::findings::Findings;
+use super::damage::DamageTracker;
 use super::producer_budget::ProducerBudget;
 use super::sequence_gaps::SequenceGaps;
 use super::unreadable::Unreadable;
-use crate::controller;
-use crate::node::Node;
-use crate::storage::Health;
+use crate::environment::{Controller, Environment};
+use crate::storage::DiskHealth;
 
 /// Keeps one commit, and the wait behind it, small.
 const MAX_CHANGES_PER_COMMAND: usize = 5000;
@@ -27,11 +27,12 @@ const MAX_CHANGES_PER_COMMAND: usize = 5000;
 const MAX_FILTERING: u64 = 8;
 const MEMORY_PER_FILTERING: u64 = 128 << 20;
 
-pub struct Shared {
-    pub node: Arc<Node>,
+pub struct ReplicaContext {
+    pub env: Arc<Environment>,
+    pub(crate) controller: Arc<dyn Controller>,
     pub store: Arc<Store>,
-    pub disk: Health,
-    pub findings: Findings,
+    pub disk: Arc<DiskHealth>,
+    pub damage: DamageTracker,
     pub unreadable: Unreadable,
     pub(super) rules: Rules,
     pub(super) producers: ProducerBudget,
@@ -48,24 +49,25 @@ pub struct Shared {
     pub(super) heard: AtomicBool,
 }
 
-impl Shared {
-    pub fn new(node: Arc<Node>, store: Arc<Store>) -> Shared {
-        let settings = node.settings();
+impl ReplicaContext {
+    pub fn new(env: Arc<Environment>, controller: Arc<dyn Controller>, store: Arc<Store>) -> ReplicaContext {
+        let settings = env.settings();
         let rules = Rules {
             lag_max: settings.replica_lag_time_max,
             patience: settings.broker_session_timeout,
             return_after: settings.auto_leader_rebalance.then_some(settings.leader_imbalance_check_interval),
         };
-        let (disk, findings, proposals, proposed, throttled_until, stopping, isolated, heard) =
+        let (disk, damage, proposals, proposed, throttled_until, stopping, isolated, heard) =
             Default::default();
-        let filtering = (node.options.memory_bytes / MEMORY_PER_FILTERING).clamp(1, MAX_FILTERING);
-        Shared {
-            producers: ProducerBudget::new(node.options.memory_bytes),
+        let filtering = (env.memory_bytes / MEMORY_PER_FILTERING).clamp(1, MAX_FILTERING);
+        ReplicaContext {
+            producers: ProducerBudget::new(env.memory_bytes),
             gaps: Mutex::default(),
-            node,
+            env,
+            controller,
             store,
             disk,
-            findings,
+            damage,
             unreadable: Unreadable::default(),
             rules,
             filtering: Semaphore::new(filtering as usize),
@@ -130,7 +132,7 @@ impl Shared {
             self.proposed.notified().await;
             let changes: Vec<_> = std::mem::take(&mut *self.proposals.lock()).into_values().collect();
             for changes in changes.chunks(MAX_CHANGES_PER_COMMAND) {
-                controller::submit(&self.node, &[Command::ChangeIsr(changes.to_vec())]).await;
+                self.controller.decide(&[Command::ChangeIsr(changes.to_vec())]).await;
             }
         }
     }

@@ -1,4 +1,4 @@
-//! What a broker suspects and knows of damage in its logs: [`Findings`].
+//! What a broker suspects and knows of damage in its logs: [`DamageTracker`].
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -11,7 +11,8 @@ use tailrace_types::{Offset, PartitionId};
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, timeout};
 
-use super::{Replica, View};
+use super::Replica;
+use super::local_metadata::LocalMetadata;
 
 /// Further places in one log are still repaired where that is possible, and otherwise not reported.
 const MAX_PLACES_PER_LOG: usize = 100;
@@ -23,7 +24,7 @@ const LASTING: Duration = Duration::from_millis(900);
 pub type Place = (PartitionId, Offset);
 
 #[derive(Default)]
-pub struct Findings {
+pub struct DamageTracker {
     /// At most one for each partition. Readers wait until its sender is dropped.
     suspects: Mutex<BTreeMap<PartitionId, (Offset, watch::Sender<()>)>>,
     suspected: Notify,
@@ -33,7 +34,7 @@ pub struct Findings {
     refilling: Mutex<BTreeSet<PartitionId>>,
 }
 
-impl Findings {
+impl DamageTracker {
     pub fn unrepaired(&self) -> usize {
         self.unrepaired.lock().len()
     }
@@ -43,8 +44,9 @@ impl Findings {
     }
 
     /// Whether a replica was given up, and has yet to catch up with a leader.
-    pub fn is_refilling(&self, view: &View) -> bool {
-        let has_leader = |id: &PartitionId| view.image.partition(*id).is_some_and(|it| it.leader.is_some());
+    pub fn is_refilling(&self, metadata: &LocalMetadata) -> bool {
+        let has_leader =
+            |id: &PartitionId| metadata.image.partition(*id).is_some_and(|it| it.leader.is_some());
         self.refilling.lock().iter().any(has_leader)
     }
 
@@ -52,13 +54,13 @@ impl Findings {
         self.refilling.lock().insert(id);
     }
 
-    pub(super) fn forget_refilled(&self, view: &View) {
+    pub(super) fn forget_refilled(&self, metadata: &LocalMetadata) {
         // A replica's lock comes before this one.
         let ids = self.refilling.lock().clone();
         for id in ids {
-            let replica = view.replica(id);
+            let replica = metadata.replica(id);
             match replica.map(|replica| replica.lock_unless_busy()) {
-                Some(Some(inner)) if !inner.is_sound() || !inner.state.isr.contains(&view.me) => {}
+                Some(Some(inner)) if !inner.is_sound() || !inner.state.isr.contains(&metadata.me) => {}
                 Some(None) => {}
                 _ => _ = self.refilling.lock().remove(&id),
             }
@@ -131,7 +133,7 @@ fn all_of(id: PartitionId) -> Range<Place> {
 impl Replica {
     /// Has the batches from `offset` on checked at once.
     pub fn suspect(&self, offset: Offset) {
-        self.shared.findings.suspect(self.id, offset);
+        self.context.damage.suspect(self.id, offset);
     }
 
     /// Has the place checked at once, if this error came from a damaged batch.
@@ -141,8 +143,8 @@ impl Replica {
 
     /// Has the place checked, and returns whether it is worth reading again.
     pub(super) async fn await_repair(&self, offset: Offset) -> bool {
-        let findings = &self.shared.findings;
-        !findings.has_failed_up_to(self.id, offset)
-            && timeout(READER_PATIENCE, findings.suspect(self.id, offset).changed()).await.is_ok()
+        let damage = &self.context.damage;
+        !damage.has_failed_up_to(self.id, offset)
+            && timeout(READER_PATIENCE, damage.suspect(self.id, offset).changed()).await.is_ok()
     }
 }

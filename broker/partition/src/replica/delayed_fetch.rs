@@ -1,39 +1,40 @@
-//! How a fetch learns which of its partitions have news, without looking at the others: [`Watch`].
+//! How a fetch learns which of its partitions have news, without looking at the others: [`DelayedFetch`].
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-/// One fetch's or one session's.
+/// A fetch that waits for records, or a fetch session.
 #[derive(Default)]
-pub struct Watch {
-    /// An interest adds itself once for each look at its partition, which bounds this.
-    stirred: Mutex<Vec<usize>>,
+pub struct DelayedFetch {
+    /// A watcher adds itself once for each look at its partition, which bounds this.
+    ready: Mutex<Vec<usize>>,
     wake: Notify,
 }
 
-/// A watch's interest in one partition, which it knows by a number.
-pub struct Interest {
-    watch: Arc<Watch>,
+/// A delayed fetch's interest in one partition, which it knows by a number.
+pub struct FetchWatcher {
+    fetch: Arc<DelayedFetch>,
     number: usize,
-    /// Whether a leader's [`Readers`] hold it. It changes under that partition's lock.
+    /// Whether a leader's [`Watchers`] hold it. It changes under that partition's lock.
     listed: AtomicBool,
 }
 
-impl Watch {
-    pub fn interest(self: &Arc<Self>, number: usize) -> Arc<Interest> {
-        Arc::new(Interest { watch: self.clone(), number, listed: AtomicBool::new(false) })
+impl DelayedFetch {
+    pub fn watcher(self: &Arc<Self>, number: usize) -> Arc<FetchWatcher> {
+        Arc::new(FetchWatcher { fetch: self.clone(), number, listed: AtomicBool::new(false) })
     }
 
     /// The numbers of the partitions that have changed since they were last looked at.
-    pub fn take_stirred(&self) -> Vec<usize> {
-        std::mem::take(&mut self.stirred.lock())
+    pub fn take_ready(&self) -> Vec<usize> {
+        std::mem::take(&mut self.ready.lock())
     }
 
-    pub async fn until_stirred(&self) {
-        while self.stirred.lock().is_empty() {
+    pub async fn until_ready(&self) {
+        while self.ready.lock().is_empty() {
             self.wake.notified().await;
         }
     }
@@ -41,11 +42,11 @@ impl Watch {
 
 /// The fetches that wait for one partition's watermark or start to move, or its leadership to end.
 #[derive(Default)]
-pub(super) struct Readers(Vec<Weak<Interest>>);
+pub(super) struct Watchers(Vec<Weak<FetchWatcher>>);
 
-impl Readers {
-    pub fn add(&mut self, interest: &Arc<Interest>) {
-        if interest.listed.swap(true, Relaxed) {
+impl Watchers {
+    pub fn add(&mut self, watcher: &Arc<FetchWatcher>) {
+        if watcher.listed.swap(true, Relaxed) {
             return;
         }
         // Fetches that ended are dropped whenever the list would have to grow.
@@ -54,19 +55,19 @@ impl Readers {
             // Or a list that stays nearly full would be searched for every fetch.
             self.0.reserve(self.0.len());
         }
-        self.0.push(Arc::downgrade(interest));
+        self.0.push(Arc::downgrade(watcher));
     }
 
     pub fn wake(&mut self) {
-        for interest in self.0.drain(..).filter_map(|reader| reader.upgrade()) {
-            interest.listed.store(false, Relaxed);
-            interest.watch.stirred.lock().push(interest.number);
-            interest.watch.wake.notify_one();
+        for watcher in self.0.drain(..).filter_map(|reader| reader.upgrade()) {
+            watcher.listed.store(false, Relaxed);
+            watcher.fetch.ready.lock().push(watcher.number);
+            watcher.fetch.wake.notify_one();
         }
     }
 }
 
-impl Drop for Readers {
+impl Drop for Watchers {
     fn drop(&mut self) {
         self.wake();
     }

@@ -42,7 +42,7 @@ impl Replica {
     }
 
     /// Drops the committed records before `offset`.
-    pub fn trim(&self, offset: Offset) -> Result<Offset, ResponseError> {
+    pub fn delete_records(&self, offset: Offset) -> Result<Offset, ResponseError> {
         let mut guard = self.inner.lock();
         let Inner { log, role, state, .. } = &mut *guard;
         let leading = role.leading(None, state.leader_epoch)?;
@@ -52,13 +52,13 @@ impl Replica {
         Ok(log.start())
     }
 
-    /// Waits until the start is on the disk of every in-sync replica, which takes a round of upkeep.
-    pub async fn until_trimmed(
+    /// Waits until the start is on the disk of every in-sync replica, which takes a round of maintenance.
+    pub async fn until_deleted(
         self: &Arc<Self>,
         start: Offset,
         deadline: Instant,
     ) -> Result<(), ResponseError> {
-        self.upkeep(self.shared.node.now()).await;
+        self.maintain(self.context.env.now()).await;
         while !self.all_start_at(start)? {
             if Instant::now() >= deadline {
                 return Err(ResponseError::RequestTimedOut);

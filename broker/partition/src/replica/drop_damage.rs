@@ -14,11 +14,13 @@ impl Replica {
         if !matches!(self.inner.lock().role, Role::Leader(_)) {
             return Err("the partition's leader has changed; try again".into());
         }
-        let (_rewriting, findings, mut dropped) =
-            (self.rewriting.lock().await, &self.shared.findings, Vec::new());
-        while let Some(offset) = findings.first_in(self.id) {
-            match self.mend(offset).await {
-                Ok((_, mended)) => self.shared.node.metrics.repaired_damage(findings.forget(self.id, mended)),
+        let (_rewriting, damage, mut dropped) =
+            (self.rewriting.lock().await, &self.context.damage, Vec::new());
+        while let Some(offset) = damage.first_in(self.id) {
+            match self.repair(offset).await {
+                Ok((_, repaired)) => {
+                    self.context.env.metrics.repaired_damage(damage.forget(self.id, repaired))
+                }
                 // Not even by force: a replica that came back with the records would differ from the others.
                 Err(failure) if !failure.is_final => {
                     return Err(format!(
@@ -30,8 +32,8 @@ impl Replica {
                 Err(_) => {
                     let offsets = self.excise(offset, force).await.map_err(|error| error.to_string())?;
                     tracing::error!(partition = self.name, ?offsets, "gave up damaged records, as ordered");
-                    findings.forget(self.id, offset..offset.next());
-                    offsets.iter().for_each(|offsets| _ = findings.forget(self.id, offsets.clone()));
+                    damage.forget(self.id, offset..offset.next());
+                    offsets.iter().for_each(|offsets| _ = damage.forget(self.id, offsets.clone()));
                     dropped.extend(offsets);
                 }
             }
@@ -40,14 +42,14 @@ impl Replica {
     }
 
     async fn excise(self: &Arc<Self>, offset: Offset, force: bool) -> std::io::Result<Vec<Range<Offset>>> {
-        let node = &self.shared.node;
+        let env = &self.context.env;
         let markers = match (!self.internal && self.inner.lock().settings.delete, force) {
             (true, _) => Markers::KeepUntilDeleted,
             (false, false) => Markers::KeepUntilForced,
             (false, true) => Markers::Drop,
         };
         self.inner.lock().log.prepare_excision(offset);
-        self.upkeep(node.now()).await;
+        self.maintain(env.now()).await;
         let exclusive = self.exclusive.lock().await;
         let this = self.clone();
         let job = move || {
@@ -62,9 +64,9 @@ impl Replica {
             inner.role.wake_readers();
             inner.log.finish_excision(excised)
         };
-        let dropped = node.host.blocking(job).await;
+        let dropped = env.host.blocking(job).await;
         drop(exclusive);
-        self.upkeep(node.now()).await;
+        self.maintain(env.now()).await;
         dropped
     }
 }

@@ -5,18 +5,21 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use kafka_protocol::ResponseError;
+use tailrace_host::FileRange;
 use tailrace_log::batch::{Reader, select};
 use tailrace_log::{AbortSearch, ColdRead, Read, Slice, Span, TimeQuery, damage_near};
 use tailrace_types::{BrokerId, LeaderEpoch, Offset, Timestamp};
+use tailrace_wire::fetch::Records;
 
-use super::view::check_epoch;
-use super::{Inner, Interest, Replica, Role};
+use super::delayed_fetch::FetchWatcher;
+use super::local_metadata::check_epoch;
+use super::{Inner, Replica, Role};
 use crate::metrics::Traffic;
 
 /// How often one fetch reads again behind empty batches.
 const MAX_GAPS: usize = 1000;
 
-pub struct Wanted<'a> {
+pub struct FetchParams<'a> {
     pub from: Offset,
     /// The leader epoch that the client believes in.
     pub epoch: Option<LeaderEpoch>,
@@ -28,7 +31,7 @@ pub struct Wanted<'a> {
     pub near: &'a [BrokerId],
 }
 
-pub struct Fetched {
+pub struct FetchInfo {
     /// How far this client may read.
     pub end: Offset,
     pub high_watermark: Offset,
@@ -42,13 +45,13 @@ pub struct Fetched {
 }
 
 #[derive(Clone, Copy)]
-pub enum Lookup {
+pub enum OffsetQuery {
     Earliest,
     Latest,
     Time(TimeQuery),
 }
 
-pub struct Found {
+pub struct FoundOffset {
     pub offset: Offset,
     pub timestamp: Option<Timestamp>,
     pub epoch: Option<LeaderEpoch>,
@@ -69,40 +72,44 @@ impl Sent {
 }
 
 impl Replica {
-    /// Reads what is committed, and stirs `interest` once the answer may have changed. It moves `wanted`
+    /// Reads what is committed, and wakes `watcher` once the answer may have changed. It moves `params`
     /// past batches that compaction emptied, for kafkajs would ask for those again for ever.
     pub async fn fetch(
         &self,
-        wanted: &mut Wanted<'_>,
-        interest: &Arc<Interest>,
-    ) -> Result<(Fetched, Option<Slice>), ResponseError> {
+        params: &mut FetchParams<'_>,
+        watcher: &Arc<FetchWatcher>,
+    ) -> Result<(FetchInfo, Option<Slice>), ResponseError> {
         let mut gaps = 0..MAX_GAPS;
         loop {
-            let (fetched, read) = self.locate(wanted, interest)?;
+            let (fetched, read) = self.locate(params, watcher)?;
             let slice = match read {
                 Read::Ready(slice) => Some(slice),
                 read => self.finish_read(read).await?,
             };
             match slice.as_ref().and_then(|slice| slice.gap_end) {
                 Some(next) if next < fetched.end && gaps.next().is_some() => {
-                    (wanted.from, wanted.last_fetched_epoch) = (next, None);
+                    (params.from, params.last_fetched_epoch) = (next, None);
                 }
                 _ => return Ok((fetched, slice)),
             }
         }
     }
 
-    fn locate(&self, wanted: &Wanted, interest: &Arc<Interest>) -> Result<(Fetched, Read), ResponseError> {
+    fn locate(
+        &self,
+        params: &FetchParams,
+        watcher: &Arc<FetchWatcher>,
+    ) -> Result<(FetchInfo, Read), ResponseError> {
         let mut guard = self.inner.lock();
         let inner = &mut *guard;
-        check_epoch(wanted.epoch, inner.state.leader_epoch)?;
+        check_epoch(params.epoch, inner.state.leader_epoch)?;
         let log = &inner.log;
-        let diverging = wanted.last_fetched_epoch.and_then(|last| match log.end_of_epoch(last) {
-            (Some(epoch), end) if epoch < last || end < wanted.from => Some((epoch, end)),
+        let diverging = params.last_fetched_epoch.and_then(|last| match log.end_of_epoch(last) {
+            (Some(epoch), end) if epoch < last || end < params.from => Some((epoch, end)),
             _ => None,
         });
-        let mut fetched = Fetched {
-            end: if wanted.read_committed { log.last_stable() } else { log.high_watermark() },
+        let mut fetched = FetchInfo {
+            end: if params.read_committed { log.last_stable() } else { log.high_watermark() },
             high_watermark: log.high_watermark(),
             last_stable: log.last_stable(),
             log_start: log.start(),
@@ -110,39 +117,39 @@ impl Replica {
             nearer: None,
             aborts: AbortSearch::default(),
         };
-        let is_in_range = (log.start()..=log.end()).contains(&wanted.from);
-        let is_near = wanted.near.contains(&self.shared.node.options.id);
+        let is_in_range = (log.start()..=log.end()).contains(&params.from);
+        let is_near = params.near.contains(&self.context.env.id);
         match &mut inner.role {
-            Role::Leader(_) if inner.state.has_successor() && self.shared.is_isolated() => {
+            Role::Leader(_) if inner.state.has_successor() && self.context.is_isolated() => {
                 return Err(ResponseError::NotLeaderOrFollower);
             }
             Role::Leader(_) if diverging.is_some() => return Ok((fetched, Read::Nothing)),
             Role::Leader(_) if !is_in_range => return Err(ResponseError::OffsetOutOfRange),
             Role::Leader(leading) => {
                 let has_it = |id: &BrokerId| {
-                    inner.state.isr.contains(id) && leading.rules.acked_by(*id) >= Some(wanted.from)
+                    inner.state.isr.contains(id) && leading.rules.acked_by(*id) >= Some(params.from)
                 };
-                let mut nearer = wanted.near.iter().copied().filter(|id| !is_near && has_it(id)).cycle();
+                let mut nearer = params.near.iter().copied().filter(|id| !is_near && has_it(id)).cycle();
                 // Partitions spread over the rack's replicas.
-                fetched.nearer = nearer.nth(self.id.index as usize % wanted.near.len().max(1));
-                leading.readers.add(interest);
+                fetched.nearer = nearer.nth(self.id.index as usize % params.near.len().max(1));
+                leading.readers.add(watcher);
             }
             // Only the leader may say that an offset is wrong, for the client acts on that.
             Role::Follower(_) if is_near && is_in_range && diverging.is_none() => {
-                self.add_reader(inner, interest)?
+                self.add_reader(inner, watcher)?
             }
             _ => return Err(ResponseError::NotLeaderOrFollower),
         }
         let read = match fetched.nearer {
             Some(_) => Read::Nothing,
-            None if wanted.from >= fetched.end => Read::Nothing,
+            None if params.from >= fetched.end => Read::Nothing,
             None => {
-                let now = self.shared.node.now();
-                inner.log.read_checked(wanted.from, fetched.end, wanted.max_bytes, wanted.at_least_one, now)
+                let now = self.context.env.now();
+                inner.log.read_checked(params.from, fetched.end, params.max_bytes, params.at_least_one, now)
             }
         };
-        if wanted.read_committed && !matches!(read, Read::Nothing) {
-            fetched.aborts = inner.log.search_aborts(wanted.from);
+        if params.read_committed && !matches!(read, Read::Nothing) {
+            fetched.aborts = inner.log.search_aborts(params.from);
         }
         Ok((fetched, read))
     }
@@ -160,8 +167,15 @@ impl Replica {
             rebuilt.shrink_to_fit();
             Ok((rebuilt, looked_at.max(slice.range.len)))
         };
-        let _turn = self.shared.filtering.acquire().await;
-        self.shared.node.host.blocking(rebuild).await.map_err(|error| self.unreadable(&error))
+        let _turn = self.context.filtering.acquire().await;
+        self.context.env.host.blocking(rebuild).await.map_err(|error| self.unreadable(&error))
+    }
+
+    /// The range must come from a read of this log, which has brought it into the page cache.
+    pub fn copied(&self, range: &FileRange) -> Result<Records, ResponseError> {
+        let mut batches = Vec::new();
+        range.read_into(&mut batches).map_err(|error| self.unreadable(&error))?;
+        Ok(Records::Rebuilt(batches))
     }
 
     pub fn count_sent(&self, records: u64, bytes: usize) {
@@ -177,7 +191,7 @@ impl Replica {
         to: Offset,
     ) -> Result<Option<Vec<Span>>, ResponseError> {
         let found = match search.is_cold() {
-            true => self.shared.node.host.blocking(move || search.run(from, to)).await,
+            true => self.context.env.host.blocking(move || search.run(from, to)).await,
             false => search.run(from, to),
         };
         match found {
@@ -198,7 +212,7 @@ impl Replica {
 
     /// Damage gets one attempt at its repair before the reader is told, since not every client tries again.
     pub async fn read_cold(&self, cold: ColdRead) -> Result<Option<Slice>, ResponseError> {
-        let (host, again) = (&self.shared.node.host, cold.clone());
+        let (host, again) = (&self.context.env.host, cold.clone());
         let mut read = host.blocking(|| cold.run()).await;
         if let Some(offset) = read.as_ref().err().and_then(damage_near)
             && self.await_repair(offset).await
@@ -219,39 +233,41 @@ impl Replica {
 
     pub async fn look_up(
         &self,
-        lookup: Lookup,
+        lookup: OffsetQuery,
         epoch: Option<LeaderEpoch>,
         read_committed: bool,
-    ) -> Result<Option<Found>, ResponseError> {
+    ) -> Result<Option<FoundOffset>, ResponseError> {
         let (search, current) = {
             let mut guard = self.inner.lock();
             let Inner { log, role, state, .. } = &mut *guard;
             let current = role.leading(epoch, state.leader_epoch)?.rules.watermark_is_current();
-            let at = |offset, epoch| Ok(Some(Found { offset, timestamp: None, epoch: Some(epoch) }));
+            let at = |offset, epoch| Ok(Some(FoundOffset { offset, timestamp: None, epoch: Some(epoch) }));
             let end = if read_committed { log.last_stable() } else { log.high_watermark() };
             match lookup {
-                Lookup::Earliest => {
+                OffsetQuery::Earliest => {
                     return at(log.start(), log.epoch_at(log.start()).unwrap_or(state.leader_epoch));
                 }
-                Lookup::Latest if current => return at(end, state.leader_epoch),
-                Lookup::Latest => return Err(ResponseError::OffsetNotAvailable),
-                Lookup::Time(TimeQuery::Greatest) if !current => {
+                OffsetQuery::Latest if current => return at(end, state.leader_epoch),
+                OffsetQuery::Latest => return Err(ResponseError::OffsetNotAvailable),
+                OffsetQuery::Time(TimeQuery::Greatest) if !current => {
                     return Err(ResponseError::OffsetNotAvailable);
                 }
-                Lookup::Time(query) => (log.search_time(query, end), current),
+                OffsetQuery::Time(query) => (log.search_time(query, end), current),
             }
         };
         match self
-            .shared
-            .node
+            .context
+            .env
             .host
             .blocking(|| search.run())
             .await
             .map_err(|error| self.unreadable(&error))?
         {
-            Some(hit) => {
-                Ok(Some(Found { offset: hit.offset, timestamp: Some(hit.timestamp), epoch: Some(hit.epoch) }))
-            }
+            Some(hit) => Ok(Some(FoundOffset {
+                offset: hit.offset,
+                timestamp: Some(hit.timestamp),
+                epoch: Some(hit.epoch),
+            })),
             None if current => Ok(None),
             None => Err(ResponseError::OffsetNotAvailable),
         }

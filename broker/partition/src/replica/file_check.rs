@@ -8,8 +8,9 @@ use tailrace_log::{FileCheck, Missing, Rescue};
 use tailrace_types::{Offset, PartitionId};
 use tokio::time::sleep;
 
-use super::{Replica, View};
-use crate::broker::{Broker, Phase};
+use super::Replica;
+use super::local_metadata::LocalMetadata;
+use super::manager::{Phase, ReplicaManager};
 
 const ROUND: Duration = Duration::from_secs(1);
 /// Each round looks at the newest file of every log that has grown, and in turn at this many others.
@@ -21,14 +22,14 @@ struct Rounds {
     turns: VecDeque<PartitionId>,
 }
 
-pub(super) async fn run(broker: Arc<Broker>) {
+pub(super) async fn run(manager: Arc<ReplicaManager>) {
     let (mut rounds, mut reported) = (Rounds::default(), BTreeSet::new());
-    while *broker.phase.borrow() < Phase::HandingOver {
+    while *manager.phase.borrow() < Phase::HandingOver {
         sleep(ROUND).await;
-        let (view, suspects);
-        view = broker.view();
-        reported.retain(|id| view.replica(*id).is_some());
-        (suspects, rounds) = broker.node.host.blocking(move || (rounds.look(&view), rounds)).await;
+        let (metadata, suspects);
+        metadata = manager.metadata();
+        reported.retain(|id| metadata.replica(*id).is_some());
+        (suspects, rounds) = manager.env.host.blocking(move || (rounds.look(&metadata), rounds)).await;
         for replica in suspects {
             let Some(Missing { offset, loses_appends, why }) = replica.find_missing().await else { continue };
             if loses_appends {
@@ -46,13 +47,13 @@ pub(super) async fn run(broker: Arc<Broker>) {
 
 impl Rounds {
     /// Slow. The replicas that seem to lack something.
-    fn look(&mut self, view: &View) -> Vec<Arc<Replica>> {
+    fn look(&mut self, metadata: &LocalMetadata) -> Vec<Arc<Replica>> {
         let mut due = BTreeMap::new();
-        let ends = view.replicas().map(|replica| (replica.id, replica.with_log(|log| log.end())));
+        let ends = metadata.replicas().map(|replica| (replica.id, replica.with_log(|log| log.end())));
         let before = std::mem::replace(&mut self.ends, ends.collect());
         for (id, end) in &self.ends {
-            let replica = view.replica(*id).expect("the ends are this view's");
-            let has_failed = replica.shared.disk.has_just_failed(&replica.name);
+            let replica = metadata.replica(*id).expect("the ends are this metadata's");
+            let has_failed = replica.context.disk.has_just_failed(&replica.name);
             if has_failed || before.get(id).is_some_and(|before| before != end) {
                 due.extend(replica.check_files(1).map(|check| (*id, (replica, check))));
             }
@@ -64,7 +65,7 @@ impl Rounds {
         while files < FILES_IN_TURN
             && let Some(id) = self.turns.pop_front()
         {
-            let Some(replica) = view.replica(id) else { continue };
+            let Some(replica) = metadata.replica(id) else { continue };
             let Some(check) = replica.check_files(usize::MAX) else { continue };
             files += check.file_count();
             due.insert(id, (replica, check));
@@ -97,25 +98,25 @@ impl Replica {
                 this.suspect(offset);
             }
         };
-        self.shared.node.host.blocking(accept).await;
+        self.context.env.host.blocking(accept).await;
     }
 
     /// Slow.
     pub(super) fn rescue(&self, rescue: Rescue) {
-        match rescue.run(|bytes| self.shared.disk.admits_replica(bytes)) {
+        match rescue.run(|bytes| self.context.disk.admits_replica(bytes)) {
             Ok(true) => {
                 tracing::warn!(partition = self.name, "wrote a deleted segment again");
-                self.shared.node.metrics.found_damage(1);
-                self.shared.node.metrics.repaired_damage(1);
+                self.context.env.metrics.found_damage(1);
+                self.context.env.metrics.repaired_damage(1);
             }
             Ok(false) => {}
-            Err(error) => self.shared.disk.note_write_error(&self.name, &error),
+            Err(error) => self.context.disk.note_write_error(&self.name, &error),
         }
     }
 
     /// Looks again while nothing of the broker's own can move a file.
     async fn find_missing(self: &Arc<Self>) -> Option<Missing> {
         let (_exclusive, this) = (self.exclusive.lock().await, self.clone());
-        self.shared.node.host.blocking(move || this.check_files(usize::MAX)?.run().ok()?).await
+        self.context.env.host.blocking(move || this.check_files(usize::MAX)?.run().ok()?).await
     }
 }

@@ -30,7 +30,7 @@ impl Replica {
     pub(super) fn sync_if_due(self: &Arc<Self>, inner: &mut Inner) {
         if !inner.syncing && inner.sync_is_due() {
             inner.syncing = true;
-            self.shared.node.spawn(self.clone().sync_while_due());
+            self.context.env.spawn(self.clone().sync_while_due());
         }
     }
 
@@ -52,8 +52,8 @@ impl Replica {
     /// Returns whether it succeeded. A log whose sync has failed refuses to begin another.
     pub(super) async fn run_sync(self: &Arc<Self>, job: SyncJob) -> bool {
         let began = Instant::now();
-        let done = self.shared.node.host.blocking(|| job.run()).await;
-        self.shared.node.metrics.synced(began.elapsed());
+        let done = self.context.env.host.blocking(|| job.run()).await;
+        self.context.env.metrics.synced(began.elapsed());
         let mut inner = self.inner.lock();
         let result = inner.log.finish_sync(done);
         self.after_sync(&mut inner, result)
@@ -69,16 +69,16 @@ impl Replica {
     /// After a failed sync nobody knows what is on the disk, so the broker stops as if it had crashed.
     pub(super) fn report_sync_error(&self, error: SyncError) {
         match error {
-            SyncError::Failed(_) => self.shared.node.fail(format!("partition {}: {error}", self.name)),
-            SyncError::Deferred(error) => self.shared.disk.note_write_error(&self.name, &error),
+            SyncError::Failed(_) => self.context.env.fail(format!("partition {}: {error}", self.name)),
+            SyncError::Deferred(error) => self.context.disk.note_write_error(&self.name, &error),
         }
     }
 
     pub(super) fn report_storage_error(&self, inner: &Inner, error: &io::Error) {
         self.suspect_cause_of(error);
         match inner.log.has_failed() {
-            true => self.shared.node.fail(format!("partition {}: {error}", self.name)),
-            false => self.shared.disk.note_write_error(&self.name, error),
+            true => self.context.env.fail(format!("partition {}: {error}", self.name)),
+            false => self.context.disk.note_write_error(&self.name, error),
         }
     }
 
@@ -97,6 +97,6 @@ impl Replica {
                 closed => closed.map(|()| log.end()).map_err(io::Error::from),
             }
         };
-        self.shared.node.host.blocking(job).await
+        self.context.env.host.blocking(job).await
     }
 }

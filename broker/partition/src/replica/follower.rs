@@ -1,18 +1,17 @@
 //! What a follower does with its leader's stream.
 
-mod cutting;
-
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
 use tailrace_log::{AppendError, Mark};
-use tailrace_rpc::stream::{Ack, Append, Corrupt, Follow, FollowerFrame, Term, halt::Reason};
-use tailrace_types::{LeaderEpoch, Offset, Timestamp};
+use tailrace_rpc::stream::halt::Reason;
+use tailrace_rpc::stream::{Ack, Append, Corrupt, Follow, FollowerFrame, Term};
+use tailrace_types::{LeaderEpoch, Offset, PartitionId, Timestamp, TopicId};
 
+use super::delayed_fetch::{FetchWatcher, Watchers};
 use super::producer_budget::Room;
-use super::watching::Readers;
-use super::{Inner, Interest, Lane, Replica, Role, Upstream, WorkQueue};
-use crate::stream::term_of;
+use super::work_queue::{Lane, Upstream, WorkQueue};
+use super::{Inner, Replica, Role};
 
 /// It lives under the append lock and ends with the leader epoch, so nothing of an old epoch is
 /// written or acknowledged once a new one is known.
@@ -21,18 +20,18 @@ pub(super) struct Following {
     lane: Lane,
     attempt: u32,
     step: Step,
-    /// Whether the view that gave this role is out. Before that the lanes could not find the replica.
+    /// Whether the metadata that gave this role is out. Before that the lanes could not find the replica.
     announced: bool,
     /// Whether the lane's queue holds this partition.
     queued: bool,
     /// Whether the leader has yet to be told that its last batches failed their checks.
     got_corrupt: bool,
     /// Present once a consumer has read here.
-    pub readers: Option<Readers>,
+    pub readers: Option<Watchers>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Step {
+pub(super) enum Step {
     /// The leader has yet to be told where the log ends.
     Unstated(Statement),
     Streaming {
@@ -40,14 +39,14 @@ enum Step {
     },
     /// The log is being cut or restarted.
     Repairing,
-    /// Taking nothing until the next upkeep. `declining` is a word still owed to the leader.
+    /// Taking nothing until the next maintenance. `declining` is a word still owed to the leader.
     Resting {
         declining: bool,
     },
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Statement {
+pub(super) enum Statement {
     Plain,
     Restarted,
     /// Cutting did not bring agreement, so the log's history is withheld, which asks for a restart.
@@ -75,7 +74,7 @@ impl Following {
 
 impl Inner {
     /// The follower's state, if the stream that `term` names is still the current one.
-    fn following(&mut self, term: &Term) -> Option<&mut Following> {
+    pub(super) fn following(&mut self, term: &Term) -> Option<&mut Following> {
         match &mut self.role {
             Role::Follower(following) => (self.state.leader_epoch.0 == term.leader_epoch
                 && following.attempt == term.attempt)
@@ -96,7 +95,7 @@ impl Replica {
         }
     }
 
-    pub(super) fn announce(&self) {
+    pub(crate) fn announce(&self) {
         let mut inner = self.inner.lock();
         if let Role::Follower(following) = &mut inner.role {
             following.announced = true;
@@ -104,7 +103,7 @@ impl Replica {
         self.speak_soon(&mut inner);
     }
 
-    fn step_to(&self, inner: &mut Inner, step: Step) {
+    pub(super) fn step_to(&self, inner: &mut Inner, step: Step) {
         if let Role::Follower(following) = &mut inner.role {
             following.step = step;
         }
@@ -116,15 +115,15 @@ impl Replica {
     pub(super) fn add_reader(
         &self,
         inner: &mut Inner,
-        interest: &Arc<Interest>,
+        watcher: &Arc<FetchWatcher>,
     ) -> Result<(), ResponseError> {
-        let in_sync = inner.state.isr.contains(&self.shared.node.options.id);
+        let in_sync = inner.state.isr.contains(&self.context.env.id);
         let Role::Follower(following @ Following { step: Step::Streaming { .. }, .. }) = &mut inner.role
         else {
             return Err(ResponseError::NotLeaderOrFollower);
         };
         let is_first = following.readers.is_none();
-        following.readers.get_or_insert_default().add(interest);
+        following.readers.get_or_insert_default().add(watcher);
         if is_first {
             self.speak_soon(inner);
         }
@@ -150,7 +149,7 @@ impl Replica {
     pub fn speak(self: &Arc<Self>, queue: &Arc<WorkQueue>, frame: &mut FollowerFrame) {
         let mut guard = self.inner.lock();
         let stored = guard.stored_end();
-        let (is_sound, may_refill) = (guard.is_sound(), guard.may_refill(self.shared.node.options.id));
+        let (is_sound, may_refill) = (guard.is_sound(), guard.may_refill(self.context.env.id));
         let Inner { role: Role::Follower(following), log, state, room, .. } = &mut *guard else { return };
         if !following.is_on(queue) {
             return;
@@ -161,7 +160,7 @@ impl Replica {
             if may_refill {
                 following.step = Step::Repairing;
                 let term = term_of(self.id, state.leader_epoch, following.attempt);
-                return self.repair(term, Replica::set_damaged_log_aside);
+                return self.change_log(term, Replica::set_damaged_log_aside);
             } else if !is_sound {
                 following.step = Step::Resting { declining: false };
                 return frame.declines.push(term_of(self.id, state.leader_epoch, following.attempt));
@@ -210,7 +209,7 @@ impl Replica {
         }
         if !batches.is_empty() {
             if inner.room == Room::Overdrawn
-                || (!self.internal && !self.shared.disk.admits_replica(batches.len()))
+                || (!self.internal && !self.context.disk.admits_replica(batches.len()))
             {
                 return self.step_to(inner, Step::Resting { declining: true });
             }
@@ -228,7 +227,7 @@ impl Replica {
                     following.got_corrupt = !matches!(error, AppendError::Io(_));
                 }
                 match &error {
-                    AppendError::Io(error) => self.shared.disk.note_write_error(&self.name, error),
+                    AppendError::Io(error) => self.context.disk.note_write_error(&self.name, error),
                     _ => tracing::warn!(partition = self.name, %error, "refused the leader's batches"),
                 }
                 return self.step_to(inner, Step::Resting { declining: true });
@@ -256,10 +255,10 @@ impl Replica {
                 following.queued = false;
                 self.step_to(&mut inner, Step::Unstated(Statement::Plain));
             }
-            Reason::Diverged(diverged) => self.repair(term, move |replica, inner| {
+            Reason::Diverged(diverged) => self.change_log(term, move |replica, inner| {
                 replica.truncate(inner, LeaderEpoch(diverged.epoch), Offset(diverged.end_offset))
             }),
-            Reason::Restart(restart) => self.repair(term, move |replica, inner| {
+            Reason::Restart(restart) => self.change_log(term, move |replica, inner| {
                 replica.restart(inner, Offset(restart.offset), &restart.state)
             }),
         }
@@ -278,8 +277,21 @@ impl Replica {
     pub(super) fn end_rest(&self, inner: &mut Inner) {
         let resting =
             matches!(inner.role, Role::Follower(Following { step: Step::Resting { declining: false }, .. }));
-        if resting && inner.room < Room::Overdrawn && (self.internal || self.shared.disk.admits_producer(0)) {
+        if resting && inner.room < Room::Overdrawn && (self.internal || self.context.disk.admits_producer(0))
+        {
             self.step_to(inner, Step::Unstated(Statement::Plain));
         }
+    }
+}
+
+pub fn term_of(id: PartitionId, epoch: LeaderEpoch, attempt: u32) -> Term {
+    let (topic_high, topic_low) = ((id.topic.0 >> 64) as u64, id.topic.0 as u64);
+    Term { topic_high, topic_low, index: id.index, leader_epoch: epoch.0, attempt }
+}
+
+pub fn partition_of(term: &Term) -> PartitionId {
+    PartitionId {
+        topic: TopicId(u128::from(term.topic_high) << 64 | u128::from(term.topic_low)),
+        index: term.index,
     }
 }

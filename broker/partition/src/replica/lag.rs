@@ -4,7 +4,8 @@ use tailrace_log::{FirstRecord, LEAST_PRODUCER_IDLE_MS, Log, TimeQuery};
 use tailrace_rpc::peer::{Arrival, PartitionOffsets, PartitionQuery};
 use tailrace_types::{BrokerId, Offset, Timestamp};
 
-use super::{Inner, Replica, Role, Through};
+use super::view_filter::ViewSearch;
+use super::{Inner, Replica, Role};
 
 #[derive(Clone, Copy, Default)]
 pub struct FollowerLag {
@@ -18,7 +19,7 @@ fn waited_ms(since: Option<Timestamp>, now: Timestamp) -> u64 {
 }
 
 /// What one answer may still read.
-pub struct Effort {
+pub struct ReadBudget {
     /// For readers that are far from the end.
     pub reads: usize,
     /// In search of views' first matches.
@@ -29,14 +30,14 @@ pub struct Effort {
 
 impl Replica {
     /// `None` unless a client would be told where the log ends. It may wait for the disk.
-    pub fn survey(
+    pub fn lag(
         &self,
         query: &PartitionQuery,
         time: Option<Timestamp>,
-        through: Option<Through<'_>>,
-        Effort { reads, filtered_bytes, census_bytes }: &mut Effort,
+        through: Option<ViewSearch<'_>>,
+        ReadBudget { reads, filtered_bytes, census_bytes }: &mut ReadBudget,
     ) -> Option<PartitionOffsets> {
-        let now = self.shared.node.now();
+        let now = self.context.env.now();
         let arrived_at: Vec<_> = query.arrivals.iter().map(|it| self.first_arrived(it, reads, now)).collect();
         let committed = &[&query.committed[..], &arrived_at].concat();
         let (mut answer, searches, by_time, census) = {
@@ -108,7 +109,7 @@ impl Replica {
             last_stable: log.last_stable().0,
             records_per_second: log.append_rate(now) as f32,
             bytes: log.size_bytes(),
-            log_ends: followers.chain([(self.shared.node.options.id.0, log.end().0)]).collect(),
+            log_ends: followers.chain([(self.context.env.id.0, log.end().0)]).collect(),
             ..PartitionOffsets::default()
         })
     }

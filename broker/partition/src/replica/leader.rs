@@ -1,15 +1,18 @@
 //! What a leader does for its followers' streams.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use tailrace_host::FileRange;
 use tailrace_log::{ColdRead, Log, Read, Slice, StartState};
 use tailrace_replication::divergence::{Verdict, judge, misses_deletes};
-use tailrace_rpc::stream::{Ack, Append, Diverged, Follow, Mark, Term, halt::Reason};
+use tailrace_rpc::stream::halt::Reason;
+use tailrace_rpc::stream::{Ack, Append, Diverged, Follow, Mark, Term};
 use tailrace_types::{BrokerEpoch, BrokerId, LeaderEpoch, LogPosition, Offset, PartitionId};
 
-use super::{Inner, Lane, Leading, Replica, Role, WorkQueue};
+use super::work_queue::{Lane, WorkQueue};
+use super::{Inner, Leading, Replica, Role};
 
 /// A follower outside the ISR moves to the catch-up connection when it is this far behind, and
 /// back when it is within the smaller distance. The gap keeps it from going to and fro.
@@ -17,7 +20,7 @@ const FAR_BEHIND_BYTES: u64 = 16 << 20;
 const NEAR_BYTES: u64 = 2 << 20;
 
 /// The leader's end of one connection from a follower.
-pub struct Feed {
+pub struct FollowerStream {
     pub follower: BrokerId,
     pub run: BrokerEpoch,
     pub lane: Lane,
@@ -30,8 +33,8 @@ pub struct Feed {
 }
 
 /// One partition's stream on one feed.
-pub(super) struct Link {
-    feed: Arc<Feed>,
+pub(super) struct FollowerLink {
+    feed: Arc<FollowerStream>,
     term: Term,
     /// Where the next batches to send begin.
     pub next: Offset,
@@ -67,7 +70,7 @@ pub enum Next {
     TooEarly,
 }
 
-impl Link {
+impl FollowerLink {
     pub fn wake(&mut self, id: PartitionId) {
         if !std::mem::replace(&mut self.urgent, true) {
             self.feed.urgent.push(id);
@@ -123,7 +126,7 @@ impl Link {
 }
 
 impl Leading {
-    fn link(&mut self, feed: &Arc<Feed>) -> Option<&mut Link> {
+    fn link(&mut self, feed: &Arc<FollowerStream>) -> Option<&mut FollowerLink> {
         self.links.iter_mut().find(|link| Arc::ptr_eq(&link.feed, feed))
     }
 
@@ -135,7 +138,7 @@ impl Leading {
 
 impl Inner {
     /// The connection that the follower should be on, if it is not on it.
-    fn better_lane(&self, feed: &Feed, next: Offset) -> Option<Lane> {
+    fn better_lane(&self, feed: &FollowerStream, next: Offset) -> Option<Lane> {
         let records = (self.log.end() - self.log.readable_start()).max(1) as u64;
         let behind_bytes = ((self.log.end() - next) as u64).saturating_mul(self.log.size_bytes() / records);
         let in_sync = self.state.isr.contains(&feed.follower);
@@ -156,7 +159,7 @@ impl Inner {
 
 impl Replica {
     /// Compares the follower's log with ours, and starts its stream if they agree.
-    pub fn attach(&self, feed: &Arc<Feed>, term: Term, follow: &Follow) -> Next {
+    pub fn attach(&self, feed: &Arc<FollowerStream>, term: Term, follow: &Follow) -> Next {
         let mut guard = self.inner.lock();
         let inner = &mut *guard;
         if term.leader_epoch > inner.state.leader_epoch.0 {
@@ -177,7 +180,7 @@ impl Replica {
         let is_replica = inner.state.replicas.contains(&feed.follower);
         let Some(leading) = inner.leading_in(&term).filter(|_| is_replica) else { return Next::Nothing };
         // The two connections of one follower, or an old and a new one, can overtake each other.
-        let newness = |feed: &Feed, term: &Term| (feed.run, term.attempt);
+        let newness = |feed: &FollowerStream, term: &Term| (feed.run, term.attempt);
         let own = leading.links.iter().find(|link| link.feed.follower == feed.follower);
         if own.is_some_and(|link| newness(&link.feed, &link.term) > newness(feed, &term)) {
             return Next::Nothing;
@@ -186,7 +189,7 @@ impl Replica {
         match verdict {
             Verdict::Agreed => {
                 leading.rules.followed(feed.follower, feed.run);
-                let mut link = Link {
+                let mut link = FollowerLink {
                     feed: feed.clone(),
                     term,
                     next: end,
@@ -212,7 +215,7 @@ impl Replica {
     }
 
     /// The next thing to send for a partition that was popped from one of the feed's queues.
-    pub fn feed(&self, feed: &Arc<Feed>, max_bytes: usize) -> Next {
+    pub fn feed(&self, feed: &Arc<FollowerStream>, max_bytes: usize) -> Next {
         let mut guard = self.inner.lock();
         let inner = &mut *guard;
         let Role::Leader(leading) = &mut inner.role else { return Next::Nothing };
@@ -249,7 +252,7 @@ impl Replica {
     }
 
     /// Continues after a cold read. With no slice, the partition is looked at afresh.
-    pub fn resume_feed(&self, feed: &Arc<Feed>, term: Term, slice: Option<Slice>) -> Next {
+    pub fn resume_feed(&self, feed: &Arc<FollowerStream>, term: Term, slice: Option<Slice>) -> Next {
         let mut guard = self.inner.lock();
         let Inner { role: Role::Leader(leading), log, .. } = &mut *guard else { return Next::Nothing };
         let Some(link) = leading.link(feed).filter(|link| link.term == term) else { return Next::Nothing };
@@ -261,7 +264,7 @@ impl Replica {
     }
 
     /// The watermark and log start, for a partition that was popped from the feed's `later` queue.
-    pub fn tell(&self, feed: &Arc<Feed>) -> Next {
+    pub fn tell(&self, feed: &Arc<FollowerStream>) -> Next {
         let mut guard = self.inner.lock();
         let Inner { role: Role::Leader(leading), log, .. } = &mut *guard else { return Next::Nothing };
         let Some(link) = leading.link(feed) else { return Next::Nothing };
@@ -269,7 +272,7 @@ impl Replica {
         link.send(self.id, log, None)
     }
 
-    pub fn acknowledge(self: &Arc<Self>, feed: &Arc<Feed>, ack: &Ack) {
+    pub fn acknowledge(self: &Arc<Self>, feed: &Arc<FollowerStream>, ack: &Ack) {
         let mut guard = self.inner.lock();
         let Role::Leader(leading) = &mut guard.role else { return };
         let end = Offset(ack.end_offset);
@@ -288,7 +291,7 @@ impl Replica {
     }
 
     /// The follower cannot take records for now, so writers need not wait for it to time out.
-    pub fn decline(self: &Arc<Self>, feed: &Arc<Feed>, term: &Term) {
+    pub fn decline(self: &Arc<Self>, feed: &Arc<FollowerStream>, term: &Term) {
         let mut guard = self.inner.lock();
         if let Some(leading) = guard.leading_in(term) {
             leading.unlink(feed.follower);
@@ -298,7 +301,7 @@ impl Replica {
     }
 
     /// The feed's connection has closed.
-    pub fn detach(&self, feed: &Arc<Feed>) {
+    pub fn detach(&self, feed: &Arc<FollowerStream>) {
         if let Role::Leader(leading) = &mut self.inner.lock().role
             && leading.link(feed).is_some()
         {

@@ -1,4 +1,4 @@
-//! An image together with the replicas that act on it: [`View`].
+//! An image together with the replicas that act on it: [`LocalMetadata`].
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use kafka_protocol::ResponseError;
 use tailrace_filter::Filter;
-use tailrace_metadata::{Broker, BrokerState, Image, Topic};
+use tailrace_metadata::{Broker, BrokerState, Image, Topic, TopicKind};
 use tailrace_settings::{Backpressure, BrokerSettings, TopicSettings};
 use tailrace_types::{BrokerId, LeaderEpoch, PartitionId, TopicId};
 use tailrace_wire::TopicRef;
@@ -18,17 +18,17 @@ use super::Replica;
 const JUST_FENCED: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
-pub struct View {
+pub struct LocalMetadata {
     pub image: Arc<Image>,
     /// With the changes that were made over the wire.
     pub settings: Arc<BrokerSettings>,
-    pub(super) me: BrokerId,
-    pub(super) topics: BTreeMap<TopicId, Arc<LocalTopic>>,
+    pub(crate) me: BrokerId,
+    pub(crate) topics: BTreeMap<TopicId, Arc<LocalTopic>>,
     /// When this broker saw each fenced one stop being live.
-    pub(super) fenced_at: BTreeMap<BrokerId, Instant>,
+    pub(crate) fenced_at: BTreeMap<BrokerId, Instant>,
 }
 
-pub(super) struct LocalTopic {
+pub struct LocalTopic {
     pub settings: Arc<TopicSettings>,
     /// By partition index; `None` where this broker holds no replica.
     pub replicas: Vec<Option<Arc<Replica>>>,
@@ -36,14 +36,14 @@ pub(super) struct LocalTopic {
     pub filter: Option<Arc<Filter>>,
 }
 
-/// A partition that the view says this broker leads. The replica has the last word.
-pub struct Led<'a> {
+/// A partition that the metadata says this broker leads. The replica has the last word.
+pub struct LedPartition<'a> {
     pub topic: &'a Topic,
     pub settings: &'a TopicSettings,
     pub replica: &'a Arc<Replica>,
 }
 
-impl View {
+impl LocalMetadata {
     pub fn topic_in<'a>(image: &'a Image, topic: &TopicRef) -> Result<&'a Arc<Topic>, ResponseError> {
         match topic {
             TopicRef::Name(name) => image.topic_named(name).ok_or(ResponseError::UnknownTopicOrPartition),
@@ -51,13 +51,13 @@ impl View {
         }
     }
 
-    /// `broker` may come from a newer image than this view's.
+    /// `broker` may come from a newer image than this one.
     pub fn was_just_fenced(&self, broker: &Broker) -> bool {
         let lately = self.fenced_at.get(&broker.id).is_some_and(|at| at.elapsed() < JUST_FENCED);
         broker.state == BrokerState::Fenced && (lately || self.image.is_live(broker.id))
     }
 
-    pub(super) fn fenced_at_in(&self, next: &Image) -> BTreeMap<BrokerId, Instant> {
+    pub(crate) fn fenced_at_in(&self, next: &Image) -> BTreeMap<BrokerId, Instant> {
         let fenced = next.brokers.values().filter(|broker| broker.state == BrokerState::Fenced);
         let since = |id| self.image.is_live(id).then(Instant::now).or(self.fenced_at.get(&id).copied());
         fenced.filter_map(|broker| Some((broker.id, since(broker.id)?))).collect()
@@ -91,7 +91,7 @@ impl View {
 
     /// This broker's replica, whatever its role.
     pub fn held(&self, topic: &TopicRef, index: i32) -> Result<&Arc<Replica>, ResponseError> {
-        let topic = View::topic_in(&self.image, topic)?;
+        let topic = LocalMetadata::topic_in(&self.image, topic)?;
         topic.partition(index).ok_or(ResponseError::UnknownTopicOrPartition)?;
         self.replica(PartitionId { topic: topic.id, index }).ok_or(ResponseError::NotLeaderOrFollower)
     }
@@ -102,31 +102,33 @@ impl View {
         topic: &TopicRef,
         index: i32,
     ) -> Result<(&Arc<Replica>, Option<&Arc<Filter>>), ResponseError> {
-        let topic = View::topic_in(&self.image, topic)?;
+        let topic = LocalMetadata::topic_in(&self.image, topic)?;
         let backing = self.image.backing(topic);
         backing.partition(index).ok_or(ResponseError::UnknownTopicOrPartition)?;
         let replica = self
             .replica(PartitionId { topic: backing.id, index })
             .ok_or(ResponseError::NotLeaderOrFollower)?;
-        let filter = topic
-            .kind()
-            .source()
-            .map(|_| self.topics[&topic.id].filter.as_ref().ok_or(ResponseError::InvalidConfig));
-        Ok((replica, filter.transpose()?))
+        let filter = match topic.kind() {
+            TopicKind::View { .. } => {
+                Some(self.topics[&topic.id].filter.as_ref().ok_or(ResponseError::InvalidConfig)?)
+            }
+            TopicKind::Plain | TopicKind::Internal(_) => None,
+        };
+        Ok((replica, filter))
     }
 
-    /// Like [`View::led_at`], for questions that a view answers as its source does.
+    /// Like [`LocalMetadata::led_at`], for questions that a view answers as its source does.
     pub fn led_behind(
         &self,
         topic: &TopicRef,
         index: i32,
         epoch: Option<LeaderEpoch>,
-    ) -> Result<Led<'_>, ResponseError> {
-        let backing = self.image.backing(View::topic_in(&self.image, topic)?);
+    ) -> Result<LedPartition<'_>, ResponseError> {
+        let backing = self.image.backing(LocalMetadata::topic_in(&self.image, topic)?);
         self.led_at(&TopicRef::Id(backing.id), index, epoch)
     }
 
-    pub fn led(&self, topic: &TopicRef, index: i32) -> Result<Led<'_>, ResponseError> {
+    pub fn led(&self, topic: &TopicRef, index: i32) -> Result<LedPartition<'_>, ResponseError> {
         self.led_at(topic, index, None)
     }
 
@@ -136,8 +138,8 @@ impl View {
         topic: &TopicRef,
         index: i32,
         epoch: Option<LeaderEpoch>,
-    ) -> Result<Led<'_>, ResponseError> {
-        let topic = View::topic_in(&self.image, topic)?;
+    ) -> Result<LedPartition<'_>, ResponseError> {
+        let topic = LocalMetadata::topic_in(&self.image, topic)?;
         if !topic.kind().stores_records() {
             return Err(ResponseError::InvalidTopicException);
         }
@@ -148,7 +150,7 @@ impl View {
         if partition.leader != Some(self.me) {
             return Err(ResponseError::NotLeaderOrFollower);
         }
-        Ok(Led { topic, settings: &self.topics[&topic.id].settings, replica })
+        Ok(LedPartition { topic, settings: &self.topics[&topic.id].settings, replica })
     }
 }
 

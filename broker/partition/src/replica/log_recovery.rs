@@ -12,9 +12,9 @@ use tailrace_log::{Damage, Interruption, Log, OpenError, RepairError};
 use tailrace_types::{BrokerId, Offset, PartitionId};
 use tokio::time::{Instant, sleep};
 
-use super::mending::{NoCopy, Unmended};
+use super::manager::{Phase, ReplicaManager};
+use super::repair::{NoCopy, Unrepaired};
 use super::{Inner, Replica, Role, log_config};
-use crate::broker::{Broker, Phase};
 
 const RETRY_EVERY: Duration = Duration::from_millis(200);
 const IDLE_EVERY: Duration = Duration::from_secs(5);
@@ -40,12 +40,12 @@ enum Way {
     Cut,
 }
 
-pub(super) async fn run(broker: Arc<Broker>) {
+pub(super) async fn run(manager: Arc<ReplicaManager>) {
     let mut waiting = BTreeMap::<PartitionId, Attempts>::new();
-    while *broker.phase.borrow() < Phase::HandingOver {
-        let (view, mut before) = (broker.view(), std::mem::take(&mut waiting));
+    while *manager.phase.borrow() < Phase::HandingOver {
+        let (metadata, mut before) = (manager.metadata(), std::mem::take(&mut waiting));
         let mut is_any_busy = false;
-        for replica in view.replicas() {
+        for replica in metadata.replicas() {
             match replica.lock_unless_busy().map(|inner| replica.needs_reopening(&inner)) {
                 Some(true) => {}
                 Some(false) => continue,
@@ -72,7 +72,7 @@ pub(super) async fn run(broker: Arc<Broker>) {
             {}
             waiting.insert(replica.id, attempts);
         }
-        drop(view);
+        drop(metadata);
         sleep(if waiting.is_empty() && !is_any_busy { IDLE_EVERY } else { RETRY_EVERY }).await;
     }
 }
@@ -84,7 +84,7 @@ fn sizes_in(disk: &dyn Disk, dir: &Path) -> io::Result<Vec<u64>> {
 
 impl Replica {
     fn needs_reopening(&self, inner: &Inner) -> bool {
-        inner.damaged || inner.log.is_interrupted() || inner.is_stranded(self.shared.node.options.id)
+        inner.damaged || inner.log.is_interrupted() || inner.is_stranded(self.context.env.id)
     }
 
     /// A log that did not open, or has lost its newest file, is refilled if another replica leads. This is for
@@ -93,18 +93,18 @@ impl Replica {
         let (config, is_stranded) = {
             let inner = self.inner.lock();
             let has_waited = inner.state.replicas.len() == 1 || attempts.since.elapsed() >= PATIENCE;
-            let is_stranded = inner.is_stranded(self.shared.node.options.id);
+            let is_stranded = inner.is_stranded(self.context.env.id);
             let is_lost = inner.damaged || is_stranded;
             if !is_lost || self.is_led_by_another(&inner) || !has_waited || attempts.has_salvaged {
                 return;
             }
             (log_config(&inner.settings), is_stranded)
         };
-        let node = &self.shared.node;
-        let (store, dir) = (self.shared.store.clone(), node.data.log_dir(self.id));
+        let env = &self.context.env;
+        let (store, dir) = (self.context.store.clone(), env.data.log_dir(self.id));
         // A folder that was moved away can still be put back, as long as the partition does not begin anew.
-        let (disk, folder) = (node.host.disk.clone(), dir.clone());
-        let Ok(sizes) = node.host.blocking(move || sizes_in(&*disk, &folder)).await else { return };
+        let (disk, folder) = (env.host.disk.clone(), dir.clone());
+        let Ok(sizes) = env.host.blocking(move || sizes_in(&*disk, &folder)).await else { return };
         if attempts.sizes.as_ref().is_none_or(|(before, _)| *before != sizes) {
             attempts.sizes = Some((sizes, Instant::now()));
         }
@@ -121,23 +121,23 @@ impl Replica {
     }
 
     fn is_led_by_another(&self, inner: &Inner) -> bool {
-        inner.state.leader.is_some_and(|leader| leader != self.shared.node.options.id)
+        inner.state.leader.is_some_and(|leader| leader != self.context.env.id)
     }
 
     /// Returns whether the log got any further.
     async fn get_past(self: &Arc<Self>, interruption: Interruption, attempts: &mut Attempts) -> bool {
-        let (Damage { offset, why }, metrics) = (interruption.damage(), &self.shared.node.metrics);
+        let (Damage { offset, why }, metrics) = (interruption.damage(), &self.context.env.metrics);
         if attempts.reported.replace(offset) != Some(offset) {
             tracing::error!(partition = self.name, %offset, why, "the start found a damaged batch");
         }
         let mut answers = Vec::new();
-        let is_mended = 'mending: {
+        let is_repaired = 'mending: {
             for source in self.others() {
-                let mended = async {
+                let repaired = async {
                     let copy = self.ask(source, offset, interruption.epoch()).await?;
                     self.write_into(&interruption, move |it| it.mend(&copy)).await
                 };
-                match mended.await {
+                match repaired.await {
                     Ok(until) => {
                         tracing::warn!(partition = self.name, %offset, %until, %source, "repaired the damage from another replica");
                         break 'mending true;
@@ -147,12 +147,12 @@ impl Replica {
             }
             self.write_into(&interruption, |it| Ok(it.mend_marker()?)).await == Ok(true)
         };
-        if is_mended {
+        if is_repaired {
             metrics.found_damage(1);
             metrics.repaired_damage(1);
             return self.reopen(move || interruption.reopen()).await;
         }
-        let why = Unmended::of(&answers).why;
+        let why = Unrepaired::of(&answers).why;
         match self.way_on(&interruption, &answers, attempts.since.elapsed() >= PATIENCE) {
             Way::Wait => {
                 if attempts.since.elapsed() >= PATIENCE
@@ -185,7 +185,7 @@ impl Replica {
     ) -> Way {
         let leader = self.inner.lock().state.leader;
         let any = |wanted| answers.iter().any(|(_, answer, _)| *answer == wanted);
-        let may_drop_records = || self.shared.node.image().allows_unclean_election(self.id);
+        let may_drop_records = || self.context.env.image().allows_unclean_election(self.id);
         match answers.iter().find(|(id, ..)| Some(*id) == leader).map(|(_, answer, _)| *answer) {
             // The leader has all that was committed, and sends it again.
             Some(NoCopy::Useless) => Way::Cut,
@@ -208,8 +208,8 @@ impl Replica {
         if matches!(self.inner.lock().role, Role::Closed) {
             return Err((NoCopy::Unknown, "the replica is closed".into()));
         }
-        self.shared
-            .node
+        self.context
+            .env
             .host
             .blocking(move || write(&interruption))
             .await
@@ -230,12 +230,12 @@ impl Replica {
         if !is_wanted {
             return false;
         }
-        let opened = self.shared.node.host.blocking(open).await;
+        let opened = self.context.env.host.blocking(open).await;
         let inner = &mut *self.inner.lock();
         match opened {
             Ok(mut log) => {
                 log.set_config(log_config(&inner.settings));
-                log.date_recovered(self.shared.node.now());
+                log.date_recovered(self.context.env.now());
                 (inner.log, inner.damaged, inner.unfit) = (log, false, None);
                 self.stop_following(inner);
                 // A log that is taken back is made the leader as it is.
@@ -254,12 +254,12 @@ impl Replica {
                 (inner.damaged, inner.unfit) = (true, None);
             }
             Err(OpenError::Io(error)) if error.kind() == io::ErrorKind::StorageFull => {
-                self.shared.disk.note_write_error(&self.name, &error);
+                self.context.disk.note_write_error(&self.name, &error);
                 return false;
             }
             // As at a start, for it may have been a sync that failed.
             Err(error) => {
-                self.shared.node.fail(format!("partition {}: {error}", self.name));
+                self.context.env.fail(format!("partition {}: {error}", self.name));
                 return false;
             }
         }

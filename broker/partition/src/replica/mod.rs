@@ -2,78 +2,80 @@
 //!
 //! The rules are in `tailrace-replication`; these files carry them out.
 //!
-//! - For clients: `serving`, `admission` and `enrolling` (producers), `reading`,
-//!   `watching`, `filtering` and `unreadable` (consumers), `queueing` (share groups), `trimming` and `surveying`.
-//! - For other replicas: `feeding` as the leader, `following` as a follower, and `lanes` to their streams.
-//! - In the background: `upkeep`, `syncing` and `compacting`.
-//! - For damage: `scrubbing` and `presence` find it, and note their `findings`. `mending` repairs it in place,
-//!   `resuming` finishes a start that it stopped, and `refilling` gives up a log that cannot be repaired.
-//!   `excising` drops the batches that nobody has a copy of.
-//! - For all of a broker's replicas: `reconcile` makes a `view` of each image, with `rollback` for one that
-//!   has gone back, and `disposal` for the logs that it lacks.
-//!   They have `shared`, `sequence_gaps` and a `producer_budget` in common.
+//! - For producers: `append`, with `producer_admission` and `txn_verification`.
+//! - For consumers: `fetch`, `delayed_fetch`, `share_fetch`, and for views `view_filter` and `unreadable`.
+//! - For tools: `delete_records` and `lag`.
+//! - For other replicas: `leader`, `follower` and `truncation`, and a `work_queue` to their streams.
+//! - In the background: `maintenance`, `flush` and `cleaner`.
+//! - For damage: `scrubber` and `file_check` find it, and `damage` tracks it. `repair` copies it from another replica,
+//!   `log_recovery` finishes a start that it stopped, and `refill` gives up a log that cannot be repaired.
+//!   `drop_damage` drops the batches that nobody has a copy of.
+//! - For all of a broker's replicas: the `manager` finds them by its `local_metadata`. They have a `context`,
+//!   `sequence_gaps` and a `producer_budget` in common.
 
-mod admission;
-mod compacting;
-mod copying;
-mod disposal;
-mod enrolling;
-mod excising;
-mod feeding;
-mod filtering;
-mod findings;
-mod following;
-mod lanes;
-mod mending;
-mod presence;
+mod append;
+mod cleaner;
+mod context;
+mod damage;
+mod delayed_fetch;
+mod delete_records;
+mod drop_damage;
+mod fetch;
+mod file_check;
+mod flush;
+mod follower;
+mod lag;
+mod leader;
+mod local_metadata;
+mod log_recovery;
+mod maintenance;
+mod manager;
+mod producer_admission;
 mod producer_budget;
-mod queueing;
-mod reading;
-mod reconcile;
-mod refilling;
-mod resuming;
-mod rollback;
-mod scrubbing;
+mod refill;
+mod repair;
+mod scrubber;
 mod sequence_gaps;
-mod serving;
-mod shared;
-mod surveying;
-mod syncing;
-mod trimming;
+mod share_fetch;
+mod truncation;
+mod txn_verification;
 mod unreadable;
-mod upkeep;
-mod view;
-mod watching;
+mod view_filter;
+mod work_queue;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-pub use admission::Standing;
-pub use enrolling::Proof;
-pub use feeding::{Feed, Next};
-pub use filtering::{Searches, Through};
 use kafka_protocol::ResponseError;
-pub use lanes::{Lane, Upstream, WorkQueue};
-pub use mending::answer_copy;
 use parking_lot::Mutex;
-pub use queueing::{Scanned, Source};
-pub use reading::{Fetched, Found, Lookup, Wanted};
-pub use reconcile::Reconciler;
-pub use serving::{Acks, Commit, Terms, Written};
-pub use shared::Shared;
-pub use surveying::{Effort, FollowerLag};
 use tailrace_log::{CompactionConfig, Log, LogConfig};
-use tailrace_metadata::Partition;
+use tailrace_metadata::{Partition, Topic};
 use tailrace_replication::Leader;
 use tailrace_settings::TopicSettings;
 use tailrace_types::{LeaderEpoch, LogPosition, Offset, PartitionId};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
-pub use upkeep::spawn_upkeep;
-pub use view::{Led, View};
-pub use watching::{Interest, Watch};
 
 use crate::metrics::Traffic;
+use crate::storage::StoredLog;
+use local_metadata::check_epoch;
+
+pub use append::{Acks, AppendInfo, AppendOptions, Commit};
+pub use context::ReplicaContext;
+pub use delayed_fetch::{DelayedFetch, FetchWatcher};
+pub use fetch::{FetchInfo, FetchParams, FoundOffset, OffsetQuery};
+pub use follower::partition_of;
+pub use lag::{FollowerLag, ReadBudget};
+pub use leader::{FollowerStream, Next};
+pub use local_metadata::{LedPartition, LocalMetadata, LocalTopic};
+pub use maintenance::spawn_maintenance;
+pub use manager::{Phase, ReplicaManager};
+pub use producer_admission::ProducerStatus;
+pub use repair::copy_batches;
+pub use share_fetch::{Scanned, ShareSource};
+pub use txn_verification::VerificationGuard;
+pub use view_filter::{ViewSearch, ViewSearches};
+pub use work_queue::{Lane, Upstream, WorkQueue};
 
 pub struct Replica {
     pub id: PartitionId,
@@ -81,10 +83,10 @@ pub struct Replica {
     pub name: String,
     /// Internal topics may use the room that is kept back on a nearly full disk.
     internal: bool,
-    shared: Arc<Shared>,
+    context: Arc<ReplicaContext>,
     inner: Mutex<Inner>,
-    sent: reading::Sent,
-    /// Held through upkeep, repair, truncation and closing, of which the log allows one at a time.
+    sent: fetch::Sent,
+    /// Held through maintenance, repair, truncation and closing, of which the log allows one at a time.
     exclusive: tokio::sync::Mutex<()>,
     /// Held through a compaction or an excision, which write the same draft.
     rewriting: tokio::sync::Mutex<()>,
@@ -98,7 +100,7 @@ struct Inner {
     /// The folder holds a log that could not be opened; `log` is an empty stand-in.
     damaged: bool,
     /// The log is to be set aside and refilled.
-    unfit: Option<refilling::Unfit>,
+    unfit: Option<refill::Unfit>,
     /// When the running sync task began its current sync, or the last one did.
     last_sync: Instant,
     syncing: bool,
@@ -110,7 +112,7 @@ struct Inner {
 
 enum Role {
     Leader(Box<Leading>),
-    Follower(following::Following),
+    Follower(follower::Following),
     /// The partition has no leader.
     Idle,
     /// Deleted or shut down, for good.
@@ -121,20 +123,67 @@ enum Role {
 struct Leading {
     rules: Leader,
     since: Instant,
-    links: Vec<feeding::Link>,
+    links: Vec<leader::FollowerLink>,
     /// Writers, in order of the offset that they wait for.
     waiters: VecDeque<(Offset, Waiter)>,
     /// Writers that came during a hand-over. They are sent away when it ends, so that they find
     /// the new leader at their first try.
     held: Vec<Waiter>,
-    readers: watching::Readers,
+    readers: delayed_fetch::Watchers,
 }
 
 type Waiter = oneshot::Sender<Result<(), ResponseError>>;
 
 impl Replica {
+    /// `stored` is the log that a start or a take-back has found for it.
+    pub(crate) fn open(
+        context: Arc<ReplicaContext>,
+        topic: &Topic,
+        id: PartitionId,
+        state: &Arc<Partition>,
+        settings: &Arc<TopicSettings>,
+        stored: Option<StoredLog>,
+    ) -> Arc<Replica> {
+        let config = log_config(settings);
+        let damaged = matches!(stored, Some(StoredLog::Damaged));
+        let log = match stored {
+            Some(StoredLog::Log(mut log)) => {
+                log.set_config(config);
+                *log
+            }
+            _ => Log::create(context.store.clone(), context.env.data.log_dir(id), config),
+        };
+        let (state, settings) = (state.clone(), settings.clone());
+        Arc::new(Replica {
+            id,
+            name: format!("{}-{}", topic.name, id.index),
+            internal: topic.kind().is_internal(),
+            context,
+            inner: Mutex::new(Inner {
+                log,
+                settings,
+                state,
+                role: Role::Idle,
+                damaged,
+                unfit: None,
+                last_sync: Instant::now(),
+                syncing: false,
+                room: Default::default(),
+                uncounted: Default::default(),
+            }),
+            sent: Default::default(),
+            exclusive: tokio::sync::Mutex::new(()),
+            rewriting: tokio::sync::Mutex::new(()),
+        })
+    }
+
+    /// Resolves once no maintenance, repair or truncation is under way.
+    pub(crate) async fn until_at_rest(&self) {
+        drop(self.exclusive.lock().await);
+    }
+
     /// Takes the role that the controller's state gives this broker.
-    fn assign(
+    pub(crate) fn assign(
         self: &Arc<Self>,
         state: &Arc<Partition>,
         settings: &Arc<TopicSettings>,
@@ -150,9 +199,9 @@ impl Replica {
             inner.settings = settings.clone();
         }
         let before = std::mem::replace(&mut inner.state, state.clone());
-        let (me, now) = (self.shared.node.options.id, Instant::now().into_std());
+        let (me, now) = (self.context.env.id, Instant::now().into_std());
         if state.leader == Some(me) {
-            self.shared.node.metrics.changed_isr(&before.isr, &state.isr);
+            self.context.env.metrics.changed_isr(&before.isr, &state.isr);
         }
         let is_sound = inner.is_sound();
         match &mut inner.role {
@@ -169,15 +218,15 @@ impl Replica {
             Role::Follower(_) if before.leader_epoch == state.leader_epoch => {}
             _ if state.leader == Some(me) && is_sound => self.begin_leading(inner),
             _ => {
-                inner.role = upstream
-                    .map_or(Role::Idle, |upstream| Role::Follower(following::Following::new(upstream)))
+                inner.role =
+                    upstream.map_or(Role::Idle, |upstream| Role::Follower(follower::Following::new(upstream)))
             }
         }
         self.settle(inner);
     }
 
     fn begin_leading(&self, inner: &mut Inner) {
-        let (me, now, log) = (self.shared.node.options.id, Instant::now().into_std(), &inner.log);
+        let (me, now, log) = (self.context.env.id, Instant::now().into_std(), &inner.log);
         let rules = Leader::new(self.id, me, inner.state.clone(), log.high_watermark(), log.end(), now);
         let (links, waiters, held, readers) = Default::default();
         inner.role =
@@ -202,11 +251,11 @@ impl Replica {
         if !inner.state.has_min_isr() {
             leading.fail_waiters(ResponseError::NotEnoughReplicasAfterAppend);
         }
-        if self.shared.is_isolated() && inner.state.has_successor() {
+        if self.context.is_isolated() && inner.state.has_successor() {
             leading.fail_waiters(ResponseError::NotLeaderOrFollower);
             leading.readers.wake();
         }
-        if !leading.rules.is_handing_over() && !self.shared.is_stopping() {
+        if !leading.rules.is_handing_over() && !self.context.is_stopping() {
             leading.held.clear();
         }
     }
@@ -214,16 +263,16 @@ impl Replica {
     /// Lets the leader's rules propose what the time or the followers' progress call for.
     fn review(self: &Arc<Self>, inner: &mut Inner) {
         let Role::Leader(leading) = &mut inner.role else { return };
-        let image = self.shared.node.image();
+        let image = self.context.env.image();
         leading
             .rules
-            .set_cannot_write(self.shared.disk.is_full() || self.shared.disk.has_just_failed(&self.name));
+            .set_cannot_write(self.context.disk.is_full() || self.context.disk.has_just_failed(&self.name));
         leading
             .links
             .iter()
             .for_each(|link| leading.rules.set_lacks_room(link.follower(), link.lacks_room()));
-        if let Some(change) = leading.rules.review(&image, &self.shared.rules, Instant::now().into_std()) {
-            self.shared.propose(change);
+        if let Some(change) = leading.rules.review(&image, &self.context.rules, Instant::now().into_std()) {
+            self.context.propose(change);
         }
         self.settle(inner);
     }
@@ -260,7 +309,7 @@ impl Replica {
     pub fn count_traffic(&self) {
         let mut traffic = std::mem::take(&mut self.inner.lock().uncounted);
         self.sent.move_to(&mut traffic);
-        self.shared.node.metrics.traffic.add(&self.shared.node, self.id.topic, traffic);
+        self.context.env.metrics.traffic.add(&self.context.env.images, self.id.topic, traffic);
     }
 }
 
@@ -287,7 +336,7 @@ impl Role {
         believed: Option<LeaderEpoch>,
         current: LeaderEpoch,
     ) -> Result<&mut Leading, ResponseError> {
-        view::check_epoch(believed, current)?;
+        check_epoch(believed, current)?;
         match self {
             Role::Leader(leading) => Ok(leading),
             _ => Err(ResponseError::NotLeaderOrFollower),
@@ -297,7 +346,7 @@ impl Role {
     fn wake_readers(&mut self) {
         match self {
             Role::Leader(leading) => leading.readers.wake(),
-            Role::Follower(following) => following.readers.iter_mut().for_each(watching::Readers::wake),
+            Role::Follower(following) => following.readers.iter_mut().for_each(delayed_fetch::Watchers::wake),
             Role::Idle | Role::Closed => {}
         }
     }

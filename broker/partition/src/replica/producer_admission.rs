@@ -9,13 +9,13 @@ use tokio::time::Instant;
 
 use super::sequence_gaps::Arrival;
 use super::{Inner, Replica, Role};
-use crate::refused::{Refused, refuse};
+use crate::error::{ApiError, refuse};
 
 const SEND_THE_EARLIER: &str = "an earlier batch of this producer has not been stored; send that one again";
 
 /// What a batch's connection knows of its producer.
 #[derive(Clone, Copy, Default)]
-pub struct Standing {
+pub struct ProducerStatus {
     /// It has had a batch stored, in any partition.
     pub is_at_work: bool,
     /// Nothing that it sent to this partition before can still be on its way.
@@ -26,24 +26,29 @@ impl Replica {
     /// Notes a batch that was not stored and will be sent again, so that later ones wait for it.
     pub fn note_refusal(&self, sender: Sender) {
         if let Some(arrival) = self.arrival(&self.inner.lock(), sender) {
-            self.shared.gaps.lock().note_refusal(arrival);
+            self.context.gaps.lock().note_refusal(arrival);
         }
     }
 
     /// Lets in a producer that the log does not know.
-    pub(super) fn admit(&self, inner: &Inner, sender: Sender, standing: Standing) -> Result<(), Refused> {
+    pub(super) fn admit(
+        &self,
+        inner: &Inner,
+        sender: Sender,
+        status: ProducerStatus,
+    ) -> Result<(), ApiError> {
         let Role::Leader(leading) = &inner.role else { return Ok(()) };
-        let may_resume = |arrival| self.shared.gaps.lock().may_resume(arrival);
+        let may_resume = |arrival| self.context.gaps.lock().may_resume(arrival);
         if sender.sequence > 0 && !self.arrival(inner, sender).is_some_and(may_resume) {
             return refuse(NotEnoughReplicas, SEND_THE_EARLIER);
         }
-        let crowded = leading.links.iter().find(|link| link.is_crowded && !standing.is_at_work);
-        let budget = &self.shared.producers;
-        if crowded.is_none() && budget.admit(self.id.topic, inner.log.producer_count(), standing.is_at_work) {
+        let crowded = leading.links.iter().find(|link| link.is_crowded && !status.is_at_work);
+        let budget = &self.context.producers;
+        if crowded.is_none() && budget.admit(self.id.topic, inner.log.producer_count(), status.is_at_work) {
             return Ok(());
         }
-        self.shared.node.metrics.producers.slowed.inc();
-        let broker = crowded.map_or(self.shared.node.options.id, |link| link.follower());
+        self.context.env.metrics.producers.slowed.inc();
+        let broker = crowded.map_or(self.context.env.id, |link| link.follower());
         let message = format!(
             "broker {broker} has no room for a new producer of {} until others have been idle for long \
              enough; reuse producers, or give the broker more memory",
@@ -57,17 +62,17 @@ impl Replica {
         &self,
         inner: &Inner,
         sender: Sender,
-        standing: Standing,
-        refused: Refused,
-    ) -> Refused {
+        status: ProducerStatus,
+        refused: ApiError,
+    ) -> ApiError {
         let is_in_doubt = |arrival: Arrival| {
             !arrival.known.is_some_and(|known| known.has_passed(sender))
-                && !self.shared.gaps.lock().is_real(arrival, standing.is_in_turn)
+                && !self.context.gaps.lock().is_real(arrival, status.is_in_turn)
         };
         match refused.error == OutOfOrderSequenceNumber
             && self.arrival(inner, sender).is_some_and(is_in_doubt)
         {
-            true => Refused { error: NotEnoughReplicas, message: SEND_THE_EARLIER.into() },
+            true => ApiError { error: NotEnoughReplicas, message: SEND_THE_EARLIER.into() },
             false => refused,
         }
     }

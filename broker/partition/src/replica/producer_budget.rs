@@ -12,7 +12,7 @@ use tailrace_log::{LEAST_PRODUCER_IDLE_MS, MAX_PRODUCERS};
 use tailrace_types::TopicId;
 use tokio::time::sleep;
 
-use crate::broker::{Broker, Phase};
+use super::manager::{Phase, ReplicaManager};
 
 const PRODUCER_BYTES: u64 = 320;
 const SHARE_OF_MEMORY: u64 = 8;
@@ -96,14 +96,14 @@ impl ProducerBudget {
 }
 
 /// Makes room, counts what is held, and lets followers tell their leaders. It never waits for the disk.
-pub(super) async fn run(broker: Arc<Broker>) {
-    let (budget, metrics) = (&broker.replicas.producers, &broker.node.metrics.producers);
+pub(super) async fn run(manager: Arc<ReplicaManager>) {
+    let (budget, metrics) = (&manager.context.producers, &manager.env.metrics.producers);
     metrics.limit.set(budget.limit as i64);
     let (mut idle_ms, mut was_crowded) = (i64::MAX, false);
-    while *broker.phase.borrow() < Phase::Closing {
+    while *manager.phase.borrow() < Phase::Closing {
         sleep(COUNT_EVERY).await;
-        let (view, now, mut held) = (broker.view(), broker.node.now(), Held::default());
-        for replica in view.replicas() {
+        let (metadata, now, mut held) = (manager.metadata(), manager.env.now(), Held::default());
+        for replica in metadata.replicas() {
             let Some(mut inner) = replica.lock_unless_busy() else { continue };
             metrics.evicted.inc_by(inner.log.evict_producers(now, idle_ms));
             if inner.log.producer_count() > 0 {
@@ -114,7 +114,7 @@ pub(super) async fn run(broker: Arc<Broker>) {
         let is_crowded = held.by_topic.keys().any(|topic| held.room(*topic, budget.limit) > Room::Enough);
         if is_crowded || was_crowded {
             was_crowded = is_crowded;
-            for replica in view.replicas().filter(|replica| !replica.internal) {
+            for replica in metadata.replicas().filter(|replica| !replica.internal) {
                 match replica.lock_unless_busy() {
                     Some(mut inner) => {
                         replica.note_room(&mut inner, held.room(replica.id.topic, budget.limit))

@@ -1,7 +1,7 @@
 //! Giving up a log that cannot be mended in place, so that it is refilled from another replica.
 //!
 //! The replica stops serving, has the controller take away its place among those that may lead, and
-//! only then sets its log aside (`following/cutting.rs`).
+//! only then sets its log aside (`truncation.rs`).
 
 use std::io;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use tailrace_metadata::IsrChange;
 use tailrace_rpc::peer::CheckLogRequest;
 use tailrace_types::{BrokerId, LeaderEpoch, Offset};
 
-use super::mending::CALL_TIMEOUT;
+use super::repair::CALL_TIMEOUT;
 use super::{Inner, Replica, Role};
 
 /// What a replica reads of its log before it vouches for it: all of most compacted logs, and little
@@ -94,7 +94,7 @@ impl Replica {
             ),
             _ => return Err("it cannot serve its log".into()),
         };
-        if let Some(damaged) = self.shared.findings.first_in(self.id) {
+        if let Some(damaged) = self.context.damage.first_in(self.id) {
             return Err(format!("it has damage at offset {damaged}"));
         }
         if let Some(missing) = files.run().map_err(|error| error.to_string())? {
@@ -143,12 +143,12 @@ impl Replica {
                 Err(error) => this.report_storage_error(inner, &error),
             }
         };
-        self.shared.node.host.blocking(cut).await;
+        self.context.env.host.blocking(cut).await;
     }
 
     /// An older controller would never let a refill begin, and the upgrade would wait for this broker.
     fn can_refill(&self) -> bool {
-        self.shared.node.image().available_format() >= 5
+        self.context.env.image().available_format() >= 5
     }
 
     pub(super) fn give_up(&self, inner: &mut Inner, why: &str, can_serve: bool) {
@@ -157,7 +157,7 @@ impl Replica {
         }
         if !self.can_refill() && !matches!(inner.role, Role::Leader(_)) {
             // It has nothing to yield, and that controller hears of damage only from a start.
-            return self.shared.node.fail(format!("partition {}: {why}", self.name));
+            return self.context.env.fail(format!("partition {}: {why}", self.name));
         }
         tracing::error!(
             partition = self.name,
@@ -165,7 +165,7 @@ impl Replica {
             "this replica yields, and refills once another one leads"
         );
         inner.unfit = Some(Unfit { since: inner.state.leader_epoch, can_serve });
-        self.shared.findings.note_refilling(self.id);
+        self.context.damage.note_refilling(self.id);
         match inner.role {
             Role::Leader(_) => inner.role = Role::Idle,
             _ => self.stop_following(inner),
@@ -174,12 +174,12 @@ impl Replica {
     }
 
     pub(super) fn pursue_refill(&self, inner: &mut Inner) {
-        let (me, state) = (self.shared.node.options.id, &inner.state);
+        let (me, state) = (self.context.env.id, &inner.state);
         let Some(unfit) = inner.unfit.filter(|_| !matches!(inner.role, Role::Closed)) else { return };
         if !inner.may_refill(me) {
             // A controller that is not upgraded yet heeds only the yield.
             let heir = state.isr.iter().copied().find(|id| *id != me && state.leader == Some(me));
-            self.shared.propose(IsrChange {
+            self.context.propose(IsrChange {
                 partition: self.id,
                 partition_epoch: state.partition_epoch,
                 remove: Vec::new(),

@@ -31,7 +31,7 @@ pub(super) enum NoCopy {
     Unknown,
 }
 
-pub(super) struct Unmended {
+pub(super) struct Unrepaired {
     pub why: String,
     /// The replicas that are no use for a repair in place.
     pub useless: Vec<BrokerId>,
@@ -39,12 +39,12 @@ pub(super) struct Unmended {
     pub is_final: bool,
 }
 
-impl Unmended {
-    pub fn of(answers: &[(BrokerId, NoCopy, String)]) -> Unmended {
+impl Unrepaired {
+    pub fn of(answers: &[(BrokerId, NoCopy, String)]) -> Unrepaired {
         let reasons: Vec<_> = answers.iter().map(|(id, _, why)| format!("broker {id}: {why}")).collect();
         let useless =
             answers.iter().filter(|(_, answer, _)| matches!(answer, NoCopy::Useless | NoCopy::Unwritten));
-        Unmended {
+        Unrepaired {
             why: if reasons.is_empty() {
                 "the partition has no other replica".into()
             } else {
@@ -59,7 +59,7 @@ impl Unmended {
 }
 
 /// Slow. The intact batches from `offset` on, if the replica has that epoch there.
-pub fn answer_copy(replica: Option<&Replica>, offset: Offset, epoch: LeaderEpoch) -> CopyBatchesResponse {
+pub fn copy_batches(replica: Option<&Replica>, offset: Offset, epoch: LeaderEpoch) -> CopyBatchesResponse {
     let refusal = |why: &str| CopyBatchesResponse { why_not: why.into(), ..Default::default() };
     let Some(replica) = replica else {
         return CopyBatchesResponse { ask_again: true, ..refusal("it has no such replica") };
@@ -94,12 +94,12 @@ pub fn answer_copy(replica: Option<&Replica>, offset: Offset, epoch: LeaderEpoch
 
 impl Replica {
     /// Returns whose copy mended which offsets.
-    pub(super) async fn mend(
+    pub(super) async fn repair(
         self: &Arc<Self>,
         offset: Offset,
-    ) -> Result<(BrokerId, Range<Offset>), Unmended> {
+    ) -> Result<(BrokerId, Range<Offset>), Unrepaired> {
         let Some(epoch) = self.with_log(|log| log.epoch_at(offset)) else {
-            return Err(Unmended {
+            return Err(Unrepaired {
                 why: "the log has been cut meanwhile".into(),
                 useless: Vec::new(),
                 is_final: false,
@@ -107,31 +107,31 @@ impl Replica {
         };
         let mut answers = Vec::new();
         for source in self.others() {
-            let mended = async { self.overwrite(offset, self.ask(source, offset, epoch).await?).await };
-            match mended.await {
-                Ok(mended) => return Ok((source, mended)),
+            let repaired = async { self.overwrite(offset, self.ask(source, offset, epoch).await?).await };
+            match repaired.await {
+                Ok(repaired) => return Ok((source, repaired)),
                 Err((answer, why)) => answers.push((source, answer, why)),
             }
         }
         let this = self.clone();
-        let marker = self.shared.node.host.blocking(move || this.scrub(offset, 0)?.corrected_marker()).await;
+        let marker = self.context.env.host.blocking(move || this.scrub(offset, 0)?.corrected_marker()).await;
         if let Some(marker) = marker
-            && let Ok(mended) = self.overwrite(offset, marker.into()).await
+            && let Ok(repaired) = self.overwrite(offset, marker.into()).await
         {
-            return Ok((self.shared.node.options.id, mended));
+            return Ok((self.context.env.id, repaired));
         }
-        Err(Unmended::of(&answers))
+        Err(Unrepaired::of(&answers))
     }
 
     pub(super) fn others(&self) -> Vec<BrokerId> {
-        let me = self.shared.node.options.id;
+        let me = self.context.env.id;
         self.inner.lock().state.replicas.iter().copied().filter(|id| *id != me).collect()
     }
 
     /// `None` if it is down.
     pub(super) fn peer(&self, id: BrokerId) -> Option<PeerClient> {
-        let node = &self.shared.node;
-        Some(node.peer(&node.image().brokers.get(&id).filter(|broker| broker.is_live())?.peer_address))
+        let env = &self.context.env;
+        Some(env.peer(&env.image().brokers.get(&id).filter(|broker| broker.is_live())?.peer_address))
     }
 
     pub(super) async fn ask(
@@ -164,9 +164,10 @@ impl Replica {
             let inner = self.inner.lock();
             inner.log.repair(offset).filter(|_| !matches!(inner.role, Role::Closed))
         };
-        let mended = self.shared.node.host.blocking(move || job.map_or(Ok(None), |job| job.run(&copy))).await;
-        let mended = mended.map_err(|error| self.report_repair_error(error))?;
-        mended.ok_or_else(|| (NoCopy::Unknown, "the log has changed meanwhile".into()))
+        let repaired =
+            self.context.env.host.blocking(move || job.map_or(Ok(None), |job| job.run(&copy))).await;
+        let repaired = repaired.map_err(|error| self.report_repair_error(error))?;
+        repaired.ok_or_else(|| (NoCopy::Unknown, "the log has changed meanwhile".into()))
     }
 
     pub(super) fn report_repair_error(&self, error: RepairError) -> (NoCopy, String) {

@@ -1,7 +1,7 @@
 //! Looking for damage in stored batches: one task for the broker.
 //!
 //! It goes round all logs slowly, and at once to any place where a read or a follower has met
-//! something wrong. `mending.rs` repairs what it finds.
+//! something wrong. `repair.rs` repairs what it finds.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -11,9 +11,10 @@ use tailrace_log::{Damage, Scrub, Scrubbed};
 use tailrace_types::{Offset, PartitionId};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::findings::Findings;
-use super::{Replica, Role, View};
-use crate::broker::Broker;
+use super::damage::DamageTracker;
+use super::local_metadata::LocalMetadata;
+use super::manager::ReplicaManager;
+use super::{Replica, Role};
 
 /// Read in one go. It is also more than a follower is sent of one partition at a time.
 const STEP_BYTES: usize = 1 << 20;
@@ -37,14 +38,14 @@ impl Replica {
     }
 }
 
-pub(super) async fn run(broker: Arc<Broker>) {
-    let scrubber = Scrubber { broker: &broker, findings: &broker.replicas.findings, turn: ().into() };
+pub(super) async fn run(manager: Arc<ReplicaManager>) {
+    let scrubber = Scrubber { manager: &manager, damage: &manager.context.damage, turn: ().into() };
     tokio::join!(biased; scrubber.follow_up(), scrubber.go_round());
 }
 
 struct Scrubber<'a> {
-    broker: &'a Broker,
-    findings: &'a Findings,
+    manager: &'a ReplicaManager,
+    damage: &'a DamageTracker,
     /// Held from finding damage to mending it, so that one place is not counted twice.
     turn: tokio::sync::Mutex<()>,
 }
@@ -53,22 +54,22 @@ struct Scrubber<'a> {
 struct Step {
     next: Offset,
     cost_bytes: u64,
-    has_mended: bool,
+    has_repaired: bool,
 }
 
 impl Scrubber<'_> {
     async fn go_round(&self) {
-        let node = &self.broker.node;
-        let rate = node.settings().scrub_bytes_per_second;
+        let env = &self.manager.env;
+        let rate = env.settings().scrub_bytes_per_second;
         if rate == 0 {
             return;
         }
         // Each run begins somewhere else, so that frequent restarts leave no part unchecked.
-        let origin = node.host.system.random() as u32;
+        let origin = env.host.system.random() as u32;
         loop {
             let rest_until = Instant::now() + time_for(LEAST_ROUND_BYTES, rate).max(LEAST_ROUND);
-            let view = self.broker.view();
-            let stretches = node.host.blocking(move || stretches(&view)).await;
+            let metadata = self.manager.metadata();
+            let stretches = env.host.blocking(move || stretches(&metadata)).await;
             for (id, Range { mut start, end }) in round(stretches, origin) {
                 while start < end
                     && let Some(step) = self.check(id, start, STEP_BYTES).await
@@ -84,8 +85,8 @@ impl Scrubber<'_> {
     async fn follow_up(&self) {
         let (mut retried, mut retry_at) = (None, Instant::now());
         loop {
-            timeout(RETRY_EVERY, self.findings.until_suspected()).await.ok();
-            for (id, offset, _readers) in self.findings.take_suspects() {
+            timeout(RETRY_EVERY, self.damage.until_suspected()).await.ok();
+            for (id, offset, _readers) in self.damage.take_suspects() {
                 // A wrong length shows at the batch after it.
                 self.check_urgently(id, offset + -1, 0).await;
                 let (mut from, mut spent) = (offset, 0);
@@ -93,20 +94,20 @@ impl Scrubber<'_> {
                     && let Some(step) = self.check_urgently(id, from, STEP_BYTES).await
                 {
                     (from, spent) = (step.next, spent + step.cost_bytes);
-                    if step.has_mended {
+                    if step.has_repaired {
                         // Damage comes in runs, which must not hold up the other suspects.
-                        self.findings.suspect(id, from);
+                        self.damage.suspect(id, from);
                         break;
                     }
                 }
             }
             if Instant::now() >= retry_at {
-                (retried, retry_at) = (self.findings.after(retried), Instant::now() + RETRY_EVERY);
+                (retried, retry_at) = (self.damage.after(retried), Instant::now() + RETRY_EVERY);
                 if let Some((id, offset)) = retried
-                    && let Some(Step { has_mended: true, next, .. }) =
+                    && let Some(Step { has_repaired: true, next, .. }) =
                         self.check_urgently(id, offset, 0).await
                 {
-                    self.findings.suspect(id, next);
+                    self.damage.suspect(id, next);
                 }
             }
             sleep(URGENT_PAUSE).await;
@@ -123,52 +124,56 @@ impl Scrubber<'_> {
     /// more to be read.
     async fn check(&self, id: PartitionId, from: Offset, max_bytes: usize) -> Option<Step> {
         let _turn = self.turn.lock().await;
-        let node = &self.broker.node;
-        let replica = self.broker.view().replica(id).cloned();
+        let env = &self.manager.env;
+        let replica = self.manager.metadata().replica(id).cloned();
         let this = replica.clone();
-        let scrubbed = node.host.blocking(move || this?.scrub(from, max_bytes).map(Scrub::run)).await;
+        let scrubbed = env.host.blocking(move || this?.scrub(from, max_bytes).map(Scrub::run)).await;
         let Some((replica, scrubbed)) = replica.zip(scrubbed) else {
-            self.findings.forget(id, from..Offset(i64::MAX));
+            self.damage.forget(id, from..Offset(i64::MAX));
             return None;
         };
         let Scrubbed { next, bytes, damage } = scrubbed
             .inspect_err(|error| tracing::warn!(partition = replica.name, %error, "cannot check the log"))
             .ok()?;
-        node.metrics.scrubbed(bytes);
+        env.metrics.scrubbed(bytes);
         // Retention or a truncation may have taken what was damaged.
-        self.findings.forget(id, from..damage.as_ref().map_or(next, |damage| damage.offset));
-        let mended_until = match damage {
+        self.damage.forget(id, from..damage.as_ref().map_or(next, |damage| damage.offset));
+        let repaired_until = match damage {
             Some(damage) => self.deal_with(&replica, damage).await,
             None => None,
         };
         let cost_bytes = bytes.max(LEAST_STEP_BYTES);
-        Some(Step { next: mended_until.unwrap_or(next), cost_bytes, has_mended: mended_until.is_some() })
+        Some(Step {
+            next: repaired_until.unwrap_or(next),
+            cost_bytes,
+            has_repaired: repaired_until.is_some(),
+        })
     }
 
     /// Returns where the mended batches end.
     async fn deal_with(&self, replica: &Arc<Replica>, Damage { offset, why }: Damage) -> Option<Offset> {
-        let (metrics, partition) = (&self.broker.node.metrics, &replica.name);
-        let is_new = self.findings.remember((replica.id, offset));
+        let (metrics, partition) = (&self.manager.env.metrics, &replica.name);
+        let is_new = self.damage.remember((replica.id, offset));
         if is_new {
             metrics.found_damage(1);
             tracing::error!(partition, %offset, why, "found a damaged batch");
         }
-        match replica.mend(offset).await {
-            Ok((source, mended)) => {
-                let known = self.findings.forget(replica.id, mended.clone());
+        match replica.repair(offset).await {
+            Ok((source, repaired)) => {
+                let known = self.damage.forget(replica.id, repaired.clone());
                 metrics.found_damage((known == 0).into());
                 metrics.repaired_damage(known.max(1));
                 tracing::warn!(
                     partition,
                     %offset,
-                    until = %mended.end,
+                    until = %repaired.end,
                     %source,
                     "repaired the damage from another replica"
                 );
-                Some(mended.end)
+                Some(repaired.end)
             }
             Err(failure) => {
-                let lasts = self.findings.note_failure((replica.id, offset));
+                let lasts = self.damage.note_failure((replica.id, offset));
                 if is_new {
                     tracing::error!(
                         partition,
@@ -202,8 +207,8 @@ struct Stretch {
     cost_bytes: u64,
 }
 
-fn stretches(view: &View) -> Vec<Stretch> {
-    let all = view.replicas().map(|replica| {
+fn stretches(metadata: &LocalMetadata) -> Vec<Stretch> {
+    let all = metadata.replicas().map(|replica| {
         replica.with_log(|log| Stretch {
             id: replica.id,
             offsets: log.start()..log.end(),

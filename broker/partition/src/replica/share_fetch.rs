@@ -15,8 +15,10 @@ use tailrace_wire::fetch::Records;
 use tailrace_wire::{Lease, TopicRef};
 use tokio::time::Instant;
 
-use super::filtering::{judge, matches};
-use super::{Interest, Replica, View};
+use super::Replica;
+use super::delayed_fetch::FetchWatcher;
+use super::local_metadata::LocalMetadata;
+use super::view_filter::{judge, matches};
 
 const SCAN_BYTES: usize = 256 << 10;
 const SPARSE_SCAN_BYTES: usize = 16 << 10;
@@ -27,7 +29,7 @@ const MAX_CENSUS_BYTES: usize = 256 << 20;
 
 /// One partition's log as one share group sees it, under one leader epoch.
 #[derive(Clone)]
-pub struct Source {
+pub struct ShareSource {
     pub replica: Arc<Replica>,
     pub epoch: LeaderEpoch,
     /// A view's.
@@ -43,20 +45,20 @@ pub struct Scanned {
     pub reached: Offset,
 }
 
-impl PartialEq for Source {
-    fn eq(&self, other: &Source) -> bool {
+impl PartialEq for ShareSource {
+    fn eq(&self, other: &ShareSource) -> bool {
         let identity =
-            |it: &Source| (it.epoch, it.filter.as_ref().map(Arc::as_ptr), it.read_committed, it.by_key);
+            |it: &ShareSource| (it.epoch, it.filter.as_ref().map(Arc::as_ptr), it.read_committed, it.by_key);
         identity(self) == identity(other)
     }
 }
 
-impl Source {
+impl ShareSource {
     /// The partition's committed records, if this broker leads it.
-    pub fn of(view: &View, id: PartitionId) -> Result<Source, ResponseError> {
-        let (replica, filter) = view.readable(&TopicRef::Id(id.topic), id.index)?;
+    pub fn of(metadata: &LocalMetadata, id: PartitionId) -> Result<ShareSource, ResponseError> {
+        let (replica, filter) = metadata.readable(&TopicRef::Id(id.topic), id.index)?;
         let epoch = replica.leader_epoch().ok_or(ResponseError::NotLeaderOrFollower)?;
-        Ok(Source {
+        Ok(ShareSource {
             epoch,
             replica: replica.clone(),
             filter: filter.cloned(),
@@ -70,13 +72,13 @@ impl Source {
         key.filter(|_| self.by_key).map(hash)
     }
 
-    /// The offsets that may be read. It stirs `interest` once they change.
-    pub fn readable(&self, interest: Option<&Arc<Interest>>) -> Result<Range<Offset>, ResponseError> {
+    /// The offsets that may be read. It wakes `watcher` once they change.
+    pub fn readable(&self, watcher: Option<&Arc<FetchWatcher>>) -> Result<Range<Offset>, ResponseError> {
         let inner = &mut *self.replica.inner.lock();
         let leading = inner.role.leading(Some(self.epoch), inner.state.leader_epoch).ok();
-        let is_cut_off = inner.state.has_successor() && self.replica.shared.is_isolated();
+        let is_cut_off = inner.state.has_successor() && self.replica.context.is_isolated();
         let leading = leading.filter(|_| !is_cut_off).ok_or(ResponseError::NotLeaderOrFollower)?;
-        interest.inspect(|interest| leading.readers.add(interest));
+        watcher.inspect(|watcher| leading.readers.add(watcher));
         Ok(inner.log.start()..if self.read_committed {
             inner.log.last_stable()
         } else {
@@ -92,7 +94,7 @@ impl Source {
         max_bytes: usize,
     ) -> Result<Option<(Slice, AbortSearch)>, ResponseError> {
         let (read, aborts) = self.replica.with_log(|log| {
-            let now = self.replica.shared.node.now();
+            let now = self.replica.context.env.now();
             let read = log.read_checked(from, until.min(log.high_watermark()), max_bytes, true, now);
             let may_abort = self.read_committed && !matches!(read, Read::Nothing);
             (read, if may_abort { log.search_aborts(from) } else { AbortSearch::default() })
@@ -105,9 +107,9 @@ impl Source {
         &self,
         work: impl FnOnce() -> io::Result<T> + Send + 'static,
     ) -> Result<T, ResponseError> {
-        let shared = &self.replica.shared;
-        let _turn = shared.filtering.acquire().await;
-        shared.node.host.blocking(work).await.map_err(|error| self.replica.unreadable(&error))
+        let context = &self.replica.context;
+        let _turn = context.filtering.acquire().await;
+        context.env.host.blocking(work).await.map_err(|error| self.replica.unreadable(&error))
     }
 
     pub async fn scan(&self, scan: Scan, end: Offset) -> Result<Option<Scanned>, ResponseError> {
@@ -157,7 +159,7 @@ impl Source {
             return self.count_matches(from..end, deadline).await;
         }
         let mut bytes = if Instant::now() < deadline { MAX_CENSUS_BYTES } else { 0 };
-        let hollow = self.replica.shared.node.host.blocking(move || census.hollow(from..end, &mut bytes));
+        let hollow = self.replica.context.env.host.blocking(move || census.hollow(from..end, &mut bytes));
         ((end - start) as u64).saturating_sub(hollow.await)
     }
 
@@ -185,14 +187,14 @@ impl Source {
         lease: &mut Lease,
         is_empty: bool,
     ) -> Result<(Vec<Records>, usize), ResponseError> {
-        let shared = &self.replica.shared;
+        let context = &self.replica.context;
         let (mut pieces, mut covered, mut bytes) = (Vec::new(), 0, 0);
         while let rest @ [first, ..] = &offsets[covered..]
             && (bytes < max_bytes || covered == 0)
-            && lease.step_bytes(&shared.node.limits.replies) > 0
+            && lease.step_bytes(&context.env.replies) > 0
         {
             let in_a_row = rest.iter().zip(first.0..).take_while(|(offset, next)| offset.0 == *next).count();
-            let may_pin = self.filter.is_none() && !shared.store.is_short_of_files();
+            let may_pin = self.filter.is_none() && !context.store.is_short_of_files();
             let whole = match may_pin {
                 true => self.slice(*first, *first + in_a_row as i64, max_bytes.saturating_sub(bytes)).await?,
                 false => None,
@@ -230,17 +232,17 @@ impl Source {
             return Ok(Some((Records::Stored(range), next)));
         }
         let granted = range.len;
-        if !lease.grow(&self.replica.shared.node.limits.replies, granted, may_wait).await {
+        if !lease.grow(&self.replica.context.env.replies, granted, may_wait).await {
             return Ok(None);
         }
-        let wanted = offsets[..offsets.partition_point(|offset| *offset < next)].to_vec();
+        let params = offsets[..offsets.partition_point(|offset| *offset < next)].to_vec();
         let rebuild = move || {
             let (mut stored, mut rebuilt) = (Vec::new(), Vec::new());
             range.read_into(&mut stored)?;
             let reader =
-                Reader { from: wanted[0], aborted: Aborted::default(), skip: batch::Skip::EmptyBatch };
+                Reader { from: params[0], aborted: Aborted::default(), skip: batch::Skip::EmptyBatch };
             batch::select(&stored.into(), &mut rebuilt, reader, |record| {
-                wanted.binary_search(&record.offset).is_ok()
+                params.binary_search(&record.offset).is_ok()
             })?;
             rebuilt.shrink_to_fit();
             Ok(rebuilt)

@@ -1,4 +1,4 @@
-//! Changing a follower's log until it agrees with its leader's: cutting it, or setting it aside.
+//! Changing a follower's log until it agrees with its leader's: truncating it, or setting it aside.
 
 use std::io;
 use std::sync::Arc;
@@ -7,19 +7,19 @@ use tailrace_replication::divergence::cut;
 use tailrace_rpc::stream::Term;
 use tailrace_types::{LeaderEpoch, Offset};
 
-use super::{Statement, Step};
-use crate::replica::{Inner, Replica};
+use super::follower::{Statement, Step};
+use super::{Inner, Replica};
 use crate::storage::{Reason, set_log_aside};
 
 impl Replica {
     /// Changes the log off the socket threads, unless the stream has been replaced by then.
-    pub(super) fn repair(
+    pub(super) fn change_log(
         self: &Arc<Self>,
         term: Term,
         change: impl FnOnce(&Replica, &mut Inner) -> io::Result<Statement> + Send + 'static,
     ) {
         let replica = self.clone();
-        self.shared.node.spawn(async move {
+        self.context.env.spawn(async move {
             let exclusive = replica.exclusive.lock().await;
             // The change syncs under the lock, so the bulk of that is done first without it.
             let sync = replica.inner.lock().log.begin_sync();
@@ -40,7 +40,7 @@ impl Replica {
                 this.step_to(&mut inner, step);
                 error
             };
-            let error = replica.shared.node.host.blocking(job).await;
+            let error = replica.context.env.host.blocking(job).await;
             drop(exclusive);
             if let Some(error) = error {
                 replica.refill_if_damage_caused(&error).await;
@@ -96,13 +96,13 @@ impl Replica {
     pub(super) fn set_damaged_log_aside(&self, inner: &mut Inner) -> io::Result<Statement> {
         self.start_afresh(inner, Reason::Damaged)?;
         (inner.damaged, inner.unfit) = (false, None);
-        self.shared.findings.forget(self.id, Offset(0)..Offset(i64::MAX));
-        self.shared.node.metrics.refilled();
+        self.context.damage.forget(self.id, Offset(0)..Offset(i64::MAX));
+        self.context.env.metrics.refilled();
         Ok(Statement::Plain)
     }
 
     fn start_afresh(&self, inner: &mut Inner, reason: Reason) -> io::Result<()> {
-        let kept = set_log_aside(&self.shared.node, self.id, reason)?;
+        let kept = set_log_aside(&self.context.env, self.id, reason)?;
         tracing::warn!(partition = self.name, ?kept, "set the log aside, to refill it from the leader");
         inner.log.start_afresh();
         Ok(())

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tailrace_filter::Filter;
 use tailrace_types::{Offset, PartitionId, Timestamp};
 
-use super::View;
+use super::local_metadata::LocalMetadata;
 
 /// Longer than a consumer waits with its commit. A group that comes later meets them again.
 const REMEMBERED_MS: i64 = 600_000;
@@ -53,12 +53,13 @@ impl Unreadable {
     }
 
     /// By the views' own partitions. It forgets what is old.
-    pub fn recent(&self, view: &View, now: Timestamp) -> BTreeMap<PartitionId, Met> {
+    pub fn recent(&self, metadata: &LocalMetadata, now: Timestamp) -> BTreeMap<PartitionId, Met> {
         let mut recent = BTreeMap::new();
         self.0.lock().retain(|source, views| {
             views.retain_mut(|(filter, met)| {
                 met.0.retain(|it| now.0.saturating_sub(it.last_met.0) < REMEMBERED_MS);
-                let topic = filter.upgrade().and_then(|it| view.view_with(&it)).filter(|_| !met.0.is_empty());
+                let topic =
+                    filter.upgrade().and_then(|it| metadata.view_with(&it)).filter(|_| !met.0.is_empty());
                 topic
                     .inspect(|&topic| _ = recent.insert(PartitionId { topic, ..*source }, met.clone()))
                     .is_some()

@@ -30,10 +30,10 @@ pub fn judge(filter: &Filter, record: &RecordView<'_>) -> Verdict {
     })
 }
 
-/// How far the search for the first match after each commit has come, so that the next survey goes on
+/// How far the search for the first match after each commit has come, so that the next lag query goes on
 /// from there.
 #[derive(Default)]
-pub struct Searches(Mutex<BTreeMap<(PartitionId, Offset), Search>>);
+pub struct ViewSearches(Mutex<BTreeMap<(PartitionId, Offset), Search>>);
 
 #[derive(Clone)]
 struct Search {
@@ -41,11 +41,11 @@ struct Search {
     reached: FirstRecord,
 }
 
-/// One survey's search in one partition of a view.
-pub struct Through<'a> {
+/// One lag query's search in one partition of a view.
+pub struct ViewSearch<'a> {
     pub view: PartitionId,
     pub filter: &'a Arc<Filter>,
-    pub searches: &'a Searches,
+    pub searches: &'a ViewSearches,
 }
 
 impl Replica {
@@ -56,7 +56,7 @@ impl Replica {
         filter: Arc<Filter>,
         reader: Reader,
     ) -> Result<(Vec<u8>, usize), ResponseError> {
-        let (shared, id) = (self.shared.clone(), self.id);
+        let (context, id) = (self.context.clone(), self.id);
         let rebuild = move || {
             let (mut stored, mut rebuilt, mut unreadable) = (Vec::new(), Vec::new(), Vec::new());
             slice.range.read_into(&mut stored)?;
@@ -66,20 +66,20 @@ impl Replica {
                 verdict == Verdict::Match
             })?;
             if !unreadable.is_empty() {
-                let news = shared.unreadable.note(id, &filter, &unreadable, shared.node.now());
-                shared.node.metrics.unreadable_records.inc_by(news);
+                let news = context.unreadable.note(id, &filter, &unreadable, context.env.now());
+                context.env.metrics.unreadable_records.inc_by(news);
             }
             rebuilt.shrink_to_fit();
             Ok((rebuilt, looked_at.max(slice.range.len)))
         };
-        let _turn = self.shared.filtering.acquire().await;
-        self.shared.node.host.blocking(rebuild).await.map_err(|error| self.unreadable(&error))
+        let _turn = self.context.filtering.acquire().await;
+        self.context.env.host.blocking(rebuild).await.map_err(|error| self.unreadable(&error))
     }
 
     /// May wait for the disk. When `bytes` runs out, it tells how far there is no match.
     pub(super) fn first_match(
         &self,
-        through: &Through<'_>,
+        through: &ViewSearch<'_>,
         committed: Offset,
         from: Offset,
         bytes: &mut usize,

@@ -13,7 +13,7 @@ use tailrace_metadata::Label;
 use tailrace_metadata::encoding::{decode, encode};
 use tailrace_types::{BrokerEpoch, LeaderEpoch, PartitionId, ProducerId, TopicId};
 
-use super::DataDir;
+use super::data_dir::DataDir;
 
 const FORMAT: Format = Format { tag: *b"TRCT", version: 1 };
 /// In `logs/`, so that it goes wherever they go.

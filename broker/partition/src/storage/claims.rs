@@ -13,9 +13,10 @@ use tailrace_log::{Log, LogConfig, OpenError, Store};
 use tailrace_metadata::Image;
 use tailrace_types::{BrokerId, LeaderEpoch, PartitionId};
 
+use super::data_dir::DataDir;
+use super::logs::StoredLog;
 use super::set_aside::{NOTE, Note, exists};
-use super::{DataDir, Stored};
-use crate::node::Node;
+use crate::environment::Environment;
 
 #[derive(Default)]
 pub struct Claims(Mutex<BTreeMap<PartitionId, (String, LeaderEpoch)>>);
@@ -36,11 +37,11 @@ impl Claims {
     /// Slow. Each log loses any earlier claim, and so does each partition.
     pub fn make(
         &self,
-        node: &Node,
+        env: &Environment,
         store: &Arc<Store>,
         logs: Vec<(String, PartitionId, LeaderEpoch)>,
     ) -> anyhow::Result<()> {
-        let data = &node.data;
+        let data = &env.data;
         let (disk, present) = (&*data.disk, data.entry_names()?);
         for (name, id, epoch) in logs {
             ensure!(present.binary_search(&name).is_ok(), "{name} is no longer set aside");
@@ -55,7 +56,7 @@ impl Claims {
             }
             let mut log =
                 Log::open_what_is_left(store.clone(), data.aside_dir().join(&name), LogConfig::default())?;
-            log.date_recovered(node.now());
+            log.date_recovered(env.now());
             // A checkpoint now keeps its next opening, which holds up other partitions, short.
             log.close()?;
             note(&name, Some((id, epoch)))?;
@@ -81,12 +82,12 @@ impl Claims {
 
 /// Slow. Moves an entry into its partition's place. `None` if it has been discarded, or the place is taken.
 pub fn put_back(
-    node: &Node,
+    env: &Environment,
     store: Arc<Store>,
     id: PartitionId,
     name: &str,
-) -> anyhow::Result<Option<Stored>> {
-    let (data, disk) = (&node.data, &*node.data.disk);
+) -> anyhow::Result<Option<StoredLog>> {
+    let (data, disk) = (&env.data, &*env.data.disk);
     let (from, to) = (data.aside_dir().join(name), data.log_dir(id));
     if !exists(disk, &from)? || exists(disk, &to)? {
         return Ok(None);
@@ -96,10 +97,10 @@ pub fn put_back(
     disk.sync_dir(from.parent().unwrap_or(&from))?;
     // One that stays is replaced if the log is ever set aside again.
     let _ = disk.remove_file(&to.join(NOTE));
-    node.inventory.forget_sizes();
+    env.inventory.forget_sizes();
     tracing::info!(entry = name, log = %id, "took a log back");
     match Log::open(store, to, LogConfig::default()) {
-        Err(OpenError::Damaged { .. }) => Ok(Some(Stored::Damaged)),
-        log => Ok(Some(Stored::Log(Box::new(log?)))),
+        Err(OpenError::Damaged { .. }) => Ok(Some(StoredLog::Damaged)),
+        log => Ok(Some(StoredLog::Log(Box::new(log?)))),
     }
 }

@@ -1,16 +1,17 @@
-//! Whether the disk has room and still answers: [`Health`].
+//! Whether the disk has room and still answers: [`DiskHealth`].
 
 use std::collections::BTreeMap;
 use std::io::{self, IoSlice};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicI64};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tailrace_host::{Open, Space, is_device_error};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::replica::Shared;
+use crate::environment::Environment;
 
 const MEASURE_EVERY: Duration = Duration::from_millis(500);
 const PROBE_EVERY: Duration = Duration::from_secs(2);
@@ -23,7 +24,7 @@ const FAILURE_COUNTS_FOR: Duration = Duration::from_secs(3);
 
 /// Some room is kept back, so that on a nearly full disk commits, elections, deletes and restarts
 /// still work. Followers may use half of it, so that they can take what their leader has accepted.
-pub struct Health {
+pub struct DiskHealth {
     /// Free bytes less the reserve, as last measured, less what has been admitted since.
     room: AtomicI64,
     reserve: AtomicI64,
@@ -35,14 +36,27 @@ pub struct Health {
     failures: Mutex<BTreeMap<String, Instant>>,
 }
 
-impl Default for Health {
-    fn default() -> Health {
+impl Default for DiskHealth {
+    fn default() -> DiskHealth {
         let (reserve, refused, stalled, complained, failures) = Default::default();
-        Health { room: AtomicI64::new(i64::MAX), reserve, refused, stalled, complained, failures }
+        DiskHealth { room: AtomicI64::new(i64::MAX), reserve, refused, stalled, complained, failures }
     }
 }
 
-impl Health {
+impl DiskHealth {
+    /// Takes a first measurement, and goes on watching on the control thread, which never waits for the disk.
+    pub async fn watch(self: &Arc<Self>, env: &Arc<Environment>) {
+        let mut was_full = measure(env, self, false).await;
+        let (watched, health) = (env.clone(), self.clone());
+        env.spawn_control(async move {
+            loop {
+                sleep(MEASURE_EVERY).await;
+                was_full = measure(&watched, &health, was_full).await;
+            }
+        });
+        env.spawn_control(probe(env.clone(), self.clone()));
+    }
+
     pub fn admits_producer(&self, bytes: usize) -> bool {
         let admitted = self.admits(bytes, 0);
         if !admitted && bytes > 0 {
@@ -119,25 +133,12 @@ impl Health {
     }
 }
 
-/// Takes a first measurement, and goes on watching on the control thread, which never waits for the disk.
-pub async fn watch_disk(shared: &Arc<Shared>) {
-    let mut was_full = measure(shared, false).await;
-    let watched = shared.clone();
-    shared.node.spawn_control(async move {
-        loop {
-            sleep(MEASURE_EVERY).await;
-            was_full = measure(&watched, was_full).await;
-        }
-    });
-    shared.node.spawn_control(probe(shared.clone()));
-}
-
-async fn measure(shared: &Shared, was_full: bool) -> bool {
-    let node = shared.node.clone();
-    let Ok(space) = shared.node.host.blocking(move || node.data.disk.space(&node.data.root)).await else {
+async fn measure(env: &Arc<Environment>, health: &DiskHealth, was_full: bool) -> bool {
+    let this = env.clone();
+    let Ok(space) = env.host.blocking(move || this.data.disk.space(&this.data.root)).await else {
         return was_full;
     };
-    let full = shared.disk.measured(space, shared.node.settings().disk_reserve_bytes);
+    let full = health.measured(space, env.settings().disk_reserve_bytes);
     match (was_full, full) {
         (false, true) => {
             tracing::warn!(space.free_bytes, "the disk is nearly full, so producers are refused")
@@ -149,13 +150,13 @@ async fn measure(shared: &Shared, was_full: bool) -> bool {
 }
 
 /// Appends only reach the page cache, so it takes a sync to notice a disk that has stopped.
-async fn probe(shared: Arc<Shared>) {
-    let limit = shared.node.settings().disk_stall_timeout;
+async fn probe(env: Arc<Environment>, health: Arc<DiskHealth>) {
+    let limit = env.settings().disk_stall_timeout;
     loop {
         sleep(PROBE_EVERY.min(limit)).await;
-        let node = shared.node.clone();
-        let mut synced = std::pin::pin!(shared.node.host.blocking(move || {
-            let file = node.data.disk.open(&node.data.root.join("probe"), Open::OrCreate)?;
+        let this = env.clone();
+        let mut synced = std::pin::pin!(env.host.blocking(move || {
+            let file = this.data.disk.open(&this.data.root.join("probe"), Open::OrCreate)?;
             file.write_all_at(&mut [IoSlice::new(b"This file shows that the disk answers.\n")], 0)?;
             file.sync()
         }));
@@ -165,17 +166,17 @@ async fn probe(shared: Arc<Shared>) {
                 tracing::error!(
                     "the disk has not answered for {limit:?}; giving up all partitions until it does"
                 );
-                shared.disk.stalled.store(true, Relaxed);
+                health.stalled.store(true, Relaxed);
                 let result = synced.await;
-                shared.disk.stalled.store(false, Relaxed);
+                health.stalled.store(false, Relaxed);
                 result
             }
         };
         match result {
             Err(error) if error.kind() == io::ErrorKind::ReadOnlyFilesystem || is_device_error(&error) => {
-                return shared.node.fail(format!("the disk has failed: {error}"));
+                return env.fail(format!("the disk has failed: {error}"));
             }
-            Err(error) => shared.disk.note_write_error("", &error),
+            Err(error) => health.note_write_error("", &error),
             Ok(()) => {}
         }
     }
@@ -187,7 +188,7 @@ mod tests {
 
     #[test]
     fn the_disk_is_full_from_the_first_refusal_until_that_batch_would_fit() {
-        let health = Health::default();
+        let health = DiskHealth::default();
         let with_free = |free_bytes| health.measured(Space { total_bytes: 10_000, free_bytes }, Some(1000));
         assert!(with_free(999));
         assert!(!with_free(1100) && !health.is_full());

@@ -15,11 +15,11 @@ use tailrace_metadata::rollback::last_producer;
 use tailrace_rpc::admin::{Content, Entry};
 use tailrace_types::{Offset, PartitionId, Timestamp};
 
-use super::data_dir::unless_missing;
+use super::catalog::Catalog;
+use super::data_dir::{DataDir, unless_missing};
 use super::read_only::ReadOnly;
 use super::set_aside::Note;
-use super::{Catalog, DataDir};
-use crate::node::Node;
+use crate::environment::Environment;
 
 /// One answer, of some hundred bytes for each, must fit in a message between brokers.
 const MAX_LISTED: usize = 50_000;
@@ -43,8 +43,8 @@ pub struct Inventory {
 
 impl Inventory {
     /// How many names `set-aside/` holds, and the bytes under them.
-    pub fn measure(&self, node: &Node) -> io::Result<(usize, u64)> {
-        let (disk, dir, now) = (&*node.data.disk, node.data.aside_dir(), node.now());
+    pub fn measure(&self, env: &Environment) -> io::Result<(usize, u64)> {
+        let (disk, dir, now) = (&*env.data.disk, env.data.aside_dir(), env.now());
         let (known, mut sizes) = (self.sizes.lock().clone(), BTreeMap::new());
         for name in children(disk, &dir)? {
             let fresh = known.get(&name).filter(|(at, _)| (0..MEASURE_EVERY_MS).contains(&(now.0 - at.0)));
@@ -65,12 +65,12 @@ impl Inventory {
     /// `label` is asked about topics of which nothing was noted.
     pub fn list(
         &self,
-        node: &Node,
+        env: &Environment,
         topic: Option<&str>,
         label: impl Fn(PartitionId) -> Option<Label>,
     ) -> io::Result<Vec<Entry>> {
-        let (disk, dir) = (&*node.data.disk, node.data.aside_dir());
-        let names = node.data.entry_names()?;
+        let (disk, dir) = (&*env.data.disk, env.data.aside_dir());
+        let names = env.data.entry_names()?;
         self.contents.lock().retain(|name, _| names.binary_search(name).is_ok());
         let (mut entries, mut catalogs) = (Vec::new(), BTreeMap::new());
         for name in &names {
@@ -83,7 +83,7 @@ impl Inventory {
             let label = partition.and_then(|id| {
                 Note::read(disk, &path).label.or_else(|| catalogued(id)).or_else(|| label(id))
             });
-            let (broker, name) = (node.options.id, name.clone());
+            let (broker, name) = (env.id, name.clone());
             let entry = Entry { broker, name, reason, since_ms, bytes: 0, partition, label, log: None };
             entries.extend(Some(entry).filter(|entry| topic.is_none_or(|topic| entry.is_of(topic))));
             if entries.len() > MAX_LISTED {
@@ -100,19 +100,19 @@ impl Inventory {
                 *inside.entry(outer.into()).or_default() += bytes;
             }
             if entry.partition.is_some() && is_log(disk, &path) {
-                entry.log = Some(self.content(node, &entry.name, bytes));
+                entry.log = Some(self.content(env, &entry.name, bytes));
             }
         }
         Ok(entries)
     }
 
-    fn content(&self, node: &Node, name: &str, bytes: u64) -> Result<Content, String> {
+    fn content(&self, env: &Environment, name: &str, bytes: u64) -> Result<Content, String> {
         if let Some((_, known)) = self.contents.lock().get(name).filter(|(then, _)| *then == bytes) {
             return known.clone();
         }
-        let store = Store::new(Arc::new(ReadOnly(node.data.disk.clone())), 2);
+        let store = Store::new(Arc::new(ReadOnly(env.data.disk.clone())), 2);
         let content =
-            match Log::open_what_is_left(store, node.data.aside_dir().join(name), LogConfig::default()) {
+            match Log::open_what_is_left(store, env.data.aside_dir().join(name), LogConfig::default()) {
                 // This may pass, so it is not remembered.
                 Err(tailrace_log::OpenError::Io(error)) => return Err(error.to_string()),
                 Err(error) => Err(error.to_string()),

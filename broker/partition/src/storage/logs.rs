@@ -12,10 +12,9 @@ use tailrace_log::{Log, LogConfig, OpenError, Store};
 use tailrace_metadata::encoding::{decode, encode};
 use tailrace_types::{BrokerEpoch, Offset, PartitionId};
 
-use super::DataDir;
-use super::data_dir::{CLEAN_SHUTDOWN, unless_missing};
+use super::data_dir::{CLEAN_SHUTDOWN, DataDir, unless_missing};
 use super::set_aside::make_place_for_cut;
-use crate::node::Node;
+use crate::environment::Environment;
 
 const MARKER_FORMAT: Format = Format { tag: *b"TRCS", version: 1 };
 const OPENED_AT_ONCE: usize = 8;
@@ -27,19 +26,19 @@ pub struct CleanShutdown {
     pub log_ends: Vec<(PartitionId, Offset)>,
 }
 
-pub enum Stored {
+pub enum StoredLog {
     Log(Box<Log>),
     Damaged,
 }
 
-impl Stored {
+impl StoredLog {
     pub fn log(&self) -> Option<&Log> {
-        if let Stored::Log(log) = self { Some(log) } else { None }
+        if let StoredLog::Log(log) = self { Some(log) } else { None }
     }
 }
 
 pub struct Recovered {
-    pub logs: BTreeMap<PartitionId, Stored>,
+    pub logs: BTreeMap<PartitionId, StoredLog>,
     pub clean_epoch: Option<BrokerEpoch>,
     /// Logs that hold less than the controller has reason to believe.
     pub damaged: Vec<PartitionId>,
@@ -67,21 +66,21 @@ impl DataDir {
     }
 }
 
-pub async fn open_logs(node: &Arc<Node>, store: &Arc<Store>) -> anyhow::Result<Recovered> {
-    let this = node.clone();
+pub async fn open_logs(env: &Arc<Environment>, store: &Arc<Store>) -> anyhow::Result<Recovered> {
+    let this = env.clone();
     store.keep_cuts_with(Box::new(move |log, why| {
         let id = log.file_name().and_then(|name| super::inventory::parse(name.to_str()?).0);
         let kept = make_place_for_cut(&this, id.ok_or(io::ErrorKind::InvalidInput)?)?;
         tracing::warn!(log = %log.display(), kept = %kept.display(), why, "setting the end of a log aside");
         Ok(kept)
     }));
-    let this = node.clone();
-    let survey = move || anyhow::Ok((this.data.clean_marker()?, this.data.disk.list(&this.data.logs_dir())?));
-    let (marker, names) = node.host.blocking(survey).await?;
+    let this = env.clone();
+    let list = move || anyhow::Ok((this.data.clean_marker()?, this.data.disk.list(&this.data.logs_dir())?));
+    let (marker, names) = env.host.blocking(list).await?;
     let ids: Vec<_> = names.iter().filter_map(|name| parse_name(name)).collect();
     let open = |id| {
-        let (store, dir) = (store.clone(), node.data.log_dir(id));
-        node.host.blocking(move || (id, Log::open(store, dir, LogConfig::default())))
+        let (store, dir) = (store.clone(), env.data.log_dir(id));
+        env.host.blocking(move || (id, Log::open(store, dir, LogConfig::default())))
     };
     let mut opened = stream::iter(ids).map(open).buffered(OPENED_AT_ONCE);
     let (mut logs, mut damaged) = (BTreeMap::new(), Vec::new());
@@ -90,28 +89,28 @@ pub async fn open_logs(node: &Arc<Node>, store: &Arc<Store>) -> anyhow::Result<R
             Err(error @ OpenError::Damaged { .. }) => {
                 tracing::error!(%error, "this replica is offline until it is refilled or salvaged");
                 damaged.push(id);
-                Stored::Damaged
+                StoredLog::Damaged
             }
             log => {
                 let mut log =
-                    log.with_context(|| format!("cannot open {}", node.data.log_dir(id).display()))?;
-                log.date_recovered(node.now());
+                    log.with_context(|| format!("cannot open {}", env.data.log_dir(id).display()))?;
+                log.date_recovered(env.now());
                 damaged.extend(log.is_interrupted().then_some(id));
-                Stored::Log(Box::new(log))
+                StoredLog::Log(Box::new(log))
             }
         };
         logs.insert(id, stored);
     }
     for &(id, end) in marker.iter().flat_map(|marker| &marker.log_ends) {
         let is_whole = match logs.get(&id) {
-            Some(Stored::Log(log)) if log.is_interrupted() => continue,
-            Some(Stored::Log(log)) => log.end() >= end,
-            Some(Stored::Damaged) => continue,
+            Some(StoredLog::Log(log)) if log.is_interrupted() => continue,
+            Some(StoredLog::Log(log)) => log.end() >= end,
+            Some(StoredLog::Damaged) => continue,
             None => false,
         };
         if !is_whole {
             tracing::error!(
-                log = %node.data.log_dir(id).display(),
+                log = %env.data.log_dir(id).display(),
                 "records were removed while the broker was stopped"
             );
             damaged.push(id);

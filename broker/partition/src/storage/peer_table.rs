@@ -11,7 +11,7 @@ use tailrace_metadata::encoding::{decode, encode};
 use tailrace_rpc::{Founding, History, Sighting};
 use tailrace_types::{BrokerId, ClusterId, DiskId};
 
-use super::DataDir;
+use super::data_dir::DataDir;
 
 const FORMAT: Format = Format { tag: *b"TRPT", version: 1 };
 const FILE: &str = "peers";

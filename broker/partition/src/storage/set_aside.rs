@@ -11,9 +11,8 @@ use tailrace_metadata::encoding::{decode, encode};
 use tailrace_quorum::CUT_COPY_PREFIX;
 use tailrace_types::{LeaderEpoch, PartitionId};
 
-use super::DataDir;
-use super::data_dir::SET_ASIDE;
-use crate::node::Node;
+use super::data_dir::{DataDir, SET_ASIDE};
+use crate::environment::Environment;
 
 const NOTE_FORMAT: Format = Format { tag: *b"TRSA", version: 1 };
 pub(super) const NOTE: &str = "note";
@@ -66,23 +65,23 @@ impl DataDir {
 
 /// Slow. Durably moves a log's folder to `set-aside/TOPICID-INDEX-REASON-MILLISECONDS`, and returns that
 /// place, or `None` if there is no folder. Nothing may be writing to the log. It is safe to repeat.
-pub fn set_log_aside(node: &Node, id: PartitionId, reason: Reason) -> io::Result<Option<PathBuf>> {
-    set_labelled_log_aside(node, id, reason, label_of(node, id))
+pub fn set_log_aside(env: &Environment, id: PartitionId, reason: Reason) -> io::Result<Option<PathBuf>> {
+    set_labelled_log_aside(env, id, reason, label_of(env, id))
 }
 
-fn label_of(node: &Node, id: PartitionId) -> Option<Label> {
-    let (image, broker) = (node.image(), node.broker.borrow().clone());
-    let (topic, broker) = image.topic(id.topic).zip(broker)?;
-    Some(Label::of(&image, topic, &broker.view().settings.topic(&topic.configs)))
+fn label_of(env: &Environment, id: PartitionId) -> Option<Label> {
+    let (image, settings) = (env.image(), env.applied_settings()?);
+    let topic = image.topic(id.topic)?;
+    Some(Label::of(&image, topic, &settings.topic(&topic.configs)))
 }
 
 /// A name under `set-aside/` that nothing has.
-fn free_place(node: &Node, id: PartitionId, reason: Reason) -> io::Result<PathBuf> {
-    let (disk, aside) = (&*node.data.disk, node.data.aside_dir());
+fn free_place(env: &Environment, id: PartitionId, reason: Reason) -> io::Result<PathBuf> {
+    let (disk, aside) = (&*env.data.disk, env.data.aside_dir());
     disk.create_dir_all(&aside)?;
-    disk.sync_dir(&node.data.root)?;
+    disk.sync_dir(&env.data.root)?;
     let place = |ms| aside.join(format!("{id}-{}-{ms}", reason.word()));
-    let mut ms = node.now().0;
+    let mut ms = env.now().0;
     while exists(disk, &place(ms))? {
         ms += 1;
     }
@@ -90,23 +89,23 @@ fn free_place(node: &Node, id: PartitionId, reason: Reason) -> io::Result<PathBu
 }
 
 /// Slow. Durably makes a folder for the end of a log, which is about to be cut off.
-pub(super) fn make_place_for_cut(node: &Node, id: PartitionId) -> io::Result<PathBuf> {
-    let (disk, place) = (&*node.data.disk, free_place(node, id, Reason::Cut)?);
+pub(super) fn make_place_for_cut(env: &Environment, id: PartitionId) -> io::Result<PathBuf> {
+    let (disk, place) = (&*env.data.disk, free_place(env, id, Reason::Cut)?);
     disk.create_dir_all(&place)?;
-    disk.sync_dir(&node.data.aside_dir())?;
+    disk.sync_dir(&env.data.aside_dir())?;
     // The records do not depend on it.
-    let _ = Note { label: label_of(node, id), claim: None }.write(disk, &place);
+    let _ = Note { label: label_of(env, id), claim: None }.write(disk, &place);
     Ok(place)
 }
 
 /// Like [`set_log_aside`], for a topic that the metadata may not know.
 pub fn set_labelled_log_aside(
-    node: &Node,
+    env: &Environment,
     id: PartitionId,
     reason: Reason,
     label: Option<Label>,
 ) -> io::Result<Option<PathBuf>> {
-    let (data, disk) = (&node.data, &*node.data.disk);
+    let (data, disk) = (&env.data, &*env.data.disk);
     let (log, aside) = (data.log_dir(id), data.aside_dir());
     let mut kept = None;
     if exists(disk, &log)? {
@@ -114,7 +113,7 @@ pub fn set_labelled_log_aside(
         if let Err(error) = note.write(disk, &log) {
             tracing::warn!(log = %id, %error, "cannot note the topic's name beside a log that is set aside");
         }
-        disk.rename(&log, kept.insert(free_place(node, id, reason)?))?;
+        disk.rename(&log, kept.insert(free_place(env, id, reason)?))?;
     }
     // An earlier attempt may have failed after its rename.
     if exists(disk, &aside)? {
@@ -125,12 +124,12 @@ pub fn set_labelled_log_aside(
 }
 
 /// Slow. Moves the copies that the quorum has kept of its damaged log.
-pub fn set_cut_quorum_logs_aside(node: &Node) -> io::Result<()> {
-    let (disk, quorum, aside) = (&*node.data.disk, node.data.quorum_dir(), node.data.aside_dir());
+pub fn set_cut_quorum_logs_aside(env: &Environment) -> io::Result<()> {
+    let (disk, quorum, aside) = (&*env.data.disk, env.data.quorum_dir(), env.data.aside_dir());
     disk.create_dir_all(&aside)?;
-    disk.sync_dir(&node.data.root)?;
+    disk.sync_dir(&env.data.root)?;
     for name in disk.list(&quorum)?.iter().filter(|name| name.starts_with(CUT_COPY_PREFIX)) {
-        disk.rename(&quorum.join(name), &aside.join(format!("quorum-{name}-{}", node.now())))?;
+        disk.rename(&quorum.join(name), &aside.join(format!("quorum-{name}-{}", env.now())))?;
     }
     disk.sync_dir(&aside).and_then(|()| disk.sync_dir(&quorum))
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Buf;
-use tailrace_host::Stream;
+use tailrace_host::{Stream, when};
 use tailrace_metadata as metadata;
 use tailrace_rpc::PROTOCOL_VERSION;
 use tailrace_rpc::peer::OpenStreamRequest;
@@ -16,10 +16,8 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 
 use super::pipe::Pipe;
-use super::{ENCRYPTED_MAGIC, MAGIC, PING_EVERY, partition_of};
-use crate::broker::Broker;
-use crate::replica::{Lane, View, WorkQueue};
-use crate::waits::when;
+use super::{ENCRYPTED_MAGIC, MAGIC, PING_EVERY, Streams};
+use crate::replica::{Lane, LocalMetadata, ReplicaManager, WorkQueue, partition_of};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const FIRST_RETRY: Duration = Duration::from_millis(10);
@@ -34,60 +32,67 @@ const CLOSED: [io::ErrorKind; 3] =
     [io::ErrorKind::UnexpectedEof, io::ErrorKind::ConnectionReset, io::ErrorKind::BrokenPipe];
 
 /// Keeps one lane to one leader connected for as long as any partition needs it.
-pub async fn follow(broker: Arc<Broker>, leader: BrokerId, lane: Lane, queue: Arc<WorkQueue>) {
+pub async fn follow(streams: Arc<Streams>, leader: BrokerId, lane: Lane, queue: Arc<WorkQueue>) {
+    let Streams { manager, suspects, .. } = &*streams;
     let mut pause = FIRST_RETRY;
     loop {
         queue.has_work().await;
-        // Taken before the view is read: a partition is queued only after its view is out.
+        // Taken before the metadata is read: a partition is queued only after its metadata is out.
         let mut waiting: BTreeSet<_> = std::iter::from_fn(|| queue.pop()).collect();
-        let view = broker.view();
-        waiting.retain(|id| view.replica(*id).is_some_and(|replica| replica.follows_on(&queue)));
+        let metadata = manager.metadata();
+        waiting.retain(|id| metadata.replica(*id).is_some_and(|replica| replica.follows_on(&queue)));
         waiting.iter().for_each(|id| queue.push(*id));
-        let Some(target) = view.image.brokers.get(&leader).filter(|_| !waiting.is_empty()).cloned() else {
+        let Some(target) = metadata.image.brokers.get(&leader).filter(|_| !waiting.is_empty()).cloned()
+        else {
             sleep(FIRST_RETRY).await;
             continue;
         };
-        drop(view);
+        drop(metadata);
         let session = async {
-            let stream = timeout(CONNECT_TIMEOUT, connect(&broker, &target, lane)).await??;
+            let stream = timeout(CONNECT_TIMEOUT, connect(manager, &target, lane)).await??;
             pause = FIRST_RETRY;
-            broker.suspects.clear(leader);
-            Receiver::new(&broker, &queue, stream).run().await.inspect_err(|error| {
+            suspects.clear(leader);
+            Receiver::new(manager, &queue, stream).run().await.inspect_err(|error| {
                 if lane == Lane::Live && CLOSED.contains(&error.kind()) {
-                    broker.suspects.add(leader, target.epoch, broker.node.settings().broker_session_timeout);
+                    suspects.add(leader, target.epoch, manager.env.settings().broker_session_timeout);
                 }
             })
         };
-        let is_replaced = |view: &Arc<View>| (!view.image.is_live_at(leader, target.epoch)).then_some(());
+        let is_replaced =
+            |metadata: &Arc<LocalMetadata>| (!metadata.image.is_live_at(leader, target.epoch)).then_some(());
         tokio::select! {
             biased;
             ended = session => if let Err(error) = ended {
                 tracing::debug!(%leader, ?lane, %error, "the stream from a leader ended");
             },
-            () = when(&broker.views, is_replaced) => {}
+            () = when(&manager.updates, is_replaced) => {}
         }
-        broker.view().replicas().for_each(|replica| replica.restate(&queue));
+        manager.metadata().replicas().for_each(|replica| replica.restate(&queue));
         sleep(pause).await;
         pause = LAST_RETRY.min(pause * 2);
     }
 }
 
-async fn connect(broker: &Broker, leader: &metadata::Broker, lane: Lane) -> io::Result<Box<dyn Stream>> {
+async fn connect(
+    manager: &ReplicaManager,
+    leader: &metadata::Broker,
+    lane: Lane,
+) -> io::Result<Box<dyn Stream>> {
     let request = OpenStreamRequest {
-        follower_id: broker.id.0,
-        follower_epoch: broker.epoch.0,
+        follower_id: manager.id.0,
+        follower_epoch: manager.epoch.0,
         leader_id: leader.id.0,
         leader_broker_epoch: leader.epoch.0,
         catching_up: lane == Lane::CatchUp,
-        encrypt: broker.node.options.encrypts_replication(),
+        encrypt: manager.env.encrypts_replication,
     };
-    let peer = broker.node.peer(&leader.peer_address);
+    let peer = manager.env.peer(&leader.peer_address);
     let ticket = peer.call(request, CONNECT_TIMEOUT / 2, |mut stub, request| async move {
         stub.open_stream(request).await
     });
     let ticket = ticket.await.map_err(io::Error::other)?;
-    let mut stream = broker.node.host.network.connect(&leader.peer_address).await?;
-    match broker.node.options.peer_tls.as_ref().filter(|_| ticket.encrypt) {
+    let mut stream = manager.env.host.network.connect(&leader.peer_address).await?;
+    match manager.env.peer_tls.as_ref().filter(|_| ticket.encrypt) {
         Some(tls) => {
             stream.write_all(&ENCRYPTED_MAGIC).await?;
             stream = tls.connect(&leader.peer_address, stream).await?;
@@ -103,9 +108,9 @@ async fn connect(broker: &Broker, leader: &metadata::Broker, lane: Lane) -> io::
 }
 
 struct Receiver<'a> {
-    broker: &'a Broker,
+    manager: &'a ReplicaManager,
     queue: &'a Arc<WorkQueue>,
-    view: Arc<View>,
+    metadata: Arc<LocalMetadata>,
     pipe: Pipe,
     /// What is left of the frame being read. Its halts come after its appends.
     appends: VecDeque<Append>,
@@ -118,11 +123,11 @@ struct Receiver<'a> {
 }
 
 impl<'a> Receiver<'a> {
-    fn new(broker: &'a Broker, queue: &'a Arc<WorkQueue>, stream: Box<dyn Stream>) -> Receiver<'a> {
+    fn new(manager: &'a ReplicaManager, queue: &'a Arc<WorkQueue>, stream: Box<dyn Stream>) -> Receiver<'a> {
         Receiver {
-            broker,
+            manager,
             queue,
-            view: broker.view(),
+            metadata: manager.metadata(),
             pipe: Pipe::new(stream, READ_BYTES),
             appends: VecDeque::new(),
             halts: Vec::new(),
@@ -134,23 +139,23 @@ impl<'a> Receiver<'a> {
 
     /// Ends without an error when no partition needs the lane any more.
     async fn run(mut self) -> io::Result<()> {
-        let mut views = self.broker.views.subscribe();
-        views.mark_changed();
-        let patience = self.broker.node.settings().broker_session_timeout.max(PING_EVERY * 4);
+        let mut updates = self.manager.updates.subscribe();
+        updates.mark_changed();
+        let patience = self.manager.env.settings().broker_session_timeout.max(PING_EVERY * 4);
         let mut checks = interval(patience);
         checks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         checks.reset();
         loop {
             self.take_frames()?;
-            if self.pipe.outbox.is_empty() {
-                // Counted before the view is read: a partition is queued only after its view is out.
+            if self.pipe.unsent.is_empty() {
+                // Counted before the metadata is read: a partition is queued only after its metadata is out.
                 let queued = self.queue.len();
-                if views.has_changed().unwrap_or(false) {
-                    self.view = views.borrow_and_update().clone();
+                if updates.has_changed().unwrap_or(false) {
+                    self.metadata = updates.borrow_and_update().clone();
                 }
                 self.send_reply(queued);
             }
-            let may_speak = self.pipe.outbox.is_empty();
+            let may_speak = self.pipe.unsent.is_empty();
             tokio::select! {
                 biased;
                 exchanged = self.pipe.exchange() => exchanged?,
@@ -159,7 +164,7 @@ impl<'a> Receiver<'a> {
                     if !std::mem::take(&mut self.pipe.heard) {
                         return Err(io::ErrorKind::TimedOut.into());
                     }
-                    if !self.view.replicas().any(|replica| replica.follows_on(self.queue)) {
+                    if !self.metadata.replicas().any(|replica| replica.follows_on(self.queue)) {
                         return Ok(());
                     }
                 }
@@ -168,29 +173,29 @@ impl<'a> Receiver<'a> {
     }
 
     fn take_frames(&mut self) -> io::Result<()> {
-        let now = self.broker.node.now();
+        let now = self.manager.env.now();
         loop {
             while let Some(append) = self.appends.front() {
                 let bytes = append.batch_bytes;
                 if bytes > MAX_BATCH_BYTES {
                     return Err(io::Error::other(format!("{bytes} bytes of batches are over the limit")));
                 }
-                let Some(batches) = self.pipe.inbox.get(..bytes as usize) else { return Ok(()) };
+                let Some(batches) = self.pipe.received.get(..bytes as usize) else { return Ok(()) };
                 if let Some(term) = &append.term
-                    && let Some(replica) = self.view.replica(partition_of(term))
+                    && let Some(replica) = self.metadata.replica(partition_of(term))
                 {
                     replica.replicate(term, append, batches, now);
                     if bytes > 0 && self.written.last() != Some(&replica.id) {
                         self.written.push(replica.id);
                     }
                 }
-                self.pipe.inbox.advance(bytes as usize);
+                self.pipe.received.advance(bytes as usize);
                 self.reply.credit += u64::from(bytes);
                 self.appends.pop_front();
             }
             for halt in self.halts.drain(..) {
                 if let Halt { term: Some(term), reason: Some(reason) } = halt {
-                    self.view.replica(partition_of(&term)).inspect(|replica| replica.halt(term, reason));
+                    self.metadata.replica(partition_of(&term)).inspect(|replica| replica.halt(term, reason));
                 }
             }
             let Some(LeaderFrame { appends, halts }) = self.pipe.take()? else { return Ok(()) };
@@ -201,14 +206,14 @@ impl<'a> Receiver<'a> {
     /// One frame answers everything that one read brought.
     fn send_reply(&mut self, queued: usize) {
         let queued = std::iter::from_fn(|| self.queue.pop()).take(queued);
-        for replica in self.written.drain(..).chain(queued).filter_map(|id| self.view.replica(id)) {
+        for replica in self.written.drain(..).chain(queued).filter_map(|id| self.metadata.replica(id)) {
             replica.speak(self.queue, &mut self.reply);
         }
         let reply = &mut self.reply;
         let has_news = reply.credit > 0 || reply.acks.len() + reply.follows.len() + reply.declines.len() > 0;
         if std::mem::take(&mut self.owes_reply) || has_news {
-            reply.metadata_version = self.view.image.version;
-            reply.lacks_room = self.broker.replicas.disk.lacks_room();
+            reply.metadata_version = self.metadata.image.version;
+            reply.lacks_room = self.manager.context.disk.lacks_room();
             self.pipe.push(reply);
             reply.credit = 0;
             reply.acks.clear();

@@ -19,10 +19,9 @@ use tokio::time::{Instant, MissedTickBehavior, interval, sleep, sleep_until, tim
 
 use super::pipe::Pipe;
 use super::tickets::Ticket;
-use super::{PING_EVERY, partition_of};
-use crate::broker::Broker;
-use crate::limits::{Pace, Slot, Standing};
-use crate::replica::{Feed, Lane, Next, Replica, View};
+use super::{PING_EVERY, Streams};
+use crate::replica::{FollowerStream, Lane, LocalMetadata, Next, Replica, ReplicaManager, partition_of};
+use crate::slow_reader::ReaderPace;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 /// One partition's turn, and one frame: a busy partition holds the others up by no more than this.
@@ -34,21 +33,28 @@ const TICK: Duration = Duration::from_millis(250);
 /// Before a read that failed is tried again.
 const READ_RETRY_PAUSE: Duration = Duration::from_secs(1);
 
-/// Serves a connection whose first four bytes have been read.
-pub async fn feed(broker: Arc<Broker>, stream: Box<dyn Stream>, encrypted: bool, mut slot: Slot) {
-    let shaken = timeout(HANDSHAKE_TIMEOUT, handshake(&broker, stream, encrypted)).await;
-    let (stream, ticket) = match shaken.unwrap_or_else(|elapsed| Err(elapsed.into())) {
-        Ok(accepted) => accepted,
-        Err(error) => return tracing::debug!(%error, "refused a replication stream"),
-    };
-    slot.set(Standing::Busy);
-    let max_ranges = (broker.replicas.store.max_open_files() / 32).clamp(2, MAX_RANGES_PER_FRAME);
+impl Streams {
+    /// Serves a follower's connection, whose first four bytes have been read. It calls `admitted` once that has proved who it is.
+    pub async fn serve(&self, stream: Box<dyn Stream>, encrypted: bool, admitted: impl FnOnce()) {
+        let shaken = timeout(HANDSHAKE_TIMEOUT, handshake(self, stream, encrypted)).await;
+        match shaken.unwrap_or_else(|elapsed| Err(elapsed.into())) {
+            Ok((stream, ticket)) => {
+                admitted();
+                feed(self.manager.clone(), stream, ticket).await
+            }
+            Err(error) => tracing::debug!(%error, "refused a replication stream"),
+        }
+    }
+}
+
+async fn feed(manager: Arc<ReplicaManager>, stream: Box<dyn Stream>, ticket: Ticket) {
+    let max_ranges = (manager.context.store.max_open_files() / 32).clamp(2, MAX_RANGES_PER_FRAME);
     let Ticket { follower, run, lane, .. } = ticket;
     let (lacks_room, urgent, later) = Default::default();
-    let feed = Arc::new(Feed { follower, run, lane, lacks_room, urgent, later });
-    let mut feeder = Feeder {
-        view: broker.view(),
-        broker,
+    let feed = Arc::new(FollowerStream { follower, run, lane, lacks_room, urgent, later });
+    let mut sender = Sender {
+        metadata: manager.metadata(),
+        manager,
         feed,
         pipe: Pipe::new(stream, 16 << 10),
         frame: LeaderFrame::default(),
@@ -59,18 +65,18 @@ pub async fn feed(broker: Arc<Broker>, stream: Box<dyn Stream>, encrypted: bool,
         jobs: FuturesUnordered::new(),
         throttled_until: None,
     };
-    let Err(error) = feeder.run().await;
+    let Err(error) = sender.run().await;
     tracing::debug!(%follower, ?lane, %error, "a follower's stream ended");
-    feeder.broker.view().replicas().for_each(|replica| replica.detach(&feeder.feed));
+    sender.manager.metadata().replicas().for_each(|replica| replica.detach(&sender.feed));
 }
 
 async fn handshake(
-    broker: &Broker,
+    Streams { manager, tickets, .. }: &Streams,
     stream: Box<dyn Stream>,
     encrypted: bool,
 ) -> io::Result<(Box<dyn Stream>, Ticket)> {
     let mut stream = stream.adopt()?;
-    if let Some(tls) = broker.node.options.peer_tls.as_ref().filter(|_| encrypted) {
+    if let Some(tls) = manager.env.peer_tls.as_ref().filter(|_| encrypted) {
         (stream, _) = tls.server.accept(&[], stream).await?;
     }
     let (version, secret) = (stream.read_u16().await?, stream.read_u128().await?);
@@ -79,16 +85,16 @@ async fn handshake(
             "the stream has version {version}, and this release knows {PROTOCOL_VERSION}"
         )));
     }
-    let ticket = broker.tickets.redeem(secret).ok_or_else(|| io::Error::other("its secret is unknown"))?;
+    let ticket = tickets.redeem(secret).ok_or_else(|| io::Error::other("its secret is unknown"))?;
     stream.write_u128(ticket.leader_secret).await?;
     stream.flush().await?;
     Ok((stream, ticket))
 }
 
-struct Feeder {
-    broker: Arc<Broker>,
-    view: Arc<View>,
-    feed: Arc<Feed>,
+struct Sender {
+    manager: Arc<ReplicaManager>,
+    metadata: Arc<LocalMetadata>,
+    feed: Arc<FollowerStream>,
     pipe: Pipe,
     /// The frame being gathered, and the batches that follow it.
     frame: LeaderFrame,
@@ -110,32 +116,32 @@ struct Early {
     metadata_version: u64,
 }
 
-impl Feeder {
+impl Sender {
     async fn run(&mut self) -> io::Result<std::convert::Infallible> {
-        let mut views = self.broker.views.subscribe();
-        views.mark_changed();
+        let mut updates = self.manager.updates.subscribe();
+        updates.mark_changed();
         let mut ticks = interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let patience = self.broker.node.settings().replica_lag_time_max.max(PING_EVERY * 4);
+        let patience = self.manager.env.settings().replica_lag_time_max.max(PING_EVERY * 4);
         let (mut silent, mut idle, mut ticked) = (Duration::ZERO, Duration::ZERO, false);
-        let mut pace = Pace::default();
+        let mut pace = ReaderPace::default();
         loop {
-            if views.has_changed().unwrap_or(false) {
-                let rate = self.view.settings.catchup_bytes_per_second;
-                self.view = views.borrow_and_update().clone();
-                self.throttled_until.take_if(|_| rate != self.view.settings.catchup_bytes_per_second);
+            if updates.has_changed().unwrap_or(false) {
+                let rate = self.metadata.settings.catchup_bytes_per_second;
+                self.metadata = updates.borrow_and_update().clone();
+                self.throttled_until.take_if(|_| rate != self.metadata.settings.catchup_bytes_per_second);
                 for (_, Early { follow, ack, metadata_version }) in std::mem::take(&mut self.early) {
                     let (follows, acks) = (vec![follow], ack.into_iter().collect());
                     self.hear(FollowerFrame { follows, acks, metadata_version, ..FollowerFrame::default() })?;
                 }
             }
             while let Some(frame) = self.pipe.take::<FollowerFrame>()? {
-                self.broker.replicas.note_contact();
+                self.manager.context.note_contact();
                 self.feed.lacks_room.store(frame.lacks_room, Relaxed);
                 self.hear(frame)?;
             }
             // Before new batches, which on a busy stream would never leave these a turn.
-            if self.pipe.outbox.is_empty() {
+            if self.pipe.unsent.is_empty() {
                 while self.ranges.len() < self.max_ranges
                     && !self.jobs.is_empty()
                     && let Some(Some(next)) = self.jobs.next().now_or_never()
@@ -149,7 +155,7 @@ impl Feeder {
             if self.may_send() {
                 self.gather();
             }
-            if self.pipe.outbox.is_empty() && (self.has_frame() || idle >= PING_EVERY) {
+            if self.pipe.unsent.is_empty() && (self.has_frame() || idle >= PING_EVERY) {
                 self.send()?;
                 idle = Duration::ZERO;
             }
@@ -162,12 +168,12 @@ impl Feeder {
                     if silent > patience {
                         return Err(io::ErrorKind::TimedOut.into());
                     }
-                    pace.check(&self.pipe.outbox, &self.broker.replicas).inspect_err(|error| {
+                    pace.check(&self.pipe.unsent, &self.manager.context).inspect_err(|error| {
                         tracing::warn!(follower = %self.feed.follower, %error, "closed a follower's stream")
                     })?;
                     (idle, ticked) = (idle + TICK, true);
                 }
-                Some(next) = self.jobs.next(), if !self.jobs.is_empty() && self.pipe.outbox.is_empty() => {
+                Some(next) = self.jobs.next(), if !self.jobs.is_empty() && self.pipe.unsent.is_empty() => {
                     self.add(next)
                 }
                 exchanged = self.pipe.exchange() => exchanged?,
@@ -175,7 +181,7 @@ impl Feeder {
                 () = pause(self.throttled_until), if self.throttled_until.is_some() => {
                     self.throttled_until = None
                 }
-                _ = views.changed(), if !self.early.is_empty() => views.mark_changed(),
+                _ = updates.changed(), if !self.early.is_empty() => updates.mark_changed(),
             }
         }
     }
@@ -184,7 +190,7 @@ impl Feeder {
         self.credit > 0
             && self.jobs.len() < self.max_ranges
             && self.throttled_until.is_none()
-            && self.pipe.outbox.is_empty()
+            && self.pipe.unsent.is_empty()
     }
 
     fn has_frame(&self) -> bool {
@@ -193,15 +199,15 @@ impl Feeder {
 
     fn hear(&mut self, frame: FollowerFrame) -> io::Result<()> {
         self.credit = self.credit.saturating_add_unsigned(frame.credit);
-        let view = self.view.clone();
+        let metadata = self.metadata.clone();
         // One that was sent damage stays in sync until it lags: it may have to take over from this leader.
         let misfed: BTreeSet<_> =
             frame.corrupt.iter().filter_map(|it| it.term.as_ref().map(partition_of)).collect();
         for term in frame.declines.iter().filter(|term| !misfed.contains(&partition_of(term))) {
-            view.replica(partition_of(term)).inspect(|replica| replica.decline(&self.feed, term));
+            metadata.replica(partition_of(term)).inspect(|replica| replica.decline(&self.feed, term));
         }
         for corrupt in &frame.corrupt {
-            let replica = corrupt.term.and_then(|term| view.replica(partition_of(&term)));
+            let replica = corrupt.term.and_then(|term| metadata.replica(partition_of(&term)));
             if let Some(replica) = replica {
                 replica.detach(&self.feed);
                 replica.suspect(Offset(corrupt.offset));
@@ -212,9 +218,9 @@ impl Feeder {
             let (id, metadata_version) = (partition_of(&term), frame.metadata_version);
             // A move adds a replica without a new leader epoch, and that replica may hear of it first.
             let is_listed =
-                view.image.partition(id).is_some_and(|it| it.replicas.contains(&self.feed.follower));
-            let is_behind = view.image.version < metadata_version;
-            let next = match view.replica(id) {
+                metadata.image.partition(id).is_some_and(|it| it.replicas.contains(&self.feed.follower));
+            let is_behind = metadata.image.version < metadata_version;
+            let next = match metadata.replica(id) {
                 Some(replica) if is_listed || !is_behind => replica.attach(&self.feed, term, &follow),
                 _ if is_behind => Next::TooEarly,
                 _ => Next::Nothing,
@@ -228,7 +234,7 @@ impl Feeder {
             let Some(id) = ack.term.as_ref().map(partition_of) else { continue };
             match self.early.get_mut(&id) {
                 Some(early) if early.follow.term == ack.term => early.ack = Some(ack),
-                _ => drop(view.replica(id).inspect(|replica| replica.acknowledge(&self.feed, &ack))),
+                _ => drop(metadata.replica(id).inspect(|replica| replica.acknowledge(&self.feed, &ack))),
             }
         }
         if self.early.len().max(self.jobs.len()).max(self.frame.halts.len()) > 2 * MAX_PARTITIONS {
@@ -239,10 +245,11 @@ impl Feeder {
 
     /// Gives each waiting partition one turn, until the frame is full.
     fn gather(&mut self) {
-        let (view, mut bytes) = (self.view.clone(), 0);
+        let (metadata, mut bytes) = (self.metadata.clone(), 0);
         for _ in 0..self.feed.urgent.len() {
             let Some(id) = self.feed.urgent.pop() else { break };
-            let next = view.replica(id).map_or(Next::Nothing, |replica| replica.feed(&self.feed, TURN_BYTES));
+            let next =
+                metadata.replica(id).map_or(Next::Nothing, |replica| replica.feed(&self.feed, TURN_BYTES));
             if let Next::Send(append, _) = &next {
                 bytes += append.batch_bytes as usize;
             }
@@ -254,9 +261,9 @@ impl Feeder {
     }
 
     fn tell_watermarks(&mut self) {
-        let view = self.view.clone();
+        let metadata = self.metadata.clone();
         for _ in 0..self.feed.later.len() {
-            if let Some(replica) = self.feed.later.pop().and_then(|id| view.replica(id)) {
+            if let Some(replica) = self.feed.later.pop().and_then(|id| metadata.replica(id)) {
                 self.add(replica.tell(&self.feed));
             }
         }
@@ -281,13 +288,13 @@ impl Feeder {
                 Next::Warmed(term, slice.ok().flatten())
             }),
             Next::Warmed(term, slice) => {
-                let replica = self.view.replica(partition_of(&term));
+                let replica = self.metadata.replica(partition_of(&term));
                 self.add(
                     replica.map_or(Next::Nothing, |replica| replica.resume_feed(&self.feed, term, slice)),
                 );
             }
             Next::Restart(term, start) => {
-                let (state, lane) = (self.broker.node.host.blocking(|| start.run()), self.feed.lane);
+                let (state, lane) = (self.manager.env.host.blocking(|| start.run()), self.feed.lane);
                 self.start_job(term, |replica| async move {
                     match state.await {
                         Ok((offset, state)) => Next::Halt(
@@ -316,7 +323,7 @@ impl Feeder {
     where
         F: Future<Output = Next> + Send + 'static,
     {
-        if let Some(replica) = self.view.replica(partition_of(&term)) {
+        if let Some(replica) = self.metadata.replica(partition_of(&term)) {
             self.jobs.push(Box::pin(job(replica.clone())));
         }
     }
@@ -327,10 +334,10 @@ impl Feeder {
         self.frame.halts.clear();
         let bytes: usize = self.ranges.iter().map(|range| range.len).sum();
         if self.feed.lane == Lane::CatchUp && bytes > 0 {
-            let rate = self.view.settings.catchup_bytes_per_second;
-            self.throttled_until = Some(self.broker.replicas.throttle(bytes, rate));
+            let rate = self.metadata.settings.catchup_bytes_per_second;
+            self.throttled_until = Some(self.manager.context.throttle(bytes, rate));
         }
-        self.ranges.drain(..).try_for_each(|range| self.pipe.outbox.push_file(range))
+        self.ranges.drain(..).try_for_each(|range| self.pipe.unsent.push_file(range))
     }
 }
 

@@ -1,5 +1,5 @@
-//! The replication stream, as `rpc/proto/stream.proto` describes it: its two ends, and what
-//! they share.
+//! The replication stream, as `rpc/proto/stream.proto` describes it: its two ends, and the
+//! [`Streams`] that they share.
 
 mod follower;
 mod leader;
@@ -7,14 +7,14 @@ mod pipe;
 mod suspects;
 mod tickets;
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use crate::replica::ReplicaManager;
+use suspects::Suspects;
+use tickets::Tickets;
+
 pub use follower::follow;
-pub use leader::feed;
-pub use suspects::Suspects;
-use tailrace_rpc::stream::Term;
-use tailrace_types::{LeaderEpoch, PartitionId, TopicId};
-pub use tickets::Tickets;
 
 /// How a replication stream begins, where gRPC begins with "PRI " or a TLS record.
 pub const MAGIC: [u8; 4] = *b"TRRS";
@@ -24,14 +24,15 @@ pub const ENCRYPTED_MAGIC: [u8; 4] = *b"TRRT";
 /// An idle leader sends an empty frame this often, and the follower answers it.
 const PING_EVERY: Duration = Duration::from_millis(500);
 
-pub fn term_of(id: PartitionId, epoch: LeaderEpoch, attempt: u32) -> Term {
-    let (topic_high, topic_low) = ((id.topic.0 >> 64) as u64, id.topic.0 as u64);
-    Term { topic_high, topic_low, index: id.index, leader_epoch: epoch.0, attempt }
+/// What the streams of one run of a broker share.
+pub struct Streams {
+    pub(crate) manager: Arc<ReplicaManager>,
+    pub tickets: Tickets,
+    pub suspects: Suspects,
 }
 
-fn partition_of(term: &Term) -> PartitionId {
-    PartitionId {
-        topic: TopicId(u128::from(term.topic_high) << 64 | u128::from(term.topic_low)),
-        index: term.index,
+impl Streams {
+    pub fn new(manager: Arc<ReplicaManager>) -> Streams {
+        Streams { manager, tickets: Tickets::default(), suspects: Suspects::default() }
     }
 }

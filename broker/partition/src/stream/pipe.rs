@@ -14,8 +14,8 @@ use tokio::io::AsyncReadExt;
 /// full of client requests can still replicate to each other.
 pub struct Pipe {
     stream: Box<dyn Stream>,
-    pub inbox: BytesMut,
-    pub outbox: Outbox,
+    pub received: BytesMut,
+    pub unsent: Outbox,
     /// How much one read may take.
     read_bytes: usize,
     /// Raised by every read.
@@ -24,18 +24,18 @@ pub struct Pipe {
 
 impl Pipe {
     pub fn new(stream: Box<dyn Stream>, read_bytes: usize) -> Pipe {
-        Pipe { stream, inbox: BytesMut::new(), outbox: Outbox::default(), read_bytes, heard: false }
+        Pipe { stream, received: BytesMut::new(), unsent: Outbox::default(), read_bytes, heard: false }
     }
 
     pub fn push(&mut self, message: &impl Message) {
-        let buffer = self.outbox.buffer();
+        let buffer = self.unsent.buffer();
         buffer.extend((message.encoded_len() as u32).to_be_bytes());
         message.encode(buffer).expect("a vector has room");
     }
 
     /// The next message, if all of it has arrived.
     pub fn take<M: Message + Default>(&mut self) -> io::Result<Option<M>> {
-        tailrace_wire::peer::take_message(&mut self.inbox, |encoded| M::decode(encoded))
+        tailrace_wire::peer::take_message(&mut self.received, |encoded| M::decode(encoded))
     }
 
     /// Sends and receives. Resolves when bytes have arrived, or the outbox has become empty.
@@ -44,12 +44,12 @@ impl Pipe {
     }
 
     fn poll_exchange(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let flushed = !self.outbox.is_empty() && self.outbox.poll_flush(cx, &mut *self.stream)?.is_ready();
+        let flushed = !self.unsent.is_empty() && self.unsent.poll_flush(cx, &mut *self.stream)?.is_ready();
         // The buffer grows with what arrives, never by what a length claims.
-        if self.inbox.is_empty() || self.inbox.capacity() - self.inbox.len() < self.read_bytes / 4 {
-            self.inbox.reserve(self.read_bytes);
+        if self.received.is_empty() || self.received.capacity() - self.received.len() < self.read_bytes / 4 {
+            self.received.reserve(self.read_bytes);
         }
-        match pin!(self.stream.read_buf(&mut self.inbox)).poll(cx)? {
+        match pin!(self.stream.read_buf(&mut self.received)).poll(cx)? {
             Poll::Ready(0) => {
                 Poll::Ready(Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the peer closed the stream")))
             }

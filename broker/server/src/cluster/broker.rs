@@ -1,141 +1,99 @@
-//! A registered broker: [`Broker`], which every request is served from.
+//! A registered broker: [`Broker`], which the services are built on.
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
-use arc_swap::{ArcSwap, Guard};
+use arc_swap::Guard;
 use kafka_protocol::ResponseError;
-use tailrace_metadata::users::Users;
+use tailrace_host::when;
 use tailrace_metadata::{Command, Outcome};
+use tailrace_partition::{ApiError, Environment, LocalMetadata, ReplicaManager, Streams};
+use tailrace_rpc::admin::AdminCall;
 use tailrace_types::{BrokerEpoch, BrokerId, ClusterId, ProducerId};
-use tokio::sync::{Mutex, watch};
-use tokio::time::{Instant, timeout_at};
+use tokio::sync::Mutex;
+use tokio::time::{Instant, timeout, timeout_at};
 
-use crate::access::Gatekeeper;
-use crate::api::FetchAllowance;
-use crate::controller;
-use crate::coordinator::Coordinator;
-use crate::node::Node;
-use crate::queues::Queues;
-use crate::refused::Refused;
-use crate::replica::{Shared, View};
-use crate::set_aside::Custody;
-use crate::stream::{Suspects, Tickets};
-use crate::survey::Consultations;
-use crate::throttle::Throttles;
-use crate::waits::when;
+use super::controller::ControllerChannel;
+use super::node::Node;
 
 pub struct Broker {
-    pub node: Arc<Node>,
     pub id: BrokerId,
     pub epoch: BrokerEpoch,
     pub cluster: ClusterId,
-    pub replicas: Arc<Shared>,
-    /// Published after the replicas have taken the roles that its image gives them.
-    pub views: watch::Sender<Arc<View>>,
-    /// The latest of `views`, which requests read without a lock.
-    view: ArcSwap<View>,
-    /// Those of the latest view. It wakes connections only when a credential changes.
-    pub users: watch::Sender<Arc<Users>>,
-    pub gatekeeper: Gatekeeper,
-    pub phase: watch::Sender<Phase>,
-    pub fetch_allowance: FetchAllowance,
-    pub coordinator: Coordinator,
-    pub queues: Queues,
-    pub tickets: Tickets,
-    pub suspects: Suspects,
-    pub throttles: Throttles,
-    pub consultations: Consultations,
-    pub custody: Custody,
+    pub env: Arc<Environment>,
+    pub node: Arc<Node>,
+    pub controller: Arc<ControllerChannel>,
+    pub replicas: Arc<ReplicaManager>,
+    pub streams: Arc<Streams>,
     producer_ids: Mutex<Range<i64>>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Phase {
-    /// Registered, and waiting for the controller to count it as live.
-    Starting,
-    /// Serving, while some of its replicas have not been in sync yet.
-    CatchingUp,
-    Ready,
-    HandingOver,
-    /// Connections send what they owe, and close.
-    Closing,
-}
-
 impl Broker {
-    pub fn new(node: Arc<Node>, epoch: BrokerEpoch, cluster: ClusterId, replicas: Arc<Shared>) -> Broker {
+    pub fn new(controller: Arc<ControllerChannel>, cluster: ClusterId, replicas: ReplicaManager) -> Broker {
+        let replicas = Arc::new(replicas);
         Broker {
-            id: node.options.id,
-            epoch,
+            id: replicas.id,
+            epoch: replicas.epoch,
             cluster,
+            env: replicas.env.clone(),
+            node: controller.node.clone(),
+            controller,
+            streams: Arc::new(Streams::new(replicas.clone())),
             replicas,
-            views: watch::Sender::default(),
-            view: ArcSwap::default(),
-            users: watch::Sender::default(),
-            gatekeeper: Gatekeeper::default(),
-            phase: watch::Sender::new(Phase::Starting),
-            fetch_allowance: FetchAllowance::new(node.options.memory_bytes),
-            coordinator: Coordinator::default(),
-            queues: Queues::default(),
-            tickets: Tickets::default(),
-            suspects: Suspects::default(),
-            throttles: Throttles::default(),
-            consultations: Consultations::default(),
-            custody: Custody::default(),
             producer_ids: Mutex::default(),
-            node,
         }
     }
 
-    /// Refuses what an earlier release could not read, for as long as the cluster can go back to that.
-    pub fn require_format(&self, format: u16, what: &str) -> Result<(), Refused> {
-        Ok(self.node.image().require_format(format, what)?)
+    /// What the replicas have acted on. The environment's image may be newer.
+    pub fn metadata(&self) -> Arc<LocalMetadata> {
+        self.replicas.metadata()
     }
 
-    pub fn view(&self) -> Arc<View> {
-        self.view.load_full()
+    /// The same, for the length of one request.
+    pub fn brief_metadata(&self) -> Guard<Arc<LocalMetadata>> {
+        self.replicas.brief_metadata()
     }
 
-    /// The view for the length of one request. It writes nothing that other threads read.
-    pub fn brief_view(&self) -> Guard<Arc<View>> {
-        self.view.load()
-    }
-
-    pub fn publish(&self, view: Arc<View>) {
-        // First, so that whoever is woken finds it.
-        self.view.store(view.clone());
-        self.node.live_settings.store(view.settings.clone());
-        let newest = view.image.users();
-        self.users.send_if_modified(|users| !Arc::ptr_eq(&std::mem::replace(users, newest.clone()), newest));
-        self.views.send_replace(view);
-    }
-
-    pub fn is_refilling(&self) -> bool {
-        self.replicas.findings.is_refilling(&self.view())
-    }
-
-    pub fn enter(&self, next: Phase) {
-        self.phase.send_if_modified(|phase| *phase < next && std::mem::replace(phase, next) != next);
-    }
-
-    /// Has the controller decide the commands, and waits until this broker's view shows the
+    /// Has the controller decide the commands, and waits until this broker's metadata shows the
     /// result. There is one answer for each command.
-    pub async fn submit(&self, commands: &[Command], deadline: Instant) -> Vec<Result<Outcome, Refused>> {
+    pub async fn submit(&self, commands: &[Command], deadline: Instant) -> Vec<Result<Outcome, ApiError>> {
         if commands.is_empty() {
             return Vec::new();
         }
-        let Ok(decided) = timeout_at(deadline, controller::submit(&self.node, commands)).await else {
+        let Ok(decided) = timeout_at(deadline, self.controller.submit(commands)).await else {
             let message = "the controller did not answer in time; the change may still take effect".into();
-            return vec![Err(Refused { error: ResponseError::RequestTimedOut, message }); commands.len()];
+            return vec![Err(ApiError { error: ResponseError::RequestTimedOut, message }); commands.len()];
         };
-        let shown = when(&self.views, |view| (view.image.version >= decided.version).then_some(()));
+        let shown = when(&self.replicas.updates, |metadata| {
+            (metadata.image.version >= decided.version).then_some(())
+        });
         // The commands are committed whether or not this broker has heard.
         timeout_at(deadline, shown).await.ok();
-        decided.results.into_iter().map(|result| result.map_err(Refused::from)).collect()
+        decided.results.into_iter().map(|result| result.map_err(ApiError::from)).collect()
     }
 
-    pub async fn submit_one(&self, command: Command, deadline: Instant) -> Result<Outcome, Refused> {
+    pub async fn submit_one(&self, command: Command, deadline: Instant) -> Result<Outcome, ApiError> {
         self.submit(&[command], deadline).await.swap_remove(0)
+    }
+
+    /// Asks one broker, which may be this one.
+    pub async fn ask<Q: AdminCall, F: Future<Output = Result<Q::Answer, String>>>(
+        &self,
+        id: BrokerId,
+        patience: Duration,
+        request: Q,
+        here: impl FnOnce(Q) -> F,
+    ) -> Result<Q::Answer, String> {
+        let answer = async {
+            if id == self.id {
+                return here(request).await;
+            }
+            let image = self.env.image();
+            let peer = image.brokers.get(&id).filter(|peer| peer.is_live()).ok_or("it is not live")?;
+            self.env.peer(&peer.peer_address).admin(request, true).await.map_err(|error| error.to_string())?
+        };
+        timeout(patience, answer).await.map_err(|_| "it has not answered yet; try again")?
     }
 
     pub async fn next_producer_id(&self, deadline: Instant) -> Option<ProducerId> {

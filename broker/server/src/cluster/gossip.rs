@@ -9,14 +9,13 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use parking_lot::Mutex;
+use tailrace_partition::PeerTable;
 use tailrace_rpc::{History, Identity, Report, Sighting, Trouble};
-use tailrace_types::{BrokerId, DiskId, EntryId};
+use tailrace_types::{BrokerId, ClusterId, DiskId, EntryId};
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep};
 
-use super::belonging::Occupant;
-use crate::node::Node;
-use crate::storage::PeerTable;
+use super::node::Node;
 
 const TICK: Duration = Duration::from_millis(100);
 pub(super) const ASK_EVERY: Duration = Duration::from_secs(1);
@@ -50,6 +49,17 @@ pub(super) enum Stage {
     Admitted,
 }
 
+/// Who answers at an address.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Occupant {
+    pub disk: DiskId,
+    /// `None` while it is blank.
+    pub cluster: Option<ClusterId>,
+    /// `None` if its release does not say.
+    pub run: Option<u64>,
+    pub is_confirmed: bool,
+}
+
 #[derive(Default)]
 pub(super) struct State {
     pub stage: Stage,
@@ -64,7 +74,7 @@ pub(super) struct State {
     pub is_behind: bool,
     /// A history that conflicts with this one has replaced this disk.
     pub is_replaced: bool,
-    /// Entries before this one were given up by a take-over.
+    /// Entries before this one were given up by a quorum recovery.
     pub floor: Option<EntryId>,
     pub waiting_for: Option<String>,
     /// What was last logged, and when.
@@ -128,7 +138,7 @@ impl State {
     /// Where this broker and the others of its cluster answer.
     pub fn fellows(&self, node: &Node) -> Vec<String> {
         let answering =
-            self.answers.iter().filter(|(_, it)| it.is_some_and(|it| it.cluster == node.cluster()));
+            self.answers.iter().filter(|(_, it)| it.is_some_and(|it| it.cluster == node.env.cluster()));
         answering.map(|(address, _)| address).chain([&node.peer_address]).cloned().collect()
     }
 
@@ -140,7 +150,7 @@ impl State {
 
     /// In a working cluster each broker asks only the voters, and the controller everyone.
     pub fn targets(&self, node: &Node) -> BTreeSet<String> {
-        let (status, me) = (node.quorum_status.borrow(), node.data.disk_id);
+        let (status, me) = (node.quorum_status.borrow(), node.env.data.disk_id);
         let is_asked =
             |disk: &DiskId| status.working_leader().is_none_or(|it| it == me) || status.voters.contains(disk);
         let members = status.members.iter().filter(|(disk, _)| is_asked(disk));
@@ -170,14 +180,14 @@ impl State {
             self.table.history.extend(stamps);
         }
         let own = Sighting { address: node.peer_address.clone(), reached: quorum.durable_commit() };
-        let reached = self.note(node.data.disk_id, &own, true);
+        let reached = self.note(node.env.data.disk_id, &own, true);
         self.is_behind |= reached.is_some_and(|entry| Some(entry) >= self.floor && quorum.lacks(entry));
 
         let status = node.quorum_status.borrow();
-        if status.working_leader().is_some() && node.broker.borrow().is_some() {
+        if status.working_leader().is_some() && node.replicas.borrow().is_some() {
             self.table
                 .disks
-                .retain(|disk, _| status.members.contains_key(disk) || *disk == node.data.disk_id);
+                .retain(|disk, _| status.members.contains_key(disk) || *disk == node.env.data.disk_id);
         }
         self.met.retain(|_, (_, at)| at.elapsed() < FRESH_FOR);
     }
@@ -201,14 +211,14 @@ impl State {
     }
 
     fn hear(&mut self, node: &Node, report: &Report) {
-        let me = node.data.disk_id;
-        if Some(report.cluster) != node.cluster()
+        let me = node.env.data.disk_id;
+        if Some(report.cluster) != node.env.cluster()
             || report.disk == me
             || self.table.abandoned.contains(&report.disk)
         {
             return;
         }
-        let members = node.broker.borrow().as_ref().map(|_| node.quorum_status.borrow().members.clone());
+        let members = node.replicas.borrow().as_ref().map(|_| node.quorum_status.borrow().members.clone());
         for (disk, seen) in &report.disks {
             if members.as_ref().is_none_or(|members| members.contains_key(disk)) {
                 self.note(*disk, seen, *disk == report.disk && report.is_confirmed);
@@ -219,7 +229,8 @@ impl State {
         self.meet(report.disk, &report.address);
         let conflicts = history.conflicts_with(&self.table.history);
         // A voter that was given up for lost may hold commits that the survivor never saw.
-        match (conflicts, node.image().retired_disks.contains(&report.disk), report.retired.contains(&me)) {
+        match (conflicts, node.env.image().retired_disks.contains(&report.disk), report.retired.contains(&me))
+        {
             (true, true, false) => {}
             (true, false, true) => self.is_replaced = true,
             (true, ..) if self.table.forks.len() < MAX_DISKS => {
@@ -254,7 +265,7 @@ impl State {
             Some(Identity { report: Some(report), .. }) => self.hear(node, &report),
             // Its release makes no reports, so it has nothing against this broker.
             Some(Identity { founding: Some(founding), disk, address, .. })
-                if Some(founding.cluster) == node.cluster() =>
+                if Some(founding.cluster) == node.env.cluster() =>
             {
                 self.meet(disk, &address);
                 self.vouched = Some(Instant::now());
@@ -267,7 +278,7 @@ impl State {
 /// The founders vote until the quorum's log says otherwise.
 pub(super) fn voters(node: &Node) -> BTreeSet<DiskId> {
     let voters = node.quorum_status.borrow().voters.clone();
-    match &*node.data.founding().borrow() {
+    match &*node.env.data.founding().borrow() {
         Some(founding) if voters.is_empty() => founding.voters().map(|voter| voter.disk).collect(),
         _ => voters,
     }
@@ -279,22 +290,22 @@ fn votes(node: &Node, disk: DiskId) -> bool {
 
 /// `None` while the disk is blank.
 pub fn report(node: &Node) -> Option<Report> {
-    let (cluster, mut state) = (node.cluster()?, node.gossip.state.lock());
+    let (cluster, mut state) = (node.env.cluster()?, node.gossip.state.lock());
     state.refresh(node);
-    let votes = votes(node, node.data.disk_id);
+    let votes = votes(node, node.env.data.disk_id);
     let (status, is_open) = (node.quorum_status.borrow(), state.stage >= Stage::Open);
     Some(Report {
         cluster,
         broker: node.options.id,
-        disk: node.data.disk_id,
+        disk: node.env.data.disk_id,
         address: node.peer_address.clone(),
         run: node.gossip.run,
         is_confirmed: state.stage >= Stage::Confirmed,
         votes,
-        has_leader: node.broker.borrow().is_some() && status.working_leader().is_some(),
+        has_leader: node.replicas.borrow().is_some() && status.working_leader().is_some(),
         disks: state.table.disks.clone(),
         history: is_open.then(|| state.table.history.clone()),
-        retired: node.image().retired_disks.iter().copied().take(MAX_DISKS).collect(),
+        retired: node.env.image().retired_disks.iter().copied().take(MAX_DISKS).collect(),
         trouble: state.trouble(node.options.id),
         is_behind: state.is_behind,
     })
@@ -334,11 +345,11 @@ pub(super) async fn spread(node: Arc<Node>) {
             state.refresh(&node);
             let targets = state.targets(&node);
             state.answers.retain(|address, _| targets.contains(address));
-            let reached = state.table.disks.get(&node.data.disk_id).and_then(|own| own.reached);
+            let reached = state.table.disks.get(&node.env.data.disk_id).and_then(|own| own.reached);
             (targets, (state.stage >= Stage::Open, reached))
         };
         let has_leader =
-            node.quorum_status.borrow().working_leader().is_some() && node.broker.borrow().is_some();
+            node.quorum_status.borrow().working_leader().is_some() && node.replicas.borrow().is_some();
         last_led = if has_leader { Instant::now() } else { last_led };
         let pause = if has_leader || last_led.elapsed() > EAGER_FOR { ASK_EVERY } else { TICK };
         asked.retain(|address, last| last.is_none() || targets.contains(address));
@@ -395,6 +406,6 @@ pub async fn store(node: &Arc<Node>) -> io::Result<()> {
         state.table.clone()
     };
     let this = node.clone();
-    *stored = node.host.blocking(move || this.data.store_peer_table(&table).map(|()| table)).await?;
+    *stored = node.env.host.blocking(move || this.env.data.store_peer_table(&table).map(|()| table)).await?;
     Ok(())
 }

@@ -28,8 +28,8 @@ pub struct Options {
     pub peer_tls: Option<PeerTls>,
     /// The operator founds the cluster and names the rack.
     pub managed: bool,
-    /// Only for the run after [`Ending::TakeOver`](crate::Ending).
-    pub take_over: bool,
+    /// Only for the run after [`Ending::RecoverQuorum`](crate::Ending).
+    pub recover_quorum: bool,
     pub settings: BrokerSettings,
     /// What the process may use, from which the budgets are derived.
     pub memory_bytes: u64,

@@ -1,25 +1,88 @@
-//! The questions that APIs put to the ACLs.
+//! The questions that operations put to the ACLs: [`Authorizer`].
 
 use kafka_protocol::ResponseError;
 use tailrace_metadata::Image;
 use tailrace_metadata::acls::Operation::{self, *};
-use tailrace_metadata::acls::{CLUSTER, Kind};
+use tailrace_metadata::acls::{Acls, CLUSTER, Kind};
+use tailrace_partition::LocalMetadata;
 use tailrace_wire::TopicRef;
 
-use super::Call;
-use crate::access::Access;
-use crate::replica::View;
+use super::Ops;
+use crate::services::auth::{Principal, shortened};
 
-pub type Checked = Result<(), ResponseError>;
+pub(super) type Checked = Result<(), ResponseError>;
 
-impl Call {
-    pub fn access(&self) -> &Access {
-        self.session.login.access().expect("only the calls of a login are served before it")
+#[derive(Clone, Copy)]
+pub(super) struct Authorizer<'a> {
+    ops: &'a Ops,
+    principal: &'a Principal,
+}
+
+impl Ops {
+    pub(super) fn authorizer<'a>(&'a self, principal: &'a Principal) -> Authorizer<'a> {
+        Authorizer { ops: self, principal }
     }
 
-    /// For choosing what to show, and for a right that another can stand in for.
+    /// What the principal may do with a resource (KIP-430).
+    pub fn authorized_operations(&self, principal: &Principal, kind: Kind, name: &str) -> Vec<Operation> {
+        let acls = self.authorizer(principal);
+        let possible: &[_] = match kind {
+            Kind::Topic => &[Read, Write, Create, Delete, Alter, Describe, DescribeConfigs, AlterConfigs],
+            Kind::Group => &[Read, Delete, Describe, DescribeConfigs, AlterConfigs],
+            _ if !acls.may(Describe, kind, name) => &[],
+            _ => &[Create, Alter, Describe, ClusterAction, DescribeConfigs, AlterConfigs, IdempotentWrite],
+        };
+        possible.iter().copied().filter(|it| acls.may(*it, kind, name)).collect()
+    }
+}
+
+impl Authorizer<'_> {
+    /// For choosing what to show, and for a right that another can stand in for. It leaves no trace.
     pub fn may(&self, operation: Operation, kind: Kind, name: &str) -> bool {
-        self.access().may(self.broker(), operation, kind, name)
+        self.allows(|acls, open| acls.allows(self.principal.caller(), operation, kind, name, open))
+    }
+
+    pub fn may_write_some_topic(&self) -> bool {
+        self.allows(|acls, open| acls.allows_some(self.principal.caller(), Write, Kind::Topic, open))
+    }
+
+    fn allows(&self, ask: impl FnOnce(&Acls, bool) -> bool) -> bool {
+        let broker = &self.ops.broker;
+        !self.principal.is_checked()
+            || ask(broker.brief_metadata().image.acls(), broker.env.settings().allow_everyone_without_acl)
+    }
+
+    /// For what was asked for by name. A denial is counted and logged.
+    fn require(&self, operation: Operation, kind: Kind, name: &str) -> Checked {
+        if self.may(operation, kind, name) {
+            return Ok(());
+        }
+        let limits = &self.ops.services.auth.limits;
+        limits.denials.inc();
+        if limits.may_log() {
+            let (user, name) = (shortened(self.principal.user()), shortened(name));
+            tracing::info!(user, ?operation, ?kind, name, "denied a request that no ACL allows");
+        }
+        Err(match kind {
+            Kind::Topic => ResponseError::TopicAuthorizationFailed,
+            Kind::Group => ResponseError::GroupAuthorizationFailed,
+            Kind::TransactionalId => ResponseError::TransactionalIdAuthorizationFailed,
+            Kind::Cluster | Kind::DelegationToken | Kind::User => ResponseError::ClusterAuthorizationFailed,
+        })
+    }
+
+    /// For the operations whose refusals are only words.
+    pub fn need(
+        &self,
+        operation: Operation,
+        kind: Kind,
+        names: impl IntoIterator<Item: AsRef<str>>,
+    ) -> Result<(), String> {
+        names.into_iter().try_for_each(|name| {
+            let name = name.as_ref();
+            self.require(operation, kind, name)
+                .map_err(|_| format!("not authorized: this needs {operation:?} on {kind:?} {name:?}"))
+        })
     }
 
     pub fn sees_topic(&self, name: &str) -> bool {
@@ -27,45 +90,34 @@ impl Call {
     }
 
     pub fn on_topic(&self, operation: Operation, name: &str) -> Checked {
-        self.access().require(self.broker(), operation, Kind::Topic, name)
+        self.require(operation, Kind::Topic, name)
     }
 
     /// An id that `image` lacks passes, so the request must be served from that same image.
     pub fn on_topic_in(&self, operation: Operation, image: &Image, topic: &TopicRef) -> Checked {
         match topic {
-            _ if !self.access().is_checked() => Ok(()),
+            _ if !self.principal.is_checked() => Ok(()),
             TopicRef::Name(name) => self.on_topic(operation, name),
             TopicRef::Id(_) => {
-                View::topic_in(image, topic).map_or(Ok(()), |it| self.on_topic(operation, &it.name))
+                LocalMetadata::topic_in(image, topic).map_or(Ok(()), |it| self.on_topic(operation, &it.name))
             }
         }
     }
 
     pub fn on_group(&self, operation: Operation, id: &str) -> Checked {
-        self.access().require(self.broker(), operation, Kind::Group, id)
+        self.require(operation, Kind::Group, id)
     }
 
     pub fn on_transaction(&self, operation: Operation, id: &str) -> Checked {
-        self.access().require(self.broker(), operation, Kind::TransactionalId, id)
+        self.require(operation, Kind::TransactionalId, id)
     }
 
     pub fn on_cluster(&self, operation: Operation) -> Checked {
-        self.access().require(self.broker(), operation, Kind::Cluster, CLUSTER)
+        self.require(operation, Kind::Cluster, CLUSTER)
     }
 
     /// Creating and deleting can be granted for one topic, or for the whole cluster.
     pub fn on_topic_or_cluster(&self, operation: Operation, name: &str) -> Checked {
         if self.may(operation, Kind::Cluster, CLUSTER) { Ok(()) } else { self.on_topic(operation, name) }
-    }
-
-    /// What the client may do with a resource, as one bit for each operation (KIP-430).
-    pub fn operations_on(&self, kind: Kind, name: &str) -> i32 {
-        let possible: &[_] = match kind {
-            Kind::Topic => &[Read, Write, Create, Delete, Alter, Describe, DescribeConfigs, AlterConfigs],
-            Kind::Group => &[Read, Delete, Describe, DescribeConfigs, AlterConfigs],
-            _ if !self.may(Describe, kind, name) => &[],
-            _ => &[Create, Alter, Describe, ClusterAction, DescribeConfigs, AlterConfigs, IdempotentWrite],
-        };
-        possible.iter().filter(|it| self.may(**it, kind, name)).map(|it| 1 << *it as i32).sum()
     }
 }

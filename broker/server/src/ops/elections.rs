@@ -1,91 +1,76 @@
-//! ElectLeaders (key 43). Version 1 adds the unclean election (KIP-460), which is a person's order to
-//! give a partition without a leader to the most complete log among its live replicas.
+//! Elections on request. An unclean one (KIP-460) is a person's order to give a partition without a leader to the
+//! most complete log among its live replicas.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::RangeInclusive;
+use std::sync::Arc;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError::{
-    ElectionNotNeeded, EligibleLeadersNotAvailable, InvalidRequest, PolicyViolation,
-    PreferredLeaderNotAvailable, RequestTimedOut, UnknownTopicOrPartition,
+    ElectionNotNeeded, EligibleLeadersNotAvailable, PolicyViolation, PreferredLeaderNotAvailable,
+    RequestTimedOut, UnknownTopicOrPartition,
 };
-use kafka_protocol::messages::elect_leaders_request::TopicPartitions;
-use kafka_protocol::messages::elect_leaders_response::{PartitionResult, ReplicaElectionResult};
-use kafka_protocol::messages::{ElectLeadersRequest, ElectLeadersResponse};
 use tailrace_metadata::acls::Operation::Alter;
 use tailrace_metadata::{Command, Image, IsrChange, MAX_PARTITIONS, Partition, Topic};
+use tailrace_partition::{ApiError, refuse};
 use tailrace_types::PartitionId;
 use tokio::time::{Instant, sleep};
 
-use crate::api::admin::{self, topic_named};
-use crate::api::{Call, text};
-use crate::broker::Broker;
-use crate::controller;
-use crate::refused::{Refused, code_and_message, refuse};
-
-pub const VERSIONS: RangeInclusive<i16> = 0..=2;
+use super::Ops;
+use super::changes::topic_named;
+use crate::cluster::{Broker, controller};
+use crate::services::auth::Principal;
 
 /// Before an election that another change overtook, or that a replica did not answer, is held again.
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, PartialEq)]
-enum Election {
+pub enum Election {
     Preferred,
     Unclean,
 }
 
-type Results = BTreeMap<PartitionId, Result<(), Refused>>;
+type Results = BTreeMap<PartitionId, Result<(), ApiError>>;
 
-pub async fn handle(call: Call, request: ElectLeadersRequest) -> ElectLeadersResponse {
-    let is_for_all = request.topic_partitions.is_none();
-    let mut asked = request.topic_partitions.unwrap_or_default();
-    let deadline = admin::deadline(request.timeout_ms);
-    let held = async {
-        call.on_cluster(Alter)?;
-        let election = match request.election_type {
-            0 => Election::Preferred,
-            1 => Election::Unclean,
-            other => return refuse(InvalidRequest, format!("there is no election of type {other}")),
-        };
-        if asked.iter().map(|topic| topic.partitions.len()).sum::<usize>() > MAX_PARTITIONS {
+/// Topics, and each partition's result.
+type Elected = Vec<(String, Vec<(i32, Result<(), ApiError>)>)>;
+
+impl Ops {
+    /// With `None` it is for all. As in Kafka, the answer then leaves out the partitions that need none.
+    pub async fn elect_leaders(
+        &self,
+        principal: &Principal,
+        election: Result<Election, ApiError>,
+        asked: Option<Vec<(String, Vec<i32>)>>,
+        deadline: Instant,
+    ) -> Result<Elected, ApiError> {
+        self.authorizer(principal).on_cluster(Alter)?;
+        let election = election?;
+        if asked.iter().flatten().map(|(_, indexes)| indexes.len()).sum::<usize>() > MAX_PARTITIONS {
             return Err(PolicyViolation.into());
         }
-        let image = admin::current_image(&call, deadline).await?;
-        if is_for_all {
-            asked = image.topics().map(|topic| in_need(election, topic)).collect();
-        }
-        let named = asked.iter().flat_map(|topic| topic.partitions.iter().map(move |index| (topic, *index)));
-        let ids = named.filter_map(|(topic, index)| find(&image, &topic.topic, index).ok()).collect();
-        Ok((elect(call.broker(), election, ids, deadline).await, image))
-    };
-    let held: Result<_, Refused> = held.await;
-
-    let answer = |topic: &str, index| {
-        let (results, image) = held.as_ref().map_err(Clone::clone)?;
-        results[&find(image, topic, index)?].clone()
-    };
-    let topics = asked.iter().map(|topic| {
-        let partitions = topic.partitions.iter().map(|&index| {
-            let mut result = PartitionResult::default().with_partition_id(index);
-            (result.error_code, result.error_message) = code_and_message(&answer(&topic.topic, index));
-            result
-        });
-        ReplicaElectionResult::default()
-            .with_topic(topic.topic.clone())
-            .with_partition_result(partitions.collect())
-    });
-    ElectLeadersResponse::default()
-        .with_error_code(if call.version > 0 { code_and_message(&held).0 } else { 0 })
-        .with_replica_election_results(topics.collect())
+        let image = self.current_image(deadline).await?;
+        let in_need = |topic: &Arc<Topic>| {
+            let needy = topic.partitions().filter(|(_, state)| !election.is_won(state));
+            (topic.name.to_string(), needy.map(|(id, _)| id.index).collect())
+        };
+        let asked = asked.unwrap_or_else(|| image.topics().map(in_need).collect());
+        let ids = asked
+            .iter()
+            .flat_map(|(topic, indexes)| indexes.iter().filter_map(|index| find(&image, topic, *index).ok()))
+            .collect();
+        let results = elect(&self.broker, election, ids, deadline).await;
+        let answer = |(topic, indexes): (String, Vec<i32>)| {
+            let partitions = indexes
+                .into_iter()
+                .map(|index| (index, find(&image, &topic, index).and_then(|id| results[&id].clone())));
+            let partitions = partitions.collect();
+            (topic, partitions)
+        };
+        Ok(asked.into_iter().map(answer).collect())
+    }
 }
 
-/// As in Kafka, the reply to an election for all leaves out the partitions that need none.
-fn in_need(election: Election, topic: &Topic) -> TopicPartitions {
-    let needy = topic.partitions().filter(|(_, state)| !election.is_won(state)).map(|(id, _)| id.index);
-    TopicPartitions::default().with_topic(text(&topic.name).into()).with_partitions(needy.collect())
-}
-
-fn find(image: &Image, name: &str, index: i32) -> Result<PartitionId, Refused> {
+fn find(image: &Image, name: &str, index: i32) -> Result<PartitionId, ApiError> {
     let topic = topic_named(image, name)?;
     match topic.partition(index) {
         Some(_) => Ok(PartitionId { topic: topic.id, index }),
@@ -102,7 +87,7 @@ async fn elect(
 ) -> Results {
     let (mut results, mut pending, mut is_first) = (Results::new(), Vec::from_iter(ids), true);
     loop {
-        let image = broker.node.image();
+        let image = broker.env.image();
         pending.retain(|&id| {
             let result = match image.partition(id) {
                 None => refuse(UnknownTopicOrPartition, "the topic has been deleted"),
@@ -127,7 +112,9 @@ async fn elect(
         }
         match election {
             Election::Preferred => drop(broker.submit_one(hand_back(&image, &pending), deadline).await),
-            Election::Unclean => results.extend(crown_best(broker, &image, &pending, deadline).await),
+            Election::Unclean => {
+                results.extend(elect_most_complete(broker, &image, &pending, deadline).await)
+            }
         }
         pending.retain(|id| !results.contains_key(id));
     }
@@ -141,7 +128,7 @@ impl Election {
         }
     }
 
-    fn check_candidates(self, image: &Image, state: &Partition) -> Result<(), Refused> {
+    fn check_candidates(self, image: &Image, state: &Partition) -> Result<(), ApiError> {
         match (self, state.replicas.first()) {
             (Election::Preferred, Some(preferred)) if !state.isr.contains(preferred) => refuse(
                 PreferredLeaderNotAvailable,
@@ -173,7 +160,12 @@ fn hand_back(image: &Image, ids: &[PartitionId]) -> Command {
 }
 
 /// Returns the partitions where it is settled that no log can lead.
-async fn crown_best(broker: &Broker, image: &Image, ids: &[PartitionId], deadline: Instant) -> Results {
+async fn elect_most_complete(
+    broker: &Broker,
+    image: &Image,
+    ids: &[PartitionId],
+    deadline: Instant,
+) -> Results {
     let (mut hopeless, mut ordered, mut commands) = (Results::new(), Vec::new(), Vec::new());
     for (partition, reports) in controller::compare_logs(&broker.node, image, ids).await {
         let Some(state) = image.partition(partition) else { continue };

@@ -1,25 +1,86 @@
-//! The answers to questions about brokers, partitions and groups.
+//! Reports on brokers, partitions and groups, for people.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
+use tailrace_metadata::acls::{CLUSTER, Kind, Operation};
 use tailrace_metadata::{BrokerState, Image, Partition, check_topic_name};
+use tailrace_partition::LocalMetadata;
 use tailrace_rpc::admin::{
     BrokerReport, GroupReport, GroupReports, Groups, MemberReport, MissedReport, PartitionReport, Partitions,
     PositionReport, QueueReport,
 };
 use tailrace_types::{BrokerId, TopicId};
 
-use super::{Gathered, Reading, Scope, gather};
-use crate::broker::Broker;
-use crate::controller;
-use crate::queues::{config_of, dead_letters};
-use crate::replica::View;
+use super::authorizer::Authorizer;
+use super::{Ops, take_turn};
+use crate::cluster::{Broker, controller};
+use crate::services::auth::Principal;
+use crate::services::lag::{LagScope, LagSnapshot, TopicLag};
+use crate::services::shares::{self, config_of};
 
 const MAX_NAMED_GROUPS: usize = 1000;
 
-pub fn brokers(me: &Broker) -> Vec<BrokerReport> {
-    let (image, voters) = (me.node.image(), me.node.quorum_status.borrow().settled_voters.clone());
+impl Ops {
+    pub async fn report_brokers(&self, principal: &Principal) -> Result<Vec<BrokerReport>, String> {
+        self.authorizer(principal).need(Operation::Describe, Kind::Cluster, [CLUSTER])?;
+        let _turn = take_turn(&self.reports).await?;
+        Ok(broker_reports(&self.broker))
+    }
+
+    pub async fn report_partitions(
+        &self,
+        principal: &Principal,
+        asked: Partitions,
+    ) -> Result<Vec<PartitionReport>, String> {
+        let acls = self.authorizer(principal);
+        acls.need(Operation::Describe, Kind::Topic, &asked.topics)?;
+        let _turn = take_turn(&self.reports).await?;
+        let topics = Some(topic_ids(&self.broker.env.image(), &asked.topics)?).filter(|ids| !ids.is_empty());
+        let snapshot = self
+            .services
+            .lag
+            .snapshot(LagScope { groups: Some(Vec::new()), topics, ..LagScope::default() })
+            .await;
+        let mut all = self.broker.env.host.blocking(move || partition_reports(&snapshot)).await;
+        all.retain(|report| acls.sees_topic(&report.topic));
+        all.iter_mut().for_each(|report| _ = report.view_of.take_if(|source| !acls.sees_topic(source)));
+        Ok(all)
+    }
+
+    pub async fn report_groups(&self, principal: &Principal, asked: Groups) -> Result<GroupReports, String> {
+        let acls = self.authorizer(principal);
+        acls.need(Operation::Describe, Kind::Group, &asked.groups)?;
+        let _turn = take_turn(&self.reports).await?;
+        if asked.groups.len() > MAX_NAMED_GROUPS {
+            return Err(format!("name at most {MAX_NAMED_GROUPS} groups, or none for all"));
+        }
+        let names = Some(asked.groups).filter(|names| !names.is_empty());
+        let (snapshot, metadata) =
+            (self.services.lag.snapshot(LagScope::groups(names)).await, self.broker.metadata());
+        let has_all_named =
+            snapshot.scope.groups.as_ref().is_some_and(|names| names.len() == snapshot.groups.len());
+        let is_complete = has_all_named || snapshot.missing_shards == 0;
+        let report = move || {
+            Vec::from_iter(group_reports(&snapshot, &Vec::from_iter(snapshot.topic_lags()), &metadata))
+        };
+        let mut groups = self.broker.env.host.blocking(report).await;
+        groups.retain(|report| acls.may(Operation::Describe, Kind::Group, &report.group));
+        groups.iter_mut().for_each(|report| hide_topics(acls, report));
+        Ok(GroupReports { groups, is_complete })
+    }
+}
+
+fn hide_topics(acls: Authorizer, report: &mut GroupReport) {
+    report.positions.retain(|position| acls.sees_topic(&position.topic));
+    report.missed.retain(|missed| acls.sees_topic(&missed.topic));
+    if report.dead_letter_topic.take_if(|topic| !acls.sees_topic(topic)).is_some() {
+        let hidden = |_| "the group's dead-letter topic does not take them".into();
+        report.dead_letter_fault = report.dead_letter_fault.take().map(hidden);
+    }
+}
+
+fn broker_reports(me: &Broker) -> Vec<BrokerReport> {
+    let (image, voters) = (me.env.image(), me.node.quorum_status.borrow().settled_voters.clone());
     let controller = controller::id(&me.node, &image);
     let count =
         |counts: &dyn Fn(&Partition) -> bool| image.partitions().filter(|(_, state)| counts(state)).count();
@@ -42,7 +103,7 @@ pub fn brokers(me: &Broker) -> Vec<BrokerReport> {
     image.brokers.values().map(report).collect()
 }
 
-pub fn topic_ids<'a>(
+pub(super) fn topic_ids<'a>(
     image: &Image,
     names: impl IntoIterator<Item = &'a String>,
 ) -> Result<BTreeSet<TopicId>, String> {
@@ -53,19 +114,13 @@ pub fn topic_ids<'a>(
     names.into_iter().map(id).collect()
 }
 
-pub async fn partitions(broker: &Arc<Broker>, asked: Partitions) -> Result<Vec<PartitionReport>, String> {
-    let topics = Some(topic_ids(&broker.node.image(), &asked.topics)?).filter(|ids| !ids.is_empty());
-    let gathered = gather(broker, Scope { groups: Some(Vec::new()), topics, ..Scope::default() }).await;
-    Ok(broker.node.host.blocking(move || partition_reports(&gathered)).await)
-}
-
-fn partition_reports(gathered: &Gathered) -> Vec<PartitionReport> {
+fn partition_reports(snapshot: &LagSnapshot) -> Vec<PartitionReport> {
     let numbers = |ids: &[BrokerId]| ids.iter().map(|id| id.0).collect();
-    let is_wanted = |id| gathered.scope.topics.as_ref().is_none_or(|topics| topics.contains(&id));
+    let is_wanted = |id| snapshot.scope.topics.as_ref().is_none_or(|topics| topics.contains(&id));
     let mut reports = Vec::new();
-    for topic in gathered.image.topics().filter(|topic| is_wanted(topic.id)) {
-        reports.extend(gathered.image.shown_partitions(topic).map(|(id, state)| {
-            let log = gathered.logs.get(&id).map(|log| &log.told);
+    for topic in snapshot.image.topics().filter(|topic| is_wanted(topic.id)) {
+        reports.extend(snapshot.image.shown_partitions(topic).map(|(id, state)| {
+            let log = snapshot.logs.get(&id).map(|log| &log.reported);
             PartitionReport {
                 topic: topic.name.to_string(),
                 view_of: topic.kind().source().map(String::from),
@@ -90,64 +145,53 @@ fn partition_reports(gathered: &Gathered) -> Vec<PartitionReport> {
     reports
 }
 
-pub async fn groups(broker: &Arc<Broker>, asked: Groups) -> Result<GroupReports, String> {
-    if asked.groups.len() > MAX_NAMED_GROUPS {
-        return Err(format!("name at most {MAX_NAMED_GROUPS} groups, or none for all"));
-    }
-    let groups = Some(asked.groups).filter(|names| !names.is_empty());
-    let (gathered, view) = (gather(broker, Scope::groups(groups)).await, broker.view());
-    let has_all_named =
-        gathered.scope.groups.as_ref().is_some_and(|names| names.len() == gathered.groups.len());
-    let is_complete = has_all_named || gathered.missing_shards == 0;
-    let report = move || group_reports(&gathered, &Vec::from_iter(gathered.readings()), &view).collect();
-    Ok(GroupReports { groups: broker.node.host.blocking(report).await, is_complete })
-}
-
-/// `readings` are all of [`Gathered::readings`], in its order.
+/// `topic_lags` are all of [`LagSnapshot::topic_lags`], in its order.
 pub fn group_reports(
-    gathered: &Gathered,
-    readings: &[Reading<'_>],
-    view: &View,
+    snapshot: &LagSnapshot,
+    topic_lags: &[TopicLag<'_>],
+    metadata: &LocalMetadata,
 ) -> impl Iterator<Item = GroupReport> {
-    let mut readings = readings.iter().peekable();
-    gathered.groups.iter().map(move |(name, group)| {
+    let mut topic_lags = topic_lags.iter().peekable();
+    snapshot.groups.iter().map(move |(name, group)| {
         let mut own: Vec<_> =
-            std::iter::from_fn(|| readings.next_if(|reading| reading.name == name)).collect();
-        own.sort_by_key(|reading| &reading.topic.name);
-        let config = (group.told.protocol == "share").then(|| config_of(view, name).1);
+            std::iter::from_fn(|| topic_lags.next_if(|topic_lag| topic_lag.name == name)).collect();
+        own.sort_by_key(|topic_lag| &topic_lag.topic.name);
+        let config = (group.reported.protocol == "share").then(|| config_of(metadata, name).1);
         let missed = group.topics.iter().filter_map(|(id, it)| {
             let (expired, skipped, given_up, unreadable) =
                 (it.expired, it.skipped, it.given_up, it.unreadable);
             let topic =
-                gathered.image.topic(*id).filter(|_| [expired, skipped, given_up, unreadable] != [0; 4])?;
+                snapshot.image.topic(*id).filter(|_| [expired, skipped, given_up, unreadable] != [0; 4])?;
             Some(MissedReport { topic: topic.name.to_string(), expired, skipped, given_up, unreadable })
         });
         GroupReport {
             missed: missed.collect(),
-            dead_letter_fault: config.as_ref().and_then(|config| dead_letters::fault(view, config)),
+            dead_letter_fault: config
+                .as_ref()
+                .and_then(|config| shares::dead_letters::fault(metadata, config)),
             dead_letter_topic: config.and_then(|config| config.dead_letter_topic.clone()),
             group: name.clone(),
-            state: group.told.state.clone(),
-            protocol: group.told.protocol.clone(),
-            generation: group.told.generation,
-            members: group.told.members,
-            idle_members: group.told.idle_members,
-            recent_rebalances: group.told.recent_rebalances,
-            awaits_restart: group.told.awaits_restart,
+            state: group.reported.state.clone(),
+            protocol: group.reported.protocol.clone(),
+            generation: group.reported.generation,
+            members: group.reported.members,
+            idle_members: group.reported.idle_members,
+            recent_rebalances: group.reported.recent_rebalances,
+            awaits_restart: group.reported.awaits_restart,
             positions: own.into_iter().flat_map(position_reports).collect(),
         }
     })
 }
 
-fn position_reports(reading: &Reading) -> Vec<PositionReport> {
-    let members = reading.group.told.member_details.iter();
+fn position_reports(topic_lag: &TopicLag) -> Vec<PositionReport> {
+    let members = topic_lag.group.reported.member_details.iter();
     let holders: BTreeMap<_, _> =
         members.flat_map(|member| member.partitions.iter().map(move |it| (it.id(), member))).collect();
-    let reports = reading.positions.iter().map(|position| PositionReport {
-        topic: reading.topic.name.to_string(),
+    let reports = topic_lag.positions.iter().map(|position| PositionReport {
+        topic: topic_lag.topic.name.to_string(),
         partition: position.id.index,
         committed: position.commit.map(|commit| commit.offset),
-        high_watermark: position.log.map(|log| log.told.high_watermark),
+        high_watermark: position.log.map(|log| log.reported.high_watermark),
         lag: position.lag().map(|lag| lag as i64),
         lag_seconds: position.lag_seconds(),
         stalled_seconds: position.stalled_seconds().unwrap_or(0.0),

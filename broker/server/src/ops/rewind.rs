@@ -1,42 +1,74 @@
 //! Carries a rewind to its group's coordinator, which finds the offsets and stores them.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use Setback::{Lasting, Passing};
 use tailrace_coordinator::{GroupError, Keep, Move, Moved};
-use tailrace_metadata::{Scope as Of, Topic};
+use tailrace_metadata::acls::{Kind, Operation};
+use tailrace_metadata::{Scope, Topic};
 use tailrace_rpc::admin::{Jump, Rewind, Rewound, Target};
 use tailrace_settings::share::are_a_queues;
 use tailrace_types::{Offset, PartitionId};
 use tokio::time::{Instant, sleep};
 
 use super::reports::topic_ids;
-use super::{Gathered, Scope, gather};
-use crate::broker::Broker;
-use crate::coordinator::{self, coordinator_of};
-use crate::missed::counting::count_unread;
-use crate::queues::{self, config_of};
+use super::{Ops, take_turn};
+use crate::cluster::Broker;
+use crate::services::auth::Principal;
+use crate::services::groups::coordinator_of;
+use crate::services::lag::{LagScope, LagSnapshot};
+use crate::services::missed::count::count_unread;
+use crate::services::shares::config_of;
 
 /// For an open transaction or an election. With one more attempt it stays within the caller's deadline.
 const PATIENCE: Duration = Duration::from_secs(15);
 /// Short, to find the gap between one transaction and the next.
 const RETRY: Duration = Duration::from_millis(20);
 const REFORWARD: Duration = Duration::from_millis(200);
-const FORMAT: u16 = 2;
 
 enum Setback {
     Passing(String),
     Lasting(String),
 }
 
-use Setback::{Lasting, Passing};
+impl Ops {
+    /// One that was `forwarded` goes no further. One that names no topic is tried first, since only the coordinator knows
+    /// which it would move.
+    pub async fn rewind(
+        &self,
+        principal: &Principal,
+        mut asked: Rewind,
+        forwarded: bool,
+    ) -> Result<Rewound, String> {
+        let acls = self.authorizer(principal);
+        acls.need(Operation::Read, Kind::Group, [&asked.group])?;
+        acls.need(Operation::Read, Kind::Topic, asked.named_topics())?;
+        let _turn = match take_turn(&self.rewinds).await {
+            Ok(turn) => turn,
+            Err(why) => return Ok(Rewound::NotNow(why.into())),
+        };
+        if principal.is_checked() && asked.named_topics().next().is_none() {
+            let trial = Rewind { to: Target::Earliest, partition: None, dry_run: true, ..asked.clone() };
+            // Its reasons could name topics that the principal may not know of.
+            let why = "the group's topics cannot be found now; name them with --topic";
+            let jumps = match run(self, trial, forwarded).await.map_err(|_| why)? {
+                Rewound::Done(jumps) => jumps,
+                Rewound::NotNow(_) => return Ok(Rewound::NotNow(why.into())),
+                settled => return Ok(settled),
+            };
+            asked.topics = Vec::from_iter(jumps.into_iter().map(|jump| jump.topic).collect::<BTreeSet<_>>());
+            acls.need(Operation::Read, Kind::Topic, &asked.topics)
+                .map_err(|_| "not authorized: this needs Read on every topic that the group reads")?;
+        }
+        run(self, asked, forwarded).await
+    }
+}
 
-pub async fn run(broker: &Arc<Broker>, rewind: Rewind, forwarded: bool) -> Result<Rewound, String> {
-    broker.node.image().require_format(FORMAT, "a rewind").map_err(|refusal| refusal.message)?;
+async fn run(ops: &Ops, rewind: Rewind, forwarded: bool) -> Result<Rewound, String> {
     let deadline = Instant::now() + PATIENCE;
     loop {
-        let why = match attempt(broker, &rewind, forwarded, deadline).await {
+        let why = match attempt(ops, &rewind, forwarded, deadline).await {
             Ok(rewound) => return Ok(rewound),
             Err(Lasting(why)) => return Err(why),
             Err(Passing(why)) => why,
@@ -48,18 +80,13 @@ pub async fn run(broker: &Arc<Broker>, rewind: Rewind, forwarded: bool) -> Resul
     }
 }
 
-async fn attempt(
-    broker: &Arc<Broker>,
-    rewind: &Rewind,
-    forwarded: bool,
-    deadline: Instant,
-) -> Result<Rewound, Setback> {
-    broker.coordinator.groups.topic(broker, deadline).await.map_err(|refused| Passing(refused.message))?;
-    let image = broker.node.image();
+async fn attempt(ops: &Ops, rewind: &Rewind, forwarded: bool, deadline: Instant) -> Result<Rewound, Setback> {
+    ops.services.groups.topic(deadline).await.map_err(|refused| Passing(refused.message))?;
+    let image = ops.broker.env.image();
     match coordinator_of(&image, &rewind.group).and_then(|id| image.brokers.get(&id)) {
-        Some(coordinator) if coordinator.id == broker.id => coordinate(broker, rewind, deadline).await,
+        Some(coordinator) if coordinator.id == ops.broker.id => coordinate(ops, rewind, deadline).await,
         Some(coordinator) if !forwarded => {
-            match broker.node.peer(&coordinator.peer_address).admin(rewind.clone(), true).await {
+            match ops.broker.env.peer(&coordinator.peer_address).admin(rewind.clone(), true).await {
                 Ok(Ok(Rewound::NotNow(why))) => Err(Passing(why)),
                 Ok(answer) => answer.map_err(Lasting),
                 Err(error) => {
@@ -71,31 +98,31 @@ async fn attempt(
     }
 }
 
-async fn coordinate(broker: &Arc<Broker>, rewind: &Rewind, deadline: Instant) -> Result<Rewound, Setback> {
-    let named = topic_ids(&broker.node.image(), rewind.named_topics());
-    let scope = Scope {
+async fn coordinate(ops: &Ops, rewind: &Rewind, deadline: Instant) -> Result<Rewound, Setback> {
+    let named = topic_ids(&ops.broker.env.image(), rewind.named_topics());
+    let scope = LagScope {
         groups: Some(vec![rewind.group.clone()]),
         topics: Some(named.clone().unwrap_or_default()),
         time_ms: if let Target::Time(ms) = rewind.to { Some(ms) } else { None },
         only: None,
     };
-    let gathered = gather(broker, scope).await;
-    match gathered.groups.get(&rewind.group) {
-        Some(group) if rewind.id.as_ref().is_some_and(|id| group.told.rewind_ids.contains(id)) => {
+    let snapshot = ops.services.lag.snapshot(scope).await;
+    match snapshot.groups.get(&rewind.group) {
+        Some(group) if rewind.id.as_ref().is_some_and(|id| group.reported.rewind_ids.contains(id)) => {
             return Ok(Rewound::Already);
         }
-        None if gathered.missing_shards > 0 => {
+        None if snapshot.missing_shards > 0 => {
             return Err(Passing("the group's coordinator is not ready".into()));
         }
         _ => {}
     }
     let topics = Some(named.map_err(Lasting)?)
         .filter(|named| !named.is_empty())
-        .unwrap_or_else(|| gathered.topics_read());
+        .unwrap_or_else(|| snapshot.topics_read());
     let mut jumps = Vec::new();
-    for topic in gathered.image.topics().filter(|topic| topics.contains(&topic.id)) {
-        for (index, target) in targets(rewind, topic, gathered.image.backing(topic)) {
-            jumps.push(jump(&gathered, &rewind.group, topic, index, &target)?);
+    for topic in snapshot.image.topics().filter(|topic| topics.contains(&topic.id)) {
+        for (index, target) in targets(rewind, topic, snapshot.image.backing(topic)) {
+            jumps.push(jump(&snapshot, &rewind.group, topic, index, &target)?);
         }
     }
     if jumps.is_empty() {
@@ -104,19 +131,18 @@ async fn coordinate(broker: &Arc<Broker>, rewind: &Rewind, deadline: Instant) ->
     // Only a skip to the end is meant to be rid of what is being retried.
     let keep = match rewind.to {
         Target::Latest => Keep::Nothing,
-        _ if config_of(&broker.view(), &rewind.group).1.by_key => Keep::Ordered,
+        _ if config_of(&ops.broker.metadata(), &rewind.group).1.by_key => Keep::Ordered,
         _ => Keep::Begun,
     };
     let targets = jumps.iter().map(|(id, jump)| (*id, Offset(jump.to)));
     let order = tailrace_coordinator::Rewind {
         group: &rewind.group,
         id: rewind.id.as_deref(),
-        moves: moves(broker, &gathered, &rewind.group, targets, keep).await,
-        is_queue: gathered.image.format() >= queues::FORMAT
-            && are_a_queues(gathered.image.configs(&Of::Group(rewind.group.clone()))),
+        moves: moves(&ops.broker, &snapshot, &rewind.group, targets, keep).await,
+        is_queue: are_a_queues(snapshot.image.configs(&Scope::Group(rewind.group.clone()))),
         dry_run: rewind.dry_run,
     };
-    let Some(moved) = store(broker, &order, deadline).await? else { return Ok(Rewound::Already) };
+    let Some(moved) = store(ops, &order, deadline).await? else { return Ok(Rewound::Already) };
     let done = jumps.into_iter().zip(moved).map(|((_, jump), Moved { skipped, kept })| Jump {
         skipped,
         kept,
@@ -126,24 +152,24 @@ async fn coordinate(broker: &Arc<Broker>, rewind: &Rewind, deadline: Instant) ->
 }
 
 /// With what each passes over.
-pub async fn moves(
-    broker: &Arc<Broker>,
-    gathered: &Gathered,
+pub(super) async fn moves(
+    broker: &Broker,
+    snapshot: &LagSnapshot,
     group: &str,
     targets: impl Iterator<Item = (PartitionId, Offset)>,
     keep: Keep,
 ) -> Vec<Move> {
-    let positions = gathered.readings().filter(|it| it.name == group).flat_map(|it| it.positions);
+    let positions = snapshot.topic_lags().filter(|it| it.name == group).flat_map(|it| it.positions);
     let positions: BTreeMap<_, _> =
         positions.filter_map(|it| Some((it.id, Offset(it.first_unread()?)))).collect();
     let one = |(partition, to): (PartitionId, Offset)| {
-        let log_start = gathered.logs.get(&partition).map_or(0, |log| log.told.log_start);
+        let log_start = snapshot.logs.get(&partition).map_or(0, |log| log.reported.log_start);
         let from = positions.get(&partition).copied().unwrap_or(to).max(Offset(log_start));
         Move { partition, to, keep, log_start: Offset(log_start), from, unread: 0 }
     };
     let mut moves: Vec<_> = targets.map(one).collect();
     count_unread(broker, &mut moves, |id| {
-        Offset(gathered.logs.get(&id).map_or(0, |log| log.told.high_watermark))
+        Offset(snapshot.logs.get(&id).map_or(0, |log| log.reported.high_watermark))
     })
     .await;
     moves
@@ -161,19 +187,19 @@ fn targets(rewind: &Rewind, topic: &Topic, backing: &Topic) -> Vec<(i32, Target)
 }
 
 fn jump(
-    gathered: &Gathered,
+    snapshot: &LagSnapshot,
     group: &str,
     topic: &Topic,
     index: i32,
     target: &Target,
 ) -> Result<(PartitionId, Jump), Setback> {
     let (id, name) = (PartitionId { topic: topic.id, index }, &topic.name);
-    gathered
+    snapshot
         .image
         .shown_partition(id)
         .ok_or_else(|| Lasting(format!("topic {name} has no partition {index}")))?;
     let unheard = || Passing(format!("the leader of {name}-{index} does not answer"));
-    let log = &gathered.logs.get(&id).ok_or_else(unheard)?.told;
+    let log = &snapshot.logs.get(&id).ok_or_else(unheard)?.reported;
     let (start, end) = (log.log_start, log.high_watermark);
     let to = match *target {
         Target::Earliest => start,
@@ -186,29 +212,28 @@ fn jump(
         }
         Target::Time(_) | Target::Offsets(_) => log.offset_at_time.ok_or_else(unheard)?,
     };
-    let group = gathered.groups.get(group);
+    let group = snapshot.groups.get(group);
     let positions = group.map_or(&[][..], |group| &group.positions);
     let from =
         positions.binary_search_by_key(&id, |(id, _)| *id).ok().and_then(|at| positions[at].1.as_ref());
     let (from, needs_restart) =
-        (from.map(|commit| commit.offset), group.is_some_and(|it| it.told.is_self_assigned));
+        (from.map(|commit| commit.offset), group.is_some_and(|it| it.reported.is_self_assigned));
     Ok((id, Jump { topic: name.to_string(), partition: index, from, to, skipped: 0, kept: 0, needs_restart }))
 }
 
 /// `None` if the group has had this id.
 async fn store(
-    broker: &Arc<Broker>,
+    ops: &Ops,
     rewind: &tailrace_coordinator::Rewind<'_>,
     deadline: Instant,
 ) -> Result<Option<Vec<Moved>>, Setback> {
     let unconfirmed =
         |error| Passing(format!("the coordinator could not confirm it, and may have done it: {error}"));
     loop {
-        let shard =
-            broker.coordinator.groups.loaded(broker, rewind.group, deadline).await.map_err(unconfirmed)?;
-        let answer = shard
-            .change(broker, |groups, context, effects| groups.rewind(rewind, context, context.now, effects));
-        match answer.committed(coordinator::deadline(broker)).await.map_err(unconfirmed)? {
+        let shard = ops.services.groups.loaded(rewind.group, deadline).await.map_err(unconfirmed)?;
+        let answer =
+            shard.change(|groups, context, effects| groups.rewind(rewind, context, context.now, effects));
+        match answer.committed(ops.coordinator_deadline()).await.map_err(unconfirmed)? {
             Err(GroupError::OpenTransaction) if Instant::now() < deadline => sleep(RETRY).await,
             Err(error @ GroupError::OpenTransaction) => return Err(Passing(error.to_string())),
             Err(error) => return Err(Lasting(error.to_string())),

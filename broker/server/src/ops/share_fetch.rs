@@ -1,157 +1,244 @@
-//! ShareFetch (key 78): acknowledges, and then locks and sends records. Version 2 adds renewals, and a
-//! strict limit on records (KIP-1206). It answers as soon as it has any, whatever `min_bytes` says.
+//! A share group's consumer acknowledges records, and takes more.
 
-use std::ops::RangeInclusive;
+use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
-use bytes::Bytes;
 use kafka_protocol::ResponseError::{InvalidRequest, UnknownServerError};
+use tailrace_coordinator::queue::Acknowledgement;
 use tailrace_metadata::acls::Operation::Read;
+use tailrace_partition::{ApiError, DelayedFetch, ShareSource, refuse};
 use tailrace_types::{Offset, PartitionId};
-use tailrace_wire::share::{self, Request, Response};
-use tailrace_wire::{Lease, Outbox, TopicRef, WireError};
+use tailrace_wire::fetch::Records;
+use tailrace_wire::{Lease, TopicRef};
 use tokio::time::Instant;
 
-use super::visit::{Visit, fault, refusal, reply};
-use crate::api::{Call, Pending, Reply, deadline_after};
-use crate::coordinator;
-use crate::queues::{Appetite, CLOSE, Delivery, OPEN, source_of};
-use crate::refused::{Refused, refuse};
-use crate::replica::{Source, Watch};
+use super::Ops;
+use super::connection::Client;
+use crate::services::shares::{
+    CLOSE, Delivery, FetchLimits, GroupQueues, OPEN, Receipt, SessionChange, ShareSession, source_of,
+};
 
-pub const VERSIONS: RangeInclusive<i16> = 1..=2;
+const MAX_WAIT: Duration = Duration::from_secs(30);
+const MAX_MEMBER_ID_BYTES: usize = 255;
 
-const MAX_WAIT_MS: i32 = 30_000;
-
-pub fn start(call: Call, body: Bytes) -> Result<Pending, WireError> {
-    let mut request = share::decode(&body, call.version, true)?;
-    Ok(Pending::in_turn(async move {
-        let quota = call.fetch_quota(&mut request.max_bytes);
-        let mut lease = Lease::default();
-        let response = handle(&call, &request, &mut lease).await.unwrap_or_else(refusal);
-        let records = response.outcomes.iter().flat_map(|(_, outcome)| &outcome.records);
-        let pause = call.charge_fetch(quota, records);
-        let reply = reply(call, response, true, pause);
-        Box::new(move |out: &mut Outbox| reply(out).inspect(|_| out.keep_until_sent(lease))) as Reply
-    }))
+pub struct ShareRequest<'a> {
+    pub group: Option<&'a str>,
+    pub member: Option<&'a str>,
+    /// 0 opens the member's session, and -1 closes it.
+    pub session_epoch: i32,
+    /// A fetch adds them to the session.
+    pub partitions: Vec<(PartitionId, Result<Vec<Acknowledgement>, ApiError>)>,
+    pub forgotten: &'a [PartitionId],
+    /// `None` only acknowledges.
+    pub fetch: Option<ShareFetch>,
 }
 
-async fn handle(call: &Call, request: &Request, lease: &mut Lease) -> Result<Response, Refused> {
-    if request.renews
-        && [request.max_wait_ms, request.min_bytes, request.max_bytes, request.max_records] != [0; 4]
-    {
-        return refuse(
-            InvalidRequest,
-            "a fetch that renews locks must set its wait, its sizes and its records to 0",
-        );
-    }
-    let mut visit = Visit::begin(call, request, true)?;
-    if request.session_epoch == OPEN {
-        visit.seat.partitions.iter().for_each(|id| _ = visit.outcomes.entry(*id).or_default());
-    }
-    let wants_records =
-        request.session_epoch != CLOSE && request.max_records > 0 && !visit.seat.partitions.is_empty();
-    let deliveries = if wants_records { poll(&mut visit, request, lease).await } else { Vec::new() };
-    let deadline = coordinator::deadline(call.broker());
-    for (id, source, Delivery { taken, batches, receipt }) in deliveries {
-        if visit.group.stored(receipt, deadline).await.is_ok() {
-            let outcome = visit.outcomes.entry(id).or_default();
-            (outcome.records, outcome.acquired) = (batches, ranges(&taken.records));
-            visit.group.note_served(request.member.as_deref().unwrap_or_default());
-        } else {
-            visit.group.put_back(id, &source, visit.seat.holder, &taken.records);
-        }
-    }
-    Ok(visit.end(deadline).await)
+#[derive(Clone, Copy)]
+pub struct ShareFetch {
+    /// It answers as soon as it has any records.
+    pub max_wait: Duration,
+    pub max_bytes: usize,
+    pub max_records: usize,
+    /// `max_records` holds even inside a batch (KIP-1206).
+    pub is_strict: bool,
 }
 
-/// Looks until there are records, something went wrong, or the wait is over.
-async fn poll(
-    visit: &mut Visit<'_>,
-    request: &Request,
-    lease: &mut Lease,
-) -> Vec<(PartitionId, Source, Delivery)> {
-    let (call, group, holder) = (visit.call, visit.group.clone(), visit.seat.holder);
-    let broker = call.broker();
-    let mut deadline = deadline_after(request.max_wait_ms.min(MAX_WAIT_MS));
-    if group.holding(holder).records > 0 {
-        // It fetches ahead, and cannot acknowledge until this is answered, which may be what all wait for.
-        deadline = deadline.min(Instant::now() + visit.seat.served_at.elapsed());
-    }
-    let (watch, mut news) = (Arc::new(Watch::default()), group.news());
-    let mut partitions: Vec<_> = visit.seat.partitions.iter().map(|id| (*id, watch.interest(0))).collect();
-    let first = (holder.0 as usize).wrapping_add(request.session_epoch as usize) % partitions.len();
-    partitions.rotate_left(first);
-    loop {
-        // An earlier pass has delivered nothing.
-        *lease = Lease::default();
-        let (view, mut deliveries, mut is_final) = (broker.view(), Vec::new(), false);
-        let (config, holding) = (group.config(&view), group.holding(holder));
-        let mut appetite = Appetite {
-            holder,
-            records: if holding.alone > 0 { 0 } else { request.max_records as usize },
-            bytes: (request.max_bytes.max(1) as usize).min(broker.node.settings().fetch_max_bytes),
-            whole_batches: !request.is_strict,
-            is_empty_handed: true,
-            holds_others: holding.records > 0,
+pub struct ShareResponse {
+    /// How long the records are the consumer's.
+    pub lock: Duration,
+    pub outcomes: BTreeMap<PartitionId, ShareOutcome>,
+    /// Keep it until the records have been sent.
+    pub lease: Lease,
+    /// How long the client must then wait, for its quota.
+    pub pause: Duration,
+}
+
+#[derive(Default)]
+pub struct ShareOutcome {
+    pub fetch_error: Option<ApiError>,
+    pub acknowledge_error: Option<ApiError>,
+    pub records: Vec<Records>,
+    /// Offsets, with the number of their delivery.
+    pub acquired: Vec<(Offset, u8)>,
+}
+
+/// One request, while it is served.
+struct InFlight<'a> {
+    ops: &'a Ops,
+    client: Client<'a>,
+    group: Arc<GroupQueues>,
+    session: ShareSession,
+    outcomes: BTreeMap<PartitionId, ShareOutcome>,
+    lease: Lease,
+}
+
+impl Ops {
+    /// It answers once the acknowledgements and the new locks are committed.
+    pub async fn share_fetch(
+        &self,
+        client: Client<'_>,
+        request: ShareRequest<'_>,
+    ) -> Result<ShareResponse, ApiError> {
+        request.group.iter().try_for_each(|group| self.authorizer(client.principal).on_group(Read, group))?;
+        let member = request.member.filter(|id| (1..=MAX_MEMBER_ID_BYTES).contains(&id.len()));
+        let (Some(group), Some(member)) = (request.group, member) else {
+            return refuse(InvalidRequest, "the request needs a group id, and a member id of 1 to 255 bytes");
         };
-        for (id, interest) in &partitions {
-            if appetite.records == 0
-                || appetite.bytes == 0
-                || lease.step_bytes(&broker.node.limits.replies) == 0
-            {
-                break;
-            }
-            let take = async {
-                call.on_topic_in(Read, &view.image, &TopicRef::Id(id.topic))?;
-                let source = source_of(&view, &config, *id)?;
-                let delivery =
-                    group.take(broker, (*id, &source), config.start, appetite, interest, lease).await?;
-                Ok::<_, Refused>(delivery.map(|delivery| (source, delivery)))
-            };
-            match take.await {
-                Ok(None) => visit
-                    .outcomes
-                    .get_mut(id)
-                    .into_iter()
-                    .for_each(|outcome| outcome.fetch = Default::default()),
-                Ok(Some((source, delivery))) => {
-                    visit.outcomes.entry(*id).or_default().fetch = Default::default();
-                    let count =
-                        if delivery.taken.is_alone { usize::MAX } else { delivery.taken.records.len() };
-                    let bytes = delivery.batches.iter().map(|piece| piece.bytes()).sum();
-                    appetite.records = appetite.records.saturating_sub(count);
-                    appetite.bytes = appetite.bytes.saturating_sub(bytes);
-                    appetite.is_empty_handed = false;
-                    deliveries.push((*id, source, delivery));
-                }
-                Err(refused) => {
-                    // Clients answer this one by asking again at once.
-                    is_final |= refused.error != UnknownServerError;
-                    visit.outcomes.entry(*id).or_default().fetch = fault(refused);
-                }
-            }
+        let ShareRequest { session_epoch: epoch, partitions: mut acknowledged, forgotten, mut fetch, .. } =
+            request;
+        let (named, is_fetch) = (Vec::from_iter(acknowledged.iter().map(|(id, _)| *id)), fetch.is_some());
+        acknowledged.retain(|(_, all)| !is_fetch || !all.as_ref().is_ok_and(Vec::is_empty));
+        if is_fetch && epoch == OPEN && !acknowledged.is_empty() {
+            return refuse(InvalidRequest, "a fetch that opens a session cannot acknowledge");
         }
-        drop(view);
-        let stirred = async {
-            tokio::select! {
-                biased;
-                _ = news.changed() => {}
-                () = watch.until_stirred() => {}
-            }
+        let quota = fetch.as_mut().and_then(|fetch| self.fetch_quota(client, &mut fetch.max_bytes));
+        let (shares, change) =
+            (&self.services.shares, SessionChange { epoch, named: &named, forgotten, is_fetch });
+        let group = shares.group(group);
+        let session = group.continue_session(shares, &client.connection.shares, member, change)?;
+        let mut request = InFlight {
+            ops: self,
+            client,
+            group,
+            session,
+            outcomes: BTreeMap::new(),
+            lease: Lease::default(),
         };
-        if is_final
-            || !deliveries.is_empty()
-            || Instant::now() >= deadline
-            || visit.call.session.alarm.before(deadline, stirred).await.is_none()
+        let receipts = request.acknowledge(acknowledged);
+        match epoch {
+            CLOSE => request.group.leave(request.session.holder),
+            OPEN => request
+                .outcomes
+                .extend(request.session.partitions.iter().map(|id| (*id, ShareOutcome::default()))),
+            _ => {}
+        }
+        let deliveries = match fetch
+            .filter(|it| epoch != CLOSE && it.max_records > 0 && !request.session.partitions.is_empty())
         {
-            return deliveries;
+            Some(fetch) => request.poll(fetch, epoch).await,
+            None => Vec::new(),
+        };
+        let (InFlight { group, session, mut outcomes, lease, .. }, deadline) =
+            (request, self.coordinator_deadline());
+        for (id, source, Delivery { taken, batches, receipt }) in deliveries {
+            if group.stored(receipt, deadline).await.is_ok() {
+                let outcome = outcomes.entry(id).or_default();
+                (outcome.records, outcome.acquired) = (batches, taken.records);
+                group.note_served(member);
+            } else {
+                group.put_back(id, &source, session.holder, &taken.records);
+            }
         }
-        watch.take_stirred();
+        for (id, receipt) in receipts {
+            if let Err(error) = group.stored(receipt, deadline).await {
+                outcomes.entry(id).or_default().acknowledge_error = Some(error.into());
+            }
+        }
+        let pause = self.charge_fetch(quota, outcomes.values().flat_map(|outcome| &outcome.records));
+        Ok(ShareResponse { lock: group.config(&self.broker.metadata()).lock, outcomes, lease, pause })
     }
 }
 
-fn ranges(records: &[(Offset, u8)]) -> Vec<(RangeInclusive<i64>, i16)> {
-    let runs = records.chunk_by(|a, b| (a.0.next(), a.1) == *b);
-    runs.map(|run| (run[0].0.0..=run[run.len() - 1].0.0, run[0].1.into())).collect()
+impl InFlight<'_> {
+    fn acknowledge(
+        &mut self,
+        partitions: Vec<(PartitionId, Result<Vec<Acknowledgement>, ApiError>)>,
+    ) -> Vec<(PartitionId, Receipt)> {
+        let (acls, metadata) = (self.ops.authorizer(self.client.principal), self.ops.broker.metadata());
+        let (config, mut receipts) = (self.group.config(&metadata), Vec::new());
+        for (id, all) in partitions {
+            let settle = || {
+                acls.on_topic_in(Read, &metadata.image, &TopicRef::Id(id.topic))?;
+                let (all, source) = (all?, source_of(&metadata, &config, id)?);
+                (!all.is_empty())
+                    .then(|| self.group.acknowledge(id, &source, self.session.holder, &all))
+                    .transpose()
+            };
+            let (settled, outcome) = (settle(), self.outcomes.entry(id).or_default());
+            match settled {
+                Ok(receipt) => receipts.extend(receipt.map(|receipt| (id, receipt))),
+                Err(refused) => outcome.acknowledge_error = Some(refused),
+            }
+        }
+        receipts
+    }
+
+    /// Looks until there are records, something went wrong, or the wait is over.
+    async fn poll(&mut self, fetch: ShareFetch, epoch: i32) -> Vec<(PartitionId, ShareSource, Delivery)> {
+        let InFlight { ops, client, group, session, outcomes, lease } = self;
+        let (acls, broker, holder) = (ops.authorizer(client.principal), &ops.broker, session.holder);
+        let mut deadline = Instant::now() + fetch.max_wait.min(MAX_WAIT);
+        if group.holding(holder).records > 0 {
+            // It fetches ahead, and cannot acknowledge until this is answered, which may be what all wait for.
+            deadline = deadline.min(Instant::now() + session.served_at.elapsed());
+        }
+        let (delayed, mut news) = (Arc::new(DelayedFetch::default()), group.news());
+        let mut partitions: Vec<_> = session.partitions.iter().map(|id| (*id, delayed.watcher(0))).collect();
+        let first = (holder.0 as usize).wrapping_add(epoch as usize) % partitions.len();
+        partitions.rotate_left(first);
+        loop {
+            // An earlier pass has delivered nothing.
+            *lease = Lease::default();
+            let (metadata, mut deliveries, mut is_final) = (broker.metadata(), Vec::new(), false);
+            let (config, holding) = (group.config(&metadata), group.holding(holder));
+            let mut limits = FetchLimits {
+                holder,
+                records: if holding.alone > 0 { 0 } else { fetch.max_records },
+                bytes: fetch.max_bytes.max(1).min(broker.env.settings().fetch_max_bytes),
+                whole_batches: !fetch.is_strict,
+                is_empty_handed: true,
+                holds_others: holding.records > 0,
+            };
+            for (id, watcher) in &partitions {
+                if limits.records == 0 || limits.bytes == 0 || lease.step_bytes(&broker.env.replies) == 0 {
+                    break;
+                }
+                let take = async {
+                    acls.on_topic_in(Read, &metadata.image, &TopicRef::Id(id.topic))?;
+                    let source = source_of(&metadata, &config, *id)?;
+                    let delivery = group
+                        .take(&ops.services.shares, (*id, &source), config.start, limits, watcher, lease)
+                        .await?;
+                    Ok::<_, ApiError>(delivery.map(|delivery| (source, delivery)))
+                };
+                match take.await {
+                    Ok(None) => {
+                        outcomes.get_mut(id).into_iter().for_each(|outcome| outcome.fetch_error = None)
+                    }
+                    Ok(Some((source, delivery))) => {
+                        outcomes.entry(*id).or_default().fetch_error = None;
+                        let count =
+                            if delivery.taken.is_alone { usize::MAX } else { delivery.taken.records.len() };
+                        limits.records = limits.records.saturating_sub(count);
+                        limits.bytes =
+                            limits.bytes.saturating_sub(delivery.batches.iter().map(Records::bytes).sum());
+                        limits.is_empty_handed = false;
+                        deliveries.push((*id, source, delivery));
+                    }
+                    Err(refused) => {
+                        // Clients answer this one by asking again at once.
+                        is_final |= refused.error != UnknownServerError;
+                        outcomes.entry(*id).or_default().fetch_error = Some(refused);
+                    }
+                }
+            }
+            drop(metadata);
+            let ready = async {
+                tokio::select! {
+                    biased;
+                    _ = news.changed() => {}
+                    () = delayed.until_ready() => {}
+                }
+            };
+            if is_final
+                || !deliveries.is_empty()
+                || Instant::now() >= deadline
+                || client.connection.alarm.before(deadline, ready).await.is_none()
+            {
+                return deliveries;
+            }
+            delayed.take_ready();
+        }
+    }
 }

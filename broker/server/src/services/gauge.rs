@@ -1,7 +1,8 @@
-//! Counts what all of a broker's queues hold, without a lock: [`Gauge`].
+//! Counts the memory that a service's parts hold, without a lock: [`Gauge`].
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// The sum of its parts that have not been dropped.
 #[derive(Default)]

@@ -1,27 +1,20 @@
-//! Consumer groups on the runtime: their topic, their settings and their error codes.
-
-use std::collections::BTreeMap;
+//! Groups of every kind on the coordinator runtime: [`GroupCoordinator`], with its settings and its error codes.
 
 use kafka_protocol::ResponseError;
 use tailrace_coordinator::{Assignor, Effects, GroupError, GroupSettings, GroupShard};
-use tailrace_metadata::{Image, Layout, internal};
+use tailrace_metadata::Image;
+use tailrace_metadata::internal::{self, InternalTopic};
+use tailrace_partition::ApiError;
 use tailrace_settings::BrokerSettings;
 use tailrace_types::BrokerId;
 
-use super::{Context, Hosted, leader_in, spread};
-use crate::broker::Broker;
-use crate::refused::Refused;
+use super::coordinator::{Context, Hosted, Runtime, leader_in};
+
+pub type GroupCoordinator = Runtime<GroupShard>;
 
 impl Hosted for GroupShard {
-    const TOPIC: &'static str = internal::OFFSETS.name;
-
-    fn layout(settings: &BrokerSettings, image: &Image) -> Layout {
-        spread(image, settings.offsets_topic_num_partitions, settings.offsets_topic_replication_factor)
-    }
-
-    fn configs(settings: &BrokerSettings) -> BTreeMap<String, String> {
-        [("segment.bytes".into(), settings.offsets_topic_segment_bytes.to_string())].into()
-    }
+    const TOPIC: InternalTopic = internal::OFFSETS;
+    type Dependencies = ();
 
     fn empty(settings: &BrokerSettings) -> Self {
         GroupShard::new(GroupSettings {
@@ -55,44 +48,46 @@ pub fn coordinator_of(image: &Image, group: &str) -> Option<BrokerId> {
     leader_in(image.topic_named(internal::OFFSETS.name)?, group)
 }
 
-/// For replies that have room for words.
-pub fn refused(broker: &Broker, group: &str, error: &GroupError) -> Refused {
-    Refused { error: refusal(broker, group, error), message: error.to_string() }
-}
-
-/// The code that tells a client of `error`.
-pub fn refusal(broker: &Broker, group: &str, error: &GroupError) -> ResponseError {
-    if error.is_limit() {
-        broker.coordinator.warn_of_limit(group, error);
+impl GroupCoordinator {
+    /// For replies that have room for words.
+    pub fn refused(&self, group: &str, error: &GroupError) -> ApiError {
+        ApiError { error: self.refusal(group, error), message: error.to_string() }
     }
-    match error {
-        GroupError::InvalidGroupId => ResponseError::InvalidGroupId,
-        GroupError::NameTooLong | GroupError::InvalidRequest(_) => ResponseError::InvalidRequest,
-        GroupError::NotFound(_) => ResponseError::GroupIdNotFound,
-        GroupError::FencedEpoch => ResponseError::FencedMemberEpoch,
-        GroupError::StaleEpoch => ResponseError::StaleMemberEpoch,
-        GroupError::CommitTooOld => ResponseError::UnsupportedVersion,
-        GroupError::UnreleasedInstance => ResponseError::UnreleasedInstanceId,
-        GroupError::UnsupportedAssignor => ResponseError::UnsupportedAssignor,
-        GroupError::InvalidPattern(_) => ResponseError::InvalidRegularExpression,
-        GroupError::NotEmpty => ResponseError::NonEmptyGroup,
-        GroupError::OpenTransaction => ResponseError::UnstableOffsetCommit,
-        GroupError::Subscribed => ResponseError::GroupSubscribedToTopic,
-        GroupError::InvalidSessionTimeout => ResponseError::InvalidSessionTimeout,
-        GroupError::UnknownMember => ResponseError::UnknownMemberId,
-        GroupError::MemberIdRequired(_) => ResponseError::MemberIdRequired,
-        GroupError::FencedInstance => ResponseError::FencedInstanceId,
-        GroupError::IllegalGeneration => ResponseError::IllegalGeneration,
-        GroupError::RebalanceInProgress => ResponseError::RebalanceInProgress,
-        GroupError::InconsistentProtocol => ResponseError::InconsistentGroupProtocol,
-        GroupError::UnknownPartition => ResponseError::UnknownTopicOrPartition,
-        GroupError::OffsetMetadataTooLarge => ResponseError::OffsetMetadataTooLarge,
-        GroupError::FencedQueue => ResponseError::FencedStateEpoch,
-        GroupError::GroupFull(_) | GroupError::ShareGroupFull(_) | GroupError::TooManyPendingMembers(_) => {
-            ResponseError::GroupMaxSizeReached
+
+    /// The code that tells a client of `error`.
+    pub fn refusal(&self, group: &str, error: &GroupError) -> ResponseError {
+        if error.is_limit() {
+            self.warn_of_limit(group, error);
         }
-        GroupError::GroupTooLarge(_) => ResponseError::MessageTooLarge,
-        GroupError::CommitTooLarge(_) => ResponseError::InvalidCommitOffsetSize,
-        GroupError::TooManyGroups(_) | GroupError::ShardFull(_) => ResponseError::PolicyViolation,
+        match error {
+            GroupError::InvalidGroupId => ResponseError::InvalidGroupId,
+            GroupError::NameTooLong | GroupError::InvalidRequest(_) => ResponseError::InvalidRequest,
+            GroupError::NotFound(_) => ResponseError::GroupIdNotFound,
+            GroupError::FencedEpoch => ResponseError::FencedMemberEpoch,
+            GroupError::StaleEpoch => ResponseError::StaleMemberEpoch,
+            GroupError::CommitTooOld => ResponseError::UnsupportedVersion,
+            GroupError::UnreleasedInstance => ResponseError::UnreleasedInstanceId,
+            GroupError::UnsupportedAssignor => ResponseError::UnsupportedAssignor,
+            GroupError::InvalidPattern(_) => ResponseError::InvalidRegularExpression,
+            GroupError::NotEmpty => ResponseError::NonEmptyGroup,
+            GroupError::OpenTransaction => ResponseError::UnstableOffsetCommit,
+            GroupError::Subscribed => ResponseError::GroupSubscribedToTopic,
+            GroupError::InvalidSessionTimeout => ResponseError::InvalidSessionTimeout,
+            GroupError::UnknownMember => ResponseError::UnknownMemberId,
+            GroupError::MemberIdRequired(_) => ResponseError::MemberIdRequired,
+            GroupError::FencedInstance => ResponseError::FencedInstanceId,
+            GroupError::IllegalGeneration => ResponseError::IllegalGeneration,
+            GroupError::RebalanceInProgress => ResponseError::RebalanceInProgress,
+            GroupError::InconsistentProtocol => ResponseError::InconsistentGroupProtocol,
+            GroupError::UnknownPartition => ResponseError::UnknownTopicOrPartition,
+            GroupError::OffsetMetadataTooLarge => ResponseError::OffsetMetadataTooLarge,
+            GroupError::FencedQueue => ResponseError::FencedStateEpoch,
+            GroupError::GroupFull(_)
+            | GroupError::ShareGroupFull(_)
+            | GroupError::TooManyPendingMembers(_) => ResponseError::GroupMaxSizeReached,
+            GroupError::GroupTooLarge(_) => ResponseError::MessageTooLarge,
+            GroupError::CommitTooLarge(_) => ResponseError::InvalidCommitOffsetSize,
+            GroupError::TooManyGroups(_) | GroupError::ShardFull(_) => ResponseError::PolicyViolation,
+        }
     }
 }

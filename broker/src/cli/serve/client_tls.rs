@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use anyhow::{anyhow, ensure};
 use clap::Args;
-use tailrace::Tls;
 use tailrace_metadata::Endpoint;
 use tailrace_security::PLAIN;
 use tailrace_security::tls::{ClientCertificates, Identity, ServerTls};
+use tailrace_server::Tls;
 use tailrace_settings::{Addresses, BrokerSettings};
 
 use super::port::Port;

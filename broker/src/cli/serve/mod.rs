@@ -13,8 +13,8 @@ use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
 use faults::Faults;
 use port::Port;
-use tailrace::{External, Options};
 use tailrace_metadata::Endpoint;
+use tailrace_server::{External, Options};
 use tailrace_settings::{Addresses, BrokerSettings, Deployment, Reading, parse_properties};
 use tailrace_types::BrokerId;
 
@@ -131,10 +131,10 @@ impl Flags {
             peers: self.peers.iter().map(Endpoint::to_string).collect(),
             peer_tls: peer_tls.flatten(),
             managed: self.managed,
-            take_over: false,
+            recover_quorum: false,
             memory_bytes: self.memory_bytes.unwrap_or_else(process::memory_limit),
             file_limit,
-            max_open_files: tailrace::files_for_logs(file_limit),
+            max_open_files: tailrace_server::files_for_logs(file_limit),
         })
     }
 

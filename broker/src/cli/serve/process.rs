@@ -1,7 +1,7 @@
 //! The process that a broker runs in: its threads, signals and limits.
 
-use tailrace::{Ending, Options};
 use tailrace_host::os;
+use tailrace_server::{Ending, Options};
 use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -38,15 +38,15 @@ pub fn run(mut options: Options) -> anyhow::Result<()> {
                     _ = interrupt.recv() => {}
                 }
             };
-            tailrace::serve(
+            tailrace_server::serve(
                 os::host(data.handle().clone(), control.handle().clone()),
                 options.clone(),
                 Box::pin(stop),
             )
             .await
         });
-        options.take_over = matches!(ending, Ok(Ending::TakeOver));
-        if !matches!(ending, Ok(Ending::StartOver | Ending::TakeOver)) {
+        options.recover_quorum = matches!(ending, Ok(Ending::RecoverQuorum));
+        if !matches!(ending, Ok(Ending::StartOver | Ending::RecoverQuorum)) {
             // Dropping them would wait for their disk threads, which a failed disk may never release.
             std::mem::forget((data, control));
             return ending.map(drop);

@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 use fastrand::Rng;
-use tailrace::Options;
 use tailrace_host::memory::MemoryDisk;
 use tailrace_host::{Host, os};
 use tailrace_rig::{Acks, Batch, Client, Connection, NewTopic, Ports, produce_request};
+use tailrace_server::Options;
 use tailrace_settings::BrokerSettings;
 
 use crate::machine;
@@ -24,7 +24,7 @@ fn a_sync_that_hangs_holds_up_no_append() -> Result<()> {
         peer_advertise: None,
         ..machine::options(0, 0, &BrokerSettings::from_pairs([])?)
     };
-    runtime.spawn(tailrace::serve(host, options, Box::pin(std::future::pending())));
+    runtime.spawn(tailrace_server::serve(host, options, Box::pin(std::future::pending())));
     let client = Client::new([ports.kafka.as_str()]);
     client.wait_for_brokers(1)?;
     client.create(NewTopic::new("t", 1).config("flush.messages", "1"))?;

@@ -1,4 +1,4 @@
-//! Deciding commands and committing them: [`Office`].
+//! Deciding commands and committing them: [`ActiveController`].
 
 use std::sync::Arc;
 
@@ -8,29 +8,29 @@ use tailrace_rpc::Decided;
 use tokio::sync::{mpsc, oneshot};
 
 use super::sessions::Sessions;
-use crate::node::Node;
+use crate::cluster::Node;
 
 /// Senders wait when it is full.
-const MAILBOX_COMMANDS: usize = 1024;
+const QUEUED_COMMANDS: usize = 1024;
 /// No further command joins a commit that has this many commands, or this many records and partitions.
 const COMMIT_COMMANDS: usize = 256;
 const COMMIT_RECORDS: usize = 5000;
 
-pub struct Office {
+pub struct ActiveController {
     pub(super) node: Arc<Node>,
     pub(super) quorum: Quorum,
     pub(super) sessions: Sessions,
-    /// Apart from `chores`, so that no amount of work on topics delays a failover.
-    urgent: mpsc::Sender<Letter>,
-    chores: mpsc::Sender<Letter>,
+    /// Apart from `routine`, so that no amount of work on topics delays a failover.
+    urgent: mpsc::Sender<ControllerEvent>,
+    routine: mpsc::Sender<ControllerEvent>,
 }
 
-pub(super) struct Mailboxes {
-    urgent: mpsc::Receiver<Letter>,
-    chores: mpsc::Receiver<Letter>,
+pub(super) struct EventQueues {
+    urgent: mpsc::Receiver<ControllerEvent>,
+    routine: mpsc::Receiver<ControllerEvent>,
 }
 
-struct Letter {
+struct ControllerEvent {
     command: Command,
     /// Dropped if the outcome is unknown.
     answer: Answer,
@@ -39,12 +39,17 @@ struct Letter {
 type Answer = oneshot::Sender<Result<Outcome, Refusal>>;
 type Decision = (Answer, Result<Outcome, Refusal>);
 
-impl Office {
-    pub(super) fn new(node: Arc<Node>, quorum: Quorum) -> (Arc<Office>, Mailboxes) {
-        let (urgent, chores) = (mpsc::channel(MAILBOX_COMMANDS), mpsc::channel(MAILBOX_COMMANDS));
-        let office =
-            Office { node, quorum, sessions: Sessions::default(), urgent: urgent.0, chores: chores.0 };
-        (Arc::new(office), Mailboxes { urgent: urgent.1, chores: chores.1 })
+impl ActiveController {
+    pub(super) fn new(node: Arc<Node>, quorum: Quorum) -> (Arc<ActiveController>, EventQueues) {
+        let (urgent, routine) = (mpsc::channel(QUEUED_COMMANDS), mpsc::channel(QUEUED_COMMANDS));
+        let active = ActiveController {
+            node,
+            quorum,
+            sessions: Sessions::default(),
+            urgent: urgent.0,
+            routine: routine.0,
+        };
+        (Arc::new(active), EventQueues { urgent: urgent.1, routine: routine.1 })
     }
 
     /// `None` if the commands may or may not have been committed.
@@ -52,30 +57,30 @@ impl Office {
         let mut answers = Vec::with_capacity(commands.len());
         for command in commands.iter().cloned() {
             let (answer, answered) = oneshot::channel();
-            let mailbox = if is_chore(&command) { &self.chores } else { &self.urgent };
-            mailbox.send(Letter { command, answer }).await.ok()?;
+            let queue = if is_routine(&command) { &self.routine } else { &self.urgent };
+            queue.send(ControllerEvent { command, answer }).await.ok()?;
             answers.push(answered);
         }
         let mut results = Vec::with_capacity(answers.len());
         for answered in answers {
             results.push(answered.await.ok()?);
         }
-        Some(Decided { results, version: self.node.image().version })
+        Some(Decided { results, version: self.node.env.image().version })
     }
 
     /// Commands that arrive while one commit is under way share the next.
-    pub(super) async fn decide_commands(&self, mut mailboxes: Mailboxes) {
-        let mut letters = Vec::new();
+    pub(super) async fn decide_commands(&self, mut queues: EventQueues) {
+        let mut events = Vec::new();
         loop {
-            mailboxes.collect(&mut letters).await;
+            queues.collect(&mut events).await;
             // Placing a large topic takes long enough to delay this thread's heartbeats.
-            let (image, policy) = (self.node.image(), self.policy());
+            let (image, policy) = (self.node.env.image(), self.policy());
             let status = self.quorum.status().borrow().clone();
             let votes = Votes { settled: status.settled_voters, any: status.voters };
             let capacity = Capacity::of(self.node.options.memory_bytes);
             let (commit, decided);
-            (commit, decided, letters) =
-                self.node.host.blocking(move || draft(&image, policy, votes, capacity, letters)).await;
+            (commit, decided, events) =
+                self.node.env.host.blocking(move || draft(&image, policy, votes, capacity, events)).await;
             let stands = match commit {
                 Some(commit) => self.quorum.propose(commit).await,
                 // Even a refusal is true only if this image is the latest.
@@ -90,10 +95,10 @@ impl Office {
     }
 
     fn policy(&self) -> Policy {
-        let settings = self.node.settings();
+        let settings = self.node.env.settings();
         let topic = settings.topic(&Default::default());
         let founders =
-            self.node.data.founding().borrow().as_ref().map_or(0, |founding| founding.founders.len());
+            self.node.env.data.founding().borrow().as_ref().map_or(0, |founding| founding.founders.len());
         Policy {
             founders: founders.try_into().unwrap_or(u16::MAX),
             num_partitions: settings.num_partitions,
@@ -104,25 +109,25 @@ impl Office {
     }
 }
 
-impl Mailboxes {
-    /// Adds what has come, urgent letters first. It waits only if there are none at all.
-    async fn collect(&mut self, letters: &mut Vec<Letter>) {
-        if letters.is_empty() {
-            letters.extend(tokio::select! {
+impl EventQueues {
+    /// Adds what has come, urgent events first. It waits only if there are none at all.
+    async fn collect(&mut self, events: &mut Vec<ControllerEvent>) {
+        if events.is_empty() {
+            events.extend(tokio::select! {
                 biased;
-                letter = self.urgent.recv() => letter,
-                letter = self.chores.recv() => letter,
+                event = self.urgent.recv() => event,
+                event = self.routine.recv() => event,
             });
         }
-        for (mailbox, for_chores) in [(&mut self.urgent, false), (&mut self.chores, true)] {
-            let held = letters.iter().filter(|letter| is_chore(&letter.command) == for_chores).count();
-            letters.extend(std::iter::from_fn(|| mailbox.try_recv().ok()).take(COMMIT_COMMANDS - held));
+        for (queue, for_routine) in [(&mut self.urgent, false), (&mut self.routine, true)] {
+            let held = events.iter().filter(|event| is_routine(&event.command) == for_routine).count();
+            events.extend(std::iter::from_fn(|| queue.try_recv().ok()).take(COMMIT_COMMANDS - held));
         }
-        letters.sort_by_key(|letter| is_chore(&letter.command));
+        events.sort_by_key(|event| is_routine(&event.command));
     }
 }
 
-fn is_chore(command: &Command) -> bool {
+fn is_routine(command: &Command) -> bool {
     use Command::*;
     matches!(command, TakeBack(_) | AutoCreateTopic(_) | SetOwner(..) | SetTenants(_))
         || matches!(
@@ -148,27 +153,27 @@ fn placements(command: &Command) -> usize {
     }
 }
 
-/// Returns the encoded commit, the answers that it makes true, and the letters that did not fit.
+/// Returns the encoded commit, the answers that it makes true, and the events that did not fit.
 fn draft(
     image: &Image,
     policy: Policy,
     votes: Votes,
     capacity: Capacity,
-    letters: Vec<Letter>,
-) -> (Option<Vec<u8>>, Vec<Decision>, Vec<Letter>) {
+    events: Vec<ControllerEvent>,
+) -> (Option<Vec<u8>>, Vec<Decision>, Vec<ControllerEvent>) {
     let mut draft = Draft::on(image).with_votes(votes).with_capacity(capacity);
     draft.decide(&Command::SetPolicy(policy)).ok();
     // A sender that has given up may have sent its command elsewhere.
-    let mut letters = letters.into_iter().filter(|letter| !letter.answer.is_closed());
+    let mut events = events.into_iter().filter(|event| !event.answer.is_closed());
     let (mut decided, mut placed) = (Vec::new(), 0);
     while draft.record_count() + placed < COMMIT_RECORDS
-        && let Some(Letter { command, answer }) = letters.next()
+        && let Some(ControllerEvent { command, answer }) = events.next()
     {
         placed += placements(&command);
         decided.push((answer, draft.decide(&command)));
     }
     let format = draft.format();
-    (draft.into_commit().map(|commit| encoding::encode_as(format, &commit)), decided, letters.collect())
+    (draft.into_commit().map(|commit| encoding::encode_as(format, &commit)), decided, events.collect())
 }
 
 #[cfg(test)]
@@ -179,25 +184,25 @@ mod tests {
 
     #[tokio::test]
     async fn a_fence_overtakes_a_full_mailbox_of_large_validations() {
-        let (urgent, chores) = (mpsc::channel(MAILBOX_COMMANDS), mpsc::channel(MAILBOX_COMMANDS));
-        let mut mailboxes = Mailboxes { urgent: urgent.1, chores: chores.1 };
+        let (urgent, routine) = (mpsc::channel(QUEUED_COMMANDS), mpsc::channel(QUEUED_COMMANDS));
+        let mut queues = EventQueues { urgent: urgent.1, routine: routine.1 };
         let mut senders = Vec::new();
-        let mut post = |mailbox: &mpsc::Sender<Letter>, command| {
+        let mut post = |queue: &mpsc::Sender<ControllerEvent>, command| {
             let (answer, answered) = oneshot::channel();
             senders.push(answered);
-            assert!(mailbox.try_send(Letter { command, answer }).is_ok());
+            assert!(queue.try_send(ControllerEvent { command, answer }).is_ok());
         };
         let grow = Command::AddPartitions { topic: TopicId::default(), total: 40_000, assignments: None };
-        (0..MAILBOX_COMMANDS).for_each(|_| post(&chores.0, Command::Validate(Box::new(grow.clone()))));
-        let mut letters = Vec::new();
-        mailboxes.collect(&mut letters).await;
-        let (_, decided, mut letters) =
-            draft(&Image::default(), Policy::default(), Votes::default(), Capacity::FULL, letters);
+        (0..QUEUED_COMMANDS).for_each(|_| post(&routine.0, Command::Validate(Box::new(grow.clone()))));
+        let mut events = Vec::new();
+        queues.collect(&mut events).await;
+        let (_, decided, mut events) =
+            draft(&Image::default(), Policy::default(), Votes::default(), Capacity::FULL, events);
         assert_eq!(decided.len(), 1);
 
         let fence = Command::Fence(BrokerId(0), BrokerEpoch(0));
         post(&urgent.0, fence.clone());
-        mailboxes.collect(&mut letters).await;
-        assert_eq!(letters[0].command, fence);
+        queues.collect(&mut events).await;
+        assert_eq!(events[0].command, fence);
     }
 }

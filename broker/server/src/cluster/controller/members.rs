@@ -6,19 +6,19 @@ use tailrace_metadata::voters::{Step, View, next_step};
 use tailrace_quorum::Member;
 use tokio::time::{sleep, timeout};
 
-use super::Office;
+use super::active::ActiveController;
 
 const CHECK_EVERY: Duration = Duration::from_millis(500);
 /// A voter that has been silent for this long gives its vote to a learner, if there is one.
 const LONG_GONE: Duration = Duration::from_secs(60);
 
-impl Office {
-    pub(super) async fn tend_quorum(&self) {
-        let mut images = self.node.metadata.images.subscribe();
+impl ActiveController {
+    pub(super) async fn maintain_quorum(&self) {
+        let mut images = self.node.env.images.subscribe();
         loop {
             let (image, status) = (images.borrow_and_update().clone(), self.quorum.status().borrow().clone());
             let view = View {
-                leader: self.node.data.disk_id,
+                leader: self.node.env.data.disk_id,
                 voters: &status.voters,
                 members: &status.members,
                 caught_up: &self.quorum.caught_up(),

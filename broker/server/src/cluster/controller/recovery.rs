@@ -4,21 +4,22 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use tailrace_metadata::{self as metadata, Command, Image, LogReport};
+use tailrace_host::when;
+use tailrace_metadata as metadata;
+use tailrace_metadata::{Command, Image, LogReport};
 use tailrace_rpc::peer::{LogEnd, LogEndsRequest, LogEndsResponse, PartitionRef};
 use tailrace_types::{BrokerEpoch, LeaderEpoch, LogPosition, Offset, PartitionId};
 use tokio::time::timeout;
 
-use super::Office;
-use crate::node::Node;
-use crate::waits::when;
+use super::active::ActiveController;
+use crate::cluster::Node;
 
 const ASK_TIMEOUT: Duration = Duration::from_secs(2);
 const RETRY_EVERY: Duration = Duration::from_secs(1);
 
-impl Office {
+impl ActiveController {
     pub(super) async fn recover_partitions(&self) {
-        let mut images = self.node.metadata.images.subscribe();
+        let mut images = self.node.env.images.subscribe();
         loop {
             let image = images.borrow_and_update().clone();
             let stranded: Vec<_> = image
@@ -89,10 +90,10 @@ async fn ask(
         return Vec::new();
     }
     let request = LogEndsRequest { partitions, version: image.version };
-    let answer = match broker.disk == node.data.disk_id {
+    let answer = match broker.disk == node.env.data.disk_id {
         true => timeout(ASK_TIMEOUT, log_ends(node, request)).await.ok(),
         false => {
-            let peer = node.peer(&broker.peer_address);
+            let peer = node.env.peer(&broker.peer_address);
             peer.call(request, ASK_TIMEOUT, |mut stub, request| async move { stub.log_ends(request).await })
                 .await
                 .ok()
@@ -124,14 +125,16 @@ fn can_recover(image: &Image, id: PartitionId, state: &metadata::Partition) -> b
 /// One broker's answer. It waits until the replicas know that they have no leader, so that their
 /// logs stand still.
 pub async fn log_ends(node: &Node, request: LogEndsRequest) -> LogEndsResponse {
-    let broker = when(&node.broker, Clone::clone).await;
-    let view =
-        when(&broker.views, |view| (view.image.version >= request.version).then(|| view.clone())).await;
+    let replicas = when(&node.replicas, Clone::clone).await;
+    let metadata = when(&replicas.updates, |metadata| {
+        (metadata.image.version >= request.version).then(|| metadata.clone())
+    })
+    .await;
     let report = move |partition: PartitionRef| {
         let position = {
             // It may hold the most once it is mended, so the election waits for it.
             let replica =
-                view.replica(partition.id()?).filter(|it| !it.with_log(|log| log.is_interrupted()))?;
+                metadata.replica(partition.id()?).filter(|it| !it.with_log(|log| log.is_interrupted()))?;
             replica.position()
         };
         Some(LogEnd {
@@ -142,6 +145,7 @@ pub async fn log_ends(node: &Node, request: LogEndsRequest) -> LogEndsResponse {
         })
     };
     // A partition's lock may be held across a disk write, which the control thread must not wait for.
-    let ends = node.host.blocking(move || request.partitions.into_iter().filter_map(report).collect()).await;
-    LogEndsResponse { broker_epoch: broker.epoch.0, ends }
+    let ends =
+        node.env.host.blocking(move || request.partitions.into_iter().filter_map(report).collect()).await;
+    LogEndsResponse { broker_epoch: replicas.epoch.0, ends }
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use prometheus::IntCounter;
 use tailrace_metadata::{BrokerState, Command};
 use tailrace_rpc::peer::HeartbeatRequest;
 use tailrace_types::{BrokerEpoch, BrokerId};
@@ -13,7 +14,7 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 use tonic::Status;
 
-use super::Office;
+use super::active::ActiveController;
 
 const CHECK_EVERY: Duration = Duration::from_millis(100);
 /// A check that comes this late shows that the controller itself was paused.
@@ -47,11 +48,11 @@ enum Sign {
     PortRefused,
 }
 
-impl Office {
+impl ActiveController {
     /// Takes a heartbeat. `Aborted` tells a run of a broker that it has been superseded.
     pub fn heartbeat(&self, beat: &HeartbeatRequest) -> Result<(), Status> {
         let (id, epoch) = (BrokerId(beat.broker_id), BrokerEpoch(beat.broker_epoch));
-        let image = self.node.image();
+        let image = self.node.env.image();
         let broker = match image.brokers.get(&id) {
             Some(broker) if broker.epoch == epoch => broker,
             Some(broker) if broker.epoch > epoch => {
@@ -72,19 +73,19 @@ impl Office {
 
     /// Fences the broker at once if its port refuses, for then its process is surely gone.
     pub fn probe(self: &Arc<Self>, id: BrokerId) {
-        let office = self.clone();
-        self.node.spawn_control(async move {
+        let active = self.clone();
+        self.node.env.spawn_control(async move {
             let started = Instant::now();
             for pause in PROBE_PAUSES_MS {
                 sleep(Duration::from_millis(pause)).await;
                 let Some(broker) =
-                    office.node.image().brokers.get(&id).filter(|broker| broker.is_live()).cloned()
+                    active.node.env.image().brokers.get(&id).filter(|broker| broker.is_live()).cloned()
                 else {
                     return;
                 };
                 let dialled =
-                    timeout(PROBE_TIMEOUT, office.node.host.network.connect(&broker.peer_address)).await;
-                let mut sessions = office.sessions.brokers.lock();
+                    timeout(PROBE_TIMEOUT, active.node.env.host.network.connect(&broker.peer_address)).await;
+                let mut sessions = active.sessions.brokers.lock();
                 let Some(session) = sessions.get_mut(&id).filter(|session| session.epoch == broker.epoch)
                 else {
                     return;
@@ -94,7 +95,7 @@ impl Office {
                 }
                 if matches!(dialled, Ok(Err(error)) if error.kind() == io::ErrorKind::ConnectionRefused) {
                     session.sign = Sign::PortRefused;
-                    return office.sessions.changed.notify_one();
+                    return active.sessions.changed.notify_one();
                 }
             }
         });
@@ -106,7 +107,7 @@ impl Office {
         sessions.iter().filter(|(_, session)| session.since.elapsed() > time).map(|(id, _)| *id).collect()
     }
 
-    pub(super) async fn watch_sessions(self: &Arc<Self>) {
+    pub(super) async fn watch_sessions(self: &Arc<Self>, fenced_brokers: &IntCounter) {
         self.inherit_sessions();
         let mut checked = Instant::now();
         loop {
@@ -119,7 +120,7 @@ impl Office {
             for verdict in verdicts.iter().filter(|_| decided.is_some()) {
                 match verdict {
                     Command::Fence(id, _) => {
-                        self.node.metrics.fenced_broker();
+                        fenced_brokers.inc();
                         tracing::warn!(broker = %id, "fenced a broker that is silent, gone or stalled");
                     }
                     Command::Unfence(id, _) => tracing::info!(broker = %id, "a broker is live"),
@@ -134,9 +135,9 @@ impl Office {
     /// Grants everyone a fresh session and probes them all. Only the last controller's is not
     /// fresh: this broker knows when that one last answered.
     fn inherit_sessions(self: &Arc<Self>) {
-        let (image, last_answer) = (self.node.image(), *self.node.last_controller_answer.lock());
+        let (image, last_answer) = (self.node.env.image(), *self.node.last_controller_answer.lock());
         for broker in image.live_brokers().filter(|broker| broker.id != self.node.options.id) {
-            let grace = self.node.settings().broker_session_timeout / 2;
+            let grace = self.node.env.settings().broker_session_timeout / 2;
             let since = match last_answer {
                 Some((disk, answered)) if disk == broker.disk => {
                     answered.max(Instant::now().checked_sub(grace).unwrap_or(answered))
@@ -153,7 +154,7 @@ impl Office {
     }
 
     fn verdicts(&self) -> Vec<Command> {
-        let (image, limit) = (self.node.image(), self.node.settings().broker_session_timeout);
+        let (image, limit) = (self.node.env.image(), self.node.env.settings().broker_session_timeout);
         let mut sessions = self.sessions.brokers.lock();
         sessions.retain(|id, _| image.brokers.contains_key(id));
         let verdicts = image.brokers.values().filter_map(|broker| {

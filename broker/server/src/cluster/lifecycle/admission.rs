@@ -7,15 +7,15 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use tailrace_metadata::{Command, Image};
+use tailrace_partition::KeptLogs;
 use tailrace_quorum::Quorum;
 use tailrace_rpc::{Founding, Trouble};
 use tailrace_types::{ClusterId, DiskId, EntryId, PartitionId};
 use tokio::time::{Instant, sleep};
 
-use super::belonging::{Occupant, Roll, Verdict};
-use super::gossip::{self, ASK_EVERY, FRESH_FOR, Stage, State};
-use crate::node::Node;
-use crate::storage::KeptLogs;
+use super::belonging::{Roll, Verdict};
+use crate::cluster::Node;
+use crate::cluster::gossip::{self, ASK_EVERY, FRESH_FOR, Occupant, Stage, State};
 
 /// How long an ordinary restart waits for a peer that neither answers nor refuses.
 const GRACE: Duration = Duration::from_millis(300);
@@ -29,8 +29,8 @@ const LOOK_FOR_CONTROLLER_EVERY: Duration = Duration::from_millis(200);
 /// Resolves once the folder is known to fit `--peers`. Until then nothing in it changes.
 pub async fn confirm(node: &Arc<Node>, founding: &Founding, was_blank: bool) -> anyhow::Result<()> {
     let (this, known) = (node.clone(), founding.clone());
-    let table = node.host.blocking(move || this.data.peer_table(&known)).await?;
-    let (me, peers) = (node.data.disk_id, &node.options.peers);
+    let table = node.env.host.blocking(move || this.env.data.peer_table(&known)).await?;
+    let (me, peers) = (node.env.data.disk_id, &node.options.peers);
     let has_moved = table.disks.get(&me).is_some_and(|own| own.address != node.peer_address);
     let is_upgraded = table.listed.is_none() && !has_moved;
     let is_familiar = was_blank
@@ -45,7 +45,7 @@ pub async fn confirm(node: &Arc<Node>, founding: &Founding, was_blank: bool) -> 
         let mut state = node.gossip.state.lock();
         (state.table, state.stage) = (table, Stage::Unconfirmed);
     }
-    node.spawn_control(gossip::spread(node.clone()));
+    node.env.spawn_control(gossip::spread(node.clone()));
     let started = Instant::now();
     let decided = until(node, |state| {
         let roll = Roll { is_upgraded, ..roll(node, state, is_familiar) };
@@ -91,17 +91,17 @@ pub async fn confirm(node: &Arc<Node>, founding: &Founding, was_blank: bool) -> 
 
 /// Resolves once this disk may vote and follow. Otherwise it waits, or has the broker start over.
 pub async fn admit(node: &Arc<Node>, quorum: &Quorum) -> anyhow::Result<()> {
-    let me = node.data.disk_id;
+    let me = node.env.data.disk_id;
     let status = quorum.status().borrow().clone();
     let is_only_voter = gossip::voters(node).iter().eq([&me]);
     let is_alone = is_only_voter
         && status.members.len() <= 1
         && node.gossip.state.lock().table.disks.keys().all(|disk| *disk == me);
     // With nobody to refill from, what the disk has is all there is.
-    let forgives = node.options.take_over || is_alone;
+    let forgives = node.options.recover_quorum || is_alone;
     // The folder may be a copy from before the cluster grew. A broker on a laptop does not pay for that.
     let awaits_call = is_alone
-        && !node.options.take_over
+        && !node.options.recover_quorum
         && quorum.standing().last.is_some()
         && !node.peer_address.parse::<SocketAddr>().is_ok_and(|address| address.ip().is_loopback());
     {
@@ -117,7 +117,7 @@ pub async fn admit(node: &Arc<Node>, quorum: &Quorum) -> anyhow::Result<()> {
         state.refresh(node);
     }
     node.gossip.ask_now.notify_one();
-    node.spawn_control(gossip::keep_stored(node.clone()));
+    node.env.spawn_control(gossip::keep_stored(node.clone()));
 
     let started = Instant::now();
     loop {
@@ -158,7 +158,7 @@ pub async fn admit(node: &Arc<Node>, quorum: &Quorum) -> anyhow::Result<()> {
         }
     }
     gossip::admit(node);
-    node.spawn_control(withdraw_if_unfit(node.clone()));
+    node.env.spawn_control(withdraw_if_unfit(node.clone()));
     Ok(())
 }
 
@@ -174,13 +174,13 @@ pub async fn abandon(
     disks: Vec<DiskId>,
     kept_logs: Vec<PartitionId>,
 ) -> anyhow::Result<()> {
-    if disks.contains(&node.data.disk_id) {
+    if disks.contains(&node.env.data.disk_id) {
         tracing::warn!("another history of the metadata was chosen, so this broker sets its own aside");
         let this = node.clone();
-        node.host.blocking(move || this.data.renew(KeptLogs::Only(kept_logs))).await?;
+        node.env.host.blocking(move || this.env.data.renew(KeptLogs::Only(kept_logs))).await?;
         // The caller gets its answer first.
         let this = node.clone();
-        node.spawn_control(async move {
+        node.env.spawn_control(async move {
             sleep(GRACE).await;
             this.start_over.send_replace(true);
         });
@@ -197,8 +197,10 @@ pub async fn abandon(
 /// Marks the disk as no longer itself, and ends this run.
 async fn start_over(node: &Arc<Node>, kept: Option<KeptLogs>) -> anyhow::Result<()> {
     let this = node.clone();
-    let marked =
-        node.host.blocking(move || kept.map_or_else(|| this.data.retire(), |kept| this.data.renew(kept)));
+    let marked = node
+        .env
+        .host
+        .blocking(move || kept.map_or_else(|| this.env.data.retire(), |kept| this.env.data.renew(kept)));
     marked.await.context("cannot mark the disk as replaced")?;
     node.start_over.send_replace(true);
     std::future::pending().await
@@ -208,12 +210,12 @@ async fn start_over(node: &Arc<Node>, kept: Option<KeptLogs>) -> anyhow::Result<
 async fn image_under_another_controller(node: &Node) -> Option<Image> {
     let addresses = node.gossip.state.lock().fellows(node);
     for address in addresses.iter().filter(|address| **address != node.peer_address) {
-        let described = node.peer(address).describe(None, Duration::ZERO).await;
+        let described = node.env.peer(address).describe(None, Duration::ZERO).await;
         // A broker may name a controller that is gone. One that decides something has a majority.
         let nothing = [Command::Validate(Box::new(Command::AllocateProducerIds))];
         if let Ok(described) = described
             && described.controller.is_some_and(|id| id != node.options.id)
-            && node.peer(address).submit(&nothing).await.is_ok()
+            && node.env.peer(address).submit(&nothing).await.is_ok()
         {
             // Its logs may stay only if they are of the same history, so that peer must have been compared.
             let state = node.gossip.state.lock();
@@ -231,9 +233,9 @@ async fn withdraw_if_unfit(node: Arc<Node>) {
         None => (state.is_replaced || state.trouble(node.options.id).is_some()).then_some(Ok(())),
     });
     if let Err(why) = unfit.await {
-        return node.fail(why);
+        return node.env.fail(why);
     }
-    node.broker.borrow().iter().for_each(|broker| broker.replicas.stop_appends());
+    node.replicas.borrow().iter().for_each(|replicas| replicas.context.stop_appends());
     if let Err(error) = gossip::store(&node).await {
         tracing::warn!(%error, "cannot note why this broker leaves the quorum");
     }
@@ -273,8 +275,8 @@ fn has_asked_all(node: &Node, state: &State) -> bool {
 
 fn roll<'a>(node: &'a Node, state: &'a State, is_familiar: bool) -> Roll<'a> {
     let me = Occupant {
-        disk: node.data.disk_id,
-        cluster: node.cluster(),
+        disk: node.env.data.disk_id,
+        cluster: node.env.cluster(),
         run: Some(node.gossip.run),
         is_confirmed: false,
     };
@@ -287,6 +289,6 @@ fn foreign(node: &Node, other: ClusterId) -> String {
         "{} belongs to cluster {}, but the brokers of --peers are cluster {other}; give this broker its own \
          folder or an empty one, or correct --peers",
         node.options.data_dir.display(),
-        node.cluster().unwrap_or_default()
+        node.env.cluster().unwrap_or_default()
     )
 }

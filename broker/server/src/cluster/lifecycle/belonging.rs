@@ -2,18 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use tailrace_types::{ClusterId, DiskId};
+use tailrace_types::ClusterId;
 
-/// Who answers at an address.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Occupant {
-    pub disk: DiskId,
-    /// `None` while it is blank.
-    pub cluster: Option<ClusterId>,
-    /// `None` if its release does not say.
-    pub run: Option<u64>,
-    pub is_confirmed: bool,
-}
+use crate::cluster::gossip::Occupant;
 
 #[derive(Debug, PartialEq)]
 pub enum Verdict {
@@ -107,6 +98,8 @@ impl Roll<'_> {
 
 #[cfg(test)]
 mod tests {
+    use tailrace_types::DiskId;
+
     use super::*;
 
     const OTHER: ClusterId = ClusterId(b'b' as u128);

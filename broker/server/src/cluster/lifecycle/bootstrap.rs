@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use futures_util::future::join_all;
+use tailrace_host::when;
 use tailrace_rpc::{Founding, Identity};
 use tailrace_types::ClusterId;
 use tokio::time::{Instant, sleep};
 
-use crate::node::Node;
-use crate::waits::when;
+use crate::cluster::Node;
 
 const ASK_EVERY: Duration = Duration::from_millis(100);
 /// A name that does not resolve yet is asked for less often, once it is clear that this takes time.
@@ -18,23 +18,23 @@ const ASK_SLOWLY_EVERY: Duration = Duration::from_millis(500);
 const COMPLAIN_EVERY: Duration = Duration::from_secs(10);
 
 /// The disk's founding: the one that it has, or is offered, or finds among its peers, or makes.
-pub async fn discover(node: &std::sync::Arc<Node>) -> anyhow::Result<Founding> {
+pub async fn bootstrap(node: &std::sync::Arc<Node>) -> anyhow::Result<Founding> {
     tokio::select! {
         biased;
-        founding = when(node.data.founding(), Clone::clone) => return Ok(founding),
+        founding = when(node.env.data.founding(), Clone::clone) => return Ok(founding),
         found = ask_peers(node) => {
             let (this, founding) = (node.clone(), found?);
-            let stored = node.host.blocking(move || this.data.accept(founding)).await;
+            let stored = node.env.host.blocking(move || this.env.data.accept(founding)).await;
             stored.context("cannot store the cluster id")?;
         }
     }
-    Ok(when(node.data.founding(), Clone::clone).await)
+    Ok(when(node.env.data.founding(), Clone::clone).await)
 }
 
 async fn ask_peers(node: &Node) -> anyhow::Result<Founding> {
     let me = Identity {
         broker: node.options.id,
-        disk: node.data.disk_id,
+        disk: node.env.data.disk_id,
         address: node.peer_address.clone(),
         founding: None,
         is_opening_logs: false,
@@ -42,7 +42,8 @@ async fn ask_peers(node: &Node) -> anyhow::Result<Founding> {
     };
     let (started, mut complain_after) = (Instant::now(), COMPLAIN_EVERY);
     loop {
-        let asked = node.options.peers.iter().map(|address| async { node.peer(address).identify().await });
+        let asked =
+            node.options.peers.iter().map(|address| async { node.env.peer(address).identify().await });
         let answers = join_all(asked).await;
         if let Some(founding) = commonest_founding(answers.iter().flatten()) {
             return Ok(founding);
@@ -56,7 +57,7 @@ async fn ask_peers(node: &Node) -> anyhow::Result<Founding> {
             Ok(mut blank) => {
                 let gives_the_order = blank.first().is_none_or(|first| first.disk == me.disk);
                 blank.push(me.clone());
-                let founding = Founding::of(ClusterId::from_random(node.host.system.random()), &blank)
+                let founding = Founding::of(ClusterId::from_random(node.env.host.system.random()), &blank)
                     .map_err(|why| anyhow!(why))?;
                 if gives_the_order {
                     tracing::info!(

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use tailrace_host::when;
 use tailrace_rpc::peer::HeartbeatRequest;
 use tailrace_types::DiskId;
 use tokio::sync::mpsc;
@@ -10,9 +11,8 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Code, Status};
 
-use super::leave::hand_over_quorum;
-use crate::broker::Broker;
-use crate::waits::when;
+use super::shutdown::hand_over_quorum;
+use crate::cluster::Broker;
 
 const RETRY: Duration = Duration::from_millis(50);
 
@@ -25,12 +25,12 @@ pub async fn send_heartbeats(broker: Arc<Broker>) {
         .await;
         let (leader, address) = &known;
         let session = async {
-            let Err(status) = match *leader == node.data.disk_id {
+            let Err(status) = match *leader == node.env.data.disk_id {
                 true => beat_at_home(&broker).await,
                 false => beat_remotely(&broker, *leader, &node.gossip.address_of(*leader, address)).await,
             };
             if status.code() == Code::Aborted {
-                node.fail(format!("another process has taken this broker's place: {}", status.message()));
+                node.env.fail(format!("another process has taken this broker's place: {}", status.message()));
             }
             sleep(RETRY).await;
         };
@@ -46,7 +46,7 @@ fn beat(broker: &Broker) -> HeartbeatRequest {
     HeartbeatRequest {
         broker_id: broker.id.0,
         broker_epoch: broker.epoch.0,
-        disk_stalled: broker.replicas.disk.is_stalled(),
+        disk_stalled: broker.replicas.context.disk.is_stalled(),
     }
 }
 
@@ -55,7 +55,7 @@ async fn beat_remotely(
     controller: DiskId,
     address: &str,
 ) -> Result<std::convert::Infallible, Status> {
-    let settings = broker.node.settings();
+    let settings = broker.env.settings();
     // A connection that has hung must be replaced while the session still lasts.
     let patience = settings.broker_session_timeout / 3;
     let peer = broker.node.control_peers.client(address, Some(broker.cluster));
@@ -71,25 +71,25 @@ async fn beat_remotely(
             return Err(Status::deadline_exceeded("the controller is silent"));
         };
         answer?.ok_or_else(|| Status::unavailable("the controller ended the session"))?;
-        broker.replicas.note_contact();
+        broker.replicas.context.note_contact();
         *broker.node.last_controller_answer.lock() = Some((controller, Instant::now()));
         sleep(settings.broker_heartbeat_interval).await;
     }
 }
 
 async fn beat_at_home(broker: &Broker) -> Result<std::convert::Infallible, Status> {
-    let (node, interval) = (&broker.node, broker.node.settings().broker_heartbeat_interval);
+    let (node, interval) = (&broker.node, broker.env.settings().broker_heartbeat_interval);
     loop {
-        let (office, next) = (when(&node.office, Clone::clone).await, sleep(interval));
-        office.heartbeat(&beat(broker))?;
-        if broker.replicas.disk.is_stalled() {
+        let (active, next) = (when(&broker.controller.active, Clone::clone).await, sleep(interval));
+        active.heartbeat(&beat(broker))?;
+        if broker.replicas.context.disk.is_stalled() {
             timeout(interval, hand_over_quorum(node)).await.ok();
         }
         // A leader that has been cut off goes on naming itself, so only a majority's word counts.
         if let Some(quorum) = node.quorum.get()
             && let Ok(Ok(())) = timeout(interval * 3, quorum.confirm_leadership()).await
         {
-            broker.replicas.note_contact();
+            broker.replicas.context.note_contact();
         }
         next.await;
     }

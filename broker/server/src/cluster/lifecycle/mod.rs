@@ -1,16 +1,14 @@
-//! A broker's life in its cluster: finding it, joining, staying in touch, and leaving.
+//! A broker's life in its cluster: `bootstrap` finds or founds it, `join` registers, `heartbeat` stays in touch, and
+//! `shutdown` leaves.
 
 mod admission;
 mod belonging;
+mod bootstrap;
 mod cut_log;
-mod discovery;
-mod gossip;
 mod heartbeat;
 mod join;
-mod leave;
+mod shutdown;
 
 pub use admission::abandon;
-pub use gossip::{Gossip, hear, report, store as store_gossip};
-pub use heartbeat::send_heartbeats;
-pub use join::join;
-pub use leave::leave;
+pub use join::{announce, join};
+pub use shutdown::shut_down;

@@ -6,12 +6,11 @@ use std::time::Duration;
 use anyhow::Context;
 use futures_util::{StreamExt, stream};
 use tailrace_metadata::Command;
+use tailrace_partition::{CleanShutdown, Phase};
 use tailrace_types::{DiskId, Offset};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::broker::{Broker, Phase};
-use crate::node::Node;
-use crate::storage::CleanShutdown;
+use crate::cluster::{Broker, Node};
 
 /// Followers that take longer than this are not coming, and every writer is being held meanwhile.
 const DRAIN_LIMIT: Duration = Duration::from_secs(1);
@@ -20,17 +19,17 @@ const TRANSFER_LIMIT: Duration = Duration::from_secs(2);
 const LINGER: Duration = Duration::from_millis(250);
 const CLOSED_AT_ONCE: usize = 16;
 
-pub async fn leave(broker: &Arc<Broker>) -> anyhow::Result<()> {
+pub async fn shut_down(broker: &Arc<Broker>) -> anyhow::Result<()> {
     let node = &broker.node;
-    broker.enter(Phase::HandingOver);
-    if timeout(node.settings().shutdown_timeout, hand_over(broker)).await != Ok(true) {
+    broker.replicas.enter(Phase::HandingOver);
+    if timeout(node.env.settings().shutdown_timeout, hand_over(broker)).await != Ok(true) {
         tracing::warn!("could not hand over, for want of a controller; stopping all the same");
     }
-    let view = broker.view();
-    view.replicas().for_each(|replica| replica.retire());
-    broker.enter(Phase::Closing);
+    let metadata = broker.metadata();
+    metadata.replicas().for_each(|replica| replica.retire());
+    broker.replicas.enter(Phase::Closing);
 
-    let replicas: Vec<_> = view.replicas().cloned().collect();
+    let replicas: Vec<_> = metadata.replicas().cloned().collect();
     let mut closed = stream::iter(replicas)
         .map(|replica| async { (replica.clone(), replica.close().await) })
         .buffered(CLOSED_AT_ONCE);
@@ -40,7 +39,7 @@ pub async fn leave(broker: &Arc<Broker>) -> anyhow::Result<()> {
         log_ends.extend((end > Offset(0)).then_some((replica.id, end)));
     }
     let (this, marker) = (node.clone(), CleanShutdown { epoch: broker.epoch, log_ends });
-    if let Err(error) = node.host.blocking(move || this.data.mark_clean(&marker)).await {
+    if let Err(error) = node.env.host.blocking(move || this.env.data.mark_clean(&marker)).await {
         tracing::warn!(%error, "cannot mark the shutdown as clean; the next start will treat it as a crash");
     }
     Ok(())
@@ -51,7 +50,7 @@ async fn hand_over(broker: &Broker) -> bool {
     let node = &broker.node;
     let began = Instant::now();
     let transfer = async {
-        // Writes are held until the controller has acted, so first it must be in office.
+        // Writes are held until the controller has acted, so first it must be active.
         if let Some(successor) = hand_over_quorum(node).await {
             while !node
                 .last_controller_answer
@@ -63,17 +62,17 @@ async fn hand_over(broker: &Broker) -> bool {
         }
     };
     timeout(TRANSFER_LIMIT, transfer).await.ok();
-    broker.replicas.stop_appends();
+    broker.replicas.context.stop_appends();
     let drained = async {
-        while !broker.view().replicas().all(|replica| replica.is_drained()) {
+        while !broker.metadata().replicas().all(|replica| replica.is_drained()) {
             sleep(Duration::from_millis(1)).await;
         }
     };
     timeout(DRAIN_LIMIT, drained).await.ok();
     // After a session's time the controller, if there is one, fences this broker anyway.
-    let deadline = Instant::now() + node.settings().broker_session_timeout;
+    let deadline = Instant::now() + node.env.settings().broker_session_timeout;
     let stopped = broker.submit_one(Command::Stop(broker.id, broker.epoch), deadline).await.is_ok();
-    if stopped && node.image().live_brokers().next().is_some() {
+    if stopped && node.env.image().live_brokers().next().is_some() {
         sleep(LINGER).await;
     }
     stopped
@@ -82,8 +81,8 @@ async fn hand_over(broker: &Broker) -> bool {
 /// If this broker is the controller, has another voter take over without an election's delay.
 /// Returns that voter's disk.
 pub(super) async fn hand_over_quorum(node: &Node) -> Option<DiskId> {
-    let (status, image) = (node.quorum_status.borrow().clone(), node.image());
-    let quorum = node.quorum.get().filter(|_| status.leader == Some(node.data.disk_id))?;
+    let (status, image) = (node.quorum_status.borrow().clone(), node.env.image());
+    let quorum = node.quorum.get().filter(|_| status.leader == Some(node.env.data.disk_id))?;
     let caught_up = quorum.caught_up();
     let is_fit =
         |disk| status.leader != Some(disk) && status.voters.contains(&disk) && caught_up.contains(&disk);

@@ -12,46 +12,46 @@ use tailrace_types::BrokerId;
 
 use super::page::{Page, Series};
 use super::tenants;
-use crate::survey::{Gathered, Log, Position, Reading};
+use crate::services::lag::{LagSnapshot, LogOffsets, PartitionLag, TopicLag};
 
 pub fn render(
-    gathered: &Gathered,
-    readings: &[Reading<'_>],
+    snapshot: &LagSnapshot,
+    topic_lags: &[TopicLag<'_>],
     groups: impl Iterator<Item = GroupReport>,
     max_series: usize,
 ) -> String {
-    let mut page = Page::new(max_series).with_owners(gathered.image.clone());
-    brokers(&mut page, gathered);
-    summaries(&mut page, readings);
-    missed(&mut page, gathered);
-    queues(&mut page, readings);
-    groups_and_topics(&mut page, gathered);
-    tenants::render(&mut page, gathered);
-    dangers(&mut page, gathered);
+    let mut page = Page::new(max_series).with_owners(snapshot.image.clone());
+    brokers(&mut page, snapshot);
+    summaries(&mut page, topic_lags);
+    missed(&mut page, snapshot);
+    queues(&mut page, topic_lags);
+    groups_and_topics(&mut page, snapshot);
+    tenants::render(&mut page, snapshot);
+    dangers(&mut page, snapshot);
     causes(&mut page, groups);
-    positions(&mut page, readings);
-    partitions(&mut page, gathered);
+    positions(&mut page, topic_lags);
+    partitions(&mut page, snapshot);
     page.count_dropped("tailrace_scrape_dropped_series", "Series that did not fit in this scrape.");
     page.into_text()
 }
 
-fn brokers(page: &mut Page, gathered: &Gathered) {
-    let image = &gathered.image;
+fn brokers(page: &mut Page, snapshot: &LagSnapshot) {
+    let image = &snapshot.image;
     let help = "1 if the broker answered this scrape, and 0 if it was silent or is fenced.";
     page.gauges("tailrace_scrape_broker_up", help, ["id"], |series| {
         image
             .brokers
             .keys()
-            .for_each(|id| series.add([id], (image.is_live(*id) && !gathered.silent.contains(id)).into()));
+            .for_each(|id| series.add([id], (image.is_live(*id) && !snapshot.silent.contains(id)).into()));
     });
-    let missing = image.partitions().filter(|(id, _)| !gathered.logs.contains_key(id));
+    let missing = image.partitions().filter(|(id, _)| !snapshot.logs.contains_key(id));
     page.gauge(
         "tailrace_scrape_missing_partitions",
         "Partitions whose offsets and lag this scrape lacks.",
         missing.count(),
     );
     let help = "Partitions of __consumer_offsets whose groups this scrape lacks.";
-    page.gauge("tailrace_scrape_missing_group_shards", help, gathered.missing_shards);
+    page.gauge("tailrace_scrape_missing_group_shards", help, snapshot.missing_shards);
     let mut count = |name, help, counts: fn(&Partition) -> bool| {
         page.gauge(name, help, image.partitions().filter(|(_, state)| counts(state)).count());
     };
@@ -75,19 +75,21 @@ fn brokers(page: &mut Page, gathered: &Gathered) {
     });
 }
 
-fn summaries(page: &mut Page, readings: &[Reading<'_>]) {
-    let mut by_topic = |name, help, value: fn(&Reading<'_>) -> Option<f64>| {
+fn summaries(page: &mut Page, topic_lags: &[TopicLag<'_>]) {
+    let mut by_topic = |name, help, value: fn(&TopicLag<'_>) -> Option<f64>| {
         page.gauges(name, help, ["consumergroup", "topic"], |series| {
-            for (reading, value) in readings.iter().filter_map(|reading| Some((reading, value(reading)?))) {
-                series.add([&reading.name, &reading.topic.name], value);
+            for (topic_lag, value) in
+                topic_lags.iter().filter_map(|topic_lag| Some((topic_lag, value(topic_lag)?)))
+            {
+                series.add([&topic_lag.name, &topic_lag.topic.name], value);
             }
         });
     };
     by_topic("kafka_consumergroup_lag_sum", "Records of the topic that the group has yet to read.", |it| {
-        it.sum(Position::lag)
+        it.sum(PartitionLag::lag)
     });
     by_topic("tailrace_consumergroup_max_lag_seconds", "How long the oldest of them has waited.", |it| {
-        it.max(Position::lag_seconds)
+        it.max(PartitionLag::lag_seconds)
     });
     by_topic(
         "tailrace_consumergroup_retention_headroom_seconds",
@@ -97,15 +99,15 @@ fn summaries(page: &mut Page, readings: &[Reading<'_>]) {
     by_topic(
         "tailrace_consumergroup_expired_records",
         "Records that retention took before the group read them.",
-        |it| it.sum_of_commits(Position::expired).filter(|_| it.topic.kind().stores_records()),
+        |it| it.sum_of_commits(PartitionLag::expired).filter(|_| it.topic.kind().stores_records()),
     );
     by_topic(
         "tailrace_consumergroup_stalled_seconds",
         "The longest that records have waited while their partition's commit stood still.",
-        |it| it.max(Position::stalled_seconds),
+        |it| it.max(PartitionLag::stalled_seconds),
     );
     by_topic("kafka_consumergroup_current_offset_sum", "The sum of the group's committed offsets.", |it| {
-        it.sum_of_commits(Position::offset)
+        it.sum_of_commits(PartitionLag::offset)
     });
     by_topic(
         "tailrace_consumergroup_uncommitted_partitions",
@@ -116,7 +118,7 @@ fn summaries(page: &mut Page, readings: &[Reading<'_>]) {
         "tailrace_consumergroup_assigned_uncommitted_partitions",
         "Of those, the ones that have records and that a member holds.",
         |it| {
-            let has_records = |log: &Log| log.told.high_watermark > log.told.log_start;
+            let has_records = |log: &LogOffsets| log.reported.high_watermark > log.reported.log_start;
             Some(it.positions.iter().filter(|at| at.is_held && at.log.is_some_and(has_records)).count() as f64)
         },
     );
@@ -134,18 +136,18 @@ fn causes(page: &mut Page, groups: impl Iterator<Item = GroupReport>) {
 }
 
 /// Each reason that can befall a group is there from 0 on, or `increase` would miss its first rise.
-fn missed(page: &mut Page, gathered: &Gathered) {
+fn missed(page: &mut Page, snapshot: &LagSnapshot) {
     let (name, help) =
         ("tailrace_consumergroup_missed_records_total", "Records that the group will never get.");
     page.counters(name, help, ["consumergroup", "reason", "topic"], |series| {
-        for (name, group) in &gathered.groups {
+        for (name, group) in &snapshot.groups {
             for (topic, read) in
-                group.topics.iter().filter_map(|(id, it)| Some((gathered.image.topic(*id)?, it)))
+                group.topics.iter().filter_map(|(id, it)| Some((snapshot.image.topic(*id)?, it)))
             {
                 let reasons = [
                     ("expired", read.expired, true),
                     ("skipped", read.skipped, true),
-                    ("given_up", read.given_up, group.told.protocol == "share"),
+                    ("given_up", read.given_up, group.reported.protocol == "share"),
                     ("unreadable", read.unreadable, !topic.kind().stores_records()),
                 ];
                 for (reason, count, _) in reasons.into_iter().filter(|(.., applies)| *applies) {
@@ -156,13 +158,17 @@ fn missed(page: &mut Page, gathered: &Gathered) {
     });
 }
 
-fn queues(page: &mut Page, readings: &[Reading<'_>]) {
+fn queues(page: &mut Page, topic_lags: &[TopicLag<'_>]) {
     type Count = fn(&QueueCounts) -> u64;
     let sums = |series: &mut Series<'_, 2>, count: Count| {
-        for reading in readings {
-            let sum =
-                reading.positions.iter().filter_map(Position::queue).map(count).reduce(u64::saturating_add);
-            sum.inspect(|sum| series.add([&reading.name, &reading.topic.name], *sum as f64));
+        for topic_lag in topic_lags {
+            let sum = topic_lag
+                .positions
+                .iter()
+                .filter_map(PartitionLag::queue)
+                .map(count)
+                .reduce(u64::saturating_add);
+            sum.inspect(|sum| series.add([&topic_lag.name, &topic_lag.topic.name], *sum as f64));
         }
     };
     let labels = ["consumergroup", "topic"];
@@ -192,17 +198,17 @@ fn queues(page: &mut Page, readings: &[Reading<'_>]) {
     );
 }
 
-fn groups_and_topics(page: &mut Page, gathered: &Gathered) {
-    let Gathered { image, groups, logs, .. } = gathered;
+fn groups_and_topics(page: &mut Page, snapshot: &LagSnapshot) {
+    let LagSnapshot { image, groups, logs, .. } = snapshot;
     page.gauges("kafka_consumergroup_members", "Members of the group.", ["consumergroup"], |series| {
-        groups.iter().for_each(|(name, group)| series.add([name], group.told.members.into()));
+        groups.iter().for_each(|(name, group)| series.add([name], group.reported.members.into()));
     });
     page.counters(
         "tailrace_consumergroup_rebalances_total",
         "The group's generation.",
         ["consumergroup"],
         |series| {
-            groups.iter().for_each(|(name, group)| series.add([name], group.told.generation.into()));
+            groups.iter().for_each(|(name, group)| series.add([name], group.reported.generation.into()));
         },
     );
     page.gauges(
@@ -223,7 +229,7 @@ fn groups_and_topics(page: &mut Page, gathered: &Gathered) {
     });
     page.gauges("tailrace_topic_size_bytes", "One copy of the topic's records.", ["topic"], |series| {
         for topic in image.topics().filter(|topic| topic.kind().stores_records()) {
-            let sizes = topic.partitions().map(|(id, _)| Some(logs.get(&id)?.told.bytes as f64));
+            let sizes = topic.partitions().map(|(id, _)| Some(logs.get(&id)?.reported.bytes as f64));
             sizes.sum::<Option<f64>>().inspect(|bytes| series.add([&topic.name], *bytes));
         }
     });
@@ -234,8 +240,9 @@ fn groups_and_topics(page: &mut Page, gathered: &Gathered) {
         |series| {
             for topic in image.topics() {
                 if let Some(group) = topic.configs.get(BACKPRESSURE_GROUP).filter(|group| !group.is_empty()) {
-                    let is_slowed =
-                        topic.partitions().any(|(id, _)| logs.get(&id).is_some_and(|log| log.told.slowed));
+                    let is_slowed = topic
+                        .partitions()
+                        .any(|(id, _)| logs.get(&id).is_some_and(|log| log.reported.slowed));
                     series.add([group, &topic.name], is_slowed.into());
                 }
             }
@@ -243,14 +250,14 @@ fn groups_and_topics(page: &mut Page, gathered: &Gathered) {
     );
 }
 
-fn positions(page: &mut Page, readings: &[Reading<'_>]) {
-    let mut by_partition = |name, help, value: fn(&Position<'_>) -> Option<f64>| {
+fn positions(page: &mut Page, topic_lags: &[TopicLag<'_>]) {
+    let mut by_partition = |name, help, value: fn(&PartitionLag<'_>) -> Option<f64>| {
         page.gauges(name, help, ["consumergroup", "partition", "topic"], |series| {
-            for reading in readings {
+            for topic_lag in topic_lags {
                 for (index, value) in
-                    reading.positions.iter().filter_map(|at| Some((at.id.index, value(at)?)))
+                    topic_lag.positions.iter().filter_map(|at| Some((at.id.index, value(at)?)))
                 {
-                    series.add([&reading.name, &index, &reading.topic.name], value);
+                    series.add([&topic_lag.name, &index, &topic_lag.topic.name], value);
                 }
             }
         });
@@ -264,19 +271,19 @@ fn positions(page: &mut Page, readings: &[Reading<'_>]) {
     by_partition("kafka_consumergroup_current_offset", "The group's committed offset.", |at| at.offset());
 }
 
-type PartitionValue = fn(&Partition, Option<&Log>) -> Option<i64>;
+type PartitionValue = fn(&Partition, Option<&LogOffsets>) -> Option<i64>;
 
 fn by_partition(
     page: &mut Page,
-    gathered: &Gathered,
+    snapshot: &LagSnapshot,
     name: &'static str,
     help: &'static str,
     value: PartitionValue,
 ) {
     page.gauges(name, help, ["partition", "topic"], |series| {
-        for topic in gathered.image.topics() {
+        for topic in snapshot.image.topics() {
             for (id, partition) in topic.partitions() {
-                if let Some(value) = value(partition, gathered.logs.get(&id)) {
+                if let Some(value) = value(partition, snapshot.logs.get(&id)) {
                     series.add([&id.index, &topic.name], value as f64);
                 }
             }
@@ -285,8 +292,8 @@ fn by_partition(
 }
 
 /// The shipped alerts read these.
-fn dangers(page: &mut Page, gathered: &Gathered) {
-    let mut each = |name, help, value: PartitionValue| by_partition(page, gathered, name, help, value);
+fn dangers(page: &mut Page, snapshot: &LagSnapshot) {
+    let mut each = |name, help, value: PartitionValue| by_partition(page, snapshot, name, help, value);
     each(
         "tailrace_partition_possible_loss_epoch",
         "The leader epoch of the last election that could not rule out a loss of records.",
@@ -297,16 +304,16 @@ fn dangers(page: &mut Page, gathered: &Gathered) {
     });
 }
 
-fn partitions(page: &mut Page, gathered: &Gathered) {
-    let mut each = |name, help, value: PartitionValue| by_partition(page, gathered, name, help, value);
+fn partitions(page: &mut Page, snapshot: &LagSnapshot) {
+    let mut each = |name, help, value: PartitionValue| by_partition(page, snapshot, name, help, value);
     each("kafka_topic_partition_current_offset", "The high watermark.", |_, log| {
-        Some(log?.told.high_watermark)
+        Some(log?.reported.high_watermark)
     });
     each("kafka_topic_partition_leader", "The leader's id, or -1.", |state, _| {
         Some(BrokerId::to_wire(state.leader).into())
     });
     each("kafka_topic_partition_oldest_offset", "The first offset that can be read.", |_, log| {
-        Some(log?.told.log_start)
+        Some(log?.reported.log_start)
     });
     each("kafka_topic_partition_in_sync_replica", "In-sync replicas.", |state, _| {
         Some(state.isr.len() as i64)
@@ -320,6 +327,6 @@ fn partitions(page: &mut Page, gathered: &Gathered) {
         Some((state.leader.as_ref() == state.replicas.first()).into())
     });
     each("tailrace_partition_last_stable_offset", "Where read_committed consumers must wait.", |_, log| {
-        Some(log?.told.last_stable)
+        Some(log?.reported.last_stable)
     });
 }

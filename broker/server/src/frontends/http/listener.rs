@@ -14,15 +14,16 @@ use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use tailrace_host::{Listener, Stream};
+use tailrace_partition::Phase;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{sleep, timeout};
 
 use super::page::MAX_SERIES;
 use super::{cluster, own};
-use crate::broker::Phase;
-use crate::limits::{Accepted, Service, Slot, Standing, accept};
-use crate::node::Node;
-use crate::survey::{Scope, gather, group_reports};
+use crate::frontends::context::FrontendContext;
+use crate::frontends::limits::{Accepted, Activity, Service, Slot, accept};
+use crate::ops::group_reports;
+use crate::services::lag::LagScope;
 
 const MAX_HEADER_BYTES: usize = 16 << 10;
 const HEADER_TIMEOUT: Duration = Duration::from_secs(5);
@@ -36,7 +37,7 @@ const TURN_TIMEOUT: Duration = Duration::from_secs(5);
 type Answer = Response<Full<Bytes>>;
 
 struct Site {
-    node: Arc<Node>,
+    context: Arc<FrontendContext>,
     own_turns: Arc<Semaphore>,
     cluster_turns: Arc<Semaphore>,
 }
@@ -53,12 +54,13 @@ impl AsRef<[u8]> for Scrape {
     }
 }
 
-pub async fn serve(node: Arc<Node>, listener: Box<dyn Listener>) {
+pub async fn serve(context: Arc<FrontendContext>, listener: Box<dyn Listener>) {
     let turns = || Arc::new(Semaphore::new(SCRAPES));
-    let site = Arc::new(Site { node, own_turns: turns(), cluster_turns: turns() });
+    let site = Arc::new(Site { context, own_turns: turns(), cluster_turns: turns() });
     loop {
-        let Accepted { stream, slot, eviction, .. } = accept(&site.node, &*listener, Service::Http).await;
-        site.node.spawn(eviction.or(connection(site.clone(), stream, slot)));
+        let Accepted { stream, slot, eviction, .. } =
+            accept(&site.context.limits, &*listener, Service::Http).await;
+        site.context.node.env.spawn(eviction.or(connection(site.clone(), stream, slot)));
     }
 }
 
@@ -66,7 +68,7 @@ async fn connection(site: Arc<Site>, stream: Box<dyn Stream>, slot: Slot) {
     let slot = Mutex::new(slot);
     let service = service_fn(|request: Request<Incoming>| {
         // Never busy, so that not even slow scrapes can lock a liveness probe out.
-        slot.lock().set(Standing::Idle);
+        slot.lock().set(Activity::Idle);
         let site = site.clone();
         async move { Ok::<_, Infallible>(site.answer(request.method(), request.uri().path()).await) }
     });
@@ -75,7 +77,7 @@ async fn connection(site: Arc<Site>, stream: Box<dyn Stream>, slot: Slot) {
     server.keep_alive(false).half_close(true).auto_date_header(false).max_buf_size(MAX_HEADER_BYTES);
     let overdue = async {
         sleep(HEADER_TIMEOUT).await;
-        if slot.lock().standing() != Standing::New {
+        if slot.lock().activity() != Activity::New {
             sleep(CONNECTION_TIMEOUT - HEADER_TIMEOUT).await;
         }
     };
@@ -95,7 +97,7 @@ impl Site {
         }
         let answer = match path {
             "/healthz" => Ok(plain(StatusCode::OK, "ok")),
-            "/readyz" => match self.node.gossip.obstacle(self.node.options.id) {
+            "/readyz" => match self.context.node.gossip.obstacle(self.context.node.options.id) {
                 Some(why) => Ok(plain(StatusCode::SERVICE_UNAVAILABLE, &why)),
                 None => self.readiness().map(|()| plain(StatusCode::OK, "ready")),
             },
@@ -107,12 +109,14 @@ impl Site {
     }
 
     fn readiness(&self) -> Result<(), &'static str> {
-        let phase = self.node.broker.borrow().as_ref().map(|broker| *broker.phase.borrow());
+        let phase = self.context.node.replicas.borrow().as_ref().map(|replicas| *replicas.phase.borrow());
         match phase {
             None => Err(self.why_unregistered()),
             Some(Phase::Starting) => Err("waiting for the controller to count this broker as live"),
             Some(Phase::CatchingUp) => Err("some replicas are still catching up"),
-            Some(Phase::Ready) if self.node.broker.borrow().as_ref().is_some_and(|it| it.is_refilling()) => {
+            Some(Phase::Ready)
+                if self.context.node.replicas.borrow().as_ref().is_some_and(|it| it.is_refilling()) =>
+            {
                 Err("a damaged replica is being refilled")
             }
             Some(Phase::Ready) => Ok(()),
@@ -121,28 +125,39 @@ impl Site {
     }
 
     fn why_unregistered(&self) -> &'static str {
-        match self.node.cluster() {
+        match self.context.node.env.cluster() {
             None => "waiting to found or join a cluster",
             Some(_) => "opening the logs, or waiting to register with the controller",
         }
     }
 
     async fn own(&self) -> Result<Scrape, &'static str> {
-        let (turn, node) = (take_turn(&self.own_turns).await?, self.node.clone());
-        Ok(self.node.host.blocking(move || Scrape { text: own::render(&node), _turn: turn }).await)
+        let (turn, context) = (take_turn(&self.own_turns).await?, self.context.clone());
+        Ok(self
+            .context
+            .node
+            .env
+            .host
+            .blocking(move || Scrape { text: own::render(&context), _turn: turn })
+            .await)
     }
 
     async fn cluster(&self) -> Result<Scrape, &'static str> {
-        let broker = self.node.broker.borrow().clone().ok_or_else(|| self.why_unregistered())?;
+        let services = self.context.running().ok_or_else(|| self.why_unregistered())?.services;
         let turn = take_turn(&self.cluster_turns).await?;
-        let gathered = gather(&broker, Scope::default()).await;
-        let view = broker.view();
+        let snapshot = services.lag.snapshot(LagScope::default()).await;
+        let metadata = services.broker.metadata();
         let render = move || {
-            let readings: Vec<_> = gathered.readings().collect();
-            cluster::render(&gathered, &readings, group_reports(&gathered, &readings, &view), MAX_SERIES)
+            let topic_lags: Vec<_> = snapshot.topic_lags().collect();
+            cluster::render(
+                &snapshot,
+                &topic_lags,
+                group_reports(&snapshot, &topic_lags, &metadata),
+                MAX_SERIES,
+            )
         };
         // A large page takes too long for a thread that serves sockets.
-        Ok(self.node.host.blocking(move || Scrape { text: render(), _turn: turn }).await)
+        Ok(self.context.node.env.host.blocking(move || Scrape { text: render(), _turn: turn }).await)
     }
 }
 

@@ -1,23 +1,16 @@
-//! The HTTP listener: health, readiness and metrics. `docs/metrics.md` lists the series.
+//! The HTTP port: health, readiness and metrics. `docs/metrics.md` lists the series.
 //!
-//! `/metrics` is what this broker counts ([`Metrics`]) and is asked at a scrape (`own`). For
-//! `/metrics/cluster` it surveys all brokers, and turns what it hears into series (`cluster`, on a `page`).
+//! `/metrics` is what this broker has counted, and what it is asked at a scrape (`own`). For `/metrics/cluster`
+//! it takes a snapshot of all brokers, and turns that into series (`cluster`, on a `page`).
 
 mod cluster;
-mod counters;
-mod guards;
-mod http;
 mod limits;
+mod listener;
 mod own;
 mod page;
-mod producers;
-mod requests;
 mod tenants;
 #[cfg(test)]
 mod tests;
 mod traffic;
 
-pub use counters::{Metrics, Slowdown};
-pub use guards::{Closure, OTHER_MECHANISM, Refusal};
-pub use http::serve;
-pub use traffic::Traffic;
+pub use listener::serve;

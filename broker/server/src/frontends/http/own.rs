@@ -3,26 +3,27 @@
 use std::collections::BTreeMap;
 
 use tailrace_metadata::Partition;
+use tailrace_partition::{FollowerLag, Phase};
 use tailrace_rpc::Trouble;
 use tailrace_types::BrokerId;
 
 use super::page::{MAX_SERIES, Page};
-use crate::broker::{Broker, Phase};
-use crate::node::Node;
-use crate::replica::FollowerLag;
+use crate::cluster::{Broker, Options};
+use crate::frontends::context::FrontendContext;
 
 /// It asks the file system for its free room, so it runs where waiting for the disk is allowed.
-pub fn render(node: &Node) -> String {
-    let broker = node.broker.borrow().clone();
-    broker.iter().for_each(|broker| broker.view().replicas().for_each(|replica| replica.count_traffic()));
+pub fn render(context: &FrontendContext) -> String {
+    let (node, services) = (&context.node, context.running().map(|running| running.services));
+    let broker = services.as_ref().map(|services| &services.broker);
+    broker.iter().for_each(|broker| broker.metadata().replicas().for_each(|replica| replica.count_traffic()));
     let mut page = Page::new(MAX_SERIES);
-    page.families(&node.metrics.registry.gather());
+    page.families(&node.env.registry.gather());
     page.gauges("tailrace_build_info", "Always 1.", ["version"], |series| {
         series.add([&env!("CARGO_PKG_VERSION")], 1.0)
     });
-    let is_ready = broker
-        .as_ref()
-        .is_some_and(|broker| *broker.phase.borrow() == Phase::Ready && !broker.is_refilling());
+    let is_ready = broker.as_ref().is_some_and(|broker| {
+        *broker.replicas.phase.borrow() == Phase::Ready && !broker.replicas.is_refilling()
+    });
     let trouble = node.gossip.trouble(node.options.id);
     page.gauge("tailrace_ready", "1 while /readyz succeeds.", (is_ready && trouble.is_none()).into());
     let (is_forked, is_behind) =
@@ -37,13 +38,13 @@ pub fn render(node: &Node) -> String {
         "1 while this disk has gone back in time, and waits to refill.",
         is_behind.into(),
     );
-    let (image, quorum) = (node.image(), node.quorum_status.borrow().clone());
+    let (image, quorum) = (node.env.image(), node.quorum_status.borrow().clone());
     let has_leader = quorum.working_leader().is_some();
     page.gauge("tailrace_quorum_has_leader", "1 while this broker hears a controller.", has_leader.into());
-    let is_controller = has_leader && node.office.borrow().is_some();
+    let is_controller = has_leader && context.controller.active.borrow().is_some();
     page.gauge("tailrace_controller", "1 while this broker is the controller.", is_controller.into());
     page.gauge("tailrace_quorum_term", "Rises with each election of a controller.", quorum.term as usize);
-    let is_voter = quorum.settled_voters.contains(&node.data.disk_id);
+    let is_voter = quorum.settled_voters.contains(&node.env.data.disk_id);
     page.gauge("tailrace_voter", "1 while this broker's disk has a vote in the quorum.", is_voter.into());
     page.gauge(
         "tailrace_metadata_version",
@@ -56,7 +57,7 @@ pub fn render(node: &Node) -> String {
         "Partitions without a leader; 0 except on the controller.",
         offline.count(),
     );
-    if let Ok(space) = node.host.disk.space(&node.options.data_dir) {
+    if let Ok(space) = node.env.host.disk.space(&node.options.data_dir) {
         page.gauge(
             "tailrace_disk_size_bytes",
             "The size of the data folder's volume.",
@@ -68,28 +69,29 @@ pub fn render(node: &Node) -> String {
             space.free_bytes as usize,
         );
     }
-    if let Ok((entries, bytes)) = node.inventory.measure(node) {
+    if let Ok((entries, bytes)) = node.env.inventory.measure(&node.env) {
         page.gauge("tailrace_set_aside_entries", "Files and folders under set-aside/.", entries);
         page.gauge("tailrace_set_aside_bytes", "Their size.", bytes as usize);
     }
-    if let Some(broker) = broker {
-        let disk = &broker.replicas.disk;
+    if let Some(services) = &services {
+        let broker = &services.broker;
+        let disk = &broker.replicas.context.disk;
         page.gauge(
             "tailrace_disk_full",
             "1 while producers are refused for lack of room.",
             disk.is_full().into(),
         );
         page.gauge("tailrace_disk_stalled", "1 while the disk does not answer.", disk.is_stalled().into());
-        replicas(&mut page, &broker);
-        followers(&mut page, &broker);
-        super::limits::show(&mut page, &broker);
+        replicas(&mut page, broker);
+        followers(&mut page, broker);
+        super::limits::show(&mut page, services);
     }
     certificates(&mut page, &node.options);
-    node.metrics.traffic.show(&mut page, &image);
+    super::traffic::show(&mut page, &node.env, &image);
     page.into_text()
 }
 
-fn certificates(page: &mut Page, options: &crate::Options) {
+fn certificates(page: &mut Page, options: &Options) {
     let (client, peer) = (options.tls.as_ref(), options.peer_tls.as_ref());
     let in_use = [("client", client.map(|tls| &tls.server)), ("peer", peer.map(|tls| &tls.server))];
     let help = "When the certificate that this broker shows expires.";
@@ -101,9 +103,10 @@ fn certificates(page: &mut Page, options: &crate::Options) {
 }
 
 fn replicas(page: &mut Page, broker: &Broker) {
-    let view = broker.view();
+    let metadata = broker.metadata();
     let led = |wanted: fn(&Partition) -> bool| {
-        view.image
+        metadata
+            .image
             .partitions()
             .filter(|(_, partition)| partition.leader == Some(broker.id) && wanted(partition))
             .count()
@@ -119,8 +122,8 @@ fn replicas(page: &mut Page, broker: &Broker) {
         "Partitions that this broker leads with too few in-sync replicas to commit.",
         led(|partition| !partition.has_min_isr()),
     );
-    page.gauge("tailrace_replicas", "Replicas on this broker.", view.replicas().count());
-    let damaged = view.replicas().filter(|replica| replica.position().is_none());
+    page.gauge("tailrace_replicas", "Replicas on this broker.", metadata.replicas().count());
+    let damaged = metadata.replicas().filter(|replica| replica.position().is_none());
     page.gauge(
         "tailrace_damaged_replicas",
         "Replicas on this broker whose log cannot be opened.",
@@ -129,16 +132,16 @@ fn replicas(page: &mut Page, broker: &Broker) {
     page.gauge(
         "tailrace_damage_unrepaired",
         "Damaged places for which no good copy has been found yet.",
-        broker.replicas.findings.unrepaired(),
+        broker.replicas.context.damage.unrepaired(),
     );
-    let bytes = view.replicas().map(|replica| replica.with_log(|log| log.size_bytes() as usize));
+    let bytes = metadata.replicas().map(|replica| replica.with_log(|log| log.size_bytes() as usize));
     page.gauge("tailrace_log_bytes", "The size of all segments on this broker.", bytes.sum());
 }
 
 fn followers(page: &mut Page, broker: &Broker) {
-    let (view, now) = (broker.view(), broker.node.now());
+    let (metadata, now) = (broker.metadata(), broker.env.now());
     let mut lags = BTreeMap::<BrokerId, FollowerLag>::new();
-    for (id, lag) in view.replicas().flat_map(|replica| replica.follower_lags(now)) {
+    for (id, lag) in metadata.replicas().flat_map(|replica| replica.follower_lags(now)) {
         let all = lags.entry(id).or_default();
         all.records += lag.records;
         all.out_of_sync += lag.out_of_sync;

@@ -3,15 +3,15 @@
 use tailrace_metadata::owners::Owned;
 
 use super::page::Page;
-use crate::survey::Gathered;
+use crate::services::lag::LagSnapshot;
 
-pub fn render(page: &mut Page, gathered: &Gathered) {
-    let image = &gathered.image;
+pub fn render(page: &mut Page, snapshot: &LagSnapshot) {
+    let image = &snapshot.image;
     let help = "1 if a ConsumerGroup declares the group, and it does not exist.";
     page.gauges("tailrace_consumergroup_absent", help, ["consumergroup"], |series| {
         for (group, _) in image.owners(Owned::Group).iter().filter(|(_, owner)| !owner.name.is_empty()) {
-            let exists = gathered.groups.contains_key(&**group);
-            if exists || gathered.missing_shards == 0 {
+            let exists = snapshot.groups.contains_key(&**group);
+            if exists || snapshot.missing_shards == 0 {
                 series.add([group], (!exists).into());
             }
         }

@@ -1,6 +1,7 @@
 //! From brokers' answers to the text of `/metrics/cluster`.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 use std::sync::Arc;
 
 use tailrace_metadata::{
@@ -12,7 +13,7 @@ use tailrace_rpc::peer::{
 use tailrace_types::{BrokerId, DiskId, PartitionId, TopicId};
 
 use super::page::MAX_SERIES;
-use crate::survey::Gathered;
+use crate::services::lag::LagSnapshot;
 
 const ORDERS: TopicId = TopicId(1);
 
@@ -72,11 +73,11 @@ fn group(coordinator_epoch: i32, name: &str, offsets: &[i64]) -> GroupOffsets {
 }
 
 /// Each broker's groups, in the order of their ids. Every log holds the offsets from 10 to 100.
-fn gathered(brokers: Vec<Vec<GroupOffsets>>) -> Gathered {
-    let mut gathered = Gathered { image: image(), ..Gathered::default() };
+fn snapshot(brokers: Vec<Vec<GroupOffsets>>) -> LagSnapshot {
+    let mut snapshot = LagSnapshot { image: image(), ..LagSnapshot::default() };
     let mut answers = brokers.into_iter().map(|groups| GroupOffsetsResponse { groups, complete_shards: 1 });
-    gathered.add_groups((0..2).map(|id| (BrokerId(id), answers.next())).collect());
-    for (broker, request) in gathered.queries() {
+    snapshot.add_groups((0..2).map(|id| (BrokerId(id), answers.next())).collect());
+    for (broker, request) in snapshot.queries() {
         let partitions = request.partitions.iter().map(|query| PartitionOffsets {
             partition: query.partition.clone(),
             log_start: 10,
@@ -85,13 +86,13 @@ fn gathered(brokers: Vec<Vec<GroupOffsets>>) -> Gathered {
             ..PartitionOffsets::default()
         });
         let response = PartitionOffsetsResponse { partitions: partitions.collect() };
-        gathered.add_logs((broker, request, Some(response)));
+        snapshot.add_logs((broker, request, Some(response)));
     }
-    gathered
+    snapshot
 }
 
-fn render(gathered: &Gathered, max_series: usize) -> String {
-    super::cluster::render(gathered, &Vec::from_iter(gathered.readings()), std::iter::empty(), max_series)
+fn render(snapshot: &LagSnapshot, max_series: usize) -> String {
+    super::cluster::render(snapshot, &Vec::from_iter(snapshot.topic_lags()), std::iter::empty(), max_series)
 }
 
 fn series(text: &str) -> Vec<&str> {
@@ -105,7 +106,7 @@ fn values<'a>(text: &'a str, name: &str) -> Vec<&'a str> {
 
 #[test]
 fn lag_counts_what_can_still_be_read() {
-    let text = render(&gathered(vec![vec![group(0, "billing", &[40, 4, 500, -1, 7])], vec![]]), MAX_SERIES);
+    let text = render(&snapshot(vec![vec![group(0, "billing", &[40, 4, 500, -1, 7])], vec![]]), MAX_SERIES);
     assert!(text.contains(
         "\nkafka_consumergroup_lag{consumergroup=\"billing\",partition=\"0\",topic=\"orders\"} 60\n"
     ));
@@ -123,7 +124,7 @@ fn lag_counts_what_can_still_be_read() {
 fn a_group_that_two_brokers_claim_appears_once_with_the_newer_offsets() {
     let (old, new) = (group(3, "billing", &[40]), group(4, "billing", &[70]));
     for claims in [[old.clone(), new.clone()], [new, old]] {
-        let text = render(&gathered(claims.map(|claim| vec![claim]).into()), MAX_SERIES);
+        let text = render(&snapshot(claims.map(|claim| vec![claim]).into()), MAX_SERIES);
         assert_eq!(values(&text, "kafka_consumergroup_lag"), ["30"]);
         let names: BTreeSet<_> =
             series(&text).into_iter().map(|line| line.rsplit_once(' ').unwrap().0).collect();
@@ -133,7 +134,7 @@ fn a_group_that_two_brokers_claim_appears_once_with_the_newer_offsets() {
 
 #[test]
 fn a_silent_broker_costs_its_own_series_and_the_sums_that_need_them() {
-    let text = render(&gathered(vec![vec![group(0, "billing", &[40, 40, 40, 40])]]), MAX_SERIES);
+    let text = render(&snapshot(vec![vec![group(0, "billing", &[40, 40, 40, 40])]]), MAX_SERIES);
     assert_eq!(values(&text, "tailrace_scrape_broker_up"), ["1", "0"]);
     assert_eq!(values(&text, "tailrace_scrape_missing_partitions"), ["2"]);
     assert_eq!(values(&text, "tailrace_scrape_missing_group_shards"), ["1"]);
@@ -144,8 +145,8 @@ fn a_silent_broker_costs_its_own_series_and_the_sums_that_need_them() {
 
 #[test]
 fn a_full_page_keeps_the_sums_and_counts_what_it_dropped() {
-    let gathered = gathered(vec![vec![group(0, "billing", &[40, 40, 40, 40])], vec![]]);
-    let (whole, cut) = (render(&gathered, MAX_SERIES), render(&gathered, 15));
+    let snapshot = snapshot(vec![vec![group(0, "billing", &[40, 40, 40, 40])], vec![]]);
+    let (whole, cut) = (render(&snapshot, MAX_SERIES), render(&snapshot, 15));
     assert_eq!(values(&whole, "tailrace_scrape_dropped_series"), ["0"]);
     assert_eq!(series(&cut).len(), 16);
     assert_eq!(values(&cut, "kafka_consumergroup_lag_sum"), ["240"]);
@@ -155,7 +156,7 @@ fn a_full_page_keeps_the_sums_and_counts_what_it_dropped() {
 #[test]
 fn a_family_of_many_series_has_one_heading() {
     let groups = (0..700).map(|number| group(0, &format!("group-{number}"), &[40])).collect();
-    let text = render(&gathered(vec![groups, vec![]]), MAX_SERIES);
+    let text = render(&snapshot(vec![groups, vec![]]), MAX_SERIES);
     assert_eq!(values(&text, "kafka_consumergroup_lag_sum"), ["60"; 700]);
     let types: Vec<_> =
         text.lines().filter(|line| line.starts_with("# TYPE kafka_consumergroup_lag")).collect();
@@ -164,7 +165,7 @@ fn a_family_of_many_series_has_one_heading() {
 
 #[test]
 fn a_groups_name_stays_inside_its_label() {
-    let text = render(&gathered(vec![vec![group(0, "a\"} 1\nup\\", &[40])]]), MAX_SERIES);
+    let text = render(&snapshot(vec![vec![group(0, "a\"} 1\nup\\", &[40])]]), MAX_SERIES);
     assert!(text.contains(r#"kafka_consumergroup_members{consumergroup="a\"} 1\nup\\"} 2"#), "{text}");
 }
 
@@ -177,18 +178,21 @@ fn the_docs_list_exactly_the_series_in_the_source() {
         };
         text.split(quote).filter(is_name).collect()
     }
-    let operator = include_str!("../../../operator/src/metrics.rs");
-    let counted = [
-        include_str!("counters.rs"),
-        include_str!("guards.rs"),
-        include_str!("limits.rs"),
-        include_str!("producers.rs"),
-        include_str!("requests.rs"),
-        include_str!("tenants.rs"),
-        include_str!("traffic.rs"),
-    ]
-    .concat();
-    let source = [include_str!("own.rs"), include_str!("cluster.rs"), &counted, operator].concat();
+    // Every file that could register or render one.
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
+    let (mut paths, mut source) = (
+        ["broker/partition/src", "broker/server/src", "operator/src/metrics.rs"]
+            .map(|it| root.join(it))
+            .to_vec(),
+        String::new(),
+    );
+    while let Some(path) = paths.pop() {
+        match std::fs::read_dir(&path) {
+            Ok(entries) => paths.extend(entries.map(|entry| entry.unwrap().path())),
+            Err(_) if path.ends_with("tests.rs") => {}
+            Err(_) => source += &std::fs::read_to_string(path).unwrap(),
+        }
+    }
     assert!(names(&source, '"').contains("kafka_consumergroup_lag"));
-    assert_eq!(names(include_str!("../../../docs/metrics.md"), '`'), names(&source, '"'));
+    assert_eq!(names(include_str!("../../../../../docs/metrics.md"), '`'), names(&source, '"'));
 }

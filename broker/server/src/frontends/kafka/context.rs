@@ -1,22 +1,19 @@
-//! One request, less its body: [`Call`].
+//! One request, less its body: [`RequestContext`].
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
-use tailrace_metadata::quotas::Flow;
-use tailrace_metadata::{Endpoint, Image};
-use tailrace_types::PartitionId;
-use tailrace_wire::LeaderHint;
-use tailrace_wire::fetch::Records;
+use tailrace_metadata::Endpoint;
+use tailrace_metadata::acls::Kind;
+use tailrace_partition::LocalMetadata;
+use tailrace_wire::{LeaderHint, TopicRef};
 
-use super::Session;
-use crate::access::Port;
-use crate::broker::Broker;
-use crate::metrics::Slowdown;
-use crate::throttle::Allowance;
+use super::session::Session;
+use crate::cluster::Broker;
+use crate::ops::{Client, Ops};
+use crate::services::auth::Principal;
 
-pub struct Call {
+pub struct RequestContext {
     pub session: Arc<Session>,
     pub version: i16,
     pub correlation_id: i32,
@@ -24,42 +21,35 @@ pub struct Call {
     pub client_id: Bytes,
 }
 
-impl Call {
-    pub fn broker(&self) -> &Arc<Broker> {
-        &self.session.broker
+impl RequestContext {
+    pub fn ops(&self) -> &Ops {
+        &self.session.ops
+    }
+
+    pub fn principal(&self) -> &Principal {
+        self.session.login.principal().expect("only the calls of a login are served before it")
+    }
+
+    pub fn client(&self) -> Client<'_> {
+        Client { principal: self.principal(), id: &self.client_id, connection: &self.session.connection }
     }
 
     /// Where this client reaches a broker; `None` if that broker lacks this client's listener.
     pub fn address_of<'a>(&self, broker: &'a tailrace_metadata::Broker) -> Option<&'a Endpoint> {
-        match self.session.login.door.port {
-            Port::Plain => Some(&broker.client_address),
-            Port::Tls => broker.tls_address.as_ref(),
-            Port::External => broker.external_address.as_ref(),
-        }
+        self.session.login.config.port.address_of(broker)
     }
 
-    pub fn quota(&self, flow: Flow) -> Option<Allowance> {
-        let broker = self.broker();
-        broker.throttles.quotas.find(&broker.brief_view().image, self.access().user(), &self.client_id, flow)
+    /// What the client may do with a resource, as one bit for each operation.
+    pub fn operations_on(&self, kind: Kind, name: &str) -> i32 {
+        self.ops()
+            .authorized_operations(self.principal(), kind, name)
+            .into_iter()
+            .map(|it| 1 << it as i32)
+            .sum()
     }
 
-    /// Also lowers `max_bytes` to a second's worth, which keeps the pauses short.
-    pub fn fetch_quota(&self, max_bytes: &mut i32) -> Option<Allowance> {
-        let quota = self.quota(Flow::Fetch)?;
-        *max_bytes = (*max_bytes).min(quota.bytes_per_second().try_into().unwrap_or(i32::MAX));
-        Some(quota)
-    }
-
-    /// Returns the pause that the fetched records call for.
-    pub fn charge_fetch<'a>(
-        &self,
-        quota: Option<Allowance>,
-        records: impl Iterator<Item = &'a Records>,
-    ) -> Duration {
-        let Some(quota) = quota else { return Duration::ZERO };
-        let pause = self.broker().throttles.quotas.charge(&quota, records.map(Records::bytes).sum());
-        self.broker().node.metrics.slowed(Slowdown::FetchQuota, pause);
-        pause
+    pub fn broker(&self) -> &Arc<Broker> {
+        &self.session.broker
     }
 
     /// The client's address, as Kafka writes it.
@@ -68,8 +58,9 @@ impl Call {
     }
 
     /// Saves the client a Metadata request after a leader has moved (KIP-951).
-    pub fn leader_hint(&self, image: &Image, id: PartitionId) -> Option<LeaderHint> {
-        let partition = image.shown_partition(id)?;
+    pub fn leader_hint(&self, topic: &TopicRef, index: i32) -> Option<LeaderHint> {
+        let image = self.broker().env.image();
+        let partition = image.backing(LocalMetadata::topic_in(&image, topic).ok()?).partition(index)?;
         let leader = image.brokers.get(&partition.leader?)?;
         let Endpoint { host, port } = self.address_of(leader)?.clone();
         let rack = leader.rack.name().map(String::from);

@@ -1,31 +1,35 @@
-//! How long each API's requests take, and how they fail: [`Requests`].
+//! Counts connections, how long each API's requests take, and how they fail: [`Metrics`].
 
 use std::sync::OnceLock;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ApiKey;
-use prometheus::{Histogram, HistogramOpts, HistogramVec, IntCounterVec, Opts, Registry};
-
-use super::counters::{BUCKETS_SECONDS, registered};
+use prometheus::{Histogram, HistogramOpts, HistogramVec, IntCounterVec, IntGauge, Opts, Registry};
+use tailrace_partition::{BUCKETS_SECONDS, registered};
 
 const KEYS: usize = 128;
 
-pub struct Requests {
+pub struct Metrics {
+    pub connections: IntGauge,
     durations: HistogramVec,
     /// Spares each request a lookup by name. An API has no series before its first request.
     by_key: Box<[OnceLock<Histogram>]>,
     errors: IntCounterVec,
 }
 
-impl Requests {
-    pub(super) fn new(registry: &Registry) -> Requests {
+impl Metrics {
+    pub(super) fn new(registry: &Registry) -> Metrics {
         let durations = HistogramOpts::new(
             "tailrace_request_seconds",
             "From a request's arrival until its reply is ready.",
         );
         let errors = Opts::new("tailrace_request_errors_total", "Replies with an error, by their first.");
-        Requests {
+        Metrics {
+            connections: registered(
+                registry,
+                IntGauge::new("tailrace_client_connections", "Open connections of Kafka clients."),
+            ),
             durations: registered(
                 registry,
                 HistogramVec::new(durations.buckets(BUCKETS_SECONDS.into()), &["api"]),

@@ -1,8 +1,7 @@
-//! Kafka's APIs: a folder for each subject, and in it a file for each API.
+//! Kafka's protocol: `network` for the connections, and for the APIs a folder for each subject, with a file for each API.
 //!
-//! [`start`] takes a request through the `table`, which ApiVersions also shows. Its API gets a [`Call`] on
-//! the connection's [`Session`], asks the `checks`, and gives back a [`Pending`] reply. Those that change
-//! the metadata go through `admin`.
+//! The `table` routes a request, and ApiVersions shows it. An API gets a [`RequestContext`](context::RequestContext) on its
+//! connection's `session`, calls an operation, and gives back a `pending` reply.
 
 mod acls;
 mod cluster;
@@ -15,70 +14,49 @@ mod shares;
 mod topics;
 mod transactions;
 
-mod admin;
-mod alarm;
-mod call;
-mod checks;
+mod commits;
+mod context;
+mod errors;
+mod fetch_session;
 mod first_error;
+mod metrics;
+mod network;
 mod pending;
 mod session;
 mod table;
 
-use std::sync::Arc;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use bytes::Bytes;
-use call::Call;
-use kafka_protocol::ResponseError;
-use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::StrBytes;
-pub use pending::{Pending, Sent};
-use pending::{Reply, reply};
-pub use records::fetch::session::Allowance as FetchAllowance;
-pub use session::Session;
-use tailrace_metadata::Image;
-use tailrace_types::PartitionId;
-use tailrace_wire::{ADMIN_KEY, Header, WireError};
 use tokio::time::Instant;
 
-use crate::metrics::Refusal;
+use crate::ops::ChangeOptions;
 
-/// Also tells the request's API key.
-pub fn start(session: &Arc<Session>, mut frame: Bytes) -> Result<(i16, Pending), WireError> {
-    if session.login.awaits_bare_token() {
-        let pending = logins::sasl_authenticate::start_bare(session.clone(), frame);
-        return Ok((ApiKey::SaslAuthenticate as i16, pending));
-    }
-    let Header { api_key, version, correlation_id, client_id } = tailrace_wire::read_header(&mut frame)?;
-    let is_prelude = api_key == ApiKey::ApiVersions as i16 || is_login(api_key);
-    if !(if is_prelude { session.login.tolerate() } else { session.login.admit() }) {
-        session.broker.node.metrics.guards.refused(Refusal::NoLogin);
-        return Err(WireError::NoLogin);
-    }
-    let call = Call { session: session.clone(), version, correlation_id, client_id };
-    let pending = match ApiKey::try_from(api_key) {
-        Ok(key) => table::route(key, call, frame),
-        Err(()) if api_key == ADMIN_KEY => cluster::consult::start(call, frame),
-        Err(()) => Err(WireError::UnknownApi(api_key)),
-    };
-    Ok((api_key, pending?))
+pub use network::KafkaServer;
+
+/// For requests without a timeout, and for the zero that some clients send by default.
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(15);
+
+fn millis(ms: i32) -> Duration {
+    Duration::from_millis(ms.max(0) as u64)
 }
 
-pub fn is_login(api_key: i16) -> bool {
-    [ApiKey::SaslHandshake as i16, ApiKey::SaslAuthenticate as i16].contains(&api_key)
+/// When a request to change something stops waiting.
+fn deadline(timeout_ms: i32) -> Instant {
+    Instant::now() + if timeout_ms > 0 { millis(timeout_ms) } else { DEFAULT_TIMEOUT }
 }
 
-/// Finds a partition that a request names.
-fn partition_named(image: &Image, topic: &str, index: i32) -> Result<PartitionId, ResponseError> {
-    let topic = image.topic_named(topic).filter(|topic| image.backing(topic).partition(index).is_some());
-    Ok(PartitionId { topic: topic.ok_or(ResponseError::UnknownTopicOrPartition)?.id, index })
-}
-
-/// The moment that a request's own timeout names.
-fn deadline_after(timeout_ms: i32) -> Instant {
-    Instant::now() + Duration::from_millis(timeout_ms.max(0) as u64)
+fn change_options(validate_only: bool, timeout_ms: i32) -> ChangeOptions {
+    ChangeOptions { validate_only, deadline: deadline(timeout_ms) }
 }
 
 fn text(text: &str) -> StrBytes {
     StrBytes::from_string(text.into())
+}
+
+/// A few bytes of request can buy kilobytes of reply, so what is named twice is answered once.
+fn distinct<T, K: Ord>(items: impl IntoIterator<Item = T>, key: impl Fn(&T) -> K) -> Vec<T> {
+    let mut seen = BTreeSet::new();
+    items.into_iter().filter(|item| seen.insert(key(item))).collect()
 }

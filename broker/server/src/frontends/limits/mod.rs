@@ -1,38 +1,32 @@
-//! Shares out the process's files and memory: [`Limits`]. `docs/limits.md` has the numbers.
+//! Shares out the process's files among the ports: [`Limits`]. `docs/limits.md` has the numbers.
 //!
-//! `files` divides the descriptors, `slots` keeps each port within its part, and `stalls` decides
-//! when a reader that does not read has to give up what its replies hold.
+//! `files` divides the descriptors, and `slots` keeps each port within its part.
 
 mod files;
+mod metrics;
 mod slots;
-mod stalls;
 
 use std::io::ErrorKind;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use files::FileShares;
-pub use files::files_for_logs;
 use parking_lot::Mutex;
-use slots::{Caps, Slots};
-pub use slots::{Eviction, Slot, Standing};
-pub use stalls::Pace;
 use tailrace_host::{Listener, Stream, is_out_of_files};
-use tailrace_wire::ReplyMemory;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tailrace_partition::Closure;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::Options;
-use crate::metrics::{Closure, Refusal};
-use crate::node::Node;
+use crate::cluster::Node;
+use files::FileShares;
+use metrics::Refusals;
+use slots::{Caps, Slots};
+
+pub use files::files_for_logs;
+pub use metrics::Refusal;
+pub use slots::{Activity, Eviction, Slot};
 
 /// An idle connection takes about a third of this.
 const MEMORY_PER_CONNECTION: u64 = 32 << 10;
-/// A recompression holds a batch twice over, and an encoder.
-const MEMORY_PER_RECOMPRESSION: u64 = 256 << 20;
-/// They leave the other blocking threads to the disk.
-const MAX_RECOMPRESSIONS: u64 = 8;
 /// At a limit that the operator chose, only connections this quiet make way.
 const LONG_IDLE: Duration = Duration::from_secs(30);
 const ACCEPT_RETRY_PAUSE: Duration = Duration::from_millis(50);
@@ -47,39 +41,28 @@ pub enum Service {
 }
 
 pub struct Limits {
+    node: Arc<Node>,
     /// By [`Service`].
     slots: [Arc<Slots>; 3],
     warned: [Mutex<Option<Instant>>; 3],
     /// When the clients' connections so far will have kept to `max.connection.creation.rate`.
     accepted_until: Mutex<Option<Instant>>,
-    pub replies: Arc<ReplyMemory>,
-    pub recompressions: Arc<Semaphore>,
-    /// The bytes that requests may still hold while they wait for a recompression, and all of them.
-    line: (Arc<Semaphore>, usize),
+    pub refusals: Refusals,
     /// What the kernel may buffer for a client in one direction, while the other end is not reading.
     pub socket_bytes: usize,
 }
 
 impl Limits {
-    pub fn new(options: &Options) -> Limits {
-        let recompressions = (options.memory_bytes / MEMORY_PER_RECOMPRESSION).clamp(1, MAX_RECOMPRESSIONS);
-        // Half of what waiting connections may hold, so that the line alone never has any closed.
-        let line_bytes = options.held_bytes() / 2;
+    pub fn new(node: Arc<Node>) -> Limits {
+        let (slots, warned, accepted_until) = Default::default();
         Limits {
-            line: (Arc::new(Semaphore::new(line_bytes)), line_bytes),
-            accepted_until: Mutex::default(),
-            recompressions: Arc::new(Semaphore::new(recompressions as usize)),
-            slots: Default::default(),
-            warned: Default::default(),
-            replies: ReplyMemory::new((options.memory_bytes / 8).min(1 << 30) as usize),
-            socket_bytes: (options.memory_bytes / 8192).clamp(128 << 10, 1 << 20) as usize,
+            refusals: Refusals::new(&node.env.registry),
+            socket_bytes: (node.env.memory_bytes / 8192).clamp(128 << 10, 1 << 20) as usize,
+            node,
+            slots,
+            warned,
+            accepted_until,
         }
-    }
-
-    /// A place for a request that waits for a recompression. One that is larger than the line waits alone.
-    pub fn line_up(&self, bytes: usize) -> Option<OwnedSemaphorePermit> {
-        let (free, all) = &self.line;
-        free.clone().try_acquire_many_owned(bytes.min(*all).try_into().ok()?).ok()
     }
 
     pub async fn all_closed(&self, service: Service) {
@@ -112,19 +95,19 @@ impl Limits {
 /// The most connections that a port takes, and what to raise for more.
 pub fn connection_limit(node: &Node, service: Service) -> (usize, &'static str) {
     const FILES: &str = "the limit on open files (ulimit -n)";
-    let brokers = node.image().brokers.len().max(node.options.peers.len());
+    let brokers = node.env.image().brokers.len().max(node.options.peers.len());
     let shares = FileShares::of(node.options.file_limit, node.options.max_open_files, brokers);
     match service {
         Service::Peers => (shares.peers, FILES),
         Service::Http => (shares.http, FILES),
-        Service::Clients => (node.live_settings.load().max_connections, "max.connections")
+        Service::Clients => (node.env.live_settings.load().max_connections, "max.connections")
             .min((shares.clients, FILES))
             .min(((node.options.memory_bytes / MEMORY_PER_CONNECTION) as usize, "the broker's memory")),
     }
 }
 
 fn caps(node: &Node, service: Service, total: usize, address: IpAddr) -> Caps {
-    let settings = node.live_settings.load();
+    let settings = node.env.live_settings.load();
     let (configured, per_ip) = (settings.max_connections, settings.max_connections_per_ip);
     let (fitted_per_ip, min_idle) = (total - total / 10, Duration::ZERO);
     match service {
@@ -149,11 +132,11 @@ pub struct Accepted {
 }
 
 /// The next connection that the port has room for, if need be in the place of an idle one.
-pub async fn accept(node: &Node, listener: &dyn Listener, service: Service) -> Accepted {
-    let (limits, guards) = (&node.limits, &node.metrics.guards);
+pub async fn accept(limits: &Limits, listener: &dyn Listener, service: Service) -> Accepted {
+    let node = &limits.node;
     loop {
-        let (stream, peer) = next_connection(node, listener, service).await;
-        let rate = node.live_settings.load().max_connection_creation_rate;
+        let (stream, peer) = next_connection(limits, listener, service).await;
+        let rate = node.env.live_settings.load().max_connection_creation_rate;
         if let (Service::Clients, Some(rate)) = (service, rate) {
             limits.keep_to_rate(rate).await;
         }
@@ -161,7 +144,7 @@ pub async fn accept(node: &Node, listener: &dyn Listener, service: Service) -> A
         match limits.slots[service as usize].admit(peer.ip(), caps(node, service, limit, peer.ip())).await {
             Ok((slot, eviction, has_evicted)) => {
                 if has_evicted {
-                    guards.closed(Closure::Idle, 1);
+                    node.env.metrics.closed(Closure::Idle, 1);
                     if limits.may_warn(service) {
                         tracing::warn!(
                             port = ?service, %peer, limit,
@@ -172,7 +155,7 @@ pub async fn accept(node: &Node, listener: &dyn Listener, service: Service) -> A
                 return Accepted { stream, peer, slot, eviction };
             }
             Err(refusal) => {
-                guards.refused(refusal);
+                limits.refusals.count(refusal);
                 if limits.may_warn(service) {
                     let per_ip = matches!(refusal, Refusal::TooManyFromAddress);
                     let also = if per_ip { ", or max.connections.per.ip" } else { "" };
@@ -187,7 +170,7 @@ pub async fn accept(node: &Node, listener: &dyn Listener, service: Service) -> A
 }
 
 async fn next_connection(
-    node: &Node,
+    limits: &Limits,
     listener: &dyn Listener,
     service: Service,
 ) -> (Box<dyn Stream>, SocketAddr) {
@@ -201,11 +184,11 @@ async fn next_connection(
         }
         // The shares did not hold: the limit was lowered, or the whole machine has run out.
         let closed = match is_out_of_files(&error) {
-            true => node.limits.slots.iter().map(|slots| slots.squeeze()).sum(),
+            true => limits.slots.iter().map(|slots| slots.squeeze()).sum(),
             false => 0,
         };
-        node.metrics.guards.closed(Closure::Idle, closed);
-        if node.limits.may_warn(service) {
+        limits.node.env.metrics.closed(Closure::Idle, closed);
+        if limits.may_warn(service) {
             tracing::warn!(port = ?service, %error, idle_closed = closed, "cannot accept a connection");
         }
         sleep(ACCEPT_RETRY_PAUSE).await;

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, oneshot};
 use tokio::time::{Instant, sleep_until};
 
-use crate::metrics::Refusal;
+use super::metrics::Refusal;
 
 /// The time that a new connection has for its first request, and the same in a flood of them.
 const GRACE: Duration = Duration::from_secs(1);
@@ -22,7 +22,7 @@ const MIN_SQUEEZED: usize = 16;
 
 /// In the order in which connections make way.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum Activity {
     /// It has not asked for anything, or not logged in.
     New,
     /// It is quiet, and has only ever asked for metadata.
@@ -41,7 +41,7 @@ pub struct Caps {
     pub min_idle: Duration,
 }
 
-/// When a connection took its standing, and its number.
+/// When a connection took up its activity, and its number.
 type Place = (Instant, u64);
 
 /// All connections, or those from one address.
@@ -76,7 +76,7 @@ impl Crowd {
 
 struct Entry {
     address: IpAddr,
-    standing: Standing,
+    activity: Activity,
     since: Instant,
     evict: oneshot::Sender<Option<OwnedSemaphorePermit>>,
 }
@@ -94,7 +94,7 @@ struct Ledger {
 impl Ledger {
     fn insert(&mut self, number: u64, entry: Entry) {
         for crowd in [&mut self.all, self.by_address.entry(entry.address).or_default()] {
-            crowd.0[entry.standing as usize].insert((entry.since, number));
+            crowd.0[entry.activity as usize].insert((entry.since, number));
         }
         self.entries.insert(number, entry);
     }
@@ -103,7 +103,7 @@ impl Ledger {
         let entry = self.entries.remove(&number)?;
         let neighbours = self.by_address.get_mut(&entry.address)?;
         for crowd in [&mut self.all, &mut *neighbours] {
-            crowd.0[entry.standing as usize].remove(&(entry.since, number));
+            crowd.0[entry.activity as usize].remove(&(entry.since, number));
         }
         if neighbours.len() == 0 {
             self.by_address.remove(&entry.address);
@@ -180,9 +180,9 @@ impl Slots {
         has_evicted: bool,
     ) -> (Slot, Eviction, bool) {
         ledger.admitted += 1;
-        let (number, standing, (evict, evicted)) = (ledger.admitted, Standing::New, oneshot::channel());
-        ledger.insert(number, Entry { address, standing, since: Instant::now(), evict });
-        (Slot { slots: self.clone(), number, standing }, Eviction(evicted), has_evicted)
+        let (number, activity, (evict, evicted)) = (ledger.admitted, Activity::New, oneshot::channel());
+        ledger.insert(number, Entry { address, activity, since: Instant::now(), evict });
+        (Slot { slots: self.clone(), number, activity }, Eviction(evicted), has_evicted)
     }
 
     /// Makes the port a quarter smaller for a while, so that the files that this frees stay free.
@@ -215,20 +215,20 @@ impl Slots {
 pub struct Slot {
     slots: Arc<Slots>,
     number: u64,
-    standing: Standing,
+    activity: Activity,
 }
 
 impl Slot {
-    pub fn standing(&self) -> Standing {
-        self.standing
+    pub fn activity(&self) -> Activity {
+        self.activity
     }
 
     /// Only a change takes the lock.
-    pub fn set(&mut self, standing: Standing) {
-        if std::mem::replace(&mut self.standing, standing) != standing {
+    pub fn set(&mut self, activity: Activity) {
+        if std::mem::replace(&mut self.activity, activity) != activity {
             let mut ledger = self.slots.ledger.lock();
             if let Some(entry) = ledger.remove(self.number) {
-                ledger.insert(self.number, Entry { standing, since: Instant::now(), ..entry });
+                ledger.insert(self.number, Entry { activity, since: Instant::now(), ..entry });
             }
         }
     }
@@ -267,32 +267,32 @@ mod tests {
 
     const CAPS: Caps = Caps { total: 4, per_address: 4, min_idle: Duration::ZERO };
 
-    async fn admit(slots: &Arc<Slots>, host: u8, caps: Caps, standing: Standing) -> Option<(Slot, Eviction)> {
+    async fn admit(slots: &Arc<Slots>, host: u8, caps: Caps, activity: Activity) -> Option<(Slot, Eviction)> {
         let (mut slot, eviction, _) = slots.admit([10, 0, 0, host].into(), caps).await.ok()?;
-        slot.set(standing);
+        slot.set(activity);
         Some((slot, eviction))
     }
 
     #[tokio::test(start_paused = true)]
     async fn the_least_useful_makes_way_and_a_busy_one_never_does() {
         let (slots, mut first, mut later) = (Arc::default(), Vec::new(), Vec::new());
-        for standing in [Standing::Busy, Standing::Resting, Standing::Idle, Standing::New] {
-            first.push(admit(&slots, 1, CAPS, standing).await.unwrap());
+        for activity in [Activity::Busy, Activity::Resting, Activity::Idle, Activity::New] {
+            first.push(admit(&slots, 1, CAPS, activity).await.unwrap());
         }
         for expected in [3, 2, 1] {
-            later.push(admit(&slots, 2, CAPS, Standing::Busy).await.unwrap());
+            later.push(admit(&slots, 2, CAPS, Activity::Busy).await.unwrap());
             assert_eq!(first.iter_mut().position(|(_, it)| it.0.try_recv().is_ok()), Some(expected));
         }
-        assert!(admit(&slots, 2, CAPS, Standing::Busy).await.is_none());
+        assert!(admit(&slots, 2, CAPS, Activity::Busy).await.is_none());
     }
 
     #[tokio::test(start_paused = true)]
     async fn an_address_at_its_limit_evicts_only_its_own() {
         let (slots, caps) = (Arc::default(), Caps { per_address: 1, ..CAPS });
-        let _other = admit(&slots, 1, caps, Standing::Idle).await.unwrap();
-        let (mut own, _eviction) = admit(&slots, 2, caps, Standing::Busy).await.unwrap();
-        assert!(admit(&slots, 2, caps, Standing::Busy).await.is_none());
-        own.set(Standing::Resting);
-        assert!(admit(&slots, 2, caps, Standing::Busy).await.is_some());
+        let _other = admit(&slots, 1, caps, Activity::Idle).await.unwrap();
+        let (mut own, _eviction) = admit(&slots, 2, caps, Activity::Busy).await.unwrap();
+        assert!(admit(&slots, 2, caps, Activity::Busy).await.is_none());
+        own.set(Activity::Resting);
+        assert!(admit(&slots, 2, caps, Activity::Busy).await.is_some());
     }
 }

@@ -7,6 +7,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use tailrace_host::{Listener, Stream};
+use tailrace_partition::{ENCRYPTED_MAGIC, MAGIC};
 use tailrace_rpc::MAX_MESSAGE_BYTES;
 use tailrace_rpc::peer::peer_server::PeerServer;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
@@ -16,9 +17,8 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::transport::server::{Connected, Server};
 
 use super::service::Service;
-use crate::limits::{self, Accepted, Slot, Standing, accept};
-use crate::node::Node;
-use crate::stream;
+use crate::frontends::context::FrontendContext;
+use crate::frontends::limits::{self, Accepted, Activity, Slot, accept};
 
 /// How HTTP/2 begins.
 const PREFACE: [u8; 24] = *b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
@@ -27,19 +27,22 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 const KEEPALIVE: Duration = Duration::from_secs(20);
 
 /// Runs on the control thread.
-pub async fn serve(node: Arc<Node>, listener: Box<dyn Listener>, raft: tailrace_quorum::Endpoint) {
+pub async fn serve(context: Arc<FrontendContext>, listener: Box<dyn Listener>) {
+    let node = &context.node;
     let (grpc, connections) = mpsc::channel(1);
     let server = Server::builder()
         .http2_keepalive_interval(Some(KEEPALIVE))
-        .add_service(PeerServer::new(Service::new(node.clone())).max_decoding_message_size(MAX_MESSAGE_BYTES))
-        .add_service(raft.service())
+        .add_service(
+            PeerServer::new(Service::new(context.clone())).max_decoding_message_size(MAX_MESSAGE_BYTES),
+        )
+        .add_service(node.raft.service())
         .serve_with_incoming(ReceiverStream::new(connections));
     let accepting = async {
         loop {
             let Accepted { stream, peer: from, slot, eviction } =
-                accept(&node, &*listener, limits::Service::Peers).await;
-            let sorted = timeout(HANDSHAKE_TIMEOUT, sort(node.clone(), stream, slot, grpc.clone()));
-            node.spawn_control(eviction.or(async move {
+                accept(&context.limits, &*listener, limits::Service::Peers).await;
+            let sorted = timeout(HANDSHAKE_TIMEOUT, sort(context.clone(), stream, slot, grpc.clone()));
+            node.env.spawn_control(eviction.or(async move {
                 match sorted.await {
                     // The task ends with the stream, so that an eviction reaches it.
                     Ok(Ok(Some(mut feeding))) => drop(feeding.recv().await),
@@ -51,27 +54,27 @@ pub async fn serve(node: Arc<Node>, listener: Box<dyn Listener>, raft: tailrace_
     };
     tokio::select! {
         biased;
-        stopped = server => node.fail(format!("the peer port has stopped: {stopped:?}")),
+        stopped = server => node.env.fail(format!("the peer port has stopped: {stopped:?}")),
         () = accepting => {}
     }
 }
 
 /// For a replication stream, it returns a channel whose closing ends that stream.
 async fn sort(
-    node: Arc<Node>,
+    context: Arc<FrontendContext>,
     mut stream: Box<dyn Stream>,
     mut slot: Slot,
     grpc: mpsc::Sender<io::Result<Connection>>,
 ) -> io::Result<Option<mpsc::Receiver<()>>> {
-    let mut first = [0; 4];
+    let (node, mut first) = (&context.node, [0; 4]);
     stream.read_exact(&mut first).await?;
-    if [stream::MAGIC, stream::ENCRYPTED_MAGIC].contains(&first) {
-        let broker = node.broker.borrow().clone().ok_or(io::ErrorKind::NotConnected)?;
+    if [MAGIC, ENCRYPTED_MAGIC].contains(&first) {
+        let streams = context.running().ok_or(io::ErrorKind::NotConnected)?.services.broker.streams.clone();
         let (wanted, feeding) = mpsc::channel(1);
-        node.spawn(async move {
+        node.env.spawn(async move {
             tokio::select! {
                 biased;
-                () = stream::feed(broker, stream, first == stream::ENCRYPTED_MAGIC, slot) => {}
+                () = streams.serve(stream, first == ENCRYPTED_MAGIC, || slot.set(Activity::Busy)) => {}
                 () = wanted.closed() => {}
             }
         });
@@ -90,7 +93,7 @@ async fn sort(
             Box::new(tokio::io::join(io::Cursor::new(PREFACE).chain(reader), writer))
         }
     };
-    slot.set(Standing::Busy);
+    slot.set(Activity::Busy);
     grpc.send(Ok(Connection { io, _slot: slot })).await.map_err(|_| io::ErrorKind::BrokenPipe)?;
     Ok(None)
 }

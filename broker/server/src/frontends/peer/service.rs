@@ -3,8 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use tailrace_host::when;
 use tailrace_metadata::encoding::{decode, encode};
 use tailrace_metadata::{Command, Image};
+use tailrace_partition::{Lane, copy_batches};
 use tailrace_rpc::Founding;
 use tailrace_rpc::peer::peer_server::Peer;
 use tailrace_rpc::peer::*;
@@ -15,26 +17,26 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::headers::{of_cluster, of_known_version};
-use crate::access::Access;
-use crate::broker::Broker;
-use crate::coordinator::{enrolment, markers};
-use crate::missed::{counting, noting};
-use crate::node::Node;
-use crate::queues::{copies, dead_letters, storing, tending};
-use crate::replica::Lane;
-use crate::survey::{self, answers};
-use crate::waits::when;
-use crate::{controller, membership};
+use crate::cluster::{Broker, Node, controller, gossip, lifecycle};
+use crate::frontends::admin;
+use crate::frontends::context::{FrontendContext, Running};
+use crate::ops::submit_commands;
+use crate::services::auth::Principal;
+use crate::services::lag::local;
+use crate::services::missed::{count, losses};
+use crate::services::shares::{dead_letter_copies, dead_letters, maintenance, state_store};
+use crate::services::transactions::{markers, verification};
 
 const MAX_DESCRIBE_WAIT: Duration = Duration::from_secs(60);
 /// Long enough for an election, and shorter than the caller's own deadline.
 const FORWARD_TIMEOUT: Duration = Duration::from_secs(5);
-/// A new controller may be called a moment before it has taken office.
-const OFFICE_TIMEOUT: Duration = Duration::from_millis(500);
+/// A new controller may be called a moment before it is active.
+const ACTIVE_TIMEOUT: Duration = Duration::from_millis(500);
 /// Each holds a disk thread and its batches. A caller that is turned away asks again later.
 const MAX_COPIES: usize = 4;
 
 pub struct Service {
+    context: Arc<FrontendContext>,
     node: Arc<Node>,
     copies: Arc<Semaphore>,
 }
@@ -42,23 +44,23 @@ pub struct Service {
 type Answer<T> = Result<Response<T>, Status>;
 
 impl Service {
-    pub fn new(node: Arc<Node>) -> Service {
-        Service { node, copies: Arc::new(Semaphore::new(MAX_COPIES)) }
+    pub fn new(context: Arc<FrontendContext>) -> Service {
+        Service { node: context.node.clone(), context, copies: Arc::new(Semaphore::new(MAX_COPIES)) }
     }
 
     fn of_our_cluster<T>(&self, request: Request<T>) -> Result<T, Status> {
-        of_cluster(self.node.cluster(), request)
+        of_cluster(self.node.env.cluster(), request)
     }
 
     fn identity(&self) -> Answer<IdentifyResponse> {
         let node = &self.node;
         // Made first, since it too borrows the founding.
-        let report = membership::report(node).map(|report| encode(&report).into());
+        let report = gossip::report(node).map(|report| encode(&report).into());
         Ok(Response::new(IdentifyResponse {
             broker_id: node.options.id.0,
-            disk_id: node.data.disk_id.to_bytes().to_vec().into(),
+            disk_id: node.env.data.disk_id.to_bytes().to_vec().into(),
             peer_address: node.peer_address.clone(),
-            founding: node.data.founding().borrow().as_ref().map(|founding| encode(founding).into()),
+            founding: node.env.data.founding().borrow().as_ref().map(|founding| encode(founding).into()),
             report,
             opening_logs: *node.is_opening_logs.borrow(),
         }))
@@ -77,7 +79,7 @@ impl Service {
             electorates: electorates.into_iter().map(electorate).collect(),
             addresses: members
                 .iter()
-                .map(|it| match it.disk == self.node.data.disk_id {
+                .map(|it| match it.disk == self.node.env.data.disk_id {
                     true => self.node.peer_address.clone(),
                     false => self.node.gossip.address_of(it.disk, &it.address),
                 })
@@ -86,21 +88,25 @@ impl Service {
     }
 
     /// For work that takes partitions' locks, which the control thread must not wait for.
-    async fn on_data_threads<T, F>(&self, work: impl FnOnce(Arc<Broker>) -> F) -> Answer<T>
+    async fn on_data_threads<T, F>(&self, work: impl FnOnce(Running) -> F) -> Answer<T>
     where
         T: Send + 'static,
         F: Future<Output = T> + Send + 'static,
     {
-        let broker = self.node.broker.borrow().clone();
-        let work = work(broker.ok_or_else(|| Status::unavailable("this broker has not registered yet"))?);
+        let work = work(
+            self.context
+                .running()
+                .ok_or_else(|| Status::unavailable("this broker has not registered yet"))?,
+        );
         let (done, answer) = oneshot::channel();
-        self.node.spawn(async move { drop(done.send(work.await)) });
+        self.node.env.spawn(async move { drop(done.send(work.await)) });
         answer.await.map(Response::new).map_err(|_| Status::unavailable("this broker is shutting down"))
     }
 
-    async fn office(&self) -> Result<Arc<controller::Office>, Status> {
-        let office = timeout(OFFICE_TIMEOUT, when(&self.node.office, Clone::clone)).await;
-        office.map_err(|_| Status::unavailable("this broker is not the controller"))
+    async fn active_controller(&self) -> Result<Arc<controller::ActiveController>, Status> {
+        let active_controller =
+            timeout(ACTIVE_TIMEOUT, when(&self.context.controller.active, Clone::clone)).await;
+        active_controller.map_err(|_| Status::unavailable("this broker is not the controller"))
     }
 }
 
@@ -113,7 +119,7 @@ impl Peer for Service {
     async fn identify(&self, request: Request<IdentifyRequest>) -> Answer<IdentifyResponse> {
         let IdentifyRequest { report, peers } = of_known_version(request)?;
         if let Some(report) = report {
-            membership::hear(&self.node, &decode(&report).map_err(malformed)?);
+            gossip::hear(&self.node, &decode(&report).map_err(malformed)?);
         }
         if self.node.options.managed && !peers.is_empty() {
             self.node.gossip.announce(peers);
@@ -124,7 +130,7 @@ impl Peer for Service {
     async fn found(&self, request: Request<FoundRequest>) -> Answer<IdentifyResponse> {
         let founding: Founding = decode(&of_known_version(request)?.founding).map_err(malformed)?;
         let node = self.node.clone();
-        let stored = self.node.host.blocking(move || node.data.accept(founding)).await;
+        let stored = self.node.env.host.blocking(move || node.env.data.accept(founding)).await;
         stored.map_err(|error| Status::internal(format!("cannot store the cluster id: {error}")))?;
         self.identity()
     }
@@ -137,20 +143,20 @@ impl Peer for Service {
         let changed = async {
             tokio::select! {
                 biased;
-                () = when(&node.metadata.images, is_new) => {}
+                () = when(&node.env.images, is_new) => {}
                 _ = statuses.changed() => {}
             }
         };
         timeout(Duration::from_millis(wait_ms.into()).min(MAX_DESCRIBE_WAIT), changed).await.ok();
-        let (image, voters) = (node.image(), node.quorum_status.borrow().settled_voters.clone());
+        let (image, voters) = (node.env.image(), node.quorum_status.borrow().settled_voters.clone());
         // A learner goes on hearing a controller that has lost its majority.
-        let is_voter = node.quorum_status.borrow().voters.contains(&node.data.disk_id);
+        let is_voter = node.quorum_status.borrow().voters.contains(&node.env.data.disk_id);
         Ok(Response::new(DescribeResponse {
             controller_id: controller::id(node, &image).filter(|_| is_voter).map(|id| id.0),
             voter_ids: voters.into_iter().filter_map(|disk| Some(image.broker_on(disk)?.id.0)).collect(),
             image: match Some(image.version) == known_version {
                 true => None,
-                false => Some(node.host.blocking(move || encode(&image)).await.into()),
+                false => Some(node.env.host.blocking(move || encode(&image)).await.into()),
             },
         }))
     }
@@ -159,10 +165,8 @@ impl Peer for Service {
         let request = self.of_our_cluster(request)?;
         let commands: Vec<Command> = decode(&request.commands).map_err(malformed)?;
         let decided = match request.forwarded {
-            true => self.office().await?.decide(&commands).await,
-            false => {
-                timeout(FORWARD_TIMEOUT, controller::submit_to_controller(&self.node, &commands)).await.ok()
-            }
+            true => self.active_controller().await?.decide(&commands).await,
+            false => timeout(FORWARD_TIMEOUT, submit_commands(&self.context.controller, commands)).await.ok(),
         };
         let decided = decided
             .ok_or_else(|| Status::unavailable("no controller answered; the change may still take effect"))?;
@@ -179,20 +183,26 @@ impl Peer for Service {
         request: Request<Streaming<HeartbeatRequest>>,
     ) -> Answer<Self::HeartbeatStream> {
         let mut beats = self.of_our_cluster(request)?;
-        let (node, office) = (self.node.clone(), self.office().await?);
+        let (node, channel, active_controller) =
+            (self.node.clone(), self.context.controller.clone(), self.active_controller().await?);
         let (answers, outgoing) = mpsc::channel(1);
-        self.node.spawn_control(async move {
+        self.node.env.spawn_control(async move {
             let mut sender = None;
             while let Ok(Ok(Some(beat))) =
-                timeout(node.settings().broker_session_timeout, beats.message()).await
+                timeout(node.env.settings().broker_session_timeout, beats.message()).await
             {
-                if !node.office.borrow().as_ref().is_some_and(|current| Arc::ptr_eq(current, &office)) {
+                if !channel
+                    .active
+                    .borrow()
+                    .as_ref()
+                    .is_some_and(|current| Arc::ptr_eq(current, &active_controller))
+                {
                     return;
                 }
                 sender = Some(BrokerId(beat.broker_id));
-                answers.try_send(office.heartbeat(&beat).map(|()| HeartbeatResponse {})).ok();
+                answers.try_send(active_controller.heartbeat(&beat).map(|()| HeartbeatResponse {})).ok();
             }
-            sender.inspect(|id| office.probe(*id));
+            sender.inspect(|id| active_controller.probe(*id));
         });
         Ok(Response::new(ReceiverStream::new(outgoing)))
     }
@@ -205,9 +215,10 @@ impl Peer for Service {
 
     async fn log_sizes(&self, request: Request<LogSizesRequest>) -> Answer<LogSizesResponse> {
         self.of_our_cluster(request)?;
-        self.on_data_threads(|broker| async move {
-            let view = broker.view();
-            let sizes = view.replicas().map(|replica| LogSize {
+        self.on_data_threads(|it| async move {
+            let broker = &it.services.broker;
+            let metadata = broker.metadata();
+            let sizes = metadata.replicas().map(|replica| LogSize {
                 partition: Some(replica.id.into()),
                 bytes: replica.with_log(|log| log.size_bytes()),
             });
@@ -226,7 +237,7 @@ impl Peer for Service {
         if (seen.term, seen.index) != (own.term, own.index) {
             return Err(Status::failed_precondition("the metadata is changing, so its quorum is not lost"));
         }
-        self.node.take_over.send_replace(true);
+        self.node.recover_quorum.send_replace(true);
         Ok(Response::new(TakeOverResponse {}))
     }
 
@@ -234,7 +245,7 @@ impl Peer for Service {
         let AbandonRequest { disk_ids, kept_logs } = self.of_our_cluster(request)?;
         let disks = disk_ids.iter().filter_map(|id| DiskId::from_slice(id)).collect();
         let kept = kept_logs.iter().filter_map(PartitionRef::id).collect();
-        let noted = membership::abandon(&self.node, disks, kept).await;
+        let noted = lifecycle::abandon(&self.node, disks, kept).await;
         noted.map_err(|error| Status::internal(format!("cannot store the order: {error}")))?;
         Ok(Response::new(AbandonResponse {}))
     }
@@ -244,13 +255,14 @@ impl Peer for Service {
         let id = partition.and_then(|it| it.id()).ok_or_else(|| malformed("no partition is named"))?;
         let turn = self.copies.clone().try_acquire_owned();
         let turn = turn.map_err(|_| Status::resource_exhausted("it is busy with other repairs"))?;
-        self.on_data_threads(|broker| async move {
-            let replica = broker.view().replica(id).cloned();
+        self.on_data_threads(|it| async move {
+            let broker = &it.services.broker;
+            let replica = broker.metadata().replica(id).cloned();
             let copy = move || {
                 let _turn = turn;
-                crate::replica::answer_copy(replica.as_deref(), Offset(offset), LeaderEpoch(leader_epoch))
+                copy_batches(replica.as_deref(), Offset(offset), LeaderEpoch(leader_epoch))
             };
-            broker.node.host.blocking(copy).await
+            broker.env.host.blocking(copy).await
         })
         .await
     }
@@ -260,30 +272,35 @@ impl Peer for Service {
         let id = partition.and_then(|it| it.id()).ok_or_else(|| malformed("no partition is named"))?;
         let turn = self.copies.clone().try_acquire_owned();
         let turn = turn.map_err(|_| Status::resource_exhausted("it is busy with other repairs"))?;
-        self.on_data_threads(|broker| async move {
-            let replica = broker.view().replica(id).cloned();
+        self.on_data_threads(|it| async move {
+            let broker = &it.services.broker;
+            let replica = broker.metadata().replica(id).cloned();
             let check = move || {
                 let _turn = turn;
                 replica.ok_or("it has no such replica")?.vouch(Offset(offset))
             };
-            CheckLogResponse { damage: broker.node.host.blocking(check).await.err().unwrap_or_default() }
+            CheckLogResponse { damage: broker.env.host.blocking(check).await.err().unwrap_or_default() }
         })
         .await
     }
 
     async fn enrol(&self, request: Request<EnrolRequest>) -> Answer<EnrolResponse> {
         let request = self.of_our_cluster(request)?;
-        self.on_data_threads(|broker| async move { enrolment::answer(&broker, request).await }).await
+        self.on_data_threads(
+            |it| async move { verification::answer(&it.services.transactions, request).await },
+        )
+        .await
     }
 
     async fn write_markers(&self, request: Request<WriteMarkersRequest>) -> Answer<WriteMarkersResponse> {
         let request = self.of_our_cluster(request)?;
-        self.on_data_threads(|broker| async move { markers::answer(&broker, request).await }).await
+        self.on_data_threads(|it| async move { markers::answer(&it.services.groups, request).await }).await
     }
 
     async fn store_queues(&self, request: Request<StoreQueuesRequest>) -> Answer<StoreQueuesResponse> {
         let request = self.of_our_cluster(request)?;
-        self.on_data_threads(|broker| async move { storing::answer(&broker, request).await }).await
+        self.on_data_threads(|it| async move { state_store::answer(&it.services.shares, request).await })
+            .await
     }
 
     async fn write_dead_letters(
@@ -291,7 +308,8 @@ impl Peer for Service {
         request: Request<WriteDeadLettersRequest>,
     ) -> Answer<WriteDeadLettersResponse> {
         let request = self.of_our_cluster(request)?;
-        self.on_data_threads(|broker| async move { dead_letters::answer(&broker, request).await }).await
+        self.on_data_threads(|it| async move { dead_letters::answer(&it.services.shares, request).await })
+            .await
     }
 
     async fn read_dead_letter(
@@ -299,35 +317,38 @@ impl Peer for Service {
         request: Request<ReadDeadLetterRequest>,
     ) -> Answer<ReadDeadLetterResponse> {
         let request = self.of_our_cluster(request)?;
-        self.on_data_threads(|broker| async move { copies::answer(&broker, request).await }).await
+        self.on_data_threads(
+            |it| async move { dead_letter_copies::answer(&it.services.shares, request).await },
+        )
+        .await
     }
 
     async fn wake_queues(&self, request: Request<WakeQueuesRequest>) -> Answer<WakeQueuesResponse> {
         let request = self.of_our_cluster(request)?;
-        self.on_data_threads(|broker| async move { tending::answer(&broker, request).await }).await
+        self.on_data_threads(|it| async move { maintenance::answer(&it.services.shares, request).await })
+            .await
     }
 
     async fn note_losses(&self, request: Request<NoteLossesRequest>) -> Answer<NoteLossesResponse> {
         let request = self.of_our_cluster(request)?;
-        self.on_data_threads(|broker| async move { noting::answer(&broker, request).await }).await
+        self.on_data_threads(|it| async move { losses::answer(&it.services.groups, request).await }).await
     }
 
     async fn count_records(&self, request: Request<CountRecordsRequest>) -> Answer<CountRecordsResponse> {
         let request = self.of_our_cluster(request)?;
-        self.on_data_threads(|broker| async move { counting::answer(&broker, request).await }).await
+        self.on_data_threads(|it| async move { count::answer(&it.services.broker, request).await }).await
     }
 
     async fn group_offsets(&self, request: Request<GroupOffsetsRequest>) -> Answer<GroupOffsetsResponse> {
         let request = self.of_our_cluster(request)?;
-        self.on_data_threads(|broker| async move { answers::group_offsets(&broker, request).await }).await
+        self.on_data_threads(|it| async move { local::group_offsets(&it.services.lag, request).await }).await
     }
 
     async fn consult(&self, request: Request<ConsultRequest>) -> Answer<ConsultResponse> {
         let ConsultRequest { ask, forwarded } = self.of_our_cluster(request)?;
-        self.on_data_threads(|broker| async move {
-            ConsultResponse {
-                answer: survey::consult(&broker, &Access::unchecked(), &ask, forwarded).await.into(),
-            }
+        self.on_data_threads(|Running { ops, services }| async move {
+            let (host, principal) = (&services.broker.env.host, Principal::unchecked());
+            ConsultResponse { answer: admin::answer(host, &ops, &principal, &ask, forwarded).await.into() }
         })
         .await
     }
@@ -337,12 +358,13 @@ impl Peer for Service {
         request: Request<PartitionOffsetsRequest>,
     ) -> Answer<PartitionOffsetsResponse> {
         let request = self.of_our_cluster(request)?;
-        self.on_data_threads(|broker| async move { answers::partition_offsets(&broker, request).await }).await
+        self.on_data_threads(|it| async move { local::partition_offsets(&it.services.lag, request).await })
+            .await
     }
 
     async fn open_stream(&self, request: Request<OpenStreamRequest>) -> Answer<OpenStreamResponse> {
         let request = self.of_our_cluster(request)?;
-        let broker = self.node.broker.borrow().clone();
+        let broker = self.context.running().map(|running| running.services.broker.clone());
         let is_meant = |broker: &Arc<Broker>| {
             (broker.id.0, broker.epoch.0) == (request.leader_id, request.leader_broker_epoch)
         };
@@ -350,11 +372,11 @@ impl Peer for Service {
             .filter(is_meant)
             .ok_or_else(|| Status::unavailable("that run of the leader is not here"))?;
         let (follower, run) = (BrokerId(request.follower_id), BrokerEpoch(request.follower_epoch));
-        if self.node.image().brokers.get(&follower).is_none_or(|registered| registered.epoch != run) {
+        if self.node.env.image().brokers.get(&follower).is_none_or(|registered| registered.epoch != run) {
             return Err(Status::unavailable(format!("broker {follower} is not known here with epoch {run}")));
         }
         let lane = if request.catching_up { Lane::CatchUp } else { Lane::Live };
-        let ticket = broker.tickets.issue(&*self.node.host.system, follower, run, lane);
+        let ticket = broker.streams.tickets.issue(&*self.node.env.host.system, follower, run, lane);
         let bytes = |secret: u128| secret.to_be_bytes().to_vec().into();
         Ok(Response::new(OpenStreamResponse {
             follower_secret: bytes(ticket.follower_secret),

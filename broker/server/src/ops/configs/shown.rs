@@ -7,8 +7,7 @@ use tailrace_settings::{BrokerSettings, Described, check_dynamic_config, describ
 use tailrace_types::BrokerId;
 
 use super::Resource;
-use crate::api::Call;
-use crate::api::cluster::describe_log_dirs::folder;
+use crate::ops::Ops;
 
 /// A topic's configs, each with a value. Tools read `min.insync.replicas` as a number, so it is given
 /// one when unset.
@@ -32,7 +31,7 @@ pub fn of_group(settings: &BrokerSettings, own: &BTreeMap<String, String>) -> Ve
 }
 
 /// Connectors read the replication defaults as numbers, so the unset ones are given today's values.
-pub fn of_broker(call: &Call, settings: &BrokerSettings, image: &Image, id: BrokerId) -> Vec<Described> {
+pub fn of_broker(ops: &Ops, settings: &BrokerSettings, image: &Image, id: BrokerId) -> Vec<Described> {
     let replicas = image.default_replication_factor() as usize;
     let mut configs = settings.describe();
     for config in configs.iter_mut().filter(|config| config.value.is_none()) {
@@ -46,7 +45,7 @@ pub fn of_broker(call: &Call, settings: &BrokerSettings, image: &Image, id: Brok
         config.value = derived.map(|value| value.to_string());
     }
     let rack = image.brokers.get(&id).and_then(|broker| broker.rack.name());
-    configs.extend(describe_flags(id.0, rack, &folder(call)));
+    configs.extend(describe_flags(id.0, rack, &ops.log_dir()));
     configs
 }
 
@@ -56,20 +55,20 @@ pub fn of_broker(call: &Call, settings: &BrokerSettings, image: &Image, id: Brok
 pub struct Echoes(Vec<Described>);
 
 impl Echoes {
-    pub fn of(call: &Call, image: &Image, resource: &Resource) -> Echoes {
+    pub(super) fn of(ops: &Ops, image: &Image, resource: &Resource) -> Echoes {
         match resource {
             Resource::Topic(topic) => {
-                topic.kind().source().map_or_else(Echoes::default, |it| Echoes::of_view(call, image, it))
+                topic.kind().source().map_or_else(Echoes::default, |it| Echoes::of_view(ops, image, it))
             }
             Resource::Other(Scope::Broker(id)) => {
                 let own = resource.own(image);
                 let for_all = image.configs(&Scope::AllBrokers).clone();
-                let settings = call.broker().node.settings().with_dynamic(own.clone(), for_all);
+                let settings = ops.broker.env.settings().with_dynamic(own.clone(), for_all);
                 let can_be_set = |name: &str, value: &str| {
                     check_dynamic_config(name, value, false).is_ok()
                         && format_for_setting(name, value) <= image.format()
                 };
-                let mut shown = of_broker(call, &settings, image, *id);
+                let mut shown = of_broker(ops, &settings, image, *id);
                 shown.retain(|Described { definition, value, .. }| {
                     !own.contains_key(definition.name)
                         && !value.as_ref().is_some_and(|it| can_be_set(definition.name, it))
@@ -81,9 +80,9 @@ impl Echoes {
     }
 
     /// A view stores nothing, so it has only the two configs that make it one.
-    pub fn of_view(call: &Call, image: &Image, source: &str) -> Echoes {
+    pub fn of_view(ops: &Ops, image: &Image, source: &str) -> Echoes {
         let replicas = image.topic_named(source.trim()).map_or(0, |topic| topic.replication_factor());
-        Echoes(of_topic(&call.broker().view().settings, &BTreeMap::new(), replicas))
+        Echoes(of_topic(&ops.broker.metadata().settings, &BTreeMap::new(), replicas))
     }
 
     pub fn has(&self, name: &str, value: Option<&str>) -> bool {

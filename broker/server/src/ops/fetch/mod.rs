@@ -1,151 +1,138 @@
-//! Fetch (key 1), for consumers; followers have a stream of their own. Version 7 adds sessions, 9 leader
-//! epochs, 11 reads from a follower in the client's rack, 13 names topics by id, and 16 adds leader hints.
+//! Reading records, for consumers. Followers have a stream of their own.
 
-pub mod session;
-mod skipping;
+mod subscription;
 
-use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::Guard;
-use bytes::Bytes;
-use kafka_protocol::ResponseError::{
-    self, FencedLeaderEpoch, NotLeaderOrFollower, OffsetOutOfRange, UnknownTopicId, UnknownTopicOrPartition,
-};
-use kafka_protocol::messages::FetchRequest;
-use session::{Carried, Entry, Subscription};
-use skipping::{Reading, Stretch};
+use kafka_protocol::ResponseError::{self, OffsetOutOfRange, UnknownTopicId, UnknownTopicOrPartition};
 use tailrace_log::batch::{Reader, Skip, count_selected};
 use tailrace_log::{Aborted, Slice};
 use tailrace_metadata::acls::Operation::Read;
-use tailrace_types::{BrokerId, PartitionId};
-use tailrace_wire::fetch::{self, Outcome, Records};
-use tailrace_wire::{Lease, WireError};
+use tailrace_partition::{FetchInfo, FetchParams, LocalMetadata, Replica};
+use tailrace_types::BrokerId;
+use tailrace_wire::Lease;
+use tailrace_wire::fetch::{Outcome, Records};
 use tokio::time::Instant;
 
-use crate::api::{Call, Pending, Reply, Sent, deadline_after};
-use crate::replica::{Fetched, Replica, View, Wanted};
+use super::Ops;
+use super::connection::Client;
+use super::connection::empty_stretches::{Reading, Stretch};
+use crate::services::auth::Port;
+use subscription::{Carried, Entry};
 
-pub const VERSIONS: RangeInclusive<i16> = 4..=18;
-
-pub const READ_COMMITTED: i8 = 1;
+pub use subscription::Subscription;
 
 /// Keeps a client from pinning a connection's memory for weeks.
-const MAX_WAIT_MS: i32 = 600_000;
+const MAX_WAIT: Duration = Duration::from_secs(600);
 /// How often a fetch that waits for more records looks at the files of those that it has.
 const FILE_CHECK_EVERY: Duration = Duration::from_secs(1);
 
-pub fn start(call: Call, body: Bytes) -> Result<Pending, WireError> {
-    let mut request: FetchRequest = tailrace_wire::decode(body, call.version)?;
-    let reply = async move {
-        let (broker, slot) = (call.broker(), &call.session.fetches);
-        let skip = skipping::skip_for(&request, call.version);
-        let quota = call.fetch_quota(&mut request.max_bytes);
-        let taken =
-            slot.take(&request, call.version, &broker.fetch_allowance, || broker.node.host.system.random());
-        let mut lease = Lease::default();
-        let (error, id, outcomes) = match taken {
-            Ok(mut session) => {
-                poll(&call, &request, skip, &mut session.subscription, &mut lease).await;
-                let answer = (0, session.id(), take_news(&call, &mut session.subscription));
-                slot.put_back(session);
-                answer
+pub struct FetchOptions<'a> {
+    pub max_wait: Duration,
+    pub min_bytes: usize,
+    pub max_bytes: usize,
+    pub read_committed: bool,
+    /// The client's rack, and the port through which it would reach a follower there (KIP-392).
+    pub rack: Option<(&'a str, Port)>,
+    /// How the client is moved past offsets that hold nothing for it.
+    pub skip: Skip,
+    /// After a reply without records, it asks for the same offset again.
+    pub follows_only_records: bool,
+}
+
+#[derive(Default)]
+pub struct Fetched {
+    /// Of the partitions that have news.
+    pub outcomes: Vec<Outcome>,
+    /// Keep it until the records have been sent.
+    pub lease: Lease,
+    /// How long the client must then wait, for its quota.
+    pub pause: Duration,
+}
+
+impl Ops {
+    /// Reads until there is enough, something went wrong, or the wait is over.
+    pub async fn fetch(
+        &self,
+        client: Client<'_>,
+        mut options: FetchOptions<'_>,
+        subscription: &mut Subscription,
+    ) -> Fetched {
+        let (quota, mut lease) = (self.fetch_quota(client, &mut options.max_bytes), Lease::default());
+        let (deadline, near) =
+            (Instant::now() + options.max_wait.min(MAX_WAIT), self.brokers_near(options.rack));
+        loop {
+            let mut pass = Pass {
+                ops: self,
+                client,
+                options: &options,
+                near: &near,
+                lease: &mut lease,
+                metadata: self.broker.brief_metadata(),
+                room: options.max_bytes.min(self.broker.env.settings().fetch_max_bytes),
+                found: 0,
+                final_answer: subscription.is_empty(),
+            };
+            for _ in 0..subscription.gather_due() {
+                let Some(entry) = subscription.next() else { break };
+                let (outcome, carried) = pass.read(entry).await;
+                subscription.found(outcome, carried);
             }
-            Err(error) => (error.code(), 0, Vec::new()),
+            let (enough, has_records) =
+                (pass.final_answer || pass.found >= options.min_bytes, pass.found > 0);
+            drop(pass);
+            if enough || !self.has_news(client, subscription, has_records, deadline).await {
+                break;
+            }
+        }
+        // A fetch that waits may find the same records many times, so they are counted only here.
+        let metadata = self.broker.brief_metadata();
+        let outcomes = subscription.take_news(|Carried { replica, records, bytes }| {
+            metadata.replica(replica).inspect(|replica| replica.count_sent(records, bytes));
+        });
+        let pause = self.charge_fetch(quota, outcomes.iter().flat_map(|outcome| &outcome.records));
+        Fetched { outcomes, lease, pause }
+    }
+
+    /// Waits for a reason to read again. It gives up early rather than keep files open that are wanted back.
+    async fn has_news(
+        &self,
+        client: Client<'_>,
+        subscription: &Subscription,
+        has_records: bool,
+        deadline: Instant,
+    ) -> bool {
+        loop {
+            let now = Instant::now();
+            if now >= deadline {
+                return false;
+            }
+            let until = if has_records { deadline.min(now + FILE_CHECK_EVERY) } else { deadline };
+            if client.connection.alarm.before(until, subscription.delayed.until_ready()).await.is_some() {
+                return true;
+            }
+            if until == deadline
+                || subscription.holds_deleted()
+                || self.broker.replicas.context.store.is_short_of_files()
+            {
+                return false;
+            }
+        }
+    }
+
+    fn brokers_near(&self, rack: Option<(&str, Port)>) -> Vec<BrokerId> {
+        let Some((rack, port)) = rack.filter(|_| self.broker.env.settings().rack_aware_reads) else {
+            return Vec::new();
         };
-        let pause = call.charge_fetch(quota, outcomes.iter().flat_map(|outcome| &outcome.records));
-        let first = outcomes.iter().map(|outcome| outcome.error).find(|code| *code != 0).unwrap_or(error);
-        Box::new(move |out: &mut _| {
-            fetch::encode(
-                out,
-                call.correlation_id,
-                call.version,
-                pause.as_millis() as i32,
-                error,
-                id,
-                outcomes,
-            )?;
-            out.keep_until_sent(lease);
-            Ok(Sent { error: first, pause })
-        }) as Reply
-    };
-    Ok(Pending::in_turn(reply))
-}
-
-/// A fetch that waits may find the same records many times, so they are counted only here.
-fn take_news(call: &Call, subscription: &mut Subscription) -> Vec<Outcome> {
-    let view = call.broker().brief_view();
-    subscription.take_news(|Carried { replica, records, bytes }| {
-        view.replica(replica).inspect(|replica| replica.count_sent(records, bytes));
-    })
-}
-
-/// Reads until there is enough, something went wrong, or the wait is over.
-async fn poll(
-    call: &Call,
-    request: &FetchRequest,
-    skip: Skip,
-    subscription: &mut Subscription,
-    lease: &mut Lease,
-) {
-    let deadline = deadline_after(request.max_wait_ms.min(MAX_WAIT_MS));
-    let near = brokers_in_rack(call, &request.rack_id);
-    loop {
-        let mut pass = Pass {
-            call,
-            near: &near,
-            lease: &mut *lease,
-            read_committed: request.isolation_level == READ_COMMITTED,
-            skip,
-            follows_only_records: skipping::follows_only_records(request),
-            view: call.broker().brief_view(),
-            room: (request.max_bytes.max(0) as usize).min(call.broker().node.settings().fetch_max_bytes),
-            found: 0,
-            final_answer: subscription.is_empty(),
-        };
-        for _ in 0..subscription.gather_due() {
-            let Some(entry) = subscription.next() else { break };
-            let (outcome, carried) = pass.read(entry).await;
-            subscription.found(outcome, carried);
-        }
-        let enough = pass.final_answer || pass.found >= request.min_bytes.max(0) as usize;
-        let has_records = pass.found > 0;
-        drop(pass);
-        if enough || !is_stirred(call, subscription, has_records, deadline).await {
-            return;
-        }
+        let metadata = self.broker.brief_metadata();
+        let near = metadata
+            .image
+            .live_brokers()
+            .filter(|it| it.rack.name() == Some(rack) && port.address_of(it).is_some());
+        near.map(|broker| broker.id).collect()
     }
-}
-
-/// Waits for a reason to read again. It gives up early rather than keep files open that are wanted back.
-async fn is_stirred(call: &Call, subscription: &Subscription, has_records: bool, deadline: Instant) -> bool {
-    loop {
-        let now = Instant::now();
-        if now >= deadline {
-            return false;
-        }
-        let until = if has_records { deadline.min(now + FILE_CHECK_EVERY) } else { deadline };
-        if call.session.alarm.before(until, subscription.watch.until_stirred()).await.is_some() {
-            return true;
-        }
-        if until == deadline
-            || subscription.holds_deleted()
-            || call.broker().replicas.store.is_short_of_files()
-        {
-            return false;
-        }
-    }
-}
-
-fn brokers_in_rack(call: &Call, rack: &str) -> Vec<BrokerId> {
-    if rack.is_empty() || !call.broker().node.settings().rack_aware_reads {
-        return Vec::new();
-    }
-    let view = call.broker().brief_view();
-    let near =
-        view.image.live_brokers().filter(|it| it.rack.name() == Some(rack) && call.address_of(it).is_some());
-    near.map(|broker| broker.id).collect()
 }
 
 /// How a reply carries a slice.
@@ -160,13 +147,12 @@ enum Form {
 
 /// One look at each partition that is due.
 struct Pass<'a> {
-    call: &'a Call,
+    ops: &'a Ops,
+    client: Client<'a>,
+    options: &'a FetchOptions<'a>,
     near: &'a [BrokerId],
     lease: &'a mut Lease,
-    read_committed: bool,
-    skip: Skip,
-    follows_only_records: bool,
-    view: Guard<Arc<View>>,
+    metadata: Guard<Arc<LocalMetadata>>,
     room: usize,
     found: usize,
     /// Waiting would not improve the reply.
@@ -195,12 +181,6 @@ impl Pass<'_> {
             if matches!(error, UnknownTopicOrPartition | UnknownTopicId) {
                 outcome.aborted = Some(Vec::new());
             }
-            if matches!(error, NotLeaderOrFollower | FencedLeaderEpoch) && self.call.version >= 16 {
-                let image = self.call.broker().node.image();
-                let id = View::topic_in(&image, &asked.topic)
-                    .map(|topic| PartitionId { topic: topic.id, index: asked.index });
-                outcome.leader = id.ok().and_then(|id| self.call.leader_hint(&image, id));
-            }
         }
         (outcome, carried.ok().flatten())
     }
@@ -210,23 +190,23 @@ impl Pass<'_> {
     fn must_rebuild(&self, slice: &Slice) -> bool {
         slice.gap_end.is_some()
             || slice.may_be_spent
-            || (slice.has_empty_in_a_row && self.skip == Skip::EarlierMarker)
+            || (slice.has_empty_in_a_row && self.options.skip == Skip::EarlierMarker)
     }
 
     /// A slice that turns out to need memory is read again if it is more than a reply takes at a time.
     async fn find(
         &self,
         replica: &Replica,
-        wanted: &mut Wanted<'_>,
+        params: &mut FetchParams<'_>,
         asked: &Entry,
         mut form: Form,
-    ) -> Result<(Fetched, Option<Slice>, Form), ResponseError> {
-        let step_bytes = || self.lease.step_bytes(&self.call.broker().node.limits.replies);
+    ) -> Result<(FetchInfo, Option<Slice>, Form), ResponseError> {
+        let step_bytes = || self.lease.step_bytes(&self.ops.broker.env.replies);
         loop {
             if form != Form::Stored {
-                wanted.max_bytes = wanted.max_bytes.min(step_bytes());
+                params.max_bytes = params.max_bytes.min(step_bytes());
             }
-            let (fetched, slice) = replica.fetch(wanted, &asked.interest).await?;
+            let (fetched, slice) = replica.fetch(params, &asked.watcher).await?;
             match slice.as_ref().filter(|slice| self.must_rebuild(slice)) {
                 Some(slice) if form == Form::Stored && slice.range.len > step_bytes() => form = Form::Rebuilt,
                 Some(_) => return Ok((fetched, slice, Form::Rebuilt)),
@@ -236,21 +216,23 @@ impl Pass<'_> {
     }
 
     async fn fill(&mut self, outcome: &mut Outcome, asked: &Entry) -> Result<Option<Carried>, ResponseError> {
-        self.call.on_topic_in(Read, &self.view.image, &outcome.topic)?;
-        let (replica, filter) = self.view.readable(&outcome.topic, asked.index)?;
-        let broker = self.call.broker();
-        let (memory, stretches) = (&broker.node.limits.replies, &self.call.session.fetches.stretches);
-        let reading = self.follows_only_records.then(|| Reading {
+        self.ops.authorizer(self.client.principal).on_topic_in(Read, &self.metadata.image, &outcome.topic)?;
+        let (replica, filter) = self.metadata.readable(&outcome.topic, asked.index)?;
+        let broker = &self.ops.broker;
+        let (memory, stretches) = (&broker.env.replies, &self.client.connection.stretches);
+        let reading = self.options.follows_only_records.then(|| Reading {
             replica: replica.id,
-            epoch: self.view.image.partition(replica.id).map(|it| it.leader_epoch),
+            epoch: self.metadata.image.partition(replica.id).map(|it| it.leader_epoch),
             filter: filter.map(Arc::downgrade),
-            read_committed: self.read_committed,
+            read_committed: self.options.read_committed,
         });
-        let passed = reading.as_ref().and_then(|reading| stretches.around(asked, reading));
-        let mut wanted = Wanted {
+        let passed = reading
+            .as_ref()
+            .and_then(|reading| stretches.around((&asked.topic, asked.index), asked.from, reading));
+        let mut params = FetchParams {
             from: passed.as_ref().map_or(asked.from, |passed| passed.offsets.end),
             epoch: asked.epoch,
-            read_committed: self.read_committed,
+            read_committed: self.options.read_committed,
             near: self.near,
             last_fetched_epoch: asked.last_fetched_epoch,
             max_bytes: asked.max_bytes.min(self.room),
@@ -259,13 +241,13 @@ impl Pass<'_> {
         };
         let form = match filter {
             Some(_) => Form::Rebuilt,
-            None if broker.replicas.store.is_short_of_files() => Form::Copied,
+            None if broker.replicas.context.store.is_short_of_files() => Form::Copied,
             None => Form::Stored,
         };
-        let (fetched, mut slice, form) = self.find(replica, &mut wanted, asked, form).await?;
+        let (fetched, mut slice, form) = self.find(replica, &mut params, asked, form).await?;
         // A log cannot say where an epoch ends that it has not reached.
         if fetched.diverging.is_some()
-            && asked.last_fetched_epoch > self.view.image.partition(replica.id).map(|it| it.leader_epoch)
+            && asked.last_fetched_epoch > self.metadata.image.partition(replica.id).map(|it| it.leader_epoch)
         {
             return Err(OffsetOutOfRange);
         }
@@ -278,9 +260,9 @@ impl Pass<'_> {
             }
         }
         let mut spans = Vec::new();
-        if self.read_committed {
-            let to = slice.as_ref().map_or(wanted.from, |slice| slice.next);
-            let aborts = replica.find_aborts(fetched.aborts, wanted.from, to).await?;
+        if self.options.read_committed {
+            let to = slice.as_ref().map_or(params.from, |slice| slice.next);
+            let aborts = replica.find_aborts(fetched.aborts, params.from, to).await?;
             slice = slice.filter(|_| aborts.is_some());
             spans = aborts.unwrap_or_default();
             // Rebuilt batches leave their records out.
@@ -300,7 +282,7 @@ impl Pass<'_> {
         };
         self.final_answer |= slice.next < fetched.end;
         let (cost, count, records) = if form == Form::Rebuilt {
-            let reader = Reader { from: asked.from, aborted: Aborted::of(spans), skip: self.skip };
+            let reader = Reader { from: asked.from, aborted: Aborted::of(spans), skip: self.options.skip };
             let (batches, looked_at) = match filter {
                 Some(filter) => replica.filtered(slice, filter.clone(), reader).await?,
                 None => replica.without_gaps(slice, reader).await?,
@@ -309,7 +291,7 @@ impl Pass<'_> {
             let (count, end) = count_selected(&batches);
             if let (0, Some(end), Some(reading)) = (count, end, reading) {
                 let stretch = Stretch { reading, offsets: asked.from..end, reply: batches.clone() };
-                stretches.note(asked, stretch, &broker.fetch_allowance);
+                stretches.note((&asked.topic, asked.index), stretch, &self.ops.fetch_allowance);
             }
             // What was looked at counts, or a fetch with few matches would read without end.
             (looked_at, count, Records::Rebuilt(batches))

@@ -1,4 +1,4 @@
-//! Checking and appending the batches of one Produce request: [`Appender`].
+//! Checking and appending the batches of one write: [`Appender`].
 
 use std::cell::Cell;
 
@@ -7,32 +7,38 @@ use kafka_protocol::ResponseError::{
     NotEnoughReplicas, NotLeaderOrFollower, RecordListTooLarge,
 };
 use tailrace_log::batch::{self, BatchError, CheckedBatch, Codec, Packing};
+use tailrace_metadata::policy;
+use tailrace_partition::{
+    ApiError, AppendInfo, AppendOptions, Environment, LedPartition, LocalMetadata, Replica,
+};
 use tailrace_settings::TopicSettings;
 use tailrace_types::{Offset, Timestamp};
 use tailrace_wire::produce::Part;
 
-use crate::api::Call;
-use crate::recompression::Recompression;
-use crate::refused::Refused;
-use crate::replica::{Led, Replica, Terms, View, Written};
+use super::ProduceRequest;
+use super::recompression::Recompression;
+use crate::services::Origin;
 
 /// What the partitions of one request share.
 pub struct Appender<'a> {
-    call: &'a Call,
-    view: &'a View,
-    now: Timestamp,
-    decompressed: &'a Cell<usize>,
+    pub env: &'a Environment,
+    pub connection: &'a crate::ops::Connection,
+    pub request: &'a ProduceRequest,
+    pub metadata: &'a LocalMetadata,
+    pub now: Timestamp,
+    /// What the request's earlier batches have come to.
+    pub decompressed: &'a Cell<usize>,
 }
 
 /// Why a batch was not stored.
 pub struct Rejection {
-    pub refused: Refused,
+    pub refused: ApiError,
     /// The first record at fault, if the batch is sound otherwise.
     pub record: Option<i32>,
     pub log_start: Option<Offset>,
 }
 
-impl<T: Into<Refused>> From<T> for Rejection {
+impl<T: Into<ApiError>> From<T> for Rejection {
     fn from(refused: T) -> Rejection {
         Rejection { refused: refused.into(), record: None, log_start: None }
     }
@@ -40,7 +46,7 @@ impl<T: Into<Refused>> From<T> for Rejection {
 
 impl Rejection {
     fn of_batch(error: &BatchError, replica: &Replica) -> Rejection {
-        let refused = Refused::coded(error.kafka_code(), error);
+        let refused = ApiError::coded(error.kafka_code(), error);
         match *error {
             BatchError::NotOneBatch | BatchError::Format(_) | BatchError::ZstdNotAllowed => refused.into(),
             BatchError::MissingKey { index } | BatchError::TimestampOutOfRange { index, .. } => {
@@ -51,7 +57,7 @@ impl Rejection {
     }
 
     /// Kafka tells where the log starts with all but these errors.
-    fn by(replica: &Replica, refused: Refused) -> Rejection {
+    fn by(replica: &Replica, refused: ApiError) -> Rejection {
         let is_silent = matches!(
             refused.error,
             NotLeaderOrFollower | CorruptMessage | MessageTooLarge | RecordListTooLarge | KafkaStorageError
@@ -79,27 +85,22 @@ pub enum Recompressed {
 }
 
 impl<'a> Appender<'a> {
-    /// `decompressed` is what the request's earlier batches have come to.
-    pub fn new(call: &'a Call, view: &'a View, decompressed: &'a Cell<usize>) -> Self {
-        Appender { call, view, now: call.broker().node.now(), decompressed }
-    }
-
     /// Batches that follow one that was turned away do not overtake it.
     pub fn append_in_order(
         &self,
         part: &Part,
-        terms: Result<Terms, Refused>,
+        options: Result<AppendOptions, ApiError>,
         recompressed: Option<Recompressed>,
-    ) -> Result<Written, Unstored> {
+    ) -> Result<AppendInfo, Unstored> {
         let led = self.led(part);
         let Some(sender) = batch::sender_of(&part.records) else {
-            return terms
+            return options
                 .map_err(Unstored::from)
-                .and_then(|terms| self.append(part, led?, terms, recompressed));
+                .and_then(|options| self.append(part, led?, options, recompressed));
         };
         let replica = led.as_ref().ok().map(|led| led.replica);
-        let turned_away = &self.call.session.turned_away;
-        let (earlier, standing) = turned_away.find(sender, part, replica.map(|replica| replica.id));
+        let refused_batches = &self.connection.refused_batches;
+        let (earlier, status) = refused_batches.find(sender, part, replica.map(|replica| replica.id));
         // A log takes any sequence from a producer that it does not know.
         let overtaken = earlier.filter(|earlier| {
             earlier.awaited.is_some_and(|awaited| sender.sequence > awaited)
@@ -111,12 +112,12 @@ impl<'a> Appender<'a> {
             return refuse(error, "an earlier batch of this producer has not been stored")
                 .map_err(Unstored::Rejected);
         }
-        let written = terms
+        let written = options
             .map_err(Unstored::from)
-            .and_then(|terms| self.append(part, led?, Terms { standing, ..terms }, recompressed));
+            .and_then(|options| self.append(part, led?, AppendOptions { status, ..options }, recompressed));
         let error = match (&written, replica) {
             (Ok(written), Some(replica)) if written.end > written.base => {
-                turned_away.note_stored(sender, part, replica.id, earlier);
+                refused_batches.note_stored(sender, part, replica.id, earlier);
                 None
             }
             // Held for a hand-over.
@@ -125,7 +126,7 @@ impl<'a> Appender<'a> {
             (Err(Unstored::Awaits(_)), _) => None,
         };
         if let Some(error) = error {
-            turned_away.note_refused(sender, part, error, earlier);
+            refused_batches.note_refused(sender, part, error, earlier);
             if let Some(replica) = replica.filter(|_| error.is_retriable()) {
                 replica.note_refusal(sender);
             }
@@ -133,28 +134,28 @@ impl<'a> Appender<'a> {
         written
     }
 
-    fn led(&self, part: &Part) -> Result<Led<'a>, Rejection> {
-        match self.view.led(&part.topic, part.index) {
-            Ok(led) if !led.topic.kind().is_internal() => Ok(led),
-            Err(InvalidTopicException) => {
-                refuse(InvalidTopicException, "the topic is a view; write to its source")
-            }
-            Err(error)
-                if !View::topic_in(&self.view.image, &part.topic).is_ok_and(|it| it.kind().is_internal()) =>
-            {
-                Err(error.into())
-            }
-            _ => refuse(InvalidTopicException, "only brokers write to an internal topic"),
+    fn led(&self, part: &Part) -> Result<LedPartition<'a>, Rejection> {
+        let led = self.metadata.led(&part.topic, part.index);
+        // What a topic never takes is refused by every broker, and not only by its leader.
+        let topic = match &led {
+            Ok(led) => led.topic,
+            Err(_) => LocalMetadata::topic_in(&self.metadata.image, &part.topic)?,
+        };
+        topic.kind().check_writable().or_else(|why| refuse(InvalidTopicException, why))?;
+        if self.request.origin == Origin::DeadLetters {
+            policy::check_takes_dead_letters(topic, &self.metadata.settings)
+                .or_else(|why| refuse(InvalidTopicException, &why))?;
         }
+        Ok(led?)
     }
 
     fn append(
         &self,
         part: &Part,
-        Led { settings, replica, .. }: Led,
-        terms: Terms,
+        LedPartition { settings, replica, .. }: LedPartition,
+        options: AppendOptions,
         recompressed: Option<Recompressed>,
-    ) -> Result<Written, Unstored> {
+    ) -> Result<AppendInfo, Unstored> {
         let batch = match recompressed {
             Some(Recompressed::Done(batch)) => batch.map_err(|error| Rejection::of_batch(&error, replica))?,
             Some(Recompressed::LineIsFull) => refuse(
@@ -163,7 +164,7 @@ impl<'a> Appender<'a> {
             )?,
             None => self.prepare(part, settings, replica)?,
         };
-        replica.append(&batch, terms, self.now).map_err(|refused| match refused.error {
+        replica.append(&batch, options, self.now).map_err(|refused| match refused.error {
             // Kafka finds this out before it turns to the log.
             InvalidProducerEpoch if batch.sender().is_some_and(|it| it.transactional) => refused.into(),
             _ => Rejection::by(replica, refused).into(),
@@ -178,25 +179,30 @@ impl<'a> Appender<'a> {
     ) -> Result<CheckedBatch, Unstored> {
         let rules = batch::Rules {
             max_batch_bytes: settings.max_message_bytes,
-            max_decompressed_bytes: batch::max_decompressed_batch_bytes(
-                self.call.broker().node.options.memory_bytes,
-            ),
+            max_decompressed_bytes: batch::max_decompressed_batch_bytes(self.env.memory_bytes),
             require_keys: settings.compact,
-            zstd_allowed: self.call.version >= 7,
+            zstd_allowed: self.request.allows_zstd,
             now: self.now,
             timestamp_before_max_ms: settings.timestamp_before_max_ms,
             timestamp_after_max_ms: settings.timestamp_after_max_ms,
             log_append_time: settings.log_append_time,
         };
+        let (rules, limit) = match self.request.origin {
+            Origin::Client => (rules, settings.max_decompressed_record_bytes),
+            Origin::DeadLetters => (
+                batch::Rules { max_decompressed_bytes: usize::MAX, ..lenient(&rules, usize::MAX) },
+                usize::MAX,
+            ),
+        };
         let (batch, packing) = self.check(part, &rules, replica)?;
-        let (size, limit) = (packing.largest_record_bytes, settings.max_decompressed_record_bytes);
+        let size = packing.largest_record_bytes;
         let is_too_large = size > limit && packing.codec != Codec::None;
         match Recompression::target(packing, settings) {
             None if !is_too_large => Ok(batch),
             // The log will only answer for its original.
             _ if is_repeat(part, replica) => Ok(batch),
             Some(to) if !is_too_large => {
-                let max_batch_bytes = settings.max_message_bytes;
+                let max_batch_bytes = rules.max_batch_bytes;
                 Err(Unstored::Awaits(Box::new(Recompression { batch, packing, to, max_batch_bytes })))
             }
             _ => Err(Rejection::of_batch(&BatchError::RecordTooLarge { size, limit }, replica).into()),
@@ -219,13 +225,7 @@ impl<'a> Appender<'a> {
         };
         let sender = batch::sender_of(&part.records);
         // The topic's rules or the time have changed since its original was stored.
-        let lenient = batch::Rules {
-            max_batch_bytes: rules.max_batch_bytes.max(part.records.len()),
-            require_keys: false,
-            timestamp_before_max_ms: i64::MAX,
-            timestamp_after_max_ms: i64::MAX,
-            ..*rules
-        };
+        let lenient = lenient(rules, part.records.len());
         if is_repeat(part, replica) {
             error = match check(&lenient) {
                 Ok(batch) => return Ok(batch),
@@ -242,6 +242,17 @@ impl<'a> Appender<'a> {
     }
 }
 
+/// Rules that a batch of this size passes whatever its keys and times.
+fn lenient(rules: &batch::Rules, bytes: usize) -> batch::Rules {
+    batch::Rules {
+        max_batch_bytes: rules.max_batch_bytes.max(bytes),
+        require_keys: false,
+        timestamp_before_max_ms: i64::MAX,
+        timestamp_after_max_ms: i64::MAX,
+        ..*rules
+    }
+}
+
 fn is_repeat(part: &Part, replica: &Replica) -> bool {
     batch::sender_of(&part.records).is_some_and(|sender| {
         replica.with_log(|log| log.producer(sender.producer).is_some_and(|it| it.has_passed(sender)))
@@ -249,5 +260,5 @@ fn is_repeat(part: &Part, replica: &Replica) -> bool {
 }
 
 fn refuse<T>(error: ResponseError, message: &str) -> Result<T, Rejection> {
-    Err(Refused { error, message: message.into() }.into())
+    Err(ApiError { error, message: message.into() }.into())
 }

@@ -1,159 +1,231 @@
-//! One Produce request, from its first append to its reply: [`Writing`].
+//! One write, from its first append to its commits: [`InFlight`].
 
 use std::cell::Cell;
-use std::io;
 use std::time::Duration;
 
-use bytes::Bytes;
 use kafka_protocol::ResponseError;
+use tailrace_coordinator::transaction::Producer;
+use tailrace_log::batch::sender_of;
+use tailrace_metadata::acls::Kind;
 use tailrace_metadata::acls::Operation::Write;
-use tailrace_types::{Offset, PartitionId, Timestamp};
-use tailrace_wire::produce::{self, Outcome, Part, Request};
+use tailrace_partition::{ApiError, AppendInfo, AppendOptions, Commit, VerificationGuard, refuse};
+use tailrace_types::PartitionId;
+use tailrace_wire::lossy;
+use tailrace_wire::produce::Part;
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::Instant;
 
 use super::appender::{Appender, Recompressed, Rejection, Unstored};
-use super::{Opening, is_transactional};
-use crate::api::checks::Checked;
-use crate::api::{Call, Reply, Sent, deadline_after};
-use crate::recompression::Recompression;
-use crate::refused::{Refused, refuse};
-use crate::replica::{Acks, Commit, Terms, View};
+use super::recompression::Recompression;
+use super::{Appended, ProduceRequest, Produced};
+use crate::ops::Ops;
+use crate::ops::authorizer::Checked;
+use crate::ops::connection::{Client, Connection};
+use crate::services::Origin;
+use crate::services::transactions::verification::Verification;
 
-pub(super) struct Writing {
-    pub call: Call,
-    pub request: Request,
+pub struct InFlight {
+    request: ProduceRequest,
+    /// How long the client must wait after its answer.
+    pub pause: Duration,
+    /// Decided once, however many of a transaction's batches the request has.
     may_transact: Checked,
     /// In the order of their places.
-    pub openings: Vec<Opening>,
-    /// One for each part that has been dealt with.
-    outcomes: Vec<Outcome>,
-    commits: Vec<(usize, Commit)>,
+    openings: Vec<Opening>,
+    stage: Stage,
     decompressed: Cell<usize>,
+    commits: Commits,
 }
 
-impl Writing {
-    pub fn new(call: Call, request: Request, may_transact: Checked, openings: Vec<Opening>) -> Writing {
-        let outcomes = Vec::with_capacity(request.parts.len());
-        Writing {
-            call,
+enum Stage {
+    /// It waits for the coordinator, or for its turn.
+    Unbegun,
+    Recompressing(Box<Recompression>),
+    Appended,
+}
+
+/// A part that would open a transaction in its partition, and that the ACLs allow.
+struct Opening {
+    place: usize,
+    partition: PartitionId,
+    producer: Producer,
+    guard: Result<VerificationGuard, ResponseError>,
+}
+
+/// What is left of a write once all is appended. It keeps nothing of the request.
+pub struct Commits {
+    /// One for each part that has been dealt with.
+    parts: Vec<Produced>,
+    awaited: Vec<(usize, Commit)>,
+    deadline: Option<Instant>,
+    /// Kept until the answer, since the connection counts the request for that long.
+    place_in_line: Option<OwnedSemaphorePermit>,
+}
+
+impl InFlight {
+    pub(super) fn begin(ops: &Ops, client: Client, request: ProduceRequest, pause: Duration) -> InFlight {
+        let (may_transact, openings) = match &request.transactional_id {
+            Some(id) if request.parts.iter().any(is_transactional) => {
+                let checked = ops.authorizer(client.principal).on_transaction(Write, &lossy(id));
+                (checked, checked.map(|()| openings(ops, client, &request)).unwrap_or_default())
+            }
+            _ => (Ok(()), Vec::new()),
+        };
+        let commits = Commits {
+            parts: Vec::with_capacity(request.parts.len()),
+            awaited: Vec::new(),
+            deadline: None,
+            place_in_line: None,
+        };
+        let mut write = InFlight {
             request,
+            pause,
             may_transact,
             openings,
-            outcomes,
-            commits: Vec::new(),
+            stage: Stage::Unbegun,
             decompressed: Cell::new(0),
+            commits,
+        };
+        if write.openings.is_empty() && pause.is_zero() {
+            write.stage = write.append(ops, client, None);
+        }
+        write
+    }
+
+    /// Until then, the connection must start no other request.
+    pub fn is_appended(&self) -> bool {
+        matches!(self.stage, Stage::Appended)
+    }
+
+    pub async fn append_rest(&mut self, ops: &Ops, client: Client<'_>) {
+        if let Stage::Unbegun = self.stage {
+            verify(ops, &self.request, &mut self.openings).await;
+            self.stage = self.append(ops, client, None);
+        }
+        // A service has few writes under way, and clients' must not hold those up.
+        let must_line_up = !self.is_appended() && self.request.origin == Origin::Client;
+        self.commits.place_in_line =
+            must_line_up.then(|| ops.recompressions.line_up(self.request.bytes)).flatten();
+        while let Stage::Recompressing(recompression) = std::mem::replace(&mut self.stage, Stage::Appended) {
+            let recompressed = match must_line_up && self.commits.place_in_line.is_none() {
+                true => Recompressed::LineIsFull,
+                false => Recompressed::Done(ops.recompressions.run(&ops.broker.env, *recompression).await),
+            };
+            self.stage = self.append(ops, client, Some(recompressed));
         }
     }
 
+    /// Call it once all is appended.
+    pub fn into_commits(self) -> Commits {
+        let deadline = (!self.commits.awaited.is_empty()).then(|| Instant::now() + self.request.timeout);
+        Commits { deadline, ..self.commits }
+    }
+
     /// Appends the parts in order, until one needs recompressing. Call it again with the result.
-    pub fn append(&mut self, mut recompressed: Option<Recompressed>) -> Option<Box<Recompression>> {
-        let Writing { call, request, may_transact, openings, outcomes, commits, decompressed } = self;
-        let view = call.broker().brief_view();
-        let appender = Appender::new(call, &view, decompressed);
-        for (place, part) in request.parts.iter().enumerate().skip(outcomes.len()) {
+    fn append(&mut self, ops: &Ops, client: Client, mut recompressed: Option<Recompressed>) -> Stage {
+        let InFlight { request, may_transact, openings, decompressed, commits, .. } = self;
+        let (acls, metadata) = (ops.authorizer(client.principal), ops.broker.brief_metadata());
+        let (env, connection) = (&*ops.broker.env, client.connection);
+        let appender =
+            Appender { env, connection, request, metadata: &metadata, now: env.now(), decompressed };
+        for (place, part) in request.parts.iter().enumerate().skip(commits.parts.len()) {
             let opening = openings.binary_search_by_key(&place, |it| it.place).ok().map(|at| &openings[at]);
             let checked = match may_transact {
                 Err(_) if is_transactional(part) => *may_transact,
                 _ if opening.is_some() => Ok(()),
-                _ => call.on_topic_in(Write, &view.image, &part.topic),
+                _ => acls.on_topic_in(Write, &metadata.image, &part.topic),
             };
-            let (terms, recompressed) = (terms(request, part, opening), recompressed.take());
-            let mut outcome = Outcome {
-                topic: part.topic.clone(),
-                index: part.index,
-                error: 0,
-                message: None,
-                bad_record: None,
-                base_offset: -1,
-                append_time: -1,
-                log_start: -1,
-                leader: None,
-            };
-            match checked
+            let (options, recompressed) = (options(request, part, opening), recompressed.take());
+            let result = match checked
                 .map_err(Unstored::from)
-                .and_then(|()| appender.append_in_order(part, terms, recompressed))
+                .and_then(|()| appender.append_in_order(part, options, recompressed))
             {
-                Ok(written) => {
-                    outcome.base_offset = written.base.0;
-                    outcome.append_time = Timestamp::to_wire(written.append_time);
-                    outcome.log_start = written.log_start.0;
-                    commits.extend(written.commit.map(|commit| (place, commit)));
+                Ok(AppendInfo { base, append_time, log_start, commit, .. }) => {
+                    commits.awaited.extend(commit.map(|commit| (place, commit)));
+                    Ok(Appended { base, append_time, log_start })
                 }
-                Err(Unstored::Rejected(Rejection { refused, record, log_start })) => {
-                    (outcome.bad_record, outcome.log_start) = (record, Offset::to_wire(log_start));
-                    fail(call, &mut outcome, refused.error, Some(refused.message));
-                }
-                Err(Unstored::Awaits(recompression)) => return Some(recompression),
-            }
-            outcomes.push(outcome);
+                Err(Unstored::Rejected(rejection)) => Err(rejection),
+                Err(Unstored::Awaits(recompression)) => return Stage::Recompressing(recompression),
+            };
+            commits.parts.push(Produced { topic: part.topic.clone(), index: part.index, result });
         }
-        None
-    }
-
-    /// The wait that it returns keeps nothing of the request's frame.
-    pub fn reply(self, pause: Duration) -> impl Future<Output = Reply> {
-        let Writing { call, request, mut outcomes, commits, .. } = self;
-        let call = Call { client_id: Bytes::new(), ..call };
-        let (acks, deadline) =
-            (request.acks, (!commits.is_empty()).then(|| deadline_after(request.timeout_ms)));
-        async move {
-            if let Some(deadline) = deadline {
-                for (at, commit) in commits {
-                    let committed = call.session.alarm.before(deadline, commit).await;
-                    if let Err(error) = committed.unwrap_or(Err(ResponseError::RequestTimedOut)) {
-                        fail(&call, &mut outcomes[at], error, None);
-                    }
-                }
-            }
-            Box::new(move |out: &mut _| match outcomes.iter().find(|outcome| outcome.error != 0) {
-                // With no reply to carry the error, only a closed connection makes the client look again.
-                Some(failed) if acks == 0 => {
-                    Err(io::Error::other(format!("an acks=0 write failed with error {}", failed.error)))
-                }
-                None if acks == 0 => Ok(Sent { error: 0, pause }),
-                failed => {
-                    produce::encode(
-                        out,
-                        call.correlation_id,
-                        call.version,
-                        pause.as_millis() as i32,
-                        &outcomes,
-                    );
-                    Ok(Sent { error: failed.map_or(0, |failed| failed.error), pause })
-                }
-            }) as Reply
-        }
+        Stage::Appended
     }
 }
 
-fn terms(request: &Request, part: &Part, opening: Option<&Opening>) -> Result<Terms, Refused> {
-    let acks = match request.acks {
-        0 | 1 => Acks::Leader,
-        -1 => Acks::All,
-        _ => return refuse(ResponseError::InvalidRequiredAcks, "acks must be 0, 1 or -1"),
+impl Commits {
+    /// One for each part, in the request's order.
+    pub async fn wait(mut self, connection: &Connection) -> Vec<Produced> {
+        let Some(deadline) = self.deadline else { return self.parts };
+        for (at, commit) in self.awaited {
+            if let Err(error) =
+                connection.alarm.before(deadline, commit).await.unwrap_or(Err(ResponseError::RequestTimedOut))
+            {
+                let result = &mut self.parts[at].result;
+                *result =
+                    Err(Rejection { log_start: result.as_ref().ok().map(|it| it.log_start), ..error.into() });
+            }
+        }
+        self.parts
+    }
+}
+
+fn is_transactional(part: &Part) -> bool {
+    sender_of(&part.records).is_some_and(|sender| sender.transactional)
+}
+
+fn openings(ops: &Ops, client: Client, request: &ProduceRequest) -> Vec<Opening> {
+    let (acls, metadata) = (ops.authorizer(client.principal), ops.broker.brief_metadata());
+    let opening = |(place, part): (usize, &Part)| {
+        let sender = sender_of(&part.records).filter(|sender| sender.transactional)?;
+        let led = metadata
+            .led(&part.topic, part.index)
+            .ok()
+            .filter(|led| led.topic.kind().check_writable().is_ok())?;
+        let guard = Ok(led.replica.begin_verification(sender, request.adds_partitions)?);
+        let producer = Producer { id: sender.producer, epoch: sender.epoch };
+        // `append` reports a denial.
+        acls.may(Write, Kind::Topic, &led.topic.name).then_some(Opening {
+            place,
+            partition: led.replica.id,
+            producer,
+            guard,
+        })
     };
+    request.parts.iter().enumerate().filter_map(opening).collect()
+}
+
+async fn verify(ops: &Ops, request: &ProduceRequest, openings: &mut [Opening]) {
+    let Some(producer) = openings.first().map(|opening| opening.producer) else { return };
+    let transactional_id = &lossy(request.transactional_id.as_deref().unwrap_or_default());
+    let question = Verification { transactional_id, producer, add: request.adds_partitions };
+    let partitions: Vec<_> = openings.iter().map(|opening| opening.partition).collect();
+    for (opening, outcome) in
+        openings.iter_mut().zip(question.ask(&ops.services.transactions, &partitions).await)
+    {
+        opening.guard = match opening.producer == producer {
+            true => outcome.and(opening.guard),
+            false => Err(ResponseError::InvalidProducerIdMapping),
+        };
+    }
+}
+
+fn options(
+    request: &ProduceRequest,
+    part: &Part,
+    opening: Option<&Opening>,
+) -> Result<AppendOptions, ApiError> {
+    let acks = request.acks.clone()?;
     if request.transactional_id.is_none() && is_transactional(part) {
         return refuse(
             ResponseError::TransactionalIdAuthorizationFailed,
             "a transaction's batch needs its transactional id",
         );
     }
-    match opening.map(|opening| opening.proof).transpose() {
-        Ok(proof) => Ok(Terms { acks, proof, ..Terms::default() }),
+    match opening.map(|opening| opening.guard).transpose() {
+        Ok(verification) => Ok(AppendOptions { acks, verification, ..AppendOptions::default() }),
         Err(error) => {
             refuse(error, "the coordinator has not confirmed that the partition is part of the transaction")
         }
-    }
-}
-
-fn fail(call: &Call, outcome: &mut Outcome, error: ResponseError, message: Option<String>) {
-    (outcome.base_offset, outcome.append_time) = (-1, -1);
-    (outcome.error, outcome.message) = (error.code(), message.filter(|message| !message.is_empty()));
-    if error == ResponseError::NotLeaderOrFollower {
-        let image = call.broker().node.image();
-        let id = View::topic_in(&image, &outcome.topic)
-            .ok()
-            .map(|topic| PartitionId { topic: topic.id, index: outcome.index });
-        outcome.leader =
-            id.and_then(|id| call.leader_hint(&image, id)).filter(|hint| hint.id != call.broker().id);
     }
 }

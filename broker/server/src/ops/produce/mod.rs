@@ -1,153 +1,126 @@
-//! Produce (key 0). Version 7 allows zstd, 10 adds leader hints, 12 adds partitions to a
-//! transaction by itself (KIP-890), and 13 names topics by id.
+//! Writing records, for clients and for the broker's own services.
 //!
 //! The appends happen as the request arrives, so a connection's next request need not wait for
 //! this one's followers. It waits only behind a transaction's first batch, which needs its
 //! coordinator's word, and behind a batch that is recompressed.
 
 mod appender;
-pub mod turned_away;
-mod writing;
+mod in_flight;
+mod recompression;
 
-use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use appender::Recompressed;
 use bytes::Bytes;
-use kafka_protocol::ResponseError;
-use tailrace_coordinator::transaction::Producer;
-use tailrace_log::batch::sender_of;
+use tailrace_host::BoxFuture;
 use tailrace_metadata::acls::Kind;
 use tailrace_metadata::acls::Operation::Write;
 use tailrace_metadata::quotas::Flow;
-use tailrace_types::PartitionId;
-use tailrace_wire::produce::{self, Part, Request};
-use tailrace_wire::{WireError, lossy};
-use writing::Writing;
+use tailrace_partition::{Acks, ApiError};
+use tailrace_types::{Offset, PartitionId, Timestamp};
+use tailrace_wire::TopicRef;
+use tailrace_wire::produce::Part;
 
-use crate::api::checks::Checked;
-use crate::api::{Call, Pending};
-use crate::coordinator::enrolment::Enrolment;
-use crate::metrics::Slowdown;
-use crate::replica::{Led, Proof};
+use super::Ops;
+use super::connection::Client;
+use crate::ops::connection::Connection;
+use crate::services::auth::Principal;
+use crate::services::quotas::Slowdown;
+use crate::services::{BrokerProducer, Origin};
 
-pub const VERSIONS: RangeInclusive<i16> = 3..=13;
+pub use appender::Rejection;
+pub use in_flight::{Commits, InFlight};
+pub(super) use recompression::Recompressions;
 
-const FIRST_ABORTABLE: i16 = 11;
-const FIRST_THAT_ADDS: i16 = 12;
-
-/// A part that would open a transaction in its partition, and that the ACLs allow.
-struct Opening {
-    place: usize,
-    partition: PartitionId,
-    producer: Producer,
-    proof: Result<Proof, ResponseError>,
+pub struct ProduceRequest {
+    pub origin: Origin,
+    /// It may not be UTF-8.
+    pub transactional_id: Option<Bytes>,
+    pub acks: Result<Acks, ApiError>,
+    /// For the followers.
+    pub timeout: Duration,
+    /// One batch each. A partition may come more than once.
+    pub parts: Vec<Part>,
+    /// What the request holds in memory while it waits.
+    pub bytes: usize,
+    pub allows_zstd: bool,
+    /// A transaction's first batch in a partition adds that to the transaction (KIP-890).
+    pub adds_partitions: bool,
 }
 
-pub fn start(call: Call, body: Bytes) -> Result<Pending, WireError> {
-    let (bytes, request) = (body.len(), produce::decode(body, call.version)?);
-    let may_transact = may_transact(&call, &request);
-    let openings = if may_transact.is_ok() { openings(&call, &request) } else { Vec::new() };
-    let pause = charge(&call, &request);
-    let (partitions, is_unanswered) = (request.parts.len(), request.acks == 0);
-    let mut writing = Writing::new(call, request, may_transact, openings);
-    let mut awaited = None;
-    if writing.openings.is_empty() && pause.is_zero() {
-        awaited = writing.append(None);
-        if awaited.is_none() {
-            return Ok(Pending::pipelined(partitions, writing.reply(pause)));
-        }
-    }
-    let pending = Pending::in_turn(async move {
-        if !writing.openings.is_empty() {
-            enrol(&writing.call, &writing.request, &mut writing.openings).await;
-        }
-        awaited = awaited.or_else(|| writing.append(None));
-        // Kept until the reply, since the connection counts the request for that long.
-        let place = awaited.as_ref().and_then(|_| writing.call.broker().node.limits.line_up(bytes));
-        while let Some(recompression) = awaited {
-            let recompressed = match place {
-                Some(_) => Recompressed::Done(recompression.run(&writing.call.broker().node).await),
-                None => Recompressed::LineIsFull,
-            };
-            awaited = writing.append(Some(recompressed));
-        }
-        writing.reply(pause).await
-    });
-    Ok(Pending { is_slowed: !pause.is_zero(), outlasts_client: is_unanswered, ..pending })
+/// What became of one part.
+pub struct Produced {
+    pub topic: TopicRef,
+    pub index: i32,
+    pub result: Result<Appended, Rejection>,
 }
 
-/// The longest pause that the client's quota or a topic's backpressure calls for.
-fn charge(call: &Call, request: &Request) -> Duration {
-    let (broker, mut pause) = (call.broker(), Duration::ZERO);
-    let (throttles, metrics) = (&broker.throttles, &broker.node.metrics);
-    if !throttles.backpressure.is_idle() {
-        let view = broker.brief_view();
-        let led = request
-            .parts
-            .iter()
-            .filter_map(|part| Some((view.led(&part.topic, part.index).ok()?.topic, part)));
-        pause = led
-            .filter(|(topic, _)| call.may(Write, Kind::Topic, &topic.name))
-            .map(|(topic, part)| throttles.backpressure.charge(topic.id, part.records.len()))
-            .max()
-            .unwrap_or_default();
-        metrics.slowed(Slowdown::Backpressure, pause);
-    }
-    if let Some(quota) = call.quota(Flow::Produce) {
-        let by_quota =
-            throttles.quotas.charge(&quota, request.parts.iter().map(|part| part.records.len()).sum());
-        metrics.slowed(Slowdown::ProduceQuota, by_quota);
-        pause = pause.max(by_quota);
-    }
-    pause
+pub struct Appended {
+    pub base: Offset,
+    pub append_time: Option<Timestamp>,
+    pub log_start: Offset,
 }
 
-/// Decided once, however many of a transaction's batches the request has.
-fn may_transact(call: &Call, request: &Request) -> Checked {
-    match &request.transactional_id {
-        Some(id) if request.parts.iter().any(is_transactional) => call.on_transaction(Write, &lossy(id)),
-        _ => Ok(()),
-    }
-}
-
-fn is_transactional(part: &Part) -> bool {
-    sender_of(&part.records).is_some_and(|sender| sender.transactional)
-}
-
-fn openings(call: &Call, request: &Request) -> Vec<Opening> {
-    if request.transactional_id.is_none() {
-        return Vec::new();
-    }
-    let view = call.broker().brief_view();
-    let opening = |(place, part): (usize, &Part)| {
-        let sender = sender_of(&part.records).filter(|sender| sender.transactional)?;
-        let Led { topic, replica, .. } =
-            view.led(&part.topic, part.index).ok().filter(|led| !led.topic.kind().is_internal())?;
-        let proof = Ok(replica.begin_proof(sender, call.version >= FIRST_THAT_ADDS)?);
-        // `append` reports a denial.
-        call.may(Write, Kind::Topic, &topic.name).then_some(Opening {
-            place,
-            partition: replica.id,
-            producer: Producer { id: sender.producer, epoch: sender.epoch },
-            proof,
-        })
-    };
-    request.parts.iter().enumerate().filter_map(opening).collect()
-}
-
-async fn enrol(call: &Call, request: &Request, openings: &mut [Opening]) {
-    let transactional_id = &lossy(request.transactional_id.as_deref().unwrap_or_default());
-    let enrolment =
-        Enrolment { transactional_id, producer: openings[0].producer, add: call.version >= FIRST_THAT_ADDS };
-    let partitions: Vec<_> = openings.iter().map(|opening| opening.partition).collect();
-    for (opening, outcome) in openings.iter_mut().zip(enrolment.ask(call.broker(), &partitions).await) {
-        opening.proof = match outcome {
-            _ if opening.producer != enrolment.producer => Err(ResponseError::InvalidProducerIdMapping),
-            Err(ResponseError::TransactionAbortable) if call.version < FIRST_ABORTABLE => {
-                Err(ResponseError::InvalidTxnState)
-            }
-            outcome => outcome.and(opening.proof),
+impl Ops {
+    /// Appends at once all that need not wait.
+    pub fn produce(&self, client: Client, request: ProduceRequest) -> InFlight {
+        let pause = if request.origin == Origin::Client {
+            self.charge_produce(client, &request.parts)
+        } else {
+            Duration::ZERO
         };
+        InFlight::begin(self, client, request, pause)
+    }
+
+    /// The longest pause that the client's quota or a topic's backpressure calls for.
+    fn charge_produce(&self, client: Client, parts: &[Part]) -> Duration {
+        let (acls, quotas, mut pause) =
+            (self.authorizer(client.principal), &self.services.quotas, Duration::ZERO);
+        if !quotas.backpressure.is_idle() {
+            let metadata = self.broker.brief_metadata();
+            let led = parts
+                .iter()
+                .filter_map(|part| Some((metadata.led(&part.topic, part.index).ok()?.topic, part)));
+            let allowed = led.filter(|(topic, _)| acls.may(Write, Kind::Topic, &topic.name));
+            pause = allowed
+                .map(|(topic, part)| quotas.backpressure.charge(topic.id, part.records.len()))
+                .max()
+                .unwrap_or_default();
+            quotas.slowed(Slowdown::Backpressure, pause);
+        }
+        if let Some(quota) = self.quota_of(client, Flow::Produce) {
+            let by_quota = quotas.clients.charge(&quota, parts.iter().map(|part| part.records.len()).sum());
+            quotas.slowed(Slowdown::ProduceQuota, by_quota);
+            pause = pause.max(by_quota);
+        }
+        pause
+    }
+}
+
+impl BrokerProducer for Ops {
+    fn write(
+        &self,
+        origin: Origin,
+        id: PartitionId,
+        batch: Bytes,
+        timeout: Duration,
+    ) -> BoxFuture<'_, Result<Offset, ApiError>> {
+        Box::pin(async move {
+            let client =
+                Client { principal: &Principal::unchecked(), id: &[], connection: &Connection::default() };
+            let request = ProduceRequest {
+                origin,
+                transactional_id: None,
+                acks: Ok(Acks::All),
+                timeout,
+                bytes: batch.len(),
+                parts: vec![Part { topic: TopicRef::Id(id.topic), index: id.index, records: batch }],
+                allows_zstd: false,
+                adds_partitions: false,
+            };
+            let mut write = self.produce(client, request);
+            write.append_rest(self, client).await;
+            let Produced { result, .. } = write.into_commits().wait(client.connection).await.swap_remove(0);
+            result.map(|appended| appended.base).map_err(|rejection| rejection.refused)
+        })
     }
 }

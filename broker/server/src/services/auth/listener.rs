@@ -1,11 +1,12 @@
-//! What one listener demands of its clients: [`Door`].
+//! What one listener demands of its clients: [`ListenerConfig`].
 
 use std::sync::Arc;
 
+use tailrace_metadata::Endpoint;
 use tailrace_security::PLAIN;
 use tailrace_security::tls::ServerTls;
 
-use crate::Options;
+use crate::cluster::Options;
 
 /// Clients are told the other brokers' addresses for the port that they came through.
 #[derive(Clone, Copy, PartialEq)]
@@ -15,8 +16,19 @@ pub enum Port {
     External,
 }
 
+impl Port {
+    /// `None` if the broker lacks this listener.
+    pub fn address_of(self, broker: &tailrace_metadata::Broker) -> Option<&Endpoint> {
+        match self {
+            Port::Plain => Some(&broker.client_address),
+            Port::Tls => broker.tls_address.as_ref(),
+            Port::External => broker.external_address.as_ref(),
+        }
+    }
+}
+
 #[derive(Clone)]
-pub struct Door {
+pub struct ListenerConfig {
     pub port: Port,
     pub tls: Option<ServerTls>,
     pub mechanisms: Arc<[String]>,
@@ -24,8 +36,8 @@ pub struct Door {
     pub admits_anyone: bool,
 }
 
-impl Door {
-    pub fn new(port: Port, options: &Options) -> Door {
+impl ListenerConfig {
+    pub fn new(port: Port, options: &Options) -> ListenerConfig {
         let is_open = match port {
             Port::Plain => options.allow_plaintext,
             Port::Tls => false,
@@ -35,6 +47,6 @@ impl Door {
             options.tls.as_ref().filter(|_| port != Port::Plain && !is_open).map(|tls| tls.server.clone());
         let offered = options.settings.sasl_mechanisms.iter().filter(|name| *name != PLAIN || tls.is_some());
         let mechanisms = offered.cloned().collect();
-        Door { port, tls, mechanisms, admits_anyone: is_open || !options.authenticates() }
+        ListenerConfig { port, tls, mechanisms, admits_anyone: is_open || !options.authenticates() }
     }
 }

@@ -1,21 +1,22 @@
 //! One connection's way from stranger to user: [`Login`].
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
 use parking_lot::Mutex;
+use tailrace_host::when;
 use tailrace_metadata::users::{Credential, Mechanism, Users};
 use tailrace_security::PLAIN;
 use tailrace_security::scram::{self, Hello, Server};
 use tokio::sync::SetOnce;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::{Access, Door, shortened};
-use crate::broker::Broker;
-use crate::metrics::{OTHER_MECHANISM, Refusal};
-use crate::waits::when;
+use super::listener::ListenerConfig;
+use super::principal::Principal;
+use super::{Auth, OTHER_MECHANISM};
 
 const LOGIN_TIME: Duration = Duration::from_secs(10);
 /// Clients need five. Each more would be a reply that a stranger could leave unread.
@@ -24,13 +25,14 @@ const STRANGERS_REQUESTS: u32 = 8;
 const LAST_WORDS: Duration = Duration::from_millis(200);
 
 pub struct Login {
-    pub door: Door,
+    auth: Arc<Auth>,
+    pub config: ListenerConfig,
     peer: SocketAddr,
     /// What the client is if it skips SASL.
-    otherwise: Option<Access>,
+    otherwise: Option<Principal>,
     stage: Mutex<Stage>,
     requests: AtomicU32,
-    admitted: SetOnce<(Access, Option<Claim>)>,
+    admitted: SetOnce<(Principal, Option<Claim>)>,
 }
 
 #[derive(Default)]
@@ -55,18 +57,33 @@ struct Claim {
 }
 
 /// Why a login failed, as the client is told.
-pub struct Rebuff {
+pub struct AuthError {
     pub error: ResponseError,
     pub message: String,
 }
 
+pub enum Expulsion {
+    NoLogin,
+    CredentialChanged,
+}
+
+impl Expulsion {
+    pub fn why(&self) -> &'static str {
+        match self {
+            Expulsion::NoLogin => "it did not log in within 10 s",
+            Expulsion::CredentialChanged => "its user's credential was changed or removed",
+        }
+    }
+}
+
 impl Login {
     /// `subject` is that of a certificate which TLS has verified.
-    pub fn new(broker: &Broker, door: Door, peer: SocketAddr, subject: Option<String>) -> Login {
-        let certified = subject.map(|subject| Access::of(broker, &subject, peer.ip()));
-        let otherwise = certified.or(door.admits_anyone.then(Access::unchecked));
+    pub fn new(auth: Arc<Auth>, config: ListenerConfig, peer: SocketAddr, subject: Option<String>) -> Login {
+        let certified = subject.map(|subject| Principal::of(auth.broker.env.settings(), &subject, peer.ip()));
+        let otherwise = certified.or(config.admits_anyone.then(Principal::unchecked));
         Login {
-            door,
+            auth,
+            config,
             peer,
             otherwise,
             stage: Mutex::default(),
@@ -75,23 +92,23 @@ impl Login {
         }
     }
 
-    pub fn access(&self) -> Option<&Access> {
-        self.admitted.get().map(|(access, _)| access)
+    pub fn principal(&self) -> Option<&Principal> {
+        self.admitted.get().map(|(principal, _)| principal)
     }
 
     /// Whether it must log in before anything else.
     pub fn is_stranger(&self) -> bool {
-        self.otherwise.is_none() && self.access().is_none()
+        self.otherwise.is_none() && self.principal().is_none()
     }
 
     /// For a request that is not part of a login. False if it may not be served.
     pub fn admit(&self) -> bool {
-        if self.access().is_none()
-            && let (Stage::Fresh, Some(access)) = (&*self.stage.lock(), &self.otherwise)
+        if self.principal().is_none()
+            && let (Stage::Fresh, Some(principal)) = (&*self.stage.lock(), &self.otherwise)
         {
-            self.admitted.set((access.clone(), None)).ok();
+            self.admitted.set((principal.clone(), None)).ok();
         }
-        self.access().is_some()
+        self.principal().is_some()
     }
 
     /// For a request that may come before a login. False if there have been too many.
@@ -100,33 +117,33 @@ impl Login {
     }
 
     pub fn awaits_bare_token(&self) -> bool {
-        self.access().is_none() && matches!(*self.stage.lock(), Stage::Chosen { is_bare: true, .. })
+        self.principal().is_none() && matches!(*self.stage.lock(), Stage::Chosen { is_bare: true, .. })
     }
 
-    pub async fn choose(&self, broker: &Broker, mechanism: &str, is_bare: bool) -> Result<(), Rebuff> {
-        let is_fresh = self.access().is_none() && matches!(*self.stage.lock(), Stage::Fresh);
-        if !is_fresh || self.door.mechanisms.is_empty() {
+    pub async fn choose(&self, mechanism: &str, is_bare: bool) -> Result<(), AuthError> {
+        let is_fresh = self.principal().is_none() && matches!(*self.stage.lock(), Stage::Fresh);
+        if !is_fresh || self.config.mechanisms.is_empty() {
             return Err(out_of_turn());
         }
-        if !self.door.mechanisms.iter().any(|offered| offered == mechanism) {
+        if !self.config.mechanisms.iter().any(|offered| offered == mechanism) {
             let why = "this port does not offer the mechanism";
-            self.fail(broker, Instant::now(), OTHER_MECHANISM, None, why).await;
-            return Err(Rebuff { error: ResponseError::UnsupportedSaslMechanism, message: why.into() });
+            self.fail(Instant::now(), OTHER_MECHANISM, None, why).await;
+            return Err(AuthError { error: ResponseError::UnsupportedSaslMechanism, message: why.into() });
         }
         *self.stage.lock() = Stage::Chosen { scram: Mechanism::named(mechanism), is_bare, challenged: None };
         Ok(())
     }
 
     /// Takes the client's next token, and gives ours.
-    pub async fn answer(&self, broker: &Broker, token: &[u8]) -> Result<Vec<u8>, Rebuff> {
+    pub async fn answer(&self, token: &[u8]) -> Result<Vec<u8>, AuthError> {
         let (began, stage) = (Instant::now(), std::mem::replace(&mut *self.stage.lock(), Stage::Over));
         let Stage::Chosen { scram, is_bare, challenged } = stage else { return Err(out_of_turn()) };
         let proven = match (scram, challenged) {
-            (None, _) => check_plain(broker, token).await,
+            (None, _) => check_plain(&self.auth, token).await,
             (Some(mechanism), None) => match Hello::parse(token) {
                 Ok(hello) => {
-                    let claim = Claim::of(broker, &hello.user, &[mechanism]);
-                    let nonce = format!("{:032x}", broker.node.host.system.random());
+                    let claim = Claim::of(&self.auth, &hello.user, &[mechanism]);
+                    let nonce = format!("{:032x}", self.auth.broker.env.host.system.random());
                     let (server, challenge) = Server::new(mechanism, hello, claim.credential.clone(), &nonce);
                     let challenged = Some(Box::new((server, claim)));
                     *self.stage.lock() = Stage::Chosen { scram, is_bare, challenged };
@@ -143,8 +160,13 @@ impl Login {
             }
         };
         let (claim, why) = match proven {
-            Ok((claim, last)) if claim.holds_among(&broker.users.borrow()) => {
-                self.admitted.set((Access::of(broker, &claim.user, self.peer.ip()), Some(claim))).ok();
+            Ok((claim, last)) if claim.holds_among(&self.auth.users()) => {
+                self.admitted
+                    .set((
+                        Principal::of(self.auth.broker.env.settings(), &claim.user, self.peer.ip()),
+                        Some(claim),
+                    ))
+                    .ok();
                 return Ok(last);
             }
             Ok((claim, _)) => (Some(claim), "the credential has just changed".into()),
@@ -152,45 +174,45 @@ impl Login {
             Err((claim, error)) => (claim, error.to_string()),
         };
         let mechanism = scram.map_or(PLAIN, Mechanism::name);
-        self.fail(broker, began, mechanism, claim.as_ref().map(|claim| &*claim.user), &why).await;
+        self.fail(began, mechanism, claim.as_ref().map(|claim| &*claim.user), &why).await;
         // One answer for every cause, so that it tells nothing of which users exist.
         let message = format!("Authentication failed: wrong user name or password for {mechanism}");
-        Err(Rebuff { error: ResponseError::SaslAuthenticationFailed, message })
+        Err(AuthError { error: ResponseError::SaslAuthenticationFailed, message })
     }
 
     /// The delay counts from `began`, which hides how long the checks took.
-    async fn fail(&self, broker: &Broker, began: Instant, mechanism: &str, user: Option<&str>, why: &str) {
+    async fn fail(&self, began: Instant, mechanism: &str, user: Option<&str>, why: &str) {
         *self.stage.lock() = Stage::Over;
-        broker.node.metrics.guards.login_failed(mechanism);
-        if broker.gatekeeper.may_log() {
-            tracing::warn!(peer = %self.peer, mechanism, user = user.map(shortened), why, "a login failed");
+        self.auth.limits.failed_logins.with_label_values(&[mechanism]).inc();
+        if self.auth.limits.may_log() {
+            tracing::warn!(peer = %self.peer, mechanism, user = user.map(super::shortened), why, "a login failed");
         }
-        sleep_until(began + broker.node.settings().failed_login_delay).await;
+        sleep_until(began + self.auth.broker.env.settings().failed_login_delay).await;
     }
 
     /// Resolves, with the reason, when the connection has lost its right to stay.
-    pub async fn until_expelled(&self, broker: &Broker) -> &'static str {
+    pub async fn until_expelled(&self) -> Expulsion {
         if self.is_stranger() && timeout(LOGIN_TIME, self.admitted.wait()).await.is_err() {
-            broker.node.metrics.guards.refused(Refusal::NoLogin);
-            return "it did not log in within 10 s";
+            return Expulsion::NoLogin;
         }
         let (_, Some(claim)) = self.admitted.wait().await else { return std::future::pending().await };
-        when(&broker.users, |users| (!claim.holds_among(users)).then_some(())).await;
+        when(&self.auth.credentials_changed, |()| (!claim.holds_among(&self.auth.users())).then_some(()))
+            .await;
         sleep(LAST_WORDS).await;
-        "its user's credential was changed or removed"
+        Expulsion::CredentialChanged
     }
 }
 
 impl Claim {
     /// By the first of `mechanisms` that the user has a credential for, or else by a decoy.
-    fn of(broker: &Broker, user: &str, mechanisms: &[Mechanism]) -> Claim {
+    fn of(auth: &Auth, user: &str, mechanisms: &[Mechanism]) -> Claim {
         // Made for every user, so that those who exist take no less time. All brokers know the
         // founders' disks, and no stranger does.
-        let founding = broker.node.data.founding().borrow().clone();
+        let founding = auth.broker.env.data.founding().borrow().clone();
         let founders = founding.iter().flat_map(|founding| &founding.founders);
         let secret: Vec<_> = founders.flat_map(|founder| founder.disk.0.to_be_bytes()).collect();
         let decoy = (mechanisms[0], scram::decoy(mechanisms[0], &secret, user));
-        let credentials = broker.users.borrow().get(user).cloned().unwrap_or_default();
+        let credentials = auth.users().get(user).cloned().unwrap_or_default();
         let known = mechanisms.iter().find_map(|it| Some((*it, credentials.get(it)?.clone())));
         let (exists, (mechanism, credential)) = (known.is_some(), known.unwrap_or(decoy));
         Claim { user: user.into(), mechanism, credential, exists }
@@ -203,18 +225,15 @@ impl Claim {
 }
 
 /// RFC 4616. The password is checked against the user's SCRAM credential.
-async fn check_plain(
-    broker: &Broker,
-    token: &[u8],
-) -> Result<(Claim, Vec<u8>), (Option<Claim>, scram::Error)> {
+async fn check_plain(auth: &Auth, token: &[u8]) -> Result<(Claim, Vec<u8>), (Option<Claim>, scram::Error)> {
     let parts: Vec<_> = str::from_utf8(token).unwrap_or_default().split('\0').collect();
     let [identity, user, password] = parts[..] else { return Err((None, scram::Error::Malformed)) };
     if !["", user].contains(&identity) {
         return Err((None, scram::Error::OtherIdentity));
     }
     let (claim, password) =
-        (Claim::of(broker, user, &[Mechanism::Sha512, Mechanism::Sha256]), password.to_owned());
-    let turn = broker.gatekeeper.hashing.clone().acquire_owned().await;
+        (Claim::of(auth, user, &[Mechanism::Sha512, Mechanism::Sha256]), password.to_owned());
+    let turn = auth.limits.hashing.clone().acquire_owned().await;
     let check = move || {
         // The job goes on if the client hangs up, so it holds the turn.
         let _turn = turn;
@@ -223,10 +242,10 @@ async fn check_plain(
             false => Err((Some(claim), scram::Error::WrongProof)),
         }
     };
-    broker.node.host.blocking(check).await
+    auth.broker.env.host.blocking(check).await
 }
 
-fn out_of_turn() -> Rebuff {
+fn out_of_turn() -> AuthError {
     let message = "a connection logs in once, before all else, and only where the port offers a mechanism";
-    Rebuff { error: ResponseError::IllegalSaslState, message: message.into() }
+    AuthError { error: ResponseError::IllegalSaslState, message: message.into() }
 }

@@ -1,39 +1,91 @@
-//! Who gets in, and what they may do there.
+//! Who gets in.
 //!
-//! A [`Door`] says what a listener demands, a [`Login`] takes one connection through that, and the
-//! [`Access`] that results is asked before each request does anything.
+//! A [`ListenerConfig`] says what a listener demands, and a [`Login`] takes one connection through that. The
+//! [`Principal`] that results is what the operations hold to the ACLs.
 
-mod door;
+mod listener;
 mod login;
-mod rights;
+mod principal;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use door::{Door, Port};
-pub use login::{Login, Rebuff};
 use parking_lot::Mutex;
-pub use rights::Access;
-use tokio::sync::Semaphore;
+use prometheus::{IntCounter, IntCounterVec, Registry};
+use tailrace_host::when;
+use tailrace_metadata::users::{Mechanism, Users};
+use tailrace_partition::{LocalMetadata, labelled_counters, registered};
+use tailrace_security::PLAIN;
+use tokio::sync::{Semaphore, watch};
 use tokio::time::Instant;
+
+use crate::cluster::Broker;
+
+pub use listener::{ListenerConfig, Port};
+pub use login::{AuthError, Expulsion, Login};
+pub use principal::Principal;
 
 /// A client that is turned away tends to try again at once. The counters miss none.
 const LOG_LINES_PER_SECOND: u32 = 20;
 
-/// What a broker's logins and checks share.
-pub struct Gatekeeper {
-    /// PLAIN costs thousands of hashes, on threads that the disk needs too.
-    hashing: Arc<Semaphore>,
-    logged: Mutex<(Instant, u32)>,
+/// What a login is counted under if it names a mechanism that the port does not offer.
+const OTHER_MECHANISM: &str = "other";
+
+pub struct Auth {
+    broker: Arc<Broker>,
+    pub limits: Arc<AuthLimits>,
+    /// It wakes connections only when a credential changes.
+    credentials_changed: watch::Sender<()>,
 }
 
-impl Default for Gatekeeper {
-    fn default() -> Gatekeeper {
-        Gatekeeper { hashing: Arc::new(Semaphore::new(1)), logged: Mutex::new((Instant::now(), 0)) }
+impl Auth {
+    pub fn new(broker: Arc<Broker>, limits: Arc<AuthLimits>) -> Auth {
+        Auth { broker, limits, credentials_changed: watch::Sender::default() }
+    }
+
+    fn users(&self) -> Arc<Users> {
+        self.broker.brief_metadata().image.users().clone()
+    }
+
+    pub async fn follow_credentials(self: Arc<Self>) {
+        let mut known = self.users();
+        loop {
+            self.credentials_changed.send_replace(());
+            let changed = |metadata: &Arc<LocalMetadata>| {
+                Some(metadata.image.users()).filter(|users| !Arc::ptr_eq(users, &known)).cloned()
+            };
+            known = when(&self.broker.replicas.updates, changed).await;
+        }
     }
 }
 
-impl Gatekeeper {
+/// Bounds and counts what failed logins and denials cost.
+pub struct AuthLimits {
+    /// PLAIN costs thousands of hashes, on threads that the disk needs too.
+    hashing: Arc<Semaphore>,
+    logged: Mutex<(Instant, u32)>,
+    failed_logins: IntCounterVec,
+    pub denials: IntCounter,
+}
+
+impl AuthLimits {
+    pub fn new(registry: &Registry) -> AuthLimits {
+        let mechanisms = [&Mechanism::ALL.map(Mechanism::name)[..], &[PLAIN, OTHER_MECHANISM]].concat();
+        let denials = IntCounter::new("tailrace_authorization_denials_total", "Uses that no ACL allowed.");
+        AuthLimits {
+            hashing: Arc::new(Semaphore::new(1)),
+            logged: Mutex::new((Instant::now(), 0)),
+            failed_logins: labelled_counters(
+                registry,
+                "tailrace_authentication_failures_total",
+                "Logins that failed.",
+                "mechanism",
+                &mechanisms,
+            ),
+            denials: registered(registry, denials),
+        }
+    }
+
     pub fn may_log(&self) -> bool {
         let (since, lines) = &mut *self.logged.lock();
         if since.elapsed() >= Duration::from_secs(1) {
@@ -45,6 +97,6 @@ impl Gatekeeper {
 }
 
 /// As much of a client's name as a log line takes.
-fn shortened(name: &str) -> &str {
+pub fn shortened(name: &str) -> &str {
     &name[..name.floor_char_boundary(256)]
 }

@@ -1,9 +1,8 @@
 //! What a step of a shard comes to: [`Answer`].
 
 use kafka_protocol::ResponseError;
+use tailrace_partition::Commit;
 use tokio::time::{Instant, sleep_until};
-
-use crate::replica::Commit;
 
 /// A step's outcome, which nobody may learn before the log that it rests on is committed.
 #[must_use]

@@ -8,13 +8,12 @@ use kafka_protocol::ResponseError;
 use tailrace_coordinator::Stored;
 use tailrace_log::Read;
 use tailrace_log::batch::{Item, RecordView, for_each_item};
+use tailrace_partition::Replica;
 use tailrace_types::{Offset, Timestamp};
 use tokio::time::sleep;
 
-use super::shard::State;
-use super::{Hosted, Shard, now};
-use crate::broker::Broker;
-use crate::replica::Replica;
+use super::shard::{Shard, State};
+use super::{Hosted, now};
 
 /// Read in one turn. Between turns other shards load, and a lost leadership is noticed.
 const CHUNK_BYTES: usize = 1 << 20;
@@ -24,14 +23,14 @@ const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LAST_RETRY: Duration = Duration::from_secs(10);
 
 /// The shard must not be serving, so that nothing is appended meanwhile.
-pub(super) async fn run<M: Hosted>(broker: Arc<Broker>, shard: Arc<Shard<M>>) {
+pub(super) async fn run<M: Hosted>(shard: Arc<Shard<M>>) {
     let mut pause = FIRST_RETRY;
     while shard.is_led() {
-        match replay(&broker, &shard).await {
+        match replay(&shard).await {
             Ok((mut machine, end)) => {
-                if await_commit(&broker, &shard, end).await {
-                    machine.resume(now(&broker));
-                    return shard.serve(&broker, machine, end);
+                if await_commit(&shard, end).await {
+                    machine.resume(now(&shard.common.broker));
+                    return shard.serve(machine, end);
                 }
                 break;
             }
@@ -48,20 +47,20 @@ pub(super) async fn run<M: Hosted>(broker: Arc<Broker>, shard: Arc<Shard<M>>) {
     shard.close();
 }
 
-async fn replay<M: Hosted>(broker: &Broker, shard: &Shard<M>) -> anyhow::Result<(M, Offset)> {
-    let mut machine = M::empty(broker.node.settings());
+async fn replay<M: Hosted>(shard: &Shard<M>) -> anyhow::Result<(M, Offset)> {
+    let mut machine = M::empty(shard.common.broker.env.settings());
     let (mut from, end, mut settled) = shard.replica.with_log(|log| (log.start(), log.end(), log.settled()));
     while from < end {
-        let _turn = shard.reads.acquire().await?;
+        let _turn = shard.common.reads.acquire().await?;
         anyhow::ensure!(shard.is_led(), "the leadership has moved");
-        let (replica, now) = (shard.replica.clone(), broker.node.now());
+        let (replica, now) = (shard.replica.clone(), shard.common.broker.env.now());
         let job = move || replay_chunk(&mut machine, &replica, from, end, now).map(|next| (machine, next));
-        let (chunk_start, replayed) = (from, broker.node.host.blocking(job).await);
+        let (chunk_start, replayed) = (from, shard.common.broker.env.host.blocking(job).await);
         (machine, from) = replayed.with_context(|| format!("reading from offset {from}"))?;
         // Compaction may have dropped the tombstone or the marker of something that was replayed.
         let (start, now_settled) = shard.replica.with_log(|log| (log.start(), log.settled()));
         if std::mem::replace(&mut settled, now_settled) != now_settled && chunk_start < now_settled {
-            (machine, from) = (M::empty(broker.node.settings()), start);
+            (machine, from) = (M::empty(shard.common.broker.env.settings()), start);
         }
     }
     Ok((machine, end))
@@ -102,8 +101,8 @@ fn replay_chunk<M: Hosted>(
 }
 
 /// Whether everything below `end` was committed under the shard's epoch.
-async fn await_commit<M: Hosted>(broker: &Broker, shard: &Shard<M>, end: Offset) -> bool {
-    let mut views = broker.views.subscribe();
+async fn await_commit<M: Hosted>(shard: &Shard<M>, end: Offset) -> bool {
+    let mut updates = shard.common.broker.replicas.updates.subscribe();
     loop {
         let outcome = match shard.replica.commit_of(end, shard.epoch) {
             Ok(Some(commit)) => commit.await,
@@ -113,7 +112,7 @@ async fn await_commit<M: Hosted>(broker: &Broker, shard: &Shard<M>, end: Offset)
             Ok(()) => return true,
             Err(_) if !shard.is_led() => return false,
             // Only a new image can bring more replicas into sync.
-            Err(ResponseError::NotEnoughReplicas) => _ = views.changed().await,
+            Err(ResponseError::NotEnoughReplicas) => _ = updates.changed().await,
             // The broker is cut off, which can end without a new image.
             Err(_) => sleep(Duration::from_millis(100)).await,
         }

@@ -4,37 +4,36 @@
 
 use tailrace_coordinator::{GroupShard, Pressure, TransactionShard};
 
-use super::Coordinator;
-use crate::broker::Broker;
-use crate::queues::Gauge;
+use crate::services::gauge::Gauge;
 
 pub trait Measured {
-    /// Counts all shards of this kind.
-    fn gauge(coordinator: &Coordinator) -> &Gauge;
-
     fn memory_bytes(&self) -> usize;
 
     fn come_under(&mut self, pressure: Pressure);
 }
 
-/// For each kind of shard. What exists may grow to twice this, which leaves room for a failover.
-pub fn memory_limit(broker: &Broker) -> usize {
-    (broker.node.options.memory_bytes / 16) as usize
+/// What the shards of one kind take.
+pub struct Memory {
+    pub used: Gauge,
+    /// What exists may grow to twice this, which leaves room for a failover.
+    pub limit: usize,
 }
 
-pub fn pressure<M: Measured>(broker: &Broker) -> Pressure {
-    match M::gauge(&broker.coordinator).total() / memory_limit(broker).max(1) {
-        0 => Pressure::None,
-        1 => Pressure::NothingNew,
-        _ => Pressure::NoGrowth,
+impl Memory {
+    pub fn new(broker_memory_bytes: u64) -> Memory {
+        Memory { used: Gauge::default(), limit: (broker_memory_bytes / 16) as usize }
+    }
+
+    pub fn pressure(&self) -> Pressure {
+        match self.used.total() / self.limit.max(1) {
+            0 => Pressure::None,
+            1 => Pressure::NothingNew,
+            _ => Pressure::NoGrowth,
+        }
     }
 }
 
 impl Measured for GroupShard {
-    fn gauge(coordinator: &Coordinator) -> &Gauge {
-        &coordinator.group_bytes
-    }
-
     fn memory_bytes(&self) -> usize {
         self.bytes()
     }
@@ -45,10 +44,6 @@ impl Measured for GroupShard {
 }
 
 impl Measured for TransactionShard {
-    fn gauge(coordinator: &Coordinator) -> &Gauge {
-        &coordinator.transaction_bytes
-    }
-
     fn memory_bytes(&self) -> usize {
         self.bytes()
     }

@@ -1,88 +1,104 @@
 //! The shards of one internal topic that this broker leads: [`Runtime`].
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
 use parking_lot::RwLock;
+use tailrace_host::when;
 use tailrace_metadata::{Command, NewTopic, Topic};
+use tailrace_partition::{ApiError, LocalMetadata, Phase};
 use tailrace_types::{PartitionId, TopicId};
 use tokio::sync::{Mutex, Semaphore};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
-use super::{Context, Hosted, Shard, shard_in};
-use crate::broker::{Broker, Phase};
-use crate::refused::Refused;
-use crate::replica::View;
-use crate::waits::when;
+use super::memory::Memory;
+use super::shard::{Common, Shard};
+use super::{Context, Hosted, deadline, shard_in};
+use crate::cluster::Broker;
+use crate::services::rare_warning::RareWarning;
 
 /// A failover loads many shards at once. They take turns, to leave threads for syncs and cold reads.
 const CONCURRENT_READS: usize = 2;
 
 pub struct Runtime<M: Hosted> {
+    pub common: Arc<Common<M>>,
     shards: RwLock<BTreeMap<i32, Arc<Shard<M>>>>,
-    reads: Arc<Semaphore>,
     /// Held while the topic is being created, so that a crowd of clients sends one command.
     creating: Mutex<()>,
-}
-
-impl<M: Hosted> Default for Runtime<M> {
-    fn default() -> Self {
-        Self {
-            shards: RwLock::default(),
-            reads: Arc::new(Semaphore::new(CONCURRENT_READS)),
-            creating: Mutex::default(),
-        }
-    }
+    limit_warning: RareWarning,
 }
 
 impl<M: Hosted> Runtime<M> {
+    pub fn new(broker: Arc<Broker>, dependencies: M::Dependencies) -> Self {
+        let (memory, reads) = (Memory::new(broker.env.memory_bytes), Semaphore::new(CONCURRENT_READS));
+        let (shards, creating, limit_warning) = Default::default();
+        Self {
+            common: Arc::new(Common { broker, dependencies, memory, reads }),
+            shards,
+            creating,
+            limit_warning,
+        }
+    }
+
+    pub fn broker(&self) -> &Arc<Broker> {
+        &self.common.broker
+    }
+
+    /// When a request that arrives now stops waiting for a commit.
+    pub fn deadline(&self) -> Instant {
+        deadline(self.broker())
+    }
+
+    /// An error code cannot say which limit was reached, so the log does.
+    pub fn warn_of_limit(&self, id: &str, error: &impl Display) {
+        self.limit_warning.log("refusing a request", id, error);
+    }
+
     /// The machine's topic, which is created on its first use.
-    pub async fn topic(&self, broker: &Broker, deadline: Instant) -> Result<Arc<Topic>, Refused> {
-        let existing = || broker.node.image().topic_named(M::TOPIC).cloned();
+    pub async fn topic(&self, deadline: Instant) -> Result<Arc<Topic>, ApiError> {
+        let existing = || self.broker().env.image().topic_named(M::TOPIC.name).cloned();
         let mut why = "the controller did not answer in time".to_owned();
-        if existing().is_none() && broker.custody.awaited.lock().contains(M::TOPIC) {
+        if existing().is_none()
+            && self.broker().replicas.set_aside.lost_internal_topics.borrow().contains(M::TOPIC.name)
+        {
             why = "its logs are being taken back from set-aside/".into();
         } else if existing().is_none()
             && let Ok(_creating) = timeout_at(deadline, self.creating.lock()).await
             && existing().is_none()
         {
             let command = Command::CreateTopic(NewTopic {
-                id: TopicId::from_random(broker.node.host.system.random()),
-                name: M::TOPIC.into(),
-                layout: M::layout(broker.node.settings(), &broker.node.image()),
-                configs: M::configs(broker.node.settings()),
+                id: TopicId::from_random(self.broker().env.host.system.random()),
+                name: M::TOPIC.name.into(),
+                layout: M::TOPIC.layout(self.broker().env.settings(), &self.broker().env.image()),
+                configs: M::TOPIC.configs(self.broker().env.settings()),
             });
-            if let Err(refused) = broker.submit_one(command, deadline).await {
+            if let Err(refused) = self.broker().submit_one(command, deadline).await {
                 why = refused.message;
             }
         }
-        existing().ok_or_else(|| Refused {
+        existing().ok_or_else(|| ApiError {
             error: ResponseError::CoordinatorNotAvailable,
-            message: format!("{} cannot be created yet: {why}", M::TOPIC),
+            message: format!("{} cannot be created yet: {why}", M::TOPIC.name),
         })
     }
 
     /// The shard that holds `key`. It may still be loading.
-    pub fn shard(&self, broker: &Arc<Broker>, key: &str) -> Result<Arc<Shard<M>>, ResponseError> {
-        let view = broker.brief_view();
-        let topic = view.image.topic_named(M::TOPIC).ok_or(ResponseError::NotCoordinator)?;
-        self.open(broker, &view, shard_in(topic, key)).ok_or(ResponseError::NotCoordinator)
+    pub fn shard(&self, key: &str) -> Result<Arc<Shard<M>>, ResponseError> {
+        let metadata = self.broker().brief_metadata();
+        let topic = metadata.image.topic_named(M::TOPIC.name).ok_or(ResponseError::NotCoordinator)?;
+        self.open(&metadata, shard_in(topic, key)).ok_or(ResponseError::NotCoordinator)
     }
 
     /// The shard on a partition of the machine's topic.
-    pub fn shard_on(&self, broker: &Arc<Broker>, id: PartitionId) -> Result<Arc<Shard<M>>, ResponseError> {
-        self.open(broker, &broker.brief_view(), id).ok_or(ResponseError::NotLeaderOrFollower)
+    pub fn shard_on(&self, id: PartitionId) -> Result<Arc<Shard<M>>, ResponseError> {
+        self.open(&self.broker().brief_metadata(), id).ok_or(ResponseError::NotLeaderOrFollower)
     }
 
     /// Like [`Self::shard`], but gives a load a moment to finish.
-    pub async fn loaded(
-        &self,
-        broker: &Arc<Broker>,
-        key: &str,
-        deadline: Instant,
-    ) -> Result<Arc<Shard<M>>, ResponseError> {
-        let shard = self.shard(broker, key)?;
+    pub async fn loaded(&self, key: &str, deadline: Instant) -> Result<Arc<Shard<M>>, ResponseError> {
+        let shard = self.shard(key)?;
         shard.await_load(deadline).await;
         Ok(shard)
     }
@@ -90,25 +106,23 @@ impl<M: Hosted> Runtime<M> {
     /// Looks at the shard that holds `key`, and returns once what `look` saw is committed.
     pub async fn read<T>(
         &self,
-        broker: &Arc<Broker>,
         key: &str,
         deadline: Instant,
         look: impl FnOnce(&mut M, &Context) -> T,
     ) -> Result<T, ResponseError> {
-        self.loaded(broker, key, deadline).await?.read(broker, look).committed(deadline).await
+        self.loaded(key, deadline).await?.read(look).committed(deadline).await
     }
 
     /// Looks at every shard that this broker leads. Each one succeeds or fails alone.
     pub async fn read_all<T>(
         &self,
-        broker: &Arc<Broker>,
         deadline: Instant,
         mut look: impl FnMut(&M, &Context) -> T,
     ) -> Vec<Result<T, ResponseError>> {
         let mut answers = Vec::new();
-        for shard in self.open_all(broker, &broker.view()) {
+        for shard in self.open_all(&self.broker().metadata()) {
             shard.await_load(deadline).await;
-            answers.push(shard.read(broker, |machine, context| look(machine, context)));
+            answers.push(shard.read(|machine, context| look(machine, context)));
             tokio::task::yield_now().await;
         }
         let mut seen = Vec::with_capacity(answers.len());
@@ -118,34 +132,35 @@ impl<M: Hosted> Runtime<M> {
         seen
     }
 
-    pub(super) async fn follow(&self, broker: &Arc<Broker>) {
-        let mut views = broker.views.subscribe();
-        let mut before = broker.view().image.clone();
-        let expiry_interval = broker.node.settings().offsets_retention_check_interval;
+    /// Loads and drops shards as leadership moves.
+    pub async fn follow(self: Arc<Self>) {
+        let mut updates = self.broker().replicas.updates.subscribe();
+        let mut before = self.broker().metadata().image.clone();
+        let expiry_interval = self.broker().env.settings().offsets_retention_check_interval;
         let mut expiry_due = Instant::now() + expiry_interval;
         loop {
-            let view = views.borrow_and_update().clone();
+            let metadata = updates.borrow_and_update().clone();
             self.close_where(|shard| !shard.is_led());
-            let topics_went = before.topics().any(|topic| view.image.topic(topic.id).is_none());
-            for shard in self.open_all(broker, &view) {
-                shard.sweep(broker, topics_went);
+            let topics_went = before.topics().any(|topic| metadata.image.topic(topic.id).is_none());
+            for shard in self.open_all(&metadata) {
+                shard.sweep(topics_went);
             }
-            before = view.image.clone();
-            drop(view);
+            before = metadata.image.clone();
+            drop(metadata);
             tokio::select! {
                 biased;
-                () = when(&broker.phase, |phase| (*phase >= Phase::Closing).then_some(())) => break,
+                () = when(&self.broker().replicas.phase, |phase| (*phase >= Phase::Closing).then_some(())) => break,
                 () = sleep_until(expiry_due) => {
-                    for shard in self.open_all(broker, &broker.view()) {
+                    for shard in self.open_all(&self.broker().metadata()) {
                         // What cannot be written now is found again next time.
-                        drop(shard.append(broker, |machine, context, effects| {
+                        drop(shard.append(|machine, context, effects| {
                             machine.drop_expired(context, effects)
                         }));
                         tokio::task::yield_now().await;
                     }
                     expiry_due = Instant::now() + expiry_interval;
                 }
-                _ = views.changed() => {}
+                _ = updates.changed() => {}
             }
         }
         // Waiting joins would hold their connections open.
@@ -157,14 +172,16 @@ impl<M: Hosted> Runtime<M> {
         closed.iter().for_each(|(_, shard)| shard.close());
     }
 
-    fn open_all(&self, broker: &Arc<Broker>, view: &View) -> Vec<Arc<Shard<M>>> {
-        let partitions = view.image.topic_named(M::TOPIC).into_iter().flat_map(|topic| topic.partitions());
-        partitions.filter_map(|(id, _)| self.open(broker, view, id)).collect()
+    fn open_all(&self, metadata: &LocalMetadata) -> Vec<Arc<Shard<M>>> {
+        let partitions =
+            metadata.image.topic_named(M::TOPIC.name).into_iter().flat_map(|topic| topic.partitions());
+        partitions.filter_map(|(id, _)| self.open(metadata, id)).collect()
     }
 
     /// Requests open shards too, so none is turned away for arriving before `follow` has run.
-    fn open(&self, broker: &Arc<Broker>, view: &View, id: PartitionId) -> Option<Arc<Shard<M>>> {
-        let epoch = view.image.partition(id).filter(|state| state.leader == Some(broker.id))?.leader_epoch;
+    fn open(&self, metadata: &LocalMetadata, id: PartitionId) -> Option<Arc<Shard<M>>> {
+        let epoch =
+            metadata.image.partition(id).filter(|state| state.leader == Some(self.broker().id))?.leader_epoch;
         let current = |shards: &BTreeMap<i32, Arc<Shard<M>>>| {
             shards.get(&id.index).filter(|shard| shard.epoch >= epoch).cloned()
         };
@@ -175,11 +192,11 @@ impl<M: Hosted> Runtime<M> {
         if let Some(shard) = current(&shards) {
             return Some(shard);
         }
-        let replica = view.replica(id).filter(|replica| replica.leader_epoch() == Some(epoch))?;
-        if *broker.phase.borrow() >= Phase::Closing {
+        let replica = metadata.replica(id).filter(|replica| replica.leader_epoch() == Some(epoch))?;
+        if *self.broker().replicas.phase.borrow() >= Phase::Closing {
             return None;
         }
-        let shard = Shard::open(broker, replica.clone(), epoch, self.reads.clone());
+        let shard = Shard::open(self.common.clone(), replica.clone(), epoch);
         if let Some(older) = shards.insert(id.index, shard.clone()) {
             older.close();
         }

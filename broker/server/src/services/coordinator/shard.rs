@@ -12,16 +12,18 @@ use kafka_protocol::ResponseError;
 use parking_lot::Mutex;
 use tailrace_coordinator::transaction::Producer;
 use tailrace_coordinator::{Effects, Stored, Ticket};
+use tailrace_host::BoxFuture;
 use tailrace_log::batch::{self, CheckedBatch, Marker};
+use tailrace_partition::{AppendInfo, AppendOptions, Commit, Replica, VerificationGuard};
 use tailrace_types::{LeaderEpoch, Offset, Timestamp};
 use tokio::sync::{Notify, Semaphore, oneshot};
 use tokio::time::{Instant, timeout_at};
 
 use super::answer::{Answer, as_coordinator};
-use super::{Context, Hosted, deadline, load, memory, timer};
-use crate::broker::Broker;
-use crate::queues::Part;
-use crate::replica::{Commit, Proof, Replica, Terms, Written};
+use super::memory::Memory;
+use super::{Context, Hosted, deadline, load, timer};
+use crate::cluster::Broker;
+use crate::services::gauge::Part;
 
 /// Most loads take less, and a client that is turned away backs off or gives up.
 const LOAD_WAIT: Duration = Duration::from_secs(2);
@@ -29,10 +31,18 @@ const LOAD_WAIT: Duration = Duration::from_secs(2);
 /// A step's records share a batch, and so one fate, up to this size.
 const BATCH_BYTES: usize = 1 << 20;
 
+/// What all of a runtime's shards have in common.
+pub struct Common<M: Hosted> {
+    pub broker: Arc<Broker>,
+    pub dependencies: M::Dependencies,
+    pub memory: Memory,
+    pub(super) reads: Semaphore,
+}
+
 pub struct Shard<M: Hosted> {
     pub replica: Arc<Replica>,
-    pub(super) epoch: LeaderEpoch,
-    pub(super) reads: Arc<Semaphore>,
+    pub epoch: LeaderEpoch,
+    pub common: Arc<Common<M>>,
     pub(super) state: Mutex<State<M>>,
     /// Wakes everyone who waits for a load to end.
     load_ended: Notify,
@@ -73,23 +83,18 @@ enum Step {
 #[derive(Clone, Copy)]
 pub struct Within {
     pub producer: Producer,
-    pub proof: Option<Proof>,
+    pub verification: Option<VerificationGuard>,
 }
 
 impl<M: Hosted> Shard<M> {
-    pub(super) fn open(
-        broker: &Arc<Broker>,
-        replica: Arc<Replica>,
-        epoch: LeaderEpoch,
-        reads: Arc<Semaphore>,
-    ) -> Arc<Self> {
+    pub(super) fn open(common: Arc<Common<M>>, replica: Arc<Replica>, epoch: LeaderEpoch) -> Arc<Self> {
         let state = Mutex::new(State::Loading);
-        let shard = Arc::new(Self { replica, epoch, reads, state, load_ended: Notify::new() });
-        broker.node.spawn(load::run(broker.clone(), shard.clone()));
+        let shard = Arc::new(Self { replica, epoch, common, state, load_ended: Notify::new() });
+        shard.common.broker.env.spawn(load::run(shard.clone()));
         shard
     }
 
-    pub(super) fn is_led(&self) -> bool {
+    pub fn is_led(&self) -> bool {
         self.replica.leader_epoch() == Some(self.epoch)
     }
 
@@ -107,16 +112,16 @@ impl<M: Hosted> Shard<M> {
     }
 
     /// Starts to serve a machine that has replayed the log up to `end`, all of it committed.
-    pub(super) fn serve(self: &Arc<Self>, broker: &Arc<Broker>, machine: M, end: Offset) {
+    pub(super) fn serve(self: &Arc<Self>, machine: M, end: Offset) {
         let (waiting, last_ticket) = (BTreeMap::new(), Ticket(0));
-        let memory = M::gauge(&broker.coordinator).part(machine.memory_bytes());
+        let memory = self.common.memory.used.part(machine.memory_bytes());
         let serving = Serving { machine, end, waiting, last_ticket, timer: None, owes_sweep: true, memory };
         self.enter(State::Serving(Box::new(serving)));
         if let State::Serving(serving) = &mut *self.state.lock() {
-            timer::set(broker, self, serving);
-            serving.machine.follow_up(broker, self);
+            timer::set(self, serving);
+            serving.machine.follow_up(self);
         }
-        self.sweep(broker, false);
+        self.sweep(false);
     }
 
     pub fn is_loading(&self) -> bool {
@@ -132,44 +137,37 @@ impl<M: Hosted> Shard<M> {
     }
 
     /// Runs a step that yields no records, and so works below the minimum of in-sync replicas too.
-    pub fn read<T>(
-        self: &Arc<Self>,
-        broker: &Arc<Broker>,
-        look: impl FnOnce(&mut M, &Context) -> T,
-    ) -> Answer<T> {
-        self.step(broker, None, |serving, context, _| look(&mut serving.machine, context))
+    pub fn read<T>(self: &Arc<Self>, look: impl FnOnce(&mut M, &Context) -> T) -> Answer<T> {
+        self.step(None, |serving, context, _| look(&mut serving.machine, context))
     }
 
     /// Runs a step that leaves the machine sound even if its records cannot be appended.
     pub fn append<T>(
         self: &Arc<Self>,
-        broker: &Arc<Broker>,
         decide: impl FnOnce(&mut M, &Context, &mut Effects<M>) -> T,
     ) -> Answer<T> {
-        self.append_within(broker, None, decide)
+        self.append_within(None, decide)
     }
 
     /// Like [`Self::append`], inside a transaction if there is one.
     pub fn append_within<T>(
         self: &Arc<Self>,
-        broker: &Arc<Broker>,
         within: Option<Within>,
         decide: impl FnOnce(&mut M, &Context, &mut Effects<M>) -> T,
     ) -> Answer<T> {
-        self.step(
-            broker,
-            Some(within.map_or(Step::OnlyRecords, Step::Pending)),
-            |serving, context, effects| decide(&mut serving.machine, context, effects),
-        )
+        self.step(Some(within.map_or(Step::OnlyRecords, Step::Pending)), |serving, context, effects| {
+            decide(&mut serving.machine, context, effects)
+        })
     }
 
     /// The machine sees the marker before it can commit, so no reader finds older state after that.
-    pub(super) fn append_marker(&self, marker: Marker, now: Timestamp) -> Result<Written, ResponseError> {
+    pub fn append_marker(&self, marker: Marker, now: Timestamp) -> Result<AppendInfo, ResponseError> {
         let State::Serving(serving) = &mut *self.state.lock() else {
             return Err(ResponseError::CoordinatorLoadInProgress);
         };
-        let terms = Terms { epoch: Some(self.epoch), ..Terms::default() };
-        let written = self.replica.append(&marker.to_batch(), terms, now).map_err(|refused| refused.error)?;
+        let options = AppendOptions { epoch: Some(self.epoch), ..AppendOptions::default() };
+        let written =
+            self.replica.append(&marker.to_batch(), options, now).map_err(|refused| refused.error)?;
         if written.end > written.base && !written.duplicate {
             serving.machine.replay_marker(marker.producer, marker.outcome.committed);
             serving.end = written.end;
@@ -180,42 +178,38 @@ impl<M: Hosted> Shard<M> {
     /// Runs any other step. If its records cannot be appended, the shard loads again.
     pub fn change<T>(
         self: &Arc<Self>,
-        broker: &Arc<Broker>,
         decide: impl FnOnce(&mut M, &Context, &mut Effects<M>) -> T,
     ) -> Answer<T> {
-        self.step(broker, Some(Step::RunsAhead), |serving, context, effects| {
+        self.step(Some(Step::RunsAhead), |serving, context, effects| {
             decide(&mut serving.machine, context, effects)
         })
     }
 
     /// Runs a step at once, and returns a wait for the reply that this or a later step gives its ticket.
-    pub fn ask<F: FnOnce(&mut M, Ticket, &Context, &mut Effects<M>)>(
+    pub fn ask(
         self: &Arc<Self>,
-        broker: &Arc<Broker>,
-        decide: F,
-    ) -> impl Future<Output = Result<M::Reply, ResponseError>> + Send + use<M, F> {
+        decide: impl FnOnce(&mut M, Ticket, &Context, &mut Effects<M>),
+    ) -> BoxFuture<'static, Result<M::Reply, ResponseError>> {
         let (sender, reply) = oneshot::channel();
-        let asked = self.step(broker, Some(Step::RunsAhead), |serving, context, effects| {
+        let asked = self.step(Some(Step::RunsAhead), |serving, context, effects| {
             serving.last_ticket.0 += 1;
             serving.waiting.insert(serving.last_ticket, sender);
             decide(&mut serving.machine, serving.last_ticket, context, effects);
         });
-        let broker = broker.clone();
-        async move {
+        let broker = self.common.broker.clone();
+        Box::pin(async move {
             match reply.await {
                 Ok(answer) => answer.committed(deadline(&broker)).await,
                 // Either the step was refused, or the machine was dropped later.
                 Err(_) => asked.committed(deadline(&broker)).await.and(Err(ResponseError::NotCoordinator)),
             }
-        }
+        })
     }
 
     /// Sweeps if topics went now, or if an earlier sweep could not be written.
-    pub(super) fn sweep(self: &Arc<Self>, broker: &Arc<Broker>, topics_went: bool) {
+    pub(super) fn sweep(self: &Arc<Self>, topics_went: bool) {
         let owed = self.owe_sweep(false) || topics_went;
-        if owed
-            && self.append(broker, |machine, context, effects| machine.sweep(context, effects)).is_refused()
-        {
+        if owed && self.append(|machine, context, effects| machine.sweep(context, effects)).is_refused() {
             self.owe_sweep(true);
         }
     }
@@ -231,11 +225,10 @@ impl<M: Hosted> Shard<M> {
     /// `kind` is `None` for a step that writes nothing.
     fn step<T>(
         self: &Arc<Self>,
-        broker: &Arc<Broker>,
         kind: Option<Step>,
         decide: impl FnOnce(&mut Serving<M>, &Context, &mut Effects<M>) -> T,
     ) -> Answer<T> {
-        let mut state = self.state.lock();
+        let (broker, mut state) = (&self.common.broker, self.state.lock());
         let serving = match &mut *state {
             State::Serving(serving) => serving,
             State::Loading => return Answer::refused(ResponseError::CoordinatorLoadInProgress),
@@ -244,11 +237,11 @@ impl<M: Hosted> Shard<M> {
         };
         // Leadership and topics come from one image, so no offset is stored for a topic that the
         // next leader has yet to hear of, and would sweep away.
-        let view = broker.brief_view();
-        let led = view.image.partition(self.replica.id).filter(|led| led.leader_epoch == self.epoch);
+        let metadata = broker.brief_metadata();
+        let led = metadata.image.partition(self.replica.id).filter(|led| led.leader_epoch == self.epoch);
         match led {
             None => return Answer::refused(ResponseError::NotCoordinator),
-            Some(led) if led.has_successor() && broker.replicas.is_isolated() => {
+            Some(led) if led.has_successor() && broker.replicas.context.is_isolated() => {
                 return Answer::refused(ResponseError::NotCoordinator);
             }
             Some(led) if kind.is_some() && !led.has_min_isr() => {
@@ -257,9 +250,9 @@ impl<M: Hosted> Shard<M> {
             Some(_) => {}
         }
 
-        let context = Context::new(broker, &view.image);
+        let context = Context::new(broker, &metadata.image);
         let mut effects = Effects::default();
-        serving.machine.come_under(memory::pressure::<M>(broker));
+        serving.machine.come_under(self.common.memory.pressure());
         let value = decide(serving, &context, &mut effects);
         let within = if let Some(Step::Pending(within)) = kind { Some(within) } else { None };
         if within.is_none() && !effects.records.is_empty() {
@@ -270,7 +263,7 @@ impl<M: Hosted> Shard<M> {
             Ok(None) => self.once_committed(value, serving.end),
             Err(refusal) if matches!(kind, Some(Step::RunsAhead)) => {
                 *state = State::Loading;
-                broker.node.spawn(load::run(broker.clone(), self.clone()));
+                broker.env.spawn(load::run(self.clone()));
                 return refusal;
             }
             Err(refusal) => refusal,
@@ -281,8 +274,8 @@ impl<M: Hosted> Shard<M> {
                 waiter.send(self.once_committed(reply, serving.end)).ok();
             }
         }
-        timer::set(broker, self, serving);
-        serving.machine.follow_up(broker, self);
+        timer::set(self, serving);
+        serving.machine.follow_up(self);
         answer
     }
 
@@ -297,11 +290,12 @@ impl<M: Hosted> Shard<M> {
         let (mut records, mut commit) = (records.into_iter(), None);
         while !records.as_slice().is_empty() {
             let mut batch = first_batch(records.as_slice(), now);
-            let mut terms = Terms { epoch: Some(self.epoch), ..Terms::default() };
-            if let Some(Within { producer, proof }) = within {
-                (batch, terms.proof) = (batch.in_transaction(producer.id, producer.epoch), proof);
+            let mut options = AppendOptions { epoch: Some(self.epoch), ..AppendOptions::default() };
+            if let Some(Within { producer, verification }) = within {
+                (batch, options.verification) =
+                    (batch.in_transaction(producer.id, producer.epoch), verification);
             }
-            let written = self.replica.append(&batch, terms, now);
+            let written = self.replica.append(&batch, options, now);
             let written = written.map_err(|refused| Answer::refused(as_coordinator(refused.error)))?;
             if written.end == written.base {
                 // A hand-over is under way. The client is held until it can find the new leader.

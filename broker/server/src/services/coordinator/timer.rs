@@ -7,9 +7,9 @@ use kafka_protocol::ResponseError;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::shard::{Serving, State};
-use super::{Answer, Hosted, Shard};
-use crate::broker::Broker;
+use super::Hosted;
+use super::answer::Answer;
+use super::shard::{Serving, Shard, State};
 
 /// A timeout may need a record, so while the partition takes none, timeouts wait.
 const RETRY: Duration = Duration::from_millis(500);
@@ -17,7 +17,7 @@ const RETRY: Duration = Duration::from_millis(500);
 /// Holds the deadline that the task waits for. Dropping it ends the task.
 pub(super) type Timer = watch::Sender<Instant>;
 
-pub(super) fn set<M: Hosted>(broker: &Arc<Broker>, shard: &Arc<Shard<M>>, serving: &mut Serving<M>) {
+pub(super) fn set<M: Hosted>(shard: &Arc<Shard<M>>, serving: &mut Serving<M>) {
     match (serving.machine.next_deadline().map(Instant::from_std), &serving.timer) {
         (None, _) => serving.timer = None,
         (Some(next), Some(timer)) if *timer.borrow() == next => {}
@@ -25,12 +25,12 @@ pub(super) fn set<M: Hosted>(broker: &Arc<Broker>, shard: &Arc<Shard<M>>, servin
         (Some(next), None) => {
             let (timer, deadlines) = watch::channel(next);
             serving.timer = Some(timer);
-            broker.node.spawn(run(broker.clone(), shard.clone(), deadlines));
+            shard.common.broker.env.spawn(run(shard.clone(), deadlines));
         }
     }
 }
 
-async fn run<M: Hosted>(broker: Arc<Broker>, shard: Arc<Shard<M>>, mut deadlines: watch::Receiver<Instant>) {
+async fn run<M: Hosted>(shard: Arc<Shard<M>>, mut deadlines: watch::Receiver<Instant>) {
     loop {
         let deadline = *deadlines.borrow_and_update();
         tokio::select! {
@@ -41,10 +41,7 @@ async fn run<M: Hosted>(broker: Arc<Broker>, shard: Arc<Shard<M>>, mut deadlines
             },
             () = sleep_until(deadline) => {}
         }
-        if shard
-            .change(&broker, |machine, context, effects| machine.expire(context.now, effects))
-            .is_refused()
-        {
+        if shard.change(|machine, context, effects| machine.expire(context.now, effects)).is_refused() {
             // The requests that wait for a timeout would otherwise wait without end.
             if let State::Serving(serving) = &mut *shard.state.lock() {
                 for waiter in std::mem::take(&mut serving.waiting).into_values() {

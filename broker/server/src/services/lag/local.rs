@@ -1,10 +1,11 @@
-//! One broker's part of a survey: the groups that it coordinates and the logs that it leads.
+//! One broker's part of a snapshot: the groups that it coordinates and the logs that it leads.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use tailrace_coordinator::{Backlog, Group, GroupState, Missed, ShareGroup, Topics};
-use tailrace_metadata::{Topic, internal};
+use tailrace_metadata::{Topic, TopicKind, internal};
+use tailrace_partition::{ReadBudget, ViewSearch};
 use tailrace_rpc::peer::{
     CommittedOffset, Counted, GroupMember, GroupOffsets, GroupOffsetsRequest, GroupOffsetsResponse,
     PartitionOffsetsRequest, PartitionOffsetsResponse, PartitionQuery, QueueCounts, TopicRead,
@@ -13,10 +14,9 @@ use tailrace_types::{Offset, PartitionId, Timestamp, TopicId};
 use tailrace_wire::TopicRef;
 use tokio::time::Instant;
 
-use super::gather::ROUND_TIMEOUT;
-use crate::broker::Broker;
-use crate::coordinator::{Context, shard_in};
-use crate::replica::{Effort, Through};
+use super::LagService;
+use super::snapshot::ROUND_TIMEOUT;
+use crate::services::coordinator::{Context, shard_in};
 
 /// About 100,000 committed offsets.
 const MAX_GROUP_BYTES: usize = 4 << 20;
@@ -30,9 +30,9 @@ const MAX_FILTERED_BYTES: usize = 64 << 20;
 /// Of batches' headers for one answer, in at most 2,000 reads. Past it a lag counts markers, until later answers have read on.
 const MAX_CENSUS_BYTES: usize = 16 << 20;
 
-pub async fn group_offsets(broker: &Arc<Broker>, request: GroupOffsetsRequest) -> GroupOffsetsResponse {
+pub async fn group_offsets(lag: &Arc<LagService>, request: GroupOffsetsRequest) -> GroupOffsetsResponse {
     let mut response = GroupOffsetsResponse::default();
-    let Some(shards) = broker.view().image.topic_named(internal::OFFSETS.name).cloned() else {
+    let Some(shards) = lag.broker.metadata().image.topic_named(internal::OFFSETS.name).cloned() else {
         return response;
     };
     // A shard that is loading or cannot commit must not cost the caller all the others.
@@ -40,7 +40,7 @@ pub async fn group_offsets(broker: &Arc<Broker>, request: GroupOffsetsRequest) -
     let (mut bytes, wants_all) = (0, request.groups.is_empty());
     let only: BTreeSet<_> = request.partitions.iter().filter_map(|it| it.id()).collect();
     let topics: BTreeSet<_> = only.iter().map(|id| id.topic).collect();
-    let read = broker.coordinator.groups.read_all(broker, deadline, |shard, context| {
+    let read = lag.coordinator.read_all(deadline, |shard, context| {
         let mut groups = Vec::new();
         let named = request.groups.iter().filter_map(|name| shard.group(name));
         for group in shard.groups().take_while(|_| wants_all).chain(named) {
@@ -190,31 +190,30 @@ fn queues(group: &ShareGroup, now: Timestamp) -> Vec<CommittedOffset> {
 }
 
 pub async fn partition_offsets(
-    broker: &Arc<Broker>,
+    lag: &Arc<LagService>,
     request: PartitionOffsetsRequest,
 ) -> PartitionOffsetsResponse {
-    let (this, view, time) = (broker.clone(), broker.view(), request.time_ms.map(Timestamp));
-    let mut effort = Effort { reads: MAX_READS, filtered_bytes: 0, census_bytes: MAX_CENSUS_BYTES };
+    let (this, metadata, time) = (lag.clone(), lag.broker.metadata(), request.time_ms.map(Timestamp));
+    let mut budget = ReadBudget { reads: MAX_READS, filtered_bytes: 0, census_bytes: MAX_CENSUS_BYTES };
     let has_readers = |query: &PartitionQuery| !query.committed.is_empty() || !query.arrivals.is_empty();
     let searches_view = |query: &&PartitionQuery| {
-        let topic = query.partition.as_ref().and_then(|it| view.image.topic(it.id()?.topic));
-        has_readers(query) && topic.is_some_and(|topic| !topic.kind().stores_records())
+        let topic = query.partition.as_ref().and_then(|it| metadata.image.topic(it.id()?.topic));
+        has_readers(query) && topic.is_some_and(|topic| matches!(topic.kind(), TopicKind::View { .. }))
     };
     let share = MAX_FILTERED_BYTES / request.partitions.iter().filter(searches_view).count().max(1);
-    let survey = move |query: PartitionQuery| {
+    let answer_one = move |query: PartitionQuery| {
         let id = query.partition.as_ref()?.id()?;
-        let (replica, filter) = view.readable(&TopicRef::Id(id.topic), id.index).ok()?;
-        let through =
-            filter.map(|filter| Through { view: id, filter, searches: &this.consultations.searches });
+        let (replica, filter) = metadata.readable(&TopicRef::Id(id.topic), id.index).ok()?;
+        let through = filter.map(|filter| ViewSearch { view: id, filter, searches: &this.searches });
         if through.is_some() && has_readers(&query) {
-            effort.filtered_bytes += share;
+            budget.filtered_bytes += share;
         }
-        let mut answer = replica.survey(&query, time, through, &mut effort)?;
+        let mut answer = replica.lag(&query, time, through, &mut budget)?;
         answer.partition = Some(id.into());
-        answer.slowed = this.throttles.backpressure.slows(replica.id.topic);
+        answer.slowed = this.quotas.backpressure.slows(replica.id.topic);
         Some(answer)
     };
-    let surveyed =
-        broker.node.host.blocking(move || request.partitions.into_iter().filter_map(survey).collect());
-    PartitionOffsetsResponse { partitions: surveyed.await }
+    let answered =
+        lag.broker.env.host.blocking(move || request.partitions.into_iter().filter_map(answer_one).collect());
+    PartitionOffsetsResponse { partitions: answered.await }
 }

@@ -1,4 +1,4 @@
-//! Asks the brokers for their parts of a survey: [`Gathered`].
+//! Asks the brokers for their parts of a  [`LagSnapshot`].
 //!
 //! There are two rounds of one call to each broker. Commits are read first and log ends second, so
 //! a consumer that keeps up is never seen ahead of its log.
@@ -16,9 +16,8 @@ use tailrace_rpc::peer::{
 use tailrace_types::{BrokerId, PartitionId, TopicId};
 use tokio::time::timeout;
 
-use super::answers;
-use crate::broker::Broker;
-use crate::coordinator::coordinator_of;
+use super::{LagService, local};
+use crate::services::groups::coordinator_of;
 
 /// Both rounds and a wait for a turn fit in Prometheus's default of ten seconds.
 pub const ROUND_TIMEOUT: Duration = Duration::from_secs(2);
@@ -27,7 +26,7 @@ const MAX_UNCOMMITTED: usize = 200_000;
 
 /// What to ask about. `None` is all of them.
 #[derive(Clone, Default)]
-pub struct Scope {
+pub struct LagScope {
     pub groups: Option<Vec<String>>,
     /// Beside those that the groups read.
     pub topics: Option<BTreeSet<TopicId>>,
@@ -37,14 +36,14 @@ pub struct Scope {
     pub only: Option<BTreeSet<PartitionId>>,
 }
 
-impl Scope {
+impl LagScope {
     /// These groups, and the topics that they read.
-    pub fn groups(names: Option<Vec<String>>) -> Scope {
-        Scope { groups: names, topics: Some(BTreeSet::new()), ..Scope::default() }
+    pub fn groups(names: Option<Vec<String>>) -> LagScope {
+        LagScope { groups: names, topics: Some(BTreeSet::new()), ..LagScope::default() }
     }
 
-    pub fn readers_of(partitions: BTreeSet<PartitionId>) -> Scope {
-        Scope { only: Some(partitions), ..Scope::groups(None) }
+    pub fn readers_of(partitions: BTreeSet<PartitionId>) -> LagScope {
+        LagScope { only: Some(partitions), ..LagScope::groups(None) }
     }
 
     fn has(&self, id: PartitionId) -> bool {
@@ -59,30 +58,30 @@ impl Scope {
 
 /// Keyed by what the series are labelled with, so that none can appear twice.
 #[derive(Default)]
-pub struct Gathered {
+pub struct LagSnapshot {
     pub image: Arc<Image>,
-    pub scope: Scope,
+    pub scope: LagScope,
     /// Those that were asked, and gave no answer.
     pub silent: BTreeSet<BrokerId>,
     /// Partitions of the offsets topic whose groups are missing, wholly or in part.
     pub missing_shards: usize,
-    pub groups: BTreeMap<String, Group>,
-    pub logs: BTreeMap<PartitionId, Log>,
+    pub groups: BTreeMap<String, GroupPositions>,
+    pub logs: BTreeMap<PartitionId, LogOffsets>,
     /// How many positions stand for partitions without a commit.
     pub uncommitted: usize,
 }
 
-pub struct Group {
+pub struct GroupPositions {
     /// Without its offsets.
-    pub told: GroupOffsets,
+    pub reported: GroupOffsets,
     /// Sorted. A topic that the group reads has all its partitions here, with a commit or without.
-    pub positions: Vec<(PartitionId, Option<Commit>)>,
+    pub positions: Vec<(PartitionId, Option<CommittedPosition>)>,
     /// Those without a commit that a member holds.
     pub held: BTreeSet<PartitionId>,
     pub topics: BTreeMap<TopicId, TopicRead>,
 }
 
-impl Group {
+impl GroupPositions {
     /// Where a backlog begins in a partition without a commit: a time, and an offset that it is not before.
     pub fn arrival(&self, id: PartitionId) -> Option<(i64, i64)> {
         let topic = self.topics.get(&id.topic)?;
@@ -90,7 +89,7 @@ impl Group {
     }
 }
 
-pub struct Commit {
+pub struct CommittedPosition {
     pub offset: i64,
     pub still_ms: u64,
     pub records_per_second: f32,
@@ -100,8 +99,8 @@ pub struct Commit {
     pub queue: Option<Box<QueueCounts>>,
 }
 
-pub struct Log {
-    pub told: PartitionOffsets,
+pub struct LogOffsets {
+    pub reported: PartitionOffsets,
     /// What its lists are about, both sorted: these offsets, and then the arrivals.
     pub committed: Vec<i64>,
     pub arrivals: Vec<(i64, i64)>,
@@ -109,41 +108,44 @@ pub struct Log {
 
 type LogAnswer = (BrokerId, PartitionOffsetsRequest, Option<PartitionOffsetsResponse>);
 
-pub async fn gather(broker: &Arc<Broker>, scope: Scope) -> Gathered {
-    let mut gathered = Gathered { image: broker.node.image(), scope, ..Gathered::default() };
-    let (image, request) = (gathered.image.clone(), gathered.scope.request());
-    let asking = gathered.coordinators().into_iter().filter_map(|id| image.brokers.get(&id));
-    let answers =
-        join_all(asking.map(|peer| async { (peer.id, ask_for_groups(broker, peer, request.clone()).await) }))
-            .await;
+impl LagService {
+    pub async fn snapshot(self: &Arc<Self>, scope: LagScope) -> LagSnapshot {
+        let mut snapshot = LagSnapshot { image: self.broker.env.image(), scope, ..LagSnapshot::default() };
+        let (image, request) = (snapshot.image.clone(), snapshot.scope.request());
+        let asking = snapshot.coordinators().into_iter().filter_map(|id| image.brokers.get(&id));
+        let answers = join_all(
+            asking.map(|peer| async { (peer.id, ask_for_groups(self, peer, request.clone()).await) }),
+        )
+        .await;
 
-    // A silent broker may have been fenced during the wait, and its partitions taken over.
-    let image = broker.node.image();
-    let newer = image.clone();
-    // Sorting many groups takes too long for a thread that serves sockets.
-    let sorted = broker.node.host.blocking(move || {
-        gathered.add_groups(answers);
-        gathered.image = newer;
-        (gathered.queries(), gathered)
-    });
-    let (queries, mut gathered) = sorted.await;
-    let asking = queries.into_iter().filter_map(|(id, request)| {
-        let peer = image.brokers.get(&id)?;
-        Some(async move { (id, request.clone(), ask_for_logs(broker, peer, request).await) })
-    });
-    join_all(asking).await.into_iter().for_each(|answer| gathered.add_logs(answer));
-    gathered
+        // A silent broker may have been fenced during the wait, and its partitions taken over.
+        let image = self.broker.env.image();
+        let newer = image.clone();
+        // Sorting many groups takes too long for a thread that serves sockets.
+        let sorted = self.broker.env.host.blocking(move || {
+            snapshot.add_groups(answers);
+            snapshot.image = newer;
+            (snapshot.queries(), snapshot)
+        });
+        let (queries, mut snapshot) = sorted.await;
+        let asking = queries.into_iter().filter_map(|(id, request)| {
+            let peer = image.brokers.get(&id)?;
+            Some(async move { (id, request.clone(), ask_for_logs(self, peer, request).await) })
+        });
+        join_all(asking).await.into_iter().for_each(|answer| snapshot.add_logs(answer));
+        snapshot
+    }
 }
 
 async fn ask_for_groups(
-    me: &Arc<Broker>,
+    lag: &Arc<LagService>,
     peer: &tailrace_metadata::Broker,
     request: GroupOffsetsRequest,
 ) -> Option<GroupOffsetsResponse> {
-    if peer.id == me.id {
-        return Some(answers::group_offsets(me, request).await);
+    if peer.id == lag.broker.id {
+        return Some(local::group_offsets(lag, request).await);
     }
-    let client = me.node.peer(&peer.peer_address);
+    let client = lag.broker.env.peer(&peer.peer_address);
     client
         .call(request, ROUND_TIMEOUT, |mut stub, request| async move { stub.group_offsets(request).await })
         .await
@@ -151,23 +153,23 @@ async fn ask_for_groups(
 }
 
 async fn ask_for_logs(
-    me: &Arc<Broker>,
+    lag: &Arc<LagService>,
     peer: &tailrace_metadata::Broker,
     request: PartitionOffsetsRequest,
 ) -> Option<PartitionOffsetsResponse> {
     // A search by time reads every log, and is no part of a scrape.
     let patience = ROUND_TIMEOUT * if request.time_ms.is_some() { 4 } else { 1 };
-    if peer.id == me.id {
-        return timeout(patience, answers::partition_offsets(me, request)).await.ok();
+    if peer.id == lag.broker.id {
+        return timeout(patience, local::partition_offsets(lag, request)).await.ok();
     }
-    let client = me.node.peer(&peer.peer_address);
+    let client = lag.broker.env.peer(&peer.peer_address);
     client
         .call(request, patience, |mut stub, request| async move { stub.partition_offsets(request).await })
         .await
         .ok()
 }
 
-impl Gathered {
+impl LagSnapshot {
     /// Whom to ask first.
     fn coordinators(&self) -> BTreeSet<BrokerId> {
         match &self.scope.groups {
@@ -191,21 +193,21 @@ impl Gathered {
         }
     }
 
-    fn add_group(&mut self, mut told: GroupOffsets) {
+    fn add_group(&mut self, mut reported: GroupOffsets) {
         // An earlier release sends all its groups.
-        let is_wanted = self.scope.groups.as_ref().is_none_or(|names| names.contains(&told.group_id));
+        let is_wanted = self.scope.groups.as_ref().is_none_or(|names| names.contains(&reported.group_id));
         // While a shard moves, its old and its new coordinator may both answer for it.
         let is_newest = self
             .groups
-            .get(&told.group_id)
-            .is_none_or(|other| other.told.coordinator_epoch < told.coordinator_epoch);
+            .get(&reported.group_id)
+            .is_none_or(|other| other.reported.coordinator_epoch < reported.coordinator_epoch);
         if !is_wanted || !is_newest {
             return;
         }
         // Clients commit -1 to say that they have no position.
         let committed =
-            std::mem::take(&mut told.offsets).into_iter().filter(|it| it.offset >= 0).filter_map(|it| {
-                let commit = Commit {
+            std::mem::take(&mut reported.offsets).into_iter().filter(|it| it.offset >= 0).filter_map(|it| {
+                let commit = CommittedPosition {
                     offset: it.offset,
                     still_ms: it.still_ms,
                     records_per_second: it.records_per_second,
@@ -215,8 +217,8 @@ impl Gathered {
                 Some((it.partition?.id()?, Some(commit)))
             });
         let held: BTreeSet<_> =
-            std::mem::take(&mut told.uncommitted).iter().filter_map(|it| it.id()).collect();
-        let topics = std::mem::take(&mut told.topics).into_iter();
+            std::mem::take(&mut reported.uncommitted).iter().filter_map(|it| it.id()).collect();
+        let topics = std::mem::take(&mut reported.topics).into_iter();
         let topics: BTreeMap<_, _> =
             topics.filter_map(|it| Some((TopicId::from_slice(&it.topic_id)?, it))).collect();
         let mut positions: BTreeMap<_, _> = held.iter().map(|id| (*id, None)).chain(committed).collect();
@@ -233,12 +235,12 @@ impl Gathered {
             }
         }
         let positions = positions.into_iter().collect();
-        self.groups.insert(told.group_id.clone(), Group { told, positions, held, topics });
+        self.groups.insert(reported.group_id.clone(), GroupPositions { reported, positions, held, topics });
     }
 
     /// The topics that the groups have a position in, or subscribe to.
     pub fn topics_read(&self) -> BTreeSet<TopicId> {
-        let subscribed = self.groups.values().flat_map(|group| &group.told.subscribed_topics);
+        let subscribed = self.groups.values().flat_map(|group| &group.reported.subscribed_topics);
         let subscribed = subscribed.filter_map(|name| Some(self.image.topic_named(name)?.id));
         self.groups
             .values()
@@ -295,12 +297,12 @@ impl Gathered {
             .into_iter()
             .map(|query| (query.partition.as_ref().and_then(|it| it.id()), query));
         let mut asked: BTreeMap<_, _> = asked.collect();
-        for told in response.partitions {
+        for reported in response.partitions {
             if let Some((Some(id), PartitionQuery { committed, arrivals, .. })) =
-                asked.remove_entry(&told.partition.as_ref().and_then(|it| it.id()))
+                asked.remove_entry(&reported.partition.as_ref().and_then(|it| it.id()))
             {
                 let arrivals = arrivals.into_iter().map(|it| (it.since_ms, it.floor)).collect();
-                self.logs.insert(id, Log { told, committed, arrivals });
+                self.logs.insert(id, LogOffsets { reported, committed, arrivals });
             }
         }
     }

@@ -1,29 +1,29 @@
-//! One group's progress through one topic: [`Reading`].
+//! One group's progress through one topic: [`TopicLag`].
 
 use tailrace_metadata::Topic;
 use tailrace_rpc::peer::{Counted, QueueCounts};
 use tailrace_types::PartitionId;
 
-use super::gather::{Commit, Gathered, Group, Log};
+use super::snapshot::{CommittedPosition, GroupPositions, LagSnapshot, LogOffsets};
 
-pub struct Reading<'a> {
+pub struct TopicLag<'a> {
     pub name: &'a str,
-    pub group: &'a Group,
+    pub group: &'a GroupPositions,
     pub topic: &'a Topic,
     /// The topic itself, or a view's source.
     pub backing: &'a Topic,
-    pub positions: Vec<Position<'a>>,
-    /// Also in partitions that the survey has left out.
+    pub positions: Vec<PartitionLag<'a>>,
+    /// Also in partitions that the snapshot has left out.
     pub has_commits: bool,
 }
 
 /// A partition that the group has committed to, that a member holds, or that may have had records since the
 /// group began to read its topic.
-pub struct Position<'a> {
+pub struct PartitionLag<'a> {
     pub id: PartitionId,
-    pub commit: Option<&'a Commit>,
+    pub commit: Option<&'a CommittedPosition>,
     /// `None` if its leader gave no answer.
-    pub log: Option<&'a Log>,
+    pub log: Option<&'a LogOffsets>,
     pub counted: Counted,
     /// It has no commit, and a member holds it.
     pub is_held: bool,
@@ -35,9 +35,9 @@ pub struct Position<'a> {
     place: Option<usize>,
 }
 
-impl Gathered {
+impl LagSnapshot {
     /// By group.
-    pub fn readings(&self) -> impl Iterator<Item = Reading<'_>> {
+    pub fn topic_lags(&self) -> impl Iterator<Item = TopicLag<'_>> {
         self.groups.iter().flat_map(move |(name, group)| {
             group.positions.chunk_by(|a, b| a.0.topic == b.0.topic).filter_map(move |all| {
                 let topic = self.image.topic(all[0].0.topic)?;
@@ -47,7 +47,7 @@ impl Gathered {
                     all.iter().map(|(id, commit)| self.position(group, *id, commit.as_ref(), commits));
                 let positions: Vec<_> = positions.filter(|it| it.has_backlog() || it.is_held).collect();
                 let backing = self.image.backing(topic);
-                (!positions.is_empty()).then_some(Reading {
+                (!positions.is_empty()).then_some(TopicLag {
                     name,
                     group,
                     topic,
@@ -61,17 +61,17 @@ impl Gathered {
 
     fn position<'a>(
         &'a self,
-        group: &Group,
+        group: &GroupPositions,
         id: PartitionId,
-        commit: Option<&'a Commit>,
+        commit: Option<&'a CommittedPosition>,
         commits: bool,
-    ) -> Position<'a> {
+    ) -> PartitionLag<'a> {
         let (log, arrival) = (self.logs.get(&id), group.arrival(id).filter(|_| commit.is_none()));
         let place = log.and_then(|log| match commit {
             Some(commit) => log.committed.binary_search(&commit.offset).ok(),
             None => Some(log.committed.len() + log.arrivals.binary_search(&arrival?).ok()?),
         });
-        let mut position = Position {
+        let mut position = PartitionLag {
             id,
             commit,
             log,
@@ -93,38 +93,38 @@ impl Gathered {
     }
 }
 
-impl<'a> Reading<'a> {
-    pub fn committed(&self) -> impl Iterator<Item = &Position<'a>> {
+impl<'a> TopicLag<'a> {
+    pub fn committed(&self) -> impl Iterator<Item = &PartitionLag<'a>> {
         self.positions.iter().filter(|position| position.commit.is_some())
     }
 
-    pub fn with_backlog(&self) -> impl Iterator<Item = &Position<'a>> {
+    pub fn with_backlog(&self) -> impl Iterator<Item = &PartitionLag<'a>> {
         self.positions.iter().filter(|position| position.has_backlog())
     }
 
     /// `None` if a partition's part is unknown: a sum that fell silently would scale consumers down.
-    pub fn sum(&self, part: fn(&Position<'a>) -> Option<f64>) -> Option<f64> {
+    pub fn sum(&self, part: fn(&PartitionLag<'a>) -> Option<f64>) -> Option<f64> {
         self.with_backlog().map(part).reduce(|sum, part| Some(sum? + part?))?
     }
 
     /// Like [`Self::sum`].
-    pub fn max(&self, part: fn(&Position<'a>) -> Option<f64>) -> Option<f64> {
+    pub fn max(&self, part: fn(&PartitionLag<'a>) -> Option<f64>) -> Option<f64> {
         self.with_backlog().map(part).reduce(|most, part| Some(most?.max(part?)))?
     }
 
     /// Like [`Self::sum`], for what only a commit has.
-    pub fn sum_of_commits(&self, part: fn(&Position<'a>) -> Option<f64>) -> Option<f64> {
+    pub fn sum_of_commits(&self, part: fn(&PartitionLag<'a>) -> Option<f64>) -> Option<f64> {
         self.committed().map(part).reduce(|sum, part| Some(sum? + part?))?
     }
 
     pub fn headroom_seconds(&self) -> Option<f64> {
-        let known = self.positions.iter().filter_map(|it| it.told(|log| &log.told.headroom_ms));
+        let known = self.positions.iter().filter_map(|it| it.reported(|log| &log.reported.headroom_ms));
         Some(known.filter(|ms| *ms >= 0).min()? as f64 / 1000.0)
     }
 }
 
-impl Position<'_> {
-    fn told<T: Copy>(&self, list: fn(&Log) -> &[T]) -> Option<T> {
+impl PartitionLag<'_> {
+    fn reported<T: Copy>(&self, list: fn(&LogOffsets) -> &[T]) -> Option<T> {
         list(self.log?).get(self.place?).copied()
     }
 
@@ -135,8 +135,9 @@ impl Position<'_> {
 
     /// The commit, a queue's frontier, or else the first record that has arrived.
     pub fn first_unread(&self) -> Option<i64> {
-        let arrived =
-            || self.log?.told.arrived_at.get(self.place?.checked_sub(self.log?.committed.len())?).copied();
+        let arrived = || {
+            self.log?.reported.arrived_at.get(self.place?.checked_sub(self.log?.committed.len())?).copied()
+        };
         self.queue().map(|queue| queue.frontier).or(self.commit.map(|commit| commit.offset)).or_else(arrived)
     }
 
@@ -144,15 +145,15 @@ impl Position<'_> {
     fn unread(&self) -> Option<(i64, u64)> {
         let (log, from) = (self.log?, self.first_unread()?);
         let place = if self.queue().is_some() { log.committed.binary_search(&from).ok() } else { self.place };
-        let told = |list: &[u64]| place.and_then(|place| list.get(place).copied()).unwrap_or(0);
+        let reported = |list: &[u64]| place.and_then(|place| list.get(place).copied()).unwrap_or(0);
         Some((
-            from.max(log.told.log_start).saturating_add_unsigned(told(&log.told.skipped)),
-            told(&log.told.hollow),
+            from.max(log.reported.log_start).saturating_add_unsigned(reported(&log.reported.skipped)),
+            reported(&log.reported.hollow),
         ))
     }
 
     pub fn open_transaction(&self) -> Option<i64> {
-        let (log, (first, _)) = (&self.log?.told, self.unread()?);
+        let (log, (first, _)) = (&self.log?.reported, self.unread()?);
         Some(log.last_stable).filter(|stable| (*stable..log.high_watermark).contains(&first))
     }
 
@@ -168,12 +169,12 @@ impl Position<'_> {
     pub fn lag(&self) -> Option<f64> {
         let (first, hollow) = self.unread()?;
         let unread =
-            self.log?.told.high_watermark.saturating_sub(first).saturating_sub_unsigned(hollow).max(0);
+            self.log?.reported.high_watermark.saturating_sub(first).saturating_sub_unsigned(hollow).max(0);
         Some(self.queue().map_or(0, |queue| queue.unfinished) as f64 + unread as f64)
     }
 
     pub fn lag_seconds(&self) -> Option<f64> {
-        Some(self.told(|log| &log.told.waited_ms)? as f64 / 1000.0)
+        Some(self.reported(|log| &log.reported.waited_ms)? as f64 / 1000.0)
     }
 
     /// How long records have waited while the offset stood still.
@@ -183,14 +184,14 @@ impl Position<'_> {
     }
 
     pub fn expired(&self) -> Option<f64> {
-        let (start, counted) = (self.log?.told.log_start, &self.counted);
+        let (start, counted) = (self.log?.reported.log_start, &self.counted);
         let offsets = start.saturating_sub(self.commit?.offset).max(0) as u64;
         // What the leader counted has no markers in it.
         Some(if counted.expired_to >= start { offsets.min(counted.expired) } else { offsets } as f64)
     }
 
     pub fn written_per_second(&self) -> f64 {
-        self.log.map_or(0.0, |log| log.told.records_per_second.into())
+        self.log.map_or(0.0, |log| log.reported.records_per_second.into())
     }
 
     pub fn read_per_second(&self) -> f64 {

@@ -2,25 +2,24 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use tailrace_coordinator::Move;
+use tailrace_partition::ShareSource;
 use tailrace_rpc::peer::{CountRecordsRequest, CountRecordsResponse, Stretch};
 use tailrace_types::{Offset, PartitionId};
 use tokio::time::Instant;
 
-use crate::broker::Broker;
-use crate::replica::Source;
+use crate::cluster::Broker;
 
 const COUNT_FOR: Duration = Duration::from_secs(5);
 const CALL_TIMEOUT: Duration = Duration::from_secs(7);
 
 /// Fills in what each move passes over, of logs that end where `end_of` says. Where a leader gives no answer, each offset counts as a record.
-pub async fn count_unread(broker: &Arc<Broker>, moves: &mut [Move], end_of: impl Fn(PartitionId) -> Offset) {
+pub async fn count_unread(broker: &Broker, moves: &mut [Move], end_of: impl Fn(PartitionId) -> Offset) {
     let passed = &|order: &Move| order.from..order.to.min(end_of(order.partition));
-    let (image, mut by_leader) = (&broker.node.image(), BTreeMap::<_, Vec<_>>::new());
+    let (image, mut by_leader) = (&broker.env.image(), BTreeMap::<_, Vec<_>>::new());
     for order in moves.iter_mut().filter(|order| !passed(order).is_empty()) {
         order.unread = (passed(order).end - order.from) as u64;
         by_leader
@@ -36,7 +35,7 @@ pub async fn count_unread(broker: &Arc<Broker>, moves: &mut [Move], end_of: impl
             if leader.id == broker.id {
                 answer(broker, request).await
             } else {
-                let peer = broker.node.peer(&leader.peer_address);
+                let peer = broker.env.peer(&leader.peer_address);
                 peer.call(request, CALL_TIMEOUT, |mut stub, request| async move {
                     stub.count_records(request).await
                 })
@@ -49,7 +48,7 @@ pub async fn count_unread(broker: &Arc<Broker>, moves: &mut [Move], end_of: impl
     join_all(calls).await;
 }
 
-pub async fn answer(broker: &Arc<Broker>, request: CountRecordsRequest) -> CountRecordsResponse {
+pub async fn answer(broker: &Broker, request: CountRecordsRequest) -> CountRecordsResponse {
     let (deadline, mut records) = (Instant::now() + COUNT_FOR, Vec::new());
     for (done, stretch) in request.stretches.iter().enumerate() {
         let deadline = share_of(deadline, request.stretches.len() - done);
@@ -73,7 +72,7 @@ pub(super) async fn count(
     offsets: Range<Offset>,
     deadline: Instant,
 ) -> u64 {
-    match Source::of(&broker.view(), id) {
+    match ShareSource::of(&broker.metadata(), id) {
         Ok(source) => source.count(offsets, deadline).await,
         Err(_) => (offsets.end - offsets.start).max(0) as u64,
     }

@@ -7,13 +7,13 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use tailrace_coordinator::{Loss, TRACES_FORMAT};
 use tailrace_metadata::internal;
+use tailrace_partition::Phase;
 use tailrace_types::{LeaderEpoch, Offset, PartitionId};
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::{counting, noting};
-use crate::broker::{Broker, Phase};
-use crate::queues::tending;
-use crate::survey::{Gathered, Scope, gather};
+use super::{MissedRecords, count, losses};
+use crate::services::lag::{LagScope, LagSnapshot};
+use crate::services::shares::maintenance;
 
 /// Retention waits no longer for its count, since the disk does not.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -23,37 +23,38 @@ const PARTITIONS_AT_ONCE: usize = 250;
 
 /// A count that fails is made up for in a later round, by this leader or the next. It then goes by
 /// offsets, since the records are gone.
-pub(super) async fn apply_retention(broker: Arc<Broker>) {
+pub(super) async fn apply_retention(missed: Arc<MissedRecords>) {
     let mut counted = BTreeMap::<PartitionId, (LeaderEpoch, Offset)>::new();
-    sleep(FIRST_ROUND.min(broker.node.settings().retention_check_interval)).await;
-    while *broker.phase.borrow() < Phase::Closing {
-        let (view, now) = (broker.view(), broker.node.now());
-        let led: Vec<_> = view.replicas().filter_map(|it| Some((it.clone(), it.due_start(now)?))).collect();
-        drop(view);
+    sleep(FIRST_ROUND.min(missed.broker.env.settings().retention_check_interval)).await;
+    while *missed.broker.replicas.phase.borrow() < Phase::Closing {
+        let (metadata, now) = (missed.broker.metadata(), missed.broker.env.now());
+        let led: Vec<_> =
+            metadata.replicas().filter_map(|it| Some((it.clone(), it.due_start(now)?))).collect();
+        drop(metadata);
         let is_new = |id, due: (LeaderEpoch, Offset)| due.1 > Offset(0) && counted.get(&id) != Some(&due);
         let starts: BTreeMap<_, _> = led
             .iter()
             .filter(|(it, due)| is_new(it.id, *due))
             .map(|(it, (_, start))| (it.id, *start))
             .collect();
-        let failed = count(&broker, &starts, Instant::now() + PATIENCE).await;
+        let failed = count_losses(&missed, &starts, Instant::now() + PATIENCE).await;
         counted =
             led.iter().filter(|(it, _)| !failed.contains(&it.id)).map(|(it, due)| (it.id, *due)).collect();
         for (replica, (_, start)) in led.iter().filter(|(replica, _)| starts.contains_key(&replica.id)) {
-            replica.expire_to(*start, broker.node.now());
+            replica.expire_to(*start, missed.broker.env.now());
         }
         drop(led);
-        sleep(broker.node.settings().retention_check_interval).await;
+        sleep(missed.broker.env.settings().retention_check_interval).await;
     }
 }
 
 /// Counts what each group loses if these logs start at these offsets. Returns the logs for which that is not stored.
-pub async fn count(
-    broker: &Arc<Broker>,
+pub async fn count_losses(
+    missed: &Arc<MissedRecords>,
     starts: &BTreeMap<PartitionId, Offset>,
     deadline: Instant,
 ) -> BTreeSet<PartitionId> {
-    let image = broker.node.image();
+    let image = missed.broker.env.image();
     if starts.is_empty() || image.topic_named(internal::OFFSETS.name).is_none() {
         return BTreeSet::new();
     }
@@ -72,16 +73,16 @@ pub async fn count(
     for (done, some) in shown.chunks(PARTITIONS_AT_ONCE).enumerate() {
         let starts: BTreeMap<_, _> = some.iter().map(|(id, log)| (*id, starts[log])).collect();
         // Half of its time is left for storing the counts.
-        let count_until = counting::share_of(deadline, 2 * (rounds - done));
+        let count_until = count::share_of(deadline, 2 * (rounds - done));
         let all = async {
-            let gathered = &gather(broker, Scope::readers_of(starts.keys().copied().collect())).await;
+            let snapshot = &missed.lag.snapshot(LagScope::readers_of(starts.keys().copied().collect())).await;
             let (of_queues, of_commits) = tokio::join!(
                 biased;
-                trim_queues(broker, gathered, &starts, count_until),
-                charge_commits(broker, gathered, &starts, count_until),
+                trim_queues(missed, snapshot, &starts, count_until),
+                charge_commits(missed, snapshot, &starts, count_until),
             );
             let is_whole =
-                gathered.missing_shards == 0 && starts.keys().all(|id| gathered.logs.contains_key(id));
+                snapshot.missing_shards == 0 && starts.keys().all(|id| snapshot.logs.contains_key(id));
             of_queues && of_commits && is_whole
         };
         if !timeout_at(deadline, all).await.unwrap_or(false) {
@@ -92,42 +93,42 @@ pub async fn count(
 }
 
 async fn trim_queues(
-    broker: &Arc<Broker>,
-    gathered: &Gathered,
+    missed: &Arc<MissedRecords>,
+    snapshot: &LagSnapshot,
     starts: &BTreeMap<PartitionId, Offset>,
     deadline: Instant,
 ) -> bool {
     let mut affected = Vec::new();
-    for reading in gathered.readings() {
-        affected.extend(reading.positions.iter().filter_map(|position| {
+    for topic_lag in snapshot.topic_lags() {
+        affected.extend(topic_lag.positions.iter().filter_map(|position| {
             let (queue, start) = (position.queue()?, *starts.get(&position.id)?);
             let may_lose = queue.frontier < start.0 || queue.unfinished > 0 || queue.waiting_letters > 0;
-            may_lose.then_some((reading.name, position.id, start))
+            may_lose.then_some((topic_lag.name, position.id, start))
         }));
     }
     // A group's queues are stored in one call, and no group waits for another's coordinator.
     let groups = affected.chunk_by(|a, b| a.0 == b.0).map(|queues| async move {
-        let copies = tending::Copies::survey(broker, queues[0].0).await;
-        let trims = queues
-            .iter()
-            .map(|&(group, id, start)| tending::trim(broker, group, (id, start), &copies, deadline));
+        let copies = maintenance::Copies::look_up(&missed.shares, queues[0].0).await;
+        let trims = queues.iter().map(|&(group, id, start)| {
+            maintenance::trim(&missed.shares, group, (id, start), &copies, deadline)
+        });
         join_all(trims).await.iter().all(Result::is_ok)
     });
     !join_all(groups).await.contains(&false)
 }
 
 async fn charge_commits(
-    broker: &Arc<Broker>,
-    gathered: &Gathered,
+    missed: &Arc<MissedRecords>,
+    snapshot: &LagSnapshot,
     starts: &BTreeMap<PartitionId, Offset>,
     deadline: Instant,
 ) -> bool {
     let mut behind = BTreeSet::new();
     // Consumers that never commit keep their places elsewhere, and may have read it all.
-    for reading in gathered.readings().filter(|it| it.has_commits) {
-        behind.extend(reading.positions.iter().filter(|it| it.queue().is_none()).filter_map(|position| {
+    for topic_lag in snapshot.topic_lags().filter(|it| it.has_commits) {
+        behind.extend(topic_lag.positions.iter().filter(|it| it.queue().is_none()).filter_map(|position| {
             let from = Offset(position.first_unread()?.max(position.counted.expired_to));
-            (from < *starts.get(&position.id)?).then_some((position.id, from, reading.name))
+            (from < *starts.get(&position.id)?).then_some((position.id, from, topic_lag.name))
         }));
     }
     let (counts, mut losses) = (behind.len(), Vec::<(&str, Loss)>::new());
@@ -135,9 +136,9 @@ async fn charge_commits(
     for (partition, from, group) in behind.into_iter().rev() {
         let (end, nearer) = (starts[&partition], losses.last().filter(|(_, it)| it.partition == partition));
         let (until, later) = nearer.map_or((end, 0), |(_, it)| (it.offsets.start, it.records));
-        let deadline = counting::share_of(deadline, counts - losses.len());
-        let records = later + counting::count(broker, partition, from..until, deadline).await;
+        let deadline = count::share_of(deadline, counts - losses.len());
+        let records = later + count::count(&missed.broker, partition, from..until, deadline).await;
         losses.push((group, Loss { partition, offsets: from..end, records, is_unreadable: false }));
     }
-    noting::send(broker, losses).await
+    losses::send(&missed.coordinator, losses).await
 }

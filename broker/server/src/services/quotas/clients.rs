@@ -1,4 +1,4 @@
-//! What each client has used of its quota on this broker: [`Quotas`].
+//! What each client has used of its quota on this broker: [`ClientQuotas`].
 
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -16,7 +16,7 @@ const MAX_ACCOUNTS: usize = 10_000;
 
 /// By a hash of the user and client id or of the namespace, or `None` for what clients share.
 #[derive(Default)]
-pub struct Quotas(Mutex<Accounts>);
+pub struct ClientQuotas(Mutex<Accounts>);
 
 #[derive(Default)]
 struct Accounts {
@@ -46,7 +46,7 @@ impl Allowance {
     }
 }
 
-impl Quotas {
+impl ClientQuotas {
     pub fn find(&self, image: &Image, user: &str, client_id: &[u8], flow: Flow) -> Option<Allowance> {
         if image.quotas().is_empty() && image.tenants().limits.is_empty() {
             return None;

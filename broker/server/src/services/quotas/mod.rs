@@ -4,23 +4,51 @@
 //! must wait, and its connection starts nothing else meanwhile.
 
 mod backpressure;
-mod quotas;
+mod clients;
 
 use std::time::Duration;
 
-pub use backpressure::follow_backlogs;
-pub use quotas::Allowance;
+use prometheus::{CounterVec, Opts, Registry};
+use tailrace_partition::registered;
 use tokio::time::Instant;
+
+pub use backpressure::Decision;
+pub use clients::Allowance;
 
 /// What a client that has been idle may use at once.
 const BURST: Duration = Duration::from_secs(1);
 /// Less than the 30 s after which clients give up on a request that they have already sent.
 const MAX_PAUSE: Duration = Duration::from_secs(20);
 
-#[derive(Default)]
-pub struct Throttles {
-    pub quotas: quotas::Quotas,
-    pub backpressure: backpressure::Pressures,
+#[derive(Clone, Copy)]
+pub enum Slowdown {
+    ProduceQuota,
+    FetchQuota,
+    Backpressure,
+}
+
+const SLOWDOWNS: [&str; 3] = ["produce_quota", "fetch_quota", "backpressure"];
+
+pub struct QuotaManager {
+    pub clients: clients::ClientQuotas,
+    pub backpressure: backpressure::TopicThrottles,
+    slowdowns: CounterVec,
+}
+
+impl QuotaManager {
+    pub fn new(registry: &Registry) -> QuotaManager {
+        let slowdowns = Opts::new("tailrace_throttled_seconds_total", "Pauses that connections were given.");
+        let slowdowns = registered(registry, CounterVec::new(slowdowns, &["cause"]));
+        SLOWDOWNS.iter().for_each(|cause| drop(slowdowns.with_label_values(&[cause])));
+        QuotaManager { clients: Default::default(), backpressure: Default::default(), slowdowns }
+    }
+
+    /// Counts a pause that a connection is given.
+    pub fn slowed(&self, cause: Slowdown, pause: Duration) {
+        if !pause.is_zero() {
+            self.slowdowns.with_label_values(&[SLOWDOWNS[cause as usize]]).inc_by(pause.as_secs_f64());
+        }
+    }
 }
 
 /// Until when the bytes so far have used a rate up.

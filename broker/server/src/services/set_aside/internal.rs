@@ -6,38 +6,36 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::join_all;
+use tailrace_host::when;
 use tailrace_metadata::internal;
+use tailrace_partition::Reason;
 use tailrace_rpc::admin::{SetAside, TakeBack};
 use tokio::time::{Instant, sleep};
 
-use super::{list_here, take_back};
-use crate::broker::Broker;
-use crate::storage::Reason;
+use super::take_back::take_back;
+use super::{SetAsideService, list_here};
 
 const RETRY_AFTER: Duration = Duration::from_millis(500);
 /// How long groups and transactions wait for a broker that may have better copies.
 const PATIENCE: Duration = Duration::from_secs(60);
 
-/// Call it once the logs that the view lacks have begun to be set aside.
-pub fn take_back_internal_topics(broker: &Arc<Broker>, may_hold: impl Fn(&str) -> bool) {
-    for name in [internal::OFFSETS.name, internal::TRANSACTIONS.name] {
-        if broker.view().image.topic_named(name).is_none()
-            && may_hold(name)
-            && broker.custody.awaited.lock().insert(name)
-        {
-            let this = broker.clone();
-            broker.node.spawn(async move {
-                insist(&this, name).await;
-                this.custody.awaited.lock().remove(name);
-            });
+pub async fn take_back_internal_topics(service: Arc<SetAsideService>) {
+    let (service, lost) = (&service, &service.broker.replicas.set_aside.lost_internal_topics);
+    let each = internal::ALL.iter().map(|topic| async move {
+        loop {
+            when(lost, |lost| lost.contains(topic.name).then_some(())).await;
+            insist(service, topic.name).await;
+            lost.send_modify(|lost| _ = lost.remove(topic.name));
         }
-    }
+    });
+    join_all(each).await;
 }
 
-async fn insist(broker: &Arc<Broker>, name: &str) {
+async fn insist(service: &Arc<SetAsideService>, name: &str) {
     let began = Instant::now();
-    while broker.node.image().topic_named(name).is_none() {
-        match attempt(broker, name, began.elapsed() >= PATIENCE).await {
+    while service.broker.env.image().topic_named(name).is_none() {
+        match attempt(service, name, began.elapsed() >= PATIENCE).await {
             Ok(()) => return,
             Err(why) if began.elapsed() >= 2 * PATIENCE => {
                 return tracing::error!(
@@ -52,11 +50,11 @@ async fn insist(broker: &Arc<Broker>, name: &str) {
     }
 }
 
-async fn attempt(broker: &Arc<Broker>, name: &str, force: bool) -> Result<(), String> {
-    let own = list_here(broker, SetAside { topic: Some(name.into()) }).await?.entries;
+async fn attempt(service: &Arc<SetAsideService>, name: &str, force: bool) -> Result<(), String> {
+    let own = list_here(service, SetAside { topic: Some(name.into()) }).await?.entries;
     let lost = own.iter().filter(|entry| entry.reason == Reason::Unknown.word() && entry.log.is_some());
     let Some(id) = lost.max_by_key(|entry| entry.since_ms).and_then(|entry| entry.partition) else {
         return Ok(());
     };
-    take_back(broker, TakeBack { topic: id.topic.to_string(), force, ..TakeBack::default() }).await.map(drop)
+    take_back(service, TakeBack { topic: id.topic.to_string(), force, ..TakeBack::default() }).await.map(drop)
 }

@@ -3,8 +3,9 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
+use tailrace_metadata as metadata;
 use tailrace_metadata::rollback::{epoch_beyond, is_plausible};
-use tailrace_metadata::{self as metadata, Holder, Image, MAX_PARTITIONS, internal};
+use tailrace_metadata::{Holder, Image, MAX_PARTITIONS, internal};
 use tailrace_rpc::admin::{Entry, Listing, TakeBack, TakenBack};
 use tailrace_types::{BrokerId, TopicId};
 

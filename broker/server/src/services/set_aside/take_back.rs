@@ -10,13 +10,12 @@ use tailrace_types::PartitionId;
 use tokio::time::Instant;
 
 use super::plan::{Plan, plan};
-use super::{STEP_TIMEOUT, ask, claim, list};
-use crate::broker::Broker;
+use super::{STEP_TIMEOUT, SetAsideService, claim, list};
 
 /// Safe to repeat, wherever an earlier attempt ended.
-pub async fn take_back(broker: &Arc<Broker>, asked: TakeBack) -> Result<TakenBack, String> {
-    let listing = list(broker, SetAside { topic: Some(asked.topic.clone()) }, false).await?;
-    let Plan { order, report } = plan(&broker.node.image(), &listing, &asked)?;
+pub async fn take_back(service: &Arc<SetAsideService>, asked: TakeBack) -> Result<TakenBack, String> {
+    let listing = list(service, SetAside { topic: Some(asked.topic.clone()) }, false).await?;
+    let Plan { order, report } = plan(&service.broker.env.image(), &listing, &asked)?;
     let Some(order) = order else { return Ok(report) };
     let mut claims = BTreeMap::<_, Vec<_>>::new();
     for (index, entry) in &report.partitions {
@@ -26,18 +25,19 @@ pub async fn take_back(broker: &Arc<Broker>, asked: TakeBack) -> Result<TakenBac
         }
     }
     // A controller of 0.5.0 would never answer.
-    if broker.node.image().available_format() < 5 {
+    if service.broker.env.image().available_format() < 5 {
         return Err("a broker runs 0.5.0 or earlier; upgrade it first".into());
     }
     let submit = |command| async {
-        let outcome = broker.submit_one(command, Instant::now() + STEP_TIMEOUT).await;
+        let outcome = service.broker.submit_one(command, Instant::now() + STEP_TIMEOUT).await;
         outcome.map(drop).map_err(|refused| refused.message)
     };
     let command = Command::TakeBack(order);
     submit(Command::Validate(Box::new(command.clone()))).await?;
     if !asked.dry_run {
         let claiming = claims.into_iter().map(|(id, logs)| async move {
-            let claimed = ask(broker, id, Claim { logs }, |asked| claim(broker, asked)).await;
+            let claimed =
+                service.broker.ask(id, STEP_TIMEOUT, Claim { logs }, |asked| claim(service, asked)).await;
             claimed.map_err(|why| format!("broker {id} cannot get its logs ready: {why}"))
         });
         join_all(claiming).await.into_iter().collect::<Result<(), _>>()?;

@@ -6,6 +6,7 @@ use std::time::Duration;
 use kafka_protocol::ResponseError;
 use tailrace_coordinator::Place;
 use tailrace_coordinator::queue::{AcknowledgeError, Acknowledgement, Holder, Taken, Want};
+use tailrace_partition::{ApiError, FetchWatcher, Scanned, ShareSource};
 use tailrace_settings::share::Start;
 use tailrace_types::{Offset, PartitionId};
 use tailrace_wire::Lease;
@@ -13,10 +14,7 @@ use tailrace_wire::fetch::Records;
 use tokio::time::Instant;
 
 use super::content::Content;
-use super::{Group, Receipt, copies, memory_budget};
-use crate::broker::Broker;
-use crate::refused::Refused;
-use crate::replica::{Interest, Scanned, Source};
+use super::{GroupQueues, Receipt, ShareManager, dead_letter_copies, memory_budget};
 
 /// Bounds the work for one partition in one pass of a fetch.
 const MAX_SCANS: usize = 8;
@@ -34,7 +32,7 @@ pub(super) enum Wanted {
 
 /// What a fetch still has room for.
 #[derive(Clone, Copy)]
-pub struct Appetite {
+pub struct FetchLimits {
     pub holder: Holder,
     pub records: usize,
     pub bytes: usize,
@@ -50,16 +48,16 @@ pub struct Delivery {
     pub receipt: Receipt,
 }
 
-impl Group {
+impl GroupQueues {
     pub fn acknowledge(
         &self,
         id: PartitionId,
-        source: &Source,
+        source: &ShareSource,
         holder: Holder,
         all: &[Acknowledgement],
-    ) -> Result<Receipt, Refused> {
+    ) -> Result<Receipt, ApiError> {
         let now = Instant::now().into_std();
-        let refuse = |error: AcknowledgeError| Refused {
+        let refuse = |error: AcknowledgeError| ApiError {
             error: ResponseError::InvalidRecordState,
             message: error.to_string(),
         };
@@ -70,29 +68,29 @@ impl Group {
         outcome.map(|()| receipt).map_err(refuse)
     }
 
-    /// `None` if there is nothing now. Then either `interest` is stirred or the group has news, once
+    /// `None` if there is nothing now. Then either `watcher` is stirred or the group has news, once
     /// there may be.
     pub async fn take(
         &self,
-        broker: &Broker,
-        (id, source): (PartitionId, &Source),
+        shares: &ShareManager,
+        (id, source): (PartitionId, &ShareSource),
         start: Start,
-        appetite: Appetite,
-        interest: &Arc<Interest>,
+        limits: FetchLimits,
+        watcher: &Arc<FetchWatcher>,
         lease: &mut Lease,
-    ) -> Result<Option<Delivery>, Refused> {
-        let readable = source.readable(Some(interest))?;
-        if !self.open(broker, id, source, start).await? {
+    ) -> Result<Option<Delivery>, ApiError> {
+        let readable = source.readable(Some(watcher))?;
+        if !self.open(shares, id, source, start).await? {
             return Ok(None);
         }
-        let Appetite { holder, records, whole_batches, is_empty_handed, holds_others, .. } = appetite;
+        let FetchLimits { holder, records, whole_batches, is_empty_handed, holds_others, .. } = limits;
         let sessions =
             || self.state.lock().sessions.values().filter(|it| it.partitions.contains(&id)).count();
         let sharers = if source.by_key { sessions() } else { 1 };
         self.follow_start(id, source, readable.start);
-        self.look_ahead(broker, id, source, Wanted::Ready(records.saturating_mul(sharers)), readable.end)
+        self.look_ahead(shares, id, source, Wanted::Ready(records.saturating_mul(sharers)), readable.end)
             .await?;
-        self.look_at_copies(broker, id, source).await;
+        self.look_at_copies(shares, id, source).await;
 
         let want = Want {
             records,
@@ -108,20 +106,20 @@ impl Group {
         };
         if let Some(place) = taken.copy {
             let batch =
-                self.deliver_copy(broker, (id, source), holder, (taken.records[0].0, place), lease).await;
+                self.deliver_copy(shares, (id, source), holder, (taken.records[0].0, place), lease).await;
             return Ok(batch.map(|batch| Delivery { taken, batches: vec![batch], receipt }));
         }
         let offsets: Vec<_> = taken.records.iter().map(|(offset, _)| *offset).collect();
-        let gathered = source.gather(&offsets, appetite.bytes, lease, is_empty_handed).await;
+        let snapshot = source.gather(&offsets, limits.bytes, lease, is_empty_handed).await;
         // A consumer would report a locked record that it was not sent as a gap, which finishes it.
-        let unsent = taken.records.split_off(gathered.as_ref().map_or(0, |(_, covered)| *covered));
+        let unsent = taken.records.split_off(snapshot.as_ref().map_or(0, |(_, covered)| *covered));
         self.put_back(id, source, holder, &unsent);
-        let (batches, _) = gathered?;
+        let (batches, _) = snapshot?;
         Ok((!taken.records.is_empty()).then_some(Delivery { taken, batches, receipt }))
     }
 
     /// Retention trims a queue before the log, with an exact count. This is for when that has failed.
-    pub(super) fn follow_start(&self, id: PartitionId, source: &Source, start: Offset) {
+    pub(super) fn follow_start(&self, id: PartitionId, source: &ShareSource, start: Offset) {
         self.step(id, source, |queue| {
             let unseen = (start - queue.uncounted_from()).max(0) as u64;
             queue.trim(start, if source.filter.is_some() { 0 } else { unseen })
@@ -135,12 +133,12 @@ impl Group {
     /// `None` if it cannot be read now.
     async fn read_copy(
         &self,
-        broker: &Broker,
+        shares: &ShareManager,
         at: (PartitionId, Offset),
         place: Place,
     ) -> Option<Option<Content>> {
-        let read = copies::read(broker, self, at, place).await.inspect_err(|why| {
-            broker.coordinator.warn_now_and_then("resent records wait for their copies", &self.id, why);
+        let read = dead_letter_copies::read(shares, self, at, place).await.inspect_err(|why| {
+            shares.warning.log("resent records wait for their copies", &self.id, why);
             let slots = &mut self.state.lock().slots;
             slots
                 .get_mut(&at.0)
@@ -151,11 +149,11 @@ impl Group {
     }
 
     /// Finds the keys of a few records that were resent from their copies.
-    async fn look_at_copies(&self, broker: &Broker, id: PartitionId, source: &Source) {
+    async fn look_at_copies(&self, shares: &ShareManager, id: PartitionId, source: &ShareSource) {
         for _ in 0..MAX_SCANS {
             let next = self.step(id, source, |queue| queue.next_copy()).and_then(|(next, _)| next);
             let Some((offset, place)) = next.filter(|_| self.takes_copies(id)) else { return };
-            let Some(found) = self.read_copy(broker, (id, offset), place).await else { return };
+            let Some(found) = self.read_copy(shares, (id, offset), place).await else { return };
             self.step(id, source, |queue| {
                 queue.copied(offset, found.map(|it| source.order_of(it.key.as_deref())))
             });
@@ -165,17 +163,17 @@ impl Group {
     /// A batch with the locked record at its old offset. Without one, the lock is given up.
     async fn deliver_copy(
         &self,
-        broker: &Broker,
-        (id, source): (PartitionId, &Source),
+        shares: &ShareManager,
+        (id, source): (PartitionId, &ShareSource),
         holder: Holder,
         (offset, place): (Offset, Place),
         lease: &mut Lease,
     ) -> Option<Records> {
-        match self.read_copy(broker, (id, offset), place).await {
+        match self.read_copy(shares, (id, offset), place).await {
             Some(Some(content)) => {
                 let batch = Content::batch(std::slice::from_ref(&content), content.timestamp);
                 let batch = batch.to_vec_at(offset, source.epoch);
-                if lease.grow(&broker.node.limits.replies, batch.len(), true).await {
+                if lease.grow(&shares.broker.env.replies, batch.len(), true).await {
                     return Some(Records::Rebuilt(batch));
                 }
             }
@@ -186,7 +184,7 @@ impl Group {
         None
     }
 
-    pub fn put_back(&self, id: PartitionId, source: &Source, holder: Holder, records: &[(Offset, u8)]) {
+    pub fn put_back(&self, id: PartitionId, source: &ShareSource, holder: Holder, records: &[(Offset, u8)]) {
         if !records.is_empty() {
             self.step(id, source, |queue| queue.put_back(holder, records.iter().map(|(offset, _)| *offset)));
         }
@@ -195,9 +193,9 @@ impl Group {
     /// Each step is stored, and so brings news that lets a waiting fetch go on from there.
     pub(super) async fn look_ahead(
         &self,
-        broker: &Broker,
+        shares: &ShareManager,
         id: PartitionId,
-        source: &Source,
+        source: &ShareSource,
         wanted: Wanted,
         end: Offset,
     ) -> Result<(), ResponseError> {
@@ -205,7 +203,7 @@ impl Group {
             let state = self.state.lock();
             (state.slots.get(&id).map(|slot| slot.scanning.clone()), state.is_coordinator_full)
         };
-        let is_tight = is_full || broker.queues.bytes.total() > memory_budget(broker);
+        let is_tight = is_full || shares.bytes.total() > memory_budget(shares);
         let (wanted, at_most) = match wanted {
             Wanted::Ready(records) => (records, if is_tight { FEW_RECORDS } else { usize::MAX }),
             Wanted::OnlyKnown => (0, 0),
@@ -219,7 +217,7 @@ impl Group {
             let Some(scan) = next() else { break };
             let Some(Scanned { records, unreadable, reached }) = source.scan(scan, end).await? else { break };
             self.step(id, source, |queue| queue.scanned(scan, &records, &unreadable, reached));
-            broker.node.metrics.unreadable_records.inc_by(if scan.is_again {
+            shares.broker.env.metrics.unreadable_records.inc_by(if scan.is_again {
                 0
             } else {
                 unreadable.len() as u64

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use tailrace_coordinator::queue::{Action, Cause, Chosen};
 use tailrace_coordinator::{Letter, Place, ShareGroup, Status, TRACES_FORMAT, Topics};
+use tailrace_partition::ShareSource;
 use tailrace_rpc::admin::{
     self, DeadLetterReport, DeadLetters, LetterRun, LetterStatus, QueueLetters, Settle, Settled, Written,
 };
@@ -11,10 +12,7 @@ use tailrace_types::{Offset, PartitionId};
 use tokio::time::timeout_at;
 
 use super::dead_letters::{fault, message_of};
-use super::{config_of, tending};
-use crate::broker::Broker;
-use crate::coordinator;
-use crate::replica::Source;
+use super::{ShareManager, config_of, maintenance};
 
 const MAX_SETTLED: usize = 1000;
 /// In one answer, which is put together under its shard's lock.
@@ -24,13 +22,13 @@ const MANY_LETTER_BYTES: usize = 1 << 20;
 
 /// As the group's coordinator.
 pub async fn list(
-    broker: &Arc<Broker>,
+    shares: &Arc<ShareManager>,
     DeadLetters { group, from }: DeadLetters,
 ) -> Result<DeadLetterReport, String> {
-    let (view, deadline) = (broker.view(), coordinator::deadline(broker));
-    let config = config_of(&view, &group).1;
-    let (topic, fault) = (config.dead_letter_topic.clone(), fault(&view, &config));
-    let read = broker.coordinator.groups.read(broker, &group, deadline, |groups, context| {
+    let (metadata, deadline) = (shares.broker.metadata(), shares.coordinator.deadline());
+    let config = config_of(&metadata, &group).1;
+    let (topic, fault) = (config.dead_letter_topic.clone(), fault(&metadata, &config));
+    let read = shares.coordinator.read(&group, deadline, |groups, context| {
         let mut report = DeadLetterReport { topic, fault, ..DeadLetterReport::default() };
         match groups.group(&group).map(|it| (it, it.share())) {
             Some((group, Some(share))) => {
@@ -111,9 +109,9 @@ fn shown(status: Status) -> LetterStatus {
 }
 
 /// As the leader of the records' partition.
-pub async fn settle(broker: &Arc<Broker>, asked: Settle) -> Result<Settled, String> {
-    // The view's, for the queue's rules go by that.
-    let image = broker.view().image.clone();
+pub async fn settle(shares: &Arc<ShareManager>, asked: Settle) -> Result<Settled, String> {
+    // What the replicas have acted on, for the queue's rules go by that.
+    let image = shares.broker.metadata().image.clone();
     image.require_format(TRACES_FORMAT, "resending or discarding dead letters").map_err(|it| it.message)?;
     let offsets: Vec<_> = asked.letters.iter().map(|(offset, _)| Offset(*offset)).collect();
     let places = asked.letters.iter().filter_map(|(_, written)| Some(written.as_ref()?.offset));
@@ -129,23 +127,23 @@ pub async fn settle(broker: &Arc<Broker>, asked: Settle) -> Result<Settled, Stri
         return Ok(Settled::Done(vec![LetterStatus::Gone; offsets.len()], None));
     };
     let id = PartitionId { topic, index: asked.partition };
-    Ok(settle_in(broker, id, &asked, &offsets).await.unwrap_or_else(Settled::NotNow))
+    Ok(settle_in(shares, id, &asked, &offsets).await.unwrap_or_else(Settled::NotNow))
 }
 
 async fn settle_in(
-    broker: &Arc<Broker>,
+    shares: &Arc<ShareManager>,
     id: PartitionId,
     asked: &Settle,
     offsets: &[Offset],
 ) -> Result<Settled, String> {
-    let deadline = coordinator::deadline(broker);
-    let (group, source) = tending::open(broker, &asked.group, id, deadline).await?;
+    let deadline = shares.coordinator.deadline();
+    let (group, source) = maintenance::open(shares, &asked.group, id, deadline).await?;
     let (are_in_log, mut news) = (find(&source, offsets).await?, group.news());
     if group
         .step(id, &source, |queue| queue.letter_bytes() > MANY_LETTER_BYTES)
         .is_some_and(|(has_many, _)| has_many)
     {
-        let copies = tending::Copies::survey(broker, &asked.group).await;
+        let copies = maintenance::Copies::look_up(shares, &asked.group).await;
         group.step(id, &source, |queue| copies.expire(queue));
     }
     // A letter can be read in its topic a moment before its queue has noted it.
@@ -158,10 +156,10 @@ async fn settle_in(
         admin::Action::ResendAgain => Action::ResendAgain,
         admin::Action::Discard => Action::Discard,
     };
-    let at_seconds = (broker.node.now().0 / 1000).try_into().unwrap_or_default();
-    let view = broker.view();
+    let at_seconds = (shares.broker.env.now().0 / 1000).try_into().unwrap_or_default();
+    let metadata = shares.broker.metadata();
     let letters =
-        group.config(&view).dead_letter_topic.as_ref().and_then(|name| view.image.topic_named(name));
+        group.config(&metadata).dead_letter_topic.as_ref().and_then(|name| metadata.image.topic_named(name));
     let topic_tag = letters.map_or(0, |topic| Place::tag_of(topic.id));
     let letter = |Written { partition, offset, has_copy, deliveries }| {
         let place = Some(Place { topic_tag, partition, offset: Offset(offset), has_copy });
@@ -181,12 +179,12 @@ async fn settle_in(
         Settled::Done(statuses, None)
     });
     let (settled, receipt) = settled.ok_or("the queue has just moved")?;
-    group.stored(receipt, coordinator::deadline(broker)).await.map_err(|error| error.to_string())?;
+    group.stored(receipt, shares.coordinator.deadline()).await.map_err(|error| error.to_string())?;
     Ok(settled)
 }
 
 /// Whether the log has a record for the group at each of the sorted offsets.
-async fn find(source: &Source, offsets: &[Offset]) -> Result<Vec<bool>, String> {
+async fn find(source: &ShareSource, offsets: &[Offset]) -> Result<Vec<bool>, String> {
     let (mut found, end) = (Vec::new(), source.replica.with_log(|log| log.end()));
     let within = &offsets[..offsets.partition_point(|offset| *offset < end)];
     while found.len() < within.len() {

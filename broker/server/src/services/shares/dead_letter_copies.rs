@@ -4,31 +4,31 @@ use std::time::Duration;
 
 use tailrace_coordinator::Place;
 use tailrace_log::batch::{Item, for_each_item};
+use tailrace_partition::ShareSource;
 use tailrace_rpc::letter;
 use tailrace_rpc::peer::{ReadDeadLetterRequest, ReadDeadLetterResponse};
 use tailrace_types::{Offset, PartitionId};
 
-use super::Group;
 use super::content::Content;
-use crate::broker::Broker;
-use crate::replica::Source;
+use super::{GroupQueues, ShareManager};
 
 /// A consumer's fetch waits for it.
 const CALL_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The record at `offset` of the group's queue. `None` if its letter is gone, or holds no copy.
 pub(super) async fn read(
-    broker: &Broker,
-    group: &Group,
+    shares: &ShareManager,
+    group: &GroupQueues,
     (id, offset): (PartitionId, Offset),
     place: Place,
 ) -> Result<Option<Content>, String> {
-    let view = broker.view();
-    let topic = group.config(&view).dead_letter_topic.as_ref().and_then(|name| view.image.topic_named(name));
+    let metadata = shares.broker.metadata();
+    let topic =
+        group.config(&metadata).dead_letter_topic.as_ref().and_then(|name| metadata.image.topic_named(name));
     let Some((topic, state)) = topic.and_then(|it| Some((it, it.partition(place.partition)?))) else {
         return Ok(None);
     };
-    let leader = state.leader.and_then(|id| view.image.brokers.get(&id));
+    let leader = state.leader.and_then(|id| metadata.image.brokers.get(&id));
     let leader = leader.ok_or_else(|| format!("{}-{} has no leader", topic.name, place.partition))?;
     let request = ReadDeadLetterRequest {
         partition: Some(PartitionId { topic: topic.id, index: place.partition }.into()),
@@ -38,10 +38,10 @@ pub(super) async fn read(
         origin_offset: offset.0,
     };
     let ReadDeadLetterResponse { why_not, batch } =
-        if leader.id == broker.id {
-            answer(broker, request).await
+        if leader.id == shares.broker.id {
+            answer(shares, request).await
         } else {
-            let peer = broker.node.peer(&leader.peer_address);
+            let peer = shares.broker.env.peer(&leader.peer_address);
             peer.call(request, CALL_TIMEOUT, |mut stub, request| async move {
                 stub.read_dead_letter(request).await
             })
@@ -61,11 +61,11 @@ pub(super) async fn read(
     Ok(found)
 }
 
-pub async fn answer(broker: &Broker, request: ReadDeadLetterRequest) -> ReadDeadLetterResponse {
+pub async fn answer(shares: &ShareManager, request: ReadDeadLetterRequest) -> ReadDeadLetterResponse {
     let read = async {
         let named = [&request.partition, &request.origin].map(|it| it.as_ref().and_then(|it| it.id()));
         let [Some(id), Some(origin)] = named else { return Err("no partition is named".to_owned()) };
-        let source = Source::of(&broker.view(), id).map_err(|error| error.to_string())?;
+        let source = ShareSource::of(&shares.broker.metadata(), id).map_err(|error| error.to_string())?;
         if Offset(request.offset) >= source.replica.with_log(|log| log.end()) {
             return Ok(None);
         }

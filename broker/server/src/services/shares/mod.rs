@@ -1,64 +1,69 @@
-//! Share groups' queues, in the partitions that this broker leads: [`Queues`].
+//! Share groups' queues, in the partitions that this broker leads: [`ShareManager`].
 //!
-//! The rules are in `tailrace_coordinator::queue`. Consumers come in through `sessions` and `taking`.
-//! Each group has one task, its `keeper`, which stores all its queues' changes in one call at a time
-//! (`storing`), and starts the writing of `dead_letters`. Operators list and settle those through
-//! `letters`, and `copies` reads a record back from one. `tending` sees to queues that nobody fetches from.
+//! The rules are in `tailrace_coordinator::queue`. Consumers come in through `sessions` and `acquire`. Each group has
+//! one task, its `persister`, which stores all its queues' changes in one call at a time (`state_store`), and starts
+//! the writing of `dead_letters`. People list and settle those through `dead_letter_admin`, and `dead_letter_copies`
+//! reads a record back from one. `maintenance` sees to queues that nobody fetches from.
 
+mod acquire;
 mod content;
-pub mod copies;
+pub mod dead_letter_admin;
+pub mod dead_letter_copies;
 pub mod dead_letters;
-mod gauge;
-mod keeper;
-pub mod letters;
+pub mod maintenance;
+mod persister;
 mod sessions;
-pub mod storing;
-mod taking;
-pub mod tending;
+pub mod state_store;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
+use std::sync::{Arc, OnceLock, Weak};
 
-pub use gauge::{Gauge, Part};
 use kafka_protocol::ResponseError;
 use parking_lot::Mutex;
-pub use sessions::{CLOSE, Connection, OPEN, Seat};
 use tailrace_coordinator::TRACES_FORMAT;
 use tailrace_coordinator::queue::{Queue, Rules};
 use tailrace_metadata::Scope;
+use tailrace_partition::{ApiError, LocalMetadata, OffsetQuery, ShareSource};
 use tailrace_settings::share::{ShareConfig, Start};
 use tailrace_types::{Offset, PartitionId, Timestamp};
-use taking::Wanted;
-pub use taking::{Appetite, Delivery};
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, timeout_at};
 
-use crate::broker::Broker;
-use crate::refused::Refused;
-use crate::replica::{Lookup, Source, View};
+use super::gauge::{Gauge, Part};
+use super::groups::GroupCoordinator;
+use super::lag::LagService;
+use super::producer::BrokerProducer;
+use super::rare_warning::RareWarning;
+use crate::cluster::Broker;
 
-/// The format that adds share groups' records.
-pub const FORMAT: u16 = 3;
+pub use acquire::{Delivery, FetchLimits};
+pub use sessions::{CLOSE, Connection, OPEN, SessionChange, ShareSession};
 
 /// What an unfinished record takes in memory, and what a queue does without any.
 const RECORD_BYTES: usize = 128;
 const QUEUE_BYTES: usize = 2048;
 
-#[derive(Default)]
-pub struct Queues {
+pub struct ShareManager {
+    broker: Arc<Broker>,
+    coordinator: Arc<GroupCoordinator>,
+    lag: Arc<LagService>,
+    /// For dead letters.
+    producer: OnceLock<Weak<dyn BrokerProducer>>,
+    warning: RareWarning,
+
     /// A group is here while it has a session or a queue, and both have limits.
-    groups: Mutex<BTreeMap<Arc<str>, Arc<Group>>>,
+    groups: Mutex<BTreeMap<Arc<str>, Arc<GroupQueues>>>,
     sessions: Gauge,
     bytes: Gauge,
     letter_bytes: Gauge,
-    /// What the shards that this broker coordinates hold of the same, as of the last round of `tending`.
+    /// What the shards that this broker coordinates hold of the same, as of the last round of `maintenance`.
     stored_backlog_bytes: AtomicUsize,
     stored_letter_bytes: AtomicUsize,
 }
 
 /// What one share group has on this broker.
-pub struct Group {
+pub struct GroupQueues {
     pub id: Arc<str>,
     state: Mutex<State>,
     has_work: Notify,
@@ -70,7 +75,7 @@ struct State {
     /// With the version of the metadata that it is from.
     config: (u64, Arc<ShareConfig>),
     keeps_traces: bool,
-    sessions: BTreeMap<String, sessions::Session>,
+    sessions: BTreeMap<String, sessions::SessionState>,
     last_holder: u64,
     slots: BTreeMap<PartitionId, Slot>,
     is_coordinator_full: bool,
@@ -78,12 +83,12 @@ struct State {
 }
 
 struct Slot {
-    source: Source,
+    source: ShareSource,
     owner: u64,
     stage: Stage,
     /// Held while the log is read for the queue.
     scanning: Arc<tokio::sync::Mutex<()>>,
-    is_burying: bool,
+    is_writing_letters: bool,
     used_at: Instant,
     /// Copies are not asked for before this, so that a dead-letter topic that is down holds up no other record.
     copies_from: Instant,
@@ -107,47 +112,81 @@ pub struct Receipt {
     sequence: u64,
 }
 
-impl Queues {
-    pub fn group(&self, broker: &Arc<Broker>, id: &str) -> Arc<Group> {
+impl ShareManager {
+    pub fn new(coordinator: Arc<GroupCoordinator>, lag: Arc<LagService>) -> ShareManager {
+        let (
+            producer,
+            warning,
+            groups,
+            sessions,
+            bytes,
+            letter_bytes,
+            stored_backlog_bytes,
+            stored_letter_bytes,
+        ) = Default::default();
+        ShareManager {
+            broker: coordinator.broker().clone(),
+            coordinator,
+            lag,
+            producer,
+            warning,
+            groups,
+            sessions,
+            bytes,
+            letter_bytes,
+            stored_backlog_bytes,
+            stored_letter_bytes,
+        }
+    }
+
+    pub fn start(self: &Arc<Self>, producer: Weak<dyn BrokerProducer>) {
+        self.producer.get_or_init(|| producer);
+        self.broker.env.spawn(maintenance::watch_stored(self.clone()));
+    }
+
+    pub fn group(self: &Arc<Self>, id: &str) -> Arc<GroupQueues> {
         let mut groups = self.groups.lock();
         if let Some(group) = groups.get(id) {
             return group.clone();
         }
-        let view = broker.view();
+        let metadata = self.broker.metadata();
         let state = State {
-            config: config_of(&view, id),
-            keeps_traces: view.image.format() >= TRACES_FORMAT,
+            config: config_of(&metadata, id),
+            keeps_traces: metadata.image.format() >= TRACES_FORMAT,
             sessions: BTreeMap::new(),
             last_holder: 0,
             slots: BTreeMap::new(),
             is_coordinator_full: false,
             has_enough_letters: false,
         };
-        let group = Arc::new(Group {
+        let group = Arc::new(GroupQueues {
             id: id.into(),
             state: state.into(),
             has_work: Notify::new(),
             news: watch::Sender::new(()),
         });
         groups.insert(group.id.clone(), group.clone());
-        broker.node.spawn(keeper::run(broker.clone(), group.clone()));
+        self.broker.env.spawn(persister::run(self.clone(), group.clone()));
         group
     }
 }
 
 /// Past it, queues take on few records, and past twice as much no queue opens.
-fn memory_budget(broker: &Broker) -> usize {
-    (broker.node.options.memory_bytes / 8).min(512 << 20) as usize
+fn memory_budget(shares: &ShareManager) -> usize {
+    (shares.broker.env.memory_bytes / 8).min(512 << 20) as usize
 }
 
 /// For the states of dead letters, at their queues' leader and again at their coordinator. There, unfinished
 /// records have as much.
-fn stored_budget(broker: &Broker) -> usize {
-    (broker.node.options.memory_bytes / 32).min(256 << 20) as usize
+fn stored_budget(shares: &ShareManager) -> usize {
+    (shares.broker.env.memory_bytes / 32).min(256 << 20) as usize
 }
 
-pub fn config_of(view: &View, group: &str) -> (u64, Arc<ShareConfig>) {
-    (view.image.version, Arc::new(view.settings.share(view.image.configs(&Scope::Group(group.into())))))
+pub fn config_of(metadata: &LocalMetadata, group: &str) -> (u64, Arc<ShareConfig>) {
+    (
+        metadata.image.version,
+        Arc::new(metadata.settings.share(metadata.image.configs(&Scope::Group(group.into())))),
+    )
 }
 
 impl State {
@@ -166,16 +205,24 @@ impl State {
 }
 
 /// The partition as the group should read it, if this broker leads it.
-pub fn source_of(view: &View, config: &ShareConfig, id: PartitionId) -> Result<Source, ResponseError> {
-    Ok(Source { read_committed: config.read_committed, by_key: config.by_key, ..Source::of(view, id)? })
+pub fn source_of(
+    metadata: &LocalMetadata,
+    config: &ShareConfig,
+    id: PartitionId,
+) -> Result<ShareSource, ResponseError> {
+    Ok(ShareSource {
+        read_committed: config.read_committed,
+        by_key: config.by_key,
+        ..ShareSource::of(metadata, id)?
+    })
 }
 
-impl Group {
-    pub fn config(&self, view: &View) -> Arc<ShareConfig> {
+impl GroupQueues {
+    pub fn config(&self, metadata: &LocalMetadata) -> Arc<ShareConfig> {
         let state = &mut *self.state.lock();
-        if state.config.0 < view.image.version {
-            state.config = config_of(view, &self.id);
-            state.keeps_traces = view.image.format() >= TRACES_FORMAT;
+        if state.config.0 < metadata.image.version {
+            state.config = config_of(metadata, &self.id);
+            state.keeps_traces = metadata.image.format() >= TRACES_FORMAT;
             let rules = state.rules();
             state.slots.values_mut().filter_map(Slot::queue).for_each(|queue| queue.rules = rules.clone());
         }
@@ -189,38 +236,40 @@ impl Group {
     /// Has the partition's queue opened, unless it is. Says whether it is open now.
     async fn open(
         &self,
-        broker: &Broker,
+        shares: &ShareManager,
         id: PartitionId,
-        source: &Source,
+        source: &ShareSource,
         start: Start,
-    ) -> Result<bool, Refused> {
+    ) -> Result<bool, ApiError> {
         if let Some(slot) = self.state.lock().slots.get_mut(&id).filter(|slot| slot.source == *source) {
             slot.used_at = Instant::now();
             return match &slot.stage {
                 Stage::Refused(why) => {
-                    Err(Refused { error: ResponseError::UnknownServerError, message: why.clone() })
+                    Err(ApiError { error: ResponseError::UnknownServerError, message: why.clone() })
                 }
                 stage => Ok(matches!(stage, Stage::Open(_))),
             };
         }
-        if broker.queues.bytes.total() > 2 * memory_budget(broker) {
-            let message =
-                format!("broker {} has no memory for another queue; give it more, or add brokers", broker.id);
-            return Err(Refused { error: ResponseError::UnknownServerError, message });
+        if shares.bytes.total() > 2 * memory_budget(shares) {
+            let message = format!(
+                "broker {} has no memory for another queue; give it more, or add brokers",
+                shares.broker.id
+            );
+            return Err(ApiError { error: ResponseError::UnknownServerError, message });
         }
-        let first = first_offset(source, start, broker.node.now()).await?;
+        let first = first_offset(source, start, shares.broker.env.now()).await?;
         let slots = &mut self.state.lock().slots;
         if slots.get(&id).is_none_or(|slot| slot.source != *source) {
             let slot = Slot {
                 source: source.clone(),
-                owner: broker.node.host.system.random() as u64 | 1,
+                owner: shares.broker.env.host.system.random() as u64 | 1,
                 stage: Stage::Opening(first),
                 scanning: Arc::default(),
-                is_burying: false,
+                is_writing_letters: false,
                 used_at: Instant::now(),
                 copies_from: Instant::now(),
-                bytes: broker.queues.bytes.part(QUEUE_BYTES),
-                letter_bytes: broker.queues.letter_bytes.part(0),
+                bytes: shares.bytes.part(QUEUE_BYTES),
+                letter_bytes: shares.letter_bytes.part(0),
             };
             slots.insert(id, slot);
             self.has_work.notify_one();
@@ -232,7 +281,7 @@ impl Group {
     fn step<T>(
         &self,
         id: PartitionId,
-        source: &Source,
+        source: &ShareSource,
         step: impl FnOnce(&mut Queue) -> T,
     ) -> Option<(T, Receipt)> {
         let mut state = self.state.lock();
@@ -269,14 +318,14 @@ impl Group {
     }
 }
 
-async fn first_offset(source: &Source, start: Start, now: Timestamp) -> Result<Offset, ResponseError> {
+async fn first_offset(source: &ShareSource, start: Start, now: Timestamp) -> Result<Offset, ResponseError> {
     let find = async |lookup| source.replica.look_up(lookup, Some(source.epoch), source.read_committed).await;
     let found = match start {
-        Start::Earliest => find(Lookup::Earliest).await?,
+        Start::Earliest => find(OffsetQuery::Earliest).await?,
         Start::Latest => None,
         Start::Ago(length) => {
             let then = Timestamp(now.0.saturating_sub(length.as_millis() as i64).max(0));
-            find(Lookup::Time(tailrace_log::TimeQuery::AtOrAfter(then))).await?
+            find(OffsetQuery::Time(tailrace_log::TimeQuery::AtOrAfter(then))).await?
         }
     };
     found.map_or_else(|| Ok(source.readable(None)?.end), |found| Ok(found.offset))

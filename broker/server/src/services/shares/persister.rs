@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use tailrace_coordinator::queue::{Queue, Rules};
 use tailrace_coordinator::{Now, Snapshot};
+use tailrace_partition::Phase;
 use tailrace_rpc::peer::queue_write::Kind;
 use tailrace_rpc::peer::{QueueResult, QueueWrite, StoreQueuesResponse};
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::{Group, Slot, Stage, dead_letters, source_of, stored_budget, storing};
-use crate::broker::{Broker, Phase};
-use crate::coordinator;
+use super::{GroupQueues, ShareManager, Slot, Stage, dead_letters, source_of, state_store, stored_budget};
+use crate::services::coordinator;
 
 /// How soon an idle queue learns that it was rewound, and a refused one is tried again.
 const CHECK_EVERY: Duration = Duration::from_secs(2);
@@ -22,36 +22,36 @@ const LAST_RETRY: Duration = Duration::from_millis(200);
 const MAX_OPENINGS: usize = 16;
 const MAX_CALL_BYTES: usize = 4 << 20;
 
-pub(super) async fn run(broker: Arc<Broker>, group: Arc<Group>) {
-    let (mut views, mut check_at, mut pause) =
-        (broker.views.subscribe(), Instant::now() + CHECK_EVERY, FIRST_RETRY);
+pub(super) async fn run(shares: Arc<ShareManager>, group: Arc<GroupQueues>) {
+    let (mut updates, mut check_at, mut pause) =
+        (shares.broker.replicas.updates.subscribe(), Instant::now() + CHECK_EVERY, FIRST_RETRY);
     let mut turn = 0;
-    while *broker.phase.borrow() < Phase::Closing {
+    while *shares.broker.replicas.phase.borrow() < Phase::Closing {
         let is_check = Instant::now() >= check_at;
         if is_check {
             check_at = Instant::now() + CHECK_EVERY;
         }
-        if is_check || views.has_changed().unwrap_or(false) {
-            views.mark_unchanged();
-            group.drop_stale(&broker, is_check);
+        if is_check || updates.has_changed().unwrap_or(false) {
+            updates.mark_unchanged();
+            group.drop_stale(&shares, is_check);
         }
         turn += 1;
-        let (writes, wake_at) = gather(&broker, &group, is_check, turn);
+        let (writes, wake_at) = gather(&shares, &group, is_check, turn);
         if writes.is_empty() {
-            if retire(&broker, &group) {
+            if retire(&shares, &group) {
                 return;
             }
             tokio::select! {
                 biased;
                 () = group.has_work.notified() => {}
-                _ = views.changed() => views.mark_changed(),
+                _ = updates.changed() => updates.mark_changed(),
                 () = sleep_until(wake_at.map_or(check_at, |at| check_at.min(at))) => {}
             }
             continue;
         }
-        match storing::send(&broker, &group.id, writes.clone()).await {
+        match state_store::send(&shares, &group.id, writes.clone()).await {
             Some(response) => {
-                group.take_results(&broker, &writes, response);
+                group.take_results(&shares, &writes, response);
                 pause = FIRST_RETRY;
             }
             None => {
@@ -63,29 +63,28 @@ pub(super) async fn run(broker: Arc<Broker>, group: Arc<Group>) {
 }
 
 /// Under the lock that finds groups, so that no request holds one whose task has ended.
-fn retire(broker: &Broker, group: &Arc<Group>) -> bool {
+fn retire(shares: &ShareManager, group: &Arc<GroupQueues>) -> bool {
     let is_empty = || {
         let state = group.state.lock();
         state.sessions.is_empty() && state.slots.is_empty()
     };
     is_empty() && {
-        let mut groups = broker.queues.groups.lock();
+        let mut groups = shares.groups.lock();
         Arc::strong_count(group) == 2 && is_empty() && groups.remove(&group.id).is_some()
     }
 }
 
 /// What is to be stored now, and when time will next change a queue.
 fn gather(
-    broker: &Arc<Broker>,
-    group: &Arc<Group>,
+    shares: &Arc<ShareManager>,
+    group: &Arc<GroupQueues>,
     is_check: bool,
     turn: usize,
 ) -> (Vec<QueueWrite>, Option<Instant>) {
-    let (mut state, now) = (group.state.lock(), coordinator::now(broker));
+    let (mut state, now) = (group.state.lock(), coordinator::now(&shares.broker));
     let (mut writes, mut openings, mut bytes, mut wake_at) = (Vec::new(), 0, 0, None);
     let (is_check, count) = (is_check && !state.sessions.is_empty(), state.slots.len());
-    let letters_may_grow =
-        !state.has_enough_letters && broker.queues.letter_bytes.total() < stored_budget(broker);
+    let letters_may_grow = !state.has_enough_letters && shares.letter_bytes.total() < stored_budget(shares);
     let mut slots: Vec<_> = state.slots.iter_mut().collect();
     // Or the last would never be stored while calls are full.
     slots.rotate_left(turn % count.max(1));
@@ -103,9 +102,14 @@ fn gather(
                 if is_check {
                     queue.touch();
                 }
-                if !slot.is_burying && queue.dead().next().is_some() {
-                    slot.is_burying = true;
-                    broker.node.spawn(dead_letters::bury(broker.clone(), group.clone(), *id, slot.owner));
+                if !slot.is_writing_letters && queue.dead().next().is_some() {
+                    slot.is_writing_letters = true;
+                    shares.broker.env.spawn(dead_letters::write_all(
+                        shares.clone(),
+                        group.clone(),
+                        *id,
+                        slot.owner,
+                    ));
                 }
                 let changes = (bytes < MAX_CALL_BYTES).then(|| queue.changes(now)).flatten();
                 changes.map(|it| it.encode()).inspect(|it| bytes += it.len()).map(|it| Kind::Save(it.into()))
@@ -123,11 +127,11 @@ fn gather(
     (writes, wake_at)
 }
 
-impl Group {
+impl GroupQueues {
     /// Drops the queues whose leadership or terms have changed, and at a check those that nobody uses.
-    fn drop_stale(&self, broker: &Broker, is_check: bool) {
-        let view = broker.view();
-        let (config, slots) = (self.config(&view), &mut self.state.lock().slots);
+    fn drop_stale(&self, shares: &ShareManager, is_check: bool) {
+        let metadata = shares.broker.metadata();
+        let (config, slots) = (self.config(&metadata), &mut self.state.lock().slots);
         let before = slots.len();
         slots.retain(|id, slot| {
             let is_spent = match &slot.stage {
@@ -136,15 +140,15 @@ impl Group {
                 _ => slot.used_at.elapsed() > IDLE_LIMIT,
             };
             !(is_check && is_spent)
-                && source_of(&view, &config, *id).is_ok_and(|source| source == slot.source)
+                && source_of(&metadata, &config, *id).is_ok_and(|source| source == slot.source)
         });
         if slots.len() < before {
             self.news.send_replace(());
         }
     }
 
-    fn take_results(&self, broker: &Broker, writes: &[QueueWrite], response: StoreQueuesResponse) {
-        let (state, now) = (&mut *self.state.lock(), coordinator::now(broker));
+    fn take_results(&self, shares: &ShareManager, writes: &[QueueWrite], response: StoreQueuesResponse) {
+        let (state, now) = (&mut *self.state.lock(), coordinator::now(&shares.broker));
         (state.is_coordinator_full, state.has_enough_letters) =
             (response.is_full, response.has_enough_letters);
         let rules = state.rules();

@@ -12,9 +12,9 @@ use tailrace_rpc::peer::{QueueResult, QueueWrite, StoreQueuesRequest, StoreQueue
 use tailrace_types::{LeaderEpoch, Offset};
 use tokio::time::Instant;
 
-use super::stored_budget;
-use crate::broker::Broker;
-use crate::coordinator::{Context, coordinator_of};
+use super::{ShareManager, stored_budget};
+use crate::services::coordinator::Context;
+use crate::services::groups::coordinator_of;
 
 /// Short, so that a coordinator that has gone silent is soon given up for its successor.
 const COMMIT_WAIT: Duration = Duration::from_secs(2);
@@ -26,17 +26,17 @@ const LITTLE_BYTES: usize = 64 << 10;
 
 /// It has a result for each write. With `None`, they may or may not count.
 pub(super) async fn send(
-    broker: &Arc<Broker>,
+    shares: &Arc<ShareManager>,
     group: &str,
     writes: Vec<QueueWrite>,
 ) -> Option<StoreQueuesResponse> {
-    let (view, count) = (broker.view(), writes.len());
-    let coordinator = view.image.brokers.get(&coordinator_of(&view.image, group)?)?;
+    let (metadata, count) = (shares.broker.metadata(), writes.len());
+    let coordinator = metadata.image.brokers.get(&coordinator_of(&metadata.image, group)?)?;
     let request = StoreQueuesRequest { group_id: group.into(), writes };
-    let response = if coordinator.id == broker.id {
-        answer(broker, request).await
+    let response = if coordinator.id == shares.broker.id {
+        answer(shares, request).await
     } else {
-        let peer = broker.node.peer(&coordinator.peer_address);
+        let peer = shares.broker.env.peer(&coordinator.peer_address);
         peer.call(request, CALL_TIMEOUT, |mut stub, request| async move { stub.store_queues(request).await })
             .await
             .ok()?
@@ -44,11 +44,11 @@ pub(super) async fn send(
     (response.error == 0 && response.results.len() == count).then_some(response)
 }
 
-pub async fn answer(broker: &Arc<Broker>, request: StoreQueuesRequest) -> StoreQueuesResponse {
+pub async fn answer(shares: &Arc<ShareManager>, request: StoreQueuesRequest) -> StoreQueuesResponse {
     let (group, deadline) = (&request.group_id, Instant::now() + COMMIT_WAIT);
     let store = async {
-        let shard = broker.coordinator.groups.loaded(broker, group, deadline).await?;
-        let step = shard.append(broker, |groups, context, effects| {
+        let shard = shares.coordinator.loaded(group, deadline).await?;
+        let step = shard.append(|groups, context, effects| {
             let (mut seen, mut opened_bytes) = (BTreeSet::new(), 0);
             let results = request.writes.iter().map(|write| {
                 let is_first = seen.insert(write.partition.as_ref().and_then(|it| it.id()));
@@ -66,14 +66,14 @@ pub async fn answer(broker: &Arc<Broker>, request: StoreQueuesRequest) -> StoreQ
                     |opened| QueueResult { opened: opened.into(), ..QueueResult::default() },
                 )
             });
-            let (results, own, all) = (results.collect(), groups.share_group(group).ok(), &broker.queues);
+            let (results, own, all) = (results.collect(), groups.share_group(group).ok(), &shares);
             StoreQueuesResponse {
                 error: 0,
                 results,
                 is_full: own
-                    .is_some_and(|it| has_enough(broker, it.backlog_bytes(), &all.stored_backlog_bytes)),
+                    .is_some_and(|it| has_enough(shares, it.backlog_bytes(), &all.stored_backlog_bytes)),
                 has_enough_letters: own
-                    .is_some_and(|it| has_enough(broker, it.letter_bytes(), &all.stored_letter_bytes)),
+                    .is_some_and(|it| has_enough(shares, it.letter_bytes(), &all.stored_letter_bytes)),
             }
         });
         step.committed(deadline).await
@@ -84,8 +84,8 @@ pub async fn answer(broker: &Arc<Broker>, request: StoreQueuesRequest) -> StoreQ
 }
 
 /// One group may take half the budget. Once all of it is used, only the smallest go on growing.
-fn has_enough(broker: &Broker, own_bytes: usize, all_bytes: &AtomicUsize) -> bool {
-    let budget = stored_budget(broker);
+fn has_enough(shares: &ShareManager, own_bytes: usize, all_bytes: &AtomicUsize) -> bool {
+    let budget = stored_budget(shares);
     match all_bytes.load(Relaxed) / budget.max(1) {
         0 => own_bytes > budget / 2,
         1 => own_bytes > LITTLE_BYTES,

@@ -9,17 +9,17 @@ use kafka_protocol::ResponseError;
 use tailrace_coordinator::TransactionShard;
 use tailrace_coordinator::transaction::Transaction;
 use tailrace_log::batch::{Marker, Outcome};
-use tailrace_metadata::{Image, internal};
+use tailrace_metadata::{Image, TopicKind, internal};
+use tailrace_partition::{AppendOptions, Commit};
 use tailrace_rpc::peer::{WriteMarkersRequest, WriteMarkersResponse};
 use tailrace_types::{BrokerId, PartitionId, ProducerId, Timestamp};
 use tailrace_wire::TopicRef;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::enrolment::{Outcomes, outcomes_of};
-use super::{Shard, deadline};
-use crate::broker::Broker;
-use crate::refused::code_of;
-use crate::replica::{Commit, Terms};
+use super::verification::{Outcomes, codes_of, outcomes_of};
+use crate::cluster::Broker;
+use crate::services::coordinator::Shard;
+use crate::services::groups::GroupCoordinator;
 
 const COMMIT_WAIT: Duration = Duration::from_secs(2);
 const CALL_TIMEOUT: Duration = Duration::from_secs(3);
@@ -27,25 +27,25 @@ const FIRST_RETRY: Duration = Duration::from_millis(10);
 const LAST_RETRY: Duration = Duration::from_millis(500);
 
 /// Tries for as long as this broker leads the shard. The next leader takes up what is left.
-pub(super) async fn finish(broker: Arc<Broker>, shard: Arc<Shard<TransactionShard>>, id: Arc<str>) {
-    let (mut decision, mut pause) = (None, FIRST_RETRY);
+pub(super) async fn finish(shard: Arc<Shard<TransactionShard>>, id: Arc<str>) {
+    let (groups, mut decision, mut pause) = (&shard.common.dependencies, None, FIRST_RETRY);
     while shard.is_led() {
         if decision.is_none() {
             // No marker may be written before the decision is committed.
-            let read = shard.read(&broker, |machine, context| {
+            let read = shard.read(|machine, context| {
                 let transaction = machine.transactions().get(&id).filter(|it| it.state.is_ending())?;
                 Some((marker_of(transaction, shard.epoch.0), partitions_of(transaction, context.image)))
             });
-            match read.committed(deadline(&broker)).await {
+            match read.committed(groups.deadline()).await {
                 Ok(None) => return,
                 read => decision = read.ok().flatten(),
             }
         }
         if let Some((marker, unmarked)) = &mut decision {
-            *unmarked = deliver(&broker, *marker, unmarked).await;
+            *unmarked = deliver(groups, *marker, unmarked).await;
             if unmarked.is_empty() {
-                let completed = shard
-                    .append(&broker, |machine, _, effects| machine.complete(&id, marker.decided, effects));
+                let completed =
+                    shard.append(|machine, _, effects| machine.complete(&id, marker.decided, effects));
                 if !completed.is_refused() {
                     return;
                 }
@@ -77,8 +77,8 @@ fn partitions_of(transaction: &Transaction, image: &Image) -> Vec<PartitionId> {
 }
 
 /// Returns the partitions that still lack the marker.
-async fn deliver(broker: &Arc<Broker>, marker: Marker, partitions: &[PartitionId]) -> Vec<PartitionId> {
-    let image = broker.view().image.clone();
+async fn deliver(groups: &GroupCoordinator, marker: Marker, partitions: &[PartitionId]) -> Vec<PartitionId> {
+    let (broker, image) = (groups.broker(), groups.broker().metadata().image.clone());
     let mut by_leader = BTreeMap::<Option<BrokerId>, Vec<PartitionId>>::new();
     for (id, state) in partitions.iter().filter_map(|id| Some((*id, image.partition(*id)?))) {
         by_leader.entry(state.leader).or_default().push(id);
@@ -87,7 +87,7 @@ async fn deliver(broker: &Arc<Broker>, marker: Marker, partitions: &[PartitionId
         let leader = leader.and_then(|leader| image.brokers.get(&leader));
         async move {
             let outcomes = match leader {
-                Some(leader) if leader.id == broker.id => write(broker, marker, &partitions).await,
+                Some(leader) if leader.id == broker.id => write(groups, marker, &partitions).await,
                 Some(leader) => call(broker, &leader.peer_address, marker, &partitions).await,
                 None => return partitions,
             };
@@ -113,13 +113,13 @@ async fn call(broker: &Broker, address: &str, marker: Marker, partitions: &[Part
         decided_ms: marker.decided.0,
         partitions: partitions.iter().map(|id| (*id).into()).collect(),
     };
-    let peer = broker.node.peer(address);
+    let peer = broker.env.peer(address);
     let answer = peer
         .call(request, CALL_TIMEOUT, |mut stub, request| async move { stub.write_markers(request).await });
     outcomes_of(answer.await.ok().map(|it| it.errors), partitions.len(), ResponseError::NetworkException)
 }
 
-pub async fn answer(broker: &Arc<Broker>, request: WriteMarkersRequest) -> WriteMarkersResponse {
+pub async fn answer(groups: &GroupCoordinator, request: WriteMarkersRequest) -> WriteMarkersResponse {
     let marker = Marker {
         producer: ProducerId(request.producer_id),
         producer_epoch: request.producer_epoch as i16,
@@ -127,13 +127,13 @@ pub async fn answer(broker: &Arc<Broker>, request: WriteMarkersRequest) -> Write
         decided: Timestamp(request.decided_ms),
     };
     let partitions: Vec<_> = request.partitions.iter().filter_map(|partition| partition.id()).collect();
-    let outcomes = write(broker, marker, &partitions).await;
-    WriteMarkersResponse { errors: outcomes.into_iter().map(|outcome| code_of(outcome).into()).collect() }
+    let outcomes = write(groups, marker, &partitions).await;
+    WriteMarkersResponse { errors: codes_of(outcomes) }
 }
 
 /// Appends the marker to partitions that this broker leads, and waits until it is committed.
-pub async fn write(broker: &Arc<Broker>, marker: Marker, partitions: &[PartitionId]) -> Outcomes {
-    let appended: Vec<_> = partitions.iter().map(|id| append(broker, marker, *id)).collect();
+pub async fn write(groups: &GroupCoordinator, marker: Marker, partitions: &[PartitionId]) -> Outcomes {
+    let appended: Vec<_> = partitions.iter().map(|id| append(groups, marker, *id)).collect();
     let (deadline, mut outcomes) = (Instant::now() + COMMIT_WAIT, Vec::new());
     for commit in appended {
         outcomes.push(match commit {
@@ -146,17 +146,22 @@ pub async fn write(broker: &Arc<Broker>, marker: Marker, partitions: &[Partition
     outcomes
 }
 
-fn append(broker: &Arc<Broker>, marker: Marker, id: PartitionId) -> Result<Option<Commit>, ResponseError> {
-    let (view, now) = (broker.brief_view(), broker.node.now());
-    let led = view.led(&TopicRef::Id(id.topic), id.index)?;
-    let written = match &*led.topic.name {
-        name if name == internal::OFFSETS.name => {
-            broker.coordinator.groups.shard_on(broker, id)?.append_marker(marker, now)?
+fn append(
+    groups: &GroupCoordinator,
+    marker: Marker,
+    id: PartitionId,
+) -> Result<Option<Commit>, ResponseError> {
+    let (metadata, now) = (groups.broker().brief_metadata(), groups.broker().env.now());
+    let led = metadata.led(&TopicRef::Id(id.topic), id.index)?;
+    let written = match led.topic.kind() {
+        TopicKind::Internal(row) if row.name == internal::OFFSETS.name => {
+            groups.shard_on(id)?.append_marker(marker, now)?
         }
-        _ if led.topic.kind().is_internal() => return Err(ResponseError::InvalidTopicException),
-        _ => {
-            led.replica.append(&marker.to_batch(), Terms::default(), now).map_err(|refused| refused.error)?
-        }
+        kind if !kind.joins_transactions() => return Err(ResponseError::InvalidTopicException),
+        _ => led
+            .replica
+            .append(&marker.to_batch(), AppendOptions::default(), now)
+            .map_err(|refused| refused.error)?,
     };
     Ok(written.commit)
 }

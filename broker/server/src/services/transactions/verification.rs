@@ -1,6 +1,5 @@
 //! Both ends of a leader's question whether its partitions are part of a transaction.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
@@ -9,13 +8,13 @@ use tailrace_metadata::internal;
 use tailrace_rpc::peer::{EnrolRequest, EnrolResponse};
 use tailrace_types::{PartitionId, ProducerId};
 
-use super::{leader_in, transactions};
-use crate::broker::Broker;
-use crate::refused::code_of;
+use super::TransactionCoordinator;
+use crate::cluster::Broker;
+use crate::services::coordinator::leader_in;
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(2);
 
-pub struct Enrolment<'a> {
+pub struct Verification<'a> {
     pub transactional_id: &'a str,
     pub producer: Producer,
     /// Make the partitions part of the transaction, rather than only check that they are.
@@ -23,6 +22,10 @@ pub struct Enrolment<'a> {
 }
 
 pub type Outcomes = Vec<Result<(), ResponseError>>;
+
+pub(super) fn codes_of(outcomes: Outcomes) -> Vec<i32> {
+    outcomes.into_iter().map(|outcome| outcome.err().map_or(0, |error| error.code().into())).collect()
+}
 
 /// An outcome for each code, which must be as many as were asked for.
 pub(super) fn outcomes_of(codes: Option<Vec<i32>>, count: usize, otherwise: ResponseError) -> Outcomes {
@@ -35,15 +38,15 @@ pub(super) fn outcomes_of(codes: Option<Vec<i32>>, count: usize, otherwise: Resp
     }
 }
 
-impl Enrolment<'_> {
+impl Verification<'_> {
     /// Asks the coordinator, wherever it is. Any error that is worth a retry becomes `NotEnoughReplicas`.
-    pub async fn ask(&self, broker: &Arc<Broker>, partitions: &[PartitionId]) -> Outcomes {
+    pub async fn ask(&self, transactions: &TransactionCoordinator, partitions: &[PartitionId]) -> Outcomes {
         use ResponseError::*;
-        let view = broker.view();
-        let topic = view.image.topic_named(internal::TRANSACTIONS.name);
+        let (broker, metadata) = (transactions.broker(), transactions.broker().metadata());
+        let topic = metadata.image.topic_named(internal::TRANSACTIONS.name);
         let leader = topic.and_then(|topic| leader_in(topic, self.transactional_id));
-        let outcomes = match leader.and_then(|leader| view.image.brokers.get(&leader)) {
-            Some(coordinator) if coordinator.id == broker.id => self.decide(broker, partitions).await,
+        let outcomes = match leader.and_then(|leader| metadata.image.brokers.get(&leader)) {
+            Some(coordinator) if coordinator.id == broker.id => self.decide(transactions, partitions).await,
             Some(coordinator) => self.call(broker, &coordinator.peer_address, partitions).await,
             None => vec![Err(CoordinatorNotAvailable); partitions.len()],
         };
@@ -63,7 +66,7 @@ impl Enrolment<'_> {
             partitions: partitions.iter().map(|id| (*id).into()).collect(),
             add: self.add,
         };
-        let peer = broker.node.peer(address);
+        let peer = broker.env.peer(address);
         let answer =
             peer.call(request, CALL_TIMEOUT, |mut stub, request| async move { stub.enrol(request).await });
         outcomes_of(
@@ -74,9 +77,13 @@ impl Enrolment<'_> {
     }
 
     /// As the coordinator. If a partition does not exist, none is added.
-    pub async fn decide(&self, broker: &Arc<Broker>, partitions: &[PartitionId]) -> Outcomes {
+    pub async fn decide(
+        &self,
+        transactions: &TransactionCoordinator,
+        partitions: &[PartitionId],
+    ) -> Outcomes {
         let (id, producer) = (self.transactional_id, self.producer);
-        let decided = transactions::change(broker, id, |machine, context, effects| {
+        let decided = transactions.change(id, |machine, context, effects| {
             let name = |it: &PartitionId| context.image.partition(*it).and(context.image.topic(it.topic));
             let named: Option<Vec<_>> =
                 partitions.iter().map(|it| Some((&*name(it)?.name, it.index))).collect();
@@ -100,10 +107,11 @@ impl Enrolment<'_> {
     }
 }
 
-pub async fn answer(broker: &Arc<Broker>, request: EnrolRequest) -> EnrolResponse {
+pub async fn answer(transactions: &TransactionCoordinator, request: EnrolRequest) -> EnrolResponse {
     let producer = Producer { id: ProducerId(request.producer_id), epoch: request.producer_epoch as i16 };
-    let enrolment = Enrolment { transactional_id: &request.transactional_id, producer, add: request.add };
+    let verification =
+        Verification { transactional_id: &request.transactional_id, producer, add: request.add };
     let partitions: Vec<_> = request.partitions.iter().filter_map(|partition| partition.id()).collect();
-    let outcomes = enrolment.decide(broker, &partitions).await;
-    EnrolResponse { errors: outcomes.into_iter().map(|outcome| code_of(outcome).into()).collect() }
+    let outcomes = verification.decide(transactions, &partitions).await;
+    EnrolResponse { errors: codes_of(outcomes) }
 }

@@ -6,34 +6,26 @@ use kafka_protocol::ResponseError::InvalidRequest;
 use kafka_protocol::messages::create_acls_request::AclCreation;
 use kafka_protocol::messages::create_acls_response::AclCreationResult;
 use kafka_protocol::messages::{CreateAclsRequest, CreateAclsResponse};
-use tailrace_metadata::Command;
 use tailrace_metadata::acls::{Acl, Kind, Operation, Pattern, Permission};
+use tailrace_partition::refuse;
 
-use crate::api::{Call, acls, admin};
-use crate::refused::{code_and_message, refuse};
+use crate::frontends::kafka::change_options;
+use crate::frontends::kafka::context::RequestContext;
+use crate::frontends::kafka::errors::code_and_message;
 
 pub const VERSIONS: RangeInclusive<i16> = 1..=3;
 
-pub async fn handle(call: Call, request: CreateAclsRequest) -> CreateAclsResponse {
-    let checked = acls::check(&call, Operation::Alter);
-    let numbered: Vec<_> = request.creations.iter().enumerate().collect();
-    let answers = admin::decide(
-        &call,
-        &numbered,
-        |(place, _)| *place,
-        |_, (_, creation)| match checked.clone().map(|()| acl(creation))? {
-            Some(acl) => Ok(Command::AlterAcls { add: vec![acl], remove: Vec::new() }),
-            None => {
-                refuse(InvalidRequest, "an ACL names one resource type, pattern, operation and permission")
-            }
-        },
-        false,
-        admin::deadline(admin::DEFAULT_TIMEOUT_MS),
-    );
-    let results = answers.await.into_iter().map(|(_, answer)| {
-        let (code, message) = code_and_message(&answer);
-        AclCreationResult::default().with_error_code(code).with_error_message(message)
-    });
+pub async fn handle(ctx: RequestContext, request: CreateAclsRequest) -> CreateAclsResponse {
+    let vague =
+        || refuse(InvalidRequest, "an ACL names one resource type, pattern, operation and permission");
+    let acls = request.creations.iter().map(|creation| acl(creation).map_or_else(vague, Ok)).collect();
+    let results =
+        ctx.ops().create_acls(ctx.principal(), acls, change_options(false, 0)).await.into_iter().map(
+            |(_, answer)| {
+                let (code, message) = code_and_message(&answer);
+                AclCreationResult::default().with_error_code(code).with_error_message(message)
+            },
+        );
     CreateAclsResponse::default().with_results(results.collect())
 }
 

@@ -2,25 +2,24 @@
 
 use std::ops::RangeInclusive;
 
-use kafka_protocol::ResponseError::PolicyViolation;
 use kafka_protocol::messages::delete_acls_request::DeleteAclsFilter;
 use kafka_protocol::messages::delete_acls_response::{DeleteAclsFilterResult, DeleteAclsMatchingAcl};
 use kafka_protocol::messages::{DeleteAclsRequest, DeleteAclsResponse};
-use tailrace_metadata::Command;
-use tailrace_metadata::acls::{Acl, Acls, Operation};
+use tailrace_metadata::acls::Acl;
+use tailrace_partition::ApiError;
 
 use super::Filter;
-use crate::api::admin::{self, MAX_ITEMS};
-use crate::api::{Call, acls, text};
-use crate::refused::{Refused, code_and_message, refuse};
+use crate::frontends::kafka::context::RequestContext;
+use crate::frontends::kafka::errors::code_and_message;
+use crate::frontends::kafka::{deadline, text};
+use crate::ops::AclFilter;
 
 pub const VERSIONS: RangeInclusive<i16> = 1..=3;
 
-type Matches = Result<Vec<Acl>, Refused>;
-
-pub async fn handle(call: Call, request: DeleteAclsRequest) -> DeleteAclsResponse {
-    let found =
-        delete(&call, &request).await.unwrap_or_else(|refused| vec![Err(refused); request.filters.len()]);
+pub async fn handle(ctx: RequestContext, request: DeleteAclsRequest) -> DeleteAclsResponse {
+    let filters = request.filters.iter().map(filter).collect();
+    let found = ctx.ops().delete_acls(ctx.principal(), filters, deadline(0)).await;
+    let found = found.unwrap_or_else(|refused| vec![Err(refused); request.filters.len()]);
     let results = found.into_iter().map(|matches| {
         let (code, message) = code_and_message(&matches);
         let result = DeleteAclsFilterResult::default().with_error_code(code).with_error_message(message);
@@ -29,28 +28,7 @@ pub async fn handle(call: Call, request: DeleteAclsRequest) -> DeleteAclsRespons
     DeleteAclsResponse::default().with_filter_results(results.collect())
 }
 
-async fn delete(call: &Call, request: &DeleteAclsRequest) -> Result<Vec<Matches>, Refused> {
-    acls::check(call, Operation::Alter)?;
-    if request.filters.len() > MAX_ITEMS {
-        return admin::too_many();
-    }
-    let deadline = admin::deadline(admin::DEFAULT_TIMEOUT_MS);
-    let (image, mut found, mut remove) =
-        (admin::current_image(call, deadline).await?, Vec::new(), Vec::new());
-    for filter in &request.filters {
-        let matches = find(image.acls(), filter);
-        remove.extend(matches.iter().flatten().cloned());
-        if remove.len() > MAX_ITEMS {
-            return refuse(PolicyViolation, format!("one request deletes at most {MAX_ITEMS} ACLs"));
-        }
-        found.push(matches);
-        tokio::task::coop::consume_budget().await;
-    }
-    call.broker().submit_one(Command::AlterAcls { add: Vec::new(), remove }, deadline).await?;
-    Ok(found)
-}
-
-fn find(acls: &Acls, asked: &DeleteAclsFilter) -> Matches {
+fn filter(asked: &DeleteAclsFilter) -> Result<AclFilter<'_>, ApiError> {
     let filter = Filter {
         kind: asked.resource_type_filter,
         name: asked.resource_name_filter.as_deref(),
@@ -60,7 +38,7 @@ fn find(acls: &Acls, asked: &DeleteAclsFilter) -> Matches {
         operation: asked.operation,
         permission: asked.permission_type,
     };
-    filter.check().map(|()| acls.iter().filter(|acl| filter.matches(acl)).cloned().collect())
+    filter.translate()
 }
 
 fn entry(acl: &Acl) -> DeleteAclsMatchingAcl {

@@ -5,15 +5,15 @@ use std::ops::RangeInclusive;
 
 use kafka_protocol::messages::describe_acls_response::{AclDescription, DescribeAclsResource};
 use kafka_protocol::messages::{DescribeAclsRequest, DescribeAclsResponse};
-use tailrace_metadata::acls::Operation::Describe;
 
 use super::Filter;
-use crate::api::{Call, acls, text};
-use crate::refused::code_and_message;
+use crate::frontends::kafka::context::RequestContext;
+use crate::frontends::kafka::errors::code_and_message;
+use crate::frontends::kafka::text;
 
 pub const VERSIONS: RangeInclusive<i16> = 1..=3;
 
-pub async fn handle(call: Call, request: DescribeAclsRequest) -> DescribeAclsResponse {
+pub async fn handle(ctx: RequestContext, request: DescribeAclsRequest) -> DescribeAclsResponse {
     let filter = Filter {
         kind: request.resource_type_filter,
         name: request.resource_name_filter.as_deref(),
@@ -23,14 +23,13 @@ pub async fn handle(call: Call, request: DescribeAclsRequest) -> DescribeAclsRes
         operation: request.operation,
         permission: request.permission_type,
     };
-    let (checked, image) = (acls::check(&call, Describe).and(filter.check()), call.broker().node.image());
-    if let (code, message) = code_and_message(&checked)
-        && code != 0
-    {
+    let found = ctx.ops().describe_acls(ctx.principal(), filter.translate());
+    let Ok(acls) = &found else {
+        let (code, message) = code_and_message(&found);
         return DescribeAclsResponse::default().with_error_code(code).with_error_message(message);
-    }
+    };
     let mut by_resource = BTreeMap::<_, Vec<_>>::new();
-    for acl in image.acls().iter().filter(|acl| filter.matches(acl)) {
+    for acl in acls {
         let entry = AclDescription::default()
             .with_principal(text(&acl.principal))
             .with_host(text(&acl.host))

@@ -3,16 +3,19 @@
 use bytes::Bytes;
 use tailrace_wire::WireError;
 
-use crate::api::{Call, Pending, Reply, Sent};
-use crate::survey;
+use crate::frontends::kafka::context::RequestContext;
+use crate::frontends::kafka::pending::{Pending, Reply, Sent};
 
-pub fn start(call: Call, body: Bytes) -> Result<Pending, WireError> {
-    if call.version != 0 {
-        return Err(WireError::UnsupportedVersion(call.version));
+pub fn start(ctx: RequestContext, body: Bytes) -> Result<Pending, WireError> {
+    if ctx.version != 0 {
+        return Err(WireError::UnsupportedVersion(ctx.version));
     }
     Ok(Pending::in_turn(async move {
-        let (answer, id) =
-            (survey::consult(call.broker(), call.access(), &body, false).await, call.correlation_id);
+        let (answer, id) = (
+            crate::frontends::admin::answer(&ctx.broker().env.host, ctx.ops(), ctx.principal(), &body, false)
+                .await,
+            ctx.correlation_id,
+        );
         Box::new(move |out: &mut tailrace_wire::Outbox| {
             out.push_encoded(id, &answer).map(|()| Sent::default())
         }) as Reply

@@ -2,34 +2,28 @@
 
 use std::ops::RangeInclusive;
 
-use kafka_protocol::ResponseError;
 use kafka_protocol::messages::alter_replica_log_dirs_response::{
     AlterReplicaLogDirPartitionResult, AlterReplicaLogDirTopicResult,
 };
 use kafka_protocol::messages::{AlterReplicaLogDirsRequest, AlterReplicaLogDirsResponse};
-use tailrace_metadata::acls::Operation::Alter;
-use tailrace_wire::TopicRef;
 
-use super::describe_log_dirs::folder;
-use crate::api::Call;
+use crate::frontends::kafka::context::RequestContext;
+use crate::frontends::kafka::errors::code_of;
 
 pub const VERSIONS: RangeInclusive<i16> = 1..=2;
 
-pub async fn handle(call: Call, request: AlterReplicaLogDirsRequest) -> AlterReplicaLogDirsResponse {
-    let (view, folder) = (call.broker().view(), folder(&call));
-    let checked = call.on_cluster(Alter);
+pub async fn handle(ctx: RequestContext, request: AlterReplicaLogDirsRequest) -> AlterReplicaLogDirsResponse {
     let topics =
-        request.dirs.iter().flat_map(|dir| dir.topics.iter().map(|topic| (*dir.path == *folder, topic)));
-    let results = topics.map(|(is_ours, topic)| {
-        let partitions = topic.partitions.iter().map(|&index| {
-            let code = match view.held(&TopicRef::Name(topic.name.as_str().into()), index) {
-                _ if let Err(error) = checked => error.code(),
-                _ if !is_ours => ResponseError::LogDirNotFound.code(),
-                Ok(_) => 0,
-                Err(ResponseError::NotLeaderOrFollower) => ResponseError::ReplicaNotAvailable.code(),
-                Err(error) => error.code(),
-            };
-            AlterReplicaLogDirPartitionResult::default().with_partition_index(index).with_error_code(code)
+        || request.dirs.iter().flat_map(|dir| dir.topics.iter().map(|topic| (dir.path.as_str(), topic)));
+    let moves = topics().flat_map(|(path, topic)| {
+        topic.partitions.iter().map(move |index| (path, topic.name.as_str(), *index))
+    });
+    let mut outcomes = ctx.ops().move_to_log_dirs(ctx.principal(), moves).into_iter();
+    let results = topics().map(|(_, topic)| {
+        let partitions = topic.partitions.iter().zip(&mut outcomes).map(|(index, outcome)| {
+            AlterReplicaLogDirPartitionResult::default()
+                .with_partition_index(*index)
+                .with_error_code(code_of(outcome))
         });
         AlterReplicaLogDirTopicResult::default()
             .with_topic_name(topic.name.clone())

@@ -8,26 +8,26 @@ use kafka_protocol::messages::api_versions_response::ApiVersion;
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
 
 use super::features;
-use crate::api::table::SERVED;
-use crate::api::{Call, Pending, reply};
+use crate::frontends::kafka::context::RequestContext;
+use crate::frontends::kafka::pending::{Pending, reply};
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=5;
 
-pub async fn handle(call: Call, request: ApiVersionsRequest) -> ApiVersionsResponse {
-    if let Err(error) = check(&call, &request) {
+pub async fn handle(ctx: RequestContext, request: ApiVersionsRequest) -> ApiVersionsResponse {
+    if let Err(error) = check(&ctx, &request) {
         return ApiVersionsResponse::default().with_error_code(error.code());
     }
     let response = ApiVersionsResponse::default()
-        .with_api_keys(SERVED.iter().map(|(key, versions)| entry(*key, versions)).collect());
-    if call.version >= 3 { features::add_to(response, call.broker().node.image().format()) } else { response }
+        .with_api_keys(ctx.session.served.iter().map(|(key, versions)| entry(*key, versions)).collect());
+    if ctx.version >= 3 { features::add_to(response, ctx.broker().env.image().format()) } else { response }
 }
 
-fn check(call: &Call, request: &ApiVersionsRequest) -> Result<(), ResponseError> {
+fn check(ctx: &RequestContext, request: &ApiVersionsRequest) -> Result<(), ResponseError> {
     let software = [&request.client_software_name, &request.client_software_version];
-    if call.version >= 3 && !software.into_iter().all(|name| is_legal(name)) {
+    if ctx.version >= 3 && !software.into_iter().all(|name| is_legal(name)) {
         return Err(ResponseError::InvalidRequest);
     }
-    let broker = call.broker();
+    let broker = ctx.broker();
     match (request.cluster_id.as_deref(), request.node_id) {
         (None, -1) => Ok(()),
         (None, _) | (_, -1) => Err(ResponseError::InvalidRequest),
@@ -45,11 +45,11 @@ fn is_legal(name: &str) -> bool {
 }
 
 /// A client that is newer than we are learns our range from a version 0 reply, and asks again.
-pub fn refuse_version(call: Call) -> Pending {
+pub fn refuse_version(ctx: RequestContext) -> Pending {
     let response = ApiVersionsResponse::default()
         .with_error_code(ResponseError::UnsupportedVersion.code())
         .with_api_keys(vec![entry(ApiKey::ApiVersions, &VERSIONS)]);
-    Pending::in_turn(async move { reply(call.correlation_id, 0, response) })
+    Pending::in_turn(async move { reply(ctx.correlation_id, 0, response) })
 }
 
 fn entry(key: ApiKey, versions: &RangeInclusive<i16>) -> ApiVersion {

@@ -8,15 +8,15 @@ use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
 use kafka_protocol::messages::{DescribeClusterRequest, DescribeClusterResponse};
 use tailrace_metadata::acls::{CLUSTER, Kind};
 
-use crate::api::{Call, text};
-use crate::controller;
+use crate::frontends::kafka::context::RequestContext;
+use crate::frontends::kafka::text;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=2;
 
 const BROKERS: i8 = 1;
 const CONTROLLERS: i8 = 2;
 
-pub async fn handle(call: Call, request: DescribeClusterRequest) -> DescribeClusterResponse {
+pub async fn handle(ctx: RequestContext, request: DescribeClusterRequest) -> DescribeClusterResponse {
     let mut response = DescribeClusterResponse::default();
     if request.endpoint_type != BROKERS {
         let error = if request.endpoint_type == CONTROLLERS {
@@ -27,11 +27,11 @@ pub async fn handle(call: Call, request: DescribeClusterRequest) -> DescribeClus
         let message = "Tailrace has only broker endpoints; use --bootstrap-server";
         return response.with_error_code(error.code()).with_error_message(Some(message.into()));
     }
-    let node = &call.broker().node;
-    let image = node.image();
-    let listed = image.brokers.values().filter(|broker| broker.is_live() || request.include_fenced_brokers);
+    let cluster = ctx.ops().describe_cluster();
+    let listed =
+        cluster.image.brokers.values().filter(|broker| broker.is_live() || request.include_fenced_brokers);
     let brokers = listed.filter_map(|broker| {
-        let address = call.address_of(broker)?;
+        let address = ctx.address_of(broker)?;
         let entry = DescribeClusterBroker::default()
             .with_broker_id(broker.id.0.into())
             .with_host(text(&address.host))
@@ -40,10 +40,10 @@ pub async fn handle(call: Call, request: DescribeClusterRequest) -> DescribeClus
         Some(entry.with_is_fenced(!broker.is_live()))
     });
     if request.include_cluster_authorized_operations {
-        response.cluster_authorized_operations = call.operations_on(Kind::Cluster, CLUSTER);
+        response.cluster_authorized_operations = ctx.operations_on(Kind::Cluster, CLUSTER);
     }
     response
         .with_brokers(brokers.collect())
-        .with_cluster_id(call.broker().cluster.to_string().into())
-        .with_controller_id(controller::id_for_clients(node, &image).0.into())
+        .with_cluster_id(cluster.id.to_string().into())
+        .with_controller_id(cluster.controller.0.into())
 }

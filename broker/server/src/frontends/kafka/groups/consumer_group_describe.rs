@@ -1,7 +1,6 @@
 //! ConsumerGroupDescribe (key 69), for groups of the new protocol. Version 1 tells which members
 //! are still classic. A group that is named twice is described once.
 
-use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
 use kafka_protocol::ResponseError;
@@ -11,37 +10,24 @@ use kafka_protocol::messages::consumer_group_describe_response::{
 use kafka_protocol::messages::{ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse};
 use tailrace_coordinator::{ConsumerGroup, Partitions, Topics};
 use tailrace_metadata::acls::Kind;
-use tailrace_metadata::acls::Operation::Describe;
 use tailrace_wire::uuid;
 
 use super::consumer_group_heartbeat::by_topic;
-use crate::api::{Call, text};
-use crate::coordinator::{self, Context};
+use crate::frontends::kafka::context::RequestContext;
+use crate::frontends::kafka::{distinct, text};
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=1;
 
-pub async fn handle(call: Call, request: ConsumerGroupDescribeRequest) -> ConsumerGroupDescribeResponse {
-    let (broker, deadline) = (call.broker(), coordinator::deadline(call.broker()));
-    let (mut groups, mut seen) = (Vec::new(), BTreeSet::new());
-    for id in request.group_ids.iter().filter(|id| seen.insert(*id)).collect::<Vec<_>>() {
-        let read = broker.coordinator.groups.read(broker, id, deadline, |groups, context| {
-            Some(describe(groups.group(id)?.consumers()?, context, call.version))
+pub async fn handle(
+    ctx: RequestContext,
+    request: ConsumerGroupDescribeRequest,
+) -> ConsumerGroupDescribeResponse {
+    let (mut groups, deadline) = (Vec::new(), ctx.ops().coordinator_deadline());
+    for id in distinct(&request.group_ids, |id| *id) {
+        let found = ctx.ops().describe_consumer_group(ctx.principal(), id, deadline, |group, topics| {
+            describe(group, topics, ctx.version)
         });
-        let found = match call.on_group(Describe, id) {
-            Ok(()) if id.is_empty() => Err(ResponseError::InvalidGroupId),
-            Ok(()) => read.await,
-            Err(error) => Err(error),
-        };
-        let shows_too_much = |group: &DescribedGroup| {
-            let assignments = group.members.iter().flat_map(|it| [&it.assignment, &it.target_assignment]);
-            assignments
-                .flat_map(|it| &it.topic_partitions)
-                .any(|it| call.on_topic(Describe, &it.topic_name).is_err())
-        };
-        let mut group = match found {
-            Ok(Some(group)) if shows_too_much(&group) => {
-                DescribedGroup::default().with_error_code(ResponseError::TopicAuthorizationFailed.code())
-            }
+        let mut group = match found.await {
             Ok(Some(group)) => group,
             Ok(None) => DescribedGroup::default()
                 .with_error_code(ResponseError::GroupIdNotFound.code())
@@ -49,14 +35,14 @@ pub async fn handle(call: Call, request: ConsumerGroupDescribeRequest) -> Consum
             Err(error) => DescribedGroup::default().with_error_code(error.code()),
         };
         if request.include_authorized_operations && group.error_code == 0 {
-            group.authorized_operations = call.operations_on(Kind::Group, id);
+            group.authorized_operations = ctx.operations_on(Kind::Group, id);
         }
         groups.push(group.with_group_id(id.clone()));
     }
     ConsumerGroupDescribeResponse::default().with_groups(groups)
 }
 
-fn describe(group: &ConsumerGroup, context: &Context, version: i16) -> DescribedGroup {
+fn describe(group: &ConsumerGroup, context: &dyn Topics, version: i16) -> DescribedGroup {
     let members = group.members().iter().map(|(id, member)| {
         Member::default()
             .with_member_id(text(id))
@@ -83,7 +69,7 @@ fn describe(group: &ConsumerGroup, context: &Context, version: i16) -> Described
         .with_members(members.collect())
 }
 
-fn assignment(partitions: &Partitions, context: &Context) -> Assignment {
+fn assignment(partitions: &Partitions, context: &dyn Topics) -> Assignment {
     let topics = by_topic(partitions).filter_map(|(id, indexes)| {
         let topic = TopicPartitions::default().with_topic_id(uuid(id)).with_partitions(indexes);
         Some(topic.with_topic_name(text(context.name(id)?).into()))

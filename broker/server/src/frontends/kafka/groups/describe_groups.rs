@@ -1,42 +1,29 @@
 //! DescribeGroups (key 15). Version 4 shows static members, and from 6 a missing group is an error
 //! (KIP-1043). A group that is named twice is described once.
 
-use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_groups_response::{DescribedGroup, DescribedGroupMember};
 use kafka_protocol::messages::{DescribeGroupsRequest, DescribeGroupsResponse};
-use tailrace_coordinator::{Description, Group, MemberRecord};
+use tailrace_coordinator::{Description, MemberRecord};
 use tailrace_metadata::acls::Kind;
-use tailrace_metadata::acls::Operation::Describe;
 
-use crate::api::Call;
-use crate::coordinator;
+use crate::frontends::kafka::context::RequestContext;
+use crate::frontends::kafka::distinct;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=6;
 
-pub async fn handle(call: Call, request: DescribeGroupsRequest) -> DescribeGroupsResponse {
-    let (broker, deadline) = (call.broker(), coordinator::deadline(call.broker()));
-    let (mut groups, mut seen) = (Vec::new(), BTreeSet::new());
-    for id in &request.groups {
-        if !seen.insert(id) {
-            continue;
-        }
-        let read = broker.coordinator.groups.read(broker, id, deadline, |groups, _| {
-            groups.group(id).filter(|group| group.is_classic()).map(Group::describe)
-        });
-        let found = async {
-            call.on_group(Describe, id)?;
-            read.await
-        };
-        let mut group = match found.await {
+pub async fn handle(ctx: RequestContext, request: DescribeGroupsRequest) -> DescribeGroupsResponse {
+    let (mut groups, deadline) = (Vec::new(), ctx.ops().coordinator_deadline());
+    for id in distinct(&request.groups, |id| *id) {
+        let mut group = match ctx.ops().describe_group(ctx.principal(), id, deadline).await {
             Ok(Some(description)) => describe(description),
-            Ok(None) => missing(call.version),
+            Ok(None) => missing(ctx.version),
             Err(error) => DescribedGroup::default().with_error_code(error.code()),
         };
         if request.include_authorized_operations && group.error_code == 0 {
-            group.authorized_operations = call.operations_on(Kind::Group, id);
+            group.authorized_operations = ctx.operations_on(Kind::Group, id);
         }
         groups.push(group.with_group_id(id.clone()));
     }

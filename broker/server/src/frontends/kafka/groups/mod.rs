@@ -1,6 +1,5 @@
 //! Consumer groups of both protocols, and their offsets.
 
-pub mod commits;
 pub mod consumer_group_describe;
 pub mod consumer_group_heartbeat;
 pub mod delete_groups;
@@ -13,5 +12,5 @@ pub mod list_groups;
 pub mod offset_commit;
 pub mod offset_delete;
 pub mod offset_fetch;
-pub mod outsider;
+
 pub mod sync_group;

@@ -10,18 +10,19 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use kafka_protocol::messages::ApiKey;
-use tailrace_host::Stream;
+use tailrace_host::{Stream, when};
+use tailrace_partition::{Closure, Phase, ReaderPace};
 use tailrace_security::tls;
-use tailrace_wire::{Holding, Outbox};
+use tailrace_wire::{Holding, Outbox, WireError};
 use tokio::time::{Instant, Sleep, sleep};
 
-use super::budget::Budget;
-use super::inbox::{Inbox, STRANGERS_REQUEST_BYTES};
-use crate::api::{self, Pending, Sent, Session};
-use crate::broker::Phase;
-use crate::limits::{Pace, Slot, Standing};
-use crate::metrics::Closure;
-use crate::waits::when;
+use super::KafkaServer;
+use super::receive_buffer::{ReceiveBuffer, STRANGERS_REQUEST_BYTES};
+use crate::frontends::kafka::pending::{Pending, Sent};
+use crate::frontends::kafka::session::Session;
+use crate::frontends::kafka::table;
+use crate::frontends::limits::{Activity, Refusal, Slot};
+use crate::services::auth::Expulsion;
 
 /// Clients keep five in flight, or without idempotence some hundreds. Past it we stop reading.
 const MAX_WAITING_REPLIES: usize = 1024;
@@ -39,19 +40,20 @@ const STUCK_AFTER: Duration = Duration::from_secs(10);
 const MAX_TURN: Duration = Duration::from_millis(50);
 
 pub async fn serve(
+    server: &KafkaServer,
     session: Arc<Session>,
     stream: Box<dyn Stream>,
     slot: Slot,
-    budget: Budget,
 ) -> io::Result<()> {
     let broker = session.broker.clone();
-    broker.node.metrics.count_connections(1);
+    server.metrics.connections.inc();
     let mut connection = Connection {
-        holding: budget.holding(),
-        inbox: Inbox::new(budget, request_limit(&session)),
+        server,
+        holding: server.budget.holding(),
+        received: ReceiveBuffer::new(server.budget.clone(), request_limit(&session)),
         session: session.clone(),
         stream,
-        outbox: Outbox::default(),
+        unsent: Outbox::default(),
         pending: VecDeque::new(),
         pause: None,
         waiting_partitions: 0,
@@ -63,28 +65,33 @@ pub async fn serve(
         dozing: false,
         slot,
         has_worked: false,
-        pace: Pace::default(),
+        pace: ReaderPace::default(),
         sent_at_tick: 0,
         stuck_in_kernel: 0,
         is_held_back: false,
     };
     // Polled only when the connection has nothing to do, so what it owes is sent first.
-    let closing = when(&broker.phase, |phase| (*phase == Phase::Closing).then_some(()));
+    let closing = when(&broker.replicas.phase, |phase| (*phase == Phase::Closing).then_some(()));
     // Polling that takes a lock which connections share, so it is done only when the phase changes.
     let mut closing = FuturesUnordered::from_iter([closing]);
     let has_users = broker.node.options.authenticates();
-    let mut expelled = FuturesUnordered::from_iter(has_users.then(|| session.login.until_expelled(&broker)));
+    let mut expelled = FuturesUnordered::from_iter(has_users.then(|| session.login.until_expelled()));
     tokio::select! {
         biased;
         // First, or a connection that is never idle could outlast its password.
-        Some(why) = expelled.next() => Err(io::Error::new(io::ErrorKind::PermissionDenied, why)),
+        Some(expulsion) = expelled.next() => {
+            if let Expulsion::NoLogin = expulsion {
+                server.context.limits.refusals.count(Refusal::NoLogin);
+            }
+            Err(io::Error::new(io::ErrorKind::PermissionDenied, expulsion.why()))
+        }
         ended = std::future::poll_fn(|cx| connection.poll(cx)) => ended,
         _ = closing.next() => Ok(()),
     }
 }
 
 fn request_limit(session: &Session) -> usize {
-    let limit = session.broker.node.settings().socket_request_max_bytes;
+    let limit = session.broker.env.settings().socket_request_max_bytes;
     if session.login.is_stranger() { limit.min(STRANGERS_REQUEST_BYTES) } else { limit }
 }
 
@@ -94,11 +101,12 @@ struct Started {
     request: Pending,
 }
 
-struct Connection {
+struct Connection<'a> {
+    server: &'a KafkaServer,
     session: Arc<Session>,
     stream: Box<dyn Stream>,
-    inbox: Inbox,
-    outbox: Outbox,
+    received: ReceiveBuffer,
+    unsent: Outbox,
     holding: Holding,
     pending: VecDeque<Started>,
     /// While a throttled client waits, nothing of it is read or started.
@@ -106,7 +114,7 @@ struct Connection {
     waiting_partitions: usize,
     /// The client has closed its side.
     ended: bool,
-    /// The connection ends once the outbox is sent.
+    /// The connection ends once the send buffer is sent.
     is_last: bool,
     /// Whether bytes have moved since the timer last fired.
     active: bool,
@@ -117,55 +125,55 @@ struct Connection {
     slot: Slot,
     /// It has asked for more than metadata.
     has_worked: bool,
-    pace: Pace,
-    /// What the outbox had sent when the timer last fired, and what has lain in the socket since.
+    pace: ReaderPace,
+    /// What the send buffer had sent when the timer last fired, and what has lain in the socket since.
     sent_at_tick: u64,
     stuck_in_kernel: usize,
     /// The client has sent faster than the broker would read, so its socket's buffer is limited.
     is_held_back: bool,
 }
 
-impl Drop for Connection {
+impl Drop for Connection<'_> {
     fn drop(&mut self) {
-        self.session.broker.node.metrics.count_connections(-1);
+        self.server.metrics.connections.dec();
         if self.stuck_in_kernel > 0 {
             self.discard_unsent();
         }
     }
 }
 
-impl Connection {
+impl Connection<'_> {
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let (mut turn_began, mut has_moved) = (None, false);
         loop {
             self.pause.take_if(|pause| pause.as_mut().poll(cx).is_ready());
             self.start_requests(cx, &mut turn_began)?;
             let mut progressed = self.finish_replies(cx)?;
-            if progressed && self.may_start() && self.inbox.has_frame() {
+            if progressed && self.may_start() && self.received.has_frame() {
                 continue;
             }
-            if !self.outbox.is_empty() {
-                let before = self.outbox.len();
+            if !self.unsent.is_empty() {
+                let before = self.unsent.len();
                 progressed |=
-                    self.outbox.poll_flush(cx, &mut *self.stream)?.is_ready() || self.outbox.len() < before;
+                    self.unsent.poll_flush(cx, &mut *self.stream)?.is_ready() || self.unsent.len() < before;
             }
-            if self.is_last && self.outbox.is_empty() {
+            if self.is_last && self.unsent.is_empty() {
                 return Poll::Ready(Ok(()));
             }
             let may_reserve = self.may_start() && !self.session.login.is_stranger();
             if self.pause.is_some() || self.pending.back().is_some_and(|last| last.request.is_slowed) {
-                self.inbox.park();
+                self.received.park();
             } else if !self.ended
-                && let Poll::Ready(read) = self.inbox.poll_fill(cx, &mut self.stream, may_reserve)?
+                && let Poll::Ready(read) = self.received.poll_fill(cx, &mut self.stream, may_reserve)?
             {
                 (self.ended, progressed) = (read == 0, true);
             }
             if progressed {
                 (self.active, has_moved) = (true, true);
-            } else if self.ended && !self.inbox.has_frame() && !self.has_unfinished_write() {
+            } else if self.ended && !self.received.has_frame() && !self.has_unfinished_write() {
                 return Poll::Ready(Ok(()));
             } else {
-                if self.inbox.waits_for_budget() {
+                if self.received.waits_for_budget() {
                     self.hold_back();
                 }
                 let timer = self.poll_timer(cx);
@@ -178,22 +186,22 @@ impl Connection {
     /// Fails if the connection must close, to free the memory that it holds while it sleeps.
     fn report_holding(&mut self, cx: &Context<'_>, has_moved: bool) -> io::Result<()> {
         let waits = self.pending.back().is_some_and(|last| last.request.pipelined.is_none());
-        let waiting_bytes = if waits { self.inbox.last_request_bytes() } else { 0 };
-        let is_stuck_in_tls = self.session.login.door.tls.is_some() && !self.outbox.is_empty();
+        let waiting_bytes = if waits { self.received.last_request_bytes() } else { 0 };
+        let is_stuck_in_tls = self.session.login.config.tls.is_some() && !self.unsent.is_empty();
         let tls_bytes = if is_stuck_in_tls { tls::BUFFERED_BYTES } else { 0 };
-        if self.outbox.sent_bytes() != self.sent_at_tick {
+        if self.unsent.sent_bytes() != self.sent_at_tick {
             self.stuck_in_kernel = 0;
         }
-        let bytes = self.outbox.memory_bytes() + tls_bytes + waiting_bytes + self.stuck_in_kernel;
+        let bytes = self.unsent.memory_bytes() + tls_bytes + waiting_bytes + self.stuck_in_kernel;
         self.holding.report(bytes, has_moved, cx.waker()).inspect_err(|_| {
-            self.session.broker.node.metrics.guards.closed(Closure::UnreadReplies, 1);
+            self.session.broker.env.metrics.closed(Closure::UnreadReplies, 1);
             self.discard_unsent();
         })
     }
 
     fn hold_back(&mut self) {
         if !std::mem::replace(&mut self.is_held_back, true) {
-            let bytes = self.session.broker.node.limits.socket_bytes;
+            let bytes = self.server.context.limits.socket_bytes;
             self.stream.buffers().inspect(|buffers| buffers.limit_received(bytes));
         }
     }
@@ -204,10 +212,12 @@ impl Connection {
 
     /// Looks at what the client leaves unread, each time that the timer fires.
     fn check_reader(&mut self) -> io::Result<()> {
-        let sent = self.outbox.sent_bytes();
+        let sent = self.unsent.sent_bytes();
         let is_still = std::mem::replace(&mut self.sent_at_tick, sent) == sent;
         self.stuck_in_kernel = self.stream.buffers().filter(|_| is_still).map_or(0, |it| it.queued_bytes());
-        self.pace.check(&self.outbox, &self.session.broker.replicas).inspect_err(|_| self.discard_unsent())
+        self.pace
+            .check(&self.unsent, &self.session.broker.replicas.context)
+            .inspect_err(|_| self.discard_unsent())
     }
 
     fn has_unfinished_write(&self) -> bool {
@@ -220,12 +230,12 @@ impl Connection {
             && self.pending.back().is_none_or(|last| last.request.pipelined.is_some())
             && self.waiting_partitions < MAX_WAITING_PARTITIONS
             && self.pending.len() < MAX_WAITING_REPLIES
-            && self.outbox.len() < MAX_UNSENT_BYTES
+            && self.unsent.len() < MAX_UNSENT_BYTES
     }
 
     fn start_requests(&mut self, cx: &mut Context<'_>, turn_began: &mut Option<Instant>) -> io::Result<()> {
         while self.may_start()
-            && let Some(bytes) = self.inbox.whole_frame_bytes()?
+            && let Some(bytes) = self.received.whole_frame_bytes()?
         {
             let at = Instant::now();
             if at - *turn_began.get_or_insert(at) > MAX_TURN {
@@ -236,13 +246,18 @@ impl Connection {
                     break;
                 }
             }
-            let (api_key, request) = api::start(&self.session, self.inbox.take_frame(bytes))
-                .map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))?;
+            let (api_key, request) =
+                table::start(&self.session, self.received.take_frame(bytes)).map_err(|error| {
+                    if let WireError::NoLogin = error {
+                        self.server.context.limits.refusals.count(Refusal::NoLogin);
+                    }
+                    io::Error::new(io::ErrorKind::InvalidData, error)
+                })?;
             self.has_worked = self.has_worked
-                || !(api::is_login(api_key)
+                || !(table::is_login(api_key)
                     || [ApiKey::ApiVersions as i16, ApiKey::Metadata as i16].contains(&api_key));
-            if self.slot.standing() != Standing::Busy && !self.session.login.is_stranger() {
-                self.slot.set(Standing::Busy);
+            if self.slot.activity() != Activity::Busy && !self.session.login.is_stranger() {
+                self.slot.set(Activity::Busy);
             }
             self.waiting_partitions += request.pipelined.unwrap_or(0);
             self.pending.push_back(Started { api_key, at, request });
@@ -250,7 +265,7 @@ impl Connection {
         Ok(())
     }
 
-    /// Moves every reply that is ready to the outbox, where they share one write.
+    /// Moves every reply that is ready to the send buffer, where they share one write.
     fn finish_replies(&mut self, cx: &mut Context<'_>) -> io::Result<bool> {
         let before = self.pending.len();
         while let Some(Poll::Ready(reply)) =
@@ -258,15 +273,15 @@ impl Connection {
             && let Some(done) = self.pending.pop_front()
         {
             self.waiting_partitions -= done.request.pipelined.unwrap_or(0);
-            let Sent { error, pause } = reply(&mut self.outbox)?;
-            if api::is_login(done.api_key) {
-                self.inbox.max_request_bytes = request_limit(&self.session);
+            let Sent { error, pause } = reply(&mut self.unsent)?;
+            if table::is_login(done.api_key) {
+                self.received.max_request_bytes = request_limit(&self.session);
                 self.is_last = error != 0 && !self.session.login.admit();
                 if !self.session.login.is_stranger() {
-                    self.slot.set(Standing::Busy);
+                    self.slot.set(Activity::Busy);
                 }
             }
-            self.session.broker.node.metrics.requests.answered(done.api_key, done.at.elapsed(), error);
+            self.server.metrics.answered(done.api_key, done.at.elapsed(), error);
             if !pause.is_zero() {
                 self.pause = Some(Box::pin(sleep(pause)));
                 self.hold_back();
@@ -287,32 +302,33 @@ impl Connection {
                 return Poll::Ready(error);
             }
             if std::mem::take(&mut self.active) {
-                if self.slot.standing() != Standing::New {
-                    self.slot.set(Standing::Busy);
+                if self.slot.activity() != Activity::New {
+                    self.slot.set(Activity::Busy);
                 }
                 self.quiet_since = now;
                 self.timer.as_mut().reset(now + SHRINK_AFTER);
                 continue;
             }
-            self.inbox.shrink();
-            if self.outbox.is_empty() {
-                (self.outbox, self.sent_at_tick) = (Outbox::default(), 0);
+            self.received.shrink();
+            if self.unsent.is_empty() {
+                (self.unsent, self.sent_at_tick) = (Outbox::default(), 0);
             }
-            let is_owed = self.pause.is_some() || self.inbox.waits_for_budget() || !self.pending.is_empty();
+            let is_owed =
+                self.pause.is_some() || self.received.waits_for_budget() || !self.pending.is_empty();
             let is_idle =
-                if self.outbox.is_empty() { !is_owed } else { now - self.quiet_since >= STUCK_AFTER };
-            if is_idle && self.slot.standing() == Standing::Busy {
-                self.slot.set(if self.has_worked { Standing::Resting } else { Standing::Idle });
+                if self.unsent.is_empty() { !is_owed } else { now - self.quiet_since >= STUCK_AFTER };
+            if is_idle && self.slot.activity() == Activity::Busy {
+                self.slot.set(if self.has_worked { Activity::Resting } else { Activity::Idle });
             }
-            let idle_limit = self.session.broker.node.settings().connections_max_idle;
-            let limit = if self.inbox.is_half_sent() && self.inbox.holds_budget() {
+            let idle_limit = self.session.broker.env.settings().connections_max_idle;
+            let limit = if self.received.is_half_sent() && self.received.holds_budget() {
                 HALF_SENT_LIMIT.min(idle_limit)
             } else {
                 idle_limit
             };
             // A long poll, a rebalance or a pause is the broker's silence, not the client's.
             if self.pause.is_some()
-                || (!self.pending.is_empty() && self.outbox.is_empty() && limit == idle_limit)
+                || (!self.pending.is_empty() && self.unsent.is_empty() && limit == idle_limit)
             {
                 self.quiet_since = now;
             }
@@ -322,7 +338,7 @@ impl Connection {
                     format!("the client was quiet for {limit:?}"),
                 ));
             }
-            if !self.outbox.is_empty() || self.stuck_in_kernel > 0 {
+            if !self.unsent.is_empty() || self.stuck_in_kernel > 0 {
                 self.timer.as_mut().reset(now + SHRINK_AFTER);
                 continue;
             }

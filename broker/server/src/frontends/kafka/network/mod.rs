@@ -1,84 +1,112 @@
-//! The listener for Kafka clients.
+//! The listeners for Kafka clients: [`KafkaServer`].
 
 mod budget;
 mod connection;
-mod inbox;
+mod receive_buffer;
 
 use std::io::ErrorKind;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use budget::Budget;
-use tailrace_host::{Listener, Stream};
+use tailrace_host::{Listener, Stream, when};
+use tailrace_partition::Phase;
 use tokio::time::timeout;
 
-use crate::access::{Door, Login};
-use crate::api::Session;
-use crate::broker::Phase;
-use crate::limits::{Accepted, Service, Slot, accept};
-use crate::metrics::Refusal;
-use crate::node::Node;
-use crate::waits::when;
+use super::session::Session;
+use super::table::SERVED;
+use crate::cluster::Node;
+use crate::frontends::context::{FrontendContext, Running};
+use crate::frontends::limits::{Accepted, Refusal, Service, Slot, accept};
+use crate::services::auth::{ListenerConfig, Login};
+use budget::Budget;
 
 /// A client that comes early waits this long for the broker to start, and then is sent elsewhere.
 const STARTUP_GRACE: Duration = Duration::from_secs(2);
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 
 /// What all client listeners share.
-pub fn budget(node: &Node) -> Budget {
-    Budget::new(node.options.request_bytes(), node.options.held_bytes())
-}
-
-pub async fn serve(node: Arc<Node>, listener: Box<dyn Listener>, budget: Budget, door: Door) {
-    loop {
-        let Accepted { stream, peer, slot, eviction } = accept(&node, &*listener, Service::Clients).await;
-        let (this, door, budget) = (node.clone(), door.clone(), budget.clone());
-        node.spawn(eviction.or(async move { receive(&this, stream, peer, slot, door, budget).await }));
-    }
-}
-
-async fn receive(
-    node: &Node,
-    mut stream: Box<dyn Stream>,
-    peer: SocketAddr,
-    slot: Slot,
-    door: Door,
+pub struct KafkaServer {
+    context: Arc<FrontendContext>,
     budget: Budget,
-) {
-    stream.buffers().inspect(|buffers| buffers.limit_unsent(node.limits.socket_bytes));
-    let serving = async {
-        let broker = when(&node.broker, Clone::clone).await;
-        when(&broker.phase, |phase| (*phase > Phase::Starting).then_some(())).await;
-        broker
-    };
-    let Ok(broker) = timeout(STARTUP_GRACE, serving).await else { return };
-    let mut subject = None;
-    if let Some(tls) = &door.tls {
-        // Boxed, or its kilobytes would stay with every connection's task.
-        let shaken = Box::pin(timeout(HANDSHAKE_TIME, tls.accept(&[], stream))).await;
-        match shaken.unwrap_or_else(|elapsed| Err(elapsed.into())) {
-            Ok(accepted) => (stream, subject) = accepted,
-            // A probe of the port.
-            Err(error) if error.kind() == ErrorKind::UnexpectedEof => return,
-            Err(error) => return refuse(node, peer, Refusal::Handshake, &format!("TLS failed: {error}")),
+    metrics: super::metrics::Metrics,
+}
+
+impl KafkaServer {
+    pub fn new(context: Arc<FrontendContext>) -> KafkaServer {
+        let Node { options, env, .. } = &*context.node;
+        KafkaServer {
+            budget: Budget::new(options.request_bytes(), options.held_bytes()),
+            metrics: super::metrics::Metrics::new(&env.registry),
+            context,
         }
     }
-    let login = Login::new(&broker, door, peer, subject);
-    match connection::serve(Session::new(broker.clone(), peer, login), stream, slot, budget).await {
-        Err(error) if [ErrorKind::InvalidData, ErrorKind::PermissionDenied].contains(&error.kind()) => {
-            if broker.gatekeeper.may_log() {
-                tracing::warn!(%peer, error = ?error.to_string(), "closed a client's connection");
+
+    pub async fn serve(self: Arc<Self>, listener: Box<dyn Listener>, config: ListenerConfig) {
+        loop {
+            let Accepted { stream, peer, slot, eviction } =
+                accept(&self.context.limits, &*listener, Service::Clients).await;
+            self.context.node.env.spawn(eviction.or(self.clone().receive(
+                stream,
+                peer,
+                slot,
+                config.clone(),
+            )));
+        }
+    }
+
+    async fn receive(
+        self: Arc<Self>,
+        mut stream: Box<dyn Stream>,
+        peer: SocketAddr,
+        slot: Slot,
+        config: ListenerConfig,
+    ) {
+        let limits = &self.context.limits;
+        stream.buffers().inspect(|buffers| buffers.limit_unsent(limits.socket_bytes));
+        let serving = async {
+            let running = when(&self.context.running, Clone::clone).await;
+            when(&running.services.broker.replicas.phase, |phase| (*phase > Phase::Starting).then_some(()))
+                .await;
+            running
+        };
+        let Ok(Running { ops, services }) = timeout(STARTUP_GRACE, serving).await else { return };
+        let (auth, mut subject) = (&services.auth, None);
+        if let Some(tls) = &config.tls {
+            // Boxed, or its kilobytes would stay with every connection's task.
+            let shaken = Box::pin(timeout(HANDSHAKE_TIME, tls.accept(&[], stream))).await;
+            match shaken.unwrap_or_else(|elapsed| Err(elapsed.into())) {
+                Ok(accepted) => (stream, subject) = accepted,
+                // A probe of the port.
+                Err(error) if error.kind() == ErrorKind::UnexpectedEof => return,
+                Err(error) => {
+                    limits.refusals.count(Refusal::Handshake);
+                    if auth.limits.may_log() {
+                        tracing::warn!(%peer, why = format!("TLS failed: {error}"), "refused a client's connection");
+                    }
+                    return;
+                }
             }
         }
-        Err(error) => tracing::debug!(%peer, %error, "a client's connection ended"),
-        Ok(()) => {}
-    }
-}
-
-fn refuse(node: &Node, peer: SocketAddr, refusal: Refusal, why: &str) {
-    node.metrics.guards.refused(refusal);
-    if node.broker.borrow().as_ref().is_some_and(|broker| broker.gatekeeper.may_log()) {
-        tracing::warn!(%peer, why, "refused a client's connection");
+        let (login, (connection, fetches)) =
+            (Login::new(auth.clone(), config, peer, subject), Default::default());
+        let session = Session {
+            ops,
+            broker: services.broker.clone(),
+            peer,
+            login,
+            served: SERVED,
+            connection,
+            fetches,
+        };
+        match connection::serve(&self, Arc::new(session), stream, slot).await {
+            Err(error) if [ErrorKind::InvalidData, ErrorKind::PermissionDenied].contains(&error.kind()) => {
+                if auth.limits.may_log() {
+                    tracing::warn!(%peer, error = ?error.to_string(), "closed a client's connection");
+                }
+            }
+            Err(error) => tracing::debug!(%peer, %error, "a client's connection ended"),
+            Ok(()) => {}
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! Reading a connection's requests within the memory that all clients share: [`Inbox`].
+//! Reading a connection's requests within the memory that all clients share: [`ReceiveBuffer`].
 
 use std::io;
 use std::pin::{Pin, pin};
@@ -36,7 +36,7 @@ struct Reserved {
     step: Option<(Pin<Box<Sleep>>, usize)>,
 }
 
-pub struct Inbox {
+pub struct ReceiveBuffer {
     buffer: BytesMut,
     /// How much the buffer may hold. Beyond what is free, `spare` or `grant` pays for it.
     allowance: usize,
@@ -48,9 +48,9 @@ pub struct Inbox {
     last_request_bytes: usize,
 }
 
-impl Inbox {
-    pub fn new(budget: Budget, max_request_bytes: usize) -> Inbox {
-        Inbox {
+impl ReceiveBuffer {
+    pub fn new(budget: Budget, max_request_bytes: usize) -> ReceiveBuffer {
+        ReceiveBuffer {
             buffer: BytesMut::new(),
             allowance: FREE_BYTES,
             spare: None,

@@ -7,26 +7,28 @@ use kafka_protocol::messages::alter_client_quotas_request::{EntryData, OpData};
 use kafka_protocol::messages::{
     AlterClientQuotasRequest, AlterClientQuotasResponse, alter_client_quotas_response as response,
 };
-use tailrace_metadata::Command;
-use tailrace_metadata::acls::Operation::AlterConfigs;
 use tailrace_metadata::quotas::{Entity, Flow, Pick};
+use tailrace_partition::{ApiError, refuse};
 
 use super::{CLIENT_ID, RATES, USER};
-use crate::api::{Call, admin};
-use crate::refused::{Refused, code_and_message, refuse};
+use crate::frontends::kafka::change_options;
+use crate::frontends::kafka::context::RequestContext;
+use crate::frontends::kafka::errors::code_and_message;
+use crate::ops::QuotaChange;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=1;
 
-pub async fn handle(call: Call, request: AlterClientQuotasRequest) -> AlterClientQuotasResponse {
-    let answers = admin::decide(
-        &call,
-        &request.entries,
-        |entry| entry.entity.iter().map(|part| (&part.entity_type, &part.entity_name)).collect::<Vec<_>>(),
-        |_, entry| plan(&call, entry),
-        request.validate_only,
-        admin::deadline(admin::DEFAULT_TIMEOUT_MS),
-    );
-    let entries = answers.await.into_iter().map(|(entry, answer)| {
+pub async fn handle(ctx: RequestContext, request: AlterClientQuotasRequest) -> AlterClientQuotasResponse {
+    let asked = request.entries.iter().map(|entry| {
+        (
+            Vec::from_iter(entry.entity.iter().map(|part| (&part.entity_type, &part.entity_name))),
+            translate(entry),
+        )
+    });
+    let asked: Vec<_> = asked.collect();
+    let answers = ctx.ops().alter_quotas(ctx.principal(), &asked, change_options(request.validate_only, 0));
+    let entries = answers.await.into_iter().map(|(place, answer)| {
+        let entry = &request.entries[place];
         let entity = entry.entity.iter().map(|part| {
             response::EntityData::default()
                 .with_entity_type(part.entity_type.clone())
@@ -39,8 +41,7 @@ pub async fn handle(call: Call, request: AlterClientQuotasRequest) -> AlterClien
     AlterClientQuotasResponse::default().with_entries(entries.collect())
 }
 
-fn plan(call: &Call, entry: &EntryData) -> Result<Command, Refused> {
-    call.on_cluster(AlterConfigs)?;
+fn translate(entry: &EntryData) -> QuotaChange {
     let mut entity = Entity { user: Pick::All, client: Pick::All };
     for part in &entry.entity {
         let pick = match &*part.entity_type {
@@ -57,10 +58,10 @@ fn plan(call: &Call, entry: &EntryData) -> Result<Command, Refused> {
     if RATES.iter().any(|(_, flow)| changes.iter().filter(|(other, _)| other == flow).count() > 1) {
         return refuse(InvalidRequest, "the request names a quota more than once");
     }
-    Ok(Command::AlterQuotas(entity, changes))
+    Ok((entity, changes))
 }
 
-fn change(op: &OpData) -> Result<(Flow, Option<u64>), Refused> {
+fn change(op: &OpData) -> Result<(Flow, Option<u64>), ApiError> {
     let Some(&(name, flow)) = RATES.iter().find(|(name, _)| **name == *op.key) else {
         return refuse(InvalidRequest, "the only quotas are producer_byte_rate and consumer_byte_rate");
     };

@@ -6,12 +6,13 @@ use kafka_protocol::ResponseError::{InvalidRequest, UnsupportedVersion};
 use kafka_protocol::messages::describe_client_quotas_request::ComponentData;
 use kafka_protocol::messages::describe_client_quotas_response::{EntityData, EntryData, ValueData};
 use kafka_protocol::messages::{DescribeClientQuotasRequest, DescribeClientQuotasResponse};
-use tailrace_metadata::acls::Operation::DescribeConfigs;
 use tailrace_metadata::quotas::{Entity, Pick, Quota};
+use tailrace_partition::{ApiError, refuse};
 
 use super::{CLIENT_ID, RATES, USER};
-use crate::api::{Call, text};
-use crate::refused::{Refused, code_and_message, refuse};
+use crate::frontends::kafka::context::RequestContext;
+use crate::frontends::kafka::errors::code_and_message;
+use crate::frontends::kafka::text;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=1;
 
@@ -20,19 +21,20 @@ const DEFAULT: i8 = 1;
 const ANY: i8 = 2;
 const IP: &str = "ip";
 
-pub async fn handle(call: Call, request: DescribeClientQuotasRequest) -> DescribeClientQuotasResponse {
-    let (mut response, checked) =
-        (DescribeClientQuotasResponse::default(), check(&call, &request.components));
-    (response.error_code, response.error_message) = code_and_message(&checked);
-    let image = call.broker().node.image();
-    let entities = image.quotas().chunk_by(|a, b| a.entity == b.entity);
+pub async fn handle(
+    ctx: RequestContext,
+    request: DescribeClientQuotasRequest,
+) -> DescribeClientQuotasResponse {
+    let filter = check(&request.components).map(|()| |entity: &Entity| is_wanted(entity, &request));
+    let (mut response, found) =
+        (DescribeClientQuotasResponse::default(), ctx.ops().describe_quotas(ctx.principal(), filter));
+    (response.error_code, response.error_message) = code_and_message(&found);
     response.with_entries(
-        checked.ok().map(|()| entities.filter(|it| is_wanted(&it[0].entity, &request)).map(entry).collect()),
+        found.ok().map(|quotas| quotas.chunk_by(|a, b| a.entity == b.entity).map(entry).collect()),
     )
 }
 
-fn check(call: &Call, components: &[ComponentData]) -> Result<(), Refused> {
-    call.on_cluster(DescribeConfigs)?;
+fn check(components: &[ComponentData]) -> Result<(), ApiError> {
     for (place, component) in components.iter().enumerate() {
         if ![USER, CLIENT_ID, IP].contains(&&*component.entity_type) {
             return refuse(UnsupportedVersion, "a quota belongs to a user, a client-id, or both");

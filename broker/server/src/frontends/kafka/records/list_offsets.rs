@@ -11,71 +11,71 @@ use kafka_protocol::messages::list_offsets_response::{
 };
 use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
 use tailrace_log::TimeQuery;
-use tailrace_metadata::acls::Operation::Describe;
+use tailrace_partition::{FoundOffset, OffsetQuery};
 use tailrace_types::{LeaderEpoch, Timestamp};
-use tailrace_wire::TopicRef;
 
-use super::fetch::READ_COMMITTED;
-use crate::api::Call;
-use crate::replica::{Found, Lookup};
+use super::READ_COMMITTED;
+use crate::frontends::kafka::context::RequestContext;
+use crate::ops::OffsetRequest;
 
 pub const VERSIONS: RangeInclusive<i16> = 1..=11;
 
-pub async fn handle(call: Call, request: ListOffsetsRequest) -> ListOffsetsResponse {
+pub async fn handle(ctx: RequestContext, request: ListOffsetsRequest) -> ListOffsetsResponse {
     let (mut topics, mut counts) = (Vec::new(), BTreeMap::<_, usize>::new());
-    for asked in &request.topics {
-        asked
+    for topic in &request.topics {
+        topic
             .partitions
             .iter()
-            .for_each(|it| *counts.entry((&asked.name, it.partition_index)).or_default() += 1);
+            .for_each(|it| *counts.entry((&topic.name, it.partition_index)).or_default() += 1);
     }
-    for asked in &request.topics {
-        let topic = TopicRef::Name(asked.name.as_str().into());
-        let (mut partitions, checked) = (Vec::new(), call.on_topic(Describe, &asked.name));
-        for partition in &asked.partitions {
-            let mut answer =
-                ListOffsetsPartitionResponse::default().with_partition_index(partition.partition_index);
-            let found = match counts.remove(&(&asked.name, partition.partition_index)) {
-                None => continue,
-                _ if let Err(error) = checked => Err(error),
-                Some(1) => look_up(&call, &topic, partition, request.isolation_level == READ_COMMITTED).await,
-                Some(_) => Err(ResponseError::InvalidRequest),
-            };
+    for topic in &request.topics {
+        let firsts = topic
+            .partitions
+            .iter()
+            .filter_map(|it| Some((it, counts.remove(&(&topic.name, it.partition_index))?)));
+        let (indexes, asked): (Vec<_>, Vec<_>) = firsts
+            .map(|(it, count)| (it.partition_index, (count == 1).then(|| translate(it, ctx.version))))
+            .unzip();
+        let found = ctx
+            .ops()
+            .list_offsets(ctx.principal(), &topic.name, asked, request.isolation_level == READ_COMMITTED)
+            .await;
+        let partitions = indexes.into_iter().zip(found).map(|(index, found)| {
+            let mut answer = ListOffsetsPartitionResponse::default().with_partition_index(index);
             match found {
                 Ok(None) => {}
-                Ok(Some(Found { offset, timestamp, epoch })) => {
+                Ok(Some(FoundOffset { offset, timestamp, epoch })) => {
                     (answer.offset, answer.timestamp) = (offset.0, Timestamp::to_wire(timestamp));
-                    answer.leader_epoch = LeaderEpoch::to_wire(epoch.filter(|_| call.version >= 4));
+                    answer.leader_epoch = LeaderEpoch::to_wire(epoch.filter(|_| ctx.version >= 4));
                 }
-                Err(ResponseError::OffsetNotAvailable) if call.version < 5 => {
-                    answer.error_code = ResponseError::LeaderNotAvailable.code();
+                Err(ResponseError::OffsetNotAvailable) if ctx.version < 5 => {
+                    answer.error_code = ResponseError::LeaderNotAvailable.code()
                 }
                 Err(error) => answer.error_code = error.code(),
             }
-            partitions.push(answer);
-        }
+            answer
+        });
         topics.push(
-            ListOffsetsTopicResponse::default().with_name(asked.name.clone()).with_partitions(partitions),
+            ListOffsetsTopicResponse::default()
+                .with_name(topic.name.clone())
+                .with_partitions(partitions.collect()),
         );
     }
     ListOffsetsResponse::default().with_topics(topics)
 }
 
-async fn look_up(
-    call: &Call,
-    topic: &TopicRef,
-    asked: &ListOffsetsPartition,
-    read_committed: bool,
-) -> Result<Option<Found>, ResponseError> {
-    let (view, epoch) = (call.broker().view(), LeaderEpoch::from_wire(asked.current_leader_epoch));
-    let replica = view.led_behind(topic, asked.partition_index, epoch)?.replica;
-    let lookup = match (asked.timestamp, call.version) {
-        (0.., _) => Lookup::Time(TimeQuery::AtOrAfter(Timestamp(asked.timestamp))),
-        (-1, _) => Lookup::Latest,
-        (-2, _) | (-4, 8..) => Lookup::Earliest,
-        (-3, 7..) => Lookup::Time(TimeQuery::Greatest),
-        (-5, 9..) | (-6, 11..) => return Ok(None),
-        _ => return Err(ResponseError::UnsupportedVersion),
+fn translate(asked: &ListOffsetsPartition, version: i16) -> OffsetRequest {
+    let query = match (asked.timestamp, version) {
+        (0.., _) => Ok(Some(OffsetQuery::Time(TimeQuery::AtOrAfter(Timestamp(asked.timestamp))))),
+        (-1, _) => Ok(Some(OffsetQuery::Latest)),
+        (-2, _) | (-4, 8..) => Ok(Some(OffsetQuery::Earliest)),
+        (-3, 7..) => Ok(Some(OffsetQuery::Time(TimeQuery::Greatest))),
+        (-5, 9..) | (-6, 11..) => Ok(None),
+        _ => Err(ResponseError::UnsupportedVersion),
     };
-    replica.look_up(lookup, epoch, read_committed).await
+    OffsetRequest {
+        index: asked.partition_index,
+        epoch: LeaderEpoch::from_wire(asked.current_leader_epoch),
+        query,
+    }
 }

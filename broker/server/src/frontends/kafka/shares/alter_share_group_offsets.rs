@@ -8,57 +8,41 @@ use kafka_protocol::messages::alter_share_group_offsets_response::{
     AlterShareGroupOffsetsResponseTopic as TopicResult,
 };
 use kafka_protocol::messages::{AlterShareGroupOffsetsRequest, AlterShareGroupOffsetsResponse};
-use tailrace_coordinator::Keep;
-use tailrace_metadata::acls::Operation::Read;
-use tailrace_types::{Offset, PartitionId};
+use tailrace_partition::ApiError;
+use tailrace_types::Offset;
 use tailrace_wire::uuid;
 
-use super::{check_format, ids_of};
-use crate::api::Call;
-use crate::coordinator::{self, Context};
-use crate::refused::{Refused, code_and_message};
-use crate::survey::{Scope, gather, rewind};
+use crate::frontends::kafka::context::RequestContext;
+use crate::frontends::kafka::errors::code_and_message;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=0;
 
-pub async fn handle(call: Call, request: AlterShareGroupOffsetsRequest) -> AlterShareGroupOffsetsResponse {
-    let outcome = alter(&call, &request).await;
+pub async fn handle(
+    ctx: RequestContext,
+    request: AlterShareGroupOffsetsRequest,
+) -> AlterShareGroupOffsetsResponse {
+    let outcome = alter(&ctx, &request).await;
     let (code, message) = code_and_message(&outcome);
     let response =
         AlterShareGroupOffsetsResponse::default().with_error_code(code).with_error_message(message);
     response.with_responses(outcome.unwrap_or_default())
 }
 
-async fn alter(call: &Call, request: &AlterShareGroupOffsetsRequest) -> Result<Vec<TopicResult>, Refused> {
-    let (broker, group) = (call.broker(), &request.group_id);
-    let refused = |error| coordinator::refused(broker, group, &error);
-    call.on_group(Read, group)?;
-    check_format(broker)?;
-    let checks: Vec<_> = request.topics.iter().map(|it| call.on_topic(Read, &it.topic_name)).collect();
-    let image = broker.node.image();
-    let context = Context::new(broker, &image);
-    let ids = ids_of(request.topics.iter().map(|it| it.topic_name.as_str()), &checks, &context);
-    let starts = request.topics.iter().zip(&ids).flat_map(|(it, &topic)| {
-        it.partitions
-            .iter()
-            .map(move |it| (PartitionId { topic, index: it.partition_index }, Offset(it.start_offset)))
+async fn alter(
+    ctx: &RequestContext,
+    request: &AlterShareGroupOffsetsRequest,
+) -> Result<Vec<TopicResult>, ApiError> {
+    let asked = request.topics.iter().map(|topic| {
+        (
+            topic.topic_name.as_str(),
+            topic.partitions.iter().map(|it| (it.partition_index, Offset(it.start_offset))).collect(),
+        )
     });
-    let starts: Vec<_> = starts.collect();
-    let scope =
-        Scope { topics: Some(ids.iter().copied().collect()), ..Scope::groups(Some(vec![group.to_string()])) };
-    let moves =
-        rewind::moves(broker, &gather(broker, scope).await, group, starts.into_iter(), Keep::Nothing).await;
-    let deadline = coordinator::deadline(broker);
-    let shard = broker.coordinator.groups.loaded(broker, group, deadline).await?;
-    let step = shard.append(broker, |groups, context, effects| {
-        groups.reset_queues(group, &moves, context, context.now, effects)
-    });
-    let outcomes = step.committed(deadline).await?.map_err(refused)?;
-    let mut outcomes = outcomes.into_iter();
-    let topics = request.topics.iter().zip(ids).zip(checks).map(|((topic, id), checked)| {
-        let partitions = topic.partitions.iter().zip(outcomes.by_ref()).map(|(it, outcome)| {
-            let (code, message) =
-                code_and_message(&checked.map_err(Refused::from).and(outcome.map_err(refused)));
+    let asked: Vec<_> = asked.collect();
+    let outcomes = ctx.ops().reset_queues(ctx.principal(), &request.group_id, &asked).await?;
+    let topics = request.topics.iter().zip(outcomes).map(|(topic, (id, outcomes))| {
+        let partitions = topic.partitions.iter().zip(outcomes).map(|(it, outcome)| {
+            let (code, message) = code_and_message(&outcome);
             PartitionResult::default()
                 .with_partition_index(it.partition_index)
                 .with_error_code(code)

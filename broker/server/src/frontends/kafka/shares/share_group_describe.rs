@@ -1,6 +1,5 @@
 //! ShareGroupDescribe (key 77). A group that is named twice is described once.
 
-use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
 use kafka_protocol::messages::share_group_describe_response::{
@@ -9,35 +8,29 @@ use kafka_protocol::messages::share_group_describe_response::{
 use kafka_protocol::messages::{ShareGroupDescribeRequest, ShareGroupDescribeResponse};
 use tailrace_coordinator::{ShareGroup, Topics};
 use tailrace_metadata::acls::Kind;
-use tailrace_metadata::acls::Operation::Describe;
 use tailrace_wire::uuid;
 
-use super::read_group;
-use crate::api::{Call, text};
-use crate::coordinator::Context;
-use crate::refused::code_and_message;
+use crate::frontends::kafka::context::RequestContext;
+use crate::frontends::kafka::errors::code_and_message;
+use crate::frontends::kafka::{distinct, text};
 
 pub const VERSIONS: RangeInclusive<i16> = 1..=1;
 
-pub async fn handle(call: Call, request: ShareGroupDescribeRequest) -> ShareGroupDescribeResponse {
-    let (mut groups, mut seen) = (Vec::new(), BTreeSet::new());
-    for id in request.group_ids.iter().filter(|id| seen.insert(*id)).collect::<Vec<_>>() {
-        let found = read_group(&call, id, describe).await.and_then(|group| {
-            let mut topics = group.members.iter().flat_map(|it| &it.assignment.topic_partitions);
-            topics.try_for_each(|it| call.on_topic(Describe, &it.topic_name))?;
-            Ok(group)
-        });
+pub async fn handle(ctx: RequestContext, request: ShareGroupDescribeRequest) -> ShareGroupDescribeResponse {
+    let mut groups = Vec::new();
+    for id in distinct(&request.group_ids, |id| *id) {
+        let found = ctx.ops().describe_share_group(ctx.principal(), id, describe).await;
         let (code, message) = code_and_message(&found);
         let mut group = found.unwrap_or_default().with_error_code(code).with_error_message(message);
         if request.include_authorized_operations && code == 0 {
-            group.authorized_operations = call.operations_on(Kind::Group, id);
+            group.authorized_operations = ctx.operations_on(Kind::Group, id);
         }
         groups.push(group.with_group_id(id.clone()));
     }
     ShareGroupDescribeResponse::default().with_groups(groups)
 }
 
-fn describe(group: &ShareGroup, context: &Context) -> DescribedGroup {
+fn describe(group: &ShareGroup, context: &dyn Topics) -> DescribedGroup {
     let members = group.members().iter().map(|(id, member)| {
         let topics = member.assigned.iter().filter_map(|(id, count)| {
             let topic =

@@ -8,3 +8,10 @@ pub mod describe_topic_partitions;
 pub mod elect_leaders;
 pub mod list_partition_reassignments;
 pub mod metadata;
+
+use kafka_protocol::messages;
+use tailrace_types::BrokerId;
+
+fn broker_ids(ids: &[messages::BrokerId]) -> Vec<BrokerId> {
+    ids.iter().map(|id| BrokerId(id.0)).collect()
+}

@@ -9,68 +9,58 @@ use kafka_protocol::messages::add_partitions_to_txn_response::{
     AddPartitionsToTxnPartitionResult, AddPartitionsToTxnResult, AddPartitionsToTxnTopicResult,
 };
 use kafka_protocol::messages::{AddPartitionsToTxnRequest, AddPartitionsToTxnResponse};
-use tailrace_coordinator::transaction::Producer;
-use tailrace_metadata::acls::Operation::{ClusterAction, Write};
-use tailrace_metadata::internal;
-use tailrace_types::ProducerId;
 
-use crate::api::{Call, partition_named};
-use crate::coordinator::enrolment::Enrolment;
-use crate::coordinator::transactions::code_for;
+use super::{code_for, producer};
+use crate::frontends::kafka::context::RequestContext;
+use crate::ops::AddPartitions;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=5;
 
-pub async fn handle(call: Call, request: AddPartitionsToTxnRequest) -> AddPartitionsToTxnResponse {
-    let mut response = AddPartitionsToTxnResponse::default();
-    if call.version < 4 {
+pub async fn handle(ctx: RequestContext, request: AddPartitionsToTxnRequest) -> AddPartitionsToTxnResponse {
+    let response = AddPartitionsToTxnResponse::default();
+    if ctx.version < 4 {
         let only = AddPartitionsToTxnTransaction::default()
             .with_transactional_id(request.v3_and_below_transactional_id)
             .with_producer_id(request.v3_and_below_producer_id)
             .with_producer_epoch(request.v3_and_below_producer_epoch)
             .with_topics(request.v3_and_below_topics);
-        return response.with_results_by_topic_v3_and_below(add(&call, &only).await);
+        let outcomes = ctx.ops().add_partitions_to_transaction(ctx.principal(), &translate(&only)).await;
+        return response.with_results_by_topic_v3_and_below(results(&only, outcomes, ctx.version));
     }
-    if let Err(error) = call.on_cluster(ClusterAction) {
-        return response.with_error_code(error.code());
+    let asked: Vec<_> = request.transactions.iter().map(translate).collect();
+    match ctx.ops().add_partitions_as_broker(ctx.principal(), &asked).await {
+        Ok(all) => {
+            let all = request.transactions.iter().zip(all).map(|(it, outcomes)| {
+                AddPartitionsToTxnResult::default()
+                    .with_transactional_id(it.transactional_id.clone())
+                    .with_topic_results(results(it, outcomes, ctx.version))
+            });
+            response.with_results_by_transaction(all.collect())
+        }
+        Err(error) => response.with_error_code(error.code()),
     }
-    for transaction in request.transactions {
-        let result = AddPartitionsToTxnResult::default().with_topic_results(add(&call, &transaction).await);
-        response.results_by_transaction.push(result.with_transactional_id(transaction.transactional_id));
-    }
-    response
 }
 
-async fn add(call: &Call, asked: &AddPartitionsToTxnTransaction) -> Vec<AddPartitionsToTxnTopicResult> {
-    let image = call.broker().view().image.clone();
+fn translate(asked: &AddPartitionsToTxnTransaction) -> AddPartitions<'_> {
     let named = asked
         .topics
         .iter()
         .flat_map(|topic| topic.partitions.iter().map(|index| (topic.name.as_str(), *index)));
-    let find = |(topic, index)| {
-        if call.version < 4 {
-            call.on_transaction(Write, &asked.transactional_id)?;
-            call.on_topic(Write, topic)?;
-        }
-        if topic == internal::TRANSACTIONS.name
-            || image.topic_named(topic).is_some_and(|it| !it.kind().stores_records())
-        {
-            return Err(ResponseError::InvalidTopicException);
-        }
-        partition_named(&image, topic, index)
-    };
-    let found: Vec<_> = named.map(find).collect();
-    let producer = Producer { id: ProducerId(asked.producer_id.0), epoch: asked.producer_epoch };
-    let enrolment =
-        Enrolment { transactional_id: &asked.transactional_id, producer, add: !asked.verify_only };
-    let outcomes = match found.iter().copied().collect::<Result<Vec<_>, _>>() {
-        Ok(partitions) => enrolment.decide(call.broker(), &partitions).await,
-        Err(_) => {
-            found.into_iter().map(|found| found.and(Err(ResponseError::OperationNotAttempted))).collect()
-        }
-    };
-    let mut codes = outcomes
-        .into_iter()
-        .map(|outcome| outcome.err().map_or(0, |error| code_for(error, call.version >= 2)));
+    AddPartitions {
+        transactional_id: &asked.transactional_id,
+        producer: producer(asked.producer_id, asked.producer_epoch),
+        partitions: named.collect(),
+        verify_only: asked.verify_only,
+    }
+}
+
+fn results(
+    asked: &AddPartitionsToTxnTransaction,
+    outcomes: Vec<Result<(), ResponseError>>,
+    version: i16,
+) -> Vec<AddPartitionsToTxnTopicResult> {
+    let mut codes =
+        outcomes.into_iter().map(|outcome| outcome.err().map_or(0, |error| code_for(error, version >= 2)));
     let topics = asked.topics.iter().map(|topic| {
         let partitions = topic.partitions.iter().zip(&mut codes).map(|(index, code)| {
             AddPartitionsToTxnPartitionResult::default()

@@ -3,51 +3,45 @@
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
-use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_producers_response::{
     PartitionResponse, ProducerState, TopicResponse,
 };
 use kafka_protocol::messages::{DescribeProducersRequest, DescribeProducersResponse};
-use tailrace_metadata::acls::Operation::Read;
-use tailrace_metadata::check_topic_name;
 use tailrace_types::Offset;
-use tailrace_wire::TopicRef;
 
-use crate::api::Call;
+use crate::frontends::kafka::context::RequestContext;
+use crate::frontends::kafka::text;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=0;
 
-/// About 50 MB of reply. Partitions past it are refused, and can be asked for apart.
-const MAX_PRODUCERS: usize = 500_000;
-
-pub async fn handle(call: Call, request: DescribeProducersRequest) -> DescribeProducersResponse {
-    let (view, mut seen, mut total) = (call.broker().view(), BTreeSet::new(), 0);
-    let topics = request.topics.iter().map(|topic| {
-        let name = TopicRef::Name(topic.name.as_str().into());
-        let checked = call.on_topic(Read, &topic.name);
-        let partitions =
-            topic.partition_indexes.iter().filter(|index| seen.insert((&topic.name, **index))).map(
-                |&index| {
-                    let answer = PartitionResponse::default().with_partition_index(index);
-                    match checked.and_then(|()| view.readable(&name, index)) {
-                        Err(_) if check_topic_name(&topic.name).is_err() => {
-                            answer.with_error_code(ResponseError::InvalidTopicException.code())
-                        }
-                        Ok(_) if total > MAX_PRODUCERS => {
-                            answer.with_error_code(ResponseError::PolicyViolation.code())
-                        }
-                        Ok((replica, _)) => {
-                            let producers: Vec<_> =
-                                replica.with_log(|log| log.producers().map(describe).collect());
-                            total += producers.len();
-                            answer.with_active_producers(producers)
-                        }
-                        Err(error) => answer.with_error_code(error.code()),
-                    }
-                },
-            );
-        TopicResponse::default().with_name(topic.name.clone()).with_partitions(partitions.collect())
+pub async fn handle(ctx: RequestContext, request: DescribeProducersRequest) -> DescribeProducersResponse {
+    let mut seen = BTreeSet::new();
+    let asked = request.topics.iter().map(|topic| {
+        (
+            topic.name.as_str(),
+            topic
+                .partition_indexes
+                .iter()
+                .copied()
+                .filter(|index| seen.insert((&topic.name, *index)))
+                .collect(),
+        )
     });
+    let asked: Vec<_> = asked.collect();
+    let topics = ctx.ops().describe_producers(ctx.principal(), &asked).into_iter().zip(asked).map(
+        |(found, (name, indexes))| {
+            let partitions = indexes.into_iter().zip(found).map(|(index, found)| {
+                let answer = PartitionResponse::default().with_partition_index(index);
+                match found {
+                    Ok(producers) => {
+                        answer.with_active_producers(producers.into_iter().map(describe).collect())
+                    }
+                    Err(error) => answer.with_error_code(error.code()),
+                }
+            });
+            TopicResponse::default().with_name(text(name).into()).with_partitions(partitions.collect())
+        },
+    );
     DescribeProducersResponse::default().with_topics(topics.collect())
 }
 

@@ -3,47 +3,35 @@
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
-use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_transactions_response::{TopicData, TransactionState};
 use kafka_protocol::messages::{DescribeTransactionsRequest, DescribeTransactionsResponse};
 use tailrace_coordinator::transaction::Transaction;
-use tailrace_metadata::acls::Operation::Describe;
 use tailrace_types::Timestamp;
 
-use crate::api::{Call, text};
-use crate::coordinator;
+use crate::frontends::kafka::context::RequestContext;
+use crate::frontends::kafka::text;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=0;
 
-pub async fn handle(call: Call, request: DescribeTransactionsRequest) -> DescribeTransactionsResponse {
-    let (broker, deadline) = (call.broker(), coordinator::deadline(call.broker()));
+pub async fn handle(
+    ctx: RequestContext,
+    request: DescribeTransactionsRequest,
+) -> DescribeTransactionsResponse {
+    let deadline = ctx.ops().coordinator_deadline();
     let mut response = DescribeTransactionsResponse::default();
     for id in request.transactional_ids.into_iter().collect::<BTreeSet<_>>() {
-        let read = broker.coordinator.transactions.read(broker, &id, deadline, |machine, _| {
-            machine
-                .transactions()
-                .get(id.as_str())
-                .map(|transaction| describe(&call, transaction))
-                .ok_or(ResponseError::TransactionalIdNotFound)
-        });
-        let found = match call.on_transaction(Describe, &id) {
-            Ok(()) if id.is_empty() => Err(ResponseError::InvalidRequest),
-            Ok(()) => read.await.flatten(),
-            Err(error) => Err(error),
-        };
+        let found =
+            ctx.ops().describe_transaction(ctx.principal(), &id, deadline).await.map(|it| describe(&it));
         let state = found.unwrap_or_else(|error| TransactionState::default().with_error_code(error.code()));
         response.transaction_states.push(state.with_transactional_id(id.clone()));
     }
     response
 }
 
-fn describe(call: &Call, transaction: &Transaction) -> TransactionState {
-    let topics =
-        transaction.partitions.iter().filter(|(topic, _)| call.sees_topic(topic)).map(|(topic, indexes)| {
-            TopicData::default()
-                .with_topic(text(topic).into())
-                .with_partitions(indexes.iter().copied().collect())
-        });
+fn describe(transaction: &Transaction) -> TransactionState {
+    let topics = transaction.partitions.iter().map(|(topic, indexes)| {
+        TopicData::default().with_topic(text(topic).into()).with_partitions(indexes.iter().copied().collect())
+    });
     TransactionState::default()
         .with_transaction_state(transaction.state.name().into())
         .with_transaction_timeout_ms(transaction.timeout_ms)

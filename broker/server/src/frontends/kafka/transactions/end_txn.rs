@@ -3,40 +3,22 @@
 
 use std::ops::RangeInclusive;
 
-use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{EndTxnRequest, EndTxnResponse};
-use tailrace_coordinator::transaction::{End, LAST_EPOCH, Producer};
-use tailrace_metadata::acls::Operation::Write;
-use tailrace_types::ProducerId;
 
-use super::init_producer_id::unused_id;
-use crate::api::Call;
-use crate::coordinator::transactions;
+use super::{code_for, producer};
+use crate::frontends::kafka::context::RequestContext;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=5;
 
-pub async fn handle(call: Call, request: EndTxnRequest) -> EndTxnResponse {
+pub async fn handle(ctx: RequestContext, request: EndTxnRequest) -> EndTxnResponse {
     let response = EndTxnResponse::default();
-    match end(&call, &request).await {
-        Ok(next) if call.version >= 5 => {
+    let (id, producer) = (&request.transactional_id, producer(request.producer_id, request.producer_epoch));
+    match ctx.ops().end_transaction(ctx.principal(), id, producer, request.committed, ctx.version >= 5).await
+    {
+        Ok(next) if ctx.version >= 5 => {
             response.with_producer_id(next.id.0.into()).with_producer_epoch(next.epoch)
         }
         Ok(_) => response,
-        Err(error) => response.with_error_code(transactions::code_for(error, call.version >= 2)),
+        Err(error) => response.with_error_code(code_for(error, ctx.version >= 2)),
     }
-}
-
-async fn end(call: &Call, request: &EndTxnRequest) -> Result<Producer, ResponseError> {
-    let (broker, id) = (call.broker(), &request.transactional_id);
-    call.on_transaction(Write, id)?;
-    let producer = Producer { id: ProducerId(request.producer_id.0), epoch: request.producer_epoch };
-    let spare = if producer.epoch == LAST_EPOCH { Some(unused_id(call).await?) } else { None };
-    let end = End { producer, commit: request.committed, new_epoch: call.version >= 5, spare };
-    let next = transactions::change(broker, id, |machine, context, effects| {
-        machine.end(id, &end, context.now, effects)
-    })
-    .await?;
-    // The outcome stands either way. Waiting lets the producer read its writes and begin again at once.
-    transactions::await_end(broker, id).await;
-    Ok(next)
 }

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tailrace_coordinator::{Commit, Group, PartitionCommit};
 use tailrace_types::Timestamp;
 
-use crate::coordinator::Context;
+use crate::services::coordinator::Context;
 
 /// A consumer has one. A connection that uses more is a tool's.
 const MAX_GROUPS: usize = 4;

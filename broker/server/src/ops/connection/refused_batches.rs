@@ -1,4 +1,4 @@
-//! What a connection has just done with its producers' batches: [`TurnedAway`].
+//! What a connection has just done with its producers' batches: [`RefusedBatches`].
 //!
 //! A batch may be refused a moment before this broker leads, say, and the ones that were pipelined
 //! behind it arrive a moment after. The partition has then not seen the refusal, and only the
@@ -11,12 +11,11 @@ use kafka_protocol::ResponseError;
 use parking_lot::Mutex;
 use tailrace_log::batch::Sender;
 use tailrace_log::precedes;
+use tailrace_partition::ProducerStatus;
 use tailrace_types::{PartitionId, ProducerId};
 use tailrace_wire::TopicRef;
 use tailrace_wire::produce::Part;
 use tokio::time::Instant;
-
-use crate::replica::Standing;
 
 /// Far longer than the requests behind a refused one take to arrive.
 const REMEMBERED_FOR: Duration = Duration::from_secs(30);
@@ -24,7 +23,7 @@ const REMEMBERED_FOR: Duration = Duration::from_secs(30);
 const MAX_REMEMBERED: usize = 10_000;
 
 #[derive(Default)]
-pub struct TurnedAway(Mutex<Refusals>);
+pub struct RefusedBatches(Mutex<Refusals>);
 
 #[derive(Default)]
 struct Refusals {
@@ -45,7 +44,7 @@ pub struct Refusal {
     at: Instant,
 }
 
-impl TurnedAway {
+impl RefusedBatches {
     pub fn note_refused(&self, sender: Sender, part: &Part, error: ResponseError, earlier: Option<Refusal>) {
         let (mut refusals, at) = (self.0.lock(), Instant::now());
         if let Some((_, place)) = refusals.last_stored.as_mut().filter(|_| error.is_retriable()) {
@@ -75,7 +74,7 @@ impl TurnedAway {
         sender: Sender,
         part: &Part,
         place: Option<PartitionId>,
-    ) -> (Option<Refusal>, Standing) {
+    ) -> (Option<Refusal>, ProducerStatus) {
         let mut refusals = self.0.lock();
         if refusals.latest.take_if(|latest| latest.elapsed() > REMEMBERED_FOR).is_some() {
             refusals.partitions.clear();
@@ -90,7 +89,7 @@ impl TurnedAway {
             Some(earlier) => earlier.last.is_none(),
             None => last_stored.is_some_and(|(_, stored_in)| stored_in == place),
         };
-        (earlier, Standing { is_at_work: last_stored.is_some(), is_in_turn })
+        (earlier, ProducerStatus { is_at_work: last_stored.is_some(), is_in_turn })
     }
 }
 

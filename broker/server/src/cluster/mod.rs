@@ -1,0 +1,15 @@
+//! A broker's place in its cluster.
+//!
+//! A [`Node`] exists from the start of a run. `lifecycle` takes it from bootstrap to a registered [`Broker`], and to
+//! its shutdown. `controller` is what the quorum's leader does, and how the others reach it.
+
+mod broker;
+pub mod controller;
+pub mod gossip;
+pub mod lifecycle;
+mod node;
+mod options;
+
+pub use broker::Broker;
+pub use node::Node;
+pub use options::{External, Options, Tls};

@@ -1,0 +1,50 @@
+//! Tailrace's own requests, which the commands send to the Kafka port and the operator to the peer port.
+
+use serde::Serialize;
+use tailrace_host::Host;
+use tailrace_metadata::encoding::{decode, encode};
+use tailrace_rpc::admin::AdminRequest;
+
+use crate::ops::Ops;
+use crate::services::auth::Principal;
+
+/// Answers an encoded [`AdminRequest`] with its encoded result. One that another broker has `forwarded` goes no further.
+pub async fn answer(
+    host: &Host,
+    ops: &Ops,
+    principal: &Principal,
+    request: &[u8],
+    forwarded: bool,
+) -> Vec<u8> {
+    let request = match decode(request) {
+        Ok(request) => request,
+        Err(error) => {
+            return encode(&Err::<(), _>(format!("this broker does not understand the question: {error}")));
+        }
+    };
+    match request {
+        AdminRequest::Brokers(_) => encode(&ops.report_brokers(principal).await),
+        AdminRequest::Partitions(asked) => {
+            encode_large(host, ops.report_partitions(principal, asked).await).await
+        }
+        AdminRequest::Groups(asked) => encode_large(host, ops.report_groups(principal, asked).await).await,
+        AdminRequest::Rewind(asked) => encode(&ops.rewind(principal, asked, forwarded).await),
+        AdminRequest::DeadLetters(asked) => {
+            encode_large(host, ops.list_dead_letters(principal, asked).await).await
+        }
+        AdminRequest::Settle(asked) => encode(&ops.settle_dead_letters(principal, asked).await),
+        AdminRequest::SetAside(asked) => {
+            encode_large(host, ops.list_set_aside(principal, asked, forwarded).await).await
+        }
+        AdminRequest::TakeBack(asked) => encode_large(host, ops.take_back(principal, asked).await).await,
+        AdminRequest::Claim(asked) => encode(&ops.claim_set_aside(principal, asked).await),
+        AdminRequest::Discard(asked) => encode(&ops.discard_set_aside(principal, asked).await),
+        AdminRequest::Damage(_) => encode(&ops.list_damage(principal, forwarded).await),
+        AdminRequest::DropDamage(asked) => encode(&ops.drop_damage(principal, asked, forwarded).await),
+    }
+}
+
+/// It takes too long for a thread that serves sockets.
+async fn encode_large<T: Serialize + Send + 'static>(host: &Host, answer: Result<T, String>) -> Vec<u8> {
+    host.blocking(move || encode(&answer)).await
+}

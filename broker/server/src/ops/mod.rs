@@ -1,0 +1,105 @@
+//! Everything that a user can ask for, once each, as a method of [`Ops`]: a principal and a request go in, and a
+//! result comes out.
+//!
+//! Only these ask the ACLs (`authorizer`), and they do so before they act, against the metadata that they then
+//! act on. A part of a request that its front end could not translate comes as an `Err`, and is refused only after
+//! that check, as in Kafka.
+
+mod acls;
+mod authorizer;
+mod changes;
+mod cluster;
+mod configs;
+mod connection;
+mod damage;
+mod dead_letters;
+mod elections;
+mod fetch;
+mod groups;
+mod offsets;
+mod produce;
+mod quotas;
+mod reassignments;
+mod records;
+mod reports;
+mod rewind;
+mod set_aside;
+mod share_fetch;
+mod share_groups;
+mod topic_metadata;
+mod topics;
+mod transactions;
+mod users;
+
+use std::sync::Arc;
+
+use kafka_protocol::ResponseError;
+use tailrace_metadata::Image;
+use tailrace_types::PartitionId;
+use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::time::timeout;
+
+use crate::cluster::Broker;
+use crate::services::Services;
+use crate::services::lag::ROUND_TIMEOUT;
+
+pub use crate::services::Origin;
+pub use acls::{AclFilter, PatternFilter};
+pub use changes::{ChangeOptions, check_count, submit_commands};
+pub use cluster::QuorumMember;
+pub use configs::{AlterConfigs, ConfigEdit, ConfigResource, Configs, EditKind, ResourceKind};
+pub use connection::{Client, Connection, FetchAllowance};
+pub use elections::Election;
+pub use fetch::{FetchOptions, Fetched, Subscription};
+pub use groups::{CoordinatorKind, JoinError};
+pub use offsets::{OffsetsQuery, TopicOffsets};
+pub use produce::{Commits, ProduceRequest, Produced, Rejection};
+pub use quotas::QuotaChange;
+pub use reassignments::Reassignment;
+pub use records::OffsetRequest;
+pub use reports::group_reports;
+pub use share_fetch::{ShareFetch, ShareOutcome, ShareRequest, ShareResponse};
+pub use share_groups::QueueStart;
+pub use topic_metadata::TopicMetadata;
+pub use topics::{CreateTopic, CreatedTopic, GrowTopic};
+pub use transactions::{AddPartitions, ForcedMarker, TransactionFilter};
+pub use users::CredentialChange;
+
+/// Each may hold a snapshot of the whole cluster.
+const MAX_REPORTS: usize = 8;
+/// Apart from the reports, since each may wait for a transaction.
+const MAX_REWINDS: usize = 64;
+const BUSY: &str = "the broker is busy with other questions; try again";
+
+pub struct Ops {
+    broker: Arc<Broker>,
+    services: Services,
+    pub fetch_allowance: FetchAllowance,
+    recompressions: produce::Recompressions,
+    reports: Semaphore,
+    rewinds: Semaphore,
+}
+
+impl Ops {
+    pub fn new(services: Services) -> Ops {
+        let options = &services.broker.node.options;
+        Ops {
+            fetch_allowance: FetchAllowance::new(options.memory_bytes),
+            recompressions: produce::Recompressions::new(options),
+            reports: Semaphore::new(MAX_REPORTS),
+            rewinds: Semaphore::new(MAX_REWINDS),
+            broker: services.broker.clone(),
+            services,
+        }
+    }
+}
+
+async fn take_turn(turns: &Semaphore) -> Result<SemaphorePermit<'_>, &'static str> {
+    timeout(ROUND_TIMEOUT, turns.acquire()).await.ok().and_then(Result::ok).ok_or(BUSY)
+}
+
+/// Finds a partition that a request names.
+fn partition_named(image: &Image, topic: &str, index: i32) -> Result<PartitionId, ResponseError> {
+    let topic = image.topic_named(topic).filter(|topic| image.backing(topic).partition(index).is_some());
+    Ok(PartitionId { topic: topic.ok_or(ResponseError::UnknownTopicOrPartition)?.id, index })
+}

@@ -1,0 +1,73 @@
+//! What a broker runs beside its replicas: [`Services`]. Each holds the few others that it uses, and none
+//! knows who is asking.
+
+pub mod auth;
+pub mod coordinator;
+mod gauge;
+pub mod groups;
+pub mod lag;
+pub mod missed;
+mod producer;
+pub mod quotas;
+mod rare_warning;
+pub mod set_aside;
+pub mod shares;
+pub mod transactions;
+
+use std::sync::{Arc, Weak};
+
+use crate::cluster::Broker;
+use auth::{Auth, AuthLimits};
+use groups::GroupCoordinator;
+use lag::LagService;
+use missed::MissedRecords;
+use quotas::QuotaManager;
+use set_aside::SetAsideService;
+use shares::ShareManager;
+use transactions::TransactionCoordinator;
+
+pub use producer::{BrokerProducer, Origin};
+
+#[derive(Clone)]
+pub struct Services {
+    pub broker: Arc<Broker>,
+    pub auth: Arc<Auth>,
+    pub quotas: Arc<QuotaManager>,
+    pub set_aside: Arc<SetAsideService>,
+    pub groups: Arc<GroupCoordinator>,
+    pub transactions: Arc<TransactionCoordinator>,
+    pub lag: Arc<LagService>,
+    pub shares: Arc<ShareManager>,
+    pub missed: Arc<MissedRecords>,
+}
+
+impl Services {
+    pub fn new(broker: Arc<Broker>, auth_limits: Arc<AuthLimits>, quotas: Arc<QuotaManager>) -> Services {
+        let groups = Arc::new(GroupCoordinator::new(broker.clone(), ()));
+        let lag = Arc::new(LagService::new(groups.clone(), quotas.clone()));
+        let shares = Arc::new(ShareManager::new(groups.clone(), lag.clone()));
+        Services {
+            auth: Arc::new(Auth::new(broker.clone(), auth_limits)),
+            set_aside: Arc::new(SetAsideService::new(broker.clone())),
+            transactions: Arc::new(TransactionCoordinator::new(broker.clone(), groups.clone())),
+            missed: Arc::new(MissedRecords::new(groups.clone(), lag.clone(), shares.clone())),
+            broker,
+            quotas,
+            groups,
+            lag,
+            shares,
+        }
+    }
+
+    /// Spawns their tasks.
+    pub fn start(&self, producer: Weak<dyn BrokerProducer>) {
+        let env = &self.broker.env;
+        env.spawn(self.auth.clone().follow_credentials());
+        env.spawn(set_aside::take_back_internal_topics(self.set_aside.clone()));
+        env.spawn(self.groups.clone().follow());
+        env.spawn(self.transactions.clone().follow());
+        env.spawn(lag::apply_backpressure(self.lag.clone()));
+        self.shares.start(producer);
+        self.missed.start();
+    }
+}
