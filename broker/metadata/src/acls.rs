@@ -7,7 +7,6 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::RefusalKind::{InvalidRequest, OverLimit};
-use crate::users::ACCESS_FORMAT;
 use crate::{Draft, Image, Record, Refusal};
 
 pub const MAX_ACLS: usize = 50_000;
@@ -273,7 +272,6 @@ impl Image {
 
 impl Draft {
     pub(crate) fn alter_acls(&mut self, add: &[Acl], remove: &[Acl]) -> Result<(), Refusal> {
-        self.image.require_format(ACCESS_FORMAT, "an ACL")?;
         add.iter().try_for_each(Acl::check)?;
         let present = &self.image.acls;
         let remove: BTreeSet<_> = remove.iter().filter(|acl| present.contains(acl)).cloned().collect();

@@ -79,7 +79,6 @@ impl Draft {
         changes: &BTreeMap<String, Option<String>>,
         replace: bool,
     ) -> Result<(), Refusal> {
-        self.image.require_format(2, "a broker's or a group's config")?;
         match scope {
             Scope::Broker(id) if !self.image.brokers.contains_key(id) => {
                 return InvalidRequest.because(format!("broker {id} is not registered"));

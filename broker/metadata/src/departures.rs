@@ -38,7 +38,6 @@ impl Image {
 
 impl Draft {
     pub(crate) fn set_leaving(&mut self, id: BrokerId, leaving: Option<Leaving>) -> Result<(), Refusal> {
-        self.image.require_format(2, "removing a broker")?;
         let broker = self.registered(id)?;
         if leaving.is_some() && self.image.staying_brokers().all(|other| other.id == id) {
             return NotSafe.because(format!("broker {id} is the last that stays"));

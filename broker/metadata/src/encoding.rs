@@ -6,8 +6,10 @@ use serde::de::DeserializeOwned;
 
 /// The newest format that can be read. `docs/storage.md` says what each adds.
 pub const FORMAT: u16 = 5;
-/// What every release reads.
-pub const FIRST_FORMAT: u16 = 1;
+/// The oldest format that a cluster may have, which is that of the first release.
+pub const FIRST_FORMAT: u16 = 4;
+/// What messages are stamped with, whatever the cluster's format.
+const MESSAGE_FORMAT: u16 = 1;
 /// The name under which Kafka's protocol shows and raises the finalized format.
 pub const FORMAT_FEATURE: &str = "tailrace.format";
 
@@ -25,7 +27,7 @@ pub enum DecodeError {
 
 /// For what brokers and the operator send each other, whichever is the newer.
 pub fn encode(value: &impl Serialize) -> Vec<u8> {
-    encode_as(FIRST_FORMAT, value)
+    encode_as(MESSAGE_FORMAT, value)
 }
 
 /// For what the quorum stores. `format` is the cluster's finalized one, so that a release which is
@@ -36,6 +38,7 @@ pub fn encode_as(format: u16, value: &impl Serialize) -> Vec<u8> {
     bytes
 }
 
+/// No stamp is too low: messages have 1, and so do the commits that 0.5.0 makes before a broker registers.
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, DecodeError> {
     let (format, json) = bytes.split_first_chunk().ok_or(DecodeError::Short)?;
     match u16::from_be_bytes(*format) {

@@ -21,7 +21,7 @@ const SINCE_FORMAT_5: [(&str, Option<&str>); 9] = [
 
 /// The format from which the metadata may hold this value of a broker's setting, in its usual spelling.
 pub fn format_for_setting(name: &str, value: &str) -> u16 {
-    if is_since_format_5(name, value) { 5 } else { 2 }
+    if is_since_format_5(name, value) { 5 } else { FIRST_FORMAT }
 }
 
 fn is_since_format_5(name: &str, value: &str) -> bool {
@@ -31,7 +31,8 @@ fn is_since_format_5(name: &str, value: &str) -> bool {
 impl Image {
     /// The finalized format.
     pub fn format(&self) -> u16 {
-        self.format.unwrap_or(FIRST_FORMAT)
+        // The first registration records it. Only format 1 had brokers without that record.
+        self.format.unwrap_or(if self.brokers.is_empty() { FIRST_FORMAT } else { 1 })
     }
 
     /// The newest format that every broker reads.
@@ -48,14 +49,6 @@ impl Image {
 }
 
 impl Draft {
-    /// 0.1.0 would pass over the policy, and delete the topic's old records.
-    pub(crate) fn check_may_compact(&self, configs: &BTreeMap<String, String>) -> Result<(), Refusal> {
-        match configs.get("cleanup.policy") {
-            Some(policy) if policy.contains("compact") => self.image.require_format(2, "compaction"),
-            _ => Ok(()),
-        }
-    }
-
     /// For a topic's configs or a broker's.
     pub(crate) fn check_all_obey(
         &self,
@@ -83,7 +76,8 @@ impl Draft {
         if format > FORMAT {
             return InvalidRequest.because(format!("the controller reads formats up to {FORMAT}"));
         }
-        if format > present {
+        // Even the first format is recorded, since 0.5.0 takes a cluster without the record for format 1.
+        if Some(format) > self.image.format {
             self.emit(Record::Format(format));
         }
         Ok(())

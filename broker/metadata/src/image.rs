@@ -29,6 +29,7 @@ pub struct Image {
     pub next_producer_id: ProducerId,
     pub(crate) topics: BTreeMap<TopicId, Arc<Topic>>,
     pub(crate) topic_ids: BTreeMap<Arc<str>, TopicId>,
+    // Finalizing rewrites no snapshot, so the last one may be older than any field from here on.
     #[serde(default)]
     pub(crate) configs: Arc<Configs>,
     #[serde(default)]

@@ -13,7 +13,6 @@ impl Draft {
         let (mut next, from) = (Partition::clone(&before), before.original().to_vec());
         match target {
             Some(to) => {
-                self.image.require_format(2, "moving replicas")?;
                 self.check_replicas(to)?;
                 let leaving = before.replicas.iter().filter(|broker| !to.contains(broker));
                 next.replicas = to.iter().chain(leaving).copied().collect();

@@ -85,7 +85,6 @@ impl Draft {
         entity: &Entity,
         changes: &[(Flow, Option<u64>)],
     ) -> Result<(), Refusal> {
-        self.image.require_format(2, "a quota")?;
         let is_bad = |pick: &Pick| matches!(pick, Pick::Named(name) if name.len() > MAX_NAME_BYTES);
         if is_bad(&entity.user) || is_bad(&entity.client) {
             return InvalidRequest.because(format!("a name in a quota has at most {MAX_NAME_BYTES} bytes"));

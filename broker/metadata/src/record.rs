@@ -41,12 +41,10 @@ pub enum Record {
     NextProducerId(ProducerId),
     /// All the configs that a scope has.
     Configs(Scope, BTreeMap<String, String>),
-    // From format 2 on.
     Format(u16),
     ForgetBroker(BrokerId),
     RetireName(Arc<str>),
     Quota(Entity, Flow, Option<u64>),
-    // From format 4 on.
     /// All the credentials that a user has.
     User(Arc<str>, Credentials),
     Acl(Acl),

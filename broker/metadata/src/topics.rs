@@ -101,9 +101,6 @@ impl Draft {
         check_lags(&configs)?;
         self.image.check_view(&configs, None)?;
         self.check_all_obey(&BTreeMap::new(), &configs)?;
-        if internal::named(name).is_none() {
-            self.check_may_compact(&configs)?;
-        }
         if internal::named(name).is_some() {
             if configs.contains_key(views::SOURCE) {
                 return InvalidConfig.because(format!("{name} cannot be a view"));
@@ -267,9 +264,6 @@ impl Draft {
             );
             return InvalidConfig.because(message);
         }
-        if configs.get("cleanup.policy") != topic.configs.get("cleanup.policy") {
-            self.check_may_compact(&configs)?;
-        }
         if configs != topic.configs {
             self.emit(Record::Topic { id, name: topic.name.clone(), configs });
             self.update_minimums(|topic| topic == id);
@@ -292,11 +286,10 @@ impl Draft {
         Ok(())
     }
 
-    /// Until the upgrade is finalized, this only deletes.
     pub(crate) fn retire_topic(&mut self, id: TopicId) -> Result<(), Refusal> {
         let name = self.image.topic(id).map(|topic| topic.name.clone());
         self.delete_topic(id)?;
-        if let Some(name) = name.filter(|_| self.image.format() >= 2) {
+        if let Some(name) = name {
             self.emit(Record::RetireName(name));
         }
         Ok(())

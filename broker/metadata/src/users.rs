@@ -10,8 +10,6 @@ use serde::{Deserialize, Serialize};
 use crate::RefusalKind::{BadCredential, OverLimit};
 use crate::{Draft, Image, Record, Refusal};
 
-/// The first format that holds users and ACLs.
-pub const ACCESS_FORMAT: u16 = 4;
 pub const MAX_USERS: usize = 10_000;
 pub const MAX_NAME_BYTES: usize = 256;
 /// Kafka's range.
@@ -87,7 +85,6 @@ impl Draft {
         name: &str,
         changes: &[(Mechanism, Option<Credential>)],
     ) -> Result<(), Refusal> {
-        self.image.require_format(ACCESS_FORMAT, "a user")?;
         if !(1..=MAX_NAME_BYTES).contains(&name.len()) || name.chars().any(char::is_control) {
             return BadCredential.because(format!(
                 "a user's name has 1 to {MAX_NAME_BYTES} bytes, and no control characters"

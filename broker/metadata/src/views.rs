@@ -11,7 +11,6 @@ use crate::{Image, Refusal, Topic};
 
 pub const SOURCE: &str = "tailrace.view.source";
 pub const FILTER: &str = "tailrace.view.filter";
-const FORMAT: u16 = 2;
 const MAX_VIEWS: usize = 1000;
 
 impl Image {
@@ -30,7 +29,6 @@ impl Image {
             (Some(source), Some(filter)) => (source, filter),
             _ => return InvalidConfig.because(format!("a view needs both {SOURCE} and {FILTER}")),
         };
-        self.require_format(FORMAT, "a view")?;
         Filter::parse(filter)
             .map(drop)
             .or_else(|error| InvalidConfig.because(format!("the filter is not valid: {error}")))?;

@@ -79,9 +79,7 @@ pub fn decide(cluster: &Cluster, observed: &Observed, plan: &mut Plan) {
 
 fn refusal(cluster: &Cluster, observed: &Observed, image: &Image) -> Option<Verdict> {
     let wanted = cluster.spec.brokers as usize;
-    if image.format() < 2 {
-        return Some(Verdict::no("NotFinalized", "scaling down needs format 2; finalize the upgrade first"));
-    }
+
     let prescribed = moves::prescribed(cluster, observed, image, wanted);
     let too_wide = image.topics().filter_map(|topic| {
         let widest = topic.partitions.iter().map(|partition| partition.target().len()).max();

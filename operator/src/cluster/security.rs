@@ -7,7 +7,7 @@ use anyhow::Result;
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
-use tailrace_metadata::users::ACCESS_FORMAT;
+
 use tailrace_rpc::admin::parse_duration;
 
 use super::certificates::{self, CERTIFICATE, Request, Side};
@@ -71,7 +71,7 @@ pub fn decide(
     let lifetime = lifetime(cluster);
     let usable = lifetime.clone().unwrap_or(DEFAULT_LIFETIME);
     let hosts = vec![format!("*.{}.svc", keeper.key.namespace)];
-    // Without security the brokers may be of a release that reads its certificate only once.
+    // Without security the peers' certificate is never renewed.
     let peer = Request { side: Side::Peer, hosts, lifetime: cluster.security().is_on().then_some(usable) };
     let peer = keeper.keep_certificate(&peer);
     let clients = keeper.serve_clients(environment, usable);
@@ -121,14 +121,8 @@ impl<'a> Keeper<'a> {
                 false => Ok(()),
             };
         };
-        if view.image.format() < ACCESS_FORMAT {
-            let message = format!(
-                "users need data format {ACCESS_FORMAT}: finish the upgrade without \
-                 spec.security.authentication, and set spec.format to {ACCESS_FORMAT}"
-            );
-            // Brokers that demand a login and can hold no user would shut everyone out.
-            return Err(Verdict::no("NotFinalized", message));
-        }
+        // A controller of 0.5.0 takes no user before the first broker has registered.
+        let stored_password = stored_password.filter(|_| !view.image.brokers.is_empty());
         let change = stored_password.and_then(|it| login::credential_change(ADMIN, it, &view.image));
         if change.is_some() || stored_password.is_none() {
             self.plan.unapplied.push(Verdict::no("WaitingForController", format!("{ADMIN} is being set up")));

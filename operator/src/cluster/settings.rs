@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use tailrace_metadata::acls::USER;
-use tailrace_metadata::encoding::FORMAT;
+use tailrace_metadata::encoding::{FIRST_FORMAT, FORMAT};
 use tailrace_metadata::{Command, Image, Scope, format_for_setting};
 use tailrace_settings::{BrokerSettings, Flags, Reading, check_dynamic_config, is_foreign};
 
@@ -100,8 +100,8 @@ fn split(pairs: Configs, format: u16) -> Result<(String, Configs), String> {
     Ok((String::from_utf8(file).map_err(|_| "settings must be written in ASCII")?, live))
 }
 
-/// The controller stores a setting only from some format on, and a broker that started without its
-/// retention could delete records. While no broker tells the format, the present file does.
+/// The controller stores some settings only from a later format on, and until then the file must have
+/// them. While no broker tells the format, the present file does.
 fn format(cluster: &Cluster, observed: &Observed) -> u16 {
     if let Some(view) = observed.view().filter(|view| !view.image.brokers.is_empty()) {
         return view.image.format();
@@ -112,7 +112,7 @@ fn format(cluster: &Cluster, observed: &Observed) -> u16 {
     let needed = pairs.iter().filter_map(|(name, value)| {
         Some(format_for_setting(name, &check_dynamic_config(name, value, true).ok()?))
     });
-    needed.min().map_or(FORMAT, |needed| needed - 1)
+    needed.min().map_or(FORMAT, |needed| (needed - 1).max(FIRST_FORMAT))
 }
 
 /// A condition has more room than a verdict is otherwise given.

@@ -7,7 +7,7 @@ use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use tailrace_metadata::acls::{ANONYMOUS, USER};
 use tailrace_metadata::quotas::Flow;
-use tailrace_metadata::users::{ACCESS_FORMAT, Mechanism};
+use tailrace_metadata::users::Mechanism;
 use tailrace_metadata::{Command, Image};
 
 use super::access::{self, Rates};
@@ -69,10 +69,9 @@ impl Plan {
 pub fn plan(user: &User, observed: &Observed<'_>) -> Result<Plan, Verdict> {
     let (Observed { cluster, image, entry: earlier, .. }, name) = (*observed, user.claimed());
     check_claim(user, observed)?;
-    if image.format() < ACCESS_FORMAT {
-        let message =
-            format!("users need data format {ACCESS_FORMAT}; see the Cluster's Finalized condition");
-        return Err(Verdict::no("NotFinalized", message));
+    // The first registration settles the format, and so where owners are kept.
+    if image.brokers.is_empty() {
+        return Err(Verdict::no("WaitingForCluster", "no broker has registered yet"));
     }
     let ((acls, allowed), asked) = (access::acls(user, cluster, image), access::rates(user));
     let (login, live_rates) = (login(user, observed), access::live_rates(name, image));

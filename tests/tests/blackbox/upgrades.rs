@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use kafka_protocol::messages::{ConsumerGroupHeartbeatRequest, FindCoordinatorRequest};
+
 use serde_json::{Value, json};
 use tailrace_tests::*;
 
@@ -16,37 +16,17 @@ fn finalize(cluster: &Cluster) -> Result<Ran> {
 
 #[test]
 fn an_older_folder_keeps_its_format_until_it_is_finalized() -> Result<()> {
-    let mut cluster = stored::start_on(&workspace().join("tests/stored/0.2.0"))?;
-    let join = share::ShareSession::new("shared", "member", Default::default(), 0).join("history");
-    let refused = wait::until("an answer", || cluster.client().coordinator("shared")?.call(1, &join))?;
-    assert!(refused.error_message.is_some_and(|why| why.contains("finalize the upgrade first")));
-    let refused = cluster.client().configure_group("shared", &[("consumer.session.timeout.ms", "50000")]);
-    assert!(format!("{:#}", refused.unwrap_err()).contains("finalize the upgrade first"));
-    for before in [1, 5] {
+    let mut cluster = stored::start_on(&workspace().join("tests/stored/0.5.0"))?;
+    let compress =
+        |cluster: &Cluster| cluster.client().set_config("history", "compression.type", Some("lz4"));
+    assert!(format!("{:#}", compress(&cluster).unwrap_err()).contains("finalize the upgrade first"));
+    for before in [4, 5] {
         cluster[0].kill()?;
         cluster.start()?;
         let formats: Value = serde_json::from_str(&finalize(&cluster)?.stdout)?;
         assert_eq!(formats, json!([{"before": before, "now": 5}]));
     }
-    Ok(())
-}
-
-#[test]
-fn a_folder_of_the_first_release_takes_nothing_that_the_release_lacks() -> Result<()> {
-    let cluster = stored::start_on(&workspace().join("tests/stored/0.1.0"))?;
-    let client = cluster.client();
-    let find = new!(FindCoordinatorRequest { key: text("payer"), key_type: 1 });
-    let join =
-        new!(ConsumerGroupHeartbeatRequest { group_id: text("new").into(), member_id: text("member") });
-    let mut broker = client.connect()?;
-    for why in [broker.call(3, &find)?.error_message, broker.call(1, &join)?.error_message] {
-        assert!(why.as_ref().is_some_and(|why| why.contains("finalize the upgrade first")), "{why:?}");
-    }
-    let compacted = || client.create(NewTopic::new("table", 1).config("cleanup.policy", "compact"));
-    assert!(format!("{:#}", compacted().unwrap_err()).contains("finalize the upgrade first"));
-    assert_eq!(finalize(&cluster)?.status, 0);
-    compacted()?;
-    wait::until("a coordinator of transactions", || check(client.connect()?.call(3, &find)?.error_code))
+    compress(&cluster)
 }
 
 fn roll(cluster: &mut Cluster, ids: &[i32], program: &Path) -> Result<()> {

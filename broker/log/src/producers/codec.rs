@@ -1,7 +1,7 @@
 //! [`Producers`] in checkpoints, snapshots and a leader's start state.
 //!
 //! Format 1 has the remembered batches. Format 2 follows them with what transactions add, and is
-//! written only where there are any, so that other logs still open in a release without them.
+//! written only where there are any.
 
 use bytes::{Buf, BufMut};
 use tailrace_types::{Offset, ProducerId, Timestamp};

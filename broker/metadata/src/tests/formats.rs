@@ -14,20 +14,20 @@ fn an_upgrade_can_be_rolled_back_until_it_is_finalized() {
         let registration = Registration { newest_format, ..cluster.registration(id, true) };
         cluster.submit(Command::Register(registration))
     };
-    for (id, newest) in [(0, 1), (1, 1), (0, 2), (1, 2), (1, 1)] {
+    for (id, newest) in [(0, 4), (1, 4), (0, 5), (1, 5), (1, 4)] {
         run(&mut cluster, id, newest).unwrap();
     }
-    cluster.refuses(Command::SetLeaving(BrokerId(1), Some(Leaving::Draining)), "finalize the upgrade");
-    let changes = [("log.retention.ms".into(), Some("1".into()))].into();
+    cluster.refuses(Command::SetTenants(Default::default()), "finalize the upgrade");
+    let changes = [("max.connections".into(), Some("1".into()))].into();
     let configure = Command::AlterConfigs { scope: crate::Scope::AllBrokers, changes, replace: false };
     cluster.refuses(configure, "finalize the upgrade");
-    cluster.refuses(Command::Finalize(2), "broker 1 reads formats up to 1");
+    cluster.refuses(Command::Finalize(5), "broker 1 reads formats up to 4");
 
-    run(&mut cluster, 1, 2).unwrap();
-    assert_eq!((cluster.image.format(), cluster.image.available_format()), (1, 2));
-    cluster.submit(Command::Finalize(2)).unwrap();
-    cluster.refuses(Command::Finalize(1), "cannot go back");
-    assert!(run(&mut cluster, 1, 1).unwrap_err().message.contains("run a newer release"));
+    run(&mut cluster, 1, 5).unwrap();
+    assert_eq!((cluster.image.format(), cluster.image.available_format()), (4, 5));
+    cluster.submit(Command::Finalize(5)).unwrap();
+    cluster.refuses(Command::Finalize(4), "cannot go back");
+    assert!(run(&mut cluster, 1, 4).unwrap_err().message.contains("run a newer release"));
 }
 
 #[test]
@@ -66,4 +66,15 @@ fn what_0_5_0_would_pass_over_waits_for_format_5() {
     run(&mut cluster, 5);
     cluster.submit(Command::Finalize(5)).unwrap();
     commands.into_iter().for_each(|command| _ = cluster.submit(command).unwrap());
+}
+
+#[test]
+fn a_new_cluster_has_the_first_format_and_records_it_for_0_5_0() {
+    let mut cluster = Cluster::default();
+    assert_eq!((cluster.image.format(), cluster.image.available_format()), (4, 4));
+    let registration = Registration { newest_format: 4, ..cluster.registration(0, true) };
+    let mut draft = Draft::on(&cluster.image);
+    draft.decide(&Command::Register(registration)).unwrap();
+    assert_eq!(draft.into_commit().unwrap().records[0], Record::Format(4));
+    assert_eq!(encode(&())[..2], [0, 1]);
 }

@@ -169,27 +169,6 @@ fn a_pod_template_is_merged_and_a_mistake_in_it_is_named() {
 }
 
 #[test]
-fn under_format_1_a_live_setting_stays_in_the_file_even_with_no_broker_to_ask() {
-    let mut world = World::started(json!({"config": {"log.retention.ms": -1}}));
-    let is_in_file = |world: &mut World| {
-        world.settle();
-        world.object(Kind::ConfigMap, "demo-config")["data"].to_string().contains("log.retention.ms=-1")
-    };
-    world.brokers = Brokers::racked_at(3, Some(1));
-    (0..3).for_each(|id| world.start_broker(id));
-    assert!(is_in_file(&mut world));
-    world.observed.contact = None;
-    assert!(is_in_file(&mut world));
-
-    world.brokers.old_format = None;
-    (0..3).for_each(|id| world.start_broker(id));
-    world.brokers.submit(&Command::Finalize(2)).unwrap();
-    world.look();
-    assert!(!is_in_file(&mut world));
-    assert_eq!(world.brokers.image.configs(&Scope::AllBrokers)["log.retention.ms"], "-1");
-}
-
-#[test]
 fn a_setting_that_0_5_0_reads_only_at_its_start_stays_in_the_file_until_format_5() {
     let mut world = World::started(json!({"config": {"max.connections": 500, "log.retention.ms": -1}}));
     let file = |world: &mut World| {

@@ -113,19 +113,18 @@ fn an_annotation_restarts_once_and_a_topic_without_a_spare_replica_only_warns() 
 
 #[test]
 fn an_upgrade_is_finalized_only_on_request_and_once_every_broker_has_it() {
-    let mut world = World::started(json!({"format": 3}));
-    world.brokers.old_format = Some(1);
+    let mut world = World::started(json!({"format": 5}));
+    world.brokers.old_format = Some(4);
     (0..3).for_each(|id| world.start_broker(id));
     world.brokers.old_format = None;
     (0..2).for_each(|id| world.start_broker(id));
     world.settle();
-    world.expect("Ready", "False", "WaitingForUpgrade", "read up to 1");
+    world.expect("Ready", "False", "WaitingForUpgrade", "read up to 4");
 
-    world.edit(json!({"brokers": 1}));
+    world.edit(json!({}));
     world.start_broker(2);
     world.settle();
     world.expect("Finalized", "False", "CanRollBack", "spec.format to 5");
-    world.expect("Ready", "False", "NotFinalized", "scaling down");
     world.edit(json!({"format": 5}));
     world.settle();
     assert_eq!(world.status().format, Some(5));

@@ -136,14 +136,10 @@ fn a_secret_that_is_missing_or_unfit_never_reaches_the_pods() {
 }
 
 #[test]
-fn authentication_waits_for_a_format_that_holds_users() {
-    let mut world = World::started(json!({}));
-    world.brokers = Brokers::racked_at(3, Some(3));
-    (0..3).for_each(|id| world.start_broker(id));
+fn authentication_waits_for_a_controller() {
+    let mut world = World::running(json!({}));
     let before = world.template();
     world.edit(secured());
-    world.settle();
-    world.expect("Ready", "False", "NotFinalized", "spec.format to 4");
     world.observed.contact = Some(Err("an election".into()));
     world.apply();
     assert_eq!(world.template(), before);

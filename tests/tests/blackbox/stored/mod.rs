@@ -1,12 +1,12 @@
-//! Data folders that earlier versions wrote, in `tests/stored`: every one must open whole.
+//! Data folders that releases wrote, in `tests/stored`: every one must open whole.
 //!
 //! [`write`] and [`verify`] describe the same content. A folder is never rewritten, so what a later
 //! version adds to `write` may be verified only in folders from that version on.
 
-mod since_0_2;
-mod since_0_3;
-mod since_0_4;
-mod since_0_5;
+mod queues;
+mod rewinds;
+mod transactions;
+mod users;
 
 use std::fs;
 use std::path::Path;
@@ -89,10 +89,10 @@ fn write(cluster: &mut TestCluster) -> Result<()> {
     }
     client.create(NewTopic::new("deleted", 1))?;
     client.delete("deleted")?;
-    since_0_2::write(&client)?;
-    since_0_3::write(&client)?;
-    since_0_4::write(&client)?;
-    since_0_5::write(cluster)?;
+    transactions::write(&client)?;
+    rewinds::write(&client)?;
+    queues::write(&client)?;
+    users::write(cluster)?;
     cluster[0].terminate()
 }
 
@@ -163,12 +163,10 @@ fn verify(folder: &Path) -> Result<()> {
     let since_creation = (batch::now_ms() - timestamp_ms(END)) as f64 / 1000.0;
     assert!(waited[0] < since_creation - 86_400.0, "the append times are lost: {waited:?}");
 
-    let age = ["0.1.0", "0.2.0", "0.3.0", "0.4.0"].iter().position(|version| folder.ends_with(version));
-    let additions = [since_0_2::verify, since_0_3::verify, since_0_4::verify];
-    additions.iter().take(age.unwrap_or(usize::MAX)).try_for_each(|verify| verify(&client))?;
-    if age.is_none() {
-        since_0_5::verify(&mut cluster)?;
-    }
+    transactions::verify(&client)?;
+    rewinds::verify(&client)?;
+    queues::verify(&client)?;
+    users::verify(&mut cluster)?;
     cluster[0].terminate()?;
     let log = fs::read_to_string(&cluster[0].log)?;
     ensure!(!log.contains("damaged") && !log.contains("torn"), "the broker found fault with the folder");
@@ -192,7 +190,7 @@ fn every_stored_folder_opens_whole() -> Result<()> {
     let folders = fs::read_dir(workspace().join("tests/stored"))?.map(|entry| Ok(entry?.path()));
     let mut folders = folders.collect::<Result<Vec<_>>>()?;
     folders.retain(|path| path.is_dir());
-    assert!(folders.iter().any(|folder| folder.ends_with("0.1.0")));
+    assert!(folders.iter().any(|folder| folder.ends_with("0.5.0")));
     folders.iter().try_for_each(|folder| verify(folder).with_context(|| folder.display().to_string()))
 }
 

@@ -1,4 +1,4 @@
-//! What folders hold from version 0.4.0 on: a share group.
+//! A share group.
 
 use anyhow::Result;
 use serde_json::json;

@@ -1,4 +1,4 @@
-//! What folders hold from version 0.3.0 on: a rewind's id, quotas and backpressure.
+//! A rewind's id, quotas and backpressure.
 
 use anyhow::{Context, Result};
 use kafka_protocol::messages::DescribeClientQuotasRequest;

@@ -1,5 +1,5 @@
-//! What folders hold from version 0.2.0 on: transactions, compaction, deleted records, a group of
-//! the new consumer protocol, and configs of brokers and groups.
+//! Transactions, compaction, deleted records, a group of the new consumer protocol, and configs of
+//! brokers and groups.
 
 use anyhow::Result;
 use kafka_protocol::messages::{ConsumerGroupDescribeRequest, ConsumerGroupHeartbeatRequest};

@@ -1,4 +1,4 @@
-//! What folders hold from version 0.5.0 on: a user and its ACL.
+//! A user and its ACL.
 
 use std::fs;
 
