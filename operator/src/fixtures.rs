@@ -66,9 +66,7 @@ impl Brokers {
             id: BrokerId(id),
             disk: DiskId(id as u128),
             incarnation: self.image.version,
-            replaces: tailrace_metadata::Replaces::Run(
-                self.image.brokers.get(&BrokerId(id)).map(|broker| broker.epoch),
-            ),
+            replaces: self.image.brokers.get(&BrokerId(id)).map(|broker| broker.epoch),
             client_address: Endpoint { host: format!("demo-{id}.data.svc"), port: 9092 },
             tls_address: self
                 .serves_tls

@@ -6,7 +6,7 @@ use tailrace_types::{BrokerEpoch, BrokerId};
 
 use crate::RefusalKind::{BrokerIdTaken, InvalidRequest, OverLimit, RetiredDisk, StaleBroker};
 use crate::encoding::FORMAT;
-use crate::{Broker, BrokerState, Draft, Endpoint, Outcome, Rack, Record, Refusal, Registration, Replaces};
+use crate::{Broker, BrokerState, Draft, Endpoint, Outcome, Rack, Record, Refusal, Registration};
 
 const MAX_BROKERS: usize = 1000;
 const MAX_RACK_BYTES: usize = 255;
@@ -28,7 +28,7 @@ impl Draft {
         if let Some(previous) = previous {
             if (previous.disk, previous.incarnation) == (new.disk, new.incarnation) {
                 return Ok(Outcome::Registered(previous.epoch));
-            } else if matches!(new.replaces, Replaces::Run(named) if named != Some(previous.epoch)) {
+            } else if new.replaces != Some(previous.epoch) {
                 return Ok(Outcome::MustReplace(previous.epoch));
             } else if previous.disk != new.disk {
                 self.emit(Record::RetireDisk(previous.disk));

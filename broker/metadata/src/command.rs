@@ -131,31 +131,14 @@ pub enum Layout {
     Assigned(Vec<Vec<BrokerId>>),
 }
 
-/// The run that a registration follows. It makes void a request that a dead run left in the network.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(untagged)]
-pub enum Replaces {
-    /// `None` if the broker knows of none.
-    Run(Option<BrokerEpoch>),
-    /// By 0.1.0, which would not understand [`Outcome::MustReplace`] either.
-    #[default]
-    #[serde(skip)]
-    Unsaid,
-}
-
-impl Replaces {
-    fn is_unsaid(&self) -> bool {
-        *self == Replaces::Unsaid
-    }
-}
-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Registration {
     pub id: BrokerId,
     pub disk: DiskId,
     pub incarnation: u64,
-    #[serde(default, skip_serializing_if = "Replaces::is_unsaid")]
-    pub replaces: Replaces,
+    /// The run that this one follows, if the broker knows of one. It makes void a request that a dead
+    /// run left in the network. It is sent even as null, since 0.5.0 checks nothing without it.
+    pub replaces: Option<BrokerEpoch>,
     pub client_address: Endpoint,
     /// For clients that come through the TLS listener.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -40,7 +40,7 @@ pub mod voters;
 
 pub use capacity::Capacity;
 pub use command::{
-    Command, IsrChange, Layout, LogReport, NewTopic, Outcome, Refusal, RefusalKind, Registration, Replaces,
+    Command, IsrChange, Layout, LogReport, NewTopic, Outcome, Refusal, RefusalKind, Registration,
 };
 pub use configs::Scope;
 pub use departures::Leaving;

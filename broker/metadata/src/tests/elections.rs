@@ -222,15 +222,10 @@ fn a_dead_runs_late_registration_does_not_displace_its_successor() {
 }
 
 #[test]
-fn a_release_that_cannot_name_the_run_before_it_may_still_register() {
+fn a_registration_that_knows_of_no_run_before_it_must_name_it() {
     let mut cluster = Cluster::with_partition();
     let mut sent = serde_json::to_value(cluster.registration(0, false)).unwrap();
-    let passed_on = |sent: &serde_json::Value| {
-        let command = Command::Register(serde_json::from_value(sent.clone()).unwrap());
-        crate::encoding::decode(&crate::encoding::encode(&command)).unwrap()
-    };
     sent["replaces"] = serde_json::Value::Null;
-    assert_eq!(cluster.submit(passed_on(&sent)), Ok(Outcome::MustReplace(cluster.epoch(0))));
-    sent.as_object_mut().unwrap().remove("replaces");
-    assert_eq!(cluster.submit(passed_on(&sent)), Ok(Outcome::Registered(cluster.epoch(0))));
+    let command = Command::Register(serde_json::from_value(sent).unwrap());
+    assert_eq!(cluster.submit(command), Ok(Outcome::MustReplace(cluster.epoch(0))));
 }

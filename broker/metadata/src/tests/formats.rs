@@ -78,3 +78,12 @@ fn a_new_cluster_has_the_first_format_and_records_it_for_0_5_0() {
     assert_eq!(draft.into_commit().unwrap().records[0], Record::Format(4));
     assert_eq!(encode(&())[..2], [0, 1]);
 }
+
+#[test]
+fn a_registration_names_the_run_that_it_replaces_as_0_5_0_does() {
+    let mut cluster = Cluster::of(1);
+    for (id, expected) in [(0, r#""replaces":1,"#), (1, r#""replaces":null,"#)] {
+        let json = serde_json::to_string(&cluster.registration(id, true)).unwrap();
+        assert!(json.contains(expected), "{json}");
+    }
+}

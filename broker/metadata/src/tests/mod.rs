@@ -82,7 +82,7 @@ impl Cluster {
             id: BrokerId(id),
             disk: previous.map_or(DiskId(id as u128), |broker| broker.disk),
             incarnation: self.runs,
-            replaces: crate::Replaces::Run(previous.map(|broker| broker.epoch)),
+            replaces: previous.map(|broker| broker.epoch),
             client_address: Endpoint { host: format!("broker-{id}"), port: 9092 },
             tls_address: None,
             external_address: None,
