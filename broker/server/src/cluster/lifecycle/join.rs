@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use tailrace_host::when;
 use tailrace_log::Store;
-use tailrace_metadata::{Command, Endpoint, Outcome, Rack, RefusalKind, Registration, Replaces, encoding};
+use tailrace_metadata::{Command, Endpoint, Outcome, Rack, RefusalKind, Registration, encoding};
 use tailrace_partition::{
     MetadataApplier, Recovered, ReplicaContext, ReplicaManager, open_logs, spawn_maintenance,
 };
@@ -160,7 +160,7 @@ async fn register(
         id: options.id,
         disk: node.env.data.disk_id,
         incarnation: node.env.host.system.random() as u64,
-        replaces: Replaces::Run(recovered.clean_epoch),
+        replaces: recovered.clean_epoch,
         client_address,
         tls_address,
         external_address: options.external.as_ref().and_then(|external| external.advertise.clone()),
@@ -180,7 +180,7 @@ async fn register(
         match controller.submit(&[Command::Register(registration.clone())]).await.results.swap_remove(0) {
             Ok(Outcome::Registered(epoch)) => return Ok(Some(epoch)),
             Ok(Outcome::MustReplace(epoch)) => {
-                registration.replaces = Replaces::Run(Some(epoch));
+                registration.replaces = Some(epoch);
                 continue;
             }
             Ok(other) => bail!("the controller answered a registration with {other:?}"),

@@ -37,7 +37,7 @@ fn image() -> Arc<Image> {
             peer_address: format!("broker-{id}:9093"),
             rack: Rack::None,
             newest_format: encoding::FORMAT,
-            replaces: tailrace_metadata::Replaces::Run(None),
+            replaces: None,
             clean_epoch: None,
             damaged: Vec::new(),
         };
