@@ -46,3 +46,7 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, DecodeError> {
         _ => Ok(serde_json::from_slice(json)?),
     }
 }
+
+pub(crate) fn stamp(bytes: &[u8]) -> Option<u16> {
+    bytes.first_chunk().copied().map(u16::from_be_bytes)
+}

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use crate::RefusalKind::{InvalidRequest, NotFinalized};
-use crate::encoding::{FIRST_FORMAT, FORMAT};
-use crate::{Draft, Image, Record, Refusal};
+use crate::encoding::{FIRST_FORMAT, FORMAT, decode, stamp};
+use crate::{Commit, Draft, Image, Record, Refusal};
 
 /// Configs that 0.5.0 would pass over, each with the value, if any, that asks nothing new of it.
 const SINCE_FORMAT_5: [(&str, Option<&str>); 9] = [
@@ -28,7 +28,35 @@ fn is_since_format_5(name: &str, value: &str) -> bool {
     SINCE_FORMAT_5.iter().any(|(new, old)| *new == name && *old != Some(value))
 }
 
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error(
+    "the cluster has format {0}, and this release needs {FIRST_FORMAT} or later; run 0.5.0 on every broker, \
+     finalize the upgrade with `tailrace cluster finalize`, and then start this release again"
+)]
+pub struct FormatTooOld(u16);
+
+/// Checks the format that a quorum's snapshot and the commits in its log come to. What cannot be read
+/// passes, and is left to the start that reads it in earnest.
+pub fn check_stored_format<B: AsRef<[u8]>>(snapshot: Option<&B>, commits: &[B]) -> Result<(), FormatTooOld> {
+    // A stamp is never above the finalized format, so this spares nearly every start the replay.
+    if snapshot.into_iter().chain(commits).any(|bytes| stamp(bytes.as_ref()) >= Some(FIRST_FORMAT)) {
+        return Ok(());
+    }
+    let replayed = || {
+        let first = snapshot.map_or(Some(Image::default()), |bytes| decode(bytes.as_ref()).ok())?;
+        commits.iter().try_fold(first, |image, bytes| {
+            let commit: Commit = decode(bytes.as_ref()).ok()?;
+            Some(image.after(&commit).ok()?.unwrap_or(image))
+        })
+    };
+    replayed().map_or(Ok(()), |image| image.check_format())
+}
+
 impl Image {
+    pub fn check_format(&self) -> Result<(), FormatTooOld> {
+        if self.format() < FIRST_FORMAT { Err(FormatTooOld(self.format())) } else { Ok(()) }
+    }
+
     /// The finalized format.
     pub fn format(&self) -> u16 {
         // The first registration records it. Only format 1 had brokers without that record.

@@ -45,7 +45,7 @@ pub use command::{
 pub use configs::Scope;
 pub use departures::Leaving;
 pub use draft::{Draft, Votes};
-pub use formats::format_for_setting;
+pub use formats::{FormatTooOld, check_stored_format, format_for_setting};
 pub use image::{Broker, BrokerState, Endpoint, Image, Policy, Rack, Topic};
 pub use kind::TopicKind;
 pub use label::Label;

@@ -25,4 +25,4 @@ pub use api::{Dialer, MAX_ENTRY_BYTES, Member, Options, QuorumError, Standing, S
 pub use quorum::Quorum;
 pub use rpc::{Endpoint, Service};
 pub use status::Status;
-pub use store::{CUT_COPY_PREFIX, LOG_FILE};
+pub use store::{CUT_COPY_PREFIX, LOG_FILE, peek};

@@ -87,3 +87,25 @@ fn a_registration_names_the_run_that_it_replaces_as_0_5_0_does() {
         assert!(json.contains(expected), "{json}");
     }
 }
+
+#[test]
+fn stored_metadata_is_refused_only_if_it_ends_below_the_first_format() {
+    let check = |snapshot: Option<&Image>, records: &[Record]| {
+        let commits = (snapshot.map_or(0, |image| image.version)..)
+            .zip(records)
+            .map(|(base_version, record)| encode(&Commit { base_version, records: vec![record.clone()] }));
+        let checked = check_stored_format(snapshot.map(encode).as_ref(), &commits.collect::<Vec<_>>());
+        checked.map_err(|error| error.to_string())
+    };
+    let image = Cluster::of(1).image;
+    let (policy, broker) =
+        (Record::Policy(Policy::default()), Record::Broker(image.brokers[&BrokerId(0)].clone()));
+    assert_eq!(check(None, &[]), Ok(()));
+    assert_eq!(check(None, std::slice::from_ref(&policy)), Ok(()), "0.5.0 before its first registration");
+    assert_eq!(check(None, &[policy.clone(), Record::Format(4), broker.clone()]), Ok(()));
+    assert!(check(None, &[policy, broker]).unwrap_err().contains("has format 1"));
+
+    let old = Image { format: Some(3), ..image };
+    assert!(check(Some(&old), &[]).unwrap_err().contains("has format 3"));
+    assert_eq!(check(Some(&old), &[Record::Format(4)]), Ok(()));
+}

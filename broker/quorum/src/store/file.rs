@@ -79,16 +79,28 @@ impl LogFile {
                 mend(flip, &mut bytes)?;
                 continue;
             };
-            let unreadable = |why: &dyn std::fmt::Display| damaged(path, format!("at byte {end}, {why}"));
-            for record in proto::Frame::decode(content).map_err(|why| unreadable(&why))?.records {
-                replay(Record::decode(record).map_err(|why| unreadable(&why))?);
-            }
+            replay_frame(content, &mut replay)
+                .map_err(|why| damaged(path, format!("at byte {end}, {why}")))?;
             end += FRAME_HEADER_BYTES + content.len();
         }
         let mut log =
             Self { disk, path: path.to_owned(), file, salt, end: end as u64, size: bytes.len() as u64 };
         log.cut(&bytes).map_err(naming(path))?;
         Ok(Some(log))
+    }
+
+    /// Like [`LogFile::open`], but writes nothing. `None` if the file is missing, or needs repair.
+    pub fn peek(disk: &dyn Disk, path: &Path, mut replay: impl FnMut(Record)) -> Option<()> {
+        let file = disk.open(path, Open::Existing).ok()?;
+        let mut bytes = vec![0; file.size().ok()? as usize];
+        file.read_exact_at(&mut bytes, 0).ok()?;
+        let (salt, mut end) = (read_header(path, &bytes).ok()?, HEADER_BYTES);
+        while let Some(content) = frame_at(&bytes, salt, end) {
+            replay_frame(content, &mut replay).ok()?;
+            end += FRAME_HEADER_BYTES + content.len();
+        }
+        let used = without_zeros(&bytes);
+        (used <= end || recovery::is_torn(&bytes, salt, end, used)).then_some(())
     }
 
     /// Keeps whatever follows the good frames, and puts zeros in its place.
@@ -180,6 +192,13 @@ impl LogFile {
         self.size = self.size.max(self.end);
         Ok(())
     }
+}
+
+fn replay_frame(content: &[u8], replay: &mut impl FnMut(Record)) -> Result<(), String> {
+    for record in proto::Frame::decode(content).map_err(|why| why.to_string())?.records {
+        replay(Record::decode(record).map_err(|why| why.to_string())?);
+    }
+    Ok(())
 }
 
 fn draft_path(path: &Path) -> PathBuf {

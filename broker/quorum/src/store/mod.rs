@@ -13,13 +13,14 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
+use bytes::Bytes;
 pub use log::Log;
 pub use log_store::LogStore;
 pub use machine::Machine;
-use openraft::LogIdOptionExt;
+use openraft::{EntryPayload, LogIdOptionExt};
 pub use recovery::CUT_COPY_PREFIX;
 pub use snapshots::Snapshots;
-use tailrace_host::Host;
+use tailrace_host::{Disk, Host};
 use tailrace_types::DiskId;
 
 use self::file::LogFile;
@@ -89,6 +90,18 @@ pub async fn open(
     let (file, log, snapshot, cut_marker) = loading.await?;
     let snapshots = Snapshots::new(host.clone(), snapshot_path, snapshot);
     Ok((LogStore::start(host.clone(), file, log, cut_marker), Machine::new(host.clone(), state, snapshots)))
+}
+
+/// The snapshot's state and the log's entries, committed or not, read without changing a byte. `None`
+/// if there is no log, or if either file needs repair.
+pub fn peek(disk: &dyn Disk, dir: &Path) -> Option<(Option<Bytes>, Vec<Bytes>)> {
+    let mut log = Log::default();
+    LogFile::peek(disk, &dir.join(LOG_FILE), |record| log.apply(record))?;
+    let entries = log.entries.into_values().filter_map(|entry| match entry.payload {
+        EntryPayload::Normal(command) => Some(command.0),
+        EntryPayload::Blank | EntryPayload::Membership(_) => None,
+    });
+    Some((snapshots::peek(disk, &dir.join(SNAPSHOT_FILE)).ok()?, entries.collect()))
 }
 
 fn naming(path: &Path) -> impl Fn(io::Error) -> io::Error {

@@ -49,6 +49,12 @@ pub(super) fn read(disk: &dyn Disk, path: &Path) -> io::Result<Option<Snapshot>>
     Ok(Some(Snapshot { meta, snapshot: stored.state }))
 }
 
+/// The state in the file, if there is a file. Unlike [`read`], it repairs nothing.
+pub(super) fn peek(disk: &dyn Disk, path: &Path) -> io::Result<Option<Bytes>> {
+    let Some(content) = FORMAT.read(disk, path)? else { return Ok(None) };
+    Ok(Some(proto::StoredSnapshot::decode(Bytes::from(content)).map_err(|why| damaged(path, why))?.state))
+}
+
 /// Puts a single flipped bit right, and leaves any other damage as it is.
 fn mend(disk: &dyn Disk, path: &Path) -> io::Result<()> {
     let file = disk.open(path, Open::Existing)?;
