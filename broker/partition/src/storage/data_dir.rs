@@ -63,6 +63,10 @@ impl DataDir {
             }
             locked => locked.with_context(|| format!("cannot lock the data folder {name}"))?,
         };
+        if let Some((snapshot, commits)) = tailrace_quorum::peek(disk, &root.join(QUORUM)) {
+            tailrace_metadata::check_stored_format(snapshot.as_ref(), &commits)
+                .with_context(|| format!("cannot use the data folder {name}"))?;
+        }
         let stored = IDENTITY_FORMAT.read(disk, &root.join(IDENTITY))?;
         let identity = match stored.map(|bytes| decode::<Identity>(&bytes)).transpose()? {
             Some(identity) if identity.broker != broker => {

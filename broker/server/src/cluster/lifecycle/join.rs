@@ -76,6 +76,8 @@ pub async fn join(
     when(&node.env.images, |image| image.brokers.get(&id).is_some_and(|me| me.epoch >= epoch).then_some(()))
         .await;
 
+    // A blank disk learns the cluster's format only now.
+    node.env.image().check_format()?;
     let broker = Arc::new(Broker::new(controller, cluster, ReplicaManager::new(context, epoch)));
     MetadataApplier::start(broker.streams.clone(), recovered.logs, node.options.recover_quorum).await?;
     Ok(Some(broker))
