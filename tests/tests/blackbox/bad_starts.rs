@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use tailrace_tests::*;
 
 /// The message must hold each of `words`.
-fn assert_refused(command: &mut Command, status: i32, words: &[&str]) -> Result<()> {
+pub fn assert_refused(command: &mut Command, status: i32, words: &[&str]) -> Result<()> {
     let log = log_dir()?.join("refused.log");
     fs::write(&log, "")?;
     let exit =

@@ -8,8 +8,9 @@ mod rewinds;
 mod transactions;
 mod users;
 
+use std::collections::BTreeMap;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -192,6 +193,30 @@ fn every_stored_folder_opens_whole() -> Result<()> {
     folders.retain(|path| path.is_dir());
     assert!(folders.iter().any(|folder| folder.ends_with("0.5.0")));
     folders.iter().try_for_each(|folder| verify(folder).with_context(|| folder.display().to_string()))
+}
+
+/// Each file's bytes, and `None` for each folder.
+fn contents(path: &Path) -> Result<BTreeMap<PathBuf, Option<Vec<u8>>>> {
+    if !path.is_dir() {
+        return Ok([(path.into(), Some(fs::read(path)?))].into());
+    }
+    let mut all = BTreeMap::from([(path.into(), None)]);
+    for entry in fs::read_dir(path)? {
+        all.extend(contents(&entry?.path())?);
+    }
+    Ok(all)
+}
+
+#[test]
+fn a_folder_below_format_4_is_refused_and_stays_as_it_is() -> Result<()> {
+    let cluster = TestCluster::plan(1, &[])?;
+    let folder = &cluster[0].data_dir;
+    copy(&workspace().join("tests/tests/blackbox/stored/format_3"), folder)?;
+    let before = contents(folder)?;
+    let words = ["has format 3", "run 0.5.0", "tailrace cluster finalize"];
+    crate::bad_starts::assert_refused(&mut cluster[0].command(), 1, &words)?;
+    ensure!(contents(folder)? == before, "the refused start changed the folder");
+    Ok(())
 }
 
 #[test]
