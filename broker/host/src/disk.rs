@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 /// The same on Linux and macOS, and without an `ErrorKind` of its own.
-pub(crate) const EIO: i32 = 5;
+pub const EIO: i32 = 5;
 /// The least that a device reads or writes.
 pub const SECTOR_BYTES: usize = 512;
 

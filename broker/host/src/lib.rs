@@ -5,7 +5,6 @@
 //! which a simulation already controls.
 
 mod disk;
-pub mod memory;
 mod net;
 pub mod os;
 pub mod sealed;
@@ -15,7 +14,7 @@ use std::future::Future;
 use std::pin::Pin;
 use std::sync::Arc;
 
-pub use disk::{Disk, File, FileRange, Open, SECTOR_BYTES, Space, is_device_error, is_out_of_files};
+pub use disk::{Disk, EIO, File, FileRange, Open, SECTOR_BYTES, Space, is_device_error, is_out_of_files};
 pub use net::{Listener, Network, Stream, copy_from_file};
 use tokio::sync::oneshot;
 pub use watch::when;

@@ -4,11 +4,11 @@ use std::io;
 
 use bytes::Bytes;
 use fastrand::Rng;
-use tailrace_host::memory::MemoryDisk;
 use tailrace_log::batch::{self, CheckedBatch, Marker, Outcome, Rules};
 use tailrace_log::{
     CompactionConfig, CompactionLimits, Log, LogConfig, OpenError, Progress, Read, Slice, Store, TimeQuery,
 };
+use tailrace_memory_disk::MemoryDisk;
 use tailrace_types::{LeaderEpoch, Offset, ProducerId, Timestamp};
 
 use crate::seal;

@@ -3,8 +3,7 @@
 use std::collections::BTreeSet;
 
 use fastrand::Rng;
-
-use crate::disk::SECTOR_BYTES;
+use tailrace_host::SECTOR_BYTES;
 
 #[derive(Default)]
 pub struct Content {

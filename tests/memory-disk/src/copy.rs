@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::io::{self, IoSlice};
 use std::path::PathBuf;
 
-use super::MemoryDisk;
-use super::names::{Dir, Node};
-use crate::{Disk, Open};
+use tailrace_host::{Disk, Open};
+
+use crate::MemoryDisk;
+use crate::names::{Dir, Node};
 
 /// Every path, with a file's bytes or `None` for a folder.
 pub type Backup = BTreeMap<PathBuf, Option<Vec<u8>>>;

@@ -4,11 +4,12 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::MemoryDisk;
-use super::file::MemoryFile;
-use super::names::{Dir, Fate, Node, parts};
-use super::state::ROOMY_BYTES;
-use crate::{Disk, File, Open, Space};
+use tailrace_host::{Disk, File, Open, Space};
+
+use crate::MemoryDisk;
+use crate::file::MemoryFile;
+use crate::names::{Dir, Fate, Node, parts};
+use crate::state::ROOMY_BYTES;
 
 impl MemoryDisk {
     fn remove(&self, path: &Path, is_dir: bool) -> io::Result<()> {

@@ -2,11 +2,11 @@
 
 use std::io::{self, ErrorKind, IoSlice};
 
-use super::content::Change;
-use super::names::{Inode, holds};
-use super::{MemoryDisk, device_error};
-use crate::File;
-use crate::disk::EIO;
+use tailrace_host::{EIO, File};
+
+use crate::content::Change;
+use crate::names::{Inode, holds};
+use crate::{MemoryDisk, device_error};
 
 pub struct MemoryFile {
     pub disk: MemoryDisk,

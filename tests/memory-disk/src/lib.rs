@@ -21,8 +21,7 @@ use fastrand::Rng;
 use names::visit_files;
 use parking_lot::{Mutex, MutexGuard};
 use state::{ROOMY_BYTES, State};
-
-use crate::{Disk, Open};
+use tailrace_host::{Disk, Open};
 
 /// Clones share the disk. Paths are taken from its one root, whether or not they are absolute.
 #[derive(Clone)]

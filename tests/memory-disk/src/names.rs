@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
-use super::content::Content;
+use crate::content::Content;
 
 // These inner locks are only taken under the disk's.
 pub type Dir = Arc<Mutex<Names>>;

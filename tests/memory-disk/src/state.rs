@@ -7,10 +7,10 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 use parking_lot::Mutex;
+use tailrace_host::Open;
 
-use super::Counts;
-use super::names::{Dir, Fate, Inode, Node, parts, visit_files};
-use crate::Open;
+use crate::Counts;
+use crate::names::{Dir, Fate, Inode, Node, parts, visit_files};
 
 /// What a disk with no set capacity reports.
 pub const ROOMY_BYTES: u64 = 1 << 40;

@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 use std::io::IoSlice;
 
+use tailrace_host::File;
+
 use super::*;
-use crate::File;
 
 fn write(disk: &dyn Disk, path: &str, bytes: &[u8], position: u64) -> io::Result<Arc<dyn File>> {
     let file = disk.open(Path::new(path), Open::OrCreate)?;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tailrace_host::memory::MemoryDisk;
+use tailrace_memory_disk::MemoryDisk;
 use tailrace_metadata::voters::voter_count;
 use tailrace_types::BrokerId;
 

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use parking_lot::Mutex;
-use tailrace_host::memory::{Backup, MemoryDisk};
 use tailrace_host::{BoxFuture, Host};
+use tailrace_memory_disk::{Backup, MemoryDisk};
 use tailrace_metadata::Endpoint;
 use tailrace_server::{Ending, Options};
 use tailrace_settings::BrokerSettings;

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use tailrace_host::memory::{Backup, MemoryDisk};
 use tailrace_host::sealed::Format;
+use tailrace_memory_disk::{Backup, MemoryDisk};
 use tailrace_types::ClusterId;
 
 use crate::machine::DATA_DIR;

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use tailrace_host::memory::MemoryDisk;
+use tailrace_memory_disk::MemoryDisk;
 
 use crate::machine::DATA_DIR;
 use crate::world::World;

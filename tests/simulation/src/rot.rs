@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use tailrace_host::memory::MemoryDisk;
 use tailrace_host::{Disk, Open};
+use tailrace_memory_disk::MemoryDisk;
 use tailrace_rig::batch::{self, Stored};
 use tailrace_types::{BrokerId, PartitionId};
 

@@ -6,10 +6,10 @@ use std::path::Path;
 use std::sync::Arc;
 
 use fastrand::Rng;
-use tailrace_host::memory::MemoryDisk;
 use tailrace_host::os::OsDisk;
 use tailrace_host::{Disk, Open};
 use tailrace_log::{Log, LogConfig, Read, Store, SyncError, TimeQuery};
+use tailrace_memory_disk::MemoryDisk;
 use tailrace_types::{LeaderEpoch, Offset, Timestamp};
 
 use crate::support::*;

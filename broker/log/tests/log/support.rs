@@ -7,9 +7,9 @@ use std::sync::Arc;
 use bytes::BufMut;
 use fastrand::Rng;
 use tailrace_host::Disk;
-use tailrace_host::memory::MemoryDisk;
 use tailrace_log::batch::{self, BatchError, CheckedBatch, Marker, Outcome, Rules};
 use tailrace_log::{AppendError, Appended, Log, LogConfig, OpenError, Read, Slice, Store, SyncError};
+use tailrace_memory_disk::MemoryDisk;
 use tailrace_types::{LeaderEpoch, Offset, ProducerId, Timestamp};
 
 pub const NOW: Timestamp = Timestamp(1_700_000_000_000);

@@ -8,7 +8,7 @@ use fastrand::Rng;
 use openraft::LogIdOptionExt;
 use openraft::storage::{RaftLogStorage, RaftLogStorageExt};
 use tailrace_host::Host;
-use tailrace_host::memory::MemoryDisk;
+use tailrace_memory_disk::MemoryDisk;
 
 use super::harness::{Text, host};
 use super::store::{entry, snapshot};

@@ -3,8 +3,8 @@
 use std::io::IoSlice;
 use std::path::Path;
 
-use tailrace_host::memory::MemoryDisk;
 use tailrace_host::{Disk, Open};
+use tailrace_memory_disk::MemoryDisk;
 
 use crate::samples::{self, DIR};
 use crate::{Target, seal};

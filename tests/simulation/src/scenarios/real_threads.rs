@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 use fastrand::Rng;
-use tailrace_host::memory::MemoryDisk;
 use tailrace_host::{Host, os};
+use tailrace_memory_disk::MemoryDisk;
 use tailrace_rig::{Acks, Batch, Client, Connection, NewTopic, Ports, produce_request};
 use tailrace_server::Options;
 use tailrace_settings::BrokerSettings;
