@@ -122,6 +122,11 @@ pub struct Topic {
 }
 
 impl Image {
+    /// A copy without the users, whose credentials are secret, and without what only brokers recover by.
+    pub fn redacted(&self) -> Image {
+        Image { users: Arc::default(), removals: Arc::default(), revisions: Arc::default(), ..self.clone() }
+    }
+
     pub fn topics(&self) -> impl Iterator<Item = &Arc<Topic>> {
         self.topic_ids.values().filter_map(|id| self.topics.get(id))
     }

@@ -52,11 +52,18 @@ impl Identity {
 }
 
 #[derive(Clone, Debug)]
-pub struct Description {
+pub struct Description<I = Image> {
     /// `None` if the version is still the known one.
-    pub image: Option<Image>,
+    pub image: Option<I>,
     pub controller: Option<BrokerId>,
     pub voters: Vec<BrokerId>,
+}
+
+impl<I> Description<I> {
+    pub(crate) fn of(image: Option<I>, reply: peer::DescribeResponse) -> Description<I> {
+        let voters = reply.voter_ids.into_iter().map(BrokerId).collect();
+        Description { image, controller: reply.controller_id.map(BrokerId), voters }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -114,16 +121,18 @@ impl PeerClient {
         known_version: Option<u64>,
         wait: Duration,
     ) -> Result<Description, CallError> {
-        let request = peer::DescribeRequest { known_version, wait_ms: wait.as_millis() as u32 };
-        let deadline = wait + CALL_TIMEOUT;
-        let reply = self
-            .call(request, deadline, |mut stub, request| async move { stub.describe(request).await })
-            .await?;
-        Ok(Description {
-            image: reply.image.map(|image| self.document(&image)).transpose()?,
-            controller: reply.controller_id.map(BrokerId),
-            voters: reply.voter_ids.into_iter().map(BrokerId).collect(),
-        })
+        let reply = self.ask_description(known_version, wait, false).await?;
+        Ok(Description::of(reply.image.as_ref().map(|image| self.document(image)).transpose()?, reply))
+    }
+
+    pub(crate) async fn ask_description(
+        &self,
+        known_version: Option<u64>,
+        wait: Duration,
+        redacted: bool,
+    ) -> Result<peer::DescribeResponse, CallError> {
+        let request = peer::DescribeRequest { known_version, wait_ms: wait.as_millis() as u32, redacted };
+        self.call(request, wait + CALL_TIMEOUT, |mut stub, it| async move { stub.describe(it).await }).await
     }
 
     pub async fn log_sizes(&self) -> Result<BTreeMap<PartitionId, u64>, CallError> {
@@ -210,11 +219,11 @@ impl PeerClient {
         })
     }
 
-    fn document<T: DeserializeOwned>(&self, bytes: &[u8]) -> Result<T, CallError> {
+    pub(crate) fn document<T: DeserializeOwned>(&self, bytes: &[u8]) -> Result<T, CallError> {
         decode(bytes).map_err(|error| self.error(Code::Internal, error.to_string()))
     }
 
-    fn error(&self, code: Code, why: String) -> CallError {
+    pub(crate) fn error(&self, code: Code, why: String) -> CallError {
         CallError { address: self.address.clone(), code, why }
     }
 }

@@ -13,6 +13,7 @@ mod peers;
 mod recovery;
 mod report;
 mod tls;
+pub mod watch;
 
 pub use client::{CallError, Decided, Description, Identity, PeerClient};
 pub use founding::{Founder, Founding};

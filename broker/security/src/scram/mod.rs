@@ -9,7 +9,7 @@ use std::num::NonZeroU32;
 pub use exchange::{Client, Error, Hello, Server};
 use ring::{digest, hmac, pbkdf2};
 use subtle::ConstantTimeEq;
-use tailrace_metadata::users::{Credential, Mechanism};
+use tailrace_metadata::users::{Credential, Credentials, Mechanism};
 
 /// What Kafka's tools use. A decoy has the same, so that it cannot be told from most users.
 pub const DEFAULT_ITERATIONS: u32 = 4096;
@@ -47,7 +47,21 @@ pub fn salted(mechanism: Mechanism, password: &[u8], salt: &[u8], iterations: u3
 }
 
 pub fn matches(mechanism: Mechanism, known: &Credential, password: &[u8]) -> bool {
-    credential(mechanism, password, &known.salt, known.iterations).stored_key.ct_eq(&known.stored_key).into()
+    has_stored_key(known, &credential(mechanism, password, &known.salt, known.iterations).stored_key)
+}
+
+pub fn has_stored_key(known: &Credential, stored_key: &[u8]) -> bool {
+    known.stored_key.ct_eq(stored_key).into()
+}
+
+/// Changes whenever a credential does. Anyone may learn a salt by beginning to log in, so a plain digest
+/// would let passwords be guessed; this one tells nothing without `secret`.
+pub fn fingerprint(secret: &[u8], credentials: &Credentials) -> u64 {
+    let whole = |it: &Credential| {
+        [&it.stored_key[..], &it.server_key, &it.iterations.to_be_bytes(), &it.salt].concat()
+    };
+    let signed = sign(Mechanism::Sha256, secret, &credentials.values().flat_map(whole).collect::<Vec<_>>());
+    u64::from_be_bytes(*signed.first_chunk().expect("a signature has 32 bytes"))
 }
 
 /// Stands in for a user that does not exist. It is the same at each try, and no password matches it.
