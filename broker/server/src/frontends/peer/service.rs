@@ -7,9 +7,10 @@ use tailrace_host::when;
 use tailrace_metadata::encoding::{decode, encode};
 use tailrace_metadata::{Command, Image};
 use tailrace_partition::{Lane, copy_batches};
-use tailrace_rpc::Founding;
+
 use tailrace_rpc::peer::peer_server::Peer;
 use tailrace_rpc::peer::*;
+use tailrace_rpc::{Founding, watch};
 use tailrace_types::{BrokerEpoch, BrokerId, DiskId, LeaderEpoch, Offset};
 use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio::time::timeout;
@@ -136,7 +137,7 @@ impl Peer for Service {
     }
 
     async fn describe(&self, request: Request<DescribeRequest>) -> Answer<DescribeResponse> {
-        let DescribeRequest { known_version, wait_ms } = self.of_our_cluster(request)?;
+        let DescribeRequest { known_version, wait_ms, redacted } = self.of_our_cluster(request)?;
         let node = &self.node;
         let mut statuses = node.quorum_status.subscribe();
         let is_new = |image: &Arc<Image>| (Some(image.version) != known_version).then_some(());
@@ -154,11 +155,15 @@ impl Peer for Service {
         Ok(Response::new(DescribeResponse {
             controller_id: controller::id(node, &image).filter(|_| is_voter).map(|id| id.0),
             voter_ids: voters.into_iter().filter_map(|disk| Some(image.broker_on(disk)?.id.0)).collect(),
-            image: match Some(image.version) == known_version {
-                true => None,
-                false => Some(node.env.host.blocking(move || encode(&image)).await.into()),
-            },
+            ..match Some(image.version) == known_version {
+                true => DescribeResponse::default(),
+                false => node.env.host.blocking(move || watch::describe(&image, redacted)).await,
+            }
         }))
+    }
+
+    async fn check_password(&self, request: Request<CheckPasswordRequest>) -> Answer<CheckPasswordResponse> {
+        Ok(Response::new(watch::check_password(&self.node.env.image(), &self.of_our_cluster(request)?)))
     }
 
     async fn submit(&self, request: Request<SubmitRequest>) -> Answer<SubmitResponse> {
