@@ -116,10 +116,10 @@ async fn alter(
 }
 
 async fn list(broker: &PeerClient) -> Result<Vec<Row>> {
-    let image = broker.describe(None, Duration::ZERO).await?.image.context("the broker sent no metadata")?;
-    let rows = image.users().iter().map(|(user, credentials)| Row {
-        user: user.to_string(),
-        mechanisms: credentials.keys().map(|mechanism| mechanism.name()).collect(),
+    let image = broker.watch(None, Duration::ZERO).await?.image.context("the broker sent no metadata")?;
+    let rows = image.users().iter().map(|(name, user)| Row {
+        user: name.to_string(),
+        mechanisms: user.mechanisms.iter().map(|mechanism| mechanism.name()).collect(),
     });
     Ok(rows.collect())
 }
