@@ -3,8 +3,9 @@
 use kube::Resource;
 use kube::core::DeserializeGuard;
 use kube::runtime::reflector::ObjectRef;
+use tailrace_metadata::Topic as LiveTopic;
 use tailrace_metadata::owners::Owner;
-use tailrace_metadata::{Image, Topic as LiveTopic};
+use tailrace_rpc::watch::RedactedImage;
 use tailrace_settings::BrokerSettings;
 use tailrace_types::TopicId;
 
@@ -32,7 +33,10 @@ pub fn cluster_of<'a>(claim: &impl Claimant, found: &FoundCluster<'a>) -> Result
     }
 }
 
-pub fn image_of<'a>(claim: &impl Claimant, contact: &'a Option<Contact>) -> Result<&'a Image, Verdict> {
+pub fn image_of<'a>(
+    claim: &impl Claimant,
+    contact: &'a Option<Contact>,
+) -> Result<&'a RedactedImage, Verdict> {
     contact.iter().flatten().next().map(|view| &*view.image).ok_or_else(|| {
         let message = format!("Cluster {} has no controller that answers; see its status", claim.cluster());
         Verdict::unknown("WaitingForCluster", message)

@@ -10,6 +10,7 @@ use tailrace_metadata::{
     Command, Draft, Endpoint, Image, IsrChange, Layout, NewTopic, Outcome, Policy, Rack, Refusal,
     Registration, Votes, encoding,
 };
+use tailrace_rpc::watch::{self, Mechanisms, RedactedImage};
 use tailrace_types::{BrokerId, DiskId, TopicId};
 
 use crate::link::View;
@@ -135,8 +136,16 @@ impl Brokers {
         staying().take(voter_count(staying().count())).collect()
     }
 
+    pub fn redacted(&self) -> RedactedImage {
+        RedactedImage::of(&self.image)
+    }
+
+    pub fn matching(&self, user: &str, password: &str) -> Mechanisms {
+        watch::matching(self.image.users(), user, password)
+    }
+
     pub fn view(&self) -> View {
-        let (image, voters) = (Arc::new(self.image.clone()), self.voters());
+        let (image, voters) = (Arc::new(self.redacted()), self.voters());
         let down = image.brokers.values().filter(|broker| !broker.is_live());
         let down_since = down.map(|broker| (broker.id, NOW - self.down_for)).collect();
         View { image, controller: BrokerId(0), voters, down_since, source: String::new() }

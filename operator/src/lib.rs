@@ -19,6 +19,8 @@ mod lease;
 mod link;
 mod login;
 mod metrics;
+#[cfg(test)]
+mod mock_broker;
 mod process;
 pub mod reference;
 pub mod resources;

@@ -1,15 +1,12 @@
 //! A login as its client and the brokers each hold it: [`Login`] and [`credential_change`].
 
-use std::collections::BTreeSet;
-use std::hash::{BuildHasher, RandomState};
-use std::sync::LazyLock;
-
 use anyhow::{Result, ensure};
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
-use parking_lot::Mutex;
-use tailrace_metadata::users::{Credentials, MAX_USERS, Mechanism};
-use tailrace_metadata::{Command, Image};
+
+use tailrace_metadata::Command;
+use tailrace_metadata::users::Mechanism;
+use tailrace_rpc::watch::{Mechanisms, RedactedImage};
 use tailrace_security::scram;
 
 use crate::context::random_bits;
@@ -103,35 +100,17 @@ pub fn kept_password(secret: Option<&Secret>) -> Result<String> {
     }
 }
 
-/// Sets both of SCRAM's credentials, so that the Cluster's mechanisms can change freely.
-pub fn credential_change(user: &str, password: &str, image: &Image) -> Option<Command> {
-    if image.users().get(user).is_some_and(|credentials| fits(credentials, password)) {
-        return None;
-    }
-    Some(Command::AlterUser(user.into(), scram::credentials(password)))
+/// Sets both of SCRAM's credentials, so that the Cluster's mechanisms can change freely. `matching` are
+/// those that have this password already.
+pub fn credential_change(user: &str, password: &str, matching: &Mechanisms) -> Option<Command> {
+    (!is_set(matching)).then(|| Command::AlterUser(user.into(), scram::credentials(password)))
 }
 
-/// Whether setting this password would shut out a client. Kafka's tools set one mechanism at a time.
-pub fn has_another(user: &str, password: &str, image: &Image) -> bool {
-    let mut credentials = image.users().get(user).into_iter().flat_map(|credentials| credentials.iter());
-    credentials.any(|(mechanism, it)| !scram::matches(*mechanism, it, password.as_bytes()))
+pub fn is_set(matching: &Mechanisms) -> bool {
+    Mechanism::ALL.iter().all(|mechanism| matching.contains(mechanism))
 }
 
-/// The check is slow on purpose, and every User is checked again and again, so a match is remembered.
-fn fits(credentials: &Credentials, password: &str) -> bool {
-    static MATCHED: LazyLock<(RandomState, Mutex<BTreeSet<u64>>)> = LazyLock::new(Default::default);
-    let keys: Vec<_> =
-        credentials.values().map(|it| (&it.salt, it.iterations, &it.stored_key, &it.server_key)).collect();
-    let (mark, mut matched) = (MATCHED.0.hash_one((keys, password)), MATCHED.1.lock());
-    let matches = |mechanism| {
-        credentials.get(&mechanism).is_some_and(|it| scram::matches(mechanism, it, password.as_bytes()))
-    };
-    if !matched.contains(&mark) && !Mechanism::ALL.into_iter().all(matches) {
-        return false;
-    }
-    if matched.len() > 4 * MAX_USERS {
-        matched.clear();
-    }
-    matched.insert(mark);
-    true
+/// Whether setting a password would shut out a client. Kafka's tools set one mechanism at a time.
+pub fn has_another(user: &str, matching: &Mechanisms, image: &RedactedImage) -> bool {
+    image.users().get(user).is_some_and(|user| !user.mechanisms.is_subset(matching))
 }

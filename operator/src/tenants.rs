@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use tailrace_metadata::Scope;
 use tailrace_metadata::quotas::Flow;
 use tailrace_metadata::tenants::{Limits, Tenants};
-use tailrace_metadata::{Image, Scope};
 use tailrace_rpc::admin::parse_duration;
+use tailrace_rpc::watch::RedactedImage;
 use tailrace_settings::BrokerSettings;
 
 use crate::conditions::{Verdict, listed};
@@ -114,14 +115,14 @@ fn guests(cluster: &Cluster) -> impl Iterator<Item = &AllowedNamespace> {
 }
 
 /// The brokers' settings, as far as the spec and the metadata tell.
-pub fn settings(cluster: &Cluster, image: &Image) -> BrokerSettings {
+pub fn settings(cluster: &Cluster, image: &RedactedImage) -> BrokerSettings {
     let given =
         BrokerSettings::from_pairs(cluster.spec.config.as_text().unwrap_or_default()).unwrap_or_default();
     given.with_dynamic(Configs::new(), image.configs(&Scope::AllBrokers).clone())
 }
 
 /// As the brokers are to hold them.
-pub fn of(cluster: &Cluster, image: &Image) -> Tenants {
+pub fn of(cluster: &Cluster, image: &RedactedImage) -> Tenants {
     let mut tenants = Tenants::default();
     for entry in guests(cluster) {
         let namespace = &entry.name;
@@ -143,7 +144,7 @@ pub fn of(cluster: &Cluster, image: &Image) -> Tenants {
 }
 
 /// Whether each namespace keeps to its own names and limits.
-pub fn confined(cluster: &Cluster, image: Option<&Image>) -> Verdict {
+pub fn confined(cluster: &Cluster, image: Option<&RedactedImage>) -> Verdict {
     let open = guests(cluster).filter(|entry| entry.allows_any_name());
     let (meant, unmeant): (Vec<_>, Vec<_>) = open.partition(|entry| entry.unrestricted);
     let named = |entries: Vec<&AllowedNamespace>| listed(entries.iter().map(|entry| &entry.name));
@@ -154,7 +155,7 @@ pub fn confined(cluster: &Cluster, image: Option<&Image>) -> Verdict {
         );
         return Verdict::no("NoPrefix", message);
     }
-    let tenants = of(cluster, image.unwrap_or(&Image::default()));
+    let tenants = of(cluster, image.unwrap_or(&RedactedImage::default()));
     let flaw = overlap(cluster, &tenants)
         .or_else(|| unenforced(cluster, &tenants, image?))
         .or_else(|| excess(&tenants, image?));
@@ -185,7 +186,7 @@ fn overlap(cluster: &Cluster, tenants: &Tenants) -> Option<Verdict> {
     listed(overlaps).map(|overlaps| Verdict::no("PrefixesOverlap", overlaps))
 }
 
-fn unenforced(cluster: &Cluster, tenants: &Tenants, image: &Image) -> Option<Verdict> {
+fn unenforced(cluster: &Cluster, tenants: &Tenants, image: &RedactedImage) -> Option<Verdict> {
     if guests(cluster).next().is_some() && settings(cluster, image).allow_everyone_without_acl {
         let message = "allow.everyone.if.no.acl.found lets every tenant use whatever has no ACL";
         return Some(Verdict::no("OpenWithoutAcls", message));
@@ -199,7 +200,7 @@ fn unenforced(cluster: &Cluster, tenants: &Tenants, image: &Image) -> Option<Ver
 }
 
 /// What was there before its limit, and cannot be taken away without deleting records.
-fn excess(tenants: &Tenants, image: &Image) -> Option<Verdict> {
+fn excess(tenants: &Tenants, image: &RedactedImage) -> Option<Verdict> {
     let partitions: BTreeMap<_, _> = tenants.partitions(image);
     let too_many = tenants.limits.iter().filter_map(|(namespace, limits)| {
         let (has, most) = (*partitions.get(namespace.as_str())?, limits.max_partitions?);

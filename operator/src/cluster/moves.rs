@@ -8,7 +8,8 @@ use std::collections::BTreeMap;
 
 use tailrace_metadata::balance::{self, Goal};
 use tailrace_metadata::owners::Owned;
-use tailrace_metadata::{Command, Image, Move, internal};
+use tailrace_metadata::{Command, Move, internal};
+use tailrace_rpc::watch::RedactedImage;
 use tailrace_types::{BrokerId, PartitionId, TopicId};
 
 use super::names::REBALANCE_ANNOTATION;
@@ -64,16 +65,16 @@ pub fn decide(cluster: &Cluster, observed: &Observed, plan: &mut Plan) {
     plan.moves = is_moving.then_some(status);
 }
 
-pub fn needs_sizes(cluster: &Cluster, image: &Image) -> bool {
+pub fn needs_sizes(cluster: &Cluster, image: &RedactedImage) -> bool {
     is_balance_due(cluster, image) || image.partitions().any(|(_, partition)| partition.moving.is_some())
 }
 
-fn is_balance_due(cluster: &Cluster, image: &Image) -> bool {
+fn is_balance_due(cluster: &Cluster, image: &RedactedImage) -> bool {
     let balanced_for = cluster.status.as_ref().and_then(|status| status.balanced_for.as_ref());
     balanced_for != Some(&layout(image)) || open_order(cluster, REBALANCE_ANNOTATION).is_some()
 }
 
-fn layout(image: &Image) -> String {
+fn layout(image: &RedactedImage) -> String {
     let racks: Vec<_> = image.staying_brokers().map(|broker| (broker.id, &broker.rack)).collect();
     digest(&serde_json::json!(racks).to_string())
 }
@@ -82,7 +83,7 @@ fn layout(image: &Image) -> String {
 pub fn prescribed(
     cluster: &Cluster,
     observed: &Observed,
-    image: &Image,
+    image: &RedactedImage,
     brokers: usize,
 ) -> BTreeMap<TopicId, usize> {
     let config = cluster.spec.config.as_text().unwrap_or_default();
@@ -112,7 +113,7 @@ pub fn prescribed(
     observed.asked_replicas.clone().into_iter().chain(limited).chain(internal).collect()
 }
 
-pub fn cancellations(image: &Image, chosen: impl Fn(&Move) -> bool) -> impl Iterator<Item = Command> {
+pub fn cancellations(image: &RedactedImage, chosen: impl Fn(&Move) -> bool) -> impl Iterator<Item = Command> {
     let moving = image.partitions().filter(move |(_, state)| state.moving.as_deref().is_some_and(&chosen));
     moving.map(|(partition, _)| Command::Reassign { partition, replicas: None })
 }
@@ -127,7 +128,7 @@ fn partition_sizes(observed: &Observed) -> BTreeMap<PartitionId, u64> {
     sizes
 }
 
-fn progress(image: &Image, observed: &Observed, sizes: &BTreeMap<PartitionId, u64>) -> MovesStatus {
+fn progress(image: &RedactedImage, observed: &Observed, sizes: &BTreeMap<PartitionId, u64>) -> MovesStatus {
     let (mut status, mut copied, mut total) = (MovesStatus::default(), 0.0, 0.0);
     let text = |ids: &[BrokerId]| ids.iter().map(ToString::to_string).collect::<Vec<_>>().join(",");
     for (topic, (id, state)) in image.topics().flat_map(|topic| topic.partitions().map(move |it| (topic, it)))

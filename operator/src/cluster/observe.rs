@@ -11,6 +11,7 @@ use kube::api::{DynamicObject, ListParams};
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 use tailrace_rpc::Identity;
+use tailrace_rpc::watch::Mechanisms;
 use tailrace_types::{BrokerId, PartitionId, TopicId};
 
 use super::certificates::Side;
@@ -22,6 +23,7 @@ use super::scheduling::{self, Destination};
 use super::{external, moves, names, scaling, security, spread};
 use crate::context::{Context, explain};
 use crate::link::{Contact, View};
+use crate::login::ADMIN;
 use crate::resources::{Claimant, Cluster, Key};
 use crate::{group, secrets, topic};
 
@@ -37,6 +39,8 @@ pub struct Observed {
     pub identities: BTreeMap<BrokerId, Result<Identity, String>>,
     /// `None` until a cluster is recorded.
     pub contact: Option<Contact>,
+    /// The mechanisms by which the super user logs in with its Secret's password, if the brokers have said.
+    pub admin_logins: Option<Mechanisms>,
     /// Those that have been deleted, and wait for their pods to go. They are not among `claims`.
     pub terminating_claims: BTreeMap<BrokerId, Claim>,
     /// `None` without a view, or until the operator has read all resources.
@@ -78,6 +82,7 @@ pub async fn observe(cluster: &Cluster, context: &Arc<Context>) -> Result<Observ
     if let Some(Ok(connection)) = secret.map(|secret| connect(cluster, secret, &observed, context)) {
         ask_brokers(&key, &connection, &mut observed).await;
         ask_sizes(cluster, &connection, &mut observed).await;
+        check_admin_password(cluster, &connection, &mut observed).await;
     }
     if let Some(crowd) = spread::crowd(&observed) {
         match scheduling::destinations(cluster, &observed, &crowd, context).await {
@@ -194,9 +199,16 @@ async fn ask_brokers(cluster: &Key, connection: &Connection, observed: &mut Obse
 async fn ask_sizes(cluster: &Cluster, connection: &Connection, observed: &mut Observed) {
     let view = observed.view().filter(|view| moves::needs_sizes(cluster, &view.image));
     let Some((view, link)) = view.zip(connection.link.as_ref()) else { return };
-    let asked = view.image.live_brokers().map(|broker| async {
-        let client = connection.peers.client(&broker.peer_address, Some(link.cluster()));
-        Some((broker.id, client.log_sizes().await.ok()?))
-    });
+    let asked = view
+        .image
+        .live_brokers()
+        .map(|broker| async { Some((broker.id, link.peer(&broker.peer_address).log_sizes().await.ok()?)) });
     observed.sizes = join_all(asked).await.into_iter().flatten().collect();
+}
+
+async fn check_admin_password(cluster: &Cluster, connection: &Connection, observed: &mut Observed) {
+    let link = connection.link.as_ref().filter(|_| observed.view().is_some());
+    let Some((link, password)) = link.zip(security::admin_password(cluster, observed)) else { return };
+    let checked = link.matching(ADMIN, password).await;
+    observed.admin_logins = checked.inspect_err(|error| tracing::warn!("{error:#}")).ok();
 }

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use tailrace_metadata::Command;
 use tailrace_metadata::owners::{OWNERS_FORMAT, Owned, Owner};
-use tailrace_metadata::{Command, Image};
+use tailrace_rpc::watch::RedactedImage;
 
 use super::observe::Observed;
 use super::plan::Plan;
@@ -22,12 +23,12 @@ pub type Declared = BTreeMap<(Owned, String), Owner>;
 
 /// How many groups, and topics that do not exist, each namespace has on record. Partitions bound the rest.
 pub struct Room<'a> {
-    image: &'a Image,
+    image: &'a RedactedImage,
     used: BTreeMap<(Owned, &'a str), usize>,
 }
 
 impl<'a> Room<'a> {
-    pub fn of(image: &'a Image) -> Room<'a> {
+    pub fn of(image: &'a RedactedImage) -> Room<'a> {
         let mut room = Room { image, used: BTreeMap::new() };
         for kind in [Owned::Topic, Owned::Group] {
             for (name, owner) in image.owners(kind) {
@@ -76,7 +77,7 @@ pub fn decide(cluster: &Cluster, observed: &Observed, environment: &Environment,
 /// For the names whose resource has gone.
 fn releases(
     cluster: &Cluster,
-    image: &Image,
+    image: &RedactedImage,
     declared: &Declared,
     environment: &Environment,
 ) -> Vec<Command> {

@@ -1,7 +1,8 @@
 //! How many pods run, and the way out for brokers beyond `spec.brokers`: each drains, gives up its
 //! vote and is released by the controller before its pod goes.
 
-use tailrace_metadata::{Command, Image, Leaving, Move};
+use tailrace_metadata::{Command, Leaving, Move};
+use tailrace_rpc::watch::RedactedImage;
 use tailrace_types::BrokerId;
 
 use super::observe::Observed;
@@ -77,7 +78,7 @@ pub fn decide(cluster: &Cluster, observed: &Observed, plan: &mut Plan) {
     plan.unapplied.extend(refusal.or(draining));
 }
 
-fn refusal(cluster: &Cluster, observed: &Observed, image: &Image) -> Option<Verdict> {
+fn refusal(cluster: &Cluster, observed: &Observed, image: &RedactedImage) -> Option<Verdict> {
     let wanted = cluster.spec.brokers as usize;
 
     let prescribed = moves::prescribed(cluster, observed, image, wanted);

@@ -49,6 +49,12 @@ pub fn served_secret(cluster: &Cluster) -> String {
     cluster.security().own_certificate().map_or_else(issued, Into::into)
 }
 
+/// The password in the super user's Secret, if the brokers are to have it.
+pub fn admin_password<'a>(cluster: &Cluster, observed: &'a Observed) -> Option<&'a str> {
+    cluster.security().authentication.as_ref()?;
+    login::password_in(observed.secrets.get(&names::admin_secret(&Key::of(cluster)))?, login::PASSWORD).ok()
+}
+
 struct Keeper<'a> {
     cluster: &'a Cluster,
     key: Key,
@@ -123,8 +129,10 @@ impl<'a> Keeper<'a> {
         };
         // A controller of 0.5.0 takes no user before the first broker has registered.
         let stored_password = stored_password.filter(|_| !view.image.brokers.is_empty());
-        let change = stored_password.and_then(|it| login::credential_change(ADMIN, it, &view.image));
-        if change.is_some() || stored_password.is_none() {
+        let checked = stored_password.zip(self.observed.admin_logins.as_ref());
+        let change =
+            checked.and_then(|(password, matching)| login::credential_change(ADMIN, password, matching));
+        if change.is_some() || checked.is_none() {
             self.plan.unapplied.push(Verdict::no("WaitingForController", format!("{ADMIN} is being set up")));
         }
         self.plan.commands.extend(change);

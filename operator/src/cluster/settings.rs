@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use tailrace_metadata::acls::USER;
 use tailrace_metadata::encoding::{FIRST_FORMAT, FORMAT};
-use tailrace_metadata::{Command, Image, Scope, format_for_setting};
+use tailrace_metadata::{Command, Scope, format_for_setting};
+use tailrace_rpc::watch::RedactedImage;
 use tailrace_settings::{BrokerSettings, Flags, Reading, check_dynamic_config, is_foreign};
 
 use super::names;
@@ -67,13 +68,13 @@ impl Settings {
     }
 
     /// The spec's live settings, and those of earlier specs that have yet to be removed.
-    pub fn managed(&self, earlier: &[String], image: Option<&Image>) -> Vec<String> {
+    pub fn managed(&self, earlier: &[String], image: Option<&RedactedImage>) -> Vec<String> {
         let is_set = |name: &String| image.is_none_or(|it| it.configs(&Scope::AllBrokers).contains_key(name));
         configs::managed(earlier.to_vec(), self.live.clone(), is_set)
     }
 
     /// What the running brokers lack. Settings that only a client has set stay.
-    pub fn change(&self, managed: &[String], image: &Image) -> Option<Command> {
+    pub fn change(&self, managed: &[String], image: &RedactedImage) -> Option<Command> {
         let present = image.configs(&Scope::AllBrokers);
         let differing = managed.iter().filter(|name| present.get(*name) != self.live.get(*name));
         let changes: BTreeMap<_, _> =

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
-use tailrace_metadata::{Image, Rack};
+use tailrace_metadata::Rack;
+use tailrace_rpc::watch::RedactedImage;
 use tailrace_rpc::{Identity, Trouble};
 use tailrace_types::BrokerId;
 
@@ -52,7 +53,8 @@ pub fn status(
         }
     };
     let unknown = || Verdict::unknown("NoController", "no controller is known");
-    let of_image = |judge: fn(&Image) -> Verdict| view.map_or_else(unknown, |view| judge(&view.image));
+    let of_image =
+        |judge: fn(&RedactedImage) -> Verdict| view.map_or_else(unknown, |view| judge(&view.image));
     let verdicts = [
         (
             READY,
@@ -195,7 +197,7 @@ fn unavailable(observed: &Observed, plan: &Plan) -> Option<Verdict> {
     listed(leaderless).map(|names| Verdict::no("PartitionsOffline", format!("no broker can lead {names}")))
 }
 
-fn replicated(image: &Image) -> Verdict {
+fn replicated(image: &RedactedImage) -> Verdict {
     let alone = image.topics().filter(|topic| topic.partitions.iter().any(|it| it.original().len() == 1));
     match listed(alone.map(|topic| &topic.name)) {
         Some(topics) => {
@@ -206,7 +208,7 @@ fn replicated(image: &Image) -> Verdict {
     }
 }
 
-fn finalized(image: &Image) -> Verdict {
+fn finalized(image: &RedactedImage) -> Verdict {
     let (format, available) = (image.format(), image.available_format());
     if format >= available {
         return Verdict::yes("Finalized", format!("the brokers write format {format}"));

@@ -2,8 +2,9 @@
 
 use k8s_openapi::jiff::Timestamp;
 use tailrace_metadata::owners::Owned;
-use tailrace_metadata::{Command, Image, Scope};
+use tailrace_metadata::{Command, Scope};
 use tailrace_rpc::admin::{Rewind, parse_duration};
+use tailrace_rpc::watch::RedactedImage;
 use tailrace_settings::{BACKLOG_MAX_AGE, check_group_config};
 use tailrace_types::TopicId;
 
@@ -88,7 +89,7 @@ pub fn plan(group: &ConsumerGroup, observed: &Observed<'_>) -> Result<Plan, Verd
 }
 
 /// Whether it may have only a group that nobody uses yet.
-pub fn is_stranger(group: &ConsumerGroup, cluster: &Cluster, image: Option<&Image>) -> bool {
+pub fn is_stranger(group: &ConsumerGroup, cluster: &Cluster, image: Option<&RedactedImage>) -> bool {
     let tenant = claims::tenant(group, cluster);
     let recorded = image.and_then(|image| image.owners(Owned::Group).get(group.claimed()));
     !group.is_owner()
@@ -97,7 +98,7 @@ pub fn is_stranger(group: &ConsumerGroup, cluster: &Cluster, image: Option<&Imag
 }
 
 /// The groups that a cluster's ConsumerGroups have, and the dead-letter topics that they have yet to make.
-pub fn declared(mut groups: Vec<&ConsumerGroup>, cluster: &Cluster, image: &Image) -> Declared {
+pub fn declared(mut groups: Vec<&ConsumerGroup>, cluster: &Cluster, image: &RedactedImage) -> Declared {
     groups.retain(|group| !is_stranger(group, cluster, Some(image)));
     let (settings, mut declared) = (tenants::settings(cluster, image), Declared::new());
     for group in claims::winners(groups, cluster) {

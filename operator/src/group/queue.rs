@@ -1,7 +1,8 @@
 //! What `spec.queue` comes to: group configs, and a topic for dead letters.
 
-use tailrace_metadata::{Command, Image, Layout, NewTopic, Scope, check_topic_name};
+use tailrace_metadata::{Command, Layout, NewTopic, Scope, check_topic_name};
 use tailrace_rpc::admin::{GroupReport, parse_duration};
+use tailrace_rpc::watch::RedactedImage;
 use tailrace_settings::{check_group_config, share};
 use tailrace_types::TopicId;
 
@@ -54,7 +55,7 @@ pub fn configs(queue: &QueueSpec) -> Result<Configs, Verdict> {
 pub fn prepare_topic(
     group: &ConsumerGroup,
     cluster: &Cluster,
-    image: &Image,
+    image: &RedactedImage,
     id: TopicId,
 ) -> Result<Option<(Command, Notice)>, Verdict> {
     let Some(name) = group.spec.queue.as_ref().and_then(|queue| queue.dead_letter_topic.as_ref()) else {

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use tailrace_metadata::acls::USER;
 use tailrace_metadata::owners::Owned;
 use tailrace_metadata::quotas::{Pick, Quota};
-use tailrace_metadata::{Image, Partition, Scope};
+use tailrace_metadata::{Partition, Scope};
+use tailrace_rpc::watch::RedactedImage;
 
 use super::Contact;
 use crate::login::ADMIN;
@@ -55,7 +56,7 @@ impl Change {
 }
 
 /// The users that have something in `one` which `other` lacks.
-fn changed_users<'a>(one: &'a Image, other: &'a Image) -> impl Iterator<Item = &'a str> {
+fn changed_users<'a>(one: &'a RedactedImage, other: &'a RedactedImage) -> impl Iterator<Item = &'a str> {
     let logins = one.users().iter().filter(|(name, held)| other.users().get(*name) != Some(held));
     let acls = one.acls().iter().filter(|acl| !other.acls().contains(acl));
     let has = |quota: &Quota| {
@@ -75,7 +76,7 @@ fn changed_users<'a>(one: &'a Image, other: &'a Image) -> impl Iterator<Item = &
 }
 
 /// What a Cluster's plan or status depends on, beyond the brokers. Most changes to topics leave it as it is.
-fn outline(image: &Image) -> impl PartialEq {
+fn outline(image: &RedactedImage) -> impl PartialEq {
     let count =
         |chosen: fn(&Partition) -> bool| image.partitions().filter(|(_, state)| chosen(state)).count();
     let moving: Vec<_> =

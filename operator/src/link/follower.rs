@@ -8,8 +8,8 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
-use tailrace_metadata::Image;
 use tailrace_rpc::Peers;
+use tailrace_rpc::watch::RedactedImage;
 use tailrace_types::ClusterId;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
@@ -18,7 +18,7 @@ use super::{Change, Contact, PATIENCE, View};
 
 /// Short, because a broker whose node lost power is noticed only when the poll runs out.
 const LONG_POLL: Duration = Duration::from_secs(2);
-const RETRY: Duration = Duration::from_millis(250);
+pub const RETRY: Duration = Duration::from_millis(250);
 
 pub struct Follower {
     pub peers: Peers,
@@ -31,7 +31,7 @@ pub struct Follower {
 
 impl Follower {
     pub async fn follow(self: Arc<Self>) {
-        let mut newest: Option<Arc<Image>> = None;
+        let mut newest: Option<Arc<RedactedImage>> = None;
         let mut heard = Instant::now();
         loop {
             let mut answer = self.ask_all(newest.clone()).await;
@@ -52,7 +52,7 @@ impl Follower {
     }
 
     /// The first good answer, or else the complaint about the lowest address, which keeps it steady.
-    async fn ask_all(&self, newest: Option<Arc<Image>>) -> Contact {
+    async fn ask_all(&self, newest: Option<Arc<RedactedImage>>) -> Contact {
         let addresses = self.addresses.lock().clone();
         let mut answers: FuturesUnordered<_> =
             addresses.into_iter().map(|address| self.ask(address, newest.clone(), Duration::ZERO)).collect();
@@ -66,10 +66,10 @@ impl Follower {
         Err(complaints.pop_first().unwrap_or_else(|| "no broker is running".into()))
     }
 
-    async fn ask(&self, source: String, newest: Option<Arc<Image>>, wait: Duration) -> Contact {
+    async fn ask(&self, source: String, newest: Option<Arc<RedactedImage>>, wait: Duration) -> Contact {
         let client = self.peers.client(&source, Some(self.cluster));
         let known = newest.as_ref().map(|image| image.version);
-        let answer = client.describe(known, wait).await.map_err(|error| error.to_string())?;
+        let answer = client.watch(known, wait).await.map_err(|error| error.to_string())?;
         let controller = answer.controller.ok_or_else(|| format!("{source}: it knows of no controller"))?;
         let image = answer.image.map(Arc::new).or(newest).filter(|image| Some(image.version) >= known);
         let image = image.ok_or_else(|| format!("{source}: its copy of the metadata is behind"))?;

@@ -2,6 +2,7 @@
 
 mod change;
 mod follower;
+mod passwords;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -12,9 +13,10 @@ pub use change::Change;
 use follower::Follower;
 use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
-use tailrace_metadata::{Command, Image, Outcome, Refusal};
-use tailrace_rpc::Peers;
+use tailrace_metadata::{Command, Outcome, Refusal};
 use tailrace_rpc::admin::AdminCall;
+use tailrace_rpc::watch::RedactedImage;
+use tailrace_rpc::{PeerClient, Peers};
 use tailrace_types::{BrokerId, ClusterId};
 use tokio::sync::watch;
 use tokio::task::AbortHandle;
@@ -28,7 +30,7 @@ const PATIENCE: Duration = Duration::from_secs(5);
 /// The cluster as a broker that knows its controller describes it.
 #[derive(Clone, Debug)]
 pub struct View {
-    pub image: Arc<Image>,
+    pub image: Arc<RedactedImage>,
     pub controller: BrokerId,
     pub voters: Vec<BrokerId>,
     /// For each broker that is not live, since when the link has seen it so without a break.
@@ -44,6 +46,7 @@ pub struct Link {
     follower: Arc<Follower>,
     task: AbortHandle,
     in_flight: Mutex<BTreeMap<Key, Vec<Command>>>,
+    passwords: passwords::Cache,
 }
 
 impl Link {
@@ -61,11 +64,15 @@ impl Link {
             on_change: Box::new(on_change),
         });
         let task = tokio::spawn(follower.clone().follow()).abort_handle();
-        Link { follower, task, in_flight: Mutex::default() }
+        Link { follower, task, in_flight: Mutex::default(), passwords: Default::default() }
     }
 
     pub fn cluster(&self) -> ClusterId {
         self.follower.cluster
+    }
+
+    pub fn peer(&self, address: &str) -> PeerClient {
+        self.follower.peers.client(address, Some(self.cluster()))
     }
 
     pub fn set_addresses(&self, addresses: Vec<String>) {
@@ -103,7 +110,7 @@ impl Link {
     /// The inner error is the cluster's refusal.
     pub async fn admin<Q: AdminCall>(&self, request: Q) -> Result<Result<Q::Answer, String>> {
         let source = self.first_contact().await.map_err(|why| anyhow!(why))?.source;
-        Ok(self.follower.peers.client(&source, Some(self.cluster())).admin(request, false).await?)
+        Ok(self.peer(&source).admin(request, false).await?)
     }
 
     /// For what a status can do without.
@@ -114,7 +121,7 @@ impl Link {
     /// Returns once the view shows what the commands did.
     pub async fn submit(&self, commands: &[Command]) -> Result<Vec<Result<Outcome, Refusal>>> {
         let source = self.first_contact().await.map_err(|why| anyhow!(why))?.source;
-        let decided = self.follower.peers.client(&source, Some(self.cluster())).submit(commands).await?;
+        let decided = self.peer(&source).submit(commands).await?;
         let mut contact = self.follower.contact.subscribe();
         let shown = contact
             .wait_for(|contact| matches!(contact, Some(Ok(view)) if view.image.version >= decided.version));

@@ -5,9 +5,10 @@ use k8s_openapi::jiff::SignedDuration;
 use tailrace_metadata::placement::Placer;
 use tailrace_metadata::tenants::Allowance;
 use tailrace_metadata::{
-    Command, Draft, Image, Layout, MAX_PARTITIONS, NewTopic, Rack, Refusal, Topic as LiveTopic, views,
+    Command, Draft, Layout, MAX_PARTITIONS, NewTopic, Rack, Refusal, Topic as LiveTopic, views,
 };
 use tailrace_rpc::admin::parse_duration;
+use tailrace_rpc::watch::RedactedImage;
 use tailrace_settings::BACKPRESSURE_GROUP;
 use tailrace_types::BrokerId;
 
@@ -87,7 +88,7 @@ pub fn create(
     mut configs: Configs,
     cluster: &Cluster,
     allowance: Option<Allowance<'_>>,
-    image: &Image,
+    image: &RedactedImage,
     observed: &Observed<'_>,
 ) -> Result<Change, Verdict> {
     if let Some(source) = configs.get(views::SOURCE) {
@@ -121,7 +122,7 @@ fn create_view(
     topic: &Topic,
     source: &str,
     configs: &Configs,
-    image: &Image,
+    image: &RedactedImage,
     observed: &Observed<'_>,
 ) -> Result<Change, Verdict> {
     if image.topic_named(source).is_none() {
@@ -172,7 +173,7 @@ pub fn grow(
     topic: &Topic,
     live: &LiveTopic,
     allowance: Option<Allowance<'_>>,
-    image: &Image,
+    image: &RedactedImage,
     observed: &Observed<'_>,
 ) -> Result<Option<Change>, Verdict> {
     let present = live.partitions.len() as i32;
@@ -192,7 +193,7 @@ pub fn grow(
 /// A topic placed while a new cluster's brokers are still arriving would crowd onto the first.
 fn check_brokers_have_arrived(
     cluster: &Cluster,
-    image: &Image,
+    image: &RedactedImage,
     observed: &Observed<'_>,
 ) -> Result<(), Verdict> {
     let is_new = image.topics().next().is_none();
@@ -219,7 +220,7 @@ fn check_brokers_have_arrived(
 }
 
 fn place(
-    image: &Image,
+    image: &RedactedImage,
     growing: Option<&LiveTopic>,
     partitions: i32,
     replicas: i32,

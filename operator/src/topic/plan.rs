@@ -7,7 +7,8 @@ use std::time::Duration;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use tailrace_metadata::owners::{OWNERS_FORMAT, Owned};
-use tailrace_metadata::{Command, Image, Topic as LiveTopic, views};
+use tailrace_metadata::{Command, Topic as LiveTopic, views};
+use tailrace_rpc::watch::RedactedImage;
 use tailrace_settings::{BACKPRESSURE_GROUP, BrokerSettings};
 use tailrace_types::TopicId;
 
@@ -119,7 +120,7 @@ fn needed(
     topic: &Topic,
     configs: &Configs,
     cluster: &Cluster,
-    image: &Image,
+    image: &RedactedImage,
     observed: &Observed<'_>,
 ) -> Result<Vec<Change>, Verdict> {
     let tenants = tenants::of(cluster, image);
@@ -171,7 +172,7 @@ pub fn reservation(topic: &Topic, observed: &Observed<'_>) -> Option<Command> {
 }
 
 /// The names that a cluster's Topics have.
-pub fn declared(mut topics: Vec<&Topic>, cluster: &Cluster, image: &Image) -> Declared {
+pub fn declared(mut topics: Vec<&Topic>, cluster: &Cluster, image: &RedactedImage) -> Declared {
     topics.retain(|topic| check_may_have(topic, cluster, image).is_ok());
     let entry = |topic: &Topic| ((Owned::Topic, topic.topic_name().into()), claims::as_owner(topic));
     claims::winners(topics, cluster).into_iter().map(entry).collect()
@@ -230,7 +231,7 @@ pub(super) fn check_is_own(topic: &Topic, observed: &Observed<'_>) -> Result<(),
     check_may_have(topic, cluster_of(topic, &observed.cluster)?, image)
 }
 
-fn check_may_have(topic: &Topic, cluster: &Cluster, image: &Image) -> Result<(), Verdict> {
+fn check_may_have(topic: &Topic, cluster: &Cluster, image: &RedactedImage) -> Result<(), Verdict> {
     let live = image.topic_named(topic.topic_name()).filter(|_| !topic.is_owner());
     live.map_or(Ok(()), |live| claims::check_topic_is_own(topic, live, cluster))
 }

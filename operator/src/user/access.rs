@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
+use tailrace_metadata::Command;
 use tailrace_metadata::acls::{self, Acl, Kind, Operation, Pattern, Permission};
 use tailrace_metadata::owners::Owned;
 use tailrace_metadata::quotas::{Entity, Flow, Pick};
-use tailrace_metadata::{Command, Image};
+use tailrace_rpc::watch::RedactedImage;
 use tailrace_settings::BrokerSettings;
 
 use crate::conditions::Verdict;
@@ -16,7 +17,7 @@ use crate::{claims, tenants};
 pub type Rates = BTreeMap<Flow, u64>;
 
 /// The ACLs that the User's namespace may grant, and the first reason why it may not grant others.
-pub fn acls(user: &User, cluster: &Cluster, image: &Image) -> (BTreeSet<Acl>, Result<(), Verdict>) {
+pub fn acls(user: &User, cluster: &Cluster, image: &RedactedImage) -> (BTreeSet<Acl>, Result<(), Verdict>) {
     let (mut granted, mut allowed) = (BTreeSet::new(), Ok(()));
     let (settings, tenant) = (tenants::settings(cluster, image), claims::tenant(user, cluster));
     let letters = settings.dead_letter_prefix();
@@ -75,7 +76,7 @@ fn denying(user: &User, kind: Kind, name: &str) -> Acl {
 fn outgrown_views<'a>(
     user: &'a User,
     cluster: &'a Cluster,
-    image: &'a Image,
+    image: &'a RedactedImage,
     settings: &'a BrokerSettings,
 ) -> impl Iterator<Item = &'a str> {
     let tenant = claims::tenant(user, cluster);
@@ -118,11 +119,11 @@ fn operation(allowed: Allowed) -> Operation {
     }
 }
 
-pub fn live_acls(user: &str, image: &Image) -> BTreeSet<Acl> {
+pub fn live_acls(user: &str, image: &RedactedImage) -> BTreeSet<Acl> {
     image.acls().of(&format!("{}{user}", acls::USER)).cloned().collect()
 }
 
-pub fn acl_change(user: &str, wanted: &BTreeSet<Acl>, image: &Image) -> Option<Command> {
+pub fn acl_change(user: &str, wanted: &BTreeSet<Acl>, image: &RedactedImage) -> Option<Command> {
     let live = live_acls(user, image);
     (live != *wanted).then(|| Command::AlterAcls {
         add: wanted.difference(&live).cloned().collect(),
@@ -162,13 +163,13 @@ fn entity(user: &str) -> Entity {
     Entity { user: Pick::Named(user.into()), client: Pick::All }
 }
 
-pub fn live_rates(user: &str, image: &Image) -> Rates {
+pub fn live_rates(user: &str, image: &RedactedImage) -> Rates {
     let entity = entity(user);
     image.quotas().iter().filter(|it| it.entity == entity).map(|it| (it.flow, it.bytes_per_second)).collect()
 }
 
 /// Of the `managed` flows, those that are not `wanted` lose their quota.
-pub fn quota_change(user: &str, wanted: &Rates, managed: &[Flow], image: &Image) -> Option<Command> {
+pub fn quota_change(user: &str, wanted: &Rates, managed: &[Flow], image: &RedactedImage) -> Option<Command> {
     let live = live_rates(user, image);
     let differing = managed.iter().filter(|flow| live.get(flow) != wanted.get(flow));
     let changes: Vec<_> = differing.map(|flow| (*flow, wanted.get(flow).copied())).collect();

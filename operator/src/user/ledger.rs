@@ -5,9 +5,10 @@
 
 use anyhow::{Context as _, Result};
 use serde::{Deserialize, Serialize};
+use tailrace_metadata::Command;
 use tailrace_metadata::owners::{OWNERS_FORMAT, Owned, Owner};
 use tailrace_metadata::quotas::Flow;
-use tailrace_metadata::{Command, Image};
+use tailrace_rpc::watch::RedactedImage;
 
 use super::config_map::{self, Entries, NameTaken};
 use super::submit;
@@ -84,14 +85,14 @@ impl Ledger {
         Ok(())
     }
 
-    pub fn get(&self, user: &str, cluster: &Key, image: &Image) -> Option<Entry> {
+    pub fn get(&self, user: &str, cluster: &Key, image: &RedactedImage) -> Option<Entry> {
         match self {
             Ledger::InConfigMap(entries) => entries.get(user).cloned(),
             _ => image.owners(Owned::User).get(user).map(|owner| Entry::of(user, owner, cluster)),
         }
     }
 
-    pub fn all(&self, cluster: &Key, image: &Image) -> Vec<Entry> {
+    pub fn all(&self, cluster: &Key, image: &RedactedImage) -> Vec<Entry> {
         match self {
             Ledger::InConfigMap(entries) => entries.values().cloned().collect(),
             _ => image
@@ -143,7 +144,7 @@ mod tests {
             };
             brokers.submit(&command(namespace, Some(entry), &home("data"))).unwrap();
         }
-        let restored = Ledger::InBrokers.all(&home("restored"), &brokers.image);
+        let restored = Ledger::InBrokers.all(&home("restored"), &brokers.redacted());
         assert_eq!(
             restored.iter().map(|it| it.owner().to_string()).collect::<Vec<_>>(),
             ["restored/app", "shop/app"]

@@ -7,6 +7,7 @@ mod plan;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -21,6 +22,7 @@ use ledger::Entry;
 pub use ledger::Ledger;
 use plan::{Observed, Secrets};
 use tailrace_metadata::Command;
+use tailrace_rpc::watch::Mechanisms;
 
 use crate::conditions::{Notice, Verdict};
 use crate::context::{Context, GuardedUser};
@@ -87,7 +89,7 @@ async fn converge(
     let closed = || failed(anyhow::anyhow!("the link to the brokers has closed"));
     let (link, ledger) = link.as_ref().zip(context.ledger(cluster)).ok_or_else(closed)?;
     let secrets = read_secrets(user, cluster, context).await;
-    let secrets =
+    let mut secrets =
         secrets.unwrap_or_else(|error| Secrets { failure: Some(format!("{error:#}")), ..Secrets::default() });
 
     let mut ledger = ledger.lock().await;
@@ -96,10 +98,24 @@ async fn converge(
     let (image, environment) = (claims::image_of(user, &contact)?, &context.environment);
     let entry = ledger.get(user.claimed(), &home, image);
     *owns = Some(entry.as_ref().is_some_and(|entry| entry.owner() == key));
-    let plan = plan::plan(
-        user,
-        &Observed { cluster, image, entry: entry.as_ref(), secrets: &secrets, environment },
-    )?;
+    let matching = match check_passwords(user, &secrets, link).await {
+        Ok(matching) => matching,
+        Err(error) if entry.is_none() => return Err(failed(error)),
+        // An owner's access must still be taken away.
+        Err(error) => {
+            secrets.failure = Some(format!("{error:#}"));
+            BTreeMap::new()
+        }
+    };
+    let observed = Observed {
+        cluster,
+        image,
+        entry: entry.as_ref(),
+        secrets: &secrets,
+        matching: &matching,
+        environment,
+    };
+    let plan = plan::plan(user, &observed)?;
     if let Some(entry) = plan.entry {
         ledger.set(user.claimed(), Some(entry), link, &home, context).await.map_err(failed)?;
         *owns = Some(true);
@@ -130,6 +146,18 @@ async fn read_secrets(user: &User, cluster: &Cluster, context: &Context) -> Resu
         found.trust = trust.filter(|it| it.labels().contains_key(cluster::CLUSTER_LABEL));
     }
     Ok(found)
+}
+
+async fn check_passwords(
+    user: &User,
+    secrets: &Secrets,
+    link: &Link,
+) -> Result<BTreeMap<String, Mechanisms>> {
+    let mut matching = BTreeMap::new();
+    for password in secrets.passwords(user) {
+        matching.insert(password.into(), link.matching(user.claimed(), password).await?);
+    }
+    Ok(matching)
 }
 
 async fn submit(link: &Link, commands: &[Command]) -> Result<()> {

@@ -1,14 +1,15 @@
 //! Every decision about a User, without I/O: [`plan`], and [`revocation`] once it is gone.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
+use tailrace_metadata::Command;
 use tailrace_metadata::acls::{ANONYMOUS, USER};
 use tailrace_metadata::quotas::Flow;
 use tailrace_metadata::users::Mechanism;
-use tailrace_metadata::{Command, Image};
+use tailrace_rpc::watch::{Mechanisms, RedactedImage};
 
 use super::access::{self, Rates};
 use super::ledger::Entry;
@@ -27,11 +28,21 @@ const LABELS: [(&str, &str); 2] =
 #[derive(Clone, Copy)]
 pub struct Observed<'a> {
     pub cluster: &'a Cluster,
-    pub image: &'a Image,
+    pub image: &'a RedactedImage,
     /// The ledger's, for the user that the resource names.
     pub entry: Option<&'a Entry>,
     pub secrets: &'a Secrets,
+    /// For each of [`Secrets::passwords`], the mechanisms by which the user logs in with it.
+    pub matching: &'a BTreeMap<String, Mechanisms>,
     pub environment: &'a Environment,
+}
+
+impl Observed<'_> {
+    /// A password that is in no Secret yet is new, and so matches nothing.
+    fn matching(&self, password: &str) -> &Mechanisms {
+        static NONE: Mechanisms = Mechanisms::new();
+        self.matching.get(password).unwrap_or(&NONE)
+    }
 }
 
 #[derive(Default)]
@@ -44,6 +55,15 @@ pub struct Secrets {
     pub trust: Option<Secret>,
     /// Why they could not be read.
     pub failure: Option<String>,
+}
+
+impl Secrets {
+    /// Those that the plan may compare with the user's.
+    pub fn passwords(&self, user: &User) -> BTreeSet<&str> {
+        let given = self.source.as_ref().zip(user.spec.password_from.as_ref().map(|from| from.key.as_str()));
+        let places = self.own.as_ref().map(|own| (own, PASSWORD)).into_iter().chain(given);
+        places.filter_map(|(secret, key)| login::password_in(secret, key).ok()).collect()
+    }
 }
 
 /// In the order in which it is carried out.
@@ -104,8 +124,8 @@ pub fn plan(user: &User, observed: &Observed<'_>) -> Result<Plan, Verdict> {
     let commands = changes.into_iter().filter_map(|(command, reason, what)| {
         Some((command?, Notice::normal(reason, format!("set {what} of {name}"))))
     });
-    let is_replaced =
-        earlier.is_none() && password.as_ref().is_some_and(|it| login::has_another(name, it, image));
+    let is_replaced = earlier.is_none()
+        && password.as_ref().is_some_and(|it| login::has_another(name, observed.matching(it), image));
     let notice = match is_replaced {
         true if !user.spec.replace_password => {
             let remedy = "keep it with passwordFrom, or set replacePassword: true and shut out its clients";
@@ -115,7 +135,9 @@ pub fn plan(user: &User, observed: &Observed<'_>) -> Result<Plan, Verdict> {
         false => Notice::normal("PasswordSet", format!("set the password of {name}")),
     };
     let plan = Plan {
-        password: password.and_then(|it| login::credential_change(name, &it, image)).zip(Some(notice)),
+        password: password
+            .and_then(|it| login::credential_change(name, &it, observed.matching(&it)))
+            .zip(Some(notice)),
         commands: commands.collect(),
         entry: Some(entry).filter(|entry| Some(entry) != earlier),
         secret,
@@ -140,7 +162,7 @@ fn check_claim(user: &User, observed: &Observed<'_>) -> Result<(), Verdict> {
         // This finds the owner again if the ledger has been lost, as it can be before format 5.
         let kept = observed.secrets.own.as_ref().and_then(|own| login::password_in(own, PASSWORD).ok());
         configured.is_some_and(|all| all.split(';').any(|it| it.trim().strip_prefix(USER) == Some(name)))
-            || is_taken && kept.is_none_or(|it| login::credential_change(name, it, image).is_some())
+            || is_taken && kept.is_none_or(|it| !login::is_set(observed.matching(it)))
     };
     match entry.map(Entry::owner) {
         Some(owner) if owner != Key::of(user) => {
@@ -204,12 +226,12 @@ fn is_a_users(secret: &Secret) -> bool {
     LABELS.iter().all(|(name, value)| secret.labels().get(*name).is_some_and(|it| it == value))
 }
 
-fn awaits_tls(cluster: &Cluster, image: &Image) -> bool {
+fn awaits_tls(cluster: &Cluster, image: &RedactedImage) -> bool {
     cluster.security().tls.is_some() && image.brokers.values().any(|broker| broker.tls_address.is_none())
 }
 
 /// The verdict on a User that is applied.
-fn judge(cluster: &Cluster, image: &Image) -> Verdict {
+fn judge(cluster: &Cluster, image: &RedactedImage) -> Verdict {
     let security = cluster.security();
     if security.authentication.is_none() {
         let message = "the user is set up, but has no effect until the Cluster has security.authentication";
@@ -240,7 +262,7 @@ pub fn is_upheld(entry: &Entry, owner: Option<&User>, cluster: &Cluster) -> bool
 }
 
 /// Takes away the login, and whatever else the resource had set.
-pub fn revocation(entry: &Entry, cluster: &Key, image: &Image) -> Vec<Command> {
+pub fn revocation(entry: &Entry, cluster: &Key, image: &RedactedImage) -> Vec<Command> {
     let user = entry.user.as_str();
     // An ACL that stayed would keep another namespace from having the name again.
     let takes_acls = entry.acls || entry.namespace != cluster.namespace;

@@ -15,7 +15,7 @@ use crate::conditions::Verdict;
 use crate::fixtures::{Brokers, claim, cluster};
 use crate::link::Change;
 use crate::login::credential_change;
-use crate::resources::{Cluster, Key, User};
+use crate::resources::{Claimant, Cluster, Key, User};
 use crate::{Environment, secrets};
 
 struct World {
@@ -48,11 +48,14 @@ impl World {
     }
 
     fn plan(&self, user: &User) -> Result<Plan, Verdict> {
+        let passwords = self.secrets.passwords(user).into_iter();
+        let matching = passwords.map(|it| (it.into(), self.brokers.matching(user.claimed(), it)));
         let observed = Observed {
             cluster: &self.cluster,
-            image: &self.brokers.image,
+            image: &self.brokers.redacted(),
             entry: self.entry.as_ref(),
             secrets: &self.secrets,
+            matching: &matching.collect(),
             environment: &Environment::default(),
         };
         plan(user, &observed)
@@ -79,7 +82,7 @@ impl World {
     /// As the sweep does once the resource is gone.
     fn revoke(&mut self) {
         let entry = self.entry.take().unwrap();
-        for command in revocation(&entry, &Key::of(&self.cluster), &self.brokers.image) {
+        for command in revocation(&entry, &Key::of(&self.cluster), &self.brokers.redacted()) {
             self.brokers.submit(&command).unwrap();
         }
     }
@@ -89,12 +92,12 @@ impl World {
     }
 
     fn takes(&self, user: &str, password: &str) -> bool {
-        credential_change(user, password, &self.brokers.image).is_none()
+        credential_change(user, password, &self.brokers.matching(user, password)).is_none()
     }
 
     fn acls(&self, user: &str) -> Vec<String> {
         let show = |it: &Acl| format!("{:?} {:?} {:?} {}", it.operation, it.kind, it.pattern, it.name);
-        live_acls(user, &self.brokers.image).iter().map(show).collect()
+        live_acls(user, &self.brokers.redacted()).iter().map(show).collect()
     }
 
     fn grant_by_hand(&mut self, user: &str) {
@@ -115,7 +118,7 @@ fn a_user_gets_what_its_spec_says_and_loses_it_with_the_resource() {
     let granted =
         ["Read Topic Literal orders", "Write Topic Prefixed invoices.", "Read Group Literal billing"];
     assert_eq!(world.acls("billing"), granted);
-    assert_eq!(live_rates("billing", &world.brokers.image), [(Flow::Produce, 10 << 20)].into());
+    assert_eq!(live_rates("billing", &world.brokers.redacted()), [(Flow::Produce, 10 << 20)].into());
     let password = world.file("password").to_owned();
     assert!(password.len() == 32 && world.takes("billing", &password) && !world.takes("billing", "other"));
     assert_eq!(Change::between(Some(&before), &Ok(world.brokers.view())).users, ["billing".into()].into());
@@ -171,7 +174,7 @@ fn no_name_or_secret_that_is_someone_elses_is_taken() {
     let spec =
         json!({"allowedNamespaces": [{"name": "shop"}], "config": {"super.users": "User:a; User:root"}});
     let mut world = World::new(spec);
-    world.brokers.submit(&credential_change("manual", "kept", &world.brokers.image).unwrap()).unwrap();
+    world.brokers.submit(&credential_change("manual", "kept", &Default::default()).unwrap()).unwrap();
     world.grant_by_hand("granted");
     for name in ["manual", "granted", "root"] {
         assert_eq!(world.settle(&guest(name, json!({}))).reason, "Conflict", "{name}");
@@ -240,7 +243,7 @@ fn a_spec_is_checked_and_a_certificates_subject_gets_no_password() {
 fn a_rate_beyond_32_bits_is_read() {
     let mut world = World::new(json!({}));
     world.settle(&claim("billing", json!({"quotas": {"produceBytesPerSecond": 3_000_000_000_u64}})));
-    assert_eq!(live_rates("billing", &world.brokers.image), [(Flow::Produce, 3_000_000_000)].into());
+    assert_eq!(live_rates("billing", &world.brokers.redacted()), [(Flow::Produce, 3_000_000_000)].into());
 }
 
 #[test]
@@ -336,7 +339,7 @@ fn an_exact_name_is_no_prefix_and_outranks_anothers() {
         assert_eq!(world.settle(&granting(access)).reason, "Applied");
     }
     let acls: Vec<_> =
-        live_acls("app", &world.brokers.image).into_iter().map(|it| (it.permission, it.name)).collect();
+        live_acls("app", &world.brokers.redacted()).into_iter().map(|it| (it.permission, it.name)).collect();
     assert_eq!(acls, [(Permission::Deny, "shop.fees".into()), (Permission::Allow, "shop.".into())]);
 }
 
@@ -352,7 +355,7 @@ fn a_tenants_quota_is_its_namespaces_or_less() {
         (asking(9000), "OverLimit", 2000),
     ] {
         assert_eq!(world.settle(&app).reason, reason);
-        assert_eq!(live_rates("app", &world.brokers.image), [(Flow::Produce, rate)].into());
+        assert_eq!(live_rates("app", &world.brokers.redacted()), [(Flow::Produce, rate)].into());
     }
 }
 
@@ -377,7 +380,7 @@ fn a_view_closes_with_its_source_unless_the_clusters_namespace_shares_it() {
     let app = guest("shop.app", json!({"access": [{"topicPrefix": "shop.", "allow": ["Read"]}]}));
     let denied = |world: &mut World| {
         world.settle(&app);
-        let acls = live_acls("shop.app", &world.brokers.image).into_iter();
+        let acls = live_acls("shop.app", &world.brokers.redacted()).into_iter();
         acls.filter(|it| it.permission == Permission::Deny).map(|it| it.name).collect::<Vec<_>>()
     };
     assert_eq!(denied(&mut world), [""; 0]);

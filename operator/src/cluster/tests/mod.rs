@@ -193,7 +193,9 @@ impl World {
     }
 
     fn plan(&self) -> Plan {
-        plan(&self.cluster, &self.observed, &self.environment, self.now)
+        let password = super::security::admin_password(&self.cluster, &self.observed);
+        let admin_logins = password.map(|it| self.brokers.matching(crate::login::ADMIN, it));
+        plan(&self.cluster, &Observed { admin_logins, ..self.observed.clone() }, &self.environment, self.now)
     }
 
     /// Does as Kubernetes would, and tells what that was.

@@ -52,7 +52,7 @@ fn a_running_cluster_has_its_secrets_and_its_super_user_before_any_restart() {
     let done = world.settle();
     assert_eq!([&done[0], done.last().unwrap()], ["certificate", "Evict 2"]);
     let password = kept_password(world.observed.secrets.get("demo-admin")).unwrap();
-    assert_eq!(credential_change(ADMIN, &password, &world.brokers.image), None);
+    assert_eq!(credential_change(ADMIN, &password, &world.brokers.matching(ADMIN, &password)), None);
     assert_eq!(
         world.observed.secrets["demo-ca"].data.iter().flatten().map(|it| it.0).collect::<Vec<_>>(),
         ["ca.crt"]

@@ -8,6 +8,7 @@ pub mod filters;
 mod logins;
 mod ports;
 pub mod table;
+mod watch;
 
 use anyhow::Result;
 use tailrace_tests::*;
