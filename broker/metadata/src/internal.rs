@@ -12,6 +12,8 @@ pub struct InternalTopic {
     pub name: &'static str,
     /// Whether a client's transaction may include its partitions.
     pub joins_transactions: bool,
+    /// The brokers' setting that gives its replication factor.
+    pub replicas_setting: &'static str,
     shape: fn(&BrokerSettings) -> Shape,
 }
 
@@ -27,6 +29,7 @@ struct Shape {
 pub const OFFSETS: InternalTopic = InternalTopic {
     name: "__consumer_offsets",
     joins_transactions: true,
+    replicas_setting: "offsets.topic.replication.factor",
     shape: |settings| Shape {
         partitions: settings.offsets_topic_num_partitions,
         replicas: settings.offsets_topic_replication_factor,
@@ -39,6 +42,7 @@ pub const OFFSETS: InternalTopic = InternalTopic {
 pub const TRANSACTIONS: InternalTopic = InternalTopic {
     name: "__transaction_state",
     joins_transactions: false,
+    replicas_setting: "transaction.state.log.replication.factor",
     shape: |settings| Shape {
         partitions: settings.transaction_topic_num_partitions,
         replicas: settings.transaction_topic_replication_factor,

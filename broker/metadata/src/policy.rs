@@ -20,7 +20,10 @@ pub fn check(command: &Command, image: &Image, settings: &BrokerSettings) -> Res
         _ if *command == Command::barrier() => Ok(()),
         Command::Validate(inner) => check(inner, image, settings),
         Command::CreateTopic(topic) | Command::AutoCreateTopic(topic) => check_name(&topic.name),
-        Command::DeleteTopic(_) | Command::RetireTopic(_) => check_deletion(settings),
+        Command::DeleteTopic(_) => check_deletion(settings),
+        // The operator has asked by the Cluster's settings, which a broker lacks until it restarts. A
+        // refusal would hold the Topic's finalizer, and its namespace, for as long.
+        Command::RetireTopic(_) => Ok(()),
         Command::AlterConfigs { scope: scope @ Scope::Group(_), changes, replace } => {
             check_group(image.configs(scope), changes, *replace, settings)
                 .or_else(|why| InvalidConfig.because(why))
@@ -46,14 +49,40 @@ pub fn check_deletion(settings: &BrokerSettings) -> Result<(), Refusal> {
 
 /// Whether a topic that exists can keep dead letters.
 pub fn check_takes_dead_letters(topic: &Topic, settings: &BrokerSettings) -> Result<(), String> {
-    let has_opted_in = topic.configs.get(TAKES_DEAD_LETTERS).is_some_and(|value| value == "true");
-    if !topic.kind().stores_records() || !has_opted_in {
+    if !topic.kind().stores_records() || dead_letter_opt_in(topic) != Some(true) {
         Err(format!("topic {} does not have {TAKES_DEAD_LETTERS}=true", topic.name))
-    } else if settings.topic(&topic.configs).compact {
+    } else if !would_keep_dead_letters(topic, settings) {
         Err(format!("topic {} is compacted, and so would drop letters", topic.name))
     } else {
         Ok(())
     }
+}
+
+/// What a topic says of taking dead letters, if anything.
+pub fn dead_letter_opt_in(topic: &Topic) -> Option<bool> {
+    topic.configs.get(TAKES_DEAD_LETTERS).map(|value| value == "true")
+}
+
+/// A view stores nothing, and compaction would drop letters.
+pub fn would_keep_dead_letters(topic: &Topic, settings: &BrokerSettings) -> bool {
+    topic.kind().stores_records() && !settings.topic(&topic.configs).compact
+}
+
+/// Whether a group may name this topic for its dead letters.
+pub fn check_dead_letter_name(name: &str, settings: &BrokerSettings) -> Result<(), String> {
+    check_topic_name(name).map_err(|refusal| refusal.message)?;
+    settings.check_dead_letter_topic(name)
+}
+
+/// The configs that the changes leave, with no value checked.
+pub fn configs_after(
+    before: &BTreeMap<String, String>,
+    changes: &ConfigChanges,
+    replace: bool,
+) -> BTreeMap<String, String> {
+    let kept = before.iter().filter(|(name, _)| !replace && !changes.contains_key(*name));
+    let after = kept.chain(changes.iter().filter_map(|(name, value)| Some((name, value.as_ref()?))));
+    after.map(|(name, value)| (name.clone(), value.clone())).collect()
 }
 
 /// The value that the changes give a config, which is empty if they remove it.
@@ -70,12 +99,11 @@ fn check_group(
     let is_new =
         |name: &&str| !name.is_empty() && before.get(DEAD_LETTER_TOPIC).is_none_or(|old| old != name);
     if let Some(name) = given(changes, DEAD_LETTER_TOPIC).filter(is_new) {
-        check_topic_name(name).map_err(|refusal| refusal.message)?;
-        settings.check_dead_letter_topic(name)?;
+        check_dead_letter_name(name, settings)?;
     }
-    let kept = before.iter().filter(|(name, _)| !replace && !changes.contains_key(*name));
-    let after = kept.chain(changes.iter().filter_map(|(name, value)| Some((name, value.as_ref()?))));
-    settings.check_group(&after.map(|(name, value)| (name.clone(), value.clone())).collect(), "")
+    let fit = settings.check_group(&configs_after(before, changes, replace), "");
+    // New defaults can put a group's configs at odds. A ConsumerGroup cannot mend those, and must still apply its own.
+    if fit == settings.check_group(before, "") { Ok(()) } else { fit }
 }
 
 /// Kafka has another code for a broker's bad value than for a topic's or a group's.

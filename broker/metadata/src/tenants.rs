@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::RefusalKind::OverLimit;
 use crate::owners::{OWNERS_FORMAT, Owned};
 use crate::quotas::Flow;
-use crate::{Draft, Image, Record, Refusal, internal, views};
+use crate::{Draft, Image, Record, Refusal, Topic, internal, views};
 
 /// More than a Kubernetes resource holds.
 const MAX_BYTES: usize = 4 << 20;
@@ -113,6 +113,11 @@ impl Allowance<'_> {
         }
     }
 
+    /// For partitions that are added to a topic, and so to each of its views.
+    pub fn check_growth(&self, topic: &Topic, added: usize) -> Result<(), Refusal> {
+        self.check_partitions(self.image.with_views(topic, added))
+    }
+
     pub fn check_replicas(&self, replicas: usize) -> Result<(), Refusal> {
         let (least, most) = (*self.limits.replicas.start(), *self.limits.replicas.end());
         match replicas {
@@ -131,8 +136,14 @@ impl Allowance<'_> {
         replicas.min(*self.limits.replicas.end()).max(*self.limits.replicas.start())
     }
 
+    /// Settles and checks the retention of a topic that is to be created.
+    pub fn admit_retention(&self, configs: &mut Configs) -> Result<(), Refusal> {
+        self.cap_default_retention(configs);
+        self.check_retention(None, configs)
+    }
+
     /// Gives a new topic the longest retention that is allowed, if the brokers' own is longer.
-    pub fn cap_default_retention(&self, configs: &mut Configs) {
+    fn cap_default_retention(&self, configs: &mut Configs) {
         if self.limits.max_retention_ms < Some(LEAST_UNASKED_RETENTION_MS) {
             return;
         }
@@ -176,6 +187,12 @@ impl Image {
     pub fn shared_quota_of(&self, user: &str, flow: Flow) -> Option<(&str, u64)> {
         let namespace = &self.owners(Owned::User).get(user)?.namespace;
         Some((namespace, *self.tenants.limits.get(namespace)?.bytes_per_second.get(&flow)?))
+    }
+
+    /// For a new topic that asks for no number.
+    pub fn default_replicas(&self, allowance: Option<Allowance<'_>>) -> usize {
+        let usual = self.default_replication_factor() as usize;
+        allowance.map_or(usual, |it| it.nearest_replicas(usual))
     }
 
     pub(crate) fn allowance_for(&self, topic: &str) -> Option<Allowance<'_>> {

@@ -52,8 +52,7 @@ impl Draft {
                 }
                 Layout::Assigned(assignments) => self.checked_assignments(assignments, None)?,
                 Layout::Spread { partitions, replicas } => {
-                    let usual = self.image.default_replication_factor();
-                    let usual = allowance.map_or(usual, |it| it.nearest_replicas(usual as usize) as i16);
+                    let usual = self.image.default_replicas(allowance) as i16;
                     self.place(
                         None,
                         partitions.unwrap_or(self.image.default_partitions()),
@@ -64,8 +63,7 @@ impl Draft {
             if let Some(allowance) = allowance {
                 allowance.check_partitions(source.map_or(assignments.len(), |it| it.partitions.len()))?;
                 assignments.first().map_or(Ok(()), |replicas| allowance.check_replicas(replicas.len()))?;
-                allowance.cap_default_retention(&mut configs);
-                allowance.check_retention(None, &configs)?;
+                allowance.admit_retention(&mut configs)?;
             }
             self.emit(Record::Topic { id: new.id, name: new.name.as_str().into(), configs });
             self.append_partitions(new.id, assignments)?;
@@ -151,9 +149,8 @@ impl Draft {
             ));
         }
         let added = total - present;
-        let with_views = added as usize * (1 + self.image.views_of(&topic).count());
-        self.check_room_for(with_views)?;
-        self.image.allowance_for(&topic.name).map_or(Ok(()), |it| it.check_partitions(with_views))?;
+        self.check_room_for(self.image.with_views(&topic, added as usize))?;
+        self.image.allowance_for(&topic.name).map_or(Ok(()), |it| it.check_growth(&topic, added as usize))?;
         let assignments = match assignments {
             Some(given) if given.len() != added as usize => {
                 let message = format!("{added} partitions are to be added, but {} are assigned", given.len());

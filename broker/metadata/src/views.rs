@@ -54,6 +54,11 @@ impl Image {
         self.topics().filter(|topic| topic.kind().source() == Some(&source.name))
     }
 
+    /// What so many of a topic's partitions count for, since each of its views shows them too.
+    pub(crate) fn with_views(&self, topic: &Topic, partitions: usize) -> usize {
+        partitions * (1 + self.views_of(topic).count())
+    }
+
     pub fn check_has_no_views(&self, topic: &Topic) -> Result<(), Refusal> {
         match self.views_of(topic).next() {
             Some(view) => InvalidRequest.because(format!(

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use tailrace_metadata::balance::{self, Goal};
 use tailrace_metadata::owners::Owned;
-use tailrace_metadata::{Command, Move, internal};
+use tailrace_metadata::{Command, Move, TopicKind, internal};
 use tailrace_rpc::watch::RedactedImage;
 use tailrace_types::{BrokerId, PartitionId, TopicId};
 
@@ -87,21 +87,18 @@ pub fn prescribed(
     brokers: usize,
 ) -> BTreeMap<TopicId, usize> {
     let config = cluster.spec.config.as_text().unwrap_or_default();
-    let internal = [
-        (internal::OFFSETS.name, "offsets.topic.replication.factor"),
-        (internal::TRANSACTIONS.name, "transaction.state.log.replication.factor"),
-    ];
-    let internal = internal.into_iter().filter_map(|(name, setting)| {
-        let topic = image.topic_named(name)?;
-        let least = config.get(setting).and_then(|count| count.parse().ok()).unwrap_or(INTERNAL_REPLICAS);
+    let internal = internal::ALL.iter().filter_map(|row| {
+        let topic = image.topic_named(row.name)?;
+        let least = config
+            .get(row.replicas_setting)
+            .and_then(|count| count.parse().ok())
+            .unwrap_or(INTERNAL_REPLICAS);
         let present = topic.partitions.iter().map(|partition| partition.original().len());
         Some((topic.id, present.fold(least, usize::max).min(brokers)))
     });
     let tenants = &tenants::of(cluster, image);
-    let limited = image
-        .topics()
-        .filter(|topic| topic.kind().stores_records() && !topic.kind().is_internal())
-        .filter_map(|topic| {
+    let limited =
+        image.topics().filter(|topic| matches!(topic.kind(), TopicKind::Plain)).filter_map(|topic| {
             // By the resources, since the brokers know no owners before format 5.
             let declared = observed.declared.as_ref()?.get(&(Owned::Topic, topic.name.to_string()));
             let namespace = declared

@@ -2,7 +2,7 @@
 
 use k8s_openapi::jiff::Timestamp;
 use tailrace_metadata::owners::Owned;
-use tailrace_metadata::{Command, Scope};
+use tailrace_metadata::{Command, Scope, policy};
 use tailrace_rpc::admin::{Rewind, parse_duration};
 use tailrace_rpc::watch::RedactedImage;
 use tailrace_settings::{BACKLOG_MAX_AGE, check_group_config};
@@ -105,7 +105,9 @@ pub fn declared(mut groups: Vec<&ConsumerGroup>, cluster: &Cluster, image: &Reda
         let letters = group.spec.queue.as_ref().and_then(|queue| queue.dead_letter_topic.as_ref());
         let letters = letters.filter(|name| {
             let is_allowed = claims::check_topic_allowed(group, name, cluster, &settings).is_ok();
-            is_allowed && settings.check_dead_letter_topic(name).is_ok() && image.topic_named(name).is_none()
+            is_allowed
+                && policy::check_dead_letter_name(name, &settings).is_ok()
+                && image.topic_named(name).is_none()
         });
         declared.extend(letters.map(|name| ((Owned::Topic, name.clone()), claims::as_owner(group))));
         declared.insert((Owned::Group, group.claimed().into()), claims::as_owner(group));

@@ -1,6 +1,6 @@
 //! What `spec.queue` comes to: group configs, and a topic for dead letters.
 
-use tailrace_metadata::{Command, Layout, NewTopic, Scope, check_topic_name};
+use tailrace_metadata::{Command, Layout, NewTopic, Scope, check_topic_name, policy};
 use tailrace_rpc::admin::{GroupReport, parse_duration};
 use tailrace_rpc::watch::RedactedImage;
 use tailrace_settings::{check_group_config, share};
@@ -62,7 +62,7 @@ pub fn prepare_topic(
         return Ok(None);
     };
     let (unfit, settings) = (|why| invalid("queue.deadLetterTopic", why), tenants::settings(cluster, image));
-    settings.check_dead_letter_topic(name).map_err(unfit)?;
+    policy::check_dead_letter_name(name, &settings).map_err(unfit)?;
     claims::check_topic_allowed(group, name, cluster, &settings).map_err(|why| {
         let prefix = settings.dead_letter_prefix();
         Verdict::no(
@@ -90,12 +90,12 @@ pub fn prepare_topic(
     {
         claims::check_topic_is_own(group, topic, cluster).map_err(|verdict| unfit(verdict.message))?;
     }
-    match topic.configs.get(share::TAKES_DEAD_LETTERS).map(String::as_str) {
-        _ if !topic.kind().stores_records() || settings.topic(&topic.configs).compact => {
+    match policy::dead_letter_opt_in(topic) {
+        _ if !policy::would_keep_dead_letters(topic, &settings) => {
             Err(unfit(format!("{name} is a view, or is compacted")))
         }
-        Some("true") => Ok(None),
-        Some(_) => Err(unfit(format!("{name} has {}=false", share::TAKES_DEAD_LETTERS))),
+        Some(true) => Ok(None),
+        Some(false) => Err(unfit(format!("{name} has {}=false", share::TAKES_DEAD_LETTERS))),
         None => {
             let changes = [opt_in()].map(|(name, value)| (name, Some(value))).into();
             let command = Command::AlterTopicConfigs { topic: topic.id, changes, replace: false };

@@ -5,7 +5,8 @@ use k8s_openapi::jiff::SignedDuration;
 use tailrace_metadata::placement::Placer;
 use tailrace_metadata::tenants::Allowance;
 use tailrace_metadata::{
-    Command, Draft, Layout, MAX_PARTITIONS, NewTopic, Rack, Refusal, Topic as LiveTopic, views,
+    Command, Draft, Layout, MAX_PARTITIONS, NewTopic, Rack, Refusal, Topic as LiveTopic, TopicKind, policy,
+    views,
 };
 use tailrace_rpc::admin::parse_duration;
 use tailrace_rpc::watch::RedactedImage;
@@ -91,20 +92,15 @@ pub fn create(
     image: &RedactedImage,
     observed: &Observed<'_>,
 ) -> Result<Change, Verdict> {
-    if let Some(source) = configs.get(views::SOURCE) {
+    if let Some(source) = TopicKind::of(topic.topic_name(), &configs).source() {
         let partitions = image.topic_named(source).map_or(0, |source| source.partitions.len());
         within(allowance, |it| it.check_partitions(partitions))?;
         return create_view(topic, source, &configs, image, observed);
     }
     check_brokers_have_arrived(cluster, image, observed)?;
     let partitions = topic.spec.partitions.unwrap_or(image.default_partitions());
-    let usual = image.default_replication_factor() as usize;
-    let replicas =
-        topic.spec.replicas.unwrap_or(allowance.map_or(usual, |it| it.nearest_replicas(usual)) as i32);
-    within(allowance, |it| {
-        it.cap_default_retention(&mut configs);
-        it.check_retention(None, &configs).and(it.check_partitions(partitions as usize))
-    })?;
+    let replicas = topic.spec.replicas.unwrap_or(image.default_replicas(allowance) as i32);
+    within(allowance, |it| it.admit_retention(&mut configs).and(it.check_partitions(partitions as usize)))?;
     let assignments = place(image, None, partitions, replicas, observed)?;
     let name = topic.topic_name();
     let notice =
@@ -150,9 +146,7 @@ pub fn configure(
     let Some((changes, summary)) = configs::changes(configs, managed(topic), &live.configs) else {
         return Ok(None);
     };
-    let mut after = live.configs.clone();
-    after.retain(|name, _| !changes.contains_key(name));
-    after.extend(configs.clone());
+    let after = policy::configs_after(&live.configs, &changes, false);
     within(allowance, |it| it.check_retention(Some(&live.configs), &after))?;
     let command = Command::AlterTopicConfigs { topic: live.id, changes, replace: false };
     Ok(Some(Change { command, notice: Notice::normal("Configured", summary) }))
@@ -178,9 +172,7 @@ pub fn grow(
 ) -> Result<Option<Change>, Verdict> {
     let present = live.partitions.len() as i32;
     let Some(total) = topic.spec.partitions.filter(|total| *total > present) else { return Ok(None) };
-    within(allowance, |it| {
-        it.check_partitions((total - present) as usize * (1 + image.views_of(live).count()))
-    })?;
+    within(allowance, |it| it.check_growth(live, (total - present) as usize))?;
     let assignments = place(image, Some(live), total - present, live.replication_factor() as i32, observed)?;
     let message =
         format!("grew from {present} to {total} partitions, so most keys now go to another partition");

@@ -7,7 +7,7 @@ use std::time::Duration;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use tailrace_metadata::owners::{OWNERS_FORMAT, Owned};
-use tailrace_metadata::{Command, Topic as LiveTopic, views};
+use tailrace_metadata::{Command, Topic as LiveTopic, policy, views};
 use tailrace_rpc::watch::RedactedImage;
 use tailrace_settings::{BACKPRESSURE_GROUP, BrokerSettings};
 use tailrace_types::TopicId;
@@ -212,7 +212,7 @@ fn delete(topic: &Topic, observed: &Observed<'_>) -> Result<Step, Verdict> {
             format!("the Cluster's config must be valid to delete a topic: {why}"),
         )
     })?;
-    if !settings.delete_topic_enable {
+    if policy::check_deletion(&settings).is_err() {
         return keep("the Cluster sets delete.topic.enable=false");
     }
     check_not_paused(cluster)?;

@@ -8,6 +8,7 @@ mod elections;
 mod formats;
 mod moves;
 mod placement;
+mod policy;
 mod rollback;
 mod tenants;
 mod topics;
