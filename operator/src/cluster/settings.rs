@@ -75,15 +75,8 @@ impl Settings {
 
     /// What the running brokers lack. Settings that only a client has set stay.
     pub fn change(&self, managed: &[String], image: &RedactedImage) -> Option<Command> {
-        let present = image.configs(&Scope::AllBrokers);
-        let differing = managed.iter().filter(|name| present.get(*name) != self.live.get(*name));
-        let changes: BTreeMap<_, _> =
-            differing.map(|name| (name.clone(), self.live.get(name).cloned())).collect();
-        (!changes.is_empty()).then_some(Command::AlterConfigs {
-            scope: Scope::AllBrokers,
-            changes,
-            replace: false,
-        })
+        let (changes, _) = configs::changes(&self.live, managed, image.configs(&Scope::AllBrokers))?;
+        Some(Command::AlterConfigs { scope: Scope::AllBrokers, changes, replace: false })
     }
 }
 

@@ -7,7 +7,7 @@ use anyhow::{Context as _, Result};
 use serde::{Deserialize, Serialize};
 use tailrace_metadata::Command;
 use tailrace_metadata::owners::{OWNERS_FORMAT, Owned, Owner};
-use tailrace_metadata::quotas::Flow;
+
 use tailrace_rpc::watch::RedactedImage;
 
 use super::config_map::{self, Entries, NameTaken};
@@ -20,31 +20,27 @@ use crate::resources::Key;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
     pub user: String,
-    pub namespace: String,
-    pub name: String,
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub acls: bool,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub quotas: Vec<Flow>,
+    /// Always with its namespace.
+    #[serde(flatten)]
+    pub owner: Owner,
 }
 
 impl Entry {
-    pub fn owner(&self) -> Key {
-        Key { namespace: self.namespace.clone(), name: self.name.clone() }
+    pub fn resource(&self) -> Key {
+        Key { namespace: self.owner.namespace.clone(), name: self.owner.name.clone() }
     }
 
     fn of(user: &str, owner: &Owner, cluster: &Key) -> Entry {
-        let Owner { namespace, name, acls, quotas } = owner.clone();
-        let namespace = if namespace.is_empty() { cluster.namespace.clone() } else { namespace };
-        Entry { user: user.into(), namespace, name, acls, quotas }
+        let namespace = if owner.namespace.is_empty() { &cluster.namespace } else { &owner.namespace };
+        Entry { user: user.into(), owner: Owner { namespace: namespace.clone(), ..owner.clone() } }
     }
 }
 
 /// The Cluster's own namespace is left empty, since the volumes may be restored into another.
 fn command(user: &str, entry: Option<Entry>, cluster: &Key) -> Command {
-    let owner = entry.map(|Entry { namespace, name, acls, quotas, .. }| {
-        let namespace = if namespace == cluster.namespace { String::new() } else { namespace };
-        Owner { namespace, name, acls, quotas }
+    let owner = entry.map(|Entry { owner, .. }| match owner.namespace == cluster.namespace {
+        true => Owner { namespace: String::new(), ..owner },
+        false => owner,
     });
     Command::SetOwner(Owned::User, user.into(), owner)
 }
@@ -131,22 +127,23 @@ mod tests {
     use crate::fixtures::Brokers;
 
     #[test]
+    fn an_entry_has_the_json_of_0_5_0() {
+        let json = serde_json::json!({"user": "ann", "namespace": "shop", "name": "app", "acls": true, "quotas": ["Fetch"]});
+        assert_eq!(serde_json::json!(serde_json::from_value::<Entry>(json.clone()).unwrap()), json);
+    }
+
+    #[test]
     fn volumes_in_another_namespace_give_it_the_homes_users_and_leave_the_tenants_theirs() {
         let (mut brokers, home) =
             (Brokers::racked(1), |namespace: &str| Key { namespace: namespace.into(), name: "demo".into() });
         for namespace in ["data", "shop"] {
-            let entry = Entry {
-                user: namespace.into(),
-                namespace: namespace.into(),
-                name: "app".into(),
-                acls: true,
-                quotas: vec![],
-            };
+            let owner = Owner { namespace: namespace.into(), name: "app".into(), acls: true, quotas: vec![] };
+            let entry = Entry { user: namespace.into(), owner };
             brokers.submit(&command(namespace, Some(entry), &home("data"))).unwrap();
         }
         let restored = Ledger::InBrokers.all(&home("restored"), &brokers.redacted());
         assert_eq!(
-            restored.iter().map(|it| it.owner().to_string()).collect::<Vec<_>>(),
+            restored.iter().map(|it| it.resource().to_string()).collect::<Vec<_>>(),
             ["restored/app", "shop/app"]
         );
     }

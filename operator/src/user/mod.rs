@@ -97,7 +97,7 @@ async fn converge(
     let contact = contact();
     let (image, environment) = (claims::image_of(user, &contact)?, &context.environment);
     let entry = ledger.get(user.claimed(), &home, image);
-    *owns = Some(entry.as_ref().is_some_and(|entry| entry.owner() == key));
+    *owns = Some(entry.as_ref().is_some_and(|entry| entry.resource() == key));
     let matching = match check_passwords(user, &secrets, link).await {
         Ok(matching) => matching,
         Err(error) if entry.is_none() => return Err(failed(error)),
@@ -178,10 +178,12 @@ pub async fn sweep(cluster: &Cluster, context: &Context) -> Result<()> {
         return Ok(());
     }
     let is_orphan = |entry: &Entry| {
-        let owner = context.users.get(&ObjectRef::new(&entry.name).within(&entry.namespace));
+        let owner = context.users.get(&ObjectRef::new(&entry.owner.name).within(&entry.owner.namespace));
         match owner.filter(|it| it.meta().deletion_timestamp.is_none()) {
             Some(owner) => !plan::is_upheld(entry, owner.0.as_ref().ok(), cluster),
-            None => context.environment.manages(&entry.namespace) || !plan::is_upheld(entry, None, cluster),
+            None => {
+                context.environment.manages(&entry.owner.namespace) || !plan::is_upheld(entry, None, cluster)
+            }
         }
     };
     let (home, mut ledger) = (Key::of(cluster), ledger.lock().await);
@@ -208,7 +210,7 @@ pub async fn sweep(cluster: &Cluster, context: &Context) -> Result<()> {
         ledger.set(&entry.user, None, &link, &home, context).await?;
         context.wake_users_where(|heir| heir.claimed() == entry.user);
         let message =
-            format!("revoked {}: User {} is gone, or is no longer allowed", entry.user, entry.owner());
+            format!("revoked {}: User {} is gone, or is no longer allowed", entry.user, entry.resource());
         context.announce(cluster, Notice::normal("UserRevoked", message)).await;
         context.wake_cluster(&home);
     }

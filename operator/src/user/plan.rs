@@ -7,6 +7,7 @@ use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use tailrace_metadata::Command;
 use tailrace_metadata::acls::{ANONYMOUS, USER};
+use tailrace_metadata::owners::Owner;
 use tailrace_metadata::quotas::Flow;
 use tailrace_metadata::users::Mechanism;
 use tailrace_rpc::watch::{Mechanisms, RedactedImage};
@@ -102,24 +103,25 @@ pub fn plan(user: &User, observed: &Observed<'_>) -> Result<Plan, Verdict> {
     if let (None, Some(flaw)) = (earlier, &flaw) {
         return Err(flaw.clone());
     }
-    let was_set =
-        |flow: &Flow| earlier.is_some_and(|it| it.quotas.contains(flow)) && live_rates.contains_key(flow);
+    let was_set = |flow: &Flow| {
+        earlier.is_some_and(|it| it.owner.quotas.contains(flow)) && live_rates.contains_key(flow)
+    };
     let Key { namespace, name: resource } = Key::of(user);
-    let entry = Entry {
-        user: name.into(),
+    let owner = Owner {
         namespace,
         name: resource,
         acls: user.spec.access.is_some()
-            || earlier.is_some_and(|it| it.acls) && !access::live_acls(name, image).is_empty(),
+            || earlier.is_some_and(|it| it.owner.acls) && !access::live_acls(name, image).is_empty(),
         quotas: [Flow::Produce, Flow::Fetch]
             .into_iter()
             .filter(|it| rates.contains_key(it) || was_set(it))
             .collect(),
     };
+    let entry = Entry { user: name.into(), owner };
     let (password, secret) = login.unwrap_or_default();
     let changes = [
-        (access::acl_change(name, &acls, image).filter(|_| entry.acls), "AccessSet", "the ACLs"),
-        (access::quota_change(name, &rates, &entry.quotas, image), "QuotasSet", "the quotas"),
+        (access::acl_change(name, &acls, image).filter(|_| entry.owner.acls), "AccessSet", "the ACLs"),
+        (access::quota_change(name, &rates, &entry.owner.quotas, image), "QuotasSet", "the quotas"),
     ];
     let commands = changes.into_iter().filter_map(|(command, reason, what)| {
         Some((command?, Notice::normal(reason, format!("set {what} of {name}"))))
@@ -164,7 +166,7 @@ fn check_claim(user: &User, observed: &Observed<'_>) -> Result<(), Verdict> {
         configured.is_some_and(|all| all.split(';').any(|it| it.trim().strip_prefix(USER) == Some(name)))
             || is_taken && kept.is_none_or(|it| !login::is_set(observed.matching(it)))
     };
-    match entry.map(Entry::owner) {
+    match entry.map(Entry::resource) {
         Some(owner) if owner != Key::of(user) => {
             Err(Verdict::no("Conflict", format!("User {owner} already manages {name}")))
         }
@@ -257,7 +259,7 @@ pub fn status(user: &User, verdict: &Verdict, owns: Option<bool>, now: Timestamp
 
 /// Whether an entry's resource, which exists, still has a right to it. `None` is one that is unreadable.
 pub fn is_upheld(entry: &Entry, owner: Option<&User>, cluster: &Cluster) -> bool {
-    Tenant { cluster, namespace: &entry.namespace }.check_name(&entry.user).is_ok()
+    Tenant { cluster, namespace: &entry.owner.namespace }.check_name(&entry.user).is_ok()
         && owner.is_none_or(|owner| owner.claimed() == entry.user && owner.cluster() == Key::of(cluster))
 }
 
@@ -265,12 +267,12 @@ pub fn is_upheld(entry: &Entry, owner: Option<&User>, cluster: &Cluster) -> bool
 pub fn revocation(entry: &Entry, cluster: &Key, image: &RedactedImage) -> Vec<Command> {
     let user = entry.user.as_str();
     // An ACL that stayed would keep another namespace from having the name again.
-    let takes_acls = entry.acls || entry.namespace != cluster.namespace;
+    let takes_acls = entry.owner.acls || entry.owner.namespace != cluster.namespace;
     let removal = Command::AlterUser(user.into(), Mechanism::ALL.map(|it| (it, None)).into());
     let commands = [
         image.users().contains_key(user).then_some(removal),
         access::acl_change(user, &BTreeSet::new(), image).filter(|_| takes_acls),
-        access::quota_change(user, &Rates::new(), &entry.quotas, image),
+        access::quota_change(user, &Rates::new(), &entry.owner.quotas, image),
     ];
     commands.into_iter().flatten().collect()
 }
