@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::conditions::{Verdict, listed};
+use crate::conditions::{Condition, listed};
 
 pub type Configs = BTreeMap<String, String>;
 
@@ -26,10 +26,10 @@ pub fn changes(
 }
 
 /// A config is noted before it is set, or its later removal from the spec could be missed.
-pub fn check_noted(wanted: &Configs, managed: &[String]) -> Result<(), Verdict> {
+pub fn check_noted(wanted: &Configs, managed: &[String]) -> Result<(), Condition> {
     match wanted.keys().all(|name| managed.contains(name)) {
         true => Ok(()),
-        false => Err(Verdict::no(NOTING, "the spec is being applied")),
+        false => Err(Condition::no(NOTING, "the spec is being applied")),
     }
 }
 

@@ -12,7 +12,7 @@ use k8s_openapi::jiff::Timestamp;
 use kube::api::{Patch, PatchParams, PostParams};
 use kube::core::error_boundary::InvalidObject;
 use kube::core::{DeserializeGuard, Status};
-use kube::runtime::events::{Event, EventType, Recorder};
+use kube::runtime::events::{self, EventType, Recorder};
 use kube::runtime::reflector::{ObjectRef, Store};
 use kube::{Api, Client, Resource, ResourceExt};
 use parking_lot::Mutex;
@@ -22,13 +22,13 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use crate::Environment;
+use crate::admin_client::AdminClient;
 use crate::cluster::Connection;
-use crate::conditions::{Notice, READY, Verdict};
-use crate::link::Link;
+use crate::conditions::{Condition, Event, READY};
 use crate::metrics::Metrics;
 use crate::resources::{Cluster, ConsumerGroup, Key, Topic, User};
-use crate::user::Ledger;
-use crate::wake::Wake;
+use crate::user::UserOwners;
+use crate::work_queue::WorkQueue;
 
 /// The operator's name as a field manager, in labels and on events.
 pub const OPERATOR: &str = "tailrace-operator";
@@ -65,10 +65,10 @@ pub struct Context {
     pub knows_topics: AtomicBool,
     pub knows_groups: AtomicBool,
     pub knows_users: AtomicBool,
-    pub wake_clusters: Arc<Wake<GuardedCluster>>,
-    pub wake_topics: Arc<Wake<GuardedTopic>>,
-    pub wake_groups: Arc<Wake<GuardedGroup>>,
-    pub wake_users: Arc<Wake<GuardedUser>>,
+    pub cluster_queue: Arc<WorkQueue<GuardedCluster>>,
+    pub topic_queue: Arc<WorkQueue<GuardedTopic>>,
+    pub group_queue: Arc<WorkQueue<GuardedGroup>>,
+    pub user_queue: Arc<WorkQueue<GuardedUser>>,
     /// By the Cluster's uid.
     pub connections: Mutex<BTreeMap<String, Connection>>,
 }
@@ -78,12 +78,12 @@ impl Context {
         Api::namespaced(self.client.clone(), namespace)
     }
 
-    pub fn link(&self, cluster: &Cluster) -> Option<Arc<Link>> {
-        self.connections.lock().get(cluster.metadata.uid.as_ref()?)?.link.clone()
+    pub fn admin(&self, cluster: &Cluster) -> Option<Arc<AdminClient>> {
+        self.connections.lock().get(cluster.metadata.uid.as_ref()?)?.admin.clone()
     }
 
-    pub fn ledger(&self, cluster: &Cluster) -> Option<Arc<tokio::sync::Mutex<Ledger>>> {
-        Some(self.connections.lock().get(cluster.metadata.uid.as_ref()?)?.ledger.clone())
+    pub fn user_owners(&self, cluster: &Cluster) -> Option<Arc<tokio::sync::Mutex<UserOwners>>> {
+        Some(self.connections.lock().get(cluster.metadata.uid.as_ref()?)?.user_owners.clone())
     }
 
     pub fn forget_deleted_clusters(&self) {
@@ -91,27 +91,27 @@ impl Context {
         self.connections.lock().retain(|uid, _| exists(uid).is_some());
     }
 
-    pub fn wake_cluster(&self, cluster: &Key) {
-        self.wake_clusters.wake([ObjectRef::new(&cluster.name).within(&cluster.namespace)]);
+    pub fn enqueue_cluster(&self, cluster: &Key) {
+        self.cluster_queue.enqueue([ObjectRef::new(&cluster.name).within(&cluster.namespace)]);
     }
 
-    pub fn wake_all_clusters(&self) {
-        self.wake_clusters.wake(self.clusters.state().iter().map(|one| ObjectRef::from_obj(&**one)));
+    pub fn enqueue_all_clusters(&self) {
+        self.cluster_queue.enqueue(self.clusters.state().iter().map(|one| ObjectRef::from_obj(&**one)));
     }
 
-    pub fn wake_topics_where(&self, chosen: impl Fn(&Topic) -> bool) {
+    pub fn enqueue_topics_where(&self, chosen: impl Fn(&Topic) -> bool) {
         let topics = self.topics.state_filter(|topic| topic.0.as_ref().is_ok_and(&chosen));
-        self.wake_topics.wake(topics.iter().map(|topic| ObjectRef::from_obj(&**topic)));
+        self.topic_queue.enqueue(topics.iter().map(|topic| ObjectRef::from_obj(&**topic)));
     }
 
-    pub fn wake_groups_where(&self, chosen: impl Fn(&ConsumerGroup) -> bool) {
+    pub fn enqueue_groups_where(&self, chosen: impl Fn(&ConsumerGroup) -> bool) {
         let groups = self.groups.state_filter(|group| group.0.as_ref().is_ok_and(&chosen));
-        self.wake_groups.wake(groups.iter().map(|group| ObjectRef::from_obj(&**group)));
+        self.group_queue.enqueue(groups.iter().map(|group| ObjectRef::from_obj(&**group)));
     }
 
-    pub fn wake_users_where(&self, chosen: impl Fn(&User) -> bool) {
+    pub fn enqueue_users_where(&self, chosen: impl Fn(&User) -> bool) {
         let users = self.users.state_filter(|user| user.0.as_ref().is_ok_and(&chosen));
-        self.wake_users.wake(users.iter().map(|user| ObjectRef::from_obj(&**user)));
+        self.user_queue.enqueue(users.iter().map(|user| ObjectRef::from_obj(&**user)));
     }
 
     pub fn is_warming_up(&self) -> bool {
@@ -135,8 +135,9 @@ impl Context {
         let meta = &invalid.metadata;
         // The old status cannot be read either. With a fixed time, a repeat changes nothing.
         let time = meta.creation_timestamp.as_ref().map_or(Timestamp::UNIX_EPOCH, |time| time.0);
-        let verdict = Verdict::no("Unreadable", format!("the operator cannot read this resource: {invalid}"));
-        let conditions = [verdict.condition(READY, &[], meta.generation, time)];
+        let condition =
+            Condition::no("Unreadable", format!("the operator cannot read this resource: {invalid}"));
+        let conditions = [condition.for_status(READY, &[], meta.generation, time)];
         let patch = json!({"status": {"observedGeneration": meta.generation, "conditions": conditions}});
         let api = self.api::<DeserializeGuard<K>>(meta.namespace.as_deref().unwrap_or_default());
         let name = meta.name.as_deref().unwrap_or_default();
@@ -145,15 +146,15 @@ impl Context {
     }
 
     /// Events are a courtesy, so a failure is only logged.
-    pub async fn announce(&self, resource: &impl Resource<DynamicType = ()>, notice: Notice) {
+    pub async fn publish_event(&self, resource: &impl Resource<DynamicType = ()>, event: Event) {
         let reference = resource.object_ref(&());
         let kind = reference.kind.as_deref().unwrap_or_default();
         let (namespace, name) = (resource.namespace(), resource.name_any());
-        tracing::info!(kind, namespace, name, reason = notice.reason, note = notice.message);
-        let event = Event {
-            type_: if notice.warning { EventType::Warning } else { EventType::Normal },
-            reason: notice.reason,
-            note: Some(notice.message),
+        tracing::info!(kind, namespace, name, reason = event.reason, note = event.message);
+        let event = events::Event {
+            type_: if event.warning { EventType::Warning } else { EventType::Normal },
+            reason: event.reason,
+            note: Some(event.message),
             action: "Reconcile".into(),
             secondary: None,
         };

@@ -20,7 +20,7 @@ use tokio::time::Instant;
 
 use crate::cluster::{CLUSTER_LABEL, Kind};
 use crate::context::{Context, GuardedCluster, GuardedGroup, GuardedTopic, GuardedUser, Namespaced};
-use crate::resources::{Claimant, Key};
+use crate::resources::{KafkaResource, Key};
 use crate::{cluster, group, topic, user};
 
 /// Covers every call that a reconcile makes, so that none can hang it.
@@ -55,22 +55,22 @@ async fn run_clusters(context: Arc<Context>, writer: Writer<GuardedCluster>) {
         Event::Apply(cluster) | Event::Delete(cluster) => {
             let key = Key::of(cluster);
             shared.forget_deleted_clusters();
-            shared.wake_topics_where(|topic| topic.cluster() == key);
+            shared.enqueue_topics_where(|topic| topic.cluster() == key);
             // A change of its status alone is no reason to survey every group.
             let is_reported = cluster.0.as_ref().is_ok_and(|it| {
                 it.status.as_ref().is_some_and(|status| status.observed_generation == it.metadata.generation)
             });
             if !is_reported || matches!(event, Event::Delete(_)) {
-                shared.wake_groups_where(|group| group.cluster() == key);
-                shared.wake_users_where(|user| user.cluster() == key);
+                shared.enqueue_groups_where(|group| group.cluster() == key);
+                shared.enqueue_users_where(|user| user.cluster() == key);
             }
         }
         Event::InitDone => {
             shared.forget_deleted_clusters();
-            shared.wake_all_clusters();
-            shared.wake_topics_where(|_| true);
-            shared.wake_groups_where(|_| true);
-            shared.wake_users_where(|_| true);
+            shared.enqueue_all_clusters();
+            shared.enqueue_topics_where(|_| true);
+            shared.enqueue_groups_where(|_| true);
+            shared.enqueue_users_where(|_| true);
         }
         Event::Init | Event::InitApply(_) => {}
     });
@@ -92,7 +92,7 @@ async fn run_clusters(context: Arc<Context>, writer: Writer<GuardedCluster>) {
             );
         }
     }
-    let controller = controller.reconcile_on(context.wake_clusters.clone().requests());
+    let controller = controller.reconcile_on(context.cluster_queue.clone().requests());
     drive(controller, cluster::reconcile, context).await;
 }
 
@@ -107,10 +107,10 @@ async fn run_topics(context: Arc<Context>, writer: Writer<GuardedTopic>) {
     }
     let shared = context.clone();
     let changes = watch(&context, writer).inspect_ok(move |event| {
-        wake_claimants(event, &shared, &shared.knows_topics, |chosen| shared.wake_topics_where(chosen))
+        enqueue_rivals(event, &shared, &shared.knows_topics, |chosen| shared.enqueue_topics_where(chosen))
     });
     let controller = Controller::for_stream(changes.applied_objects(), context.topics.clone());
-    drive(controller.reconcile_on(context.wake_topics.clone().requests()), topic::reconcile, context).await;
+    drive(controller.reconcile_on(context.topic_queue.clone().requests()), topic::reconcile, context).await;
 }
 
 async fn run_groups(context: Arc<Context>, writer: Writer<GuardedGroup>) {
@@ -119,33 +119,33 @@ async fn run_groups(context: Arc<Context>, writer: Writer<GuardedGroup>) {
     }
     let shared = context.clone();
     let changes = watch(&context, writer).inspect_ok(move |event| {
-        wake_claimants(event, &shared, &shared.knows_groups, |chosen| shared.wake_groups_where(chosen))
+        enqueue_rivals(event, &shared, &shared.knows_groups, |chosen| shared.enqueue_groups_where(chosen))
     });
     // Each look at a busy group finds a new status, so writing one must not bring the next look.
     let edited = changes.applied_objects().try_filter(|it| ready(!group::is_reported(it)));
     let controller = Controller::for_stream(edited, context.groups.clone());
-    drive(controller.reconcile_on(context.wake_groups.clone().requests()), group::reconcile, context).await;
+    drive(controller.reconcile_on(context.group_queue.clone().requests()), group::reconcile, context).await;
 }
 
 /// For Topics and ConsumerGroups. It is the Cluster's reconcile that releases a deleted one's name.
-fn wake_claimants<K: Claimant>(
+fn enqueue_rivals<K: KafkaResource>(
     event: &Event<DeserializeGuard<K>>,
     context: &Context,
     knows_all: &AtomicBool,
-    wake_where: impl Fn(&dyn Fn(&K) -> bool),
+    enqueue_where: impl Fn(&dyn Fn(&K) -> bool),
 ) {
     match event {
         Event::Apply(changed) | Event::Delete(changed) => {
             let Ok(changed) = &changed.0 else { return };
-            wake_where(&|other| other.is_rival_of(changed));
+            enqueue_where(&|other| other.is_rival_of(changed));
             if matches!(event, Event::Delete(_)) {
-                context.wake_cluster(&changed.cluster());
+                context.enqueue_cluster(&changed.cluster());
             }
         }
         Event::InitDone => {
             knows_all.store(true, Ordering::Relaxed);
-            context.wake_all_clusters();
-            wake_where(&|_| true);
+            context.enqueue_all_clusters();
+            enqueue_where(&|_| true);
         }
         Event::Init | Event::InitApply(_) => {}
     }
@@ -160,16 +160,16 @@ async fn run_users(context: Arc<Context>, writer: Writer<GuardedUser>) {
     let changes = watch(&context, writer).inspect_ok(move |event| match event {
         Event::Apply(user) if user.meta().deletion_timestamp.is_none() => {}
         Event::Apply(user) | Event::Delete(user) => {
-            user.0.iter().for_each(|user| shared.wake_cluster(&user.cluster()));
+            user.0.iter().for_each(|user| shared.enqueue_cluster(&user.cluster()));
         }
         Event::InitDone => {
             shared.knows_users.store(true, Ordering::Relaxed);
-            shared.wake_all_clusters();
+            shared.enqueue_all_clusters();
         }
         Event::Init | Event::InitApply(_) => {}
     });
     let controller = Controller::for_stream(changes.applied_objects(), context.users.clone());
-    drive(controller.reconcile_on(context.wake_users.clone().requests()), user::reconcile, context).await;
+    drive(controller.reconcile_on(context.user_queue.clone().requests()), user::reconcile, context).await;
 }
 
 fn watch<K: Namespaced + Send + 'static>(
@@ -213,7 +213,7 @@ async fn drive<K, F>(
     outcomes
         .for_each(|outcome| async move {
             match outcome {
-                // A deleted resource's parts still wake it for a while.
+                // A deleted resource's parts still enqueue it for a while.
                 Ok(_) | Err(controller::Error::ObjectNotFound(_)) => {}
                 Err(controller::Error::ReconcilerFailed(error, resource)) => {
                     tracing::warn!(%resource, error = error.to_string(), "cannot reconcile");

@@ -13,7 +13,7 @@ use tailrace_metadata::{
 use tailrace_rpc::watch::{self, Mechanisms, RedactedImage};
 use tailrace_types::{BrokerId, DiskId, TopicId};
 
-use crate::link::View;
+use crate::admin_client::ClusterMetadata;
 use crate::resources::{Cluster, Topic};
 
 pub const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
@@ -28,11 +28,11 @@ pub fn cluster(spec: Value) -> Cluster {
 }
 
 pub fn topic(name: &str, spec: Value) -> Topic {
-    claim(name, spec)
+    resource(name, spec)
 }
 
 /// In `data`, and for `demo` unless the spec says otherwise.
-pub fn claim<K: serde::de::DeserializeOwned>(name: &str, mut spec: Value) -> K {
+pub fn resource<K: serde::de::DeserializeOwned>(name: &str, mut spec: Value) -> K {
     spec.as_object_mut().unwrap().entry("cluster").or_insert("demo".into());
     serde_json::from_value(json!({"metadata": metadata(name), "spec": spec})).unwrap()
 }
@@ -49,7 +49,7 @@ pub struct Brokers {
 }
 
 impl Brokers {
-    /// Founded with `count` live brokers, over three zones.
+    /// With `count` live brokers, over three zones.
     pub fn racked(count: i32) -> Brokers {
         Brokers::racked_at(count, None)
     }
@@ -144,10 +144,10 @@ impl Brokers {
         watch::matching(self.image.users(), user, password)
     }
 
-    pub fn view(&self) -> View {
+    pub fn metadata(&self) -> ClusterMetadata {
         let (image, voters) = (Arc::new(self.redacted()), self.voters());
         let down = image.brokers.values().filter(|broker| !broker.is_live());
         let down_since = down.map(|broker| (broker.id, NOW - self.down_for)).collect();
-        View { image, controller: BrokerId(0), voters, down_since, source: String::new() }
+        ClusterMetadata { image, controller: BrokerId(0), voters, down_since, source: String::new() }
     }
 }

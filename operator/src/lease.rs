@@ -65,8 +65,8 @@ impl Election {
     }
 
     async fn try_claim(&mut self) -> bool {
-        let claimed = self.claim().await;
-        claimed
+        let kafka_name = self.claim().await;
+        kafka_name
             .inspect_err(|error| tracing::warn!(error = error.to_string(), "cannot take the Lease"))
             .unwrap_or(false)
     }

@@ -1,10 +1,10 @@
 //! The Kubernetes operator for Tailrace.
 //!
 //! [`resources`] defines what users write. `cluster`, `topic`, `group` and `user` each observe, plan
-//! without I/O, and apply; start at their `plan.rs`. They learn what the brokers hold from a `link`.
+//! without I/O, and apply; start at their `plan.rs`. They learn what the brokers hold from an `admin_client`.
 
+mod admin_client;
 mod bare_keys;
-mod claims;
 mod cluster;
 mod conditions;
 mod configs;
@@ -16,11 +16,11 @@ mod environment;
 mod fixtures;
 mod group;
 mod lease;
-mod link;
 mod login;
 mod metrics;
 #[cfg(test)]
 mod mock_broker;
+mod ownership;
 mod process;
 pub mod reference;
 pub mod resources;
@@ -28,7 +28,7 @@ mod secrets;
 mod tenants;
 mod topic;
 mod user;
-mod wake;
+mod work_queue;
 
 pub use environment::Environment;
 pub use process::{Installation, run, uninstall};

@@ -21,8 +21,8 @@ use tonic::{Request, Response, Status};
 use tonic_prost::ProstCodec;
 use tower::service_fn;
 
+use crate::admin_client::AdminClient;
 use crate::fixtures::Brokers;
-use crate::link::Link;
 
 /// A broker that learns what the controller has done only when it passes a command on.
 #[derive(Default)]
@@ -37,7 +37,7 @@ pub struct MockBroker {
 
 impl MockBroker {
     /// Returns once the broker has described the cluster.
-    pub async fn connect(self) -> (Arc<Mutex<MockBroker>>, Link) {
+    pub async fn connect(self) -> (Arc<Mutex<MockBroker>>, AdminClient) {
         let broker = Arc::new(Mutex::new(self));
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let (address, served) = (listener.local_addr().unwrap().to_string(), broker.clone());
@@ -49,9 +49,10 @@ impl MockBroker {
             });
             http2::Builder::new(TokioExecutor::new()).serve_connection(stream, service).await
         });
-        let link = Link::open(Peers::new(Arc::new(OsNetwork), None), ClusterId(7 << 64), vec![address], drop);
-        link.first_contact().await.unwrap();
-        (broker, link)
+        let admin =
+            AdminClient::open(Peers::new(Arc::new(OsNetwork), None), ClusterId(7 << 64), vec![address], drop);
+        admin.first_poll().await.unwrap();
+        (broker, admin)
     }
 
     fn describe(&self, request: &DescribeRequest) -> DescribeResponse {

@@ -18,7 +18,7 @@ use crate::context::{Context, GuardedTopic, OPERATOR, explain};
 use crate::lease::Election;
 use crate::metrics::{self, Metrics};
 use crate::topic::{FINALIZER, set_finalizer};
-use crate::wake::Wake;
+use crate::work_queue::WorkQueue;
 use crate::{Environment, controllers, crds};
 
 const METRICS_PORT: u16 = 8080;
@@ -75,10 +75,10 @@ pub async fn run(installation: Installation, mut environment: Environment, manag
         knows_topics: Default::default(),
         knows_groups: Default::default(),
         knows_users: Default::default(),
-        wake_clusters: Wake::new(),
-        wake_topics: Wake::new(),
-        wake_groups: Wake::new(),
-        wake_users: Wake::new(),
+        cluster_queue: WorkQueue::new(),
+        topic_queue: WorkQueue::new(),
+        group_queue: WorkQueue::new(),
+        user_queue: WorkQueue::new(),
         connections: Default::default(),
     });
     let work = async {

@@ -9,7 +9,7 @@ use tailrace_rpc::admin::parse_duration;
 use tailrace_rpc::watch::RedactedImage;
 use tailrace_settings::BrokerSettings;
 
-use crate::conditions::{Verdict, listed};
+use crate::conditions::{Condition, listed};
 use crate::configs::Configs;
 use crate::resources::{AllowedNamespace, Cluster, Key, NamespaceLimits, byte_rate};
 
@@ -54,16 +54,16 @@ impl<'a> Tenant<'a> {
                 && self.foreign_names().all(|it| it != name))
     }
 
-    pub fn check_name(self, name: &str) -> Result<(), Verdict> {
+    pub fn check_name(self, name: &str) -> Result<(), Condition> {
         self.check(self.owns(name), name)
     }
 
     /// For all the names that begin with it.
-    pub fn check_prefix(self, prefix: &str) -> Result<(), Verdict> {
+    pub fn check_prefix(self, prefix: &str) -> Result<(), Condition> {
         self.check(self.has_prefix_of(prefix), prefix)
     }
 
-    fn check(self, is_own: bool, name: &str) -> Result<(), Verdict> {
+    fn check(self, is_own: bool, name: &str) -> Result<(), Condition> {
         if is_own || self.may_use_any_name() {
             return Ok(());
         }
@@ -71,7 +71,7 @@ impl<'a> Tenant<'a> {
         let prefixes = self.entries().flat_map(AllowedNamespace::all_prefixes);
         let names = self.entries().flat_map(|entry| &entry.names).map(|it| format!("the name {it:?}"));
         let own = listed(prefixes.map(|it| format!("names that begin with {it:?}")).chain(names));
-        Err(Verdict::no(
+        Err(Condition::no(
             "NotAllowed",
             match own {
                 None => format!("Cluster {key} does not list {namespace} in spec.allowedNamespaces"),
@@ -144,7 +144,7 @@ pub fn of(cluster: &Cluster, image: &RedactedImage) -> Tenants {
 }
 
 /// Whether each namespace keeps to its own names and limits.
-pub fn confined(cluster: &Cluster, image: Option<&RedactedImage>) -> Verdict {
+pub fn confined(cluster: &Cluster, image: Option<&RedactedImage>) -> Condition {
     let open = guests(cluster).filter(|entry| entry.allows_any_name());
     let (meant, unmeant): (Vec<_>, Vec<_>) = open.partition(|entry| entry.unrestricted);
     let named = |entries: Vec<&AllowedNamespace>| listed(entries.iter().map(|entry| &entry.name));
@@ -153,22 +153,22 @@ pub fn confined(cluster: &Cluster, image: Option<&RedactedImage>) -> Verdict {
             "these allowedNamespaces have no prefix, so their Users can be granted every topic: {namespaces}. \
              Give each a prefix or names, or unrestricted: true"
         );
-        return Verdict::no("NoPrefix", message);
+        return Condition::no("NoPrefix", message);
     }
     let tenants = of(cluster, image.unwrap_or(&RedactedImage::default()));
     let flaw = overlap(cluster, &tenants)
         .or_else(|| unenforced(cluster, &tenants, image?))
         .or_else(|| excess(&tenants, image?));
     flaw.unwrap_or_else(|| match named(meant) {
-        Some(namespaces) => Verdict::yes("Unrestricted", format!("these may use any name: {namespaces}")),
-        None => Verdict::yes("Confined", "each allowed namespace has only its own names"),
+        Some(namespaces) => Condition::yes("Unrestricted", format!("these may use any name: {namespaces}")),
+        None => Condition::yes("Confined", "each allowed namespace has only its own names"),
     })
 }
 
-fn overlap(cluster: &Cluster, tenants: &Tenants) -> Option<Verdict> {
+fn overlap(cluster: &Cluster, tenants: &Tenants) -> Option<Condition> {
     if let Some(names) = listed(tenants.names.iter().filter(|(_, it)| it.is_none()).map(|(name, _)| name)) {
         let message = format!("several namespaces list these names, so none has them: {names}");
-        return Some(Verdict::no("NameListedTwice", message));
+        return Some(Condition::no("NameListedTwice", message));
     }
     let prefixes = || guests(cluster).flat_map(|entry| entry.all_prefixes().map(|it| (it, &entry.name)));
     let letters =
@@ -183,24 +183,24 @@ fn overlap(cluster: &Cluster, tenants: &Tenants) -> Option<Verdict> {
             .filter(move |(narrow, other)| *other != one && alike(narrow).starts_with(&alike(wide)));
         covered.map(move |(narrow, other)| format!("{wide} of {one} covers {narrow} of {other}"))
     });
-    listed(overlaps).map(|overlaps| Verdict::no("PrefixesOverlap", overlaps))
+    listed(overlaps).map(|overlaps| Condition::no("PrefixesOverlap", overlaps))
 }
 
-fn unenforced(cluster: &Cluster, tenants: &Tenants, image: &RedactedImage) -> Option<Verdict> {
+fn unenforced(cluster: &Cluster, tenants: &Tenants, image: &RedactedImage) -> Option<Condition> {
     if guests(cluster).next().is_some() && settings(cluster, image).allow_everyone_without_acl {
         let message = "allow.everyone.if.no.acl.found lets every tenant use whatever has no ACL";
-        return Some(Verdict::no("OpenWithoutAcls", message));
+        return Some(Condition::no("OpenWithoutAcls", message));
     }
     let short = tenants.limits.iter().filter(|(_, it)| *it.replicas.start() > cluster.spec.brokers as usize);
     let namespaces = listed(short.map(|(namespace, _)| namespace))?;
-    Some(Verdict::no(
+    Some(Condition::no(
         "TooFewBrokers",
         format!("minReplicas is more than brokers, so these can make no topic: {namespaces}"),
     ))
 }
 
 /// What was there before its limit, and cannot be taken away without deleting records.
-fn excess(tenants: &Tenants, image: &RedactedImage) -> Option<Verdict> {
+fn excess(tenants: &Tenants, image: &RedactedImage) -> Option<Condition> {
     let partitions: BTreeMap<_, _> = tenants.partitions(image);
     let too_many = tenants.limits.iter().filter_map(|(namespace, limits)| {
         let (has, most) = (*partitions.get(namespace.as_str())?, limits.max_partitions?);
@@ -211,5 +211,5 @@ fn excess(tenants: &Tenants, image: &RedactedImage) -> Option<Verdict> {
         allowance.is_some_and(|it| it.check_retention(None, &topic.configs).is_err())
     });
     let too_long = too_long.map(|topic| format!("{} keeps records for longer than maxRetention", topic.name));
-    listed(too_many.chain(too_long)).map(|excess| Verdict::no("OverLimit", excess))
+    listed(too_many.chain(too_long)).map(|excess| Condition::no("OverLimit", excess))
 }

@@ -1,4 +1,4 @@
-//! Asks a controller to look at objects again: [`Wake`].
+//! Asks a controller to look at objects again: [`WorkQueue`].
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -10,26 +10,26 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 /// Requests for one object coalesce, so the queue is never longer than there are objects.
-pub struct Wake<K: Resource<DynamicType = ()>> {
+pub struct WorkQueue<K: Resource<DynamicType = ()>> {
     waiting: Mutex<HashSet<ObjectRef<K>>>,
     changed: Notify,
 }
 
-impl<K: Resource<DynamicType = ()>> Wake<K> {
+impl<K: Resource<DynamicType = ()>> WorkQueue<K> {
     pub fn new() -> Arc<Self> {
-        Arc::new(Wake { waiting: Mutex::default(), changed: Notify::new() })
+        Arc::new(WorkQueue { waiting: Mutex::default(), changed: Notify::new() })
     }
 
-    pub fn wake(&self, objects: impl IntoIterator<Item = ObjectRef<K>>) {
+    pub fn enqueue(&self, objects: impl IntoIterator<Item = ObjectRef<K>>) {
         self.waiting.lock().extend(objects);
         self.changed.notify_one();
     }
 
     pub fn requests(self: Arc<Self>) -> impl Stream<Item = ObjectRef<K>> {
-        let batches = stream::unfold(self, |wake| async move {
-            wake.changed.notified().await;
-            let batch = std::mem::take(&mut *wake.waiting.lock());
-            Some((stream::iter(batch), wake))
+        let batches = stream::unfold(self, |queue| async move {
+            queue.changed.notified().await;
+            let batch = std::mem::take(&mut *queue.waiting.lock());
+            Some((stream::iter(batch), queue))
         });
         batches.flatten()
     }

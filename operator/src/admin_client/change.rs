@@ -1,4 +1,4 @@
-//! Which resources a new view of a cluster concerns: [`Change`].
+//! Which resources a change to a cluster's metadata concerns: [`Change`].
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -9,10 +9,10 @@ use tailrace_metadata::quotas::{Pick, Quota};
 use tailrace_metadata::{Partition, Scope};
 use tailrace_rpc::watch::RedactedImage;
 
-use super::Contact;
+use super::PollResult;
 use crate::login::ADMIN;
 
-/// Who has to look again after the contact has changed.
+/// Who has to look again after a poll.
 #[derive(Debug, Default, PartialEq)]
 pub struct Change {
     pub cluster: bool,
@@ -23,7 +23,7 @@ pub struct Change {
 }
 
 impl Change {
-    pub fn between(earlier: Option<&Contact>, current: &Contact) -> Change {
+    pub fn between(earlier: Option<&PollResult>, current: &PollResult) -> Change {
         let (old, new) = match (earlier, current) {
             (Some(Ok(old)), Ok(new)) => (old, new),
             (Some(Err(old)), Err(new)) => return Change { cluster: old != new, ..Change::default() },
@@ -36,7 +36,7 @@ impl Change {
         }
         let changed = new.topics().filter(|topic| old.topic(topic.id) != Some(topic));
         let removed = old.topics().filter(|topic| new.topic(topic.id).is_none());
-        let unclaimed =
+        let released =
             old.owners(Owned::Topic).keys().filter(|it| !new.owners(Owned::Topic).contains_key(*it));
         let brokers = old.brokers != new.brokers;
         let users = changed_users(old, new).chain(changed_users(new, old)).map(Into::into);
@@ -45,11 +45,7 @@ impl Change {
             cluster: quorum || brokers || users.contains(ADMIN) || outline(old) != outline(new),
             // Topics that do not exist yet may be waiting for a broker, or for a higher limit.
             all_topics: brokers || old.tenants() != new.tenants() || old.format() != new.format(),
-            topics: changed
-                .chain(removed)
-                .map(|topic| topic.name.clone())
-                .chain(unclaimed.cloned())
-                .collect(),
+            topics: changed.chain(removed).map(|topic| topic.name.clone()).chain(released.cloned()).collect(),
             users,
         }
     }
@@ -98,23 +94,23 @@ mod tests {
     use crate::fixtures::Brokers;
 
     #[test]
-    fn a_change_wakes_only_what_it_touches() {
+    fn a_change_enqueues_only_what_it_touches() {
         let mut brokers = Brokers::racked(3);
         brokers.create("quiet", 1, 3);
         let doomed = brokers.create("doomed", 1, 3);
-        let before = Ok(brokers.view());
+        let before = Ok(brokers.metadata());
         assert_eq!(Change::between(Some(&before), &before), Change::default());
 
         brokers.create("new", 1, 3);
         brokers.submit(&Command::DeleteTopic(doomed)).unwrap();
         let topics = ["doomed".into(), "new".into()].into();
         assert_eq!(
-            Change::between(Some(&before), &Ok(brokers.view())),
+            Change::between(Some(&before), &Ok(brokers.metadata())),
             Change { topics, ..Change::default() }
         );
 
         brokers.fence(2);
-        let change = Change::between(Some(&before), &Ok(brokers.view()));
+        let change = Change::between(Some(&before), &Ok(brokers.metadata()));
         assert!(change.cluster && change.all_topics);
         assert!(Change::between(Some(&before), &Err("gone".into())).all_topics);
     }

@@ -1,8 +1,8 @@
-//! The operator's copy of one cluster's state, kept current by a long poll: [`Link`].
+//! Calls to one cluster's brokers, and a copy of its metadata that a long poll keeps current: [`AdminClient`].
 
 mod change;
-mod follower;
 mod passwords;
+mod watcher;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -10,7 +10,6 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 pub use change::Change;
-use follower::Follower;
 use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
 use tailrace_metadata::{Command, Outcome, Refusal};
@@ -21,6 +20,7 @@ use tailrace_types::{BrokerId, ClusterId};
 use tokio::sync::watch;
 use tokio::task::AbortHandle;
 use tokio::time::timeout;
+use watcher::Watcher;
 
 use crate::resources::Key;
 
@@ -29,65 +29,65 @@ const PATIENCE: Duration = Duration::from_secs(5);
 
 /// The cluster as a broker that knows its controller describes it.
 #[derive(Clone, Debug)]
-pub struct View {
+pub struct ClusterMetadata {
     pub image: Arc<RedactedImage>,
     pub controller: BrokerId,
     pub voters: Vec<BrokerId>,
-    /// For each broker that is not live, since when the link has seen it so without a break.
+    /// For each broker that is not live, since when the operator has seen it so without a break.
     pub down_since: BTreeMap<BrokerId, Timestamp>,
     /// The peer address that answered.
     pub source: String,
 }
 
-/// The error says why there is no view.
-pub type Contact = Result<View, String>;
+/// The error says why there is no metadata.
+pub type PollResult = Result<ClusterMetadata, String>;
 
-pub struct Link {
-    follower: Arc<Follower>,
+pub struct AdminClient {
+    watcher: Arc<Watcher>,
     task: AbortHandle,
     in_flight: Mutex<BTreeMap<Key, Vec<Command>>>,
     passwords: passwords::Cache,
 }
 
-impl Link {
+impl AdminClient {
     pub fn open(
         peers: Peers,
         cluster: ClusterId,
         addresses: Vec<String>,
         on_change: impl Fn(Change) + Send + Sync + 'static,
-    ) -> Link {
-        let follower = Arc::new(Follower {
+    ) -> AdminClient {
+        let watcher = Arc::new(Watcher {
             peers,
             cluster,
             addresses: Mutex::new(addresses),
-            contact: watch::Sender::new(None),
+            last_poll: watch::Sender::new(None),
             on_change: Box::new(on_change),
         });
-        let task = tokio::spawn(follower.clone().follow()).abort_handle();
-        Link { follower, task, in_flight: Mutex::default(), passwords: Default::default() }
+        let task = tokio::spawn(watcher.clone().run()).abort_handle();
+        AdminClient { watcher, task, in_flight: Mutex::default(), passwords: Default::default() }
     }
 
     pub fn cluster(&self) -> ClusterId {
-        self.follower.cluster
+        self.watcher.cluster
     }
 
     pub fn peer(&self, address: &str) -> PeerClient {
-        self.follower.peers.client(address, Some(self.cluster()))
+        self.watcher.peers.client(address, Some(self.cluster()))
     }
 
     pub fn set_addresses(&self, addresses: Vec<String>) {
-        *self.follower.addresses.lock() = addresses;
+        *self.watcher.addresses.lock() = addresses;
     }
 
-    /// `None` during a new link's first seconds.
-    pub fn contact(&self) -> Option<Contact> {
-        self.follower.contact.borrow().clone()
+    /// `None` during a new client's first seconds.
+    pub fn last_poll(&self) -> Option<PollResult> {
+        self.watcher.last_poll.borrow().clone()
     }
 
-    pub async fn first_contact(&self) -> Contact {
-        let mut contact = self.follower.contact.subscribe();
-        let known = contact.wait_for(Option::is_some).await.ok().and_then(|known| known.clone());
-        known.expect("the link holds the sender")
+    pub async fn first_poll(&self) -> PollResult {
+        let mut last_poll = self.watcher.last_poll.subscribe();
+        let known = last_poll.wait_for(Option::is_some).await.ok().and_then(|known| known.clone());
+        known.expect("the client holds the sender")
     }
 
     /// What Topics are sending, so that placements made at once take account of each other.
@@ -95,7 +95,7 @@ impl Link {
         self.in_flight.lock().values().flatten().cloned().collect()
     }
 
-    /// Like [`Link::submit`], and shows the commands in [`Link::in_flight`] meanwhile.
+    /// Like [`AdminClient::submit`], and shows the commands in [`AdminClient::in_flight`] meanwhile.
     pub async fn submit_for(
         &self,
         topic: Key,
@@ -108,23 +108,24 @@ impl Link {
     }
 
     /// The inner error is the cluster's refusal.
-    pub async fn admin<Q: AdminCall>(&self, request: Q) -> Result<Result<Q::Answer, String>> {
-        let source = self.first_contact().await.map_err(|why| anyhow!(why))?.source;
+    pub async fn call<Q: AdminCall>(&self, request: Q) -> Result<Result<Q::Answer, String>> {
+        let source = self.first_poll().await.map_err(|why| anyhow!(why))?.source;
         Ok(self.peer(&source).admin(request, false).await?)
     }
 
     /// For what a status can do without.
     pub async fn look_up<Q: AdminCall>(&self, request: Q) -> Option<Q::Answer> {
-        timeout(2 * PATIENCE, self.admin(request)).await.ok()?.ok()?.ok()
+        timeout(2 * PATIENCE, self.call(request)).await.ok()?.ok()?.ok()
     }
 
-    /// Returns once the view shows what the commands did.
+    /// Returns once the last poll shows what the commands did.
     pub async fn submit(&self, commands: &[Command]) -> Result<Vec<Result<Outcome, Refusal>>> {
-        let source = self.first_contact().await.map_err(|why| anyhow!(why))?.source;
+        let source = self.first_poll().await.map_err(|why| anyhow!(why))?.source;
         let decided = self.peer(&source).submit(commands).await?;
-        let mut contact = self.follower.contact.subscribe();
-        let shown = contact
-            .wait_for(|contact| matches!(contact, Some(Ok(view)) if view.image.version >= decided.version));
+        let mut last_poll = self.watcher.last_poll.subscribe();
+        let shown = last_poll.wait_for(
+            |last_poll| matches!(last_poll, Some(Ok(metadata)) if metadata.image.version >= decided.version),
+        );
         if timeout(PATIENCE, shown).await.is_err() {
             return Err(anyhow!("the controller has decided, but no broker shows the result yet"));
         }
@@ -132,7 +133,7 @@ impl Link {
     }
 }
 
-impl Drop for Link {
+impl Drop for AdminClient {
     fn drop(&mut self) {
         self.task.abort();
     }

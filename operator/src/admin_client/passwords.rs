@@ -1,4 +1,4 @@
-//! Asking the brokers whether a password is a user's: [`Link::matching`].
+//! Asking the brokers whether a password is a user's: [`AdminClient::matching`].
 
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
@@ -9,8 +9,8 @@ use tailrace_metadata::users::MAX_USERS;
 use tailrace_rpc::watch::Mechanisms;
 use tokio::time::{Instant, sleep};
 
-use super::follower::RETRY;
-use super::{Link, PATIENCE};
+use super::watcher::RETRY;
+use super::{AdminClient, PATIENCE};
 
 /// A check is slow on purpose, and every User is checked again and again.
 #[derive(Default)]
@@ -20,7 +20,7 @@ pub struct Cache {
     answers: Mutex<BTreeMap<u64, Mechanisms>>,
 }
 
-impl Link {
+impl AdminClient {
     /// The mechanisms by which the user logs in with this password. It outlasts a broker's restart.
     pub async fn matching(&self, user: &str, password: &str) -> Result<Mechanisms> {
         let deadline = Instant::now() + PATIENCE;
@@ -33,14 +33,18 @@ impl Link {
     }
 
     async fn check_password(&self, user: &str, password: &str) -> Result<Mechanisms> {
-        let view = self.first_contact().await.map_err(|why| anyhow!(why))?;
-        let Some(known) = view.image.users().get(user) else { return Ok(Mechanisms::new()) };
+        let metadata = self.first_poll().await.map_err(|why| anyhow!(why))?;
+        let Some(known) = metadata.image.users().get(user) else { return Ok(Mechanisms::new()) };
         let key = self.passwords.hasher.hash_one((known.fingerprint, password));
         if let Some(answer) = self.passwords.answers.lock().get(&key) {
             return Ok(answer.clone());
         }
-        let checked = self.peer(&view.source).check_password(user, password).await?;
-        ensure!(checked.version >= view.image.version, "{}: its copy of the metadata is behind", view.source);
+        let checked = self.peer(&metadata.source).check_password(user, password).await?;
+        ensure!(
+            checked.version >= metadata.image.version,
+            "{}: its copy of the metadata is behind",
+            metadata.source
+        );
         let mut answers = self.passwords.answers.lock();
         if answers.len() > 4 * MAX_USERS {
             answers.clear();
@@ -64,27 +68,27 @@ mod tests {
         for is_0_5_0 in [false, true] {
             let controller = Brokers::racked_at(3, Some(4));
             let shown = controller.image.clone();
-            let (broker, link) = MockBroker { controller, shown, is_0_5_0, checks: 0 }.connect().await;
+            let (broker, admin) = MockBroker { controller, shown, is_0_5_0, checks: 0 }.connect().await;
             let set = async |mechanism, password: &str| {
                 // Kafka's clients may keep a salt, so it cannot tell of a change.
                 let credential = scram::credential(mechanism, password.as_bytes(), b"the same", 4096);
                 let command = Command::AlterUser("ann".into(), vec![(mechanism, Some(credential))]);
-                link.submit(&[command]).await.unwrap().remove(0).unwrap();
+                admin.submit(&[command]).await.unwrap().remove(0).unwrap();
             };
-            let matching = async |password| Vec::from_iter(link.matching("ann", password).await.unwrap());
+            let matching = async |password| Vec::from_iter(admin.matching("ann", password).await.unwrap());
             assert_eq!(matching("first").await, []);
             set(Sha256, "first").await;
             set(Sha512, "first").await;
             assert_eq!((matching("first").await, matching("second").await), (vec![Sha256, Sha512], vec![]));
 
             let checks = broker.lock().checks;
-            link.submit(&[Command::AllocateProducerIds]).await.unwrap();
+            admin.submit(&[Command::AllocateProducerIds]).await.unwrap();
             assert_eq!((matching("first").await, matching("second").await), (vec![Sha256, Sha512], vec![]));
             assert_eq!(broker.lock().checks, checks);
 
             set(Sha512, "second").await;
             assert_eq!((matching("first").await, matching("second").await), (vec![Sha256], vec![Sha512]));
-            let held = serde_json::json!(link.first_contact().await.unwrap().image).to_string();
+            let held = serde_json::json!(admin.first_poll().await.unwrap().image).to_string();
             assert!(held.contains("ann") && !held.contains("salt") && !held.contains("_key"), "{held}");
         }
     }

@@ -1,4 +1,4 @@
-//! The long poll behind a link: [`Follower`].
+//! The long poll of a cluster's metadata: [`Watcher`].
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -14,32 +14,32 @@ use tailrace_types::ClusterId;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
-use super::{Change, Contact, PATIENCE, View};
+use super::{Change, ClusterMetadata, PATIENCE, PollResult};
 
 /// Short, because a broker whose node lost power is noticed only when the poll runs out.
 const LONG_POLL: Duration = Duration::from_secs(2);
 pub const RETRY: Duration = Duration::from_millis(250);
 
-pub struct Follower {
+pub struct Watcher {
     pub peers: Peers,
     pub cluster: ClusterId,
     pub addresses: Mutex<Vec<String>>,
     /// `None` until the brokers have answered, or have had the time to.
-    pub contact: watch::Sender<Option<Contact>>,
+    pub last_poll: watch::Sender<Option<PollResult>>,
     pub on_change: Box<dyn Fn(Change) + Send + Sync>,
 }
 
-impl Follower {
-    pub async fn follow(self: Arc<Self>) {
+impl Watcher {
+    pub async fn run(self: Arc<Self>) {
         let mut newest: Option<Arc<RedactedImage>> = None;
         let mut heard = Instant::now();
         loop {
             let mut answer = self.ask_all(newest.clone()).await;
-            while let Ok(view) = answer {
-                let source = view.source.clone();
-                newest = Some(view.image.clone());
+            while let Ok(metadata) = answer {
+                let source = metadata.source.clone();
+                newest = Some(metadata.image.clone());
                 heard = Instant::now();
-                self.publish(Ok(view));
+                self.publish(Ok(metadata));
                 answer = self.ask(source, newest.clone(), LONG_POLL).await;
             }
             if heard.elapsed() >= PATIENCE {
@@ -52,21 +52,21 @@ impl Follower {
     }
 
     /// The first good answer, or else the complaint about the lowest address, which keeps it steady.
-    async fn ask_all(&self, newest: Option<Arc<RedactedImage>>) -> Contact {
+    async fn ask_all(&self, newest: Option<Arc<RedactedImage>>) -> PollResult {
         let addresses = self.addresses.lock().clone();
         let mut answers: FuturesUnordered<_> =
             addresses.into_iter().map(|address| self.ask(address, newest.clone(), Duration::ZERO)).collect();
         let mut complaints = BTreeSet::new();
         while let Some(answer) = answers.next().await {
             match answer {
-                Ok(view) => return Ok(view),
+                Ok(metadata) => return Ok(metadata),
                 Err(complaint) => complaints.insert(complaint),
             };
         }
         Err(complaints.pop_first().unwrap_or_else(|| "no broker is running".into()))
     }
 
-    async fn ask(&self, source: String, newest: Option<Arc<RedactedImage>>, wait: Duration) -> Contact {
+    async fn ask(&self, source: String, newest: Option<Arc<RedactedImage>>, wait: Duration) -> PollResult {
         let client = self.peers.client(&source, Some(self.cluster));
         let known = newest.as_ref().map(|image| image.version);
         let answer = client.watch(known, wait).await.map_err(|error| error.to_string())?;
@@ -74,16 +74,16 @@ impl Follower {
         let image = answer.image.map(Arc::new).or(newest).filter(|image| Some(image.version) >= known);
         let image = image.ok_or_else(|| format!("{source}: its copy of the metadata is behind"))?;
         let earlier =
-            self.contact.borrow().clone().and_then(Result::ok).map(|it| it.down_since).unwrap_or_default();
+            self.last_poll.borrow().clone().and_then(Result::ok).map(|it| it.down_since).unwrap_or_default();
         let down = image.brokers.values().filter(|broker| !broker.is_live());
         let down_since =
             down.map(|it| (it.id, earlier.get(&it.id).copied().unwrap_or_else(Timestamp::now))).collect();
-        Ok(View { image, controller, voters: answer.voters, down_since, source })
+        Ok(ClusterMetadata { image, controller, voters: answer.voters, down_since, source })
     }
 
-    fn publish(&self, contact: Contact) {
-        let earlier = self.contact.send_replace(Some(contact.clone()));
-        let change = Change::between(earlier.as_ref(), &contact);
+    fn publish(&self, last_poll: PollResult) {
+        let earlier = self.last_poll.send_replace(Some(last_poll.clone()));
+        let change = Change::between(earlier.as_ref(), &last_poll);
         if change != Change::default() {
             (self.on_change)(change);
         }

@@ -10,17 +10,17 @@ use tailrace_metadata::RefusalKind;
 use tailrace_rpc::{Founding, Identity, Peers};
 use tailrace_types::{BrokerId, ClusterId};
 
-use super::founding::Order;
 use super::names::{self, SECRETS_ANNOTATION};
 use super::objects::{Kind, Object};
 use super::observe::api_of;
 use super::plan::{Plan, Step};
+use super::quorum_bootstrap::Order;
 use super::roll::{How, Restart};
 use super::safeguards::Safeguards;
 use super::volumes::{self, Discard};
-use crate::conditions::Notice;
+use crate::conditions::Event;
 use crate::context::{Context, OPERATOR, explain, random_bits};
-use crate::resources::{Claimant, Cluster, Key};
+use crate::resources::{Cluster, KafkaResource, Key};
 use crate::secrets;
 
 pub async fn apply(cluster: &Cluster, plan: &Plan, context: &Context) -> Result<()> {
@@ -40,13 +40,13 @@ async fn take(cluster: &Cluster, step: &Step, plan: &Plan, context: &Context) ->
         Step::Store(all) => {
             store(key, all, context).await?;
             // Their Secrets hold a copy of the authority.
-            context.wake_users_where(|user| user.cluster() == *key);
+            context.enqueue_users_where(|user| user.cluster() == *key);
             Ok(())
         }
         Step::Renew(secret) => {
             store(key, std::slice::from_ref(secret), context).await?;
             let message = format!("renewed the certificate in Secret {}", secret.name_any());
-            context.announce(cluster, Notice::normal("CertificateRenewed", message)).await;
+            context.publish_event(cluster, Event::normal("CertificateRenewed", message)).await;
             Ok(())
         }
         Step::Apply(Object { kind, name, body }) => {
@@ -86,14 +86,14 @@ fn marks(safeguards: &Safeguards) -> Value {
 
 async fn delete_claim(cluster: &Cluster, discard: &Discard, context: &Context) -> Result<()> {
     let (key, Discard { broker, uid, check, unasked }) = (Key::of(cluster), discard);
-    if !check.holds(*broker, context.link(cluster).as_deref()).await? {
+    if !check.holds(*broker, context.admin(cluster).as_deref()).await? {
         return Ok(());
     }
-    if let Some(notice) = unasked {
+    if let Some(event) = unasked {
         let order =
             json!({"metadata": {"uid": uid, "annotations": {names::REPLACE_ANNOTATION: volumes::TO_SPREAD}}});
         patch_claim(&key, *broker, order, context).await.context("cannot order a new volume")?;
-        context.announce(cluster, notice.clone()).await;
+        context.publish_event(cluster, event.clone()).await;
     }
     let (claims, name) = (context.api::<PersistentVolumeClaim>(&key.namespace), names::claim(&key, *broker));
     let deleted = unless_gone(claims.delete(&name, &only(uid)).await);
@@ -102,7 +102,7 @@ async fn delete_claim(cluster: &Cluster, discard: &Discard, context: &Context) -
 
 async fn end_pod(cluster: &Cluster, restart: &Restart, context: &Context) -> Result<()> {
     let key = Key::of(cluster);
-    if !restart.check.holds(restart.broker, context.link(cluster).as_deref()).await? {
+    if !restart.check.holds(restart.broker, context.admin(cluster).as_deref()).await? {
         return Ok(());
     }
     let (pods, name) = (context.api::<Pod>(&key.namespace), names::broker(&key, restart.broker));
@@ -119,7 +119,7 @@ async fn end_pod(cluster: &Cluster, restart: &Restart, context: &Context) -> Res
         How::Force => unless_gone(pods.delete(&name, &only(&restart.uid).grace_period(0)).await),
     };
     if ended.with_context(|| format!("cannot restart {name}"))? {
-        context.announce(cluster, restart.notice.clone()).await;
+        context.publish_event(cluster, restart.event.clone()).await;
     }
     Ok(())
 }
@@ -153,7 +153,7 @@ async fn store(cluster: &Key, all: &[Secret], context: &Context) -> Result<()> {
             unless_gone(pods.patch_metadata(&pod.name_any(), &PatchParams::default(), &patch).await);
         patched.with_context(|| format!("cannot tell {} of its new Secrets", pod.name_any()))?;
     }
-    context.wake_cluster(cluster);
+    context.enqueue_cluster(cluster);
     Ok(())
 }
 
@@ -161,12 +161,12 @@ async fn instruct_brokers(cluster: &Cluster, plan: &Plan, context: &Context) -> 
     let key = Key::of(cluster);
     let connection = context.connections.lock().get(&cluster.uid().unwrap_or_default()).cloned();
     let Some(connection) = connection else { return Ok(()) };
-    for order in &plan.founding.orders {
+    for order in &plan.quorum_bootstrap.orders {
         match order {
-            Order::Found(brokers) => {
-                let id = found(&key, brokers, &connection.peers, plan, context).await?;
+            Order::Bootstrap(brokers) => {
+                let id = bootstrap_quorum(&key, brokers, &connection.peers, plan, context).await?;
                 let message = format!("founded cluster {id} with {} brokers", brokers.len());
-                context.announce(cluster, Notice::normal("Founded", message)).await;
+                context.publish_event(cluster, Event::normal("Founded", message)).await;
             }
             Order::Record(broker, id) => record(&key, *broker, *id, plan, context).await?,
             Order::Offer(broker, founding) => drop(offer(&key, *broker, founding, &connection.peers).await?),
@@ -177,12 +177,12 @@ async fn instruct_brokers(cluster: &Cluster, plan: &Plan, context: &Context) -> 
         let recovered = connection.peers.recover_quorum(&addresses).await;
         let survivor = recovered.map_err(|why| anyhow!("the quorum is not recovered: {why}"))?;
         let message = format!("broker {survivor} restarts as the only voter");
-        context.announce(cluster, Notice::warning("QuorumRecovered", message)).await;
+        context.publish_event(cluster, Event::warning("QuorumRecovered", message)).await;
     }
-    let Some(link) = connection.link else { return Ok(()) };
+    let Some(admin) = connection.admin else { return Ok(()) };
     let mut results = Vec::new();
     for commands in [&plan.owners, &plan.commands].into_iter().filter(|commands| !commands.is_empty()) {
-        results.extend(link.submit(commands).await.context("cannot reach the controller")?);
+        results.extend(admin.submit(commands).await.context("cannot reach the controller")?);
     }
     // These come of a plan that was a moment behind.
     let is_passing =
@@ -191,14 +191,14 @@ async fn instruct_brokers(cluster: &Cluster, plan: &Plan, context: &Context) -> 
         bail!("the controller refused: {refusal}");
     }
     if !plan.owners.is_empty() {
-        context.wake_cluster(&key);
+        context.enqueue_cluster(&key);
     }
     Ok(())
 }
 
-/// A disk keeps its first founding, so whatever the first broker answers is the one that counts,
+/// A disk keeps its first [`Founding`], so whatever the first broker answers is the one that counts,
 /// even if an earlier attempt's answer was lost.
-async fn found(
+async fn bootstrap_quorum(
     cluster: &Key,
     brokers: &[Identity],
     peers: &Peers,

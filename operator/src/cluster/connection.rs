@@ -11,11 +11,11 @@ use tailrace_types::{BrokerId, ClusterId};
 
 use super::objects::Kind;
 use super::observe::Observed;
-use super::{certificates, founding, names};
+use super::{certificates, names, quorum_bootstrap};
+use crate::admin_client::{AdminClient, Change};
 use crate::context::Context;
-use crate::link::{Change, Link};
-use crate::resources::{Claimant, Cluster, Key};
-use crate::user::Ledger;
+use crate::resources::{Cluster, KafkaResource, Key};
+use crate::user::UserOwners;
 
 /// It is only a cache, and is rebuilt after a restart.
 #[derive(Clone)]
@@ -23,8 +23,8 @@ pub struct Connection {
     secret_version: Option<String>,
     tls: PeerTls,
     pub peers: Peers,
-    pub link: Option<Arc<Link>>,
-    pub ledger: Arc<tokio::sync::Mutex<Ledger>>,
+    pub admin: Option<Arc<AdminClient>>,
+    pub user_owners: Arc<tokio::sync::Mutex<UserOwners>>,
 }
 
 /// DNS remembers a miss for 30 s, so a broker is dialled only once it runs and has a Service.
@@ -59,16 +59,18 @@ pub fn connect(
                 secret_version: secret.resource_version(),
                 tls,
                 peers,
-                link: None,
-                ledger: Arc::default(),
+                admin: None,
+                user_owners: Arc::default(),
             }
         }
     };
     let addresses = dialable(&key, observed).into_iter().map(|id| names::peer_address(&key, id)).collect();
-    match (founding::recorded(cluster, observed).ok().flatten(), &connection.link) {
-        (Some(id), Some(link)) if link.cluster() == id => link.set_addresses(addresses),
-        (Some(id), _) => connection.link = Some(open_link(key, id, &connection.peers, addresses, context)),
-        (None, _) => connection.link = None,
+    match (quorum_bootstrap::recorded(cluster, observed).ok().flatten(), &connection.admin) {
+        (Some(id), Some(admin)) if admin.cluster() == id => admin.set_addresses(addresses),
+        (Some(id), _) => {
+            connection.admin = Some(open_admin_client(key, id, &connection.peers, addresses, context))
+        }
+        (None, _) => connection.admin = None,
     }
     context.connections.lock().insert(uid, connection.clone());
     // The Cluster may have been deleted during this reconcile.
@@ -76,25 +78,25 @@ pub fn connect(
     Ok(connection)
 }
 
-fn open_link(
+fn open_admin_client(
     key: Key,
     id: ClusterId,
     peers: &Peers,
     addresses: Vec<String>,
     context: &Arc<Context>,
-) -> Arc<Link> {
+) -> Arc<AdminClient> {
     let context = context.clone();
-    Arc::new(Link::open(peers.clone(), id, addresses, move |change: Change| {
+    Arc::new(AdminClient::open(peers.clone(), id, addresses, move |change: Change| {
         if change.cluster {
-            context.wake_cluster(&key);
+            context.enqueue_cluster(&key);
         }
         if change.all_topics {
-            context.wake_groups_where(|group| group.cluster() == key);
+            context.enqueue_groups_where(|group| group.cluster() == key);
         }
-        context.wake_users_where(|user| {
-            (change.all_topics || change.users.contains(user.claimed())) && user.cluster() == key
+        context.enqueue_users_where(|user| {
+            (change.all_topics || change.users.contains(user.kafka_name())) && user.cluster() == key
         });
-        context.wake_topics_where(|topic| {
+        context.enqueue_topics_where(|topic| {
             let source = topic.spec.view.as_ref().map(|view| view.source.as_str());
             let is_touched =
                 [topic.topic_name()].into_iter().chain(source).any(|name| change.topics.contains(name));

@@ -11,7 +11,7 @@ use super::names::{self, EXTERNAL_PORT};
 use super::objects::{Kind, Object, selecting, targets};
 use super::observe::Observed;
 use super::plan::Plan;
-use crate::conditions::{Verdict, listed};
+use crate::conditions::{Condition, listed};
 use crate::resources::{Cluster, ExternalType, Key};
 
 pub fn services(cluster: &Cluster, size: i32) -> Vec<Object> {
@@ -37,7 +37,7 @@ pub fn advertise(cluster: &Cluster, observed: &Observed, plan: &mut Plan) {
     for (name, broker) in targets(cluster, plan.size) {
         let service = observed.object(Kind::Service, &names::external(&name));
         let address = service.and_then(|service| address(cluster, observed, service, broker));
-        let registered = broker.and_then(|id| observed.view()?.image.brokers.get(&id));
+        let registered = broker.and_then(|id| observed.metadata()?.image.brokers.get(&id));
         if address.is_none() && cluster.spec.external.is_some() {
             missing.push(names::external(&name));
         } else if broker.is_none() {
@@ -48,7 +48,10 @@ pub fn advertise(cluster: &Cluster, observed: &Observed, plan: &mut Plan) {
     }
     plan.unapplied.extend(listed(missing).map(|services| {
         let advice = format!("`kubectl describe service -n {}` tells why", Key::of(cluster).namespace);
-        Verdict::no("WaitingForAddress", format!("these Services have no address yet: {services}; {advice}"))
+        Condition::no(
+            "WaitingForAddress",
+            format!("these Services have no address yet: {services}; {advice}"),
+        )
     }));
 }
 
@@ -61,7 +64,7 @@ pub fn hosts(cluster: &Cluster, observed: &Observed, size: i32) -> BTreeSet<Stri
         external.host.as_ref().map(|host| with_id(host, broker)).or_else(|| {
             let service = observed.object(Kind::Service, &names::external(&name))?;
             // A broker whose pod is being replaced keeps its last address.
-            let told = || observed.view()?.image.brokers.get(&broker?)?.external_address.clone();
+            let told = || observed.metadata()?.image.brokers.get(&broker?)?.external_address.clone();
             Some(address(cluster, observed, service, broker).or_else(told)?.host)
         })
     };

@@ -4,7 +4,6 @@ mod apply;
 mod certificates;
 mod connection;
 mod external;
-mod founding;
 mod moves;
 mod names;
 mod network;
@@ -14,6 +13,7 @@ mod owners;
 mod parts;
 mod plan;
 mod pod;
+mod quorum_bootstrap;
 mod recheck;
 mod roll;
 mod safeguards;
@@ -42,7 +42,7 @@ pub use settings::SUPER_USERS;
 pub use status::AVAILABLE;
 use tokio::time::timeout;
 
-use crate::conditions::Notice;
+use crate::conditions::Event;
 use crate::context::{Context, GuardedCluster};
 use crate::resources::Cluster;
 use crate::user;
@@ -82,12 +82,12 @@ pub async fn reconcile(cluster: Arc<GuardedCluster>, context: Arc<Context>) -> R
     if cluster.status.as_ref() != Some(&status) {
         let earlier = cluster.status.as_ref().map_or(&[][..], |earlier| &earlier.conditions);
         let warnings =
-            [status::SPREAD, status::CONFINED].map(|it| Notice::of_warning(it, earlier, &status.conditions));
-        let notices: Vec<_> =
-            warnings.into_iter().chain([Notice::of_change(earlier, &status.conditions)]).flatten().collect();
+            [status::SPREAD, status::CONFINED].map(|it| Event::of_warning(it, earlier, &status.conditions));
+        let events: Vec<_> =
+            warnings.into_iter().chain([Event::of_change(earlier, &status.conditions)]).flatten().collect();
         let written = context.write_status(&Cluster { status: Some(status), ..cluster.clone() }).await?;
-        for notice in notices.into_iter().filter(|_| written) {
-            context.announce(cluster, notice).await;
+        for event in events.into_iter().filter(|_| written) {
+            context.publish_event(cluster, event).await;
         }
     }
     Ok(Action::requeue(recheck))

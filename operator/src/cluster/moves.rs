@@ -16,7 +16,7 @@ use super::names::REBALANCE_ANNOTATION;
 use super::objects::digest;
 use super::observe::Observed;
 use super::plan::{Plan, open_order};
-use crate::conditions::Verdict;
+use crate::conditions::Condition;
 use crate::resources::{Cluster, MovesStatus};
 use crate::tenants;
 
@@ -24,7 +24,7 @@ const MAX_SHOWN: usize = 20;
 const INTERNAL_REPLICAS: usize = 3;
 
 pub fn decide(cluster: &Cluster, observed: &Observed, plan: &mut Plan) {
-    let Some(image) = observed.view().map(|view| &*view.image) else { return };
+    let Some(image) = observed.metadata().map(|metadata| &*metadata.image) else { return };
     let (options, is_due) = (&cluster.spec.moves, is_balance_due(cluster, image));
     let have_arrived = image.staying_brokers().map(|it| it.id.0).eq(0..cluster.spec.brokers);
     let have_answered = image.staying_brokers().all(|broker| observed.sizes.contains_key(&broker.id));
@@ -48,7 +48,7 @@ pub fn decide(cluster: &Cluster, observed: &Observed, plan: &mut Plan) {
     if options.cancel {
         plan.commands.extend(cancellations(image, |_| true));
         let message = "replicas have to move, but spec.moves.cancel is true";
-        plan.unapplied.extend(is_moving.then(|| Verdict::no("MovesCancelled", message)));
+        plan.unapplied.extend(is_moving.then(|| Condition::no("MovesCancelled", message)));
     } else {
         let reassign = |(partition, to)| Command::Reassign { partition, replicas: Some(to) };
         plan.commands.extend(next.moves.into_iter().map(reassign));
@@ -60,7 +60,7 @@ pub fn decide(cluster: &Cluster, observed: &Observed, plan: &mut Plan) {
                 (is_due && !next.is_even).then(|| "replicas are evened out once every broker is up".into())
             }
         };
-        plan.unapplied.extend(message.map(|message| Verdict::no("WaitingForMoves", message)));
+        plan.unapplied.extend(message.map(|message| Condition::no("WaitingForMoves", message)));
     }
     plan.moves = is_moving.then_some(status);
 }

@@ -10,7 +10,7 @@ use super::observe::Observed;
 use super::safeguards::Safeguards;
 use super::settings::MECHANISMS;
 use crate::Environment;
-use crate::conditions::{Verdict, listed};
+use crate::conditions::{Condition, listed};
 use crate::context::OPERATOR;
 use crate::resources::{Cluster, Key, Safeguard};
 
@@ -115,10 +115,10 @@ pub fn policy(
 }
 
 /// Goes by the pods and the policy that exist, which may be behind the spec.
-pub fn secured(cluster: &Cluster, observed: &Observed) -> Verdict {
+pub fn secured(cluster: &Cluster, observed: &Observed) -> Condition {
     let running = || observed.pods.values().map(|pod| pod.listeners);
     if observed.pods.is_empty() {
-        return Verdict::unknown("NoBrokers", "no broker runs, so nobody gets in");
+        return Condition::unknown("NoBrokers", "no broker runs, so nobody gets in");
     }
     let open: BTreeSet<_> = running().flat_map(Listeners::open_ports).collect();
     let policy = observed.object(Kind::NetworkPolicy, &Key::of(cluster).name);
@@ -132,26 +132,29 @@ pub fn secured(cluster: &Cluster, observed: &Observed) -> Verdict {
     let is_listed = cluster.security().network_policy.as_ref().is_some_and(|policy| policy.clients.is_some());
     let anything = "can read and delete every record, with no login";
     let enforced = "others are kept out if the network plugin enforces NetworkPolicy";
-    let mut verdict = if open.is_empty() {
+    let mut condition = if open.is_empty() {
         let is_encrypted = running().all(|it| it.tls);
         let transport = if is_encrypted { "over TLS" } else { "and their traffic is not encrypted" };
-        Verdict::yes("LoginRequired", format!("only clients that log in get in, {transport}"))
+        Condition::yes("LoginRequired", format!("only clients that log in get in, {transport}"))
     } else if open.contains(&EXTERNAL_PORT) {
-        Verdict::no("OpenOutside", format!("anyone who reaches the external ports {anything}"))
+        Condition::no("OpenOutside", format!("anyone who reaches the external ports {anything}"))
     } else if open.iter().any(admits_all) {
         let remedy = "set security.authentication, or security.networkPolicy.confine: true";
-        Verdict::no("OpenToAll", format!("every pod of the Kubernetes cluster {anything}; {remedy}"))
+        Condition::no("OpenToAll", format!("every pod of the Kubernetes cluster {anything}; {remedy}"))
     } else if is_listed {
-        Verdict::no("OpenToListed", format!("those in security.networkPolicy.clients {anything}; {enforced}"))
+        Condition::no(
+            "OpenToListed",
+            format!("those in security.networkPolicy.clients {anything}; {enforced}"),
+        )
     } else {
         let namespaces = listed(namespaces(cluster)).unwrap_or_default();
-        Verdict::no(
+        Condition::no(
             "OpenToNamespaces",
             format!("pods in these namespaces {anything}: {namespaces}; {enforced}"),
         )
     };
     if cluster.security().insecure && cluster.security().is_on() {
-        verdict.message += ". Remove security.insecure, which lets any edit turn security off";
+        condition.message += ". Remove security.insecure, which lets any edit turn security off";
     }
-    verdict
+    condition
 }

@@ -106,7 +106,7 @@ pub fn digest(text: &str) -> String {
 pub fn internal_services(cluster: &Cluster, observed: &Observed, size: i32) -> Vec<Object> {
     // While TLS is being turned off, it may be all that some brokers serve.
     let is_served =
-        observed.view().is_some_and(|it| it.image.brokers.values().any(|it| it.tls_address.is_some()));
+        observed.metadata().is_some_and(|it| it.image.brokers.values().any(|it| it.tls_address.is_some()));
     // A closed plain port stays listed, so that a client is refused at once instead of timing out.
     let ports = [("kafka", CLIENT_PORT), ("peer", PEER_PORT), ("metrics", METRICS_PORT)];
     let ports = ports

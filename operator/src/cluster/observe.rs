@@ -21,10 +21,10 @@ use super::owners::Declared;
 use super::parts::{BrokerPod, Claim};
 use super::scheduling::{self, Destination};
 use super::{external, moves, names, scaling, security, spread};
+use crate::admin_client::{ClusterMetadata, PollResult};
 use crate::context::{Context, explain};
-use crate::link::{Contact, View};
 use crate::login::ADMIN;
-use crate::resources::{Claimant, Cluster, Key};
+use crate::resources::{Cluster, KafkaResource, Key};
 use crate::{group, secrets, topic};
 
 #[derive(Clone, Debug, Default)]
@@ -38,12 +38,12 @@ pub struct Observed {
     /// From the brokers whose container runs.
     pub identities: BTreeMap<BrokerId, Result<Identity, String>>,
     /// `None` until a cluster is recorded.
-    pub contact: Option<Contact>,
+    pub last_poll: Option<PollResult>,
     /// The mechanisms by which the super user logs in with its Secret's password, if the brokers have said.
     pub admin_logins: Option<Mechanisms>,
     /// Those that have been deleted, and wait for their pods to go. They are not among `claims`.
     pub terminating_claims: BTreeMap<BrokerId, Claim>,
-    /// `None` without a view, or until the operator has read all resources.
+    /// `None` without metadata, or until the operator has read all resources.
     pub declared: Option<Declared>,
     /// Looked for only while brokers share a node or a rack.
     pub destinations: BTreeMap<BrokerId, Vec<Destination>>,
@@ -58,8 +58,8 @@ impl Observed {
         self.objects.get(&(kind, name.into()))
     }
 
-    pub fn view(&self) -> Option<&View> {
-        self.contact.as_ref()?.as_ref().ok()
+    pub fn metadata(&self) -> Option<&ClusterMetadata> {
+        self.last_poll.as_ref()?.as_ref().ok()
     }
 
     /// How many pods the StatefulSet asks for.
@@ -103,7 +103,7 @@ pub async fn observe(cluster: &Cluster, context: &Arc<Context>) -> Result<Observ
     Ok(observed)
 }
 
-/// After the view, so that whatever that records of a resource which exists is found here.
+/// After the metadata, so that whatever that records of a resource which exists is found here.
 fn read_resources(cluster: &Cluster, context: &Context, observed: &mut Observed) {
     let (key, topics, groups) = (Key::of(cluster), context.topics.state(), context.groups.state());
     let topics: Vec<_> = topics.iter().flat_map(|topic| &topic.0).filter(|it| it.cluster() == key).collect();
@@ -113,10 +113,10 @@ fn read_resources(cluster: &Cluster, context: &Context, observed: &mut Observed)
     }
     let is_complete =
         [&context.knows_topics, &context.knows_groups].iter().all(|it| it.load(Ordering::Relaxed));
-    observed.declared = observed.view().filter(|_| is_complete).map(|view| {
+    observed.declared = observed.metadata().filter(|_| is_complete).map(|metadata| {
         let groups = groups.iter().flat_map(|group| &group.0).filter(|it| it.cluster() == key).collect();
-        let mut declared = group::declared(groups, cluster, &view.image);
-        declared.extend(topic::declared(topics, cluster, &view.image));
+        let mut declared = group::declared(groups, cluster, &metadata.image);
+        declared.extend(topic::declared(topics, cluster, &metadata.image));
         declared
     });
 }
@@ -187,28 +187,28 @@ async fn ask_brokers(cluster: &Key, connection: &Connection, observed: &mut Obse
     };
     observed.identities =
         join_all(dialable(cluster, observed).into_iter().map(identify)).await.into_iter().collect();
-    let Some(link) = &connection.link else { return };
-    // A restarted operator waits for its first view, or it would report a sound cluster as down.
-    observed.contact = Some(match link.contact() {
-        Some(contact) => contact,
-        None if observed.pods.values().any(|pod| pod.ready) => link.first_contact().await,
+    let Some(admin) = &connection.admin else { return };
+    // A restarted operator waits for its first poll, or it would report a sound cluster as down.
+    observed.last_poll = Some(match admin.last_poll() {
+        Some(last_poll) => last_poll,
+        None if observed.pods.values().any(|pod| pod.ready) => admin.first_poll().await,
         None => Err("the brokers are starting".into()),
     });
 }
 
 async fn ask_sizes(cluster: &Cluster, connection: &Connection, observed: &mut Observed) {
-    let view = observed.view().filter(|view| moves::needs_sizes(cluster, &view.image));
-    let Some((view, link)) = view.zip(connection.link.as_ref()) else { return };
-    let asked = view
+    let metadata = observed.metadata().filter(|metadata| moves::needs_sizes(cluster, &metadata.image));
+    let Some((metadata, admin)) = metadata.zip(connection.admin.as_ref()) else { return };
+    let asked = metadata
         .image
         .live_brokers()
-        .map(|broker| async { Some((broker.id, link.peer(&broker.peer_address).log_sizes().await.ok()?)) });
+        .map(|broker| async { Some((broker.id, admin.peer(&broker.peer_address).log_sizes().await.ok()?)) });
     observed.sizes = join_all(asked).await.into_iter().flatten().collect();
 }
 
 async fn check_admin_password(cluster: &Cluster, connection: &Connection, observed: &mut Observed) {
-    let link = connection.link.as_ref().filter(|_| observed.view().is_some());
-    let Some((link, password)) = link.zip(security::admin_password(cluster, observed)) else { return };
-    let checked = link.matching(ADMIN, password).await;
+    let admin = connection.admin.as_ref().filter(|_| observed.metadata().is_some());
+    let Some((admin, password)) = admin.zip(security::admin_password(cluster, observed)) else { return };
+    let checked = admin.matching(ADMIN, password).await;
     observed.admin_logins = checked.inspect_err(|error| tracing::warn!("{error:#}")).ok();
 }

@@ -18,7 +18,7 @@ const MAX_OF_A_TENANT: usize = 1000;
 /// Groups that stay a namespace's without a resource.
 const MAX_REMEMBERED: usize = 1000;
 
-/// What the resources that exist claim.
+/// The names that existing resources manage.
 pub type Declared = BTreeMap<(Owned, String), Owner>;
 
 /// How many groups, and topics that do not exist, each namespace has on record. Partitions bound the rest.
@@ -55,7 +55,8 @@ impl<'a> Room<'a> {
 }
 
 pub fn decide(cluster: &Cluster, observed: &Observed, environment: &Environment, plan: &mut Plan) {
-    let Some(image) = observed.view().map(|view| &view.image).filter(|it| it.format() >= OWNERS_FORMAT)
+    let Some(image) =
+        observed.metadata().map(|metadata| &metadata.image).filter(|it| it.format() >= OWNERS_FORMAT)
     else {
         return;
     };

@@ -8,18 +8,18 @@ use kube::ResourceExt;
 use tailrace_metadata::{Command, Rack};
 use tailrace_types::BrokerId;
 
-use super::founding::{self, Decision};
 use super::names::{self, RECOVER_ANNOTATION};
 use super::objects::{Kind, Object};
 use super::observe::Observed;
+use super::quorum_bootstrap::{self, Decision};
 use super::roll::{self, Restart};
 use super::safeguards::{self, Safeguards};
 use super::settings::Settings;
 use super::volumes::Discard;
 use super::{external, moves, owners, scaling, security, spread, volumes, workload};
 use crate::Environment;
-use crate::conditions::Verdict;
-use crate::link::View;
+use crate::admin_client::ClusterMetadata;
+use crate::conditions::Condition;
 use crate::resources::{Cluster, MovesStatus, SpreadAttempt};
 
 #[derive(Debug, Default)]
@@ -28,7 +28,7 @@ pub struct Plan {
     pub size: i32,
     /// For Kubernetes, in order. A failure stops those after it.
     pub steps: Vec<Step>,
-    pub founding: Decision,
+    pub quorum_bootstrap: Decision,
     /// For the controller, before the other commands let any topic be created.
     pub owners: Vec<Command>,
     /// For the controller.
@@ -36,11 +36,11 @@ pub struct Plan {
     /// Have a survivor take over the metadata quorum.
     pub recovers_quorum: bool,
     /// Why the spec cannot be applied.
-    pub obstacle: Option<Verdict>,
+    pub obstacle: Option<Condition>,
     /// The spec would open something by a slip, so who may connect and what tenants may do stay as they are.
     pub is_spec_unsafe: bool,
     /// The parts of the spec that are not in force yet.
-    pub unapplied: Vec<Verdict>,
+    pub unapplied: Vec<Condition>,
     /// Settings that are accepted and have no effect.
     pub ignored_settings: Vec<String>,
     /// When the next certificate is due.
@@ -54,7 +54,7 @@ pub struct Plan {
     pub handled: BTreeMap<String, String>,
     pub safeguards: Safeguards,
     /// `None` without a controller.
-    pub spread: Option<Verdict>,
+    pub spread: Option<Condition>,
     pub spread_attempt: Option<SpreadAttempt>,
 }
 
@@ -82,7 +82,7 @@ pub fn plan(cluster: &Cluster, observed: &Observed, environment: &Environment, n
     let (safeguards, guarded) = safeguards::decide(cluster, observed);
     let mut plan = Plan {
         size,
-        founding: founding::decide(cluster, observed, size),
+        quorum_bootstrap: quorum_bootstrap::decide(cluster, observed, size),
         bootstrap: names::bootstrap(cluster, environment),
         managed_config: earlier.managed_config,
         balanced_for: earlier.balanced_for,
@@ -96,12 +96,12 @@ pub fn plan(cluster: &Cluster, observed: &Observed, environment: &Environment, n
     // Secrets for a spec that is refused would send clients to the wrong port.
     let secrets = if guarded.is_ok() { secrets } else { Vec::new() };
     plan.is_spec_unsafe = guarded.is_err();
-    let usable = guarded.and(settings.as_ref().map_err(Verdict::clone)).and_then(|it| secured.map(|()| it));
+    let usable = guarded.and(settings.as_ref().map_err(Condition::clone)).and_then(|it| secured.map(|()| it));
     let revision = workload::decide(cluster, observed, usable, secrets, environment, &mut plan);
     safeguards::record(cluster, observed, &mut plan);
     owners::decide(cluster, observed, environment, &mut plan);
     if let Ok(settings) = &settings {
-        plan_settings(settings, observed.view(), &mut plan);
+        plan_settings(settings, observed.metadata(), &mut plan);
     }
     // After the settings, since a broker without a rack gets no replicas to apply defaults to.
     plan.commands.extend(rack_commands(observed));
@@ -127,12 +127,12 @@ pub fn plan(cluster: &Cluster, observed: &Observed, environment: &Environment, n
         step => matches!(step, Step::Renew(_) | Step::MarkClaim(_)),
     };
     let has_work = !(plan.steps.iter().all(outlasts_pause)
-        && plan.founding.orders.is_empty()
+        && plan.quorum_bootstrap.orders.is_empty()
         && plan.commands.is_empty());
     if cluster.spec.paused && (has_work || plan.recovers_quorum) {
         plan.steps.retain(outlasts_pause);
-        (plan.founding.orders, plan.commands, plan.recovers_quorum) = Default::default();
-        plan.obstacle = Some(Verdict::no("Paused", "there are changes to make, but spec.paused is true"));
+        (plan.quorum_bootstrap.orders, plan.commands, plan.recovers_quorum) = Default::default();
+        plan.obstacle = Some(Condition::no("Paused", "there are changes to make, but spec.paused is true"));
     }
     plan
 }
@@ -144,22 +144,22 @@ pub fn open_order(cluster: &Cluster, annotation: &str) -> Option<(String, String
     Some((annotation.into(), value.clone()))
 }
 
-fn plan_settings(settings: &Settings, view: Option<&View>, plan: &mut Plan) {
+fn plan_settings(settings: &Settings, metadata: Option<&ClusterMetadata>, plan: &mut Plan) {
     plan.ignored_settings = settings.checked.ignored().to_vec();
-    let managed = settings.managed(&plan.managed_config, view.map(|view| &*view.image));
+    let managed = settings.managed(&plan.managed_config, metadata.map(|metadata| &*metadata.image));
     // A setting is noted before it is set, or its later removal from the spec could be missed.
     let is_noted = managed.iter().all(|name| plan.managed_config.contains(name));
-    if let Some(change) = view.and_then(|view| settings.change(&managed, &view.image)) {
+    if let Some(change) = metadata.and_then(|metadata| settings.change(&managed, &metadata.image)) {
         plan.commands.extend(is_noted.then_some(change));
-        plan.unapplied.push(Verdict::no("WaitingForController", "settings are being changed"));
+        plan.unapplied.push(Condition::no("WaitingForController", "settings are being changed"));
     }
     plan.managed_config = managed;
 }
 
 fn plan_quorum(cluster: &Cluster, observed: &Observed, plan: &mut Plan) {
     let recovery = open_order(cluster, RECOVER_ANNOTATION);
-    let Some(View { image, .. }) = observed.view() else {
-        plan.recovers_quorum = recovery.is_some() && observed.contact.is_some();
+    let Some(ClusterMetadata { image, .. }) = observed.metadata() else {
+        plan.recovers_quorum = recovery.is_some() && observed.last_poll.is_some();
         return;
     };
     // With a controller the order is spent, so that it cannot act on a later outage.
@@ -169,14 +169,14 @@ fn plan_quorum(cluster: &Cluster, observed: &Observed, plan: &mut Plan) {
     };
     plan.commands.extend((format <= image.available_format()).then_some(Command::Finalize(format)));
     let message = format!("spec.format is {format}, and the brokers read up to {}", image.available_format());
-    plan.unapplied.push(Verdict::no("WaitingForUpgrade", message));
+    plan.unapplied.push(Condition::no("WaitingForUpgrade", message));
 }
 
 fn rack_commands(observed: &Observed) -> Vec<Command> {
-    let Some(view) = observed.view() else { return Vec::new() };
+    let Some(metadata) = observed.metadata() else { return Vec::new() };
     let command = |broker: &tailrace_metadata::Broker| {
         let rack = observed.pods.get(&broker.id)?.node.as_ref()?.rack.clone();
         (broker.rack != Rack::from(rack.clone())).then_some(Command::SetRack { broker: broker.id, rack })
     };
-    view.image.brokers.values().filter_map(command).collect()
+    metadata.image.brokers.values().filter_map(command).collect()
 }

@@ -1,6 +1,6 @@
-//! Whether to found a cluster, and which disks belong to it: [`decide`].
+//! Whether to bootstrap a new cluster's quorum, and which disks belong to it: [`decide`].
 //!
-//! A second founding would hide every record behind an empty cluster, so any doubt means waiting.
+//! A second bootstrap would hide every record behind an empty cluster, so any doubt means waiting.
 
 use std::collections::BTreeSet;
 
@@ -9,20 +9,20 @@ use tailrace_types::{BrokerId, ClusterId};
 
 use super::names;
 use super::observe::Observed;
-use crate::conditions::{Verdict, listed};
+use crate::conditions::{Condition, listed};
 use crate::resources::{Cluster, Key};
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Decision {
     pub cluster: Option<ClusterId>,
     pub orders: Vec<Order>,
-    pub obstacle: Option<Verdict>,
+    pub obstacle: Option<Condition>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Order {
-    /// Founds a cluster of these blank brokers. The first one's answer settles which.
-    Found(Vec<Identity>),
+    /// Makes a cluster of these blank brokers. The first one's answer settles which.
+    Bootstrap(Vec<Identity>),
     /// Notes on a broker's claim that its disk belongs to the cluster.
     Record(BrokerId, ClusterId),
     /// Shows a blank disk the cluster to join.
@@ -30,13 +30,13 @@ pub enum Order {
 }
 
 /// The cluster that the status and the volume claims name.
-pub fn recorded(cluster: &Cluster, observed: &Observed) -> Result<Option<ClusterId>, Verdict> {
+pub fn recorded(cluster: &Cluster, observed: &Observed) -> Result<Option<ClusterId>, Condition> {
     let in_status = cluster.status.as_ref().and_then(|status| status.cluster_id.as_ref());
     let on_claims = observed.claims.values().filter_map(|claim| claim.cluster_id.as_ref());
     let ids: BTreeSet<_> = in_status.into_iter().chain(on_claims).collect();
     let unusable = |why: String| {
         let places = format!("status.clusterId and the claims' {} annotations", names::CLUSTER_ID_ANNOTATION);
-        Verdict::no("ClusterIdConflict", format!("{places} must name one cluster: {why}"))
+        Condition::no("ClusterIdConflict", format!("{places} must name one cluster: {why}"))
     };
     if ids.len() > 1 {
         return Err(unusable(format!("they name {}", listed(ids).unwrap_or_default())));
@@ -58,20 +58,20 @@ pub fn decide(cluster: &Cluster, observed: &Observed, size: i32) -> Decision {
         (0..size).map(|id| observed.identities.get(&BrokerId(id))?.clone().ok()).collect();
 
     let Some(id) = recorded.or(founded.first().map(|(_, founding)| founding.cluster)) else {
-        return Decision { orders: all.map(Order::Found).into_iter().collect(), ..Decision::default() };
+        return Decision { orders: all.map(Order::Bootstrap).into_iter().collect(), ..Decision::default() };
     };
     if founded.is_empty() && all.is_some() {
         let message = format!(
             "cluster {id} was founded here, but every disk is blank. Restore the volumes; or, to start \
              again without its records, delete this Cluster and its volume claims and apply it again"
         );
-        return blocked(recorded, Verdict::no("DisksBlank", message));
+        return blocked(recorded, Condition::no("DisksBlank", message));
     }
     let (members, strangers): (Vec<_>, Vec<_>) = founded.into_iter().partition(|(_, one)| one.cluster == id);
     let strangers =
         strangers.iter().map(|(id, one)| format!("{} ({})", names::claim(&key, *id), one.cluster));
     let obstacle = listed(strangers).map(|claims| {
-        Verdict::no("ForeignDisk", format!("these volumes hold another cluster than {id}: {claims}"))
+        Condition::no("ForeignDisk", format!("these volumes hold another cluster than {id}: {claims}"))
     });
     if let (None, Some(obstacle)) = (recorded, &obstacle) {
         return blocked(None, obstacle.clone());

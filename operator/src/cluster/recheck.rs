@@ -5,7 +5,7 @@ use tailrace_metadata::Command;
 use tailrace_types::BrokerId;
 
 use super::volumes;
-use crate::link::Link;
+use crate::admin_client::AdminClient;
 
 /// What must still hold at the last moment, since a plan's copy of the state may be behind.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -21,22 +21,22 @@ pub enum Check {
 
 impl Check {
     /// If it does not, the next plan says what is awaited.
-    pub async fn holds(self, broker: BrokerId, link: Option<&Link>) -> Result<bool> {
-        let view = || link.and_then(|link| link.contact()?.ok());
+    pub async fn holds(self, broker: BrokerId, admin: Option<&AdminClient>) -> Result<bool> {
+        let metadata = || admin.and_then(|admin| admin.last_poll()?.ok());
         match self {
             Check::Nothing => return Ok(true),
-            Check::Down => return Ok(view().is_none_or(|view| !view.image.is_live(broker))),
+            Check::Down => return Ok(metadata().is_none_or(|metadata| !metadata.image.is_live(broker))),
             Check::Restart | Check::Wipe(_) => {}
         }
-        let link = link.context("the link to the brokers has closed")?;
-        let answers = link.submit(&[Command::CheckRestart(broker)]).await;
+        let admin = admin.context("the link to the brokers has closed")?;
+        let answers = admin.submit(&[Command::CheckRestart(broker)]).await;
         let is_spared =
             answers.context("cannot ask the controller about a restart")?.iter().all(Result::is_ok);
-        // The view is now at least as new as the state on which the controller answered.
+        // The metadata is now at least as new as the state on which the controller answered.
         Ok(is_spared
             && match self {
                 Check::Wipe(copies) => {
-                    view().is_some_and(|it| volumes::check_wipe(&it, broker, copies).is_ok())
+                    metadata().is_some_and(|it| volumes::check_wipe(&it, broker, copies).is_ok())
                 }
                 _ => true,
             })

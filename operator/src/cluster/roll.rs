@@ -12,7 +12,7 @@ use super::parts::BrokerPod;
 use super::plan::{Plan, Step};
 use super::recheck::Check;
 use super::volumes;
-use crate::conditions::{Notice, Verdict, listed};
+use crate::conditions::{Condition, Event, listed};
 use crate::resources::{Cluster, Key};
 
 /// A broker that has run for this long since it was last live is stuck, unless it is opening its logs.
@@ -25,7 +25,7 @@ pub struct Restart {
     pub uid: String,
     pub how: How,
     pub check: Check,
-    pub notice: Notice,
+    pub event: Event,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -50,7 +50,7 @@ pub fn decide<'a>(
     let pods = observed.pods.range(..BrokerId(plan.size));
     let outdated: Vec<_> = pods.filter(|(_, pod)| pod.revision.as_deref() != Some(revision)).collect();
     let Some(names) = listed(outdated.iter().map(|(id, _)| name(**id))) else { return };
-    let is_live = |id: BrokerId| observed.view().is_some_and(|view| view.image.is_live(id));
+    let is_live = |id: BrokerId| observed.metadata().is_some_and(|metadata| metadata.image.is_live(id));
     let with = |revision| observed.pods.values().filter(move |pod| pod.revision.as_deref() == revision);
     let works = |revision| with(revision).any(|pod| pod.ready);
     let is_in_doubt = with(Some(revision)).next().is_some() && !works(Some(revision));
@@ -67,13 +67,13 @@ pub fn decide<'a>(
     let broken = outdated.iter().filter(|(id, pod)| is_broken(**id, pod));
     let (wiped, kept): (Vec<_>, Vec<_>) =
         broken.partition(|(id, _)| observed.terminating_claims.contains_key(id));
-    let replace = |broker: BrokerId, pod: &BrokerPod, check, notice| {
-        Step::Restart(Restart { broker, uid: pod.uid.clone(), how: How::Delete, check, notice })
+    let replace = |broker: BrokerId, pod: &BrokerPod, check, event| {
+        Step::Restart(Restart { broker, uid: pod.uid.clone(), how: How::Delete, check, event })
     };
     let mut steps: Vec<_> = (kept.iter())
         .map(|&&(&id, pod)| {
             let message = format!("replacing {}, which does not work", name(id));
-            replace(id, pod, Check::Down, Notice::normal("Restarting", message))
+            replace(id, pod, Check::Down, Event::normal("Restarting", message))
         })
         .collect();
     steps.extend(wiped.iter().filter(|_| !is_replacing(observed, plan)).find_map(|&&(&id, pod)| {
@@ -94,13 +94,13 @@ pub fn decide<'a>(
         },
     );
     let message = format!("an earlier spec still runs in {names}; {doing}");
-    plan.unapplied.push(Verdict::no("WaitingForRestart", message));
+    plan.unapplied.push(Condition::no("WaitingForRestart", message));
 }
 
 /// `None` for a broker that may be working. A pod stays ready when its broker is fenced.
 fn down_since(observed: &Observed, id: BrokerId, pod: &BrokerPod) -> Option<Timestamp> {
-    match observed.view() {
-        Some(view) if view.image.brokers.contains_key(&id) => view.down_since.get(&id).copied(),
+    match observed.metadata() {
+        Some(metadata) if metadata.image.brokers.contains_key(&id) => metadata.down_since.get(&id).copied(),
         Some(_) => pod.running_since,
         None => pod.unready_since.max(pod.running_since).filter(|_| !pod.ready),
     }
@@ -119,12 +119,12 @@ fn next(
     plan: &Plan,
 ) -> Result<Restart, String> {
     let name = |id: BrokerId| names::broker(&Key::of(cluster), id);
-    let view = observed.view().ok_or("there is no controller to ask")?;
+    let metadata = observed.metadata().ok_or("there is no controller to ask")?;
     // This is what stops a bad image after one pod.
     let is_awaited = |id: &BrokerId| {
         let Some(pod) = observed.pods.get(id) else { return true };
         let is_outdated = outdated.iter().any(|(other, _)| *other == id);
-        pod.leaving || !view.image.is_live(*id) || !(pod.ready || is_outdated)
+        pod.leaving || !metadata.image.is_live(*id) || !(pod.ready || is_outdated)
     };
     if let Some(awaited) = listed((0..plan.size).map(BrokerId).filter(is_awaited).map(name)) {
         return Err(format!("waiting for {awaited} to be ready"));
@@ -134,14 +134,14 @@ fn next(
     }
     // While one lags, it may be the only one that can be spared, and the new spec may be its cure.
     let keeps_up = |id: &BrokerId| {
-        view.image.partitions().all(|(_, state)| state.isr.contains(id) || !state.original().contains(id))
+        metadata.image.partitions().all(|(_, state)| state.isr.contains(id) || !state.original().contains(id))
     };
     let order =
-        |(id, pod): &&(&BrokerId, &BrokerPod)| (pod.ready, keeps_up(id), **id == view.controller, -id.0);
+        |(id, pod): &&(&BrokerId, &BrokerPod)| (pod.ready, keeps_up(id), **id == metadata.controller, -id.0);
     let &(&broker, pod) = outdated.iter().min_by_key(order).ok_or("none is left")?;
-    let outage = restart::check(&view.image, &view.voters, broker)
+    let outage = restart::check(&metadata.image, &metadata.voters, broker)
         .map_err(|why| format!("{} cannot be spared yet: {why}", name(broker)))?;
-    let (check, notice) = match observed.terminating_claims.contains_key(&broker) {
+    let (check, event) = match observed.terminating_claims.contains_key(&broker) {
         true => {
             let held = |why| format!("{} would lose its volume, and {why}", name(broker));
             (
@@ -149,7 +149,7 @@ fn next(
                 volumes::emptied(&Key::of(cluster), broker),
             )
         }
-        false => (Check::Restart, notice(&name(broker), outage)),
+        false => (Check::Restart, event(&name(broker), outage)),
     };
     if pod.ready && volumes::must_keep_pods(observed) {
         return Err("a broker whose claim is deleted cannot be spared; see the Ready condition".into());
@@ -159,18 +159,18 @@ fn next(
     if pod.ready && budget.is_some_and(|budget| budget["status"]["disruptionsAllowed"] == 0) {
         return Err(format!("the disruption budget does not let {} go yet", name(broker)));
     }
-    Ok(Restart { broker, uid: pod.uid.clone(), how, check, notice })
+    Ok(Restart { broker, uid: pod.uid.clone(), how, check, event })
 }
 
-fn notice(pod: &str, outage: Outage) -> Notice {
+fn event(pod: &str, outage: Outage) -> Event {
     let quorum = outage.quorum.then(|| "the metadata quorum".into());
     match listed(quorum.into_iter().chain(outage.topics)) {
         Some(stopped) => {
             let message = format!(
                 "restarting {pod}; these can never spare it, and take no writes meanwhile: {stopped}"
             );
-            Notice::warning("RestartingWithOutage", message)
+            Event::warning("RestartingWithOutage", message)
         }
-        None => Notice::normal("Restarting", format!("restarting {pod}")),
+        None => Event::normal("Restarting", format!("restarting {pod}")),
     }
 }

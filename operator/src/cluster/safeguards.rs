@@ -5,22 +5,22 @@
 
 use std::collections::BTreeSet;
 
-use super::founding;
 use super::observe::Observed;
 use super::plan::{Plan, Step};
+use super::quorum_bootstrap;
 use crate::bare_keys;
-use crate::conditions::Verdict;
+use crate::conditions::Condition;
 use crate::resources::{Cluster, Safeguard};
 
 pub type Safeguards = BTreeSet<Safeguard>;
 
 /// Those that were in force, and the NetworkPolicy if it is to be. The error is for a spec that gives one up.
-pub fn decide(cluster: &Cluster, observed: &Observed) -> (Safeguards, Result<(), Verdict>) {
+pub fn decide(cluster: &Cluster, observed: &Observed) -> (Safeguards, Result<(), Condition>) {
     let on_claims = || observed.claims.values().flat_map(|claim| &claim.safeguards).copied().collect();
     let mut kept: Safeguards =
         cluster.status.as_ref().and_then(|it| it.safeguards.clone()).unwrap_or_else(on_claims);
     let policy = cluster.security().network_policy.as_ref();
-    let is_new = founding::recorded(cluster, observed) == Ok(None);
+    let is_new = quorum_bootstrap::recorded(cluster, observed) == Ok(None);
     match policy.and_then(|policy| policy.confine) {
         Some(false) => _ = kept.remove(&Safeguard::NetworkPolicy),
         None if !is_new && policy.is_none_or(|policy| policy.clients.is_none()) => {}
@@ -55,18 +55,18 @@ fn asked(cluster: &Cluster) -> Safeguards {
     all.into_iter().filter_map(|(safeguard, is_on)| is_on.then_some(safeguard)).collect()
 }
 
-fn check_kept(cluster: &Cluster, kept: &Safeguards) -> Result<(), Verdict> {
+fn check_kept(cluster: &Cluster, kept: &Safeguards) -> Result<(), Condition> {
     let lost = match kept.difference(&asked(cluster)).next() {
         Some(Safeguard::Tls) => "had security.tls, and this spec lacks it",
         Some(Safeguard::Authentication) => "had security.authentication, and this spec lacks it",
         Some(Safeguard::NoPlaintext) => "took no plaintext clients, and this spec sets allowPlaintext",
         Some(Safeguard::NetworkPolicy) | None => return Ok(()),
     };
-    Err(Verdict::no("Insecure", format!("the cluster {lost}; mend that, or set security.insecure: true")))
+    Err(Condition::no("Insecure", format!("the cluster {lost}; mend that, or set security.insecure: true")))
 }
 
 /// Of the keys whose absence lets more in.
-fn check_keys(cluster: &Cluster) -> Result<(), Verdict> {
+fn check_keys(cluster: &Cluster) -> Result<(), Condition> {
     let remedy = |path: &str| match path.split('.').collect::<Vec<_>>()[..] {
         ["security", key @ ("tls" | "authentication" | "networkPolicy")] => {
             Some(format!("write `{key}: {{}}`"))
@@ -82,5 +82,5 @@ fn check_keys(cluster: &Cluster) -> Result<(), Verdict> {
             remedy(&path)?
         ))
     });
-    fault.map_or(Ok(()), |fault| Err(Verdict::no("Insecure", fault)))
+    fault.map_or(Ok(()), |fault| Err(Condition::no("Insecure", fault)))
 }

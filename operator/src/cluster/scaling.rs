@@ -7,9 +7,9 @@ use tailrace_types::BrokerId;
 
 use super::observe::Observed;
 use super::plan::{Plan, Step};
-use super::{founding, moves, names};
-use crate::conditions::{Verdict, listed};
-use crate::link::View;
+use super::{moves, names, quorum_bootstrap};
+use crate::admin_client::ClusterMetadata;
+use crate::conditions::{Condition, listed};
 use crate::resources::{Cluster, Key};
 
 /// `spec.brokers`, or more: a broker that has joined may hold replicas or a vote until it is released.
@@ -17,13 +17,13 @@ pub fn size(cluster: &Cluster, observed: &Observed) -> i32 {
     let foundings = observed.identities.values().flatten().filter_map(|it| it.founding.as_ref());
     let founders = foundings.flat_map(|founding| &founding.founders).map(|founder| founder.broker);
     let (mut members, mut least): (Vec<BrokerId>, _) = (Vec::new(), cluster.spec.brokers);
-    if let Some(View { image, .. }) = observed.view() {
+    if let Some(ClusterMetadata { image, .. }) = observed.metadata() {
         // A founder votes before it registers.
         members.extend(founders.filter(|id| !image.has_shrunk() && !image.brokers.contains_key(id)));
         members.extend(
             image.brokers.values().filter(|it| it.leaving != Some(Leaving::Released)).map(|it| it.id),
         );
-    } else if founders.count() > 0 || founding::recorded(cluster, observed) != Ok(None) {
+    } else if founders.count() > 0 || quorum_bootstrap::recorded(cluster, observed) != Ok(None) {
         // Nobody can say who has joined, so every pod stays, and every marked volume gets one.
         members.extend(observed.claims.iter().filter(|(_, it)| it.cluster_id.is_some()).map(|(id, _)| *id));
         least = least.max(observed.live_size(cluster));
@@ -32,8 +32,8 @@ pub fn size(cluster: &Cluster, observed: &Observed) -> i32 {
 }
 
 pub fn decide(cluster: &Cluster, observed: &Observed, plan: &mut Plan) {
-    let Some(view) = observed.view() else { return };
-    let (image, wanted, key) = (&view.image, cluster.spec.brokers, Key::of(cluster));
+    let Some(metadata) = observed.metadata() else { return };
+    let (image, wanted, key) = (&metadata.image, cluster.spec.brokers, Key::of(cluster));
     let surplus: Vec<_> = image.brokers.range(BrokerId(wanted)..).map(|(id, _)| *id).collect();
     let refusal = (!surplus.is_empty()).then(|| refusal(cluster, observed, image)).flatten();
     let mut recalled = Vec::new();
@@ -48,7 +48,7 @@ pub fn decide(cluster: &Cluster, observed: &Observed, plan: &mut Plan) {
                 plan.commands.push(Command::SetLeaving(id, None));
                 recalled.push(id);
             }
-            Some(_) if image.replicas_on(id) == 0 && !view.voters.contains(&id) => {
+            Some(_) if image.replicas_on(id) == 0 && !metadata.voters.contains(&id) => {
                 plan.commands.push(Command::SetLeaving(id, Some(Leaving::Released)));
             }
             None if goes && refusal.is_none() => {
@@ -67,18 +67,18 @@ pub fn decide(cluster: &Cluster, observed: &Observed, plan: &mut Plan) {
 
     let state = |id: &BrokerId| {
         let what = match image.replicas_on(*id) {
-            0 if view.voters.contains(id) => "votes".into(),
+            0 if metadata.voters.contains(id) => "votes".into(),
             0 => "stops".into(),
             replicas => format!("holds {replicas} replicas"),
         };
         format!("{} {what}", names::broker(&key, *id))
     };
     let draining = listed(surplus.iter().map(state))
-        .map(|brokers| Verdict::no("WaitingForDrain", format!("scaling down to {wanted}: {brokers}")));
+        .map(|brokers| Condition::no("WaitingForDrain", format!("scaling down to {wanted}: {brokers}")));
     plan.unapplied.extend(refusal.or(draining));
 }
 
-fn refusal(cluster: &Cluster, observed: &Observed, image: &RedactedImage) -> Option<Verdict> {
+fn refusal(cluster: &Cluster, observed: &Observed, image: &RedactedImage) -> Option<Condition> {
     let wanted = cluster.spec.brokers as usize;
 
     let prescribed = moves::prescribed(cluster, observed, image, wanted);
@@ -92,5 +92,5 @@ fn refusal(cluster: &Cluster, observed: &Observed, image: &RedactedImage) -> Opt
          lower their replicas, and for a tenant's topic its namespace's minReplicas",
         listed(too_wide)?
     );
-    Some(Verdict::no("TopicsNeedBrokers", message))
+    Some(Condition::no("TopicsNeedBrokers", message))
 }

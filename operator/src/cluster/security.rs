@@ -18,7 +18,7 @@ use super::observe::Observed;
 use super::plan::{Plan, Step};
 use super::settings::MECHANISMS;
 use crate::Environment;
-use crate::conditions::{Verdict, listed};
+use crate::conditions::{Condition, listed};
 use crate::login::{self, ADMIN, Login};
 use crate::resources::{Cluster, Key};
 use crate::secrets::{self, AUTHORITY, Files, file};
@@ -55,7 +55,7 @@ pub fn admin_password<'a>(cluster: &Cluster, observed: &'a Observed) -> Option<&
     login::password_in(observed.secrets.get(&names::admin_secret(&Key::of(cluster)))?, login::PASSWORD).ok()
 }
 
-struct Keeper<'a> {
+struct SecretPlanner<'a> {
     cluster: &'a Cluster,
     key: Key,
     observed: &'a Observed,
@@ -72,30 +72,32 @@ pub fn decide(
     environment: &Environment,
     now: Timestamp,
     plan: &mut Plan,
-) -> (Vec<Secret>, Result<(), Verdict>) {
-    let mut keeper = Keeper { cluster, key: Key::of(cluster), observed, now, plan, writes: Vec::new() };
+) -> (Vec<Secret>, Result<(), Condition>) {
+    let mut planner =
+        SecretPlanner { cluster, key: Key::of(cluster), observed, now, plan, writes: Vec::new() };
     let lifetime = lifetime(cluster);
     let usable = lifetime.clone().unwrap_or(DEFAULT_LIFETIME);
-    let hosts = vec![format!("*.{}.svc", keeper.key.namespace)];
+    let hosts = vec![format!("*.{}.svc", planner.key.namespace)];
     // Without security the peers' certificate is never renewed.
     let peer = Request { side: Side::Peer, hosts, lifetime: cluster.security().is_on().then_some(usable) };
-    let peer = keeper.keep_certificate(&peer);
-    let clients = keeper.serve_clients(environment, usable);
-    (keeper.writes, lifetime.and(peer).and(clients))
+    let peer = planner.keep_certificate(&peer);
+    let clients = planner.serve_clients(environment, usable);
+    (planner.writes, lifetime.and(peer).and(clients))
 }
 
-fn lifetime(cluster: &Cluster) -> Result<Duration, Verdict> {
+fn lifetime(cluster: &Cluster) -> Result<Duration, Condition> {
     let Some(text) = &cluster.security().certificate_lifetime else { return Ok(DEFAULT_LIFETIME) };
     let lifetime = parse_duration(text).ok().filter(|lifetime| LIFETIMES.contains(lifetime));
-    lifetime.ok_or(Verdict::no("InvalidSpec", "spec.security.certificateLifetime must be from 10s to 3650d"))
+    lifetime
+        .ok_or(Condition::no("InvalidSpec", "spec.security.certificateLifetime must be from 10s to 3650d"))
 }
 
-fn unusable(error: anyhow::Error) -> Verdict {
-    Verdict::no("InvalidCertificate", format!("{error:#}"))
+fn unusable(error: anyhow::Error) -> Condition {
+    Condition::no("InvalidCertificate", format!("{error:#}"))
 }
 
-impl<'a> Keeper<'a> {
-    fn serve_clients(&mut self, environment: &Environment, lifetime: Duration) -> Result<(), Verdict> {
+impl<'a> SecretPlanner<'a> {
+    fn serve_clients(&mut self, environment: &Environment, lifetime: Duration) -> Result<(), Condition> {
         let security = self.cluster.security();
         let authority = security.tls.as_ref().map(|_| self.keep_served(environment, lifetime)).transpose()?;
         if let Some(name) = security.client_authority() {
@@ -106,7 +108,7 @@ impl<'a> Keeper<'a> {
         }
         let name = names::admin_secret(&self.key);
         let password = login::kept_password(self.ours(&name)?)
-            .map_err(|error| Verdict::no("InvalidPassword", error.to_string()))?;
+            .map_err(|error| Condition::no("InvalidPassword", error.to_string()))?;
         let (bootstrap, authority) = (&self.plan.bootstrap, authority.as_deref());
         let files = Login { user: ADMIN, password: Some(&password), bootstrap, security, authority }.files();
         let is_stored = self.keep(name, "admin", files)?;
@@ -116,31 +118,33 @@ impl<'a> Keeper<'a> {
         }
     }
 
-    fn admit_admin(&mut self, stored_password: Option<&str>) -> Result<(), Verdict> {
-        let Some(view) = self.observed.view() else {
+    fn admit_admin(&mut self, stored_password: Option<&str>) -> Result<(), Condition> {
+        let Some(metadata) = self.observed.metadata() else {
             let set = self.observed.object(Kind::StatefulSet, &self.key.name);
             let is_new = set.is_some_and(|set| !set["spec"]["template"].to_string().contains(MECHANISMS));
-            return match is_new && self.observed.contact.is_some() {
+            return match is_new && self.observed.last_poll.is_some() {
                 true => {
-                    Err(Verdict::no("WaitingForController", "turning authentication on needs a controller"))
+                    Err(Condition::no("WaitingForController", "turning authentication on needs a controller"))
                 }
                 false => Ok(()),
             };
         };
         // A controller of 0.5.0 takes no user before the first broker has registered.
-        let stored_password = stored_password.filter(|_| !view.image.brokers.is_empty());
+        let stored_password = stored_password.filter(|_| !metadata.image.brokers.is_empty());
         let checked = stored_password.zip(self.observed.admin_logins.as_ref());
         let change =
             checked.and_then(|(password, matching)| login::credential_change(ADMIN, password, matching));
         if change.is_some() || checked.is_none() {
-            self.plan.unapplied.push(Verdict::no("WaitingForController", format!("{ADMIN} is being set up")));
+            self.plan
+                .unapplied
+                .push(Condition::no("WaitingForController", format!("{ADMIN} is being set up")));
         }
         self.plan.commands.extend(change);
         Ok(())
     }
 
     /// Returns the authority that clients must trust.
-    fn keep_served(&mut self, environment: &Environment, lifetime: Duration) -> Result<Vec<u8>, Verdict> {
+    fn keep_served(&mut self, environment: &Environment, lifetime: Duration) -> Result<Vec<u8>, Condition> {
         let domain = environment.domain.as_deref();
         let external = external::hosts(self.cluster, self.observed, self.plan.size);
         let served = match self.cluster.security().own_certificate() {
@@ -171,7 +175,7 @@ impl<'a> Keeper<'a> {
         name: &str,
         domain: Option<&str>,
         external: BTreeSet<String>,
-    ) -> Result<&'a Secret, Verdict> {
+    ) -> Result<&'a Secret, Condition> {
         let secret = self.given(name)?;
         let certificate =
             certificates::load(secret).and(certificates::first(secret, CERTIFICATE)).map_err(unusable)?;
@@ -182,13 +186,13 @@ impl<'a> Keeper<'a> {
         let flaw =
             expired.map(|at| format!("expired at {at}")).or(lacking.map(|it| format!("does not name {it}")));
         self.plan.unapplied.extend(
-            flaw.map(|flaw| Verdict::no("InvalidCertificate", format!("the certificate in {name} {flaw}"))),
+            flaw.map(|flaw| Condition::no("InvalidCertificate", format!("the certificate in {name} {flaw}"))),
         );
         Ok(secret)
     }
 
     /// Returns the certificate's Secret as it will be.
-    fn keep_certificate(&mut self, request: &Request) -> Result<Secret, Verdict> {
+    fn keep_certificate(&mut self, request: &Request) -> Result<Secret, Condition> {
         let name = names::certificate_secret(&self.key, request.side);
         let authority_name = names::authority_secret(&self.key, request.side);
         let component = if request.side == Side::Peer { "peer-tls" } else { "client-tls" };
@@ -216,7 +220,7 @@ impl<'a> Keeper<'a> {
             if authority.is_none() && request.lifetime.is_some() {
                 let message =
                     format!("restore Secret {authority_name}, or delete {name} to have a new authority");
-                self.plan.unapplied.push(Verdict::no("AuthorityMissing", message));
+                self.plan.unapplied.push(Condition::no("AuthorityMissing", message));
             }
             self.renew_at(at);
             return Ok(live.clone());
@@ -249,7 +253,7 @@ impl<'a> Keeper<'a> {
     }
 
     /// Returns whether the Secret already holds these files.
-    fn keep(&mut self, name: String, component: &str, files: Files) -> Result<bool, Verdict> {
+    fn keep(&mut self, name: String, component: &str, files: Files) -> Result<bool, Condition> {
         let live = self.ours(&name)?;
         let is_stored = live.is_some_and(|live| live.data.as_ref() == Some(&files));
         if !is_stored {
@@ -258,18 +262,18 @@ impl<'a> Keeper<'a> {
         Ok(is_stored)
     }
 
-    fn ours(&self, name: &str) -> Result<Option<&'a Secret>, Verdict> {
+    fn ours(&self, name: &str) -> Result<Option<&'a Secret>, Condition> {
         match self.observed.secrets.get(name) {
             Some(live) if live.labels().get(CLUSTER_LABEL) != Some(&self.key.name) => {
                 let message = format!("Secret {name} exists and is not this Cluster's; remove or rename it");
-                Err(Verdict::no("NameTaken", message))
+                Err(Condition::no("NameTaken", message))
             }
             live => Ok(live),
         }
     }
 
-    fn given(&self, name: &str) -> Result<&'a Secret, Verdict> {
-        let missing = || Verdict::no("WaitingForSecret", format!("there is no Secret {name}"));
+    fn given(&self, name: &str) -> Result<&'a Secret, Condition> {
+        let missing = || Condition::no("WaitingForSecret", format!("there is no Secret {name}"));
         self.observed.secrets.get(name).ok_or_else(missing)
     }
 

@@ -13,7 +13,7 @@ use super::objects::Kind;
 use super::observe::Observed;
 use super::pod::SETTINGS_FILE;
 use crate::bare_keys;
-use crate::conditions::Verdict;
+use crate::conditions::Condition;
 use crate::configs::{self, Configs};
 use crate::login::ADMIN;
 use crate::resources::{Cluster, Key, byte_rate};
@@ -97,8 +97,8 @@ fn split(pairs: Configs, format: u16) -> Result<(String, Configs), String> {
 /// The controller stores some settings only from a later format on, and until then the file must have
 /// them. While no broker tells the format, the present file does.
 fn format(cluster: &Cluster, observed: &Observed) -> u16 {
-    if let Some(view) = observed.view().filter(|view| !view.image.brokers.is_empty()) {
-        return view.image.format();
+    if let Some(metadata) = observed.metadata().filter(|metadata| !metadata.image.brokers.is_empty()) {
+        return metadata.image.format();
     }
     let present = observed.object(Kind::ConfigMap, &names::config_map(&Key::of(cluster)));
     let file = present.and_then(|map| map["data"][SETTINGS_FILE].as_str()).unwrap_or_default();
@@ -109,9 +109,9 @@ fn format(cluster: &Cluster, observed: &Observed) -> u16 {
     needed.min().map_or(FORMAT, |needed| (needed - 1).max(FIRST_FORMAT))
 }
 
-/// A condition has more room than a verdict is otherwise given.
-pub fn invalid(faults: &[String]) -> Verdict {
+/// A status has room for a longer message than an event.
+pub fn invalid(faults: &[String]) -> Condition {
     let mut message = format!("spec.config is not applied: {}", faults.join("\n"));
     message.truncate(message.floor_char_boundary(MAX_CONDITION_BYTES));
-    Verdict { message, ..Verdict::no("InvalidConfig", "") }
+    Condition { message, ..Condition::no("InvalidConfig", "") }
 }

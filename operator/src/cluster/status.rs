@@ -12,7 +12,7 @@ use super::names::{self, REPLACE_ANNOTATION};
 use super::observe::Observed;
 use super::plan::Plan;
 use super::{network, volumes};
-use crate::conditions::{READY, Verdict, find, listed};
+use crate::conditions::{Condition, READY, find, listed};
 use crate::resources::{BrokerStatus, Cluster, ClusterStatus, Key};
 use crate::tenants;
 
@@ -32,17 +32,17 @@ pub fn status(
     let key = Key::of(cluster);
     let earlier = cluster.status.clone().unwrap_or_default();
     let generation = cluster.metadata.generation;
-    let view = observed.view();
+    let metadata = observed.metadata();
 
-    let obstacle = plan.obstacle.clone().or(failure.map(|why| Verdict::no("ApplyFailed", why)));
+    let obstacle = plan.obstacle.clone().or(failure.map(|why| Condition::no("ApplyFailed", why)));
     // What needs a person comes before what only needs time.
-    let unapplied = plan.unapplied.iter().min_by_key(|verdict| verdict.is_wait());
+    let unapplied = plan.unapplied.iter().min_by_key(|condition| condition.is_wait());
     let applied = obstacle.clone().or(unapplied.cloned());
     let unavailable = unavailable(observed, plan);
     let absent = listed((0..plan.size).filter_map(|id| absence(&key, observed, BrokerId(id))))
-        .map(|brokers| Verdict::no("WaitingForBrokers", format!("waiting for {brokers}")));
+        .map(|brokers| Condition::no("WaitingForBrokers", format!("waiting for {brokers}")));
     let problem = (volumes::terminating(cluster, observed).or(obstacle))
-        .or(plan.founding.obstacle.clone())
+        .or(plan.quorum_bootstrap.obstacle.clone())
         .or(absent)
         .or(unavailable.clone())
         .or(applied.clone());
@@ -52,30 +52,32 @@ pub fn status(
             format!("the spec is in force; these settings have no effect in Tailrace: {}", ignored.join(", "))
         }
     };
-    let unknown = || Verdict::unknown("NoController", "no controller is known");
-    let of_image =
-        |judge: fn(&RedactedImage) -> Verdict| view.map_or_else(unknown, |view| judge(&view.image));
-    let verdicts = [
+    let unknown = || Condition::unknown("NoController", "no controller is known");
+    let of_image = |judge: fn(&RedactedImage) -> Condition| {
+        metadata.map_or_else(unknown, |metadata| judge(&metadata.image))
+    };
+    let conditions = [
         (
             READY,
-            problem.unwrap_or(Verdict::yes("Running", format!("{0} of {0} brokers are ready", plan.size))),
+            problem.unwrap_or(Condition::yes("Running", format!("{0} of {0} brokers are ready", plan.size))),
         ),
-        (AVAILABLE, unavailable.unwrap_or(Verdict::yes("Serving", "every partition has a leader"))),
-        (APPLIED, applied.unwrap_or(Verdict::yes("InForce", in_force))),
+        (AVAILABLE, unavailable.unwrap_or(Condition::yes("Serving", "every partition has a leader"))),
+        (APPLIED, applied.unwrap_or(Condition::yes("InForce", in_force))),
         ("Replicated", of_image(replicated)),
         ("Finalized", of_image(finalized)),
         ("Secured", network::secured(cluster, observed)),
         (SPREAD, plan.spread.clone().unwrap_or_else(unknown)),
-        (CONFINED, tenants::confined(cluster, view.map(|view| &*view.image))),
+        (CONFINED, tenants::confined(cluster, metadata.map(|metadata| &*metadata.image))),
     ];
 
-    let is_ready =
-        |id: &BrokerId| observed.pods[id].ready && view.is_some_and(|view| view.image.is_live(*id));
-    let brokers = view.iter().flat_map(|view| {
-        view.image.brokers.values().map(|broker| BrokerStatus {
+    let is_ready = |id: &BrokerId| {
+        observed.pods[id].ready && metadata.is_some_and(|metadata| metadata.image.is_live(*id))
+    };
+    let brokers = metadata.iter().flat_map(|metadata| {
+        metadata.image.brokers.values().map(|broker| BrokerStatus {
             id: broker.id.0,
             live: broker.is_live(),
-            voter: view.voters.contains(&broker.id),
+            voter: metadata.voters.contains(&broker.id),
             rack: broker.rack.name().map(Into::into),
             leaving: broker.leaving.is_some(),
             external: broker.external_address.as_ref().map(ToString::to_string),
@@ -83,19 +85,19 @@ pub fn status(
     });
     ClusterStatus {
         observed_generation: generation,
-        conditions: verdicts
-            .map(|(name, one)| one.condition(name, &earlier.conditions, generation, now))
+        conditions: conditions
+            .map(|(name, one)| one.for_status(name, &earlier.conditions, generation, now))
             .into(),
-        cluster_id: earlier.cluster_id.or(plan.founding.cluster.map(Into::into)),
+        cluster_id: earlier.cluster_id.or(plan.quorum_bootstrap.cluster.map(Into::into)),
         bootstrap: Some(plan.bootstrap.clone()),
         external_bootstrap: plan.external_bootstrap.clone(),
         pods: Some(observed.pods.len() as i32),
         ready_brokers: Some(observed.pods.keys().filter(|id| is_ready(id)).count() as i32),
         selector: Some(names::selector(&key)),
-        controller: view.map(|view| view.controller.0),
+        controller: metadata.map(|metadata| metadata.controller.0),
         brokers: brokers.collect(),
         moves: plan.moves.clone(),
-        format: view.map(|view| view.image.format().into()),
+        format: metadata.map(|metadata| metadata.image.format().into()),
         managed_config: plan.managed_config.clone(),
         balanced_for: plan.balanced_for.clone(),
         handled: plan.handled.clone(),
@@ -107,9 +109,9 @@ pub fn status(
 /// The last status, which no longer claims that the cluster is ready.
 pub fn unobserved(cluster: &Cluster, error: &anyhow::Error, now: Timestamp) -> ClusterStatus {
     let mut status = cluster.status.clone().unwrap_or_default();
-    let verdict =
-        Verdict::unknown("Unobserved", format!("the operator cannot look at the cluster: {error:#}"));
-    let ready = verdict.condition(READY, &status.conditions, cluster.metadata.generation, now);
+    let condition =
+        Condition::unknown("Unobserved", format!("the operator cannot look at the cluster: {error:#}"));
+    let ready = condition.for_status(READY, &status.conditions, cluster.metadata.generation, now);
     status.conditions.retain(|condition| condition.type_ != READY);
     status.conditions.insert(0, ready);
     status
@@ -136,7 +138,7 @@ fn absence(cluster: &Key, observed: &Observed, id: BrokerId) -> Option<String> {
     let Some(pod) = observed.pods.get(&id) else {
         return Some(format!("{name} (no pod yet)"));
     };
-    let registered = observed.view().and_then(|view| view.image.brokers.get(&id));
+    let registered = observed.metadata().and_then(|metadata| metadata.image.brokers.get(&id));
     let why = match (&pod.trouble, observed.identities.get(&id), registered) {
         (_, _, Some(broker)) if pod.ready && broker.is_live() && broker.rack != Rack::Awaited => return None,
         (Some(trouble), _, _) => trouble,
@@ -147,7 +149,7 @@ fn absence(cluster: &Key, observed: &Observed, id: BrokerId) -> Option<String> {
             "its disk has gone back in time"
         }
         (_, Some(Ok(identity)), _) if trouble_of(identity).is_some() => "the metadata has forked",
-        _ if observed.view().is_none() => "no controller",
+        _ if observed.metadata().is_none() => "no controller",
         (_, _, None) => "not registered",
         (_, _, Some(broker)) if !broker.is_live() => "not live",
         (_, _, Some(broker)) if broker.rack == Rack::Awaited => "its rack is not known",
@@ -168,54 +170,54 @@ fn trouble_of(identity: &Identity) -> Option<&Trouble> {
     identity.report.as_ref()?.trouble.as_ref()
 }
 
-fn unavailable(observed: &Observed, plan: &Plan) -> Option<Verdict> {
+fn unavailable(observed: &Observed, plan: &Plan) -> Option<Condition> {
     let mut troubles = observed.identities.values().flatten().filter_map(trouble_of);
     if let Some(fork) = troubles.find(|trouble| matches!(trouble, Trouble::Forked(..))) {
-        return Some(Verdict::no("MetadataForked", fork.to_string()));
+        return Some(Condition::no("MetadataForked", fork.to_string()));
     }
-    let view = match &observed.contact {
-        Some(Ok(view)) => view,
+    let metadata = match &observed.last_poll {
+        Some(Ok(metadata)) => metadata,
         Some(Err(why)) => {
-            return Some(Verdict::unknown("NoController", format!("no controller is known: {why}")));
+            return Some(Condition::unknown("NoController", format!("no controller is known: {why}")));
         }
-        None if plan.founding.cluster.is_some() && observed.pods.is_empty() => {
-            return Some(Verdict::no("WaitingForBrokers", "no broker runs"));
+        None if plan.quorum_bootstrap.cluster.is_some() && observed.pods.is_empty() => {
+            return Some(Condition::no("WaitingForBrokers", "no broker runs"));
         }
         None => {
             let unfounded =
-                Verdict::no("WaitingForFounding", "a cluster is founded once all its brokers answer");
-            return Some(plan.founding.obstacle.clone().unwrap_or(unfounded));
+                Condition::no("WaitingForFounding", "a cluster is founded once all its brokers answer");
+            return Some(plan.quorum_bootstrap.obstacle.clone().unwrap_or(unfounded));
         }
     };
-    if view.image.live_brokers().next().is_none() {
-        return Some(Verdict::no("WaitingForBrokers", "no broker is live"));
+    if metadata.image.live_brokers().next().is_none() {
+        return Some(Condition::no("WaitingForBrokers", "no broker is live"));
     }
-    let leaderless = view.image.topics().flat_map(|topic| {
+    let leaderless = metadata.image.topics().flat_map(|topic| {
         let offline = topic.partitions().filter(|(_, partition)| partition.leader.is_none());
         offline.map(|(id, _)| format!("{}-{}", topic.name, id.index))
     });
-    listed(leaderless).map(|names| Verdict::no("PartitionsOffline", format!("no broker can lead {names}")))
+    listed(leaderless).map(|names| Condition::no("PartitionsOffline", format!("no broker can lead {names}")))
 }
 
-fn replicated(image: &RedactedImage) -> Verdict {
+fn replicated(image: &RedactedImage) -> Condition {
     let alone = image.topics().filter(|topic| topic.partitions.iter().any(|it| it.original().len() == 1));
     match listed(alone.map(|topic| &topic.name)) {
         Some(topics) => {
             let message = format!("these topics have one replica, and go with its disk: {topics}");
-            Verdict::no("SingleReplicas", message)
+            Condition::no("SingleReplicas", message)
         }
-        None => Verdict::yes("Replicated", "every partition has more than one replica"),
+        None => Condition::yes("Replicated", "every partition has more than one replica"),
     }
 }
 
-fn finalized(image: &RedactedImage) -> Verdict {
+fn finalized(image: &RedactedImage) -> Condition {
     let (format, available) = (image.format(), image.available_format());
     if format >= available {
-        return Verdict::yes("Finalized", format!("the brokers write format {format}"));
+        return Condition::yes("Finalized", format!("the brokers write format {format}"));
     }
     let message = format!(
         "the brokers still write format {format}, so the upgrade can be rolled back; to finalize it, set \
          spec.format to {available}"
     );
-    Verdict::no("CanRollBack", message)
+    Condition::no("CanRollBack", message)
 }

@@ -9,8 +9,8 @@ use super::parts::Claim;
 use super::plan::{Plan, Step};
 use super::recheck::Check;
 use super::roll::{How, Restart};
-use crate::conditions::{Notice, Verdict, listed};
-use crate::link::View;
+use crate::admin_client::ClusterMetadata;
+use crate::conditions::{Condition, Event, listed};
 use crate::resources::{Cluster, Key, bytes};
 
 const ACCEPT_LOSS: &str = "accept-loss";
@@ -26,7 +26,7 @@ pub struct Discard {
     pub uid: String,
     pub check: Check,
     /// Set if the operator gives the order itself.
-    pub unasked: Option<Notice>,
+    pub unasked: Option<Event>,
 }
 
 pub fn is_smaller(size: &str, than: &str) -> bool {
@@ -49,7 +49,7 @@ pub fn grow(cluster: &Cluster, observed: &Observed, plan: &mut Plan) {
         }
     }
     plan.unapplied.extend(listed(small).map(|small| {
-        Verdict::no(
+        Condition::no(
             "WaitingForResize",
             format!("these volumes have yet to grow to {}: {small}", storage.size),
         )
@@ -58,7 +58,7 @@ pub fn grow(cluster: &Cluster, observed: &Observed, plan: &mut Plan) {
     let others = claims().filter(|(_, claim)| claim.class.as_ref() != Some(class));
     plan.unapplied.extend(listed(others.map(|(id, _)| names::claim(&key, *id))).map(|others| {
         let message = format!("these volumes were kept from earlier and are not of class {class}: {others}");
-        Verdict::no("StorageClassDiffers", message)
+        Condition::no("StorageClassDiffers", message)
     }));
 }
 
@@ -79,7 +79,7 @@ pub fn replace(cluster: &Cluster, observed: &Observed, plan: &mut Plan) {
             Ok(check) => check,
             Err(why) => {
                 let message = format!("volume {} is not replaced: {why}", names::claim(&key, broker));
-                plan.unapplied.push(Verdict::no("VolumeNeeded", message));
+                plan.unapplied.push(Condition::no("VolumeNeeded", message));
                 continue;
             }
         };
@@ -92,7 +92,7 @@ pub fn replace(cluster: &Cluster, observed: &Observed, plan: &mut Plan) {
                     uid: pod.uid.clone(),
                     how,
                     check,
-                    notice: emptied(&key, broker),
+                    event: emptied(&key, broker),
                 })
             }
             None => Step::DeleteClaim(Discard { broker, uid: claim.uid.clone(), check, unasked: None }),
@@ -100,8 +100,8 @@ pub fn replace(cluster: &Cluster, observed: &Observed, plan: &mut Plan) {
     }
 }
 
-pub fn emptied(cluster: &Key, broker: BrokerId) -> Notice {
-    Notice::warning(
+pub fn emptied(cluster: &Key, broker: BrokerId) -> Event {
+    Event::warning(
         "ReplacingVolume",
         format!("{} starts again with an empty volume", names::broker(cluster, broker)),
     )
@@ -126,29 +126,29 @@ fn is_another_going(observed: &Observed, id: BrokerId) -> bool {
         observed.pods.get(other).is_none_or(|pod| pod.running_since.is_none())
             || matches!(observed.identities.get(other), Some(Ok(it)) if it.founding.is_none())
     };
-    let mut live = observed.view().into_iter().flat_map(|view| view.image.live_brokers());
+    let mut live = observed.metadata().into_iter().flat_map(|metadata| metadata.image.live_brokers());
     observed.pods.iter().any(|(other, pod)| *other != id && pod.leaving)
         || live.any(|other| other.id != id && has_gone(&other.id))
 }
 
 /// Whether the broker's volume may go now, and what the controller must confirm if so.
 pub fn check_loss(observed: &Observed, id: BrokerId) -> Result<Check, String> {
-    let view = observed.view().ok_or("there is no controller to ask")?;
+    let metadata = observed.metadata().ok_or("there is no controller to ask")?;
     let order = observed.terminating_claims.get(&id).and_then(|claim| claim.replace.as_deref());
     let copies = if order == Some(TO_SPREAD) { SPARE_COPIES } else { 1 };
-    check_wipe(view, id, copies)?;
+    check_wipe(metadata, id, copies)?;
     if is_another_going(observed, id) { Err(ANOTHER_GOES.into()) } else { Ok(Check::Wipe(copies)) }
 }
 
 /// Whether the cluster can spare the broker, and has this many other copies of each of its partitions in sync.
-pub fn check_wipe(view: &View, id: BrokerId, copies: usize) -> Result<(), String> {
-    let short = view.image.topics().flat_map(|topic| {
+pub fn check_wipe(metadata: &ClusterMetadata, id: BrokerId, copies: usize) -> Result<(), String> {
+    let short = metadata.image.topics().flat_map(|topic| {
         let short = topic.partitions().filter(|(_, state)| {
             state.replicas.contains(&id) && state.isr.iter().filter(|other| **other != id).count() < copies
         });
         short.map(|(partition, _)| format!("{}-{}", topic.name, partition.index))
     });
-    match (listed(short), restart::check(&view.image, &view.voters, id)) {
+    match (listed(short), restart::check(&metadata.image, &metadata.voters, id)) {
         (Some(partitions), _) if copies == 1 => Err(format!("no other replica is in sync for {partitions}")),
         (Some(partitions), _) => {
             Err(format!("fewer than {copies} other replicas are in sync for {partitions}"))
@@ -174,7 +174,7 @@ pub fn must_keep_pods(observed: &Observed) -> bool {
 }
 
 /// Leaves out an order that is being carried out.
-pub fn terminating(cluster: &Cluster, observed: &Observed) -> Option<Verdict> {
+pub fn terminating(cluster: &Cluster, observed: &Observed) -> Option<Condition> {
     let is_ordered = |claim: &Claim| matches!(claim.replace.as_deref(), Some("true" | TO_SPREAD));
     let waiting: Vec<_> =
         doomed(observed).filter(|(_, claim, why)| !is_ordered(claim) || why.is_some()).collect();
@@ -187,5 +187,5 @@ pub fn terminating(cluster: &Cluster, observed: &Observed) -> Option<Verdict> {
         "these claims have been deleted, and each volume goes when its pod next ends: {claims}. Delete no pod{}",
         held.unwrap_or_default()
     );
-    Some(Verdict::no("VolumesTerminating", message))
+    Some(Condition::no("VolumesTerminating", message))
 }

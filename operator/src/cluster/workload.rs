@@ -10,7 +10,7 @@ use super::plan::{Plan, Step};
 use super::settings::Settings;
 use super::{external, network, pod, volumes};
 use crate::Environment;
-use crate::conditions::Verdict;
+use crate::conditions::Condition;
 use crate::resources::{Cluster, Key};
 
 /// Returns the revision that pods should have, once the StatefulSet shows the spec. An error in
@@ -18,7 +18,7 @@ use crate::resources::{Cluster, Key};
 pub fn decide<'a>(
     cluster: &Cluster,
     observed: &'a Observed,
-    settings: Result<&Settings, Verdict>,
+    settings: Result<&Settings, Condition>,
     secrets: Vec<Secret>,
     environment: &Environment,
     plan: &mut Plan,
@@ -27,7 +27,7 @@ pub fn decide<'a>(
     let set = observed.object(Kind::StatefulSet, &key.name);
     let workload = settings.and_then(|settings| {
         let template = pod::template(cluster, settings, environment, set).map_err(|why| {
-            Verdict::no("InvalidPodTemplate", format!("spec.podTemplate is not applied: {why}"))
+            Condition::no("InvalidPodTemplate", format!("spec.podTemplate is not applied: {why}"))
         })?;
         Ok([
             objects::config_map(cluster, &settings.file),
@@ -56,7 +56,7 @@ pub fn decide<'a>(
     {
         let message =
             format!("{kind:?} {name} exists and is not this Cluster's; remove it or rename the Cluster");
-        plan.obstacle = Some(Verdict::no("NameTaken", message));
+        plan.obstacle = Some(Condition::no("NameTaken", message));
         return None;
     }
     plan.steps.extend((!secrets.is_empty()).then_some(Step::Store(secrets)));
@@ -92,7 +92,7 @@ pub fn decide<'a>(
     let revision = current.filter(|_| !is_outgrown).and_then(|set| set["status"]["updateRevision"].as_str());
     if revision.is_none() {
         let message = "the StatefulSet and its Services are being updated";
-        plan.unapplied.push(Verdict::no("WaitingForKubernetes", message));
+        plan.unapplied.push(Condition::no("WaitingForKubernetes", message));
     }
     revision
 }

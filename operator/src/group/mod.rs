@@ -18,11 +18,11 @@ use plan::{Observed, Plan};
 use tailrace_rpc::admin::Groups;
 use tailrace_types::TopicId;
 
-use crate::conditions::Verdict;
+use crate::admin_client::AdminClient;
+use crate::conditions::Condition;
 use crate::context::{Context, GuardedGroup, random_bits};
-use crate::link::Link;
-use crate::resources::{Claimant, ConsumerGroup};
-use crate::{claims, configs};
+use crate::resources::{ConsumerGroup, KafkaResource};
+use crate::{configs, ownership};
 
 /// A busy group's status changes every time, and each change is a write to the API server.
 const REFRESH: Duration = Duration::from_secs(30);
@@ -40,42 +40,42 @@ pub async fn reconcile(guarded: Arc<GuardedGroup>, context: Arc<Context>) -> Res
                 .map(|()| Action::await_change());
         }
     };
-    let cluster = context.clusters.get(&claims::cluster_ref(group));
+    let cluster = context.clusters.get(&ownership::cluster_ref(group));
     let cluster = cluster.as_ref().map(|cluster| cluster.0.as_ref().map_err(ToString::to_string));
-    let link = cluster.iter().flatten().find_map(|cluster| context.link(cluster));
+    let admin = cluster.iter().flatten().find_map(|cluster| context.admin(cluster));
     let rivals =
         context.groups.state_filter(|other| other.0.as_ref().is_ok_and(|other| other.is_rival_of(group)));
-    let view = link.as_ref().and_then(|link| link.contact()?.ok());
-    let image = view.as_ref().map(|view| &*view.image);
+    let metadata = admin.as_ref().and_then(|admin| admin.last_poll()?.ok());
+    let image = metadata.as_ref().map(|metadata| &*metadata.image);
     let is_stranger = cluster
         .iter()
         .flatten()
-        .any(|it| claims::check_allowed(group, it).is_ok() && plan::is_stranger(group, it, image));
-    let asked = match link.as_ref().filter(|_| is_stranger) {
-        Some(link) => link.look_up(Groups { groups: vec![group.claimed().into()] }).await,
+        .any(|it| ownership::check_allowed(group, it).is_ok() && plan::is_stranger(group, it, image));
+    let asked = match admin.as_ref().filter(|_| is_stranger) {
+        Some(admin) => admin.look_up(Groups { groups: vec![group.kafka_name().into()] }).await,
         None => None,
     };
     let exists = asked.filter(|it| it.is_complete || !it.groups.is_empty()).map(|it| !it.groups.is_empty());
     let observe = || Observed {
         cluster: cluster.clone(),
-        contact: link.as_ref().and_then(|link| link.contact()),
+        last_poll: admin.as_ref().and_then(|admin| admin.last_poll()),
         rivals: rivals.iter().flat_map(|rival| &rival.0).collect(),
         exists,
         now: Timestamp::now(),
         unused_id: TopicId::from_random(random_bits()),
     };
-    if observe().contact.is_none() && context.is_warming_up() && is_reported(&guarded) {
+    if observe().last_poll.is_none() && context.is_warming_up() && is_reported(&guarded) {
         return Ok(Action::requeue(RETRY));
     }
-    let applied = match (plan::plan(group, &observe()), &link) {
-        (Ok(plan), Some(link)) => apply(group, plan, link, &context).await,
+    let applied = match (plan::plan(group, &observe()), &admin) {
+        (Ok(plan), Some(admin)) => apply(group, plan, admin, &context).await,
         (planned, _) => planned.map(drop),
     };
-    let told = match link.as_ref().filter(|_| !applied.as_ref().is_err_and(claims::is_turned_away)) {
-        Some(link) => link.look_up(Groups { groups: vec![group.claimed().into()] }).await,
+    let told = match admin.as_ref().filter(|_| !applied.as_ref().is_err_and(ownership::is_turned_away)) {
+        Some(admin) => admin.look_up(Groups { groups: vec![group.kafka_name().into()] }).await,
         None => None,
     };
-    let again = match applied.as_ref().map_err(|verdict| verdict.reason) {
+    let again = match applied.as_ref().map_err(|condition| condition.reason) {
         Err(configs::NOTING) => SOON,
         Err("NoAnswer" | "WaitingForRewind") => RETRY,
         _ => REFRESH,
@@ -86,15 +86,15 @@ pub async fn reconcile(guarded: Arc<GuardedGroup>, context: Arc<Context>) -> Res
     let is_new =
         earlier.observed_generation != status.observed_generation || earlier.group_id != status.group_id;
     if earlier != status {
-        let notices = status::notices(&earlier, &status);
+        let events = status::events(&earlier, &status);
         if !context.write_status(&ConsumerGroup { status: Some(status), ..group.clone() }).await? {
             return Ok(Action::requeue(SOON));
         }
-        for notice in notices {
-            context.announce(group, notice).await;
+        for event in events {
+            context.publish_event(group, event).await;
         }
         if is_new {
-            context.wake_cluster(&group.cluster());
+            context.enqueue_cluster(&group.cluster());
         }
     }
     Ok(Action::requeue(again))
@@ -108,17 +108,22 @@ pub fn is_reported(guarded: &GuardedGroup) -> bool {
     guarded.0.as_ref().is_ok_and(is_current)
 }
 
-async fn apply(group: &ConsumerGroup, plan: Plan, link: &Link, context: &Context) -> Result<(), Verdict> {
-    let unanswered = |error| Verdict::no("NoAnswer", format!("{error:#}"));
-    for (command, notice) in plan.configure {
-        let refusal = link.submit(&[command]).await.map_err(unanswered)?.into_iter().find_map(Result::err);
-        refusal.map_or(Ok(()), |refusal| Err(Verdict::no("Refused", refusal.message)))?;
-        context.announce(group, notice).await;
+async fn apply(
+    group: &ConsumerGroup,
+    plan: Plan,
+    admin: &AdminClient,
+    context: &Context,
+) -> Result<(), Condition> {
+    let unanswered = |error| Condition::no("NoAnswer", format!("{error:#}"));
+    for (command, event) in plan.configure {
+        let refusal = admin.submit(&[command]).await.map_err(unanswered)?.into_iter().find_map(Result::err);
+        refusal.map_or(Ok(()), |refusal| Err(Condition::no("Refused", refusal.message)))?;
+        context.publish_event(group, event).await;
     }
     if let Some(rewind) = plan.rewind {
         let id = rewind.id.clone().unwrap_or_default();
-        let notice = rewind::judge(&id, link.admin(rewind).await.map_err(unanswered)?)?;
-        context.announce(group, notice).await;
+        let event = rewind::outcome(&id, admin.call(rewind).await.map_err(unanswered)?)?;
+        context.publish_event(group, event).await;
     }
     Ok(())
 }

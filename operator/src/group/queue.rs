@@ -7,14 +7,14 @@ use tailrace_settings::{check_group_config, share};
 use tailrace_types::TopicId;
 
 use super::plan::invalid;
-use crate::conditions::{Notice, Verdict};
+use crate::conditions::{Condition, Event};
 use crate::configs::Configs;
-use crate::resources::{Claimant, Cluster, ConsumerGroup, Ordering, Position, QueueSpec};
-use crate::{claims, tenants};
+use crate::resources::{Cluster, ConsumerGroup, KafkaResource, Ordering, Position, QueueSpec};
+use crate::{ownership, tenants};
 
 pub const QUEUE_UNUSED: &str = "QueueUnused";
 
-pub fn configs(queue: &QueueSpec) -> Result<Configs, Verdict> {
+pub fn configs(queue: &QueueSpec) -> Result<Configs, Condition> {
     let millis = |text: &String| parse_duration(text).map(|length| length.as_millis().to_string());
     let word = |word: &str| Ok(word.to_owned());
     let pauses =
@@ -57,15 +57,15 @@ pub fn prepare_topic(
     cluster: &Cluster,
     image: &RedactedImage,
     id: TopicId,
-) -> Result<Option<(Command, Notice)>, Verdict> {
+) -> Result<Option<(Command, Event)>, Condition> {
     let Some(name) = group.spec.queue.as_ref().and_then(|queue| queue.dead_letter_topic.as_ref()) else {
         return Ok(None);
     };
     let (unfit, settings) = (|why| invalid("queue.deadLetterTopic", why), tenants::settings(cluster, image));
     policy::check_dead_letter_name(name, &settings).map_err(unfit)?;
-    claims::check_topic_allowed(group, name, cluster, &settings).map_err(|why| {
+    ownership::check_topic_allowed(group, name, cluster, &settings).map_err(|why| {
         let prefix = settings.dead_letter_prefix();
-        Verdict::no(
+        Condition::no(
             why.reason,
             format!("spec.queue.deadLetterTopic must be {prefix} and then an allowed name: {}", why.message),
         )
@@ -73,22 +73,23 @@ pub fn prepare_topic(
     let opt_in = || (share::TAKES_DEAD_LETTERS.to_owned(), "true".to_owned());
     let Some(topic) = image.topic_named(name) else {
         let tenants = tenants::of(cluster, image);
-        if let Some(allowance) = tenants.allowance(claims::tenant(group, cluster).namespace, image) {
+        if let Some(allowance) = tenants.allowance(ownership::tenant(group, cluster).namespace, image) {
             let fits = allowance.check_partitions(image.default_partitions() as usize);
-            fits.map_err(|why| Verdict::no("OverLimit", format!("topic {name} is not created: {why}")))?;
+            fits.map_err(|why| Condition::no("OverLimit", format!("topic {name} is not created: {why}")))?;
         }
-        let (id, layout) = (claims::signed(group, id), Layout::Spread { partitions: None, replicas: None });
+        let (id, layout) =
+            (ownership::signed(group, id), Layout::Spread { partitions: None, replicas: None });
         let topic = NewTopic { id, name: name.as_str().into(), layout, configs: [opt_in()].into() };
         return Ok(Some((
             Command::CreateTopic(topic),
-            Notice::normal("DeadLetterTopicCreated", format!("created topic {name}")),
+            Event::normal("DeadLetterTopicCreated", format!("created topic {name}")),
         )));
     };
-    let live = image.configs(&Scope::Group(group.claimed().into())).get(share::DEAD_LETTER_TOPIC);
+    let live = image.configs(&Scope::Group(group.kafka_name().into())).get(share::DEAD_LETTER_TOPIC);
     if live != Some(name)
-        && !claims::tenant(group, cluster).owns(&name[settings.dead_letter_prefix().len()..])
+        && !ownership::tenant(group, cluster).owns(&name[settings.dead_letter_prefix().len()..])
     {
-        claims::check_topic_is_own(group, topic, cluster).map_err(|verdict| unfit(verdict.message))?;
+        ownership::check_topic_is_own(group, topic, cluster).map_err(|condition| unfit(condition.message))?;
     }
     match policy::dead_letter_opt_in(topic) {
         _ if !policy::would_keep_dead_letters(topic, &settings) => {
@@ -99,22 +100,22 @@ pub fn prepare_topic(
         None => {
             let changes = [opt_in()].map(|(name, value)| (name, Some(value))).into();
             let command = Command::AlterTopicConfigs { topic: topic.id, changes, replace: false };
-            Ok(Some((command, Notice::normal("Configured", format!("topic {name} now takes dead letters")))))
+            Ok(Some((command, Event::normal("Configured", format!("topic {name} now takes dead letters")))))
         }
     }
 }
 
 /// `report` is `None` for a group that does not exist yet.
-pub fn unused(report: Option<&GroupReport>) -> Verdict {
+pub fn unused(report: Option<&GroupReport>) -> Condition {
     match report {
-        Some(report) if report.protocol != "share" => Verdict::yes(
+        Some(report) if report.protocol != "share" => Condition::yes(
             "NotAShareGroup",
             format!(
                 "spec.queue has no effect on a {} group; use a share consumer, under a group id of its own",
                 report.protocol
             ),
         ),
-        Some(_) => Verdict::no("ShareGroup", "the group is a share group"),
-        None => Verdict::no("NoGroupYet", "spec.queue applies once a share consumer joins"),
+        Some(_) => Condition::no("ShareGroup", "the group is a share group"),
+        None => Condition::no("NoGroupYet", "spec.queue applies once a share consumer joins"),
     }
 }

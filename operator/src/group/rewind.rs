@@ -3,8 +3,8 @@
 use k8s_openapi::jiff::Timestamp;
 use tailrace_rpc::admin::{Rewind, Rewound, Target, parse_duration, parse_time};
 
-use crate::conditions::{Notice, Verdict};
-use crate::resources::{Claimant, ConsumerGroup, Position, RewindSpec};
+use crate::conditions::{Condition, Event};
+use crate::resources::{ConsumerGroup, KafkaResource, Position, RewindSpec};
 
 pub const REWIND_REFUSED: &str = "RewindRefused";
 
@@ -23,7 +23,7 @@ pub fn request(group: &ConsumerGroup, asked: &RewindSpec, now: Timestamp) -> Res
     };
     let topics = asked.topics.clone().unwrap_or_default();
     Ok(Rewind {
-        group: group.claimed().into(),
+        group: group.kafka_name().into(),
         id: Some(asked.id.clone()),
         to,
         topics,
@@ -33,7 +33,7 @@ pub fn request(group: &ConsumerGroup, asked: &RewindSpec, now: Timestamp) -> Res
 }
 
 /// What to announce if the rewind is done, now or earlier.
-pub fn judge(id: &str, answer: Result<Rewound, String>) -> Result<Notice, Verdict> {
+pub fn outcome(id: &str, answer: Result<Rewound, String>) -> Result<Event, Condition> {
     match answer {
         Ok(Rewound::Done(jumps)) => {
             let (mut message, skipped) = (
@@ -47,18 +47,18 @@ pub fn judge(id: &str, answer: Result<Rewound, String>) -> Result<Notice, Verdic
             if needs_restart {
                 message += "; the consumers assign partitions themselves, and move only when they restart";
             }
-            Ok(Notice { warning: skipped > 0 || needs_restart, ..Notice::normal("Rewound", message) })
+            Ok(Event { warning: skipped > 0 || needs_restart, ..Event::normal("Rewound", message) })
         }
         Ok(Rewound::Already) => {
-            Ok(Notice::normal("AlreadyRewound", format!("the group has had rewind {id}, so it is not moved")))
+            Ok(Event::normal("AlreadyRewound", format!("the group has had rewind {id}, so it is not moved")))
         }
-        Ok(Rewound::NothingToMove) => Err(Verdict::no(
+        Ok(Rewound::NothingToMove) => Err(Condition::no(
             "WaitingForGroup",
             "the group has no offsets or members to rewind; name rewind.topics to do it now",
         )),
-        Ok(Rewound::NotNow(why)) => Err(Verdict::no("WaitingForRewind", why)),
+        Ok(Rewound::NotNow(why)) => Err(Condition::no("WaitingForRewind", why)),
         Err(why) => {
-            Err(Verdict::no(REWIND_REFUSED, format!("rewind {id}: {why}; edit the spec to try again")))
+            Err(Condition::no(REWIND_REFUSED, format!("rewind {id}: {why}; edit the spec to try again")))
         }
     }
 }

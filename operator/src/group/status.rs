@@ -7,9 +7,9 @@ use tailrace_rpc::diagnosis::Backlog;
 use super::plan::{Observed, is_stranger, wanted_configs};
 use super::queue::{self, QUEUE_UNUSED};
 use super::rewind::{REWIND_REFUSED, standing_refusal};
-use crate::conditions::{Notice, READY, Verdict, find};
-use crate::resources::{Claimant, ConsumerGroup, ConsumerGroupStatus};
-use crate::{claims, configs};
+use crate::conditions::{Condition, Event, READY, find};
+use crate::resources::{ConsumerGroup, ConsumerGroupStatus, KafkaResource};
+use crate::{configs, ownership};
 
 pub const BACKLOG_TOO_OLD: &str = "BacklogTooOld";
 
@@ -17,32 +17,33 @@ pub const BACKLOG_TOO_OLD: &str = "BacklogTooOld";
 pub fn status(
     group: &ConsumerGroup,
     observed: &Observed<'_>,
-    applied: Result<(), Verdict>,
+    applied: Result<(), Condition>,
     told: Option<GroupReports>,
 ) -> ConsumerGroupStatus {
     let (earlier, generation) = (group.status.clone().unwrap_or_default(), group.metadata.generation);
     let asked_rewind = group.spec.rewind.as_ref().filter(|_| applied.is_ok()).map(|asked| asked.id.clone());
-    let ready = applied.err().unwrap_or_else(|| Verdict::yes("Applied", "the spec is applied"));
-    let condition =
-        |verdict: &Verdict, name| verdict.condition(name, &earlier.conditions, generation, observed.now);
+    let ready = applied.err().unwrap_or_else(|| Condition::yes("Applied", "the spec is applied"));
+    let for_status = |condition: &Condition, name| {
+        condition.for_status(name, &earlier.conditions, generation, observed.now)
+    };
     let mut status = ConsumerGroupStatus {
         observed_generation: generation,
-        conditions: vec![condition(&ready, READY)],
+        conditions: vec![for_status(&ready, READY)],
         rewind_id: asked_rewind.or(earlier.rewind_id.clone()),
         rewind_refusal: (ready.reason == REWIND_REFUSED)
             .then(|| ready.message.clone())
             .or(standing_refusal(group)),
         ..ConsumerGroupStatus::default()
     };
-    let image = claims::image_of(group, &observed.contact).ok();
+    let image = ownership::image_of(group, &observed.last_poll).ok();
     let is_unproven = observed.exists != Some(false)
-        && claims::cluster_of(group, &observed.cluster)
+        && ownership::cluster_of(group, &observed.cluster)
             .is_ok_and(|cluster| is_stranger(group, cluster, image));
-    if claims::is_turned_away(&ready) || is_unproven {
+    if ownership::is_turned_away(&ready) || is_unproven {
         return status;
     }
-    let live = image.map(|image| image.configs(&Scope::Group(group.claimed().into())));
-    status.group_id = live.map(|_| group.claimed().into()).or(earlier.group_id.clone());
+    let live = image.map(|image| image.configs(&Scope::Group(group.kafka_name().into())));
+    status.group_id = live.map(|_| group.kafka_name().into()).or(earlier.group_id.clone());
     status.managed_config =
         configs::managed(earlier.managed_config.clone(), wanted_configs(group).unwrap_or_default(), |name| {
             live.is_none_or(|live| live.contains_key(name))
@@ -66,34 +67,37 @@ pub fn status(
     if let Some((text, limit)) =
         group.spec.backlog.as_ref().and_then(|it| Some((&it.max_age, parse_duration(&it.max_age).ok()?)))
     {
-        let verdict = match age_seconds {
-            Some(age) if age > limit.as_secs_f64() => Verdict::yes(
+        let condition = match age_seconds {
+            Some(age) if age > limit.as_secs_f64() => Condition::yes(
                 BACKLOG_TOO_OLD,
                 format!("the oldest unread record has waited longer than {text}"),
             ),
-            Some(_) => Verdict::no("WithinMaxAge", format!("no unread record has waited longer than {text}")),
-            None => {
-                Verdict::unknown("BacklogUnknown", "the group has yet to commit, or a broker gives no answer")
+            Some(_) => {
+                Condition::no("WithinMaxAge", format!("no unread record has waited longer than {text}"))
             }
+            None => Condition::unknown(
+                "BacklogUnknown",
+                "the group has yet to commit, or a broker gives no answer",
+            ),
         };
-        status.conditions.push(condition(&verdict, BACKLOG_TOO_OLD));
+        status.conditions.push(for_status(&condition, BACKLOG_TOO_OLD));
     }
     if group.spec.queue.is_some() {
         let known = told.as_ref().filter(|told| told.is_complete || !told.groups.is_empty());
-        let fresh = known.map(|told| condition(&queue::unused(told.groups.first()), QUEUE_UNUSED));
+        let fresh = known.map(|told| for_status(&queue::unused(told.groups.first()), QUEUE_UNUSED));
         status.conditions.extend(fresh.or(find(&earlier.conditions, QUEUE_UNUSED).cloned()));
     }
     status
 }
 
-pub fn notices(earlier: &ConsumerGroupStatus, current: &ConsumerGroupStatus) -> Vec<Notice> {
-    let trouble = Notice::of_change(&earlier.conditions, &current.conditions).filter(|notice| notice.warning);
+pub fn events(earlier: &ConsumerGroupStatus, current: &ConsumerGroupStatus) -> Vec<Event> {
+    let trouble = Event::of_change(&earlier.conditions, &current.conditions).filter(|event| event.warning);
     trouble
         .into_iter()
         .chain(
             [BACKLOG_TOO_OLD, QUEUE_UNUSED]
                 .into_iter()
-                .filter_map(|it| Notice::of_alarm(it, &earlier.conditions, &current.conditions)),
+                .filter_map(|it| Event::of_alarm(it, &earlier.conditions, &current.conditions)),
         )
         .collect()
 }

@@ -8,19 +8,19 @@ use tailrace_rpc::admin::{GroupReport, GroupReports, PositionReport, Target};
 
 use super::plan::{Observed, plan};
 use super::rewind;
-use super::status::{BACKLOG_TOO_OLD, notices, status};
+use super::status::{BACKLOG_TOO_OLD, events, status};
 use crate::conditions::find;
-use crate::fixtures::{Brokers, NOW, claim, cluster};
+use crate::fixtures::{Brokers, NOW, cluster, resource};
 use crate::resources::{Cluster, ConsumerGroup};
 
 fn group(spec: Value) -> ConsumerGroup {
-    claim("billing", spec)
+    resource("billing", spec)
 }
 
 fn observe<'a>(cluster: &'a Cluster, brokers: &Brokers) -> Observed<'a> {
     Observed {
         cluster: Some(Ok(cluster)),
-        contact: Some(Ok(brokers.view())),
+        last_poll: Some(Ok(brokers.metadata())),
         rivals: Vec::new(),
         exists: None,
         now: NOW,
@@ -84,7 +84,7 @@ fn only_an_allowed_owner_of_a_running_cluster_rewinds_or_learns_of_the_group() {
     let (open, paused, brokers) = (cluster(json!({})), cluster(json!({"paused": true})), Brokers::racked(3));
     let mut billing = group(json!({"cluster": "data/demo", "rewind": {"id": "a", "position": "Latest"}}));
     assert_eq!(plan(&billing, &observe(&paused, &brokers)).unwrap_err().reason, "Paused");
-    let elder: ConsumerGroup = claim("accounts", json!({"groupId": "billing"}));
+    let elder: ConsumerGroup = resource("accounts", json!({"groupId": "billing"}));
     let contested = Observed { rivals: vec![&elder], ..observe(&open, &brokers) };
     assert_eq!(plan(&billing, &contested).unwrap_err().reason, "Conflict");
     billing.metadata.namespace = Some("shop".into());
@@ -109,7 +109,7 @@ fn an_old_backlog_is_a_condition_and_an_event() {
     let mut billing = group(json!({"backlog": {"maxAge": "10m"}}));
     let mut step = |seconds| {
         let next = status(&billing, &observe(&cluster, &brokers), Ok(()), behind_by(seconds));
-        let events = notices(&billing.status.replace(next.clone()).unwrap_or_default(), &next);
+        let events = events(&billing.status.replace(next.clone()).unwrap_or_default(), &next);
         json!([
             find(&next.conditions, BACKLOG_TOO_OLD).unwrap().status,
             next.lag_age,
@@ -129,8 +129,8 @@ fn a_refused_rewind_is_not_tried_again_until_the_spec_changes() {
     let (observed, mut billing) =
         (observe(&cluster, &brokers), group(json!({"rewind": {"id": "a", "ago": "1h"}})));
     billing.status =
-        Some(status(&billing, &observed, rewind::judge("a", Err("no such offset".into())).map(drop), None));
-    let cut_off = Observed { contact: None, ..observe(&cluster, &brokers) };
+        Some(status(&billing, &observed, rewind::outcome("a", Err("no such offset".into())).map(drop), None));
+    let cut_off = Observed { last_poll: None, ..observe(&cluster, &brokers) };
     billing.status = Some(status(&billing, &cut_off, plan(&billing, &cut_off).map(drop), None));
     assert_eq!(plan(&billing, &observed).unwrap_err().reason, "RewindRefused");
     billing.metadata.generation = Some(2);
@@ -224,7 +224,7 @@ fn a_resource_that_cannot_have_a_group_does_not_keep_it_from_one_that_can() {
     elder.metadata.namespace = Some("accounts".into());
     let contest = |cluster: &Cluster| {
         let observed = Observed { rivals: vec![&elder], ..observe(cluster, &brokers) };
-        plan(&billing, &observed).map(drop).map_err(|verdict| verdict.reason)
+        plan(&billing, &observed).map(drop).map_err(|condition| condition.reason)
     };
     assert_eq!(contest(&allowing(json!({"name": "accounts"}))), Ok(()));
     assert_eq!(contest(&allowing(json!({"name": "accounts", "prefix": "bill"}))), Err("Conflict"));

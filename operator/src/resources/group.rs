@@ -5,7 +5,7 @@ use kube::{CustomResource, KubeSchema};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
-use super::{Claimant, duration, keyed_conditions};
+use super::{KafkaResource, duration, keyed_conditions};
 
 #[derive(CustomResource, KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[kube(
@@ -204,12 +204,12 @@ pub struct ConsumerGroupStatus {
     pub managed_config: Vec<String>,
 }
 
-impl Claimant for ConsumerGroup {
+impl KafkaResource for ConsumerGroup {
     fn cluster_name(&self) -> &str {
         &self.spec.cluster
     }
 
-    fn claimed(&self) -> &str {
+    fn kafka_name(&self) -> &str {
         self.spec.group_id.as_deref().or(self.metadata.name.as_deref()).unwrap_or_default()
     }
 

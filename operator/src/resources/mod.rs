@@ -50,12 +50,12 @@ impl fmt::Display for Key {
 }
 
 /// A resource that manages something named in a cluster, which only one may do.
-pub trait Claimant: Resource<DynamicType = ()> + Sized {
+pub trait KafkaResource: Resource<DynamicType = ()> + Sized {
     /// `spec.cluster`.
     fn cluster_name(&self) -> &str;
 
     /// The name that clients use.
-    fn claimed(&self) -> &str;
+    fn kafka_name(&self) -> &str;
 
     /// Whether its status says that it manages the thing.
     fn is_owner(&self) -> bool;
@@ -67,7 +67,7 @@ pub trait Claimant: Resource<DynamicType = ()> + Sized {
     }
 
     fn is_rival_of(&self, other: &Self) -> bool {
-        self.claimed() == other.claimed()
+        self.kafka_name() == other.kafka_name()
             && self.cluster() == other.cluster()
             && self.meta().uid != other.meta().uid
     }

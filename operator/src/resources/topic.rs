@@ -6,7 +6,7 @@ use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Claimant, Config, config, duration, keyed_conditions, quantity};
+use super::{Config, KafkaResource, config, duration, keyed_conditions, quantity};
 
 #[derive(CustomResource, KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[kube(
@@ -180,12 +180,12 @@ impl Topic {
     }
 }
 
-impl Claimant for Topic {
+impl KafkaResource for Topic {
     fn cluster_name(&self) -> &str {
         &self.spec.cluster
     }
 
-    fn claimed(&self) -> &str {
+    fn kafka_name(&self) -> &str {
         self.topic_name()
     }
 

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Claimant, keyed_conditions, quantity, secret_name};
+use super::{KafkaResource, keyed_conditions, quantity, secret_name};
 
 #[derive(CustomResource, KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[kube(
@@ -187,16 +187,16 @@ impl User {
 
     /// Otherwise it is a certificate's subject.
     pub fn has_password(&self) -> bool {
-        !self.claimed().contains('=')
+        !self.kafka_name().contains('=')
     }
 }
 
-impl Claimant for User {
+impl KafkaResource for User {
     fn cluster_name(&self) -> &str {
         &self.spec.cluster
     }
 
-    fn claimed(&self) -> &str {
+    fn kafka_name(&self) -> &str {
         self.spec.user_name.as_deref().or(self.metadata.name.as_deref()).unwrap_or_default()
     }
 

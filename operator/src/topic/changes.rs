@@ -15,10 +15,10 @@ use tailrace_types::BrokerId;
 
 use super::plan::{Observed, WAITING_FOR_SOURCE};
 use crate::cluster::AVAILABLE;
-use crate::conditions::{Notice, Verdict, find, listed};
+use crate::conditions::{Condition, Event, find, listed};
 use crate::configs::{self, Configs};
 use crate::resources::{BackpressureSpec, Cluster, Topic, bytes};
-use crate::{bare_keys, claims};
+use crate::{bare_keys, ownership};
 
 pub const OVER_LIMIT: &str = "OverLimit";
 /// Brokers that start together become live within this time of each other.
@@ -28,11 +28,11 @@ const SETTLING: SignedDuration = SignedDuration::from_secs(10);
 pub struct Change {
     pub command: Command,
     /// To announce once the controller has accepted the command.
-    pub notice: Notice,
+    pub event: Event,
 }
 
 /// The spec's configs, spelled as the controller stores them.
-pub fn checked_configs(topic: &Topic) -> Result<Configs, Verdict> {
+pub fn checked_configs(topic: &Topic) -> Result<Configs, Condition> {
     let check = |(name, value): (String, String)| match tailrace_settings::check_topic_config(&name, &value) {
         Ok(value) => Ok((name, value)),
         Err(error) => Err(error.to_string()),
@@ -43,7 +43,7 @@ pub fn checked_configs(topic: &Topic) -> Result<Configs, Verdict> {
             let faults: Vec<_> = checked.iter().filter_map(|it| it.clone().err()).collect();
             if faults.is_empty() { checked.into_iter().collect() } else { Err(faults.join("\n")) }
         });
-        configs.map_err(|why| Verdict::no("InvalidConfig", format!("spec.{field} is not applied: {why}")))
+        configs.map_err(|why| Condition::no("InvalidConfig", format!("spec.{field} is not applied: {why}")))
     };
     let bare = listed(bare_keys::config_faults(topic, !managed(topic).is_empty()));
     let mut configs = checked("config", bare.map_or_else(|| topic.spec.config.as_text(), Err))?;
@@ -80,8 +80,8 @@ pub fn managed(topic: &Topic) -> &[String] {
 pub fn within<'a>(
     allowance: Option<Allowance<'a>>,
     check: impl FnOnce(Allowance<'a>) -> Result<(), Refusal>,
-) -> Result<(), Verdict> {
-    allowance.map_or(Ok(()), check).map_err(|refusal| Verdict::no(OVER_LIMIT, refusal.message))
+) -> Result<(), Condition> {
+    allowance.map_or(Ok(()), check).map_err(|refusal| Condition::no(OVER_LIMIT, refusal.message))
 }
 
 pub fn create(
@@ -91,7 +91,7 @@ pub fn create(
     allowance: Option<Allowance<'_>>,
     image: &RedactedImage,
     observed: &Observed<'_>,
-) -> Result<Change, Verdict> {
+) -> Result<Change, Condition> {
     if let Some(source) = TopicKind::of(topic.topic_name(), &configs).source() {
         let partitions = image.topic_named(source).map_or(0, |source| source.partitions.len());
         within(allowance, |it| it.check_partitions(partitions))?;
@@ -103,15 +103,15 @@ pub fn create(
     within(allowance, |it| it.admit_retention(&mut configs).and(it.check_partitions(partitions as usize)))?;
     let assignments = place(image, None, partitions, replicas, observed)?;
     let name = topic.topic_name();
-    let notice =
-        Notice::normal("Created", format!("created {name}: {partitions} partitions, {replicas} replicas"));
+    let event =
+        Event::normal("Created", format!("created {name}: {partitions} partitions, {replicas} replicas"));
     let new = NewTopic {
-        id: claims::signed(topic, observed.unused_id),
+        id: ownership::signed(topic, observed.unused_id),
         name: name.into(),
         layout: Layout::Assigned(assignments),
         configs,
     };
-    Ok(Change { command: Command::CreateTopic(new), notice })
+    Ok(Change { command: Command::CreateTopic(new), event })
 }
 
 fn create_view(
@@ -120,20 +120,20 @@ fn create_view(
     configs: &Configs,
     image: &RedactedImage,
     observed: &Observed<'_>,
-) -> Result<Change, Verdict> {
+) -> Result<Change, Condition> {
     if image.topic_named(source).is_none() {
-        return Err(Verdict::no(WAITING_FOR_SOURCE, format!("there is no topic {source}")));
+        return Err(Condition::no(WAITING_FOR_SOURCE, format!("there is no topic {source}")));
     }
     let (name, layout) = (topic.topic_name(), Layout::Assigned(Vec::new()));
     let new = NewTopic {
-        id: claims::signed(topic, observed.unused_id),
+        id: ownership::signed(topic, observed.unused_id),
         name: name.into(),
         layout,
         configs: configs.clone(),
     };
     Ok(Change {
         command: Command::CreateTopic(new),
-        notice: Notice::normal("Created", format!("created {name}, a view of {source}")),
+        event: Event::normal("Created", format!("created {name}, a view of {source}")),
     })
 }
 
@@ -142,21 +142,21 @@ pub fn configure(
     configs: &Configs,
     live: &LiveTopic,
     allowance: Option<Allowance<'_>>,
-) -> Result<Option<Change>, Verdict> {
+) -> Result<Option<Change>, Condition> {
     let Some((changes, summary)) = configs::changes(configs, managed(topic), &live.configs) else {
         return Ok(None);
     };
     let after = policy::configs_after(&live.configs, &changes, false);
     within(allowance, |it| it.check_retention(Some(&live.configs), &after))?;
     let command = Command::AlterTopicConfigs { topic: live.id, changes, replace: false };
-    Ok(Some(Change { command, notice: Notice::normal("Configured", summary) }))
+    Ok(Some(Change { command, event: Event::normal("Configured", summary) }))
 }
 
 pub fn drop_backpressure(live: &LiveTopic) -> Change {
     let changes = [(BACKPRESSURE_GROUP.into(), None)].into();
     Change {
         command: Command::AlterTopicConfigs { topic: live.id, changes, replace: false },
-        notice: Notice::warning(
+        event: Event::warning(
             "Configured",
             format!("removed {BACKPRESSURE_GROUP}, which is not this namespace's"),
         ),
@@ -169,7 +169,7 @@ pub fn grow(
     allowance: Option<Allowance<'_>>,
     image: &RedactedImage,
     observed: &Observed<'_>,
-) -> Result<Option<Change>, Verdict> {
+) -> Result<Option<Change>, Condition> {
     let present = live.partitions.len() as i32;
     let Some(total) = topic.spec.partitions.filter(|total| *total > present) else { return Ok(None) };
     within(allowance, |it| it.check_growth(live, (total - present) as usize))?;
@@ -178,7 +178,7 @@ pub fn grow(
         format!("grew from {present} to {total} partitions, so most keys now go to another partition");
     Ok(Some(Change {
         command: Command::AddPartitions { topic: live.id, total, assignments: Some(assignments) },
-        notice: Notice::warning("PartitionsAdded", message),
+        event: Event::warning("PartitionsAdded", message),
     }))
 }
 
@@ -187,7 +187,7 @@ fn check_brokers_have_arrived(
     cluster: &Cluster,
     image: &RedactedImage,
     observed: &Observed<'_>,
-) -> Result<(), Verdict> {
+) -> Result<(), Condition> {
     let is_new = image.topics().next().is_none();
     // Later on, a broker that is being added holds nothing up.
     let expected = if is_new {
@@ -205,7 +205,7 @@ fn check_brokers_have_arrived(
     };
     match listed((0..expected).map(BrokerId).filter(|id| !has_arrived(id))) {
         Some(ids) => {
-            Err(Verdict::no("WaitingForBrokers", format!("waiting for these brokers to join: {ids}")))
+            Err(Condition::no("WaitingForBrokers", format!("waiting for these brokers to join: {ids}")))
         }
         None => Ok(()),
     }
@@ -217,12 +217,12 @@ fn place(
     partitions: i32,
     replicas: i32,
     observed: &Observed<'_>,
-) -> Result<Vec<Vec<BrokerId>>, Verdict> {
+) -> Result<Vec<Vec<BrokerId>>, Condition> {
     let (Ok(partitions @ 1..=MAX_PARTITIONS), Ok(replicas @ 1..)) =
         (partitions.try_into(), replicas.try_into())
     else {
         let message = format!("a topic has 1 to {MAX_PARTITIONS} partitions and at least 1 replica");
-        return Err(Verdict::no("CannotPlace", message));
+        return Err(Condition::no("CannotPlace", message));
     };
     let mut draft = Draft::on(image);
     for command in &observed.in_flight {
@@ -231,5 +231,5 @@ fn place(
     }
     let soon = draft.into_commit().and_then(|commit| image.after(&commit).ok()?);
     let placed = Placer::new(soon.as_ref().unwrap_or(image), growing).place(partitions, replicas);
-    placed.map_err(|error| Verdict::no("CannotPlace", error.to_string()))
+    placed.map_err(|error| Condition::no("CannotPlace", error.to_string()))
 }

@@ -23,11 +23,11 @@ use tailrace_metadata::Command;
 use tailrace_rpc::admin::{Groups, Partitions};
 use tailrace_types::TopicId;
 
-use crate::conditions::{Notice, Verdict};
+use crate::admin_client::AdminClient;
+use crate::conditions::{Condition, Event};
 use crate::context::{Context, GuardedTopic, explain, random_bits};
-use crate::link::Link;
-use crate::resources::{Claimant, Key, Topic, TopicStatus};
-use crate::{claims, crds};
+use crate::resources::{KafkaResource, Key, Topic, TopicStatus};
+use crate::{crds, ownership};
 
 /// A refusal seldom goes away by itself.
 const RETRY_REFUSED: Duration = Duration::from_secs(30);
@@ -50,36 +50,36 @@ pub async fn reconcile(guarded: Arc<GuardedTopic>, context: Arc<Context>) -> Res
         return set_finalizer(&guarded, false, &context.client).await.map(|()| Action::await_change());
     }
     let key = topic.cluster();
-    let cluster = context.clusters.get(&claims::cluster_ref(topic));
+    let cluster = context.clusters.get(&ownership::cluster_ref(topic));
     let cluster = cluster.as_ref().map(|cluster| cluster.0.as_ref().map_err(ToString::to_string));
-    let link = cluster.iter().flatten().find_map(|cluster| context.link(cluster));
-    let slowed = match link.as_ref().filter(|_| topic.spec.backpressure.is_some() && topic.is_owner()) {
-        Some(link) => is_slowed(topic, link).await,
+    let admin = cluster.iter().flatten().find_map(|cluster| context.admin(cluster));
+    let slowed = match admin.as_ref().filter(|_| topic.spec.backpressure.is_some() && topic.is_owner()) {
+        Some(admin) => is_slowed(topic, admin).await,
         None => None,
     };
     let rivals =
         context.topics.state_filter(|other| other.0.as_ref().is_ok_and(|other| other.is_rival_of(topic)));
     let observe = || Observed {
         cluster: cluster.clone(),
-        contact: link.as_ref().and_then(|link| link.contact()),
+        last_poll: admin.as_ref().and_then(|admin| admin.last_poll()),
         warming_up: context.is_warming_up(),
         slowed,
         rivals: rivals.iter().flat_map(|rival| &rival.0).collect(),
-        in_flight: link.as_ref().map(|link| link.in_flight()).unwrap_or_default(),
+        in_flight: admin.as_ref().map(|admin| admin.in_flight()).unwrap_or_default(),
         unused_id: TopicId::from_random(random_bits()),
         now: Timestamp::now(),
     };
 
     // One that fails holds nothing up. The Cluster's plan sends it again, and reports a refusal.
-    if let Some((command, link)) = plan::reservation(topic, &observe()).zip(link.as_ref())
-        && !link.submit(&[command]).await.is_ok_and(|results| results.iter().all(Result::is_ok))
+    if let Some((command, admin)) = plan::reservation(topic, &observe()).zip(admin.as_ref())
+        && !admin.submit(&[command]).await.is_ok_and(|results| results.iter().all(Result::is_ok))
     {
-        context.wake_cluster(&key);
+        context.enqueue_cluster(&key);
     }
     match plan(topic, &observe()) {
         Step::Report { status, recheck } => {
             if status.conditions.iter().any(|ready| ready.reason == status::WAITING_FOR_MOVES) {
-                context.wake_cluster(&key);
+                context.enqueue_cluster(&key);
             }
             report(topic, status, &context).await?;
             Ok(recheck.map_or_else(Action::await_change, Action::requeue))
@@ -87,27 +87,27 @@ pub async fn reconcile(guarded: Arc<GuardedTopic>, context: Arc<Context>) -> Res
         Step::AddFinalizer => {
             set_finalizer(&guarded, true, &context.client).await.map(|()| Action::await_change())
         }
-        Step::RemoveFinalizer(notice) => {
+        Step::RemoveFinalizer(event) => {
             set_finalizer(&guarded, false, &context.client).await?;
-            if let Some(notice) = notice {
-                context.announce(topic, notice).await;
+            if let Some(event) = event {
+                context.publish_event(topic, event).await;
             }
             Ok(Action::await_change())
         }
         Step::Submit(changes) => {
-            let link = link.as_deref().context("the link to the brokers has closed")?;
-            let Some((verdict, retry)) = submit(topic, changes, link, &context).await else {
-                // The link has seen the change, and wakes this Topic to report it.
+            let admin = admin.as_deref().context("the link to the brokers has closed")?;
+            let Some((condition, retry)) = submit(topic, changes, admin, &context).await else {
+                // The watcher has seen the change, and enqueues this Topic to report it.
                 return Ok(Action::requeue(RETRY_UNANSWERED));
             };
-            report(topic, status::status(topic, &observe(), verdict), &context).await?;
+            report(topic, status::status(topic, &observe(), condition), &context).await?;
             Ok(Action::requeue(retry))
         }
     }
 }
 
-async fn is_slowed(topic: &Topic, link: &Link) -> Option<bool> {
-    let partitions = link.look_up(Partitions { topics: vec![topic.topic_name().into()] }).await?;
+async fn is_slowed(topic: &Topic, admin: &AdminClient) -> Option<bool> {
+    let partitions = admin.look_up(Partitions { topics: vec![topic.topic_name().into()] }).await?;
     partitions.iter().filter_map(|partition| partition.slowed).max()
 }
 
@@ -115,29 +115,29 @@ async fn is_slowed(topic: &Topic, link: &Link) -> Option<bool> {
 async fn submit(
     topic: &Topic,
     changes: Vec<changes::Change>,
-    link: &Link,
+    admin: &AdminClient,
     context: &Context,
-) -> Option<(Verdict, Duration)> {
-    let (commands, notices): (Vec<_>, Vec<_>) =
-        changes.into_iter().map(|one| (one.command, one.notice)).unzip();
+) -> Option<(Condition, Duration)> {
+    let (commands, events): (Vec<_>, Vec<_>) =
+        changes.into_iter().map(|one| (one.command, one.event)).unzip();
     if let [Command::RetireTopic(_)] = commands[..]
-        && let Some(groups) = link.look_up(Groups { groups: Vec::new() }).await
+        && let Some(groups) = admin.look_up(Groups { groups: Vec::new() }).await
         && groups.letters_at_stake(topic.topic_name()).is_some()
     {
         // The groups may be another namespace's, so they are not named.
         let message = "deleting a topic that holds the records or the copies of waiting dead letters";
-        context.announce(topic, Notice::warning("DeadLettersDeleted", message)).await;
+        context.publish_event(topic, Event::warning("DeadLettersDeleted", message)).await;
     }
     // The next Topic's plan sees these in flight: the operator has one thread, and has not yielded.
-    let results = match link.submit_for(Key::of(topic), &commands).await {
+    let results = match admin.submit_for(Key::of(topic), &commands).await {
         Ok(results) => results,
-        Err(error) => return Some((Verdict::no("NoAnswer", format!("{error:#}")), RETRY_UNANSWERED)),
+        Err(error) => return Some((Condition::no("NoAnswer", format!("{error:#}")), RETRY_UNANSWERED)),
     };
     let mut refused = None;
-    for (result, notice) in results.into_iter().zip(notices) {
+    for (result, event) in results.into_iter().zip(events) {
         match result {
-            Ok(_) => context.announce(topic, notice).await,
-            Err(refusal) => refused = Some((Verdict::no("Refused", refusal.message), RETRY_REFUSED)),
+            Ok(_) => context.publish_event(topic, event).await,
+            Err(refusal) => refused = Some((Condition::no("Refused", refusal.message), RETRY_REFUSED)),
         }
     }
     refused
@@ -151,7 +151,7 @@ async fn report(topic: &Topic, status: TopicStatus, context: &Context) -> Result
     let warnings = status::warnings(&earlier, &status);
     if context.write_status(&Topic { status: Some(status), ..topic.clone() }).await? {
         for warning in warnings {
-            context.announce(topic, warning).await;
+            context.publish_event(topic, warning).await;
         }
     }
     Ok(())

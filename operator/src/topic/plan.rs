@@ -13,13 +13,13 @@ use tailrace_settings::{BACKPRESSURE_GROUP, BrokerSettings};
 use tailrace_types::TopicId;
 
 use super::changes::{self, Change};
-use super::status::{judge, status};
-use crate::claims::{self, FoundCluster, check_not_paused, cluster_of, image_of};
+use super::status::{readiness, status};
+use crate::admin_client::PollResult;
 use crate::cluster::{Declared, Room};
-use crate::conditions::{Notice, Verdict};
+use crate::conditions::{Condition, Event};
 use crate::configs::{self, Configs};
-use crate::link::Contact;
-use crate::resources::{Claimant, Cluster, DeletionPolicy, Key, Topic, TopicStatus};
+use crate::ownership::{self, FoundCluster, check_not_paused, cluster_of, image_of};
+use crate::resources::{Cluster, DeletionPolicy, KafkaResource, Key, Topic, TopicStatus};
 use crate::tenants;
 
 pub const FINALIZER: &str = "tailrace.dev/delete-topic";
@@ -37,7 +37,7 @@ const RECHECK_SLOWED: Duration = Duration::from_secs(5);
 pub struct Observed<'a> {
     pub cluster: FoundCluster<'a>,
     /// `None` while the operator has not tried the brokers.
-    pub contact: Option<Contact>,
+    pub last_poll: Option<PollResult>,
     /// The operator has only just started.
     pub warming_up: bool,
     /// Whether backpressure holds the producers back, if the leaders were asked and have answered.
@@ -54,7 +54,7 @@ pub struct Observed<'a> {
 pub enum Step {
     Report { status: TopicStatus, recheck: Option<Duration> },
     AddFinalizer,
-    RemoveFinalizer(Option<Notice>),
+    RemoveFinalizer(Option<Event>),
     Submit(Vec<Change>),
 }
 
@@ -63,51 +63,52 @@ pub fn plan(topic: &Topic, observed: &Observed<'_>) -> Step {
     let earlier = topic.status.clone().unwrap_or_default();
     let outcome = match (topic.metadata.deletion_timestamp.is_some(), has_finalizer) {
         (_, true) if topic.spec.deletion_policy == DeletionPolicy::Retain => Ok(Step::RemoveFinalizer(None)),
-        (true, true) => delete(topic, observed).or_else(|verdict| {
+        (true, true) => delete(topic, observed).or_else(|condition| {
             let asked = topic.metadata.deletion_timestamp.as_ref().map_or(observed.now, |time| time.0);
             match observed.now.duration_since(asked) > DELETION_PATIENCE && !observed.warming_up {
-                true => Ok(retain(topic, &verdict.message)),
-                false => Err(verdict),
+                true => Ok(retain(topic, &condition.message)),
+                false => Err(condition),
             }
         }),
         (true, false) => return Step::Report { status: earlier, recheck: None },
         (false, _) => converge(topic, observed, has_finalizer),
     };
-    outcome.unwrap_or_else(|verdict| {
+    outcome.unwrap_or_else(|condition| {
         let is_current = earlier.observed_generation == topic.metadata.generation && topic.status.is_some();
-        if observed.warming_up && observed.contact.is_none() && is_current {
+        if observed.warming_up && observed.last_poll.is_none() && is_current {
             return Step::Report { status: earlier, recheck: Some(RECHECK) };
         }
-        let recheck = (verdict.reason == "WaitingForBrokers" || topic.metadata.deletion_timestamp.is_some())
-            .then_some(RECHECK)
-            .or((verdict.reason == changes::OVER_LIMIT).then_some(RECHECK_ROOM))
-            .or(topic.spec.backpressure.as_ref().map(|_| RECHECK_SLOWED));
-        Step::Report { status: status(topic, observed, verdict), recheck }
+        let recheck = (condition.reason == "WaitingForBrokers"
+            || topic.metadata.deletion_timestamp.is_some())
+        .then_some(RECHECK)
+        .or((condition.reason == changes::OVER_LIMIT).then_some(RECHECK_ROOM))
+        .or(topic.spec.backpressure.as_ref().map(|_| RECHECK_SLOWED));
+        Step::Report { status: status(topic, observed, condition), recheck }
     })
 }
 
-/// The next step, or else the verdict on a Topic for which there is nothing to do.
-fn converge(topic: &Topic, observed: &Observed<'_>, has_finalizer: bool) -> Result<Step, Verdict> {
+/// The next step, or else the condition of a Topic for which there is nothing to do.
+fn converge(topic: &Topic, observed: &Observed<'_>, has_finalizer: bool) -> Result<Step, Condition> {
     let cluster = cluster_of(topic, &observed.cluster)?;
-    let claim = check_claim(topic, observed);
-    if claim.is_err() && has_finalizer {
+    let owned = check_ownership(topic, observed);
+    if owned.is_err() && has_finalizer {
         return Ok(Step::RemoveFinalizer(None));
     }
-    claim?;
+    owned?;
     let configs = changes::checked_configs(topic)?;
     if let Some(source) = configs.get(views::SOURCE) {
-        claims::tenant(topic, cluster).check_name(source)?;
+        ownership::tenant(topic, cluster).check_name(source)?;
     }
-    let image = image_of(topic, &observed.contact)?;
+    let image = image_of(topic, &observed.last_poll)?;
     if topic.spec.deletion_policy == DeletionPolicy::Delete && !has_finalizer {
         return Ok(Step::AddFinalizer);
     }
     let live = image.topic_named(topic.topic_name());
-    if let Err(verdict) = check_group(topic, observed) {
-        check_not_paused(cluster).map_err(|_| verdict.clone())?;
+    if let Err(condition) = check_group(topic, observed) {
+        check_not_paused(cluster).map_err(|_| condition.clone())?;
         let foreign =
             live.filter(|live| live.configs.get(BACKPRESSURE_GROUP) == configs.get(BACKPRESSURE_GROUP));
-        return foreign.map(|live| Step::Submit(vec![changes::drop_backpressure(live)])).ok_or(verdict);
+        return foreign.map(|live| Step::Submit(vec![changes::drop_backpressure(live)])).ok_or(condition);
     }
     let changes = needed(topic, &configs, cluster, image, observed)?;
     check_not_paused(cluster)?;
@@ -115,16 +116,16 @@ fn converge(topic: &Topic, observed: &Observed<'_>, has_finalizer: bool) -> Resu
     Ok(Step::Submit(changes))
 }
 
-/// What can be changed, or else the verdict on the topic as it is.
+/// What can be changed, or else the condition of the topic as it is.
 fn needed(
     topic: &Topic,
     configs: &Configs,
     cluster: &Cluster,
     image: &RedactedImage,
     observed: &Observed<'_>,
-) -> Result<Vec<Change>, Verdict> {
+) -> Result<Vec<Change>, Condition> {
     let tenants = tenants::of(cluster, image);
-    let allowance = tenants.allowance(claims::tenant(topic, cluster).namespace, image);
+    let allowance = tenants.allowance(ownership::tenant(topic, cluster).namespace, image);
     let replicas = changes::within(allowance, |it| {
         topic.spec.replicas.map_or(Ok(()), |count| it.check_replicas(count as usize))
     });
@@ -141,32 +142,32 @@ fn needed(
     let flaw = wanted.iter().find_map(|it| it.as_ref().err().cloned()).or(replicas.err());
     let possible: Vec<_> = wanted.into_iter().flatten().flatten().collect();
     match possible.is_empty() {
-        true => Err(flaw.unwrap_or_else(|| judge(topic, image.backing(live), cluster))),
+        true => Err(flaw.unwrap_or_else(|| readiness(topic, image.backing(live), cluster))),
         false => Ok(possible),
     }
 }
 
-fn check_claim(topic: &Topic, observed: &Observed<'_>) -> Result<(), Verdict> {
+fn check_ownership(topic: &Topic, observed: &Observed<'_>) -> Result<(), Condition> {
     let cluster = cluster_of(topic, &observed.cluster)?;
-    claims::check_owner(topic, &rivals(observed), cluster).and(check_is_own(topic, observed))
+    ownership::check_owner(topic, &rivals(observed), cluster).and(check_is_own(topic, observed))
 }
 
 /// Its producers would feel how far behind another tenant's group is.
-pub(super) fn check_group(topic: &Topic, observed: &Observed<'_>) -> Result<(), Verdict> {
+pub(super) fn check_group(topic: &Topic, observed: &Observed<'_>) -> Result<(), Condition> {
     let group = changes::checked_configs(topic).ok().and_then(|mut it| it.remove(BACKPRESSURE_GROUP));
     let Some(group) = group.filter(|group| !group.is_empty()) else { return Ok(()) };
-    let allowed = claims::tenant(topic, cluster_of(topic, &observed.cluster)?).check_name(&group);
-    allowed.map_err(|why| Verdict::no(why.reason, format!("backpressure group {group}: {}", why.message)))
+    let allowed = ownership::tenant(topic, cluster_of(topic, &observed.cluster)?).check_name(&group);
+    allowed.map_err(|why| Condition::no(why.reason, format!("backpressure group {group}: {}", why.message)))
 }
 
 /// Keeps clients from creating the topic by mentioning it, whatever is wrong with the spec.
 pub fn reservation(topic: &Topic, observed: &Observed<'_>) -> Option<Command> {
-    let image = image_of(topic, &observed.contact).ok().filter(|it| it.format() >= OWNERS_FORMAT)?;
-    let (name, owner) = (topic.topic_name(), claims::as_owner(topic));
+    let image = image_of(topic, &observed.last_poll).ok().filter(|it| it.format() >= OWNERS_FORMAT)?;
+    let (name, owner) = (topic.topic_name(), ownership::as_owner(topic));
     let is_due = image.owners(Owned::Topic).get(name).is_none_or(|live| **live != owner);
     let cluster = cluster_of(topic, &observed.cluster).ok()?;
     let is_own =
-        is_due && topic.metadata.deletion_timestamp.is_none() && check_claim(topic, observed).is_ok();
+        is_due && topic.metadata.deletion_timestamp.is_none() && check_ownership(topic, observed).is_ok();
     (is_own && Room::of(image).take(Owned::Topic, name, &owner.namespace, cluster))
         .then(|| Command::SetOwner(Owned::Topic, name.into(), Some(owner)))
 }
@@ -174,12 +175,12 @@ pub fn reservation(topic: &Topic, observed: &Observed<'_>) -> Option<Command> {
 /// The names that a cluster's Topics have.
 pub fn declared(mut topics: Vec<&Topic>, cluster: &Cluster, image: &RedactedImage) -> Declared {
     topics.retain(|topic| check_may_have(topic, cluster, image).is_ok());
-    let entry = |topic: &Topic| ((Owned::Topic, topic.topic_name().into()), claims::as_owner(topic));
-    claims::winners(topics, cluster).into_iter().map(entry).collect()
+    let entry = |topic: &Topic| ((Owned::Topic, topic.topic_name().into()), ownership::as_owner(topic));
+    ownership::winners(topics, cluster).into_iter().map(entry).collect()
 }
 
 /// Records are deleted only by a resource that may manage the topic and leaves no heir.
-fn delete(topic: &Topic, observed: &Observed<'_>) -> Result<Step, Verdict> {
+fn delete(topic: &Topic, observed: &Observed<'_>) -> Result<Step, Condition> {
     let name = topic.topic_name();
     let keep = |why: &str| Ok(retain(topic, why));
     let is_leaving = |cluster: &&Cluster| cluster.metadata.deletion_timestamp.is_some();
@@ -187,27 +188,27 @@ fn delete(topic: &Topic, observed: &Observed<'_>) -> Result<Step, Verdict> {
         return keep("its Cluster is gone, and the records stay on the volumes");
     }
     let cluster = cluster_of(topic, &observed.cluster)?;
-    if let Err(verdict) = claims::check_allowed(topic, cluster) {
-        return keep(&verdict.message);
+    if let Err(condition) = ownership::check_allowed(topic, cluster) {
+        return keep(&condition.message);
     }
-    if let Some(heir) = claims::strongest(&rivals(observed), cluster) {
+    if let Some(heir) = ownership::strongest(&rivals(observed), cluster) {
         return keep(&format!("Topic {} also names it", Key::of(heir)));
     }
-    let image = image_of(topic, &observed.contact)?;
+    let image = image_of(topic, &observed.last_poll)?;
     let Some(live) = image.topic_named(name) else {
         return Ok(Step::RemoveFinalizer(None));
     };
-    if let Err(verdict) = check_is_own(topic, observed).and(check_same_kind(topic, live)) {
-        return keep(&verdict.message);
+    if let Err(condition) = check_is_own(topic, observed).and(check_same_kind(topic, live)) {
+        return keep(&condition.message);
     }
-    image.check_has_no_views(live).map_err(|refusal| Verdict::no("HasViews", refusal.message))?;
+    image.check_has_no_views(live).map_err(|refusal| Condition::no("HasViews", refusal.message))?;
     let settings = cluster
         .spec
         .config
         .as_text()
         .and_then(|pairs| BrokerSettings::from_pairs(pairs).map_err(|error| error.to_string()));
     let settings = settings.map_err(|why| {
-        Verdict::no(
+        Condition::no(
             "WaitingForCluster",
             format!("the Cluster's config must be valid to delete a topic: {why}"),
         )
@@ -216,8 +217,8 @@ fn delete(topic: &Topic, observed: &Observed<'_>) -> Result<Step, Verdict> {
         return keep("the Cluster sets delete.topic.enable=false");
     }
     check_not_paused(cluster)?;
-    let notice = Notice::normal("Deleted", format!("deleted topic {name} and its records"));
-    Ok(Step::Submit(vec![Change { command: Command::RetireTopic(live.id), notice }]))
+    let event = Event::normal("Deleted", format!("deleted topic {name} and its records"));
+    Ok(Step::Submit(vec![Change { command: Command::RetireTopic(live.id), event }]))
 }
 
 /// One that cannot have the topic blocks nobody, and is no heir.
@@ -226,20 +227,20 @@ fn rivals<'a>(observed: &Observed<'a>) -> Vec<&'a Topic> {
 }
 
 /// Another namespace cannot adopt just any topic that has no resource.
-pub(super) fn check_is_own(topic: &Topic, observed: &Observed<'_>) -> Result<(), Verdict> {
-    let Ok(image) = image_of(topic, &observed.contact) else { return Ok(()) };
+pub(super) fn check_is_own(topic: &Topic, observed: &Observed<'_>) -> Result<(), Condition> {
+    let Ok(image) = image_of(topic, &observed.last_poll) else { return Ok(()) };
     check_may_have(topic, cluster_of(topic, &observed.cluster)?, image)
 }
 
-fn check_may_have(topic: &Topic, cluster: &Cluster, image: &RedactedImage) -> Result<(), Verdict> {
+fn check_may_have(topic: &Topic, cluster: &Cluster, image: &RedactedImage) -> Result<(), Condition> {
     let live = image.topic_named(topic.topic_name()).filter(|_| !topic.is_owner());
-    live.map_or(Ok(()), |live| claims::check_topic_is_own(topic, live, cluster))
+    live.map_or(Ok(()), |live| ownership::check_topic_is_own(topic, live, cluster))
 }
 
 /// A client that starts first may have had an ordinary topic created under a view's name.
-pub(super) fn check_same_kind(topic: &Topic, live: &LiveTopic) -> Result<(), Verdict> {
+pub(super) fn check_same_kind(topic: &Topic, live: &LiveTopic) -> Result<(), Condition> {
     match &topic.spec.view {
-        Some(view) if live.kind().source() != Some(&view.source) => Err(Verdict::no(
+        Some(view) if live.kind().source() != Some(&view.source) => Err(Condition::no(
             "NameTaken",
             format!("{} exists, and is not a view of {}", live.name, view.source),
         )),
@@ -249,5 +250,5 @@ pub(super) fn check_same_kind(topic: &Topic, live: &LiveTopic) -> Result<(), Ver
 
 fn retain(topic: &Topic, why: &str) -> Step {
     let message = format!("topic {} was not deleted: {why}", topic.topic_name());
-    Step::RemoveFinalizer(Some(Notice::warning("Retained", message)))
+    Step::RemoveFinalizer(Some(Event::warning("Retained", message)))
 }

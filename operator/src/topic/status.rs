@@ -5,9 +5,9 @@ use tailrace_types::BrokerId;
 
 use super::changes;
 use super::plan::{Observed, check_group, check_is_own, check_same_kind};
-use crate::claims::{self, image_of};
-use crate::conditions::{Notice, READY, Verdict, find, listed};
+use crate::conditions::{Condition, Event, READY, find, listed};
 use crate::configs;
+use crate::ownership::{self, image_of};
 use crate::resources::{Assignment, Cluster, Topic, TopicStatus};
 
 /// Keeps a status small: it is rewritten whenever a leader or an in-sync set changes.
@@ -16,8 +16,8 @@ const SLOWED: &str = "Slowed";
 /// The Cluster's plan moves the replicas.
 pub const WAITING_FOR_MOVES: &str = "WaitingForMoves";
 
-/// The verdict on a topic that no command can bring closer to its spec.
-pub(super) fn judge(topic: &Topic, live: &LiveTopic, cluster: &Cluster) -> Verdict {
+/// The condition of a topic that no command can bring closer to its spec.
+pub(super) fn readiness(topic: &Topic, live: &LiveTopic, cluster: &Cluster) -> Condition {
     let partitions = live.partitions.len() as i32;
     let done = |wanted: i32| {
         let counts = live.partitions.iter().map(|it| [it.original().len() as i32, it.target().len() as i32]);
@@ -29,11 +29,11 @@ pub(super) fn judge(topic: &Topic, live: &LiveTopic, cluster: &Cluster) -> Verdi
     let minimum = live.configs.get("min.insync.replicas").and_then(|it| it.parse::<usize>().ok());
     if let Some(wanted) = topic.spec.partitions.filter(|wanted| *wanted < partitions) {
         let message = format!("the topic has {partitions} partitions and cannot shrink to {wanted}");
-        Verdict::no("TooManyPartitions", message)
+        Condition::no("TooManyPartitions", message)
     } else if let Some(wanted) = topic.spec.replicas.filter(|wanted| done(*wanted) < partitions) {
         let (brokers, done) = (cluster.spec.brokers, done(wanted));
         if wanted > brokers {
-            Verdict::no(
+            Condition::no(
                 "CannotPlace",
                 format!("{wanted} replicas need as many brokers, and there are {brokers}"),
             )
@@ -41,44 +41,44 @@ pub(super) fn judge(topic: &Topic, live: &LiveTopic, cluster: &Cluster) -> Verdi
             let message = format!(
                 "{done} of {partitions} partitions have {wanted} replicas; see the Cluster's status.moves"
             );
-            Verdict::no(WAITING_FOR_MOVES, message)
+            Condition::no(WAITING_FOR_MOVES, message)
         }
     } else if let Some(offline) = those(|partition| partition.leader.is_none()) {
-        Verdict::no("PartitionsOffline", format!("these partitions have no leader: {offline}"))
+        Condition::no("PartitionsOffline", format!("these partitions have no leader: {offline}"))
     } else if let Some(short) = those(|partition| !partition.has_min_isr()) {
-        Verdict::no(
+        Condition::no(
             "BelowMinInSync",
             format!("these partitions have too few replicas in sync for acks=all: {short}"),
         )
     } else if let Some(lagging) = those(|partition| partition.is_under_replicated()) {
-        Verdict::yes("UnderReplicated", format!("these partitions have a replica out of sync: {lagging}"))
+        Condition::yes("UnderReplicated", format!("these partitions have a replica out of sync: {lagging}"))
     } else if let Some(minimum) = minimum.filter(|minimum| *minimum > live.replication_factor()) {
         // The API server refuses this where the spec gives the replicas.
         let replicas = live.replication_factor();
-        Verdict::yes(
+        Condition::yes(
             "MinimumCapped",
             format!("min.insync.replicas is {minimum}, but the topic's {replicas} replicas count as enough"),
         )
     } else {
-        Verdict::yes("InSync", "the topic matches the spec, and every replica is in sync")
+        Condition::yes("InSync", "the topic matches the spec, and every replica is in sync")
     }
 }
 
-/// What the brokers report, under the given verdict.
-pub fn status(topic: &Topic, observed: &Observed<'_>, verdict: Verdict) -> TopicStatus {
+/// What the brokers report, under the given condition.
+pub fn status(topic: &Topic, observed: &Observed<'_>, condition: Condition) -> TopicStatus {
     let earlier = topic.status.clone().unwrap_or_default();
     let generation = topic.metadata.generation;
     let mut status = TopicStatus {
         observed_generation: generation,
-        conditions: vec![verdict.condition(READY, &earlier.conditions, generation, observed.now)],
+        conditions: vec![condition.for_status(READY, &earlier.conditions, generation, observed.now)],
         topic_name: Some(topic.topic_name().into()),
         ..TopicStatus::default()
     };
     // A Topic that names a foreign group still has its topic.
-    if claims::is_turned_away(&verdict) && check_group(topic, observed).as_ref() != Err(&verdict) {
+    if ownership::is_turned_away(&condition) && check_group(topic, observed).as_ref() != Err(&condition) {
         return status;
     }
-    let image = image_of(topic, &observed.contact).ok();
+    let image = image_of(topic, &observed.last_poll).ok();
     let live = image.and_then(|image| image.topic_named(topic.topic_name()));
     let live = live.filter(|live| check_is_own(topic, observed).and(check_same_kind(topic, live)).is_ok());
     let is_still_set =
@@ -86,14 +86,14 @@ pub fn status(topic: &Topic, observed: &Observed<'_>, verdict: Verdict) -> Topic
     let wanted = image.and_then(|_| changes::checked_configs(topic).ok()).unwrap_or_default();
     status.managed_config = configs::managed(earlier.managed_config, wanted, is_still_set);
     if let Some(rule) = &topic.spec.backpressure {
-        let verdict = observed.slowed.map(|slowed| match slowed {
-            true => Verdict::yes(
+        let condition = observed.slowed.map(|slowed| match slowed {
+            true => Condition::yes(
                 "ProducersSlowed",
                 format!("producers are slowed: the backlog of group {} is too old", rule.group),
             ),
-            false => Verdict::no("ProducersAtFullSpeed", "producers are not slowed"),
+            false => Condition::no("ProducersAtFullSpeed", "producers are not slowed"),
         });
-        let found = verdict.map(|it| it.condition(SLOWED, &earlier.conditions, generation, observed.now));
+        let found = condition.map(|it| it.for_status(SLOWED, &earlier.conditions, generation, observed.now));
         status.conditions.extend(found.or_else(|| find(&earlier.conditions, SLOWED).cloned()));
     }
     status.topic_id = live.map(|live| live.id.into()).or(earlier.topic_id);
@@ -114,16 +114,16 @@ pub fn status(topic: &Topic, observed: &Observed<'_>, verdict: Verdict) -> Topic
 }
 
 /// A new status is announced only if it is bad news, since there may be thousands of Topics.
-pub fn warnings(earlier: &TopicStatus, current: &TopicStatus) -> Vec<Notice> {
+pub fn warnings(earlier: &TopicStatus, current: &TopicStatus) -> Vec<Event> {
     let replaced = earlier.topic_id.as_ref().zip(current.topic_id.as_ref()).filter(|(old, new)| old != new);
     let lost = replaced.map(|(old, new)| {
         let message =
             format!("topic {old} was removed with its records; {new} is a new topic of the same name");
-        Notice::warning("RecordsLost", message)
+        Event::warning("RecordsLost", message)
     });
-    let trouble = Notice::of_change(&earlier.conditions, &current.conditions).filter(|notice| notice.warning);
+    let trouble = Event::of_change(&earlier.conditions, &current.conditions).filter(|event| event.warning);
     lost.into_iter()
         .chain(trouble)
-        .chain(Notice::of_alarm(SLOWED, &earlier.conditions, &current.conditions))
+        .chain(Event::of_alarm(SLOWED, &earlier.conditions, &current.conditions))
         .collect()
 }

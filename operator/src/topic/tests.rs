@@ -29,7 +29,7 @@ impl World {
     fn observe(&self) -> Observed<'_> {
         Observed {
             cluster: self.cluster.as_ref().map(Ok),
-            contact: self.cluster.as_ref().map(|_| Ok(self.brokers.view())),
+            last_poll: self.cluster.as_ref().map(|_| Ok(self.brokers.metadata())),
             warming_up: false,
             slowed: self.slowed,
             rivals: self.rivals.iter().collect(),
@@ -46,24 +46,21 @@ impl World {
             reservation(topic, &self.observe()).inspect(|command| _ = self.brokers.submit(command).unwrap());
             match plan(topic, &self.observe()) {
                 Step::Report { status, .. } if topic.status.clone().unwrap_or_default() == status => {
-                    return events
-                        .into_iter()
-                        .map(|notice: crate::conditions::Notice| notice.reason)
-                        .collect();
+                    return events.into_iter().map(|event: crate::conditions::Event| event.reason).collect();
                 }
                 Step::Report { status, .. } => {
                     events.extend(warnings(&topic.status.clone().unwrap_or_default(), &status));
                     topic.status = Some(status);
                 }
                 Step::AddFinalizer => topic.finalizers_mut().push(FINALIZER.into()),
-                Step::RemoveFinalizer(notice) => {
+                Step::RemoveFinalizer(event) => {
                     topic.finalizers_mut().clear();
-                    events.extend(notice);
+                    events.extend(event);
                 }
                 Step::Submit(changes) => {
                     for change in changes {
                         self.brokers.submit(&change.command).unwrap();
-                        events.push(change.notice);
+                        events.push(change.event);
                     }
                 }
             }
@@ -238,7 +235,7 @@ fn a_topic_removed_over_the_wire_comes_back_with_a_warning() {
 }
 
 #[test]
-fn a_second_claimant_changes_nothing_and_inherits_the_records() {
+fn a_second_resource_changes_nothing_and_inherits_the_records() {
     let mut world = World::of(3);
     let mut owner = topic("z", json!({"topicName": "orders", "deletionPolicy": "Delete"}));
     world.settle(&mut owner);
@@ -291,7 +288,7 @@ fn another_namespace_needs_a_grant_and_its_prefix() {
     assert!(!world.has("orders"));
     world.expect(&mut from_shop("shop.orders"), "True", "InSync", "");
 
-    // A claim that is not allowed blocks nobody, however old it is.
+    // A Topic that is not allowed blocks nobody, however old it is.
     world.rivals = vec![from_shop("orders")];
     world.rivals[0].metadata.creation_timestamp = Some(Time(NOW - SignedDuration::from_hours(1)));
     world.expect(&mut topic("orders", json!({})), "True", "InSync", "");
@@ -302,7 +299,7 @@ fn a_restarted_operator_rewrites_no_status_before_it_has_asked() {
     let (mut world, mut orders) = (World::of(3), topic("orders", json!({})));
     world.settle(&mut orders);
     let reported =
-        |warming_up| match plan(&orders, &Observed { contact: None, warming_up, ..world.observe() }) {
+        |warming_up| match plan(&orders, &Observed { last_poll: None, warming_up, ..world.observe() }) {
             Step::Report { status, .. } => status,
             other => panic!("{other:?}"),
         };
@@ -317,10 +314,10 @@ fn a_deletion_that_cannot_be_carried_out_does_not_hold_its_namespace_for_ever() 
     delete(&mut orders);
     let after = |minutes| {
         let now = NOW + SignedDuration::from_mins(minutes);
-        plan(&orders, &Observed { contact: Some(Err("no answer".into())), now, ..world.observe() })
+        plan(&orders, &Observed { last_poll: Some(Err("no answer".into())), now, ..world.observe() })
     };
     assert!(matches!(after(1), Step::Report { recheck: Some(_), .. }));
-    assert!(matches!(after(6), Step::RemoveFinalizer(Some(notice)) if notice.reason == "Retained"));
+    assert!(matches!(after(6), Step::RemoveFinalizer(Some(event)) if event.reason == "Retained"));
 }
 
 #[test]
@@ -386,7 +383,7 @@ fn a_view_takes_over_no_ordinary_topic_and_holds_its_source_only_for_a_while() {
     delete(&mut orders);
     world.expect(&mut orders, "False", "HasViews", "view all");
     let later = plan(&orders, &Observed { now: NOW + SignedDuration::from_mins(6), ..world.observe() });
-    assert!(matches!(later, Step::RemoveFinalizer(Some(notice)) if notice.reason == "Retained"));
+    assert!(matches!(later, Step::RemoveFinalizer(Some(event)) if event.reason == "Retained"));
 }
 
 #[test]

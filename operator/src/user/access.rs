@@ -10,26 +10,26 @@ use tailrace_metadata::quotas::{Entity, Flow, Pick};
 use tailrace_rpc::watch::RedactedImage;
 use tailrace_settings::BrokerSettings;
 
-use crate::conditions::Verdict;
-use crate::resources::{Access, Allowed, Claimant, Cluster, User, byte_rate};
-use crate::{claims, tenants};
+use crate::conditions::Condition;
+use crate::resources::{Access, Allowed, Cluster, KafkaResource, User, byte_rate};
+use crate::{ownership, tenants};
 
 pub type Rates = BTreeMap<Flow, u64>;
 
 /// The ACLs that the User's namespace may grant, and the first reason why it may not grant others.
-pub fn acls(user: &User, cluster: &Cluster, image: &RedactedImage) -> (BTreeSet<Acl>, Result<(), Verdict>) {
+pub fn acls(user: &User, cluster: &Cluster, image: &RedactedImage) -> (BTreeSet<Acl>, Result<(), Condition>) {
     let (mut granted, mut allowed) = (BTreeSet::new(), Ok(()));
-    let (settings, tenant) = (tenants::settings(cluster, image), claims::tenant(user, cluster));
+    let (settings, tenant) = (tenants::settings(cluster, image), ownership::tenant(user, cluster));
     let letters = settings.dead_letter_prefix();
     for access in user.spec.access.iter().flatten() {
         for (kind, pattern, name) in resources(access) {
             let checked = match (kind, pattern, name.strip_prefix(&letters)) {
-                (Kind::Cluster, ..) if claims::is_guest(user) => Err(Verdict::no(
+                (Kind::Cluster, ..) if ownership::is_guest(user) => Err(Condition::no(
                     "NotAllowed",
                     "only Users in the Cluster's namespace may have cluster access",
                 )),
                 (Kind::Topic, Pattern::Literal, _) => {
-                    claims::check_topic_allowed(user, name, cluster, &settings)
+                    ownership::check_topic_allowed(user, name, cluster, &settings)
                 }
                 (Kind::Topic, _, Some(rest)) => {
                     tenant.check_prefix(name).or_else(|_| tenant.check_prefix(rest))
@@ -38,7 +38,7 @@ pub fn acls(user: &User, cluster: &Cluster, image: &RedactedImage) -> (BTreeSet<
                 (_, Pattern::Prefixed, _) => tenant.check_prefix(name),
             };
             let allowing = |operation, pattern, name: &str| {
-                Acl::allowing(user.claimed(), operation, kind, pattern, name)
+                Acl::allowing(user.kafka_name(), operation, kind, pattern, name)
             };
             if checked.is_ok() {
                 granted.extend(access.allow.iter().map(|it| allowing(operation(*it), pattern, name)));
@@ -54,7 +54,8 @@ pub fn acls(user: &User, cluster: &Cluster, image: &RedactedImage) -> (BTreeSet<
                     tenant.foreign_names().flat_map(with_letters).filter(|other| other.starts_with(name));
                 granted.extend(covered.map(|other| denying(user, kind, &other)));
             }
-            let about = |why: Verdict| Verdict::no(why.reason, format!("access to {name}: {}", why.message));
+            let about =
+                |why: Condition| Condition::no(why.reason, format!("access to {name}: {}", why.message));
             allowed = allowed.and(checked.map_err(about));
         }
     }
@@ -67,7 +68,7 @@ pub fn acls(user: &User, cluster: &Cluster, image: &RedactedImage) -> (BTreeSet<
 fn denying(user: &User, kind: Kind, name: &str) -> Acl {
     Acl {
         permission: Permission::Deny,
-        ..Acl::allowing(user.claimed(), Operation::All, kind, Pattern::Literal, name)
+        ..Acl::allowing(user.kafka_name(), Operation::All, kind, Pattern::Literal, name)
     }
 }
 
@@ -79,13 +80,13 @@ fn outgrown_views<'a>(
     image: &'a RedactedImage,
     settings: &'a BrokerSettings,
 ) -> impl Iterator<Item = &'a str> {
-    let tenant = claims::tenant(user, cluster);
+    let tenant = ownership::tenant(user, cluster);
     let outgrown = image.topics().filter(move |view| {
         let Some(source) = view.kind().source() else { return false };
         let is_shared = image.namespace_of(Owned::Topic, &view.name) == cluster.metadata.namespace.as_deref();
         let was_own =
-            claims::signed(user, view.id) == view.id || tenant.foreign_names().any(|it| it == source);
-        !is_shared && was_own && claims::check_topic_allowed(user, source, cluster, settings).is_err()
+            ownership::signed(user, view.id) == view.id || tenant.foreign_names().any(|it| it == source);
+        !is_shared && was_own && ownership::check_topic_allowed(user, source, cluster, settings).is_err()
     });
     outgrown.map(|view| &*view.name)
 }
@@ -131,20 +132,20 @@ pub fn acl_change(user: &str, wanted: &BTreeSet<Acl>, image: &RedactedImage) -> 
     })
 }
 
-pub fn rates(user: &User) -> Result<Rates, Verdict> {
+pub fn rates(user: &User) -> Result<Rates, Condition> {
     let quotas = user.spec.quotas.clone().unwrap_or_default();
     let asked =
         [(Flow::Produce, quotas.produce_bytes_per_second), (Flow::Fetch, quotas.consume_bytes_per_second)];
     let parse = |(flow, rate): (Flow, Option<Value>)| {
-        let invalid = || Verdict::no("InvalidSpec", "spec.quotas: a rate is a size above 0, such as 10Mi");
+        let invalid = || Condition::no("InvalidSpec", "spec.quotas: a rate is a size above 0, such as 10Mi");
         Some(byte_rate(&rate?).map(|rate| (flow, rate as u64)).ok_or_else(invalid))
     };
     asked.into_iter().filter_map(parse).collect()
 }
 
 /// Lowers the rates to those of the User's namespace, which also stand in for any that are not given.
-pub fn limit(rates: &mut Rates, user: &User, cluster: &Cluster) -> Result<(), Verdict> {
-    let (tenant, mut checked) = (claims::tenant(user, cluster), Ok(()));
+pub fn limit(rates: &mut Rates, user: &User, cluster: &Cluster) -> Result<(), Condition> {
+    let (tenant, mut checked) = (ownership::tenant(user, cluster), Ok(()));
     for (flow, most) in tenant.limits().map(|limits| limits.bytes_per_second).unwrap_or_default() {
         let rate = rates.entry(flow).or_insert(most);
         if *rate > most {
@@ -153,7 +154,7 @@ pub fn limit(rates: &mut Rates, user: &User, cluster: &Cluster) -> Result<(), Ve
             let message = format!(
                 "namespace {namespace} may {verb} {most} bytes a second, and spec.quotas asks for {rate}"
             );
-            (checked, *rate) = (Err(Verdict::no("OverLimit", message)), most);
+            (checked, *rate) = (Err(Condition::no("OverLimit", message)), most);
         }
     }
     checked

@@ -1,4 +1,4 @@
-//! The ledger of a cluster at format 4, which 0.5.0 keeps in a ConfigMap beside the Cluster.
+//! The users' owners in a cluster at format 4, which 0.5.0 keeps in a ConfigMap beside the Cluster.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +8,7 @@ use kube::ResourceExt;
 use kube::api::{DeleteParams, ObjectMeta, Patch, PatchParams, PostParams};
 use serde_json::json;
 
-use super::ledger::Entry;
+use super::owners::Entry;
 use crate::cluster::{CLUSTER_LABEL, kept_labels};
 use crate::context::{Context, explain};
 use crate::resources::Key;

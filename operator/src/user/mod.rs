@@ -2,7 +2,7 @@
 
 mod access;
 mod config_map;
-mod ledger;
+mod owners;
 mod plan;
 #[cfg(test)]
 mod tests;
@@ -18,17 +18,17 @@ use k8s_openapi::jiff::Timestamp;
 use kube::runtime::controller::Action;
 use kube::runtime::reflector::ObjectRef;
 use kube::{Resource, ResourceExt};
-use ledger::Entry;
-pub use ledger::Ledger;
+use owners::Entry;
+pub use owners::UserOwners;
 use plan::{Observed, Secrets};
 use tailrace_metadata::Command;
 use tailrace_rpc::watch::Mechanisms;
 
-use crate::conditions::{Notice, Verdict};
+use crate::admin_client::AdminClient;
+use crate::conditions::{Condition, Event};
 use crate::context::{Context, GuardedUser};
-use crate::link::Link;
-use crate::resources::{Claimant, Cluster, Key, User};
-use crate::{claims, cluster, crds, secrets};
+use crate::resources::{Cluster, KafkaResource, Key, User};
+use crate::{cluster, crds, ownership, secrets};
 
 /// Secrets are not watched, so a change to one is found by looking again.
 const REFRESH: Duration = Duration::from_secs(30);
@@ -45,29 +45,29 @@ pub async fn reconcile(guarded: Arc<GuardedUser>, context: Arc<Context>) -> Resu
             return context.report_unreadable::<User>(invalid).await.map(|()| Action::await_change());
         }
     };
-    let cluster = context.clusters.get(&claims::cluster_ref(user));
+    let cluster = context.clusters.get(&ownership::cluster_ref(user));
     let cluster = cluster.as_ref().map(|cluster| cluster.0.as_ref().map_err(ToString::to_string));
-    let link = cluster.iter().flatten().find_map(|cluster| context.link(cluster));
+    let admin = cluster.iter().flatten().find_map(|cluster| context.admin(cluster));
     let earlier = user.status.clone().unwrap_or_default();
-    let is_untried = link.as_ref().map_or(context.is_warming_up(), |link| link.contact().is_none());
+    let is_untried = admin.as_ref().map_or(context.is_warming_up(), |admin| admin.last_poll().is_none());
     if is_untried && earlier.observed_generation == user.metadata.generation {
         return Ok(Action::requeue(RETRY));
     }
     let mut owns = None;
-    let verdict = match claims::cluster_of(user, &cluster) {
-        Ok(cluster) => converge(user, cluster, link, &mut owns, &context).await.unwrap_or_else(|why| why),
-        Err(verdict) => verdict,
+    let condition = match ownership::cluster_of(user, &cluster) {
+        Ok(cluster) => converge(user, cluster, admin, &mut owns, &context).await.unwrap_or_else(|why| why),
+        Err(condition) => condition,
     };
-    let status = plan::status(user, &verdict, owns, Timestamp::now());
+    let status = plan::status(user, &condition, owns, Timestamp::now());
     if status != earlier {
-        let warning = Notice::of_change(&earlier.conditions, &status.conditions).filter(|it| it.warning);
+        let warning = Event::of_change(&earlier.conditions, &status.conditions).filter(|it| it.warning);
         let written = context.write_status(&User { status: Some(status), ..user.clone() }).await?;
         if let Some(warning) = warning.filter(|_| written) {
-            context.announce(user, warning).await;
+            context.publish_event(user, warning).await;
         }
     }
     Ok(Action::requeue(match user.spec.password_from {
-        _ if verdict.is_wait() || verdict.reason == "ApplyFailed" => RETRY,
+        _ if condition.is_wait() || condition.reason == "ApplyFailed" => RETRY,
         Some(_) => REFRESH_GIVEN_PASSWORD,
         None => REFRESH,
     }))
@@ -76,29 +76,29 @@ pub async fn reconcile(guarded: Arc<GuardedUser>, context: Arc<Context>) -> Resu
 async fn converge(
     user: &User,
     cluster: &Cluster,
-    link: Option<Arc<Link>>,
+    admin: Option<Arc<AdminClient>>,
     owns: &mut Option<bool>,
     context: &Context,
-) -> Result<Verdict, Verdict> {
-    let failed = |error| Verdict::no("ApplyFailed", format!("{error:#}"));
+) -> Result<Condition, Condition> {
+    let failed = |error| Condition::no("ApplyFailed", format!("{error:#}"));
     let (key, home) = (Key::of(user), Key::of(cluster));
-    let contact = || link.as_ref().and_then(|link| link.contact());
+    let last_poll = || admin.as_ref().and_then(|admin| admin.last_poll());
     // No Secret is read for a resource that can do nothing.
-    claims::check_allowed(user, cluster)?;
-    claims::image_of(user, &contact())?;
+    ownership::check_allowed(user, cluster)?;
+    ownership::image_of(user, &last_poll())?;
     let closed = || failed(anyhow::anyhow!("the link to the brokers has closed"));
-    let (link, ledger) = link.as_ref().zip(context.ledger(cluster)).ok_or_else(closed)?;
+    let (admin, owners) = admin.as_ref().zip(context.user_owners(cluster)).ok_or_else(closed)?;
     let secrets = read_secrets(user, cluster, context).await;
     let mut secrets =
         secrets.unwrap_or_else(|error| Secrets { failure: Some(format!("{error:#}")), ..Secrets::default() });
 
-    let mut ledger = ledger.lock().await;
-    ledger.open(link, &home, context).await.map_err(failed)?;
-    let contact = contact();
-    let (image, environment) = (claims::image_of(user, &contact)?, &context.environment);
-    let entry = ledger.get(user.claimed(), &home, image);
+    let mut owners = owners.lock().await;
+    owners.open(admin, &home, context).await.map_err(failed)?;
+    let last_poll = last_poll();
+    let (image, environment) = (ownership::image_of(user, &last_poll)?, &context.environment);
+    let entry = owners.get(user.kafka_name(), &home, image);
     *owns = Some(entry.as_ref().is_some_and(|entry| entry.resource() == key));
-    let matching = match check_passwords(user, &secrets, link).await {
+    let matching = match check_passwords(user, &secrets, admin).await {
         Ok(matching) => matching,
         Err(error) if entry.is_none() => return Err(failed(error)),
         // An owner's access must still be taken away.
@@ -117,7 +117,7 @@ async fn converge(
     };
     let plan = plan::plan(user, &observed)?;
     if let Some(entry) = plan.entry {
-        ledger.set(user.claimed(), Some(entry), link, &home, context).await.map_err(failed)?;
+        owners.set(user.kafka_name(), Some(entry), admin, &home, context).await.map_err(failed)?;
         *owns = Some(true);
     }
     let stored = match &plan.secret {
@@ -125,13 +125,13 @@ async fn converge(
         None => Ok(()),
     };
     let password = plan.password.filter(|_| stored.is_ok());
-    let (commands, notices): (Vec<_>, Vec<_>) = plan.commands.into_iter().chain(password).unzip();
-    submit(link, &commands).await.map_err(failed)?;
-    drop(ledger);
-    for notice in notices {
-        context.announce(user, notice).await;
+    let (commands, events): (Vec<_>, Vec<_>) = plan.commands.into_iter().chain(password).unzip();
+    submit(admin, &commands).await.map_err(failed)?;
+    drop(owners);
+    for event in events {
+        context.publish_event(user, event).await;
     }
-    stored.map(|()| plan.verdict).map_err(failed)
+    stored.map(|()| plan.condition).map_err(failed)
 }
 
 async fn read_secrets(user: &User, cluster: &Cluster, context: &Context) -> Result<Secrets> {
@@ -151,20 +151,20 @@ async fn read_secrets(user: &User, cluster: &Cluster, context: &Context) -> Resu
 async fn check_passwords(
     user: &User,
     secrets: &Secrets,
-    link: &Link,
+    admin: &AdminClient,
 ) -> Result<BTreeMap<String, Mechanisms>> {
     let mut matching = BTreeMap::new();
     for password in secrets.passwords(user) {
-        matching.insert(password.into(), link.matching(user.claimed(), password).await?);
+        matching.insert(password.into(), admin.matching(user.kafka_name(), password).await?);
     }
     Ok(matching)
 }
 
-async fn submit(link: &Link, commands: &[Command]) -> Result<()> {
+async fn submit(admin: &AdminClient, commands: &[Command]) -> Result<()> {
     if commands.is_empty() {
         return Ok(());
     }
-    let results = link.submit(commands).await.context("cannot reach the controller")?;
+    let results = admin.submit(commands).await.context("cannot reach the controller")?;
     match results.into_iter().find_map(Result::err) {
         Some(refusal) => bail!("the controller refused: {refusal}"),
         None => Ok(()),
@@ -173,7 +173,9 @@ async fn submit(link: &Link, commands: &[Command]) -> Result<()> {
 
 /// Revokes the users whose resource has been deleted, or whose namespace is no longer allowed.
 pub async fn sweep(cluster: &Cluster, context: &Context) -> Result<()> {
-    let Some((link, ledger)) = context.link(cluster).zip(context.ledger(cluster)) else { return Ok(()) };
+    let Some((admin, owners)) = context.admin(cluster).zip(context.user_owners(cluster)) else {
+        return Ok(());
+    };
     if cluster.spec.paused || !context.knows_users.load(Ordering::Relaxed) {
         return Ok(());
     }
@@ -186,8 +188,8 @@ pub async fn sweep(cluster: &Cluster, context: &Context) -> Result<()> {
             }
         }
     };
-    let (home, mut ledger) = (Key::of(cluster), ledger.lock().await);
-    match ledger.open(&link, &home, context).await {
+    let (home, mut owners) = (Key::of(cluster), owners.lock().await);
+    match owners.open(&admin, &home, context).await {
         // It is for the Users, if there are any, to say so.
         Err(error) if error.is::<NameTaken>() => return Ok(()),
         opened => opened?,
@@ -197,22 +199,22 @@ pub async fn sweep(cluster: &Cluster, context: &Context) -> Result<()> {
     if newest.is_none_or(|it| it.meta().generation != cluster.metadata.generation) {
         return Ok(());
     }
-    let Some(Ok(view)) = link.contact() else { return Ok(()) };
+    let Some(Ok(metadata)) = admin.last_poll() else { return Ok(()) };
     let orphans: Vec<_> =
-        ledger.all(&home, &view.image).into_iter().filter(is_orphan).take(MAX_REVOCATIONS).collect();
+        owners.all(&home, &metadata.image).into_iter().filter(is_orphan).take(MAX_REVOCATIONS).collect();
     if orphans.is_empty() || crds::is_going::<User>(&context.client).await? {
         return Ok(());
     }
     let commands: Vec<_> =
-        orphans.iter().flat_map(|entry| plan::revocation(entry, &home, &view.image)).collect();
-    submit(&link, &commands).await.context("cannot revoke a user")?;
+        orphans.iter().flat_map(|entry| plan::revocation(entry, &home, &metadata.image)).collect();
+    submit(&admin, &commands).await.context("cannot revoke a user")?;
     for entry in orphans {
-        ledger.set(&entry.user, None, &link, &home, context).await?;
-        context.wake_users_where(|heir| heir.claimed() == entry.user);
+        owners.set(&entry.user, None, &admin, &home, context).await?;
+        context.enqueue_users_where(|heir| heir.kafka_name() == entry.user);
         let message =
             format!("revoked {}: User {} is gone, or is no longer allowed", entry.user, entry.resource());
-        context.announce(cluster, Notice::normal("UserRevoked", message)).await;
-        context.wake_cluster(&home);
+        context.publish_event(cluster, Event::normal("UserRevoked", message)).await;
+        context.enqueue_cluster(&home);
     }
     Ok(())
 }

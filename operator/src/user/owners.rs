@@ -1,6 +1,6 @@
-//! Which User owns each of a cluster's users, and what it has set: [`Ledger`].
+//! Which User owns each of a cluster's users, and what it has set: [`UserOwners`].
 //!
-//! The brokers hold it, so it is kept and restored with the logins that it describes. A User therefore needs
+//! The brokers hold these, so they are kept and restored with the logins that they describe. A User therefore needs
 //! no finalizer: whenever it was deleted, its entry still says what to revoke.
 
 use anyhow::{Context as _, Result};
@@ -12,8 +12,8 @@ use tailrace_rpc::watch::RedactedImage;
 
 use super::config_map::{self, Entries, NameTaken};
 use super::submit;
+use crate::admin_client::AdminClient;
 use crate::context::Context;
-use crate::link::Link;
 use crate::resources::Key;
 
 /// It is written before what it describes is set, and removed after that is revoked.
@@ -47,7 +47,7 @@ fn command(user: &str, entry: Option<Entry>, cluster: &Key) -> Command {
 
 /// Its lock keeps one change to a cluster's users from crossing another.
 #[derive(Default)]
-pub enum Ledger {
+pub enum UserOwners {
     #[default]
     Unopened,
     /// Until the upgrade to format 5 is finalized.
@@ -55,27 +55,27 @@ pub enum Ledger {
     InBrokers,
 }
 
-impl Ledger {
+impl UserOwners {
     /// Finds where the entries are, and moves them to the brokers once those can hold them.
-    pub async fn open(&mut self, link: &Link, cluster: &Key, context: &Context) -> Result<()> {
-        let Some(Ok(view)) = link.contact() else { return Ok(()) };
-        match (view.image.format() >= OWNERS_FORMAT, &self) {
-            (true, Ledger::InBrokers) | (false, Ledger::InConfigMap(_)) => {}
+    pub async fn open(&mut self, admin: &AdminClient, cluster: &Key, context: &Context) -> Result<()> {
+        let Some(Ok(metadata)) = admin.last_poll() else { return Ok(()) };
+        match (metadata.image.format() >= OWNERS_FORMAT, &self) {
+            (true, UserOwners::InBrokers) | (false, UserOwners::InConfigMap(_)) => {}
             (false, _) => {
-                *self = Ledger::InConfigMap(config_map::read(cluster, context).await?.unwrap_or_default())
+                *self = UserOwners::InConfigMap(config_map::read(cluster, context).await?.unwrap_or_default())
             }
             (true, _) => {
                 let found = config_map::read(cluster, context).await;
                 if let Some(mut entries) =
                     found.or_else(|it| if it.is::<NameTaken>() { Ok(None) } else { Err(it) })?
                 {
-                    entries.retain(|user, _| !view.image.owners(Owned::User).contains_key(user.as_str()));
+                    entries.retain(|user, _| !metadata.image.owners(Owned::User).contains_key(user.as_str()));
                     let commands: Vec<_> =
                         entries.into_iter().map(|(user, it)| command(&user, Some(it), cluster)).collect();
-                    submit(link, &commands).await.context("cannot move the users' owners to the brokers")?;
+                    submit(admin, &commands).await.context("cannot move the users' owners to the brokers")?;
                     config_map::delete(cluster, context).await?;
                 }
-                *self = Ledger::InBrokers;
+                *self = UserOwners::InBrokers;
             }
         }
         Ok(())
@@ -83,14 +83,14 @@ impl Ledger {
 
     pub fn get(&self, user: &str, cluster: &Key, image: &RedactedImage) -> Option<Entry> {
         match self {
-            Ledger::InConfigMap(entries) => entries.get(user).cloned(),
+            UserOwners::InConfigMap(entries) => entries.get(user).cloned(),
             _ => image.owners(Owned::User).get(user).map(|owner| Entry::of(user, owner, cluster)),
         }
     }
 
     pub fn all(&self, cluster: &Key, image: &RedactedImage) -> Vec<Entry> {
         match self {
-            Ledger::InConfigMap(entries) => entries.values().cloned().collect(),
+            UserOwners::InConfigMap(entries) => entries.values().cloned().collect(),
             _ => image
                 .owners(Owned::User)
                 .iter()
@@ -103,19 +103,19 @@ impl Ledger {
         &mut self,
         user: &str,
         entry: Option<Entry>,
-        link: &Link,
+        admin: &AdminClient,
         cluster: &Key,
         context: &Context,
     ) -> Result<()> {
         // After a failure, or a reconcile that was cut short, it is opened again.
         *self = match std::mem::take(self) {
-            Ledger::InConfigMap(mut entries) => {
+            UserOwners::InConfigMap(mut entries) => {
                 entries.remove(user);
                 entries.extend(entry.map(|entry| (user.into(), entry)));
                 config_map::write(user, &entries, cluster, context).await?;
-                Ledger::InConfigMap(entries)
+                UserOwners::InConfigMap(entries)
             }
-            other => submit(link, &[command(user, entry, cluster)]).await.map(|()| other)?,
+            other => submit(admin, &[command(user, entry, cluster)]).await.map(|()| other)?,
         };
         Ok(())
     }
@@ -141,7 +141,7 @@ mod tests {
             let entry = Entry { user: namespace.into(), owner };
             brokers.submit(&command(namespace, Some(entry), &home("data"))).unwrap();
         }
-        let restored = Ledger::InBrokers.all(&home("restored"), &brokers.redacted());
+        let restored = UserOwners::InBrokers.all(&home("restored"), &brokers.redacted());
         assert_eq!(
             restored.iter().map(|it| it.resource().to_string()).collect::<Vec<_>>(),
             ["restored/app", "shop/app"]

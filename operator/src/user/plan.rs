@@ -13,15 +13,15 @@ use tailrace_metadata::users::Mechanism;
 use tailrace_rpc::watch::{Mechanisms, RedactedImage};
 
 use super::access::{self, Rates};
-use super::ledger::Entry;
+use super::owners::Entry;
 use crate::cluster::{self, CLUSTER_LABEL};
-use crate::conditions::{Notice, READY, Verdict};
+use crate::conditions::{Condition, Event, READY};
 use crate::context::OPERATOR;
 use crate::login::{self, ADMIN, Login, PASSWORD};
-use crate::resources::{Claimant, Cluster, Key, User, UserStatus};
+use crate::resources::{Cluster, KafkaResource, Key, User, UserStatus};
 use crate::secrets::{self, AUTHORITY};
 use crate::tenants::Tenant;
-use crate::{Environment, claims};
+use crate::{Environment, ownership};
 
 const LABELS: [(&str, &str); 2] =
     [("app.kubernetes.io/managed-by", OPERATOR), ("app.kubernetes.io/component", "user")];
@@ -30,7 +30,7 @@ const LABELS: [(&str, &str); 2] =
 pub struct Observed<'a> {
     pub cluster: &'a Cluster,
     pub image: &'a RedactedImage,
-    /// The ledger's, for the user that the resource names.
+    /// The recorded owner of the user that the resource names.
     pub entry: Option<&'a Entry>,
     pub secrets: &'a Secrets,
     /// For each of [`Secrets::passwords`], the mechanisms by which the user logs in with it.
@@ -73,11 +73,11 @@ pub struct Plan {
     pub entry: Option<Entry>,
     pub secret: Option<Secret>,
     /// Only once the Secret holds it.
-    pub password: Option<(Command, Notice)>,
+    pub password: Option<(Command, Event)>,
     /// ACLs and quotas, whatever becomes of the Secret.
-    pub commands: Vec<(Command, Notice)>,
+    pub commands: Vec<(Command, Event)>,
     /// What holds afterwards.
-    pub verdict: Verdict,
+    pub condition: Condition,
 }
 
 impl Plan {
@@ -87,12 +87,12 @@ impl Plan {
 }
 
 /// What to do, or else why nothing can be done.
-pub fn plan(user: &User, observed: &Observed<'_>) -> Result<Plan, Verdict> {
-    let (Observed { cluster, image, entry: earlier, .. }, name) = (*observed, user.claimed());
-    check_claim(user, observed)?;
+pub fn plan(user: &User, observed: &Observed<'_>) -> Result<Plan, Condition> {
+    let (Observed { cluster, image, entry: earlier, .. }, name) = (*observed, user.kafka_name());
+    check_ownership(user, observed)?;
     // The first registration settles the format, and so where owners are kept.
     if image.brokers.is_empty() {
-        return Err(Verdict::no("WaitingForCluster", "no broker has registered yet"));
+        return Err(Condition::no("WaitingForCluster", "no broker has registered yet"));
     }
     let ((acls, allowed), asked) = (access::acls(user, cluster, image), access::rates(user));
     let (login, live_rates) = (login(user, observed), access::live_rates(name, image));
@@ -124,53 +124,53 @@ pub fn plan(user: &User, observed: &Observed<'_>) -> Result<Plan, Verdict> {
         (access::quota_change(name, &rates, &entry.owner.quotas, image), "QuotasSet", "the quotas"),
     ];
     let commands = changes.into_iter().filter_map(|(command, reason, what)| {
-        Some((command?, Notice::normal(reason, format!("set {what} of {name}"))))
+        Some((command?, Event::normal(reason, format!("set {what} of {name}"))))
     });
     let is_replaced = earlier.is_none()
         && password.as_ref().is_some_and(|it| login::has_another(name, observed.matching(it), image));
-    let notice = match is_replaced {
+    let event = match is_replaced {
         true if !user.spec.replace_password => {
             let remedy = "keep it with passwordFrom, or set replacePassword: true and shut out its clients";
-            return Err(Verdict::no("Conflict", format!("{name} already has another password; {remedy}")));
+            return Err(Condition::no("Conflict", format!("{name} already has another password; {remedy}")));
         }
-        true => Notice::warning("PasswordReplaced", format!("replaced the password that {name} had")),
-        false => Notice::normal("PasswordSet", format!("set the password of {name}")),
+        true => Event::warning("PasswordReplaced", format!("replaced the password that {name} had")),
+        false => Event::normal("PasswordSet", format!("set the password of {name}")),
     };
     let plan = Plan {
         password: password
             .and_then(|it| login::credential_change(name, &it, observed.matching(&it)))
-            .zip(Some(notice)),
+            .zip(Some(event)),
         commands: commands.collect(),
         entry: Some(entry).filter(|entry| Some(entry) != earlier),
         secret,
-        verdict: flaw.unwrap_or_else(|| judge(cluster, image)),
+        condition: flaw.unwrap_or_else(|| readiness(cluster, image)),
     };
     if plan.has_work() {
-        claims::check_not_paused(cluster)?;
+        ownership::check_not_paused(cluster)?;
     }
     Ok(plan)
 }
 
-fn check_claim(user: &User, observed: &Observed<'_>) -> Result<(), Verdict> {
-    let (Observed { cluster, image, entry, .. }, name) = (*observed, user.claimed());
-    claims::check_allowed(user, cluster)?;
+fn check_ownership(user: &User, observed: &Observed<'_>) -> Result<(), Condition> {
+    let (Observed { cluster, image, entry, .. }, name) = (*observed, user.kafka_name());
+    ownership::check_allowed(user, cluster)?;
     if [ADMIN, ANONYMOUS].contains(&name) {
-        return Err(Verdict::no("NotAllowed", format!("the name {name} is reserved")));
+        return Err(Condition::no("NotAllowed", format!("the name {name} is reserved")));
     }
     // Whoever sets the password of a name gets all that the name has been given, whatever its prefix.
     let is_in_use = || {
         let configured = cluster.spec.config.as_text().unwrap_or_default().remove(cluster::SUPER_USERS);
         let is_taken = image.users().contains_key(name) || !access::live_acls(name, image).is_empty();
-        // This finds the owner again if the ledger has been lost, as it can be before format 5.
+        // This finds the owner again if its entry has been lost, as it can be before format 5.
         let kept = observed.secrets.own.as_ref().and_then(|own| login::password_in(own, PASSWORD).ok());
         configured.is_some_and(|all| all.split(';').any(|it| it.trim().strip_prefix(USER) == Some(name)))
             || is_taken && kept.is_none_or(|it| !login::is_set(observed.matching(it)))
     };
     match entry.map(Entry::resource) {
         Some(owner) if owner != Key::of(user) => {
-            Err(Verdict::no("Conflict", format!("User {owner} already manages {name}")))
+            Err(Condition::no("Conflict", format!("User {owner} already manages {name}")))
         }
-        None if claims::is_guest(user) && is_in_use() => Err(Verdict::no(
+        None if ownership::is_guest(user) && is_in_use() => Err(Condition::no(
             "Conflict",
             format!("{name} already has a password or rights; only the Cluster's namespace can adopt it"),
         )),
@@ -179,35 +179,35 @@ fn check_claim(user: &User, observed: &Observed<'_>) -> Result<(), Verdict> {
 }
 
 /// The password, and the Secret if that has to be written.
-fn login(user: &User, observed: &Observed<'_>) -> Result<(Option<String>, Option<Secret>), Verdict> {
+fn login(user: &User, observed: &Observed<'_>) -> Result<(Option<String>, Option<Secret>), Condition> {
     let (Secrets { own, source, trust, failure }, security) = (observed.secrets, observed.cluster.security());
     if let Some(why) = failure {
-        return Err(Verdict::no("ApplyFailed", why));
+        return Err(Condition::no("ApplyFailed", why));
     }
     if own.as_ref().is_some_and(|own| !is_a_users(own)) {
         let message =
             format!("Secret {} exists and is not a User's; remove or rename it", user.secret_name());
-        return Err(Verdict::no("NameTaken", message));
+        return Err(Condition::no("NameTaken", message));
     }
     let password = match (&user.spec.password_from, source) {
         _ if !user.has_password() => Ok(None),
         (None, _) => login::kept_password(own.as_ref()).map(Some),
         (Some(from), None) => {
-            return Err(Verdict::no("WaitingForSecret", format!("there is no Secret {}", from.name)));
+            return Err(Condition::no("WaitingForSecret", format!("there is no Secret {}", from.name)));
         }
         (Some(from), Some(source)) if source.labels().contains_key(CLUSTER_LABEL) => {
             Err(anyhow::anyhow!("Secret {} belongs to a Cluster", from.name))
         }
         (Some(from), Some(source)) => login::password_in(source, &from.key).map(|it| Some(it.into())),
     };
-    let password = password.map_err(|error| Verdict::no("InvalidPassword", error.to_string()))?;
+    let password = password.map_err(|error| Condition::no("InvalidPassword", error.to_string()))?;
     let authority = security.tls.as_ref().map(|_| {
         let authority = trust.as_ref().and_then(|trust| secrets::file(trust, AUTHORITY).ok());
         authority
-            .ok_or(Verdict::no("WaitingForCluster", "the Cluster has no certificate yet; see its status"))
+            .ok_or(Condition::no("WaitingForCluster", "the Cluster has no certificate yet; see its status"))
     });
     let login = Login {
-        user: user.claimed(),
+        user: user.kafka_name(),
         password: password.as_deref(),
         bootstrap: &cluster::bootstrap(observed.cluster, observed.environment),
         security,
@@ -232,27 +232,27 @@ fn awaits_tls(cluster: &Cluster, image: &RedactedImage) -> bool {
     cluster.security().tls.is_some() && image.brokers.values().any(|broker| broker.tls_address.is_none())
 }
 
-/// The verdict on a User that is applied.
-fn judge(cluster: &Cluster, image: &RedactedImage) -> Verdict {
+/// The condition of a User that is applied.
+fn readiness(cluster: &Cluster, image: &RedactedImage) -> Condition {
     let security = cluster.security();
     if security.authentication.is_none() {
         let message = "the user is set up, but has no effect until the Cluster has security.authentication";
-        Verdict::no("AuthenticationOff", message)
+        Condition::no("AuthenticationOff", message)
     } else if awaits_tls(cluster, image) {
-        Verdict::no("WaitingForCluster", "not every broker serves TLS yet")
+        Condition::no("WaitingForCluster", "not every broker serves TLS yet")
     } else {
-        Verdict::yes("Applied", "the spec is applied")
+        Condition::yes("Applied", "the spec is applied")
     }
 }
 
-/// `owns` says whether the ledger names this resource, if it could be read.
-pub fn status(user: &User, verdict: &Verdict, owns: Option<bool>, now: Timestamp) -> UserStatus {
+/// `owns` says whether this resource is the recorded owner, if that could be read.
+pub fn status(user: &User, condition: &Condition, owns: Option<bool>, now: Timestamp) -> UserStatus {
     let (earlier, generation) = (user.status.clone().unwrap_or_default(), user.metadata.generation);
-    let owns = owns.unwrap_or(user.is_owner() && !claims::is_turned_away(verdict));
+    let owns = owns.unwrap_or(user.is_owner() && !ownership::is_turned_away(condition));
     UserStatus {
         observed_generation: generation,
-        conditions: vec![verdict.condition(READY, &earlier.conditions, generation, now)],
-        user_name: owns.then(|| user.claimed().into()),
+        conditions: vec![condition.for_status(READY, &earlier.conditions, generation, now)],
+        user_name: owns.then(|| user.kafka_name().into()),
         secret_name: owns.then(|| user.secret_name()),
     }
 }
@@ -260,7 +260,7 @@ pub fn status(user: &User, verdict: &Verdict, owns: Option<bool>, now: Timestamp
 /// Whether an entry's resource, which exists, still has a right to it. `None` is one that is unreadable.
 pub fn is_upheld(entry: &Entry, owner: Option<&User>, cluster: &Cluster) -> bool {
     Tenant { cluster, namespace: &entry.owner.namespace }.check_name(&entry.user).is_ok()
-        && owner.is_none_or(|owner| owner.claimed() == entry.user && owner.cluster() == Key::of(cluster))
+        && owner.is_none_or(|owner| owner.kafka_name() == entry.user && owner.cluster() == Key::of(cluster))
 }
 
 /// Takes away the login, and whatever else the resource had set.

@@ -9,13 +9,13 @@ use tailrace_metadata::quotas::Flow;
 use tailrace_metadata::{Command, Layout, NewTopic, Rack, views};
 
 use super::access::{live_acls, live_rates};
-use super::ledger::Entry;
+use super::owners::Entry;
 use super::plan::{Observed, Plan, Secrets, is_upheld, plan, revocation};
-use crate::conditions::Verdict;
-use crate::fixtures::{Brokers, claim, cluster};
-use crate::link::Change;
+use crate::admin_client::Change;
+use crate::conditions::Condition;
+use crate::fixtures::{Brokers, cluster, resource};
 use crate::login::credential_change;
-use crate::resources::{Claimant, Cluster, Key, User};
+use crate::resources::{Cluster, KafkaResource, Key, User};
 use crate::{Environment, secrets};
 
 struct World {
@@ -31,7 +31,7 @@ fn secret(key: &str, value: &str) -> Option<Secret> {
 
 fn guest(name: &str, mut spec: Value) -> User {
     spec["cluster"] = "data/demo".into();
-    let mut user: User = claim(name, spec);
+    let mut user: User = resource(name, spec);
     user.metadata.namespace = Some("shop".into());
     user
 }
@@ -47,9 +47,9 @@ impl World {
         }
     }
 
-    fn plan(&self, user: &User) -> Result<Plan, Verdict> {
+    fn plan(&self, user: &User) -> Result<Plan, Condition> {
         let passwords = self.secrets.passwords(user).into_iter();
-        let matching = passwords.map(|it| (it.into(), self.brokers.matching(user.claimed(), it)));
+        let matching = passwords.map(|it| (it.into(), self.brokers.matching(user.kafka_name(), it)));
         let observed = Observed {
             cluster: &self.cluster,
             image: &self.brokers.redacted(),
@@ -61,13 +61,13 @@ impl World {
         plan(user, &observed)
     }
 
-    /// Applies the plan until it has no work, and returns its verdict.
-    fn settle(&mut self, user: &User) -> Verdict {
+    /// Applies the plan until it has no work, and returns its condition.
+    fn settle(&mut self, user: &User) -> Condition {
         for _ in 0..3 {
             let plan = match self.plan(user) {
                 Ok(plan) if plan.has_work() => plan,
-                Ok(plan) => return plan.verdict,
-                Err(verdict) => return verdict,
+                Ok(plan) => return plan.condition,
+                Err(condition) => return condition,
             };
             self.entry = plan.entry.or(self.entry.take());
             self.secrets.own = plan.secret.or(self.secrets.own.take());
@@ -113,7 +113,7 @@ fn a_user_gets_what_its_spec_says_and_loses_it_with_the_resource() {
     billing.metadata.namespace = Some("data".into());
     validate_cel(&billing).unwrap();
     world.grant_by_hand("billing");
-    let before = Ok(world.brokers.view());
+    let before = Ok(world.brokers.metadata());
     assert_eq!(world.settle(&billing).reason, "Applied");
     let granted =
         ["Read Topic Literal orders", "Write Topic Prefixed invoices.", "Read Group Literal billing"];
@@ -121,7 +121,10 @@ fn a_user_gets_what_its_spec_says_and_loses_it_with_the_resource() {
     assert_eq!(live_rates("billing", &world.brokers.redacted()), [(Flow::Produce, 10 << 20)].into());
     let password = world.file("password").to_owned();
     assert!(password.len() == 32 && world.takes("billing", &password) && !world.takes("billing", "other"));
-    assert_eq!(Change::between(Some(&before), &Ok(world.brokers.view())).users, ["billing".into()].into());
+    assert_eq!(
+        Change::between(Some(&before), &Ok(world.brokers.metadata())).users,
+        ["billing".into()].into()
+    );
 
     assert!(is_upheld(world.entry.as_ref().unwrap(), Some(&billing), &world.cluster));
     world.revoke();
@@ -131,7 +134,7 @@ fn a_user_gets_what_its_spec_says_and_loses_it_with_the_resource() {
     assert!(world.takes("billing", &password), "the Secret's password is found again");
 
     // Fields that leave the spec are undone once, and are then left to others.
-    let bare: User = claim("billing", json!({}));
+    let bare: User = resource("billing", json!({}));
     world.settle(&bare);
     assert!(world.acls("billing").is_empty() && world.brokers.image.quotas().is_empty());
     world.grant_by_hand("billing");
@@ -144,7 +147,7 @@ fn a_given_password_is_escaped_and_a_bad_one_is_never_quoted() {
     let mut world = World::new(json!({}));
     world.cluster.spec.security = serde_json::from_value(json!({"tls": {}, "authentication": {}})).unwrap();
     let access = json!([{"topic": "orders", "allow": ["Read"]}]);
-    let mut billing: User = claim("billing", json!({"passwordFrom": {"name": "given"}, "access": access}));
+    let mut billing: User = resource("billing", json!({"passwordFrom": {"name": "given"}, "access": access}));
     assert_eq!(world.settle(&billing).reason, "WaitingForSecret");
     let password = r#" a"; b\ #é"#;
     (world.secrets.source, world.secrets.trust) = (secret("password", password), secret("ca.crt", "A\nB\n"));
@@ -164,8 +167,8 @@ fn a_given_password_is_escaped_and_a_bad_one_is_never_quoted() {
     );
 
     (world.secrets.source, billing.spec.access) = (secret("password", "hunter2\n"), Some(vec![]));
-    let verdict = world.settle(&billing);
-    assert!(verdict.reason == "InvalidPassword" && !verdict.message.contains("hunter2"), "{verdict:?}");
+    let condition = world.settle(&billing);
+    assert!(condition.reason == "InvalidPassword" && !condition.message.contains("hunter2"), "{condition:?}");
     assert!(world.takes("billing", password) && world.acls("billing").is_empty());
 }
 
@@ -179,16 +182,16 @@ fn no_name_or_secret_that_is_someone_elses_is_taken() {
     for name in ["manual", "granted", "root"] {
         assert_eq!(world.settle(&guest(name, json!({}))).reason, "Conflict", "{name}");
     }
-    assert_eq!(world.settle(&claim("tailrace-admin", json!({}))).reason, "NotAllowed");
+    assert_eq!(world.settle(&resource("tailrace-admin", json!({}))).reason, "NotAllowed");
     world.secrets.own = secret("password", "theirs");
-    assert_eq!(world.settle(&claim("billing", json!({}))).reason, "NameTaken");
+    assert_eq!(world.settle(&resource("billing", json!({}))).reason, "NameTaken");
     assert!(world.entry.is_none() && world.takes("manual", "kept") && world.brokers.image.users().len() == 1);
 
     world.secrets.own = None;
     assert_eq!(world.settle(&guest("billing", json!({}))).reason, "Applied");
     world.entry = None;
     assert_eq!(world.settle(&guest("billing", json!({}))).reason, "Applied", "it knows the password");
-    assert!(world.settle(&claim("billing", json!({}))).message.contains("User shop/billing already"));
+    assert!(world.settle(&resource("billing", json!({}))).message.contains("User shop/billing already"));
 }
 
 #[test]
@@ -221,7 +224,7 @@ fn a_prefix_confines_names_and_grants_even_afterwards() {
 
 #[test]
 fn a_spec_is_checked_and_a_certificates_subject_gets_no_password() {
-    let user = |spec: Value| claim::<User>("billing", spec);
+    let user = |spec: Value| resource::<User>("billing", spec);
     assert!(validate_cel(&user(json!({"access": [{"allow": ["Read"]}]}))).is_err());
     assert!(
         validate_cel(&user(json!({"access": [{"topic": "a", "group": "b", "allow": ["Read"]}]}))).is_err()
@@ -242,7 +245,7 @@ fn a_spec_is_checked_and_a_certificates_subject_gets_no_password() {
 #[test]
 fn a_rate_beyond_32_bits_is_read() {
     let mut world = World::new(json!({}));
-    world.settle(&claim("billing", json!({"quotas": {"produceBytesPerSecond": 3_000_000_000_u64}})));
+    world.settle(&resource("billing", json!({"quotas": {"produceBytesPerSecond": 3_000_000_000_u64}})));
     assert_eq!(live_rates("billing", &world.brokers.redacted()), [(Flow::Produce, 3_000_000_000)].into());
 }
 
@@ -251,7 +254,7 @@ fn access_is_taken_away_whatever_becomes_of_the_secret() {
     let mut world = World::new(json!({}));
     let reading = |topics: &[&str]| -> User {
         let access: Vec<_> = topics.iter().map(|topic| json!({"topic": topic, "allow": ["Read"]})).collect();
-        claim("billing", json!({"access": access}))
+        resource("billing", json!({"access": access}))
     };
     world.settle(&reading(&["orders", "payroll"]));
     let password = world.file("password").to_owned();
@@ -270,7 +273,7 @@ fn access_is_taken_away_whatever_becomes_of_the_secret() {
 
 #[test]
 fn a_secret_names_the_tls_port_only_once_every_broker_serves_it() {
-    let (mut world, billing) = (World::new(json!({})), claim("billing", json!({})));
+    let (mut world, billing) = (World::new(json!({})), resource("billing", json!({})));
     world.settle(&billing);
     world.cluster.spec.security = serde_json::from_value(json!({"tls": {}, "authentication": {}})).unwrap();
     (world.secrets.trust, world.brokers.serves_tls) = (secret("ca.crt", "A\n"), true);
@@ -285,7 +288,7 @@ fn a_secret_names_the_tls_port_only_once_every_broker_serves_it() {
 
 #[test]
 fn only_a_guest_loses_acls_that_were_made_by_hand_so_that_it_can_have_its_name_again() {
-    for (billing, kept) in [(claim("billing", json!({})), 1), (guest("billing", json!({})), 0)] {
+    for (billing, kept) in [(resource("billing", json!({})), 1), (guest("billing", json!({})), 0)] {
         let mut world = World::new(json!({"allowedNamespaces": [{"name": "shop"}]}));
         world.settle(&billing);
         world.grant_by_hand("billing");
@@ -304,16 +307,25 @@ fn an_existing_password_is_replaced_only_on_request() {
     let given = json!({"passwordFrom": {"name": "given"}});
     world.secrets.source = secret("password", "other");
     for spec in [json!({}), given.clone()] {
-        let verdict = world.settle(&claim("billing", spec));
-        assert!(verdict.reason == "Conflict" && verdict.message.contains("replacePassword"), "{verdict:?}");
+        let condition = world.settle(&resource("billing", spec));
+        assert!(
+            condition.reason == "Conflict" && condition.message.contains("replacePassword"),
+            "{condition:?}"
+        );
     }
     assert!(world.entry.is_none() && world.secrets.own.is_none());
     assert!(
-        world.plan(&claim("billing", json!({"replacePassword": true}))).unwrap().password.unwrap().1.warning
+        world
+            .plan(&resource("billing", json!({"replacePassword": true})))
+            .unwrap()
+            .password
+            .unwrap()
+            .1
+            .warning
     );
 
     world.secrets.source = secret("password", "old");
-    assert_eq!(world.settle(&claim("billing", given)).reason, "Applied");
+    assert_eq!(world.settle(&resource("billing", given)).reason, "Applied");
     assert!(world.takes("billing", "old"));
 }
 

@@ -52,7 +52,7 @@ fn at_rest_nothing_is_written_and_only_our_own_fields_are_put_back() {
     world.stateful_set()["metadata"]["labels"]["team"] = "payments".into();
     assert_eq!(world.apply(), NOTHING);
     let plan = world.plan();
-    assert!(plan.commands.is_empty() && plan.founding.orders.is_empty());
+    assert!(plan.commands.is_empty() && plan.quorum_bootstrap.orders.is_empty());
     let later = status(&world.cluster, &world.observed, &plan, None, NOW + SignedDuration::from_hours(1));
     assert_eq!(Some(later), world.cluster.status);
 
@@ -133,7 +133,7 @@ fn a_paused_cluster_is_left_alone() {
     world.edit(json!({"paused": true, "brokers": 5}));
     world.set_disk(0, None);
     assert_eq!(world.apply(), NOTHING);
-    assert_eq!(world.plan().founding.orders, []);
+    assert_eq!(world.plan().quorum_bootstrap.orders, []);
     world.expect("Ready", "False", "Paused", "spec.paused");
 }
 
@@ -182,7 +182,7 @@ fn a_setting_that_0_5_0_reads_only_at_its_start_stays_in_the_file_until_format_5
     world.brokers = Brokers::racked_at(3, Some(4));
     (0..3).for_each(|id| world.start_broker(id));
     assert_eq!(file(&mut world), "max.connections=500");
-    world.observed.contact = None;
+    world.observed.last_poll = None;
     assert_eq!(file(&mut world), "max.connections=500");
 
     world.brokers.old_format = None;

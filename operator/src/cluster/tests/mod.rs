@@ -3,7 +3,7 @@
 mod certificates;
 mod changes;
 mod external;
-mod founding;
+mod quorum_bootstrap;
 mod recheck;
 mod rolls;
 mod safeguards;
@@ -136,9 +136,9 @@ impl World {
         self.look();
     }
 
-    /// Brings the operator's view up to the controller's state.
+    /// Brings the operator's metadata up to the controller's state.
     fn look(&mut self) {
-        self.observed.contact = Some(Ok(self.brokers.view()));
+        self.observed.last_poll = Some(Ok(self.brokers.metadata()));
         self.observed.sizes =
             self.brokers.image.live_brokers().map(|it| (it.id, Default::default())).collect();
     }
@@ -228,7 +228,7 @@ impl World {
                     "{:?} {}{}",
                     restart.how,
                     restart.broker,
-                    if restart.notice.warning { "!" } else { "" }
+                    if restart.event.warning { "!" } else { "" }
                 )
             }
             Step::GrowClaim(id, size) => {

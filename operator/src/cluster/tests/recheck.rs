@@ -10,8 +10,8 @@ async fn holds_after(check: Check, change: impl FnOnce(&mut Brokers)) -> bool {
     controller.create("orders", 3, 3);
     let shown = controller.image.clone();
     change(&mut controller);
-    let (_, link) = MockBroker { controller, shown, ..MockBroker::default() }.connect().await;
-    check.holds(BrokerId(0), Some(&link)).await.unwrap()
+    let (_, admin) = MockBroker { controller, shown, ..MockBroker::default() }.connect().await;
+    check.holds(BrokerId(0), Some(&admin)).await.unwrap()
 }
 
 #[tokio::test]

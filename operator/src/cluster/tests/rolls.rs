@@ -140,7 +140,7 @@ fn patience_counts_from_when_a_broker_was_last_live() {
     assert_eq!(world.settle(), ["StatefulSet demo"]);
     world.expect("Applied", "False", "WaitingForRestart", "waiting for demo-1");
 
-    world.observed.contact = Some(Err("an election".into()));
+    world.observed.last_poll = Some(Err("an election".into()));
     (world.pod(1).ready, world.pod(1).unready_since) = (false, Some(NOW));
     assert_eq!(world.apply(), NOTHING);
     world.now += SignedDuration::from_mins(3);

@@ -47,9 +47,9 @@ fn brokers_that_never_joined_go_once_the_controller_confirms_it() {
     world.edit(json!({"brokers": 4}));
     world.apply();
     world.edit(json!({}));
-    let contact = world.observed.contact.replace(Err("no answer".into()));
+    let last_poll = world.observed.last_poll.replace(Err("no answer".into()));
     assert_eq!(world.apply(), NOTHING);
-    world.observed.contact = contact;
+    world.observed.last_poll = last_poll;
     assert_eq!(world.apply(), ["delete demo-3", "StatefulSet demo"]);
 }
 

@@ -82,7 +82,7 @@ fn certificates_are_renewed_halfway_or_late_and_whatever_else_is_wrong() {
     assert_eq!(world.settle(), renewed);
 
     world.now += DAY * 1000;
-    world.observed.contact = Some(Err("the certificate has expired".into()));
+    world.observed.last_poll = Some(Err("the certificate has expired".into()));
     let mut spec = secured();
     (spec["paused"], spec["config"]) = (true.into(), json!({"mistyped": 1}));
     world.edit(spec);
@@ -140,7 +140,7 @@ fn authentication_waits_for_a_controller() {
     let mut world = World::running(json!({}));
     let before = world.template();
     world.edit(secured());
-    world.observed.contact = Some(Err("an election".into()));
+    world.observed.last_poll = Some(Err("an election".into()));
     world.apply();
     assert_eq!(world.template(), before);
 }
