@@ -26,6 +26,7 @@ mod idempotence;
 mod jvm;
 mod kubernetes;
 mod lag;
+mod layout;
 mod lost_quorum;
 mod manual;
 mod membership;

@@ -46,10 +46,12 @@ pub struct QuorumMember {
 
 pub struct LogDir {
     pub path: String,
-    /// Each topic's partitions here, with their bytes.
-    pub topics: Vec<(Arc<str>, Vec<(i32, u64)>)>,
+    pub topics: Vec<TopicSizes>,
     pub space: io::Result<Space>,
 }
+
+/// A topic, and its partitions here with their bytes.
+type TopicSizes = (Arc<str>, Vec<(i32, u64)>);
 
 impl Ops {
     /// Anyone may know it.

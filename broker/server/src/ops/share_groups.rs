@@ -73,8 +73,7 @@ impl Ops {
     ) -> Result<T, ApiError> {
         let acls = self.authorizer(principal);
         let read = self.read_share_group(acls, id, |group, context| {
-            let assigned =
-                group.members().values().flat_map(|member| member.assigned.iter().map(|(id, _)| *id));
+            let assigned = group.members().values().flat_map(|member| member.assigned.keys().copied());
             check_assigned(acls, assigned, context).map(|()| show(group, context))
         });
         Ok(read.await??)
