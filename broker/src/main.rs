@@ -41,7 +41,7 @@ enum Command {
     /// Set passwords through the peer port, which is how a cluster gets its first user.
     Users(cli::users::Flags),
     /// Start the metadata quorum again after most of its voters' disks are lost, or its history has forked.
-    RecoverQuorum(cli::recover::Flags),
+    RecoverQuorum(cli::recover_quorum::Flags),
     /// Print the script that completes these commands in a shell.
     Completions { shell: clap_complete::Shell },
 }
@@ -52,16 +52,16 @@ fn main() -> ExitCode {
             flags.logging.install(&[]);
             cli::serve::process::run(flags.into_options().unwrap_or_else(|error| wrong_call(&error)))
         }
-        Command::Topics(flags) => cli::topics::run(flags),
-        Command::Groups(flags) => cli::groups::run(flags),
-        Command::Lag(flags) => cli::lag::run(flags),
-        Command::Cluster(flags) => cli::cluster::run(flags),
-        Command::Produce(flags) => cli::produce::run(flags),
-        Command::Consume(flags) => cli::consume::run(flags),
-        Command::Damage(flags) => cli::damage::run(flags),
-        Command::SetAside(flags) => cli::set_aside::run(flags),
+        Command::Topics(flags) => cli::block_on(cli::topics::run(flags)),
+        Command::Groups(flags) => cli::block_on(cli::groups::run(flags)),
+        Command::Lag(flags) => cli::block_on(cli::lag::run(flags)),
+        Command::Cluster(flags) => cli::block_on(cli::cluster::run(flags)),
+        Command::Produce(flags) => cli::block_on(cli::produce::run(flags)),
+        Command::Consume(flags) => cli::block_on(cli::consume::run(flags)),
+        Command::Damage(flags) => cli::block_on(cli::damage::run(flags)),
+        Command::SetAside(flags) => cli::block_on(cli::set_aside::run(flags)),
         Command::Users(flags) => cli::users::run(flags),
-        Command::RecoverQuorum(flags) => cli::recover::run(flags),
+        Command::RecoverQuorum(flags) => cli::block_on(cli::recover_quorum::run(flags)),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "tailrace", &mut script);
@@ -73,7 +73,8 @@ fn main() -> ExitCode {
         Err(error) if error.is::<cli::output::Closed>() => ExitCode::SUCCESS,
         Err(error) => {
             // It may quote a name that a client chose.
-            format!("error: {error:#}").lines().for_each(|line| eprintln!("{}", cli::output::harmless(line)));
+            let words = format!("error: {}", cli::errors::explain(&*error));
+            words.lines().for_each(|line| eprintln!("{}", cli::output::harmless(line)));
             ExitCode::FAILURE
         }
     }

@@ -2,134 +2,143 @@
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
-use kafka_protocol::ResponseError;
-use kafka_protocol::messages::TopicName;
-use tailrace_metadata::Endpoint;
-use tailrace_types::TopicId;
+use kafka_protocol::protocol::Request;
+use tailrace_rpc::admin::AdminCall;
+use tailrace_types::BrokerId;
+use tokio::time::{Instant, sleep};
 
-use super::{Client, WHERE_BROKERS_ARE, topic_name};
-use crate::cli::client;
+use crate::{Client, Connection, Error, Result, TopicMetadata, Versions};
 
 /// Much longer than a failover.
-const PATIENCE: Duration = Duration::from_secs(30);
-const RETRY: Duration = Duration::from_millis(100);
+const RETRY_FOR: Duration = Duration::from_secs(30);
+/// Until a leader has been reached, one that cannot be means a wrong network rather than a failover.
+const RETRY_UNCONNECTED_FOR: Duration = Duration::from_secs(5);
+const RETRY_BACKOFF: Duration = Duration::from_millis(100);
 
-pub struct Leaders<'a> {
-    bootstrap: &'a client::Flags,
-    topic: &'a str,
-    topic_id: TopicId,
-    /// By partition.
-    leaders: Vec<i32>,
-    addresses: BTreeMap<i32, Endpoint>,
-    clients: BTreeMap<i32, Client>,
-    /// Until a leader has been reached, one that cannot be means a wrong network rather than a failover.
+pub struct Leaders {
+    client: Client,
+    topic: TopicMetadata,
+    connections: BTreeMap<BrokerId, Connection>,
     has_connected: bool,
 }
 
-impl<'a> Leaders<'a> {
-    pub fn find(bootstrap: &'a client::Flags, topic: &'a str, create: bool) -> Result<Self> {
-        let mut found = Leaders {
-            bootstrap,
-            topic,
-            topic_id: TopicId::default(),
-            leaders: Vec::new(),
-            addresses: BTreeMap::new(),
-            clients: BTreeMap::new(),
-            has_connected: false,
-        };
-        let deadline = Instant::now() + PATIENCE;
+impl Leaders {
+    /// The topic is created only if `create` is set and the cluster does that.
+    pub async fn find(client: Client, topic: &str, create: bool) -> Result<Leaders> {
+        let deadline = Instant::now() + RETRY_FOR;
         loop {
-            match found.refresh(create) {
+            let found = async { client.connect().await?.topic_metadata(topic, create).await }.await;
+            match found {
+                Ok(topic) => {
+                    return Ok(Leaders { client, topic, connections: BTreeMap::new(), has_connected: false });
+                }
                 // A topic that is being created has no leaders yet.
                 Err(error)
-                    if error.downcast_ref().is_some_and(ResponseError::is_retriable)
-                        && Instant::now() < deadline =>
-                {
-                    std::thread::sleep(RETRY)
-                }
-                refreshed => return refreshed.map(|()| found),
+                    if error.code().is_some_and(|code| code.is_retriable()) && Instant::now() < deadline => {}
+                Err(error) => return Err(error),
             }
+            sleep(RETRY_BACKOFF).await;
         }
     }
 
-    pub fn name(&self) -> TopicName {
-        topic_name(self.topic)
-    }
-
-    pub fn topic_id(&self) -> TopicId {
-        self.topic_id
+    /// As it was when a call last failed, or else at the start.
+    pub fn topic(&self) -> &TopicMetadata {
+        &self.topic
     }
 
     /// The chosen partition if it exists, or else all.
     pub fn partitions(&self, chosen: Option<i32>) -> Result<Vec<i32>> {
-        let (count, topic) = (self.leaders.len() as i32, self.topic);
-        ensure!(chosen.unwrap_or(0) < count, "topic {topic} has only partitions 0 to {}", count - 1);
-        Ok(chosen.map_or_else(|| (0..count).collect(), |one| vec![one]))
+        self.topic.partition(chosen.unwrap_or(0))?;
+        Ok(chosen.map_or_else(|| (0..self.topic.partitions.len() as i32).collect(), |one| vec![one]))
     }
 
-    pub fn of(&self, partition: i32) -> i32 {
-        self.leaders.get(partition as usize).copied().unwrap_or(-1)
-    }
-
-    /// Repeats the call, at the leader of the moment, until it ends in a way that a retry would not change.
-    pub fn call<T>(&mut self, partition: i32, mut call: impl FnMut(&mut Client) -> Result<T>) -> Result<T> {
-        let began = Instant::now();
+    /// Repeats the request, at the leader of the moment, until it ends in a way that a retry would not change.
+    /// `outcome` finds the error in a reply.
+    pub async fn call<R: Request, T>(
+        &mut self,
+        partition: i32,
+        versions: impl Into<Versions>,
+        request: &R,
+        outcome: impl Fn(R::Response) -> Result<T>,
+    ) -> Result<T> {
+        let (began, versions) = (Instant::now(), versions.into());
         loop {
-            let leader = self.of(partition);
-            let error = match self.client(leader).and_then(&mut call) {
-                Ok(answer) => return Ok(answer),
+            let reply = async { self.connection(partition).await?.call(versions, request).await }.await;
+            let error = match reply.and_then(&outcome) {
+                Ok(done) => return Ok(done),
                 Err(error) => error,
             };
-            let patience = if self.has_connected { PATIENCE } else { PATIENCE / 6 };
-            if error.downcast_ref().is_some_and(|code: &ResponseError| !code.is_retriable())
-                || began.elapsed() > patience
-            {
-                let hint = match error.downcast_ref() {
-                    Some(ResponseError::KafkaStorageError) => {
-                        " is damaged (see `tailrace damage`), or its disk is full"
-                    }
-                    _ => "",
-                };
-                return Err(error.context(format!("partition {partition} of {}{hint}", self.topic)));
-            }
-            self.clients.remove(&leader);
-            std::thread::sleep(RETRY);
-            // The next attempt reports what is wrong.
-            let _ = self.refresh(false);
+            self.prepare_retry(partition, began, error).await?;
         }
     }
 
-    fn client(&mut self, leader: i32) -> Result<&mut Client> {
-        let address = self.addresses.get(&leader).context("it has no leader")?;
-        let client = match self.clients.entry(leader) {
-            Entry::Occupied(open) => open.into_mut(),
-            Entry::Vacant(none) => none.insert(
-                self.bootstrap
-                    .open(address)
-                    .with_context(|| format!("cannot reach its leader at {address}; {WHERE_BROKERS_ARE}"))?,
-            ),
-        };
-        self.has_connected = true;
-        Ok(client)
+    /// Like [`Leaders::call`], for [`Connection::try_admin`].
+    pub async fn admin<Q: AdminCall + Clone, T>(
+        &mut self,
+        partition: i32,
+        request: &Q,
+        outcome: impl Fn(Result<Q::Answer, String>) -> Result<T>,
+    ) -> Result<T> {
+        let began = Instant::now();
+        loop {
+            let answer = async { self.connection(partition).await?.try_admin(request.clone()).await }.await;
+            let error = match answer.and_then(&outcome) {
+                Ok(done) => return Ok(done),
+                Err(error) => error,
+            };
+            self.prepare_retry(partition, began, error).await?;
+        }
     }
 
-    fn refresh(&mut self, create: bool) -> Result<()> {
-        let reply = self
-            .bootstrap
-            .connect()
-            .or_else(|error| {
-                self.addresses.values().find_map(|it| self.bootstrap.open(it).ok()).ok_or(error)
-            })?
-            .metadata(self.topic, create)?;
-        let address = |host: &str, port| Endpoint { host: host.into(), port: port as u16 };
-        self.addresses = reply.brokers.iter().map(|it| (it.node_id.0, address(&it.host, it.port))).collect();
-        self.topic_id = TopicId(reply.topics.first().map_or(0, |topic| topic.topic_id.as_u128()));
-        let mut partitions: Vec<_> = reply.topics.iter().flat_map(|topic| &topic.partitions).collect();
-        partitions.sort_by_key(|it| it.partition_index);
-        self.leaders = partitions.iter().map(|it| it.leader_id.0).collect();
+    /// Gives the error back if it is final.
+    async fn prepare_retry(&mut self, partition: i32, began: Instant, error: Error) -> Result<()> {
+        let is_refused_for_good = error.code().is_some_and(|code| !code.is_retriable());
+        if !is_refused_for_good && let Some(leader) = self.topic.leader(partition) {
+            self.connections.remove(&leader);
+        }
+        let limit = if self.has_connected { RETRY_FOR } else { RETRY_UNCONNECTED_FOR };
+        if is_refused_for_good || began.elapsed() > limit {
+            return Err(Error::Partition { topic: self.topic.name.clone(), partition, source: error.into() });
+        }
+        sleep(RETRY_BACKOFF).await;
+        // If this fails, the next attempt reports what is wrong.
+        if let Some(mut broker) = self.any_broker().await
+            && let Ok(topic) = broker.topic_metadata(&self.topic.name, false).await
+        {
+            self.topic = topic;
+        }
         Ok(())
+    }
+
+    async fn connection(&mut self, partition: i32) -> Result<&mut Connection> {
+        let leader = self.topic.leader(partition).ok_or(Error::NoLeader)?;
+        let address = self.topic.leader_address(partition)?;
+        let connection = match self.connections.entry(leader) {
+            Entry::Occupied(open) => open.into_mut(),
+            Entry::Vacant(none) => {
+                let connected = self.client.connect_to(address).await;
+                none.insert(connected.map_err(|error| Error::LeaderUnreachable {
+                    address: address.clone(),
+                    source: error.into(),
+                })?)
+            }
+        };
+        self.has_connected = true;
+        Ok(connection)
+    }
+
+    /// The bootstrap brokers may be the ones that have failed.
+    async fn any_broker(&mut self) -> Option<Connection> {
+        if let Ok(connection) = self.client.connect().await {
+            return Some(connection);
+        }
+        for address in self.topic.brokers.values() {
+            if let Ok(connection) = self.client.connect_to(address).await {
+                return Some(connection);
+            }
+        }
+        None
     }
 }

@@ -7,34 +7,34 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use clap::Args;
 use serde_json::json;
+use tailrace_client::Leaders;
+use tailrace_client::list_offsets::{EARLIEST, LATEST};
 use tailrace_log::batch::RecordView;
 use tailrace_rpc::admin::parse_time;
 
-use super::Remote;
-use super::client::leaders::Leaders;
-use super::client::reading::{EARLIEST, LATEST, high_watermark, offset_at, read_some};
-use super::output::{self, field};
+use crate::cli::common::output::{self, field};
+use crate::cli::common::{Remote, args};
 
 /// Longer than most transactions last.
 const WATCH_EVERY: Duration = Duration::from_secs(5);
 
 #[derive(Args)]
 pub struct Flags {
-    #[arg(value_parser = super::topic)]
+    #[arg(value_parser = args::topic)]
     topic: String,
     /// Read only this partition
-    #[arg(short, long, value_name = "NUMBER", value_parser = super::partition())]
+    #[arg(short, long, value_name = "NUMBER", value_parser = args::partition())]
     #[arg(allow_negative_numbers = true)]
     partition: Option<i32>,
     /// Begin at this offset, not at the oldest record
-    #[arg(long, group = "start", value_name = "OFFSET", value_parser = super::offset())]
+    #[arg(long, group = "start", value_name = "OFFSET", value_parser = args::offset())]
     #[arg(allow_negative_numbers = true)]
     offset: Option<i64>,
     /// Begin at the first record stamped at or after a time such as 2026-01-31T09:30:00Z
     #[arg(long, group = "start", value_name = "TIME", value_parser = parse_time)]
     time: Option<i64>,
     /// Likewise, at a time as long ago as 90s, 1h30m or 2d; 0s shows only new records
-    #[arg(long, group = "start", value_name = "DURATION", value_parser = super::ago)]
+    #[arg(long, group = "start", value_name = "DURATION", value_parser = args::ago)]
     ago: Option<i64>,
     /// Wait for new records instead of stopping at the end
     #[arg(short, long)]
@@ -49,11 +49,11 @@ pub struct Flags {
     remote: Remote,
 }
 
-pub fn run(flags: Flags) -> Result<()> {
-    let mut leaders = Leaders::find(&flags.remote.client, &flags.topic, false)?;
+pub async fn run(flags: Flags) -> Result<()> {
+    let mut leaders = flags.remote.bootstrap.leaders(&flags.topic).await?;
     let mut unread = BTreeMap::new();
     for partition in leaders.partitions(flags.partition)? {
-        unread.insert(partition, flags.range(&mut leaders, partition)?);
+        unread.insert(partition, flags.range(&mut leaders, partition).await?);
     }
     let (mut left, is_terminal) = (flags.count.unwrap_or(u64::MAX), std::io::stdout().is_terminal());
     let ends: Vec<_> = unread.iter().map(|(partition, range)| (*partition, range.end)).collect();
@@ -63,18 +63,20 @@ pub fn run(flags: Flags) -> Result<()> {
     let mut watched_at = Instant::now();
     while !unread.is_empty() && left > 0 {
         let mut text = Vec::new();
-        read_some(&mut leaders, &mut unread, |partition, record| {
-            if left > 0 {
-                left -= 1;
-                flags.show(partition, &record, is_terminal, &mut text);
-            }
-        })?;
+        leaders
+            .poll(&mut unread, |partition, record| {
+                if left > 0 {
+                    left -= 1;
+                    flags.show(partition, &record, is_terminal, &mut text);
+                }
+            })
+            .await?;
         output::write(text)?;
         if flags.follow && watched_at.elapsed() >= WATCH_EVERY {
             for (&partition, range) in &unread {
                 let is_told = match stood[&partition] {
                     (offset, is_told) if offset == range.start => {
-                        is_told || tell_of_transaction(&mut leaders, partition, offset)?
+                        is_told || tell_of_transaction(&mut leaders, partition, offset).await?
                     }
                     _ => false,
                 };
@@ -84,15 +86,15 @@ pub fn run(flags: Flags) -> Result<()> {
         }
     }
     for (partition, end) in ends.into_iter().filter(|_| left > 0) {
-        tell_of_transaction(&mut leaders, partition, end)?;
+        tell_of_transaction(&mut leaders, partition, end).await?;
     }
     Ok(())
 }
 
 /// Says so if an open transaction keeps a reader from getting past `offset`.
-fn tell_of_transaction(leaders: &mut Leaders<'_>, partition: i32, offset: i64) -> Result<bool> {
-    let end = high_watermark(leaders, partition)?;
-    let stable = if end > offset { offset_at(leaders, partition, LATEST)? } else { end };
+async fn tell_of_transaction(leaders: &mut Leaders, partition: i32, offset: i64) -> Result<bool> {
+    let end = leaders.high_watermark(partition).await?;
+    let stable = if end > offset { leaders.offset_at(partition, LATEST).await? } else { end };
     let is_held_back = stable <= offset && stable < end;
     if is_held_back {
         eprintln!(
@@ -103,12 +105,13 @@ fn tell_of_transaction(leaders: &mut Leaders<'_>, partition: i32, offset: i64) -
 }
 
 impl Flags {
-    fn range(&self, leaders: &mut Leaders<'_>, partition: i32) -> Result<std::ops::Range<i64>> {
-        let end = offset_at(leaders, partition, LATEST)?;
-        let found = offset_at(leaders, partition, self.time.or(self.ago).map_or(EARLIEST, |ms| ms.max(0)))?;
+    async fn range(&self, leaders: &mut Leaders, partition: i32) -> Result<std::ops::Range<i64>> {
+        let end = leaders.offset_at(partition, LATEST).await?;
+        let found =
+            leaders.offset_at(partition, self.time.or(self.ago).map_or(EARLIEST, |ms| ms.max(0))).await?;
         let start = match self.offset {
             Some(offset) => {
-                let end = high_watermark(leaders, partition)?;
+                let end = leaders.high_watermark(partition).await?;
                 ensure!(
                     (found..=end).contains(&offset),
                     "offset {offset} is outside partition {partition}, which runs from {found} to {end}"

@@ -3,11 +3,11 @@
 use anyhow::{Result, ensure};
 use clap::{Args, Subcommand};
 use serde::Serialize;
+use tailrace_client::Connection;
 use tailrace_rpc::admin::{Damage, DamagedPlace, DropDamage};
 
-use super::client::Client;
-use super::output::{self, Row, harmless};
-use super::{Remote, confirm};
+use crate::cli::common::output::{self, Row, harmless};
+use crate::cli::common::{Remote, args, confirm};
 
 #[derive(Args)]
 pub struct Flags {
@@ -23,9 +23,9 @@ enum Command {
     List,
     /// Give up a partition's damaged batches, so that readers and replicas get past them
     Drop {
-        #[arg(value_parser = super::topic)]
+        #[arg(value_parser = args::topic)]
         topic: String,
-        #[arg(long, value_name = "N", value_parser = super::partition())]
+        #[arg(long, value_name = "N", value_parser = args::partition())]
         partition: i32,
         /// In an internal or compact-only topic, go on although the damage may hide how a transaction ended
         #[arg(long)]
@@ -35,9 +35,9 @@ enum Command {
     },
 }
 
-pub fn run(Flags { remote, command }: Flags) -> Result<()> {
-    let client = &mut remote.client.connect()?;
-    let mut places = list(client)?;
+pub async fn run(Flags { remote, command }: Flags) -> Result<()> {
+    let broker = &mut remote.bootstrap.connect().await?;
+    let mut places = list(broker).await?;
     let Some(Command::Drop { topic, partition, force, confirm }) = command else {
         return remote.output.print(&places);
     };
@@ -47,7 +47,7 @@ pub fn run(Flags { remote, command }: Flags) -> Result<()> {
         "no leader of {topic}-{partition} knows of any damage; check the topic and the partition with `tailrace damage`"
     );
     confirm.ask(&output::table(&places), "Give up the records of these batches?")?;
-    let dropped = client.admin(DropDamage { topic: topic.clone(), partition, force })?.into_iter();
+    let dropped = broker.admin(DropDamage { topic: topic.clone(), partition, force }).await?.into_iter();
     let row = |offsets: std::ops::Range<tailrace_types::Offset>| Dropped {
         topic: topic.clone(),
         partition,
@@ -57,8 +57,8 @@ pub fn run(Flags { remote, command }: Flags) -> Result<()> {
     remote.output.print(&Vec::from_iter(dropped.map(row)))
 }
 
-fn list(client: &mut Client) -> Result<Vec<DamagedPlace>> {
-    let report = client.admin(Damage {})?;
+async fn list(broker: &mut Connection) -> Result<Vec<DamagedPlace>> {
+    let report = broker.admin(Damage {}).await?;
     for (broker, why) in &report.silent {
         eprintln!("warning: broker {broker} is left out: {}", harmless(why));
     }

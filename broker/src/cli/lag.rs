@@ -9,8 +9,9 @@ use serde::Serialize;
 use tailrace_rpc::admin::{GroupReport, show_seconds};
 use tailrace_rpc::diagnosis::Backlog;
 
-use super::output::{self, Row, or_dash};
-use super::{Remote, groups};
+use crate::cli::common::output::{self, Row, or_dash};
+use crate::cli::common::{Remote, errors};
+use crate::cli::groups;
 
 const WATCH_EVERY: Duration = Duration::from_secs(2);
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
@@ -27,12 +28,12 @@ pub struct Flags {
     remote: Remote,
 }
 
-pub fn run(flags: Flags) -> Result<()> {
-    let look = || -> Result<Vec<Lag>> {
-        let reports = groups::reports(&mut flags.remote.client.connect()?, &flags.groups)?;
+pub async fn run(flags: Flags) -> Result<()> {
+    let read_lags = async || -> Result<Vec<Lag>> {
+        let reports = groups::reports(&mut flags.remote.bootstrap.connect().await?, &flags.groups).await?;
         Ok(reports.iter().flat_map(Lag::by_topic).collect())
     };
-    let mut rows = look()?;
+    let mut rows = read_lags().await?;
     if !flags.watch {
         return flags.remote.output.print(&rows);
     }
@@ -43,10 +44,10 @@ pub fn run(flags: Flags) -> Result<()> {
             (false, false) => output::table(&rows) + "\n",
         })?;
         rows = loop {
-            std::thread::sleep(WATCH_EVERY);
-            match look() {
+            tokio::time::sleep(WATCH_EVERY).await;
+            match read_lags().await {
                 Ok(rows) => break rows,
-                Err(error) => eprintln!("warning: {}", output::harmless(&format!("{error:#}"))),
+                Err(error) => eprintln!("warning: {}", output::harmless(&errors::explain(&*error))),
             }
         };
     }

@@ -7,15 +7,15 @@ use anyhow::{Context, Result, ensure};
 use bytes::{Bytes, BytesMut};
 use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
-use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
-use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse, ProduceRequest};
+use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse};
 use kafka_protocol::records::{Compression, Record, RecordBatchEncoder, RecordEncodeOptions, TimestampType};
 use serde::Serialize;
+use tailrace_client::produce::{self, Acks};
+use tailrace_client::{Leaders, check};
 
-use super::Remote;
-use super::client::leaders::Leaders;
-use super::client::{REQUEST_TIMEOUT_MS, check, check_explained};
-use super::output::Row;
+use crate::cli::common::bootstrap::REQUEST_TIMEOUT_MS;
+use crate::cli::common::output::Row;
+use crate::cli::common::{Remote, args, now_ms};
 
 /// The Java client's `batch.size`.
 const BATCH_BYTES: usize = 16 << 10;
@@ -28,7 +28,7 @@ const READ_BYTES: usize = 1 << 20;
 #[derive(Args)]
 pub struct Flags {
     /// It is created if the cluster creates topics on first use
-    #[arg(value_parser = super::topic)]
+    #[arg(value_parser = args::topic)]
     topic: String,
     /// The key of every record
     #[arg(long, value_name = "TEXT")]
@@ -37,26 +37,25 @@ pub struct Flags {
     #[arg(long, value_name = "TEXT", conflicts_with = "key", value_parser = NonEmptyStringValueParser::new())]
     key_separator: Option<String>,
     /// A header of every record; it may be repeated
-    #[arg(long = "header", value_name = "KEY=VALUE", value_parser = super::pair)]
+    #[arg(long = "header", value_name = "KEY=VALUE", value_parser = args::pair)]
     headers: Vec<(String, String)>,
     /// Write only here. Otherwise keys go where the Java client puts them, and the rest round robin
-    #[arg(short, long, value_name = "NUMBER", value_parser = super::partition())]
+    #[arg(short, long, value_name = "NUMBER", value_parser = args::partition())]
     #[arg(allow_negative_numbers = true)]
     partition: Option<i32>,
     #[command(flatten)]
     remote: Remote,
 }
 
-pub fn run(flags: Flags) -> Result<()> {
-    let mut leaders = Leaders::find(&flags.remote.client, &flags.topic, true)?;
+pub async fn run(flags: Flags) -> Result<()> {
+    let mut leaders = Leaders::find(flags.remote.bootstrap.client(), &flags.topic, true).await?;
     let partitions = leaders.partitions(flags.partition)?;
-    let identity = leaders.call(partitions[0], |client| {
-        let reply = client.call(0..=4, &InitProducerIdRequest::default().with_transactional_id(None))?;
-        check(reply.error_code).map(|()| reply)
-    })?;
-    let mut producer = Producer { flags: &flags, leaders, partitions, identity, lanes: BTreeMap::new() };
-    let outcome = producer.copy_lines();
-    let written: Vec<_> = producer.lanes.into_values().filter_map(|lane| lane.written).collect();
+    let request = InitProducerIdRequest::default().with_transactional_id(None);
+    let identity =
+        leaders.call(partitions[0], 0..=4, &request, |reply| check(reply.error_code).map(|()| reply)).await?;
+    let mut producer = Producer { flags: &flags, leaders, partitions, identity, batches: BTreeMap::new() };
+    let outcome = producer.copy_lines().await;
+    let written: Vec<_> = producer.batches.into_values().filter_map(|pending| pending.written).collect();
     let count: u64 = written.iter().map(|it| it.records).sum();
     outcome.with_context(|| format!("stopped after {count} acknowledged records"))?;
     flags.remote.output.print(&written)
@@ -64,15 +63,15 @@ pub fn run(flags: Flags) -> Result<()> {
 
 struct Producer<'a> {
     flags: &'a Flags,
-    leaders: Leaders<'a>,
+    leaders: Leaders,
     partitions: Vec<i32>,
     identity: InitProducerIdResponse,
-    lanes: BTreeMap<i32, Lane>,
+    batches: BTreeMap<i32, PendingBatch>,
 }
 
 /// One partition's next batch.
 #[derive(Default)]
-struct Lane {
+struct PendingBatch {
     records: Vec<Record>,
     bytes: usize,
     next_sequence: i32,
@@ -80,25 +79,26 @@ struct Lane {
 }
 
 impl Producer<'_> {
-    fn copy_lines(&mut self) -> Result<()> {
+    async fn copy_lines(&mut self) -> Result<()> {
         let mut input = BufReader::with_capacity(READ_BYTES, std::io::stdin().lock());
         // Each run begins elsewhere, or runs of one line would all go to one partition.
         let first_turn = self.identity.producer_id.0 as usize;
         for number in 1usize.. {
             // What has been typed so far must not wait for the next line.
             if !input.buffer().contains(&b'\n') {
-                self.send_all()?;
+                self.send_all().await?;
             }
             let mut line = Vec::new();
             if (&mut input).take(MAX_LINE_BYTES as u64).read_until(b'\n', &mut line)? == 0 {
                 break;
             }
             let parts = self.split(&line, number == 1).with_context(|| format!("line {number}"));
-            let Some((key, value)) = parts.or_else(|error| self.send_all().and(Err(error)))? else {
-                continue;
-            };
+            if parts.is_err() {
+                self.send_all().await?;
+            }
+            let Some((key, value)) = parts? else { continue };
             let turn = key.as_deref().map_or(first_turn.wrapping_add(number), java_hash);
-            self.add(self.partitions[turn % self.partitions.len()], key, value)?;
+            self.add(self.partitions[turn % self.partitions.len()], key, value).await?;
         }
         Ok(())
     }
@@ -129,17 +129,17 @@ impl Producer<'_> {
         Ok(Some((Some(Bytes::copy_from_slice(key)), Bytes::copy_from_slice(value))))
     }
 
-    fn add(&mut self, partition: i32, key: Option<Bytes>, value: Bytes) -> Result<()> {
+    async fn add(&mut self, partition: i32, key: Option<Bytes>, value: Bytes) -> Result<()> {
         let headers = self.flags.headers.iter();
         let header_bytes: usize = headers.clone().map(|(name, value)| name.len() + value.len()).sum();
         let bytes = RECORD_OVERHEAD + key.as_ref().map_or(0, Bytes::len) + value.len() + header_bytes;
-        if self.lanes.get(&partition).is_some_and(|lane| lane.bytes + bytes > BATCH_BYTES) {
-            self.send(partition)?;
+        if self.batches.get(&partition).is_some_and(|pending| pending.bytes + bytes > BATCH_BYTES) {
+            self.send(partition).await?;
         }
-        let lane = self.lanes.entry(partition).or_default();
-        let index = lane.records.len() as i32;
-        lane.bytes += bytes;
-        lane.records.push(Record {
+        let pending = self.batches.entry(partition).or_default();
+        let index = pending.records.len() as i32;
+        pending.bytes += bytes;
+        pending.records.push(Record {
             transactional: false,
             control: false,
             delete_horizon: false,
@@ -148,8 +148,8 @@ impl Producer<'_> {
             producer_epoch: self.identity.producer_epoch,
             timestamp_type: TimestampType::Creation,
             offset: index.into(),
-            sequence: lane.next_sequence.wrapping_add(index),
-            timestamp: super::now_ms(),
+            sequence: pending.next_sequence.wrapping_add(index),
+            timestamp: now_ms(),
             key,
             value: Some(value),
             headers: headers.map(|(name, value)| (name.clone().into(), Some(value.clone().into()))).collect(),
@@ -157,45 +157,32 @@ impl Producer<'_> {
         Ok(())
     }
 
-    fn send_all(&mut self) -> Result<()> {
-        self.lanes
-            .keys()
-            .copied()
-            .collect::<Vec<_>>()
-            .into_iter()
-            .try_for_each(|partition| self.send(partition))
+    async fn send_all(&mut self) -> Result<()> {
+        for partition in Vec::from_iter(self.batches.keys().copied()) {
+            self.send(partition).await?;
+        }
+        Ok(())
     }
 
-    fn send(&mut self, partition: i32) -> Result<()> {
-        let Some(lane) = self.lanes.get_mut(&partition).filter(|lane| !lane.records.is_empty()) else {
+    async fn send(&mut self, partition: i32) -> Result<()> {
+        let Some(pending) = self.batches.get_mut(&partition).filter(|pending| !pending.records.is_empty())
+        else {
             return Ok(());
         };
-        let (records, mut batch) = (std::mem::take(&mut lane.records), BytesMut::new());
+        let (records, mut batch) = (std::mem::take(&mut pending.records), BytesMut::new());
         RecordBatchEncoder::encode(
             &mut batch,
             &records,
             &RecordEncodeOptions { version: 2, compression: Compression::None },
         )?;
-        let data = PartitionProduceData::default().with_index(partition).with_records(Some(batch.freeze()));
-        let topic =
-            TopicProduceData::default().with_name(self.leaders.name()).with_partition_data(vec![data]);
-        let request = ProduceRequest::default()
-            .with_acks(-1)
-            .with_timeout_ms(REQUEST_TIMEOUT_MS)
-            .with_topic_data(vec![topic]);
-        let first_offset = self.leaders.call(partition, |client| {
-            let reply = client
-                .call(8..=12, &request)?
-                .responses
-                .pop()
-                .and_then(|mut it| it.partition_responses.pop());
-            let reply = reply.context("the broker's answer leaves it out")?;
-            check_explained(reply.error_code, reply.error_message).map(|()| reply.base_offset)
-        })?;
-        (lane.bytes, lane.next_sequence) =
-            (0, lane.next_sequence.wrapping_add(records.len() as i32) & i32::MAX);
+        let request =
+            produce::request(&self.flags.topic, partition, Acks::All, REQUEST_TIMEOUT_MS, batch.freeze());
+        let first_offset =
+            self.leaders.call(partition, produce::VERSIONS, &request, produce::base_offset).await?;
+        (pending.bytes, pending.next_sequence) =
+            (0, pending.next_sequence.wrapping_add(records.len() as i32) & i32::MAX);
         let written =
-            lane.written.get_or_insert(Written { partition, records: 0, first_offset, last_offset: 0 });
+            pending.written.get_or_insert(Written { partition, records: 0, first_offset, last_offset: 0 });
         written.records += records.len() as u64;
         written.last_offset = first_offset + records.len() as i64 - 1;
         Ok(())

@@ -10,8 +10,8 @@ use tailrace_metadata::Endpoint;
 use tailrace_rpc::Peers;
 use tailrace_types::BrokerId;
 
-use super::address::reachable;
-use super::peer_tls;
+use crate::cli::common::address::reachable;
+use crate::cli::common::peer_tls;
 
 #[derive(Args)]
 pub struct Flags {
@@ -26,13 +26,11 @@ pub struct Flags {
     peer_tls: peer_tls::Flags,
 }
 
-pub fn run(flags: Flags) -> anyhow::Result<()> {
+pub async fn run(flags: Flags) -> anyhow::Result<()> {
     let addresses: Vec<_> = flags.peers.iter().map(Endpoint::to_string).collect();
     let peers = Peers::new(Arc::new(OsNetwork), flags.peer_tls.load()?);
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     if let Some(keep) = flags.keep {
-        let losers =
-            runtime.block_on(peers.keep_history(&addresses, BrokerId(keep))).map_err(|why| anyhow!(why))?;
+        let losers = peers.keep_history(&addresses, BrokerId(keep)).await.map_err(|why| anyhow!(why))?;
         let losers: Vec<_> = losers.iter().map(BrokerId::to_string).collect();
         eprintln!(
             "the history of broker {keep} goes on; these set theirs aside and refill: {}",
@@ -40,7 +38,7 @@ pub fn run(flags: Flags) -> anyhow::Result<()> {
         );
         return Ok(());
     }
-    let survivor = runtime.block_on(peers.recover_quorum(&addresses)).map_err(|why| anyhow!(why))?;
+    let survivor = peers.recover_quorum(&addresses).await.map_err(|why| anyhow!(why))?;
     eprintln!("broker {survivor} restarts as the only voter, and the others then join it");
     Ok(())
 }

@@ -3,12 +3,12 @@
 use anyhow::{Result, bail, ensure};
 use clap::{Args, Subcommand};
 use serde::Serialize;
+use tailrace_client::Connection;
 use tailrace_rpc::admin::{self, Entry, Listing, SetAside, TakenBack};
 use tailrace_types::BrokerId;
 
-use super::client::Client;
-use super::output::{self, Row, harmless, or_dash};
-use super::{Remote, confirm};
+use crate::cli::common::output::{self, Row, harmless, or_dash};
+use crate::cli::common::{Remote, args, confirm};
 
 #[derive(Args)]
 pub struct Flags {
@@ -36,10 +36,10 @@ struct TakeBack {
     /// The name that the topic had, or its id
     topic: String,
     /// The name that it is to have
-    #[arg(long = "as", value_name = "NEW", value_parser = super::topic)]
+    #[arg(long = "as", value_name = "NEW", value_parser = args::topic)]
     new_name: Option<String>,
     /// One topic config, in place of the one that it had
-    #[arg(long, value_name = "KEY=VALUE", value_parser = super::pair)]
+    #[arg(long, value_name = "KEY=VALUE", value_parser = args::pair)]
     config: Vec<(String, String)>,
     /// Go on without brokers that do not answer, and without logs that do not open
     #[arg(long)]
@@ -74,20 +74,20 @@ struct Which {
     all: bool,
 }
 
-pub fn run(Flags { remote, command }: Flags) -> Result<()> {
-    let client = &mut remote.client.connect()?;
+pub async fn run(Flags { remote, command }: Flags) -> Result<()> {
+    let broker = &mut remote.bootstrap.connect().await?;
     match command.unwrap_or(Command::List { topic: None }) {
-        Command::List { topic } => remote.output.print(&shown(&list(client, topic)?.entries)),
-        Command::TakeBack(take_back) => remote.output.print(&take_back.run(client)?),
+        Command::List { topic } => remote.output.print(&entry_rows(&list(broker, topic).await?.entries)),
+        Command::TakeBack(take_back) => remote.output.print(&take_back.run(broker).await?),
         Command::Discard(discard) => {
-            let rows = discard.run(&remote, client)?;
+            let rows = discard.run(&remote, broker).await?;
             remote.output.print(&rows)
         }
     }
 }
 
-fn list(client: &mut Client, topic: Option<String>) -> Result<Listing> {
-    let mut listing = client.admin(SetAside { topic })?;
+async fn list(broker: &mut Connection, topic: Option<String>) -> Result<Listing> {
+    let mut listing = broker.admin(SetAside { topic }).await?;
     for (broker, why) in &listing.silent {
         eprintln!("warning: broker {broker} is left out: {}", harmless(why));
     }
@@ -96,11 +96,11 @@ fn list(client: &mut Client, topic: Option<String>) -> Result<Listing> {
 }
 
 impl TakeBack {
-    fn run(self, client: &mut Client) -> Result<Vec<Returned>> {
+    async fn run(self, broker: &mut Connection) -> Result<Vec<TakenBackRow>> {
         let TakeBack { topic, new_name, config, force, dry_run } = self;
         let asked =
             admin::TakeBack { topic, new_name, configs: config.into_iter().collect(), force, dry_run };
-        let TakenBack { topic, partitions, keeps_all, left } = client.admin(asked)?;
+        let TakenBack { topic, partitions, keeps_all, left } = broker.admin(asked).await?;
         let contents = partitions.iter().filter_map(|(_, entry)| entry.as_ref()?.content());
         let open: usize = contents.map(|content| content.open_transactions).sum();
         let notes = [
@@ -124,7 +124,7 @@ impl TakeBack {
         notes.iter().filter(|(applies, _)| *applies).for_each(|(_, note)| eprintln!("{}", harmless(note)));
         let row = |(partition, entry): (i32, Option<Entry>)| {
             let content = entry.as_ref().and_then(Entry::content);
-            Returned {
+            TakenBackRow {
                 topic: topic.clone(),
                 partition,
                 start_offset: content.map_or(0, |content| content.start.0),
@@ -138,9 +138,9 @@ impl TakeBack {
 }
 
 impl Discard {
-    fn run(self, remote: &Remote, client: &mut Client) -> Result<Vec<Shown>> {
+    async fn run(self, remote: &Remote, broker: &mut Connection) -> Result<Vec<EntryRow>> {
         let names = self.which.entries;
-        let Listing { mut entries, runs, silent } = list(client, self.which.topic)?;
+        let Listing { mut entries, runs, silent } = list(broker, self.which.topic).await?;
         if let Some(id) = self.broker.map(BrokerId) {
             ensure!(!silent.contains_key(&id), "broker {id} does not answer, so nothing is discarded");
             ensure!(runs.contains_key(&id), "the cluster has no broker {id}");
@@ -156,21 +156,21 @@ impl Discard {
             bail!("no entry is called {missing}; see `tailrace set-aside list`");
         }
         ensure!(self.which.all || !entries.is_empty(), "nothing of that topic is set aside");
-        let rows = shown(&entries);
+        let rows = entry_rows(&entries);
         if !rows.is_empty() {
             self.confirm
                 .ask(&output::table(&rows), &format!("Delete these {} entries for good?", rows.len()))?;
             let mut asked = admin::Discard { entries: Default::default() };
             entries.into_iter().for_each(|it| asked.entries.entry(it.broker).or_default().push(it.name));
             // The first connection may have idled out during the question.
-            remote.client.connect()?.admin(asked)?;
+            remote.bootstrap.connect().await?.admin(asked).await?;
         }
         Ok(rows)
     }
 }
 
 #[derive(Serialize)]
-struct Shown {
+struct EntryRow {
     broker: i32,
     topic: Option<String>,
     topic_id: Option<String>,
@@ -185,8 +185,8 @@ struct Shown {
     error: Option<String>,
 }
 
-fn shown(entries: &[Entry]) -> Vec<Shown> {
-    let row = |entry: &Entry| Shown {
+fn entry_rows(entries: &[Entry]) -> Vec<EntryRow> {
+    let row = |entry: &Entry| EntryRow {
         broker: entry.broker.0,
         topic: entry.topic().map(String::from),
         topic_id: entry.partition.map(|id| id.topic.to_string()),
@@ -202,7 +202,7 @@ fn shown(entries: &[Entry]) -> Vec<Shown> {
     entries.iter().map(row).collect()
 }
 
-impl Row for Shown {
+impl Row for EntryRow {
     const COLUMNS: &[&str] =
         &["BROKER", "TOPIC", "PARTITION", "START", "END", "BYTES", "REASON", "SINCE", "ENTRY"];
 
@@ -222,7 +222,7 @@ impl Row for Shown {
 }
 
 #[derive(Serialize)]
-struct Returned {
+struct TakenBackRow {
     topic: String,
     partition: i32,
     start_offset: i64,
@@ -231,7 +231,7 @@ struct Returned {
     entry: Option<String>,
 }
 
-impl Row for Returned {
+impl Row for TakenBackRow {
     const COLUMNS: &[&str] = &["TOPIC", "PARTITION", "START", "END", "BROKER", "ENTRY"];
 
     fn cells(&self) -> Vec<String> {

@@ -5,11 +5,12 @@ use clap::{Args, Subcommand};
 use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
 use kafka_protocol::messages::{CreateTopicsRequest, DeleteTopicsRequest};
 use serde::Serialize;
+use tailrace_client::{Connection, check_explained, topic_name};
 use tailrace_rpc::admin::{Groups, PartitionReport, Partitions};
 
-use super::client::{Client, REQUEST_TIMEOUT_MS, check_explained, topic_name};
-use super::output::{Row, joined, or_dash};
-use super::{Remote, confirm};
+use crate::cli::common::bootstrap::REQUEST_TIMEOUT_MS;
+use crate::cli::common::output::{Row, joined, or_dash};
+use crate::cli::common::{Remote, args, confirm};
 
 #[derive(Args)]
 pub struct Flags {
@@ -26,14 +27,14 @@ enum Command {
     /// Show each partition's replicas and offsets
     Describe {
         /// With none, all topics
-        #[arg(value_name = "TOPIC", value_parser = super::topic)]
+        #[arg(value_name = "TOPIC", value_parser = args::topic)]
         topics: Vec<String>,
     },
     /// Create a topic
     Create(Create),
     /// Delete a topic and all its records
     Delete {
-        #[arg(value_parser = super::topic)]
+        #[arg(value_parser = args::topic)]
         topic: String,
         #[command(flatten)]
         confirm: confirm::Flags,
@@ -42,7 +43,7 @@ enum Command {
 
 #[derive(Args)]
 struct Create {
-    #[arg(value_parser = super::topic)]
+    #[arg(value_parser = args::topic)]
     topic: String,
     /// Left out: the cluster's default
     #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(i32).range(1..))]
@@ -52,32 +53,32 @@ struct Create {
     #[arg(value_parser = clap::value_parser!(i16).range(1..))]
     replicas: Option<i16>,
     /// One topic config, under Kafka's name
-    #[arg(long, value_name = "KEY=VALUE", value_parser = super::pair)]
+    #[arg(long, value_name = "KEY=VALUE", value_parser = args::pair)]
     config: Vec<(String, String)>,
 }
 
-pub fn run(Flags { remote, command }: Flags) -> Result<()> {
-    let client = &mut remote.client.connect()?;
+pub async fn run(Flags { remote, command }: Flags) -> Result<()> {
+    let broker = &mut remote.bootstrap.connect().await?;
     match command.unwrap_or(Command::List) {
         Command::List => {
-            let partitions = client.admin(Partitions { topics: Vec::new() })?;
+            let partitions = broker.admin(Partitions { topics: Vec::new() }).await?;
             let topics = partitions.chunk_by(|a, b| a.topic == b.topic).map(Summary::of);
             remote.output.print(&topics.collect::<Vec<_>>())
         }
-        Command::Describe { topics } => remote.output.print(&client.admin(Partitions { topics })?),
-        Command::Create(create) => remote.output.print(&[create.run(client)?]),
+        Command::Describe { topics } => remote.output.print(&broker.admin(Partitions { topics }).await?),
+        Command::Create(create) => remote.output.print(&[create.run(broker).await?]),
         Command::Delete { topic, confirm } => {
-            let groups = client.consult_or_why_not(Groups { groups: Vec::new() })?;
+            let groups = broker.try_admin(Groups { groups: Vec::new() }).await?;
             if let Some(warning) = groups.ok().and_then(|all| all.letters_at_stake(&topic)) {
                 confirm.warn(&warning, "Delete it all the same?")?;
             }
-            remote.output.print(&[delete(topic, client)?])
+            remote.output.print(&[delete(topic, broker).await?])
         }
     }
 }
 
 impl Create {
-    fn run(self, client: &mut Client) -> Result<Changed> {
+    async fn run(self, broker: &mut Connection) -> Result<Changed> {
         let config = |(name, value): (String, String)| {
             CreatableTopicConfig::default().with_name(name.into()).with_value(Some(value.into()))
         };
@@ -88,20 +89,28 @@ impl Create {
             .with_configs(self.config.into_iter().map(config).collect());
         let request =
             CreateTopicsRequest::default().with_topics(vec![topic]).with_timeout_ms(REQUEST_TIMEOUT_MS);
-        let result =
-            client.call(5..=7, &request)?.topics.pop().context("the broker's answer leaves the topic out")?;
+        let result = broker
+            .call(5..=7, &request)
+            .await?
+            .topics
+            .pop()
+            .context("the broker's answer leaves the topic out")?;
         check_explained(result.error_code, result.error_message)
             .with_context(|| format!("cannot create {}", self.topic))?;
         Ok(Changed { topic: self.topic, result: "created" })
     }
 }
 
-fn delete(topic: String, client: &mut Client) -> Result<Changed> {
+async fn delete(topic: String, broker: &mut Connection) -> Result<Changed> {
     let request = DeleteTopicsRequest::default()
         .with_topic_names(vec![topic_name(&topic)])
         .with_timeout_ms(REQUEST_TIMEOUT_MS);
-    let result =
-        client.call(5..=5, &request)?.responses.pop().context("the broker's answer leaves the topic out")?;
+    let result = broker
+        .call(5, &request)
+        .await?
+        .responses
+        .pop()
+        .context("the broker's answer leaves the topic out")?;
     check_explained(result.error_code, result.error_message)
         .with_context(|| format!("cannot delete {topic}"))?;
     Ok(Changed { topic, result: "deleted" })

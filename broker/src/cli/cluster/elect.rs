@@ -9,18 +9,19 @@ use kafka_protocol::messages::ElectLeadersRequest;
 use kafka_protocol::messages::elect_leaders_request::TopicPartitions;
 use kafka_protocol::messages::elect_leaders_response::PartitionResult;
 use serde::Serialize;
+use tailrace_client::{Connection, check, topic_name};
 
-use crate::cli;
-use crate::cli::client::{Client, REQUEST_TIMEOUT_MS, check, topic_name};
-use crate::cli::output::{self, Row};
+use crate::cli::common::args;
+use crate::cli::common::bootstrap::REQUEST_TIMEOUT_MS;
+use crate::cli::common::output::{self, Row};
 
 #[derive(Args)]
 pub struct Elect {
     /// The topic whose partitions hold an election
-    #[arg(long, value_name = "NAME", value_parser = cli::topic)]
+    #[arg(long, value_name = "NAME", value_parser = args::topic)]
     topic: String,
     /// Only this partition
-    #[arg(long, value_name = "NUMBER", value_parser = cli::partition(), allow_negative_numbers = true)]
+    #[arg(long, value_name = "NUMBER", value_parser = args::partition(), allow_negative_numbers = true)]
     partition: Option<i32>,
     /// Where there is no leader, elect the most complete live replica. Records that it lacks are lost for
     /// good
@@ -28,8 +29,8 @@ pub struct Elect {
     unclean: bool,
 }
 
-pub fn run(elect: &Elect, client: &mut Client, output: &output::Flags) -> Result<()> {
-    let rows = elect.run(client)?;
+pub async fn run(elect: &Elect, broker: &mut Connection, output: &output::Flags) -> Result<()> {
+    let rows = elect.run(broker).await?;
     output.print(&rows)?;
     let count = |outcome| rows.iter().filter(|row| row.result == outcome).count();
     if elect.unclean && count(ELECTED) > 0 {
@@ -63,10 +64,10 @@ impl Row for Election {
 }
 
 impl Elect {
-    fn run(&self, client: &mut Client) -> Result<Vec<Election>> {
+    async fn run(&self, broker: &mut Connection) -> Result<Vec<Election>> {
         let partitions = match self.partition {
             Some(partition) => vec![partition],
-            None => self.leaders(client)?.into_keys().collect(),
+            None => self.leaders(broker).await?.into_keys().collect(),
         };
         let asked =
             TopicPartitions::default().with_topic(topic_name(&self.topic)).with_partitions(partitions);
@@ -74,21 +75,20 @@ impl Elect {
             .with_election_type(self.unclean.into())
             .with_topic_partitions(Some(vec![asked]))
             .with_timeout_ms(REQUEST_TIMEOUT_MS);
-        let reply = client.call(1..=2, &request)?;
+        let reply = broker.call(1..=2, &request).await?;
         let results: Vec<_> =
             reply.replica_election_results.into_iter().flat_map(|topic| topic.partition_result).collect();
         check(reply.error_code).with_context(|| {
             let why = results.first().and_then(|result| result.error_message.as_deref());
             why.unwrap_or("the cluster refused the election").to_owned()
         })?;
-        let leaders = self.leaders(client)?;
+        let leaders = self.leaders(broker).await?;
         Ok(results.iter().map(|result| self.row(result, &leaders)).collect())
     }
 
     /// By partition; -1 for none.
-    fn leaders(&self, client: &mut Client) -> Result<BTreeMap<i32, i32>> {
-        let partitions =
-            client.metadata(&self.topic, false)?.topics.into_iter().flat_map(|topic| topic.partitions);
+    async fn leaders(&self, broker: &mut Connection) -> Result<BTreeMap<i32, i32>> {
+        let partitions = broker.topic_metadata(&self.topic, false).await?.partitions.into_iter();
         Ok(partitions.map(|partition| (partition.partition_index, partition.leader_id.0)).collect())
     }
 

@@ -8,8 +8,8 @@ use clap::{Args, Subcommand};
 use elect::Elect;
 use tailrace_rpc::admin::{BrokerReport, Brokers};
 
-use super::Remote;
-use super::output::{Row, or_dash};
+use crate::cli::common::Remote;
+use crate::cli::common::output::{Row, or_dash};
 
 #[derive(Args)]
 pub struct Flags {
@@ -29,12 +29,12 @@ enum Command {
     Finalize,
 }
 
-pub fn run(Flags { remote, command }: Flags) -> Result<()> {
-    let client = &mut remote.client.connect()?;
+pub async fn run(Flags { remote, command }: Flags) -> Result<()> {
+    let broker = &mut remote.bootstrap.connect().await?;
     match command.unwrap_or(Command::Describe) {
-        Command::Describe => remote.output.print(&client.admin(Brokers {})?),
-        Command::Elect(elect) => elect::run(&elect, client, &remote.output),
-        Command::Finalize => finalize::run(client, &remote.output),
+        Command::Describe => remote.output.print(&broker.admin(Brokers {}).await?),
+        Command::Elect(elect) => elect::run(&elect, broker, &remote.output).await,
+        Command::Finalize => finalize::run(broker, &remote.output).await,
     }
 }
 

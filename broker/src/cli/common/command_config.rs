@@ -1,42 +1,26 @@
-//! How a command secures its connections, as a Kafka client.properties says: [`Credentials`].
+//! Reads `--command-config`, a Kafka client.properties, as the client's [`Security`].
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use regex::Regex;
-use tailrace_metadata::users::Mechanism;
-use tailrace_security::PLAIN;
+use tailrace_client::{Credentials, SaslMechanism, Security};
 use tailrace_security::tls::{self, Identity, TlsConnector};
 use tailrace_settings::parse_properties;
 
-use crate::cli::read;
-
-#[derive(Default)]
-pub struct Credentials {
-    pub tls: Option<TlsConnector>,
-    pub password: Option<Password>,
-}
-
-pub struct Password {
-    /// `None` for PLAIN.
-    pub scram: Option<Mechanism>,
-    pub user: String,
-    pub secret: String,
-}
+use super::read;
 
 struct Properties(BTreeMap<String, String>);
 
-impl Credentials {
-    pub fn read(path: &Path) -> Result<Credentials> {
-        let parsed = parse_properties(&read(path, "--command-config")?).map_err(anyhow::Error::from);
-        let credentials = parsed.and_then(|pairs| Properties(pairs.into_iter().collect()).credentials());
-        credentials.with_context(|| path.display().to_string())
-    }
+pub fn load(path: &Path) -> Result<Security> {
+    let parsed = parse_properties(&read(path, "--command-config")?).map_err(anyhow::Error::from);
+    let security = parsed.and_then(|pairs| Properties(pairs.into_iter().collect()).security());
+    security.with_context(|| path.display().to_string())
 }
 
 impl Properties {
-    fn credentials(&self) -> Result<Credentials> {
+    fn security(&self) -> Result<Security> {
         let (has_tls, has_sasl) = match &*self.get("security.protocol").unwrap_or("PLAINTEXT").to_uppercase()
         {
             "PLAINTEXT" => (false, false),
@@ -45,9 +29,12 @@ impl Properties {
             "SASL_SSL" => (true, true),
             _ => bail!("security.protocol must be PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL"),
         };
-        let password = has_sasl.then(|| self.password()).transpose()?;
-        ensure!(has_tls || password.as_ref().is_none_or(|it| it.scram.is_some()), "PLAIN needs SASL_SSL");
-        Ok(Credentials { tls: has_tls.then(|| self.tls()).transpose()?, password })
+        let sasl = has_sasl.then(|| self.credentials()).transpose()?;
+        ensure!(
+            has_tls || sasl.as_ref().is_none_or(|it| it.mechanism != SaslMechanism::Plain),
+            "PLAIN needs SASL_SSL"
+        );
+        Ok(Security { tls: has_tls.then(|| self.tls()).transpose()?, sasl })
     }
 
     fn tls(&self) -> Result<TlsConnector> {
@@ -69,14 +56,11 @@ impl Properties {
         Ok(Some(Regex::new("-----[A-Z ]+-----")?.replace_all(text, "\n$0\n").as_bytes().into()))
     }
 
-    fn password(&self) -> Result<Password> {
-        let scram = match self.get("sasl.mechanism").unwrap_or_default() {
-            PLAIN => None,
-            name => Some(
-                Mechanism::named(name)
-                    .context("sasl.mechanism must be SCRAM-SHA-512, SCRAM-SHA-256 or PLAIN")?,
-            ),
-        };
+    fn credentials(&self) -> Result<Credentials> {
+        let mechanism = self
+            .get("sasl.mechanism")
+            .and_then(SaslMechanism::named)
+            .context("sasl.mechanism must be SCRAM-SHA-512, SCRAM-SHA-256 or PLAIN")?;
         let jaas = self.get("sasl.jaas.config").context("SASL needs sasl.jaas.config")?;
         let option = Regex::new(r#"([a-z]+) *= *(?:"((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'|([^ ;]+))"#)?;
         let escape = Regex::new(r"\\(.)")?;
@@ -86,7 +70,7 @@ impl Properties {
             let (_, [_, value]) = found.with_context(|| format!("sasl.jaas.config lacks {name}=\"...\""))?;
             anyhow::Ok(escape.replace_all(value, "$1").into_owned())
         };
-        Ok(Password { scram, user: value("username")?, secret: value("password")? })
+        Ok(Credentials { mechanism, user: value("username")?, password: value("password")? })
     }
 
     fn get(&self, name: &str) -> Option<&str> {
@@ -103,8 +87,8 @@ mod tests {
         let read = |options: &str| {
             let jaas = format!("org.apache.kafka.common.security.plain.PlainLoginModule required {options};");
             let pairs = [("sasl.mechanism", "PLAIN".into()), ("sasl.jaas.config", jaas)];
-            let password = Properties(pairs.map(|(name, value)| (name.into(), value)).into()).password();
-            password.map(|it| format!("{} {}", it.user, it.secret)).unwrap_or_else(|error| error.to_string())
+            let read = Properties(pairs.map(|(name, value)| (name.into(), value)).into()).credentials();
+            read.map(|it| format!("{} {}", it.user, it.password)).unwrap_or_else(|error| error.to_string())
         };
         assert_eq!(read(r#"username="a" password="b\"; \\c""#), r#"a b"; \c"#);
         assert_eq!(read(r#"password = 'username="x"' username=a"#), r#"a username="x""#);

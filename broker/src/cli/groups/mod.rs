@@ -10,13 +10,13 @@ use kafka_protocol::messages::IncrementalAlterConfigsRequest;
 use kafka_protocol::messages::incremental_alter_configs_request::{AlterConfigsResource, AlterableConfig};
 use rewind::Rewind;
 use serde::Serialize;
+use tailrace_client::{Connection, Error, check_explained};
 use tailrace_rpc::admin::{GroupReport, Groups, PositionReport, show_seconds};
 use tailrace_rpc::diagnosis::Backlog;
 use tailrace_settings::share::{DEAD_LETTER_TOPIC, are_a_queues};
 
-use super::Remote;
-use super::client::{Client, NoSuchTopic, check_explained};
-use super::output::{Row, joined, or_dash};
+use crate::cli::common::output::{Row, joined, or_dash};
+use crate::cli::common::{Remote, args};
 
 #[derive(Args)]
 pub struct Flags {
@@ -42,41 +42,41 @@ enum Command {
         #[arg(value_parser = NonEmptyStringValueParser::new())]
         group: String,
         /// With nothing after the =, it returns to its default
-        #[arg(required = true, value_name = "KEY=VALUE", value_parser = super::pair)]
+        #[arg(required = true, value_name = "KEY=VALUE", value_parser = args::pair)]
         configs: Vec<(String, String)>,
     },
     /// List a share group's dead letters, resend them or discard them
     DeadLetters(dead_letters::Flags),
 }
 
-pub fn run(Flags { remote, command }: Flags) -> Result<()> {
-    let client = &mut remote.client.connect()?;
+pub async fn run(Flags { remote, command }: Flags) -> Result<()> {
+    let broker = &mut remote.bootstrap.connect().await?;
     match command.unwrap_or(Command::List) {
         Command::List => {
-            remote.output.print(&reports(client, &[])?.into_iter().map(Summary::of).collect::<Vec<_>>())
+            remote.output.print(&reports(broker, &[]).await?.into_iter().map(Summary::of).collect::<Vec<_>>())
         }
         Command::Describe { groups } => {
-            let reports = reports(client, &groups)?;
-            let rows = reports
-                .iter()
-                .flat_map(|it| it.positions.iter().map(|position| Place { group: &it.group, position }));
+            let reports = reports(broker, &groups).await?;
+            let rows = reports.iter().flat_map(|it| {
+                it.positions.iter().map(|position| PositionRow { group: &it.group, position })
+            });
             match reports.iter().all(|it| it.protocol == "share") {
-                true => remote.output.print(&rows.map(QueuePlace).collect::<Vec<_>>()),
+                true => remote.output.print(&rows.map(QueueRow).collect::<Vec<_>>()),
                 false => remote.output.print(&rows.collect::<Vec<_>>()),
             }
         }
-        Command::Rewind(rewind) => rewind.run(client, &remote.output),
-        Command::Configure { group, configs } => configure(client, group, configs),
-        Command::DeadLetters(letters) => letters.run(&remote),
+        Command::Rewind(rewind) => rewind.run(broker, &remote.output).await,
+        Command::Configure { group, configs } => configure(broker, group, configs).await,
+        Command::DeadLetters(letters) => letters.run(&remote).await,
     }
 }
 
-fn configure(client: &mut Client, group: String, configs: Vec<(String, String)>) -> Result<()> {
+async fn configure(broker: &mut Connection, group: String, configs: Vec<(String, String)>) -> Result<()> {
     const GROUP: i8 = 32;
     let letters = configs.iter().find(|(name, value)| name == DEAD_LETTER_TOPIC && !value.trim().is_empty());
     let letters = letters.map(|(_, topic)| topic.trim().to_owned());
     if are_a_queues(&configs.iter().filter(|(_, value)| !value.is_empty()).cloned().collect()) {
-        let known = client.consult_or_why_not(Groups { groups: vec![group.clone()] })?;
+        let known = broker.try_admin(Groups { groups: vec![group.clone()] }).await?;
         if known.is_ok_and(|it| it.groups.iter().any(|it| it.protocol != "share" && it.generation > 0)) {
             eprintln!("warning: {group:?} is a consumer group, so a queue's configs do nothing for it");
         }
@@ -88,10 +88,11 @@ fn configure(client: &mut Client, group: String, configs: Vec<(String, String)>)
     };
     let resource = AlterConfigsResource::default().with_resource_type(GROUP).with_resource_name(group.into());
     let resources = vec![resource.with_configs(configs.into_iter().map(change).collect())];
-    let reply = client.call(0..=1, &IncrementalAlterConfigsRequest::default().with_resources(resources))?;
+    let reply =
+        broker.call(0..=1, &IncrementalAlterConfigsRequest::default().with_resources(resources)).await?;
     reply.responses.into_iter().try_for_each(|it| check_explained(it.error_code, it.error_message))?;
-    if let Some(Err(error)) = letters.map(|topic| client.metadata(&topic, false))
-        && error.is::<NoSuchTopic>()
+    if let Some(topic) = letters
+        && let Err(error @ Error::NoSuchTopic(_)) = broker.topic_metadata(&topic, false).await
     {
         eprintln!(
             "warning: {error}; records that are given up wait for it, unless the brokers create such topics"
@@ -101,8 +102,8 @@ fn configure(client: &mut Client, group: String, configs: Vec<(String, String)>)
 }
 
 /// Of the named groups, which must exist, or with none of all.
-pub fn reports(client: &mut Client, names: &[String]) -> Result<Vec<GroupReport>> {
-    let answer = client.admin(Groups { groups: names.into() })?;
+pub async fn reports(broker: &mut Connection, names: &[String]) -> Result<Vec<GroupReport>> {
+    let answer = broker.admin(Groups { groups: names.into() }).await?;
     match names.iter().find(|name| answer.groups.iter().all(|it| it.group != **name)) {
         Some(name) if answer.is_complete => {
             bail!("group {name:?} does not exist; `tailrace groups` lists those that do")
@@ -157,13 +158,13 @@ impl Row for Summary {
 }
 
 #[derive(Serialize)]
-struct Place<'a> {
+struct PositionRow<'a> {
     group: &'a str,
     #[serde(flatten)]
     position: &'a PositionReport,
 }
 
-impl Row for Place<'_> {
+impl Row for PositionRow<'_> {
     const COLUMNS: &'static [&'static str] =
         &["GROUP", "TOPIC", "PARTITION", "COMMITTED", "HIGH-WATERMARK", "LAG", "AGE", "CLIENT", "HOST"];
 
@@ -184,9 +185,9 @@ impl Row for Place<'_> {
 }
 
 #[derive(Serialize)]
-struct QueuePlace<'a>(Place<'a>);
+struct QueueRow<'a>(PositionRow<'a>);
 
-impl Row for QueuePlace<'_> {
+impl Row for QueueRow<'_> {
     const COLUMNS: &'static [&'static str] = &[
         "GROUP",
         "TOPIC",

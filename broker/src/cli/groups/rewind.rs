@@ -3,11 +3,11 @@
 use anyhow::{Result, bail};
 use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
+use tailrace_client::Connection;
 use tailrace_rpc::admin::{self, Groups, Jump, Rewound, Target, parse_time};
 
-use crate::cli;
-use crate::cli::client::Client;
-use crate::cli::output::{self, Row, counted, or_dash};
+use crate::cli::common::args;
+use crate::cli::common::output::{self, Row, counted, or_dash};
 
 #[derive(Args)]
 pub struct Rewind {
@@ -16,10 +16,10 @@ pub struct Rewind {
     #[command(flatten)]
     to: To,
     /// Only in this topic; it may be repeated
-    #[arg(long = "topic", value_name = "NAME", value_parser = cli::topic)]
+    #[arg(long = "topic", value_name = "NAME", value_parser = args::topic)]
     topics: Vec<String>,
     /// Only in this partition of the topic
-    #[arg(long, value_name = "NUMBER", value_parser = cli::partition(), allow_negative_numbers = true)]
+    #[arg(long, value_name = "NUMBER", value_parser = args::partition(), allow_negative_numbers = true)]
     #[arg(requires = "topics")]
     partition: Option<i32>,
     /// A name for this rewind. The group takes each only once, so a script may be run again
@@ -40,24 +40,25 @@ struct To {
     #[arg(long)]
     to_latest: bool,
     /// To this offset in each partition
-    #[arg(long, value_name = "OFFSET", value_parser = cli::offset(), allow_negative_numbers = true)]
+    #[arg(long, value_name = "OFFSET", value_parser = args::offset(), allow_negative_numbers = true)]
     to_offset: Option<i64>,
     /// To the first record stamped at or after a time such as 2026-01-31T09:30:00Z
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     to_time: Option<i64>,
     /// Likewise, to a time as long ago as 90s, 1h30m or 2d
-    #[arg(long, value_name = "DURATION", value_parser = cli::ago)]
+    #[arg(long, value_name = "DURATION", value_parser = args::ago)]
     ago: Option<i64>,
 }
 
 impl Rewind {
-    pub fn run(self, client: &mut Client, output: &output::Flags) -> Result<()> {
+    pub async fn run(self, broker: &mut Connection, output: &output::Flags) -> Result<()> {
         let Rewind { group, to, topics, partition, id, dry_run } = self;
         let end = if to.to_earliest { Target::Earliest } else { Target::Latest };
         let to = to.to_offset.map(Target::Offset).or(to.to_time.or(to.ago).map(Target::Time)).unwrap_or(end);
-        let known = client.consult_or_why_not(Groups { groups: vec![group.clone()] })?;
+        let known = broker.try_admin(Groups { groups: vec![group.clone()] }).await?;
         let is_new = known.is_ok_and(|it| it.is_complete && it.groups.is_empty());
-        match client.admin(admin::Rewind { group: group.clone(), id, to, topics, partition, dry_run })? {
+        match broker.admin(admin::Rewind { group: group.clone(), id, to, topics, partition, dry_run }).await?
+        {
             Rewound::Done(jumps) => {
                 if dry_run {
                     eprintln!("dry run: nothing is changed");

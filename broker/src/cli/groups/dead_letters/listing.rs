@@ -7,17 +7,16 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use clap::Args;
 use kafka_protocol::ResponseError::TopicAuthorizationFailed;
+use tailrace_client::list_offsets::{EARLIEST, LATEST};
+use tailrace_client::{CoordinatorKey, Error, Leaders};
 use tailrace_filter::{Filter, Record, Verdict};
 use tailrace_log::batch::RecordView;
 use tailrace_rpc::admin::{DeadLetterReport, DeadLetters, LetterStatus, QueueLetters};
 use tailrace_types::{PartitionId, TopicId};
 
 use super::letter::Letter;
-use crate::cli::client::NoSuchTopic;
-use crate::cli::client::leaders::Leaders;
-use crate::cli::client::reading::{EARLIEST, LATEST, offset_at, read_at, read_some};
-use crate::cli::output::{counted, field};
-use crate::cli::{self, Remote};
+use crate::cli::common::output::{counted, field};
+use crate::cli::common::{Remote, args};
 
 /// So many letters are looked up in their topics at a time.
 const AT_ONCE: usize = 2000;
@@ -29,13 +28,13 @@ pub struct Choice {
     #[arg(long)]
     pub all: bool,
     /// Only those from this topic
-    #[arg(long, value_name = "NAME", value_parser = cli::topic)]
+    #[arg(long, value_name = "NAME", value_parser = args::topic)]
     topic: Option<String>,
     /// Only those from this partition
-    #[arg(long, value_name = "NUMBER", value_parser = cli::partition(), allow_negative_numbers = true)]
+    #[arg(long, value_name = "NUMBER", value_parser = args::partition(), allow_negative_numbers = true)]
     partition: Option<i32>,
     /// Only the one at this offset
-    #[arg(long, value_name = "OFFSET", value_parser = cli::offset(), allow_negative_numbers = true)]
+    #[arg(long, value_name = "OFFSET", value_parser = args::offset(), allow_negative_numbers = true)]
     offset: Option<i64>,
     /// Only those with this key
     #[arg(long, value_name = "KEY", allow_hyphen_values = true)]
@@ -69,14 +68,13 @@ struct Lister<'a> {
     unknown: u64,
 }
 
-pub fn list(remote: &Remote, group: &str, choice: &Choice, is_for_resend: bool) -> Result<Listing> {
-    let (report, queues) = states(remote, group)?;
+pub async fn list(remote: &Remote, group: &str, choice: &Choice, is_for_resend: bool) -> Result<Listing> {
+    let (report, queues) = states(remote, group).await?;
     let (pending, chosen, counts, has_more, unknown) = Default::default();
     let mut lister = Lister { remote, choice, is_for_resend, pending, chosen, counts, has_more, unknown };
-    let written = match report.topic.as_deref().map(|topic| Leaders::find(&remote.client, topic, false)) {
-        Some(Err(error)) if !error.is::<NoSuchTopic>() => return Err(error),
-        Some(Ok(leaders)) => lister.add_written(leaders, group, &report.marks, &queues)?,
-        _ => BTreeSet::new(),
+    let written = match find_topic(remote, report.topic.as_deref()).await? {
+        Some(leaders) => lister.add_written(leaders, group, &report.marks, &queues).await?,
+        None => BTreeSet::new(),
     };
     for queue in queues.values() {
         let runs = queue.runs.iter().filter(|run| choice.takes_status(run.status));
@@ -87,11 +85,11 @@ pub fn list(remote: &Remote, group: &str, choice: &Choice, is_for_resend: bool) 
             }
             if !written.contains(&(queue.partition, offset)) {
                 lister.offer(Letter::of(queue, run, offset));
-                lister.look_up(AT_ONCE)?;
+                lister.look_up(AT_ONCE).await?;
             }
         }
     }
-    lister.look_up(1)?;
+    lister.look_up(1).await?;
 
     let awaiting: u64 = queues.values().map(|queue| queue.awaiting_dead_letter).sum();
     let blocked = report.fault.map(|why| match awaiting {
@@ -105,11 +103,24 @@ pub fn list(remote: &Remote, group: &str, choice: &Choice, is_for_resend: bool) 
     Ok(Listing { letters: lister.chosen.into_values().collect(), has_more: lister.has_more, notes })
 }
 
-fn states(remote: &Remote, group: &str) -> Result<(DeadLetterReport, BTreeMap<PartitionId, QueueLetters>)> {
-    let (mut coordinator, mut queues, mut from) =
-        (remote.client.coordinator_of(group)?, BTreeMap::new(), None);
+/// `None` if none is named, or it does not exist.
+async fn find_topic(remote: &Remote, topic: Option<&str>) -> Result<Option<Leaders>, Error> {
+    let Some(topic) = topic else { return Ok(None) };
+    match remote.bootstrap.leaders(topic).await {
+        Err(Error::NoSuchTopic(_)) => Ok(None),
+        found => found.map(Some),
+    }
+}
+
+async fn states(
+    remote: &Remote,
+    group: &str,
+) -> Result<(DeadLetterReport, BTreeMap<PartitionId, QueueLetters>)> {
+    let mut coordinator =
+        remote.bootstrap.client().connect_to_coordinator(CoordinatorKey::Group(group)).await?;
+    let (mut queues, mut from) = (BTreeMap::new(), None);
     loop {
-        let mut report = coordinator.admin(DeadLetters { group: group.into(), from })?;
+        let mut report = coordinator.admin(DeadLetters { group: group.into(), from }).await?;
         for mut queue in report.queues.drain(..) {
             let runs = std::mem::take(&mut queue.runs);
             queues.entry(queue.partition).or_insert(queue).runs.extend(runs);
@@ -161,39 +172,41 @@ impl Choice {
 
 impl Lister<'_> {
     /// Reads the dead-letter topic. Returns the records that have a letter there.
-    fn add_written(
+    async fn add_written(
         &mut self,
-        mut leaders: Leaders<'_>,
+        mut leaders: Leaders,
         group: &str,
         marks: &BTreeMap<i32, i64>,
         queues: &BTreeMap<PartitionId, QueueLetters>,
     ) -> Result<BTreeSet<(PartitionId, i64)>> {
         let (mut unread, mut written) = (BTreeMap::new(), BTreeSet::new());
         for partition in leaders.partitions(None)? {
-            let start = offset_at(&mut leaders, partition, EARLIEST)?;
-            unread.insert(partition, start..offset_at(&mut leaders, partition, LATEST)?);
+            let start = leaders.offset_at(partition, EARLIEST).await?;
+            unread.insert(partition, start..leaders.offset_at(partition, LATEST).await?);
         }
         while !unread.is_empty() && !self.has_more {
-            read_some(&mut leaders, &mut unread, |partition, record| {
-                let Some(mut letter) = Letter::open(group, partition, &record) else { return };
-                let id = letter.topic_id.map(|topic| PartitionId { topic, index: letter.partition });
-                let queue = id.and_then(|id| queues.get(&id));
-                let runs = queue.map_or(&[][..], |queue| &queue.runs);
-                let run = runs.get(runs.partition_point(|run| run.first + run.count <= letter.offset));
-                let is_resent = marks.get(&partition).is_some_and(|mark| record.offset.0 < *mark)
-                    || queue.and_then(|it| it.replayed_from).is_some_and(|from| from <= letter.offset);
-                letter.status = match run.filter(|run| run.first <= letter.offset) {
-                    Some(run) => run.status,
-                    None if is_resent => LetterStatus::Resent,
-                    None => LetterStatus::Waiting,
-                };
-                letter.is_chosen = letter.has_copy.then(|| self.choice.takes_record(&record)).flatten();
-                written.extend(
-                    id.filter(|_| self.choice.takes_status(letter.status)).map(|id| (id, letter.offset)),
-                );
-                self.offer(letter);
-            })?;
-            self.look_up(AT_ONCE)?;
+            leaders
+                .poll(&mut unread, |partition, record| {
+                    let Some(mut letter) = Letter::open(group, partition, &record) else { return };
+                    let id = letter.topic_id.map(|topic| PartitionId { topic, index: letter.partition });
+                    let queue = id.and_then(|id| queues.get(&id));
+                    let runs = queue.map_or(&[][..], |queue| &queue.runs);
+                    let run = runs.get(runs.partition_point(|run| run.first + run.count <= letter.offset));
+                    let is_resent = marks.get(&partition).is_some_and(|mark| record.offset.0 < *mark)
+                        || queue.and_then(|it| it.replayed_from).is_some_and(|from| from <= letter.offset);
+                    letter.status = match run.filter(|run| run.first <= letter.offset) {
+                        Some(run) => run.status,
+                        None if is_resent => LetterStatus::Resent,
+                        None => LetterStatus::Waiting,
+                    };
+                    letter.is_chosen = letter.has_copy.then(|| self.choice.takes_record(&record)).flatten();
+                    written.extend(
+                        id.filter(|_| self.choice.takes_status(letter.status)).map(|id| (id, letter.offset)),
+                    );
+                    self.offer(letter);
+                })
+                .await?;
+            self.look_up(AT_ONCE).await?;
         }
         Ok(written)
     }
@@ -208,16 +221,16 @@ impl Lister<'_> {
     }
 
     /// Looks the pending letters' records up, once they are `at_least` so many, and keeps the chosen ones.
-    fn look_up(&mut self, at_least: usize) -> Result<()> {
+    async fn look_up(&mut self, at_least: usize) -> Result<()> {
         if self.pending.len() < at_least {
             return Ok(());
         }
         let mut letters = std::mem::take(&mut self.pending);
         letters.sort_by_cached_key(Letter::record);
         for letters in letters.chunk_by_mut(Letter::shares_topic) {
-            match self.read_records(letters) {
+            match self.read_records(letters).await {
                 // What their letters say is all that this user may know.
-                Err(error) if error.downcast_ref() == Some(&TopicAuthorizationFailed) => {}
+                Err(error) if error.code() == Some(TopicAuthorizationFailed) => {}
                 read => read?,
             }
         }
@@ -247,16 +260,11 @@ impl Lister<'_> {
     }
 
     /// For sorted letters of one topic.
-    fn read_records(&self, letters: &mut [Letter]) -> Result<()> {
+    async fn read_records(&self, letters: &mut [Letter]) -> Result<(), Error> {
         let (topic, topic_id) = (letters[0].topic.clone(), letters[0].topic_id);
-        let found = match tailrace_metadata::check_topic_name(&topic)
-            .map(|()| Leaders::find(&self.remote.client, &topic, false))
-        {
-            Ok(Err(error)) if !error.is::<NoSuchTopic>() => return Err(error),
-            Ok(Ok(leaders)) => Some(leaders).filter(|it| topic_id.is_none_or(|id| id == it.topic_id())),
-            _ => None,
-        };
-        let Some(mut leaders) = found else {
+        let name = tailrace_metadata::check_topic_name(&topic).is_ok().then_some(&*topic);
+        let found = find_topic(self.remote, name).await?;
+        let Some(mut leaders) = found.filter(|it| topic_id.is_none_or(|id| id == it.topic().id)) else {
             for letter in letters {
                 letter.is_orphan = true;
                 letter.lose_record();
@@ -266,12 +274,14 @@ impl Lister<'_> {
         for letters in letters.chunk_by_mut(|a, b| a.partition == b.partition) {
             let (partition, mut records) = (letters[0].partition, BTreeMap::new());
             if leaders.partitions(Some(partition)).is_ok() {
-                read_at(&mut leaders, partition, letters.iter().map(|it| it.offset).collect(), |record| {
-                    let is_chosen = self.choice.takes_record(&record);
-                    let [key, value] =
-                        [record.key, record.value].map(|it| field(it.filter(|_| is_chosen == Some(true))));
-                    records.insert(record.offset.0, (key, value, is_chosen));
-                })?;
+                leaders
+                    .read_at(partition, letters.iter().map(|it| it.offset).collect(), |record| {
+                        let is_chosen = self.choice.takes_record(&record);
+                        let [key, value] = [record.key, record.value]
+                            .map(|it| field(it.filter(|_| is_chosen == Some(true))));
+                        records.insert(record.offset.0, (key, value, is_chosen));
+                    })
+                    .await?;
             }
             for letter in letters {
                 match records.get(&letter.offset) {

@@ -3,16 +3,16 @@
 mod letter;
 mod listing;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
 use letter::Letter;
 use listing::{Choice, Listing};
+use tailrace_client::Error;
 use tailrace_rpc::admin::{Action, LetterStatus, Settle, Settled};
 
-use crate::cli::client::leaders::Leaders;
-use crate::cli::output::{counted, harmless};
-use crate::cli::{Remote, confirm};
+use crate::cli::common::output::{counted, harmless};
+use crate::cli::common::{Remote, confirm};
 
 const AT_ONCE: usize = 1000;
 
@@ -33,9 +33,9 @@ pub struct Flags {
 }
 
 impl Flags {
-    pub fn run(self, remote: &Remote) -> Result<()> {
+    pub async fn run(self, remote: &Remote) -> Result<()> {
         let Listing { mut letters, has_more, notes } =
-            listing::list(remote, &self.group, &self.choice, self.resend)?;
+            listing::list(remote, &self.group, &self.choice, self.resend).await?;
         notes.iter().for_each(|note| eprintln!("warning: {}", harmless(note)));
         if self.resend || self.discard {
             self.choice.check_is_clear(&letters)?;
@@ -55,9 +55,10 @@ impl Flags {
                 &mut letters,
                 if self.choice.all { Action::ResendAgain } else { Action::Resend },
             )
+            .await
         } else if self.discard && within_reach > 0 {
             self.confirm.warn(&format!("discarding {}", counted(within_reach, "dead letter")), "Go on?")?;
-            settle(remote, group, &mut letters, Action::Discard)
+            settle(remote, group, &mut letters, Action::Discard).await
         } else {
             Ok(())
         };
@@ -105,10 +106,10 @@ impl Flags {
 }
 
 /// The letters are in the order of their records.
-fn settle(remote: &Remote, group: &str, letters: &mut [Letter], action: Action) -> Result<()> {
+async fn settle(remote: &Remote, group: &str, letters: &mut [Letter], action: Action) -> Result<()> {
     for letters in letters.chunk_by_mut(Letter::shares_topic).filter(|all| !all[0].is_orphan) {
         let (topic, topic_id) = (letters[0].topic.clone(), letters[0].topic_id);
-        let mut leaders = Leaders::find(&remote.client, &topic, false)?;
+        let mut leaders = remote.bootstrap.leaders(&topic).await?;
         for letters in
             letters.chunk_by_mut(|a, b| a.partition == b.partition).flat_map(|all| all.chunks_mut(AT_ONCE))
         {
@@ -122,12 +123,12 @@ fn settle(remote: &Remote, group: &str, letters: &mut [Letter], action: Action) 
                 action,
                 letters: named,
             };
-            let (statuses, why_not) =
-                leaders.call(partition, |leader| match leader.consult_or_why_not(asked.clone())? {
-                    Ok(Settled::Done(statuses, why_not)) => Ok((statuses, why_not)),
-                    Ok(Settled::NotNow(why)) => Err(anyhow!(why)),
-                    Err(why) => Ok((Vec::new(), Some(why))),
-                })?;
+            let outcome = |answer| match answer {
+                Ok(Settled::Done(statuses, why_not)) => Ok((statuses, why_not)),
+                Ok(Settled::NotNow(why)) => Err(Error::AdminRefused(why)),
+                Err(why) => Ok((Vec::new(), Some(why))),
+            };
+            let (statuses, why_not) = leaders.admin(partition, &asked, outcome).await?;
             letters.iter_mut().zip(statuses).for_each(|(letter, status)| letter.status = status);
             if let Some(why) = why_not {
                 bail!("partition {partition} of {topic}: {why}");

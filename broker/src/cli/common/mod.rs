@@ -1,0 +1,40 @@
+//! What the commands share: flags, the way to a cluster, and printing.
+
+pub mod address;
+pub mod args;
+pub mod bootstrap;
+mod command_config;
+pub mod confirm;
+pub mod errors;
+pub mod output;
+pub mod peer_tls;
+pub mod pem_files;
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use clap::Args;
+
+/// The flags of every command that talks to a cluster.
+#[derive(Args)]
+#[group(skip)]
+pub struct Remote {
+    #[command(flatten)]
+    pub bootstrap: bootstrap::Flags,
+    #[command(flatten)]
+    pub output: output::Flags,
+}
+
+/// Runs a command. It is the only task, so it may block on the terminal or a pipe.
+pub fn block_on(command: impl Future<Output = Result<()>>) -> Result<()> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(command)
+}
+
+/// Reads the file that a flag names.
+pub fn read(path: &Path, flag: &str) -> Result<Vec<u8>> {
+    std::fs::read(path).with_context(|| format!("cannot read {flag} {}", path.display()))
+}
+
+pub fn now_ms() -> i64 {
+    jiff::Timestamp::now().as_millisecond()
+}
