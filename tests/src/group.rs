@@ -10,11 +10,11 @@ use kafka_protocol::messages::offset_commit_request::{
     OffsetCommitRequestPartition, OffsetCommitRequestTopic,
 };
 use kafka_protocol::messages::{
-    ConsumerProtocolSubscription, DescribeGroupsRequest, FindCoordinatorRequest, GroupId, HeartbeatRequest,
-    JoinGroupRequest, OffsetCommitRequest, OffsetFetchRequest, SyncGroupRequest,
+    ConsumerProtocolSubscription, DescribeGroupsRequest, GroupId, HeartbeatRequest, JoinGroupRequest,
+    OffsetCommitRequest, OffsetFetchRequest, SyncGroupRequest,
 };
 use kafka_protocol::protocol::{Encodable, StrBytes};
-use tailrace_rig::{Client, Connection, check, text, topic_name, wait};
+use tailrace_rig::{Client, Connection, CoordinatorKey, check, text, topic_name, wait};
 
 const COMMIT_VERSION: i16 = 8;
 
@@ -43,11 +43,8 @@ impl Group {
     /// Waits until the coordinator has loaded the group.
     pub fn find(client: &Client, id: &str, topic: &str) -> Result<Group> {
         wait::until(&format!("the coordinator of {id}"), || {
-            let found = client.connect()?.call(3, &FindCoordinatorRequest::default().with_key(text(id)))?;
-            check(found.error_code)?;
-            let connection = client.open(&format!("{}:{}", found.host, found.port))?;
-            let mut group =
-                Group { id: text(id).into(), coordinator: found.node_id.0, connection, topic: topic.into() };
+            let (coordinator, connection) = client.find_coordinator(CoordinatorKey::Group(id))?;
+            let mut group = Group { id: text(id).into(), coordinator, connection, topic: topic.into() };
             group.offsets()?;
             Ok(group)
         })

@@ -3,8 +3,8 @@
 use anyhow::{Context, Result, ensure};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{DescribeTransactionsRequest, EndTxnRequest};
-use tailrace_rig::transaction::{Transactional, find_coordinator, init};
-use tailrace_rig::{Batch, Client, Connection, check, new, wait};
+use tailrace_rig::transaction::{Transactional, init};
+use tailrace_rig::{Batch, Client, Connection, CoordinatorKey, check, new, wait};
 
 use crate::Group;
 
@@ -105,9 +105,7 @@ impl Session {
 }
 
 fn coordinator(client: &Client, id: &str) -> Result<(i32, Connection)> {
-    let found = client.connect()?.call(3, &find_coordinator(id))?;
-    check(found.error_code)?;
-    Ok((found.node_id.0, Connection::open(&format!("{}:{}", found.host, found.port))?))
+    client.find_coordinator(CoordinatorKey::Transaction(id))
 }
 
 /// Retries what a client would.

@@ -1,37 +1,21 @@
 //! Single calls to one broker, without retries. An error code comes back as an error.
 
 use anyhow::{Context, Result};
-use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
-use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
-use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::offset_for_leader_epoch_request::{
     OffsetForLeaderPartition, OffsetForLeaderTopic,
 };
-use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::{
-    FetchRequest, InitProducerIdRequest, ListOffsetsRequest, MetadataRequest, MetadataResponse,
-    OffsetForLeaderEpochRequest, ProduceRequest,
+    FetchRequest, InitProducerIdRequest, MetadataResponse, OffsetForLeaderEpochRequest, ProduceRequest,
 };
+use tailrace_client::fetch::{self, FetchLimits, Isolation};
+use tailrace_client::{list_offsets, produce};
 
 use crate::batch::{self, Stored};
-use crate::{Batch, Connection, Producer, check, topic_name};
-
-/// ListOffsets's timestamps for the ends of a log.
-pub const LATEST: i64 = -1;
-pub const EARLIEST: i64 = -2;
-
-#[derive(Clone, Copy, Debug)]
-pub enum Acks {
-    None = 0,
-    Leader = 1,
-    All = -1,
-}
+use crate::connection::{block_on, downcastable};
+use crate::{Acks, Batch, Connection, Producer, check, topic_name};
 
 pub fn produce_request(topic: &str, partition: i32, acks: Acks, batch: &Batch) -> ProduceRequest {
-    let data =
-        PartitionProduceData::default().with_index(partition).with_records(Some(batch.0.clone().into()));
-    let topic = TopicProduceData::default().with_name(topic_name(topic)).with_partition_data(vec![data]);
-    ProduceRequest::default().with_acks(acks as i16).with_timeout_ms(25_000).with_topic_data(vec![topic])
+    produce::request(topic, partition, acks, 25_000, batch.0.clone().into())
 }
 
 /// A fetch from pairs of partition and offset, with the size limits that consumers default to.
@@ -40,18 +24,8 @@ pub fn fetch_request(
     from: impl IntoIterator<Item = (i32, i64)>,
     max_wait_ms: i32,
 ) -> FetchRequest {
-    let partitions = from.into_iter().map(|(partition, offset)| {
-        FetchPartition::default()
-            .with_partition(partition)
-            .with_fetch_offset(offset)
-            .with_partition_max_bytes(1 << 20)
-    });
-    let topic = FetchTopic::default().with_topic(topic_name(topic)).with_partitions(partitions.collect());
-    FetchRequest::default()
-        .with_max_wait_ms(max_wait_ms)
-        .with_min_bytes(1)
-        .with_max_bytes(50 << 20)
-        .with_topics(vec![topic])
+    let limits = FetchLimits { max_wait_ms, max_bytes: 50 << 20, partition_max_bytes: 1 << 20 };
+    fetch::request(topic, from, Isolation::ReadUncommitted, limits)
 }
 
 impl Connection {
@@ -60,10 +34,7 @@ impl Connection {
 
     /// The brokers and the named topics. It creates none.
     pub fn metadata(&mut self, topics: &[&str]) -> Result<MetadataResponse> {
-        let topics =
-            topics.iter().map(|name| MetadataRequestTopic::default().with_name(Some(topic_name(name))));
-        let request = MetadataRequest::default().with_topics(Some(topics.collect()));
-        self.call(12, &request.with_allow_auto_topic_creation(false))
+        block_on(self.inner.metadata(topics, false))
     }
 
     pub fn new_producer(&mut self) -> Result<Producer> {
@@ -79,10 +50,7 @@ impl Connection {
     }
 
     pub fn receive_produced(&mut self) -> Result<i64> {
-        let reply = self.receive::<ProduceRequest>(Self::BY_NAME)?;
-        let partition = first(&first(&reply.responses)?.partition_responses)?;
-        check(partition.error_code)?;
-        Ok(partition.base_offset)
+        produce::base_offset(self.receive::<ProduceRequest>(Self::BY_NAME)?).map_err(downcastable)
     }
 
     /// What is readable now.
@@ -101,14 +69,8 @@ impl Connection {
 
     /// The first offset whose timestamp is at least the one given, or -1.
     pub fn offset_at(&mut self, topic: &str, partition: i32, timestamp_ms: i64) -> Result<i64> {
-        let asked =
-            ListOffsetsPartition::default().with_partition_index(partition).with_timestamp(timestamp_ms);
-        let topic = ListOffsetsTopic::default().with_name(topic_name(topic)).with_partitions(vec![asked]);
-        let request = ListOffsetsRequest::default().with_replica_id((-1).into()).with_topics(vec![topic]);
-        let reply = self.call(7, &request)?;
-        let partition = first(&first(&reply.topics)?.partitions)?;
-        check(partition.error_code)?;
-        Ok(partition.offset)
+        let request = list_offsets::request(topic, partition, timestamp_ms, Isolation::ReadUncommitted);
+        list_offsets::offset(self.call(7, &request)?).map_err(downcastable)
     }
 
     /// Where `epoch` ends, asked by a client that takes `current` for the leader's epoch.

@@ -5,7 +5,8 @@ use kafka_protocol::messages::{BrokerId, MetadataResponse};
 
 use crate::batch::Stored;
 use crate::calls::first;
-use crate::{Access, Acks, Batch, Connection, EARLIEST, LATEST, Producer, check, wait};
+use crate::connection::block_on;
+use crate::{Access, Acks, Batch, Connection, CoordinatorKey, EARLIEST, LATEST, Producer, check, wait};
 
 #[derive(Clone, Debug)]
 pub struct Client {
@@ -108,12 +109,15 @@ impl Client {
         call: impl Fn(Connection) -> Result<T>,
     ) -> Result<T> {
         wait::until(&format!("the leader of {topic}-{partition}"), || {
-            let metadata = self.connect()?.metadata(&[topic])?;
-            let leader = partitions(&metadata)?.get(partition as usize).context("no such partition")?.leader;
-            let broker =
-                metadata.brokers.iter().find(|broker| broker.node_id == leader).context("no leader")?;
-            call(self.open(&format!("{}:{}", broker.host, broker.port))?)
+            let metadata = block_on(self.connect()?.inner.topic_metadata(topic, false))?;
+            call(self.open(&metadata.leader_address(partition)?.to_string())?)
         })
+    }
+
+    /// One attempt. Returns the coordinator's id, and a connection to it.
+    pub fn find_coordinator(&self, key: CoordinatorKey<'_>) -> Result<(i32, Connection)> {
+        let found = block_on(self.connect()?.inner.find_coordinator(key))?;
+        Ok((found.id.0, self.open(&found.address.to_string())?))
     }
 
     pub fn new_producer(&self) -> Result<Producer> {

@@ -1,28 +1,31 @@
-//! One blocking connection that sends exactly what it is given: [`Connection`].
+//! The client's connection in a blocking form, which sends exactly what it is given: [`Connection`].
 
 use std::fmt::Debug;
-use std::io::{ErrorKind, Read};
+use std::io::{self, ErrorKind};
 use std::net::{Shutdown, TcpStream};
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::{self, Poll, Waker};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
-use bytes::{Bytes, BytesMut};
+use anyhow::{Context, Result, bail};
+use bytes::Bytes;
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::{RequestHeader, ResponseHeader, TopicName};
-use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes};
+use kafka_protocol::protocol::{Request, StrBytes};
+use tailrace_client::{Config, Decoding, Error, Timeouts};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::Access;
 use crate::transport::Transport;
 
 /// Short of the deadline for waits, so that a hung call leaves time for another attempt.
 const TIMEOUT: Duration = Duration::from_secs(30);
-const CORRELATION_ID_AT: usize = 8;
+const CLIENT_ID: &str = "rig";
 
 pub struct Connection {
-    stream: Transport,
-    buffer: BytesMut,
-    sent: i32,
-    received: i32,
+    pub(crate) inner: tailrace_client::Connection,
+    socket: Arc<TcpStream>,
+    cipher_suite: Option<&'static str>,
 }
 
 impl Connection {
@@ -30,25 +33,30 @@ impl Connection {
         Connection::open_with(address, &Access::default())
     }
 
+    /// It does not ask for the broker's versions: a test names each, and may want to send the first byte.
     pub fn open_with(address: &str, access: &Access) -> Result<Connection> {
-        let stream = TcpStream::connect(address).with_context(|| format!("cannot reach {address}"))?;
-        stream.set_nodelay(true)?;
-        stream.set_read_timeout(Some(TIMEOUT))?;
-        stream.set_write_timeout(Some(TIMEOUT))?;
+        let socket =
+            Arc::new(TcpStream::connect(address).with_context(|| format!("cannot reach {address}"))?);
+        socket.set_nodelay(true)?;
+        socket.set_read_timeout(Some(TIMEOUT))?;
+        socket.set_write_timeout(Some(TIMEOUT))?;
         let host = address.rsplit_once(':').map_or(address, |(host, _)| host).trim_matches(['[', ']']);
-        let stream = Transport::new(stream, host, access.tls.as_ref())?;
-        let mut connection = Connection { stream, buffer: BytesMut::new(), sent: 0, received: 0 };
+        let stream = Transport::new(socket.clone(), host, access.tls.as_ref())?;
+        let cipher_suite = stream.cipher_suite();
+        let config = Config { decoding: Decoding::Exact, ..Config::new(CLIENT_ID, Timeouts::default()) };
+        let inner = tailrace_client::Connection::new(Box::new(stream), address.into(), &config);
+        let mut connection = Connection { inner, socket, cipher_suite };
         access.login.iter().try_for_each(|login| connection.log_in(login))?;
         Ok(connection)
     }
 
     pub fn cipher_suite(&self) -> Option<&'static str> {
-        self.stream.cipher_suite()
+        self.cipher_suite
     }
 
     /// For a broker that may be cut off.
     pub fn set_timeout(&self, timeout: Duration) -> Result<()> {
-        Ok(self.stream.tcp().set_read_timeout(Some(timeout))?)
+        Ok(self.socket.set_read_timeout(Some(timeout))?)
     }
 
     pub fn call<R: Request>(&mut self, version: i16, request: &R) -> Result<R::Response> {
@@ -57,52 +65,40 @@ impl Connection {
     }
 
     pub fn send<R: Request>(&mut self, version: i16, request: &R) -> Result<()> {
-        self.send_frame(&mut frame(version, request)?)
+        block_on(self.inner.send(version, request))
     }
 
     /// Gives an encoded request the next correlation id, and sends it.
     pub fn send_frame(&mut self, frame: &mut [u8]) -> Result<()> {
-        self.sent += 1;
-        frame[CORRELATION_ID_AT..][..4].copy_from_slice(&self.sent.to_be_bytes());
-        self.write(frame)
+        block_on(self.inner.send_frame(frame))
     }
 
     pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
-        Ok(self.stream.send(bytes)?)
+        Ok(poll_once(self.inner.stream().write_all(bytes))?)
     }
 
     /// The next reply, which must answer the oldest open request and hold nothing more.
     pub fn receive<R: Request>(&mut self, version: i16) -> Result<R::Response> {
-        let mut frame =
-            self.read_frame().with_context(|| format!("no reply to API {} v{version}", R::KEY))?;
-        let header = ResponseHeader::decode(&mut frame, R::Response::header_version(version))?;
-        self.received += 1;
-        ensure!(header.correlation_id == self.received, "reply {} came out of turn", header.correlation_id);
-        let reply = R::Response::decode(&mut frame, version)?;
-        ensure!(frame.is_empty(), "{} bytes follow the reply to API {} v{version}", frame.len(), R::KEY);
-        Ok(reply)
+        block_on(self.inner.receive::<R>(version))
+            .with_context(|| format!("no good reply to API {} v{version}", R::KEY))
     }
 
     pub fn read_frame(&mut self) -> Result<Bytes> {
-        let mut length = [0; 4];
-        self.stream.read_exact(&mut length)?;
-        self.buffer.resize(usize::try_from(i32::from_be_bytes(length))?, 0);
-        self.stream.read_exact(&mut self.buffer)?;
-        Ok(self.buffer.split().freeze())
+        block_on(self.inner.read_frame())
     }
 
     /// Notes that the oldest open request gets no reply.
     pub fn skip_reply(&mut self) {
-        self.received += 1;
+        self.inner.skip_reply();
     }
 
     pub fn finish_writing(&self) -> Result<()> {
-        Ok(self.stream.tcp().shutdown(Shutdown::Write)?)
+        Ok(self.socket.shutdown(Shutdown::Write)?)
     }
 
     /// Waits for the broker to hang up without a word.
     pub fn wait_closed(&mut self) -> Result<()> {
-        match self.stream.read(&mut [0]) {
+        match poll_once(self.inner.stream().read(&mut [0])) {
             Ok(0) => Ok(()),
             Ok(_) => bail!("the broker replied instead of closing the connection"),
             Err(error) if matches!(error.kind(), ErrorKind::ConnectionReset | ErrorKind::UnexpectedEof) => {
@@ -113,18 +109,32 @@ impl Connection {
     }
 }
 
-/// A request as it travels, with its length and header.
+pub(crate) fn block_on<T>(call: impl Future<Output = Result<T, Error>>) -> Result<T> {
+    poll_once(call).map_err(downcastable)
+}
+
+/// A [`Transport`] blocks and the client sets no timer, so a call needs no runtime.
+fn poll_once<T>(call: impl Future<Output = T>) -> T {
+    match pin!(call).poll(&mut task::Context::from_waker(Waker::noop())) {
+        Poll::Ready(outcome) => outcome,
+        Poll::Pending => unreachable!("the client waits for nothing but its stream"),
+    }
+}
+
+/// Tests look for a `ResponseError` or an `io::Error` in what a call returns.
+pub(crate) fn downcastable(error: Error) -> anyhow::Error {
+    let cause = match error.root_cause() {
+        Error::Refused { code, .. } => anyhow::Error::new(*code),
+        Error::Closed => io::Error::from(ErrorKind::UnexpectedEof).into(),
+        Error::Io(cause) => io::Error::from(cause.kind()).into(),
+        _ => return error.into(),
+    };
+    cause.context(format!("{:#}", anyhow::Error::new(error)))
+}
+
+/// A request as it travels, with its length and header, for a test to damage or to send again and again.
 pub fn frame<R: Request>(version: i16, request: &R) -> Result<Vec<u8>> {
-    let mut frame = vec![0; 4];
-    RequestHeader::default()
-        .with_request_api_key(R::KEY)
-        .with_request_api_version(version)
-        .with_client_id(Some(StrBytes::from_static_str("rig")))
-        .encode(&mut frame, R::header_version(version))?;
-    request.encode(&mut frame, version)?;
-    let length = i32::try_from(frame.len() - 4)?;
-    frame[..4].copy_from_slice(&length.to_be_bytes());
-    Ok(frame)
+    Ok(tailrace_client::encode_request(CLIENT_ID, version, request)?)
 }
 
 /// Like [`frame`], with two letters of Latin-1 in place of each `é`.
@@ -154,8 +164,4 @@ pub fn refusal<T: Debug>(result: Result<T>) -> ResponseError {
 
 pub fn text(text: &str) -> StrBytes {
     StrBytes::from_string(text.to_owned())
-}
-
-pub fn topic_name(name: &str) -> TopicName {
-    TopicName(text(name))
 }

@@ -1,5 +1,5 @@
 //! Broker processes ([`Cluster`]), networks and volumes that can fail ([`Network`], [`Volume`]), and
-//! a raw Kafka client ([`Client`], [`Connection`]).
+//! Tailrace's Kafka client in a blocking form ([`Client`], [`Connection`]).
 //!
 //! The crate stays apart from `tailrace-tests` so that it can be used without compiling librdkafka.
 
@@ -29,17 +29,20 @@ pub mod wait;
 pub use admin::{NewTopic, alter_request, delete_records_request};
 pub use authority::{Authority, Identity, trusting};
 pub use batch::{Batch, Producer};
-pub use calls::{Acks, EARLIEST, LATEST, fetch_request, produce_request};
+pub use calls::{fetch_request, produce_request};
 pub use client::{Client, Partition};
 pub use cluster::{Broker, Cluster};
 pub use committed::{Entry, committed_entries, table_of};
-pub use connection::{Connection, check, frame, frame_in_latin1, refusal, text, topic_name};
+pub use connection::{Connection, check, frame, frame_in_latin1, refusal, text};
 pub use kafka::Kafka;
 pub use login::{Access, Login, PLAIN, SCRAM_256, SCRAM_512};
 pub use network::{End, Network};
 pub use ports::Ports;
 pub use process::{Process, tail};
 pub use sandbox::Sandbox;
+pub use tailrace_client::list_offsets::{EARLIEST, LATEST};
+pub use tailrace_client::produce::Acks;
+pub use tailrace_client::{CoordinatorKey, topic_name};
 pub use tap::Tap;
 pub use volume::Volume;
 

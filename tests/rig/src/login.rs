@@ -8,10 +8,12 @@ use kafka_protocol::messages::alter_user_scram_credentials_request::{
     ScramCredentialDeletion, ScramCredentialUpsertion,
 };
 use kafka_protocol::messages::*;
+use tailrace_client::{Credentials, SaslMechanism};
 use tailrace_metadata::users::Mechanism;
 use tailrace_security::scram;
 
 use crate::calls::first;
+use crate::connection::block_on;
 use crate::{Client, Connection, check, new, text, wait};
 
 pub const SCRAM_256: &str = "SCRAM-SHA-256";
@@ -62,25 +64,19 @@ impl Login {
 }
 
 impl Connection {
-    pub fn log_in(&mut self, Login { mechanism, user, password }: &Login) -> Result<()> {
-        self.choose(1, mechanism)?;
-        let Some(mechanism) = Mechanism::named(mechanism) else {
-            return self.authenticate(format!("\0{user}\0{password}").as_bytes()).map(drop);
-        };
-        let (mut client, hello) = scram::Client::new(mechanism, user, password.as_bytes(), "rig");
-        let proof = client.answer(&self.authenticate(&hello)?)?;
-        Ok(client.verify(&self.authenticate(&proof)?)?)
+    pub fn log_in(&mut self, login: &Login) -> Result<()> {
+        let Login { mechanism, user, password } = login.clone();
+        let mechanism = SaslMechanism::named(&mechanism).context("the client lacks that mechanism")?;
+        block_on(self.inner.log_in(&Credentials { mechanism, user, password }, scram::random()))
     }
 
     pub fn choose(&mut self, version: i16, mechanism: &str) -> Result<()> {
-        check(self.call(version, &new!(SaslHandshakeRequest { mechanism: text(mechanism) }))?.error_code)
+        block_on(self.inner.sasl_handshake(version, mechanism))
     }
 
     /// One step of the chosen mechanism.
     pub fn authenticate(&mut self, token: &[u8]) -> Result<Bytes> {
-        let reply = self.call(2, &new!(SaslAuthenticateRequest { auth_bytes: token.to_vec().into() }))?;
-        check(reply.error_code).with_context(|| reply.error_message.unwrap_or_default().to_string())?;
-        Ok(reply.auth_bytes)
+        block_on(self.inner.sasl_authenticate(token.into()))
     }
 }
 

@@ -1,11 +1,18 @@
-//! A socket with or without TLS: [`Transport`].
+//! A blocking socket with or without TLS, as a stream for the client: [`Transport`].
+//!
+//! Its polls block, and are never pending. So a connection needs no runtime, can move between threads, and costs
+//! the benchmark one system call for each write or read.
 
 use std::io::{self, BufReader, IoSlice, Read, Write};
 use std::net::TcpStream;
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Context, Poll};
 
 use anyhow::Result;
 use rustls::{ClientConfig, ClientConnection, StreamOwned};
+use tailrace_host::Stream;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 /// rustls reads a few KiB at a time, and so many system calls would slow the benchmark's client.
 const TLS_READ_BYTES: usize = 128 << 10;
@@ -16,11 +23,15 @@ pub enum Transport {
 }
 
 /// Buffers only what it reads.
-pub struct Socket(BufReader<TcpStream>);
+pub struct Socket(BufReader<Shared>);
+
+/// The connection holds the socket too, to set its timeout and to close one direction.
+struct Shared(Arc<TcpStream>);
 
 impl Transport {
     /// The certificate must name `host`, which may be an IP address.
-    pub fn new(stream: TcpStream, host: &str, tls: Option<&Arc<ClientConfig>>) -> Result<Transport> {
+    pub fn new(stream: Arc<TcpStream>, host: &str, tls: Option<&Arc<ClientConfig>>) -> Result<Transport> {
+        let stream = Shared(stream);
         let Some(config) = tls else { return Ok(Transport::Plain(Socket(BufReader::new(stream)))) };
         let mut session = ClientConnection::new(config.clone(), host.to_owned().try_into()?)?;
         let mut socket = Socket(BufReader::with_capacity(TLS_READ_BYTES, stream));
@@ -28,14 +39,7 @@ impl Transport {
         Ok(Transport::Tls(StreamOwned::new(session, socket).into()))
     }
 
-    pub fn tcp(&self) -> &TcpStream {
-        match self {
-            Transport::Plain(socket) => socket.0.get_ref(),
-            Transport::Tls(stream) => stream.sock.0.get_ref(),
-        }
-    }
-
-    pub fn send(&mut self, bytes: &[u8]) -> io::Result<()> {
+    fn send(&mut self, bytes: &[u8]) -> io::Result<()> {
         match self {
             Transport::Plain(socket) => socket.write_all(bytes),
             Transport::Tls(stream) => stream.write_all(bytes).and_then(|()| stream.flush()),
@@ -48,12 +52,47 @@ impl Transport {
     }
 }
 
-impl Read for Transport {
-    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
-        match self {
-            Transport::Plain(socket) => socket.read(into),
-            Transport::Tls(stream) => stream.read(into),
+impl Stream for Transport {
+    fn adopt(self: Box<Self>) -> io::Result<Box<dyn Stream>> {
+        Ok(self)
+    }
+}
+
+impl AsyncRead for Transport {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        _: &mut Context<'_>,
+        out: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        loop {
+            let read = match &mut *self {
+                Transport::Plain(socket) => socket.read(out.initialize_unfilled()),
+                Transport::Tls(stream) => stream.read(out.initialize_unfilled()),
+            };
+            if !read.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::Interrupted) {
+                return Poll::Ready(read.map(|count| out.advance(count)));
+            }
         }
+    }
+}
+
+impl AsyncWrite for Transport {
+    fn poll_write(mut self: Pin<&mut Self>, _: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        Poll::Ready(self.send(bytes).map(|()| bytes.len()))
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.poll_flush(cx)
+    }
+}
+
+impl Read for Shared {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        (&*self.0).read(into)
     }
 }
 
@@ -65,11 +104,11 @@ impl Read for Socket {
 
 impl Write for Socket {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.get_mut().write(bytes)
+        (&*self.0.get_ref().0).write(bytes)
     }
 
     fn write_vectored(&mut self, parts: &[IoSlice]) -> io::Result<usize> {
-        self.0.get_mut().write_vectored(parts)
+        (&*self.0.get_ref().0).write_vectored(parts)
     }
 
     fn flush(&mut self) -> io::Result<()> {

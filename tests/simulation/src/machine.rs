@@ -154,6 +154,11 @@ pub fn wall_clock_ms() -> i64 {
     turmoil::since_epoch().unwrap_or_default().as_millis() as i64
 }
 
+/// For the clients' machine, whose clock is true and which is never paused.
+pub fn client_system(rng: Rng) -> Arc<dyn tailrace_host::System> {
+    Arc::new(System { rng: Mutex::new(rng), skew_ms: 0, awake: Gate::default(), disk_moves: Gate::default() })
+}
+
 struct System {
     rng: Mutex<Rng>,
     skew_ms: i64,

@@ -104,6 +104,7 @@ impl World {
         let (history, stopping) = Default::default();
         let stage = Arc::new(Stage {
             network: network(CLIENTS),
+            system: crate::machine::client_system(rng.clone()),
             brokers,
             history,
             orders: Mutex::default(),

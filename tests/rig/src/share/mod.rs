@@ -13,7 +13,7 @@ pub use messages::{Acknowledge, Acknowledged, DescribeOffsets, Fetch, Fetched, O
 use uuid::Uuid;
 
 use crate::calls::first;
-use crate::{Client, Connection, batch, check, new, text, topic_name, wait};
+use crate::{Client, Connection, CoordinatorKey, batch, check, new, text, topic_name, wait};
 
 pub const GROUP_RESOURCE: i8 = 32;
 pub const VERSION: i16 = 2;
@@ -231,9 +231,7 @@ impl Consumer {
 
 impl Client {
     pub fn coordinator(&self, group: &str) -> Result<Connection> {
-        let found = self.connect()?.call(3, &new!(FindCoordinatorRequest { key: text(group) }))?;
-        check(found.error_code)?;
-        self.open(&format!("{}:{}", found.host, found.port))
+        Ok(self.find_coordinator(CoordinatorKey::Group(group))?.1)
     }
 
     /// Sets a group's configs, and waits until every broker has them.

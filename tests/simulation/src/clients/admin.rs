@@ -14,7 +14,6 @@ use tailrace_rpc::Peers;
 use tailrace_types::BrokerId;
 use tokio::time::sleep;
 
-use super::connection::Connection;
 use super::{BRIEF, FLUSHED, LEDGER, PLAIN, Stage, TABLE};
 use crate::machine::name;
 use crate::network::Network;
@@ -35,7 +34,8 @@ pub async fn create(stage: &Stage, topics: impl IntoIterator<Item = NewTopic>) {
     let topics = topics.into_iter().map(|topic| topic.0).collect();
     let request = CreateTopicsRequest::default().with_timeout_ms(2000).with_topics(topics);
     let create = async || {
-        let codes = Connection::to_any(stage)
+        let codes = stage
+            .any_broker()
             .await?
             .call(7, &request)
             .await?

@@ -10,13 +10,11 @@ use kafka_protocol::messages::join_group_request::JoinGroupRequestProtocol;
 use kafka_protocol::messages::offset_commit_request::{
     OffsetCommitRequestPartition, OffsetCommitRequestTopic,
 };
-use kafka_protocol::messages::{
-    FindCoordinatorRequest, JoinGroupRequest, OffsetCommitRequest, OffsetFetchRequest, SyncGroupRequest,
-};
+use kafka_protocol::messages::{JoinGroupRequest, OffsetCommitRequest, OffsetFetchRequest, SyncGroupRequest};
 use kafka_protocol::protocol::StrBytes;
+use tailrace_client::{Connection, CoordinatorKey};
 use tailrace_rig::{check, text, topic_name};
 
-use super::connection::Connection;
 use super::{PLAIN, Stage};
 
 const GROUP: &str = "group";
@@ -53,9 +51,7 @@ pub async fn run(stage: Arc<Stage>) {
 
 impl Member {
     async fn join(stage: &Stage) -> Result<Member> {
-        let mut coordinator =
-            Connection::to_coordinator(stage, &FindCoordinatorRequest::default().with_key(text(GROUP)))
-                .await?;
+        let mut coordinator = stage.coordinator(CoordinatorKey::Group(GROUP)).await?;
         let join = JoinGroupRequest::default()
             .with_group_id(text(GROUP).into())
             .with_group_instance_id(Some(text(INSTANCE)))

@@ -3,14 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::ListOffsetsRequest;
-use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
-use tailrace_rig::{EARLIEST, LATEST, batch, check, fetch_request, topic_name};
+use tailrace_client::fetch::Isolation;
+use tailrace_client::{Connection, list_offsets};
+use tailrace_rig::{EARLIEST, LATEST, batch, check, fetch_request};
 
-use super::connection::Connection;
 use super::{BRIEF, Place, Stage};
 
 /// The shortest `retention.ms`, less what two brokers' clocks may differ by.
@@ -72,33 +71,26 @@ pub async fn read_whole_log(stage: &Stage, place: Place) -> (i64, Vec<String>) {
 
 impl Reader {
     async fn connect(stage: &Stage, place: Place, epoch: &mut i32) -> Result<Reader> {
-        let leader = Connection::to_leader(stage, place, epoch).await?;
+        let leader = stage.leader(place, epoch).await?;
         Ok(Reader { place, epoch: *epoch, leader })
     }
 
     async fn offset_at(&mut self, stage: &Stage, timestamp: i64) -> Result<i64> {
         let Reader { place, epoch, leader } = self;
-        let asked = ListOffsetsPartition::default()
-            .with_partition_index(place.index)
-            .with_current_leader_epoch(*epoch);
-        let topic = ListOffsetsTopic::default()
-            .with_name(topic_name(place.topic))
-            .with_partitions(vec![asked.with_timestamp(timestamp)]);
-        let reply = leader
-            .call(7, &ListOffsetsRequest::default().with_replica_id((-1).into()).with_topics(vec![topic]))
-            .await?;
-        let answer = reply.topics.first().and_then(|topic| topic.partitions.first()).context("no answer")?;
-        check(answer.error_code)?;
-        if timestamp == EARLIEST && answer.offset != 0 && place.topic != BRIEF {
-            stage.history.lock().violated(format!(
-                "{place}: the log starts at {}, though nothing has expired",
-                answer.offset
-            ));
+        let mut request =
+            list_offsets::request(place.topic, place.index, timestamp, Isolation::ReadUncommitted);
+        request.topics[0].partitions[0].current_leader_epoch = *epoch;
+        let offset = list_offsets::offset(leader.call(7, &request).await?)?;
+        if timestamp == EARLIEST && offset != 0 && place.topic != BRIEF {
+            stage
+                .history
+                .lock()
+                .violated(format!("{place}: the log starts at {offset}, though nothing has expired"));
         }
         if timestamp == EARLIEST {
-            stage.history.lock().check_start(*place, answer.offset, LEAST_STAY);
+            stage.history.lock().check_start(*place, offset, LEAST_STAY);
         }
-        Ok(answer.offset)
+        Ok(offset)
     }
 
     async fn fetch(&mut self, stage: &Stage, from: i64) -> Result<Vec<(i64, String)>> {

@@ -7,12 +7,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
-use kafka_protocol::messages::FindCoordinatorRequest;
+use tailrace_client::{Connection, CoordinatorKey};
 use tailrace_rig::share::{ACCEPT, REJECT, ShareSession, VERSION};
-use tailrace_rig::{NewTopic, check, delete_records_request, text};
+use tailrace_rig::{NewTopic, check, delete_records_request};
 use tailrace_rpc::admin::{Action, DeadLetters, Groups, LetterStatus, Settle, Settled, Written};
 
-use super::connection::Connection;
 use super::{Place, Stage, admin, queue};
 
 const GROUP: &str = "janitors";
@@ -81,11 +80,12 @@ async fn consume(stage: &Stage, ledger: &RefCell<Ledger>, is_drained: &Cell<bool
         if is_drained.get() {
             return Ok(());
         }
-        let mut leader = Connection::to_leader(stage, CHORES, &mut epoch).await?;
-        let mut session = ShareSession::new(GROUP, "one", leader.topic(CHORES.topic).await?.topic_id, 0);
-        let find = FindCoordinatorRequest::default().with_key(text(GROUP));
+        let mut leader = stage.leader(CHORES, &mut epoch).await?;
+        let topic = leader.topic_metadata(CHORES.topic, false).await?;
+        let mut session = ShareSession::new(GROUP, "one", tailrace_wire::uuid(topic.id), 0);
         check(
-            Connection::to_coordinator(stage, &find)
+            stage
+                .coordinator(CoordinatorKey::Group(GROUP))
                 .await?
                 .call(1, &session.join(CHORES.topic))
                 .await?
@@ -127,8 +127,7 @@ impl Ledger {
 }
 
 async fn settle_letters(stage: &Stage, ledger: &RefCell<Ledger>) -> Result<()> {
-    let find = FindCoordinatorRequest::default().with_key(text(GROUP));
-    let mut coordinator = Connection::to_coordinator(stage, &find).await?;
+    let mut coordinator = stage.coordinator(CoordinatorKey::Group(GROUP)).await?;
     let report = coordinator.admin(DeadLetters { group: GROUP.into(), from: None }).await?;
     let runs = report.queues.iter().flat_map(|it| &it.runs).filter(|run| run.status == LetterStatus::Waiting);
     let waiting: Vec<_> = runs.flat_map(|run| run.first..run.first + run.count).take(1000).collect();
@@ -159,14 +158,15 @@ async fn settle_letters(stage: &Stage, ledger: &RefCell<Ledger>) -> Result<()> {
 }
 
 async fn leader(stage: &Stage) -> Result<Connection> {
-    Connection::to_leader(stage, CHORES, &mut 0).await
+    stage.leader(CHORES, &mut 0).await
 }
 
 async fn delete_records(stage: &Stage, ledger: &RefCell<Ledger>) -> Result<()> {
     // A group that has yet to begin misses nothing.
     ensure!(!ledger.borrow().values.is_empty() && stage.rng.lock().bool());
     let request = delete_records_request(CHORES.topic, 0, -1).with_timeout_ms(2000);
-    leader(stage).await?.call(2, &request).await.map(drop)
+    leader(stage).await?.call(2, &request).await?;
+    Ok(())
 }
 
 /// The records in all, and those that are counted as missed.

@@ -19,9 +19,10 @@ use std::time::Duration;
 pub use admin::{Observed, observe};
 use fastrand::Rng;
 use parking_lot::Mutex;
+use tailrace_host::System;
 use tokio::task::JoinSet;
 #[cfg(test)]
-pub use {admin::create, connection::Connection, consumer::read_whole_log};
+pub use {admin::create, consumer::read_whole_log};
 
 use crate::deletions::Orders;
 use crate::history::History;
@@ -58,6 +59,7 @@ impl fmt::Display for Place {
 /// What the clients share with one another and with the run.
 pub struct Stage {
     pub network: Network,
+    pub system: Arc<dyn System>,
     pub brokers: usize,
     pub history: Mutex<History>,
     pub orders: Mutex<Orders>,

@@ -11,7 +11,6 @@ use tailrace_metadata::internal;
 use tailrace_rig::{check, topic_name};
 use tokio::time::Instant;
 
-use super::connection::Connection;
 use super::{BRIEF, FLUSHED, LEDGER, PLAIN, Stage, TABLE};
 use crate::run::FAULTS_FOR;
 
@@ -41,7 +40,7 @@ async fn order(stage: &Stage) -> Result<&'static str> {
     let topic = ReassignableTopic::default().with_name(topic_name(name)).with_partitions(vec![partition]);
     let request =
         AlterPartitionReassignmentsRequest::default().with_timeout_ms(2000).with_topics(vec![topic]);
-    let reply = Connection::to_any(stage).await?.call(0, &request).await?;
+    let reply = stage.any_broker().await?.call(0, &request).await?;
     check(reply.error_code)?;
     reply.responses.iter().flat_map(|topic| &topic.partitions).try_for_each(|it| check(it.error_code))?;
     Ok(if cancels { "moves cancelled" } else { "moves ordered" })

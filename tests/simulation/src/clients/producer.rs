@@ -9,9 +9,10 @@ use anyhow::{Context, Result};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::produce_response::PartitionProduceResponse;
 use kafka_protocol::messages::{InitProducerIdRequest, ProduceRequest};
+use tailrace_client::Connection;
 use tailrace_rig::{Acks, Batch, Producer, check, produce_request};
 
-use super::connection::{Connection, REQUEST_TIMEOUT};
+use super::connection::REQUEST_TIMEOUT;
 use super::{PLAIN, Place, Stage};
 use crate::history::{Era, History};
 use crate::machine::wall_clock_ms;
@@ -40,7 +41,7 @@ pub async fn run(stage: Arc<Stage>, name: String, place: Place) {
             let deliver = async || {
                 let mut leader = match connection.take() {
                     Some(open) => open,
-                    None => Connection::to_leader(&stage, place, &mut epoch).await?,
+                    None => stage.leader(place, &mut epoch).await?,
                 };
                 // Like librdkafka, it may get the later batches to a new leader ahead of the first.
                 if sent_under.replace(epoch).is_some_and(|before| before != epoch) && stage.rng.lock().bool()
@@ -62,7 +63,7 @@ pub async fn run(stage: Arc<Stage>, name: String, place: Place) {
 
 async fn new_producer(stage: &Stage) -> Result<Producer> {
     let request = InitProducerIdRequest::default().with_transactional_id(None);
-    let reply = Connection::to_any(stage).await?.call(4, &request).await?;
+    let reply = stage.any_broker().await?.call(4, &request).await?;
     check(reply.error_code)?;
     Ok(Producer { id: reply.producer_id.0, epoch: reply.producer_epoch })
 }

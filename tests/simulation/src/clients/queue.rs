@@ -4,14 +4,12 @@ use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use kafka_protocol::messages::FindCoordinatorRequest;
+use tailrace_client::{Connection, CoordinatorKey};
 use tailrace_rig::share::{self, DescribeOffsets, History, ShareSession, VERSION};
 use tailrace_rig::{
     Acks, Batch, Entry, NewTopic, alter_request, check, committed_entries, fetch_request, produce_request,
-    text,
 };
 
-use super::connection::Connection;
 use super::{Place, Stage, admin};
 use crate::machine::wall_clock_ms;
 
@@ -37,9 +35,7 @@ pub async fn configure(stage: &Stage, group: &str, configs: &[(&str, &str)]) {
         configs.iter().map(|(name, value)| (*name, Some(*value))),
     );
     stage
-        .insist(async || {
-            check(Connection::to_any(stage).await?.call(1, &request).await?.responses[0].error_code)
-        })
+        .insist(async || check(stage.any_broker().await?.call(1, &request).await?.responses[0].error_code))
         .await
 }
 
@@ -78,7 +74,7 @@ pub async fn run(stage: Arc<Stage>) {
 pub async fn produce(stage: &Stage, place: Place) {
     let (mut epoch, mut number) = (0, 0);
     let write = async || {
-        let mut leader = Connection::to_leader(stage, place, &mut epoch).await?;
+        let mut leader = stage.leader(place, &mut epoch).await?;
         while !stage.is_stopping() {
             let jobs: Vec<_> = (number..number + 3)
                 .map(|it| (KEYS[stage.rng.lock().usize(..KEYS.len())], format!("job {it}")))
@@ -97,7 +93,7 @@ pub async fn produce(stage: &Stage, place: Place) {
 }
 
 async fn coordinator(stage: &Stage) -> Result<Connection> {
-    Connection::to_coordinator(stage, &FindCoordinatorRequest::default().with_key(text(GROUP))).await
+    stage.coordinator(CoordinatorKey::Group(GROUP)).await
 }
 
 async fn consume(stage: &Stage, member: &str, history: &RefCell<History>, is_drained: &Cell<bool>) {
@@ -106,8 +102,9 @@ async fn consume(stage: &Stage, member: &str, history: &RefCell<History>, is_dra
         if is_drained.get() {
             return Ok(());
         }
-        let mut leader = Connection::to_leader(stage, VIEW, &mut epoch).await?;
-        let mut session = ShareSession::new(GROUP, member, leader.topic(VIEW.topic).await?.topic_id, 0);
+        let mut leader = stage.leader(VIEW, &mut epoch).await?;
+        let topic = leader.topic_metadata(VIEW.topic, false).await?;
+        let mut session = ShareSession::new(GROUP, member, tailrace_wire::uuid(topic.id), 0);
         check(coordinator(stage).await?.call(1, &session.join(VIEW.topic)).await?.error_code)?;
         while !is_drained.get() {
             let asked = history.borrow_mut().now();
@@ -122,7 +119,7 @@ async fn consume(stage: &Stage, member: &str, history: &RefCell<History>, is_dra
             let (asked, verdicts) =
                 (history.borrow_mut().now(), Vec::from_iter(records.iter().map(share::verdict)));
             let outcome =
-                leader.call(VERSION, &session.acknowledge(&verdicts)).await.and_then(|reply| reply.check());
+                async { leader.call(VERSION, &session.acknowledge(&verdicts)).await?.check() }.await;
             history.borrow_mut().settled(asked, &verdicts, &outcome);
             outcome?;
             stage.history.lock().progressed("share consumers");
@@ -141,8 +138,7 @@ async fn drained_log(stage: &Stage) -> Result<Vec<Entry>> {
 
 /// With the offset at which they end.
 async fn read(stage: &Stage, place: Place) -> Result<(Vec<Entry>, i64)> {
-    let (mut leader, mut next, mut entries) =
-        (Connection::to_leader(stage, place, &mut 0).await?, 0, Vec::new());
+    let (mut leader, mut next, mut entries) = (stage.leader(place, &mut 0).await?, 0, Vec::new());
     loop {
         let reply = leader.call(12, &fetch_request(place.topic, [(0, next)], 0)).await?;
         let fetched = reply.responses.first().and_then(|it| it.partitions.first()).context("no answer")?;

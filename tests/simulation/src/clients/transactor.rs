@@ -8,11 +8,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use kafka_protocol::messages::{FindCoordinatorRequest, OffsetFetchRequest};
+use kafka_protocol::messages::OffsetFetchRequest;
+use tailrace_client::{Connection, CoordinatorKey};
 use tailrace_rig::transaction::{self, Transactional};
 use tailrace_rig::{Batch, Entry, Producer, check, committed_entries, fetch_request, table_of, text};
 
-use super::connection::Connection;
 use super::{LEDGER, Place, Stage, TABLE};
 use crate::machine::wall_clock_ms;
 
@@ -124,10 +124,8 @@ impl<'a> Session<'a> {
             }
             let request = own.produce(place.topic, place.index, batch, self.sequence);
             let send = async || {
-                let reply = Connection::to_leader(stage, place, &mut 0)
-                    .await?
-                    .call(11 + i16::from(self.is_new), &request)
-                    .await?;
+                let reply =
+                    stage.leader(place, &mut 0).await?.call(11 + i16::from(self.is_new), &request).await?;
                 check(reply.responses[0].partition_responses[0].error_code)
             };
             self.retry(true, send).await
@@ -159,11 +157,11 @@ impl<'a> Session<'a> {
 }
 
 async fn coordinator(stage: &Stage) -> Result<Connection> {
-    Connection::to_coordinator(stage, &transaction::find_coordinator(ID)).await
+    stage.coordinator(CoordinatorKey::Transaction(ID)).await
 }
 
 async fn group(stage: &Stage) -> Result<Connection> {
-    Connection::to_coordinator(stage, &FindCoordinatorRequest::default().with_key(text(ID))).await
+    stage.coordinator(CoordinatorKey::Group(ID)).await
 }
 
 /// Returns whether the partition has nothing more, stable or not.
@@ -188,7 +186,7 @@ fn numbers(entries: &[Entry]) -> Vec<i64> {
 async fn consume(stage: &Stage, notes: &RefCell<Notes>) {
     let read_from_start = async || {
         let place = PLACES[stage.rng.lock().usize(..3)];
-        let (mut leader, mut next) = (Connection::to_leader(stage, place, &mut 0).await?, 0);
+        let (mut leader, mut next) = (stage.leader(place, &mut 0).await?, 0);
         while !stage.is_stopping() {
             let mut entries = Vec::new();
             fetch(&mut leader, place, &mut next, &mut entries).await?;
@@ -212,8 +210,7 @@ async fn consume(stage: &Stage, notes: &RefCell<Notes>) {
 async fn audit(stage: &Stage, notes: &RefCell<Notes>) -> Result<Result<()>> {
     let mut contents = Vec::new();
     for place in PLACES {
-        let (mut leader, mut next, mut entries) =
-            (Connection::to_leader(stage, place, &mut 0).await?, 0, Vec::new());
+        let (mut leader, mut next, mut entries) = (stage.leader(place, &mut 0).await?, 0, Vec::new());
         while !fetch(&mut leader, place, &mut next, &mut entries).await? {}
         contents.push(entries);
     }

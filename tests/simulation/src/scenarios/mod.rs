@@ -23,7 +23,7 @@ use tailrace_rig::{Acks, Batch, NewTopic, check, produce_request};
 use tailrace_types::BrokerId;
 
 use crate::audit;
-use crate::clients::{self, Connection, PLACES, PLAIN, Stage};
+use crate::clients::{self, PLACES, PLAIN, Stage};
 use crate::machine::{name, wall_clock_ms};
 use crate::world::World;
 
@@ -73,14 +73,14 @@ impl Scene {
 
     fn call<R: Request + 'static>(&mut self, broker: usize, version: i16, request: R) -> Result<R::Response> {
         self.act(async move |stage| {
-            Connection::to(&stage, broker as i32).await?.call(version, &request).await
+            Ok(stage.client(broker).connect().await?.call(version, &request).await?)
         })?
     }
 
     fn start_write(&self, broker: usize, acks: Acks, value: &'static str) -> Pending<Result<i64>> {
         self.start(async move |stage| {
             let request = produce_request(PLAIN, 0, acks, &Batch::timed([(wall_clock_ms(), value)]));
-            let reply = Connection::to(&stage, broker as i32).await?.call(12, &request).await?;
+            let reply = stage.client(broker).connect().await?.call(12, &request).await?;
             let outcome = &reply.responses[0].partition_responses[0];
             check(outcome.error_code).map(|()| outcome.base_offset)
         })

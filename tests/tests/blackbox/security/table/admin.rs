@@ -7,7 +7,7 @@ use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Message, Req
 use serde_json::Value;
 use tailrace_rpc::admin::AdminRequest;
 
-pub const CONSULT: i16 = 21586;
+pub const ADMIN_KEY: i16 = 21586;
 
 pub struct AdminCall(pub AdminRequest);
 
@@ -20,7 +20,7 @@ pub struct Answer {
 }
 
 impl Request for AdminCall {
-    const KEY: i16 = CONSULT;
+    const KEY: i16 = ADMIN_KEY;
     type Response = Answer;
 }
 

@@ -44,7 +44,7 @@ pub fn advertised(client: &Client) -> Result<Advertised> {
 fn every_api_is_denied_without_its_acls_and_let_through_with_them() -> Result<()> {
     let (_cluster, arena) = Arena::of_tailrace()?;
     let (mut advertised, mut rows) = (advertised(&arena.admin)?, common_rows());
-    advertised.insert(admin::CONSULT, 0..=0);
+    advertised.insert(admin::ADMIN_KEY, 0..=0);
     rows.extend(own::rows());
     for (&key, versions) in &advertised {
         for version in versions.clone() {
@@ -179,7 +179,7 @@ fn state(admin: &mut Connection, subject: &Subject) -> Result<Vec<String>> {
 /// Checks that a connection which has not logged in is closed at any request but those of a login.
 pub fn check_all_unanswered(admin: &Client, stranger: &Client) -> Result<()> {
     let (subject, mut advertised) = (Subject::new(admin, 0)?, advertised(admin)?);
-    advertised.insert(admin::CONSULT, 0..=0);
+    advertised.insert(admin::ADMIN_KEY, 0..=0);
     let exempt = [ApiKey::ApiVersions, ApiKey::SaslHandshake, ApiKey::SaslAuthenticate].map(|key| key as i16);
     for row in common_rows().into_iter().chain(own::rows()).filter(|row| !exempt.contains(&row.key)) {
         let version = *advertised[&row.key].end().min(row.versions.end());
