@@ -12,8 +12,8 @@ use tailrace_client::list_offsets::{EARLIEST, LATEST};
 use tailrace_log::batch::RecordView;
 use tailrace_rpc::admin::parse_time;
 
-use crate::cli::common::output::{self, field};
-use crate::cli::common::{Remote, args};
+use crate::common::output::{self, field};
+use crate::common::{Remote, args};
 
 /// Longer than most transactions last.
 const WATCH_EVERY: Duration = Duration::from_secs(5);

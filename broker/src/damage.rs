@@ -6,8 +6,8 @@ use serde::Serialize;
 use tailrace_client::Connection;
 use tailrace_rpc::admin::{Damage, DamagedPlace, DropDamage};
 
-use crate::cli::common::output::{self, Row, harmless};
-use crate::cli::common::{Remote, args, confirm};
+use crate::common::output::{self, Row, harmless};
+use crate::common::{Remote, args, confirm};
 
 #[derive(Args)]
 pub struct Flags {

@@ -9,9 +9,9 @@ use serde::Serialize;
 use tailrace_rpc::admin::{GroupReport, show_seconds};
 use tailrace_rpc::diagnosis::Backlog;
 
-use crate::cli::common::output::{self, Row, or_dash};
-use crate::cli::common::{Remote, errors};
-use crate::cli::groups;
+use crate::common::output::{self, Row, or_dash};
+use crate::common::{Remote, errors};
+use crate::groups;
 
 const WATCH_EVERY: Duration = Duration::from_secs(2);
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";

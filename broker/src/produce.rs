@@ -13,9 +13,9 @@ use serde::Serialize;
 use tailrace_client::produce::{self, Acks};
 use tailrace_client::{Leaders, check};
 
-use crate::cli::common::bootstrap::REQUEST_TIMEOUT_MS;
-use crate::cli::common::output::Row;
-use crate::cli::common::{Remote, args, now_ms};
+use crate::common::bootstrap::REQUEST_TIMEOUT_MS;
+use crate::common::output::Row;
+use crate::common::{Remote, args, now_ms};
 
 /// The Java client's `batch.size`.
 const BATCH_BYTES: usize = 16 << 10;

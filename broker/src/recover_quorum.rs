@@ -10,8 +10,8 @@ use tailrace_metadata::Endpoint;
 use tailrace_rpc::Peers;
 use tailrace_types::BrokerId;
 
-use crate::cli::common::address::reachable;
-use crate::cli::common::peer_tls;
+use crate::common::address::reachable;
+use crate::common::peer_tls;
 
 #[derive(Args)]
 pub struct Flags {

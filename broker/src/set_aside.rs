@@ -7,8 +7,8 @@ use tailrace_client::Connection;
 use tailrace_rpc::admin::{self, Entry, Listing, SetAside, TakenBack};
 use tailrace_types::BrokerId;
 
-use crate::cli::common::output::{self, Row, harmless, or_dash};
-use crate::cli::common::{Remote, args, confirm};
+use crate::common::output::{self, Row, harmless, or_dash};
+use crate::common::{Remote, args, confirm};
 
 #[derive(Args)]
 pub struct Flags {

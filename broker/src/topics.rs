@@ -8,9 +8,9 @@ use serde::Serialize;
 use tailrace_client::{Connection, check_explained, topic_name};
 use tailrace_rpc::admin::{Groups, PartitionReport, Partitions};
 
-use crate::cli::common::bootstrap::REQUEST_TIMEOUT_MS;
-use crate::cli::common::output::{Row, joined, or_dash};
-use crate::cli::common::{Remote, args, confirm};
+use crate::common::bootstrap::REQUEST_TIMEOUT_MS;
+use crate::common::output::{Row, joined, or_dash};
+use crate::common::{Remote, args, confirm};
 
 #[derive(Args)]
 pub struct Flags {

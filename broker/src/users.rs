@@ -14,8 +14,8 @@ use tailrace_metadata::{Command, Endpoint};
 use tailrace_rpc::{PeerClient, Peers};
 use tailrace_security::scram;
 
-use super::address::reachable;
-use super::{output, peer_tls};
+use crate::common::address::reachable;
+use crate::common::{output, peer_tls};
 
 #[derive(Args)]
 pub struct Flags {
@@ -129,7 +129,7 @@ fn password(path: &Path) -> Result<String> {
     if path == "-" {
         std::io::stdin().read_to_end(&mut bytes)?;
     } else {
-        bytes = super::read(path, "--password-file")?;
+        bytes = crate::common::read(path, "--password-file")?;
     }
     let text = String::from_utf8(bytes).ok().context("--password-file is not UTF-8")?;
     let line = text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);

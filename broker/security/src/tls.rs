@@ -135,18 +135,6 @@ pub async fn connect(
     Ok(Box::new(Encrypted::new(stream.into())))
 }
 
-/// Like [`connect`], for a program without a runtime.
-pub fn connect_blocking<S: io::Read + io::Write>(
-    connector: &TlsConnector,
-    host: &str,
-    mut stream: S,
-) -> io::Result<impl io::Read + io::Write + use<S>> {
-    let session = rustls::ClientConnection::new(connector.config().clone(), server_name(host)?);
-    let mut session = session.map_err(io::Error::other)?;
-    session.complete_io(&mut stream)?;
-    Ok(rustls::StreamOwned::new(session, stream))
-}
-
 /// The one cryptography that Tailrace links.
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds five times as fast")]
 pub fn crypto_provider() -> rustls::crypto::CryptoProvider {

@@ -11,9 +11,9 @@ use kafka_protocol::messages::elect_leaders_response::PartitionResult;
 use serde::Serialize;
 use tailrace_client::{Connection, check, topic_name};
 
-use crate::cli::common::args;
-use crate::cli::common::bootstrap::REQUEST_TIMEOUT_MS;
-use crate::cli::common::output::{self, Row};
+use crate::common::args;
+use crate::common::bootstrap::REQUEST_TIMEOUT_MS;
+use crate::common::output::{self, Row};
 
 #[derive(Args)]
 pub struct Elect {

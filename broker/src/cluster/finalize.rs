@@ -7,8 +7,8 @@ use serde::Serialize;
 use tailrace_client::{Connection, check_explained};
 use tailrace_metadata::encoding::FORMAT_FEATURE;
 
-use crate::cli::common::bootstrap::REQUEST_TIMEOUT_MS;
-use crate::cli::common::output::{self, Row};
+use crate::common::bootstrap::REQUEST_TIMEOUT_MS;
+use crate::common::output::{self, Row};
 
 #[derive(Serialize)]
 struct Formats {

@@ -8,8 +8,8 @@ use clap::{Args, Subcommand};
 use elect::Elect;
 use tailrace_rpc::admin::{BrokerReport, Brokers};
 
-use crate::cli::common::Remote;
-use crate::cli::common::output::{Row, or_dash};
+use crate::common::Remote;
+use crate::common::output::{Row, or_dash};
 
 #[derive(Args)]
 pub struct Flags {

@@ -15,8 +15,8 @@ use tailrace_rpc::admin::{GroupReport, Groups, PositionReport, show_seconds};
 use tailrace_rpc::diagnosis::Backlog;
 use tailrace_settings::share::{DEAD_LETTER_TOPIC, are_a_queues};
 
-use crate::cli::common::output::{Row, joined, or_dash};
-use crate::cli::common::{Remote, args};
+use crate::common::output::{Row, joined, or_dash};
+use crate::common::{Remote, args};
 
 #[derive(Args)]
 pub struct Flags {

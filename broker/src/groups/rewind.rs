@@ -6,8 +6,8 @@ use clap::builder::NonEmptyStringValueParser;
 use tailrace_client::Connection;
 use tailrace_rpc::admin::{self, Groups, Jump, Rewound, Target, parse_time};
 
-use crate::cli::common::args;
-use crate::cli::common::output::{self, Row, counted, or_dash};
+use crate::common::args;
+use crate::common::output::{self, Row, counted, or_dash};
 
 #[derive(Args)]
 pub struct Rewind {

@@ -11,8 +11,8 @@ use tailrace_server::Tls;
 use tailrace_settings::{Addresses, BrokerSettings};
 
 use super::port::Port;
-use crate::cli::address::{endpoint, reachable};
-use crate::cli::pem_files::PemFiles;
+use crate::common::address::{endpoint, reachable};
+use crate::common::pem_files::PemFiles;
 
 #[derive(Args)]
 #[group(skip)]

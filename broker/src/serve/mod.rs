@@ -18,8 +18,8 @@ use tailrace_server::{External, Options};
 use tailrace_settings::{Addresses, BrokerSettings, Deployment, Reading, parse_properties};
 use tailrace_types::BrokerId;
 
-use super::address::{advertised, endpoint, reachable};
-use super::{peer_tls, read};
+use crate::common::address::{advertised, endpoint, reachable};
+use crate::common::{peer_tls, read};
 
 #[derive(Args)]
 pub struct Flags {
@@ -145,7 +145,9 @@ impl Flags {
         });
         let mut pairs = in_file.unwrap_or_default();
         for text in &self.set {
-            pairs.extend(faults.note(super::pair(text).map_err(|why| format!("--set {text}: {why}"))));
+            pairs.extend(
+                faults.note(crate::common::args::pair(text).map_err(|why| format!("--set {text}: {why}"))),
+            );
         }
         let flags = tailrace_settings::Flags {
             id: self.id.is_some(),

@@ -5,7 +5,7 @@ use anyhow::{Context, anyhow};
 use tailrace_metadata::Endpoint;
 use tailrace_settings::Addresses;
 
-use crate::cli::address::{advertised, endpoint, is_wildcard, reachable};
+use crate::common::address::{advertised, endpoint, is_wildcard, reachable};
 
 pub struct Port {
     pub listen: Endpoint,

@@ -7,7 +7,7 @@ use tailrace_rpc::admin::{LetterRun, LetterStatus, QueueLetters, Written};
 use tailrace_rpc::letter;
 use tailrace_types::TopicId;
 
-use crate::cli::common::output::{Row, field, or_dash};
+use crate::common::output::{Row, field, or_dash};
 
 const SHOWN_CHARACTERS: usize = 40;
 

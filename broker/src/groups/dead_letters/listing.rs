@@ -15,8 +15,8 @@ use tailrace_rpc::admin::{DeadLetterReport, DeadLetters, LetterStatus, QueueLett
 use tailrace_types::{PartitionId, TopicId};
 
 use super::letter::Letter;
-use crate::cli::common::output::{counted, field};
-use crate::cli::common::{Remote, args};
+use crate::common::output::{counted, field};
+use crate::common::{Remote, args};
 
 /// So many letters are looked up in their topics at a time.
 const AT_ONCE: usize = 2000;

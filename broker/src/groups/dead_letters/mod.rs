@@ -11,8 +11,8 @@ use listing::{Choice, Listing};
 use tailrace_client::Error;
 use tailrace_rpc::admin::{Action, LetterStatus, Settle, Settled};
 
-use crate::cli::common::output::{counted, harmless};
-use crate::cli::common::{Remote, confirm};
+use crate::common::output::{counted, harmless};
+use crate::common::{Remote, confirm};
 
 const AT_ONCE: usize = 1000;
 
