@@ -43,6 +43,9 @@ fn any_broker_reports_each_partitions_lag_once_also_after_a_failover() -> Result
         assert_eq!(values("kafka_topic_partition_current_offset", &orders)?, [10.0; 3]);
         assert_eq!(values("kafka_consumergroup_lag_sum", &orders)?, [13.0]);
         let own = broker.get("/metrics")?;
+        if cfg!(target_os = "linux") {
+            assert_eq!(metrics::values(&own, "process_resident_memory_bytes", &[])?.len(), 1);
+        }
         assert!(
             metrics::values(&own, "kafka_consumergroup_lag", &[])?.is_empty(),
             "each pod would repeat it"

@@ -5,7 +5,7 @@ use tailrace_host::Host;
 use tailrace_metadata::encoding::{decode, encode};
 use tailrace_rpc::admin::AdminRequest;
 
-use crate::ops::Ops;
+use crate::ops::{Ops, Report};
 use crate::services::auth::Principal;
 
 /// Answers an encoded [`AdminRequest`] with its encoded result. One that another broker has `forwarded` goes no further.
@@ -45,6 +45,9 @@ pub async fn answer(
 }
 
 /// It takes too long for a thread that serves sockets.
-async fn encode_large<T: Serialize + Send + 'static>(host: &Host, answer: Result<T, String>) -> Vec<u8> {
-    host.blocking(move || encode(&answer)).await
+async fn encode_large<T: Serialize + Send + 'static>(
+    host: &Host,
+    report: Result<Report<T>, String>,
+) -> Vec<u8> {
+    host.blocking(move || encode(&report.as_ref().map(|report| &report.answer))).await
 }

@@ -5,13 +5,17 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
-use tailrace_metadata::{Command, Image, Outcome, Topic, check_topic_name, policy};
-use tailrace_partition::{ApiError, refuse};
-use tailrace_rpc::Decided;
+use tailrace_metadata::Command;
+use tailrace_metadata::Image;
+use tailrace_metadata::Outcome;
+use tailrace_metadata::Topic;
+use tailrace_metadata::check_topic_name;
+use tailrace_metadata::policy;
+use tailrace_partition::ApiError;
+use tailrace_partition::refuse;
 use tokio::time::Instant;
 
 use super::Ops;
-use crate::cluster::controller::ControllerChannel;
 
 /// Topics or resources in one request. Each costs a command, or some kilobytes of reply.
 pub(super) const MAX_ITEMS: usize = 10_000;
@@ -92,24 +96,4 @@ impl Ops {
             }
         }
     }
-}
-
-/// For the peer port, whose callers may do all that the policy allows: the operator, `tailrace users`, and brokers that
-/// know of no controller. Those include brokers that have yet to register, so it needs no [`Ops`].
-pub async fn submit_commands(controller: &ControllerChannel, commands: Vec<Command>) -> Decided {
-    let (image, settings) = (controller.node.env.image(), controller.node.env.live_settings.load_full());
-    let (mut results, mut allowed) = (Vec::new(), Vec::new());
-    for command in commands {
-        results.push(policy::check(&command, &image, &settings).map(|()| {
-            allowed.push(command);
-            Outcome::Done
-        }));
-    }
-    let decided = controller.submit_to_controller(&allowed).await;
-    results
-        .iter_mut()
-        .filter(|result| result.is_ok())
-        .zip(decided.results)
-        .for_each(|(result, decided)| *result = decided);
-    Decided { results, version: decided.version }
 }

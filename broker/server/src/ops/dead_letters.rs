@@ -5,7 +5,7 @@ use tailrace_metadata::acls::Operation::{self, Describe, Read};
 use tailrace_rpc::admin::{DeadLetterReport, DeadLetters, Settle, Settled};
 
 use super::authorizer::Authorizer;
-use super::{Ops, take_turn};
+use super::{Ops, Report, take_turn};
 use crate::services::auth::Principal;
 use crate::services::shares::{config_of, dead_letter_admin};
 
@@ -15,13 +15,13 @@ impl Ops {
         &self,
         principal: &Principal,
         asked: DeadLetters,
-    ) -> Result<DeadLetterReport, String> {
+    ) -> Result<Report<DeadLetterReport>, String> {
         let acls = self.authorizer(principal);
         self.need_letters(acls, Describe, &asked.group)?;
         let _turn = take_turn(&self.reports).await?;
         let mut all = dead_letter_admin::list(&self.services.shares, asked).await?;
         all.queues.retain(|queue| acls.sees_topic(&queue.topic));
-        Ok(all)
+        Ok(Report { answer: all, _turn })
     }
 
     /// As the leader of the records' partition.

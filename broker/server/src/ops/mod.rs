@@ -17,6 +17,7 @@ mod elections;
 mod fetch;
 mod groups;
 mod offsets;
+pub mod peer_port;
 mod produce;
 mod quotas;
 mod reassignments;
@@ -36,7 +37,7 @@ use std::sync::Arc;
 use kafka_protocol::ResponseError;
 use tailrace_metadata::Image;
 use tailrace_types::PartitionId;
-use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
 use crate::cluster::Broker;
@@ -45,7 +46,7 @@ use crate::services::lag::ROUND_TIMEOUT;
 
 pub use crate::services::Origin;
 pub use acls::{AclFilter, PatternFilter};
-pub use changes::{ChangeOptions, check_count, submit_commands};
+pub use changes::{ChangeOptions, check_count};
 pub use cluster::QuorumMember;
 pub use configs::{AlterConfigs, ConfigEdit, ConfigResource, Configs, EditKind, ResourceKind};
 pub use connection::{Client, Connection, FetchAllowance};
@@ -63,7 +64,7 @@ pub use share_groups::QueueStart;
 pub use topic_metadata::TopicMetadata;
 pub use topics::{CreateTopic, CreatedTopic, GrowTopic};
 pub use transactions::{AddPartitions, ForcedMarker, TransactionFilter};
-pub use users::CredentialChange;
+pub use users::{CredentialChange, SaltedPassword};
 
 /// Each may hold a snapshot of the whole cluster.
 const MAX_REPORTS: usize = 8;
@@ -76,8 +77,8 @@ pub struct Ops {
     services: Services,
     pub fetch_allowance: FetchAllowance,
     recompressions: produce::Recompressions,
-    reports: Semaphore,
-    rewinds: Semaphore,
+    reports: Arc<Semaphore>,
+    rewinds: Arc<Semaphore>,
 }
 
 impl Ops {
@@ -86,16 +87,22 @@ impl Ops {
         Ops {
             fetch_allowance: FetchAllowance::new(options.memory_bytes),
             recompressions: produce::Recompressions::new(options),
-            reports: Semaphore::new(MAX_REPORTS),
-            rewinds: Semaphore::new(MAX_REWINDS),
+            reports: Arc::new(Semaphore::new(MAX_REPORTS)),
+            rewinds: Arc::new(Semaphore::new(MAX_REWINDS)),
             broker: services.broker.clone(),
             services,
         }
     }
 }
 
-async fn take_turn(turns: &Semaphore) -> Result<SemaphorePermit<'_>, &'static str> {
-    timeout(ROUND_TIMEOUT, turns.acquire()).await.ok().and_then(Result::ok).ok_or(BUSY)
+/// An answer that may be large. It counts against the limit on reports until it is dropped.
+pub struct Report<T> {
+    pub answer: T,
+    _turn: OwnedSemaphorePermit,
+}
+
+async fn take_turn(turns: &Arc<Semaphore>) -> Result<OwnedSemaphorePermit, &'static str> {
+    timeout(ROUND_TIMEOUT, turns.clone().acquire_owned()).await.ok().and_then(Result::ok).ok_or(BUSY)
 }
 
 /// Finds a partition that a request names.

@@ -161,8 +161,9 @@ impl Ops {
         partitions: impl Iterator<Item = (&'a str, i32)>,
     ) -> Vec<Checked> {
         let (metadata, mut last) = (self.broker.brief_metadata(), None);
-        let fault = |(topic, index)| {
-            let known = last.filter(|(name, _)| *name == topic);
+        let fault = |(topic, index): (&'a str, i32)| {
+            // By address, since a topic's partitions share its name, which may be long.
+            let known = last.filter(|(name, _)| std::ptr::eq(*name, topic));
             let (_, checked) = *last.insert(known.unwrap_or_else(|| (topic, acls.on_topic(Read, topic))));
             checked.and(partition_named(&metadata.image, topic, index)).map(drop)
         };

@@ -12,7 +12,7 @@ use tailrace_rpc::admin::{
 use tailrace_types::{BrokerId, TopicId};
 
 use super::authorizer::Authorizer;
-use super::{Ops, take_turn};
+use super::{Ops, Report, take_turn};
 use crate::cluster::{Broker, controller};
 use crate::services::auth::Principal;
 use crate::services::lag::{LagScope, LagSnapshot, TopicLag};
@@ -31,7 +31,7 @@ impl Ops {
         &self,
         principal: &Principal,
         asked: Partitions,
-    ) -> Result<Vec<PartitionReport>, String> {
+    ) -> Result<Report<Vec<PartitionReport>>, String> {
         let acls = self.authorizer(principal);
         acls.need(Operation::Describe, Kind::Topic, &asked.topics)?;
         let _turn = take_turn(&self.reports).await?;
@@ -44,10 +44,14 @@ impl Ops {
         let mut all = self.broker.env.host.blocking(move || partition_reports(&snapshot)).await;
         all.retain(|report| acls.sees_topic(&report.topic));
         all.iter_mut().for_each(|report| _ = report.view_of.take_if(|source| !acls.sees_topic(source)));
-        Ok(all)
+        Ok(Report { answer: all, _turn })
     }
 
-    pub async fn report_groups(&self, principal: &Principal, asked: Groups) -> Result<GroupReports, String> {
+    pub async fn report_groups(
+        &self,
+        principal: &Principal,
+        asked: Groups,
+    ) -> Result<Report<GroupReports>, String> {
         let acls = self.authorizer(principal);
         acls.need(Operation::Describe, Kind::Group, &asked.groups)?;
         let _turn = take_turn(&self.reports).await?;
@@ -66,7 +70,7 @@ impl Ops {
         let mut groups = self.broker.env.host.blocking(report).await;
         groups.retain(|report| acls.may(Operation::Describe, Kind::Group, &report.group));
         groups.iter_mut().for_each(|report| hide_topics(acls, report));
-        Ok(GroupReports { groups, is_complete })
+        Ok(Report { answer: GroupReports { groups, is_complete }, _turn })
     }
 }
 

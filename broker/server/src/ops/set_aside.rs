@@ -3,9 +3,9 @@
 use tailrace_metadata::acls::Operation::{Alter, Describe};
 use tailrace_metadata::acls::{CLUSTER, Kind};
 use tailrace_rpc::admin::{Claim, Discard, Listing, SetAside, TakeBack, TakenBack};
-use tokio::sync::SemaphorePermit;
+use tokio::sync::OwnedSemaphorePermit;
 
-use super::{Ops, take_turn};
+use super::{Ops, Report, take_turn};
 use crate::services::auth::Principal;
 use crate::services::set_aside;
 
@@ -16,7 +16,7 @@ impl Ops {
         principal: &Principal,
         asked: SetAside,
         only_here: bool,
-    ) -> Result<Listing, String> {
+    ) -> Result<Report<Listing>, String> {
         let acls = self.authorizer(principal);
         acls.need(Describe, Kind::Cluster, [CLUSTER])?;
         acls.need(Describe, Kind::Topic, &asked.topic)?;
@@ -24,12 +24,16 @@ impl Ops {
         let mut all = set_aside::list(&self.services.set_aside, asked, only_here).await?;
         // The entry of a topic that the principal may not know of stays, since it takes room, but without its name.
         all.entries.iter_mut().for_each(|it| _ = it.label.take_if(|label| !acls.sees_topic(&label.name)));
-        Ok(all)
+        Ok(Report { answer: all, _turn })
     }
 
-    pub async fn take_back(&self, principal: &Principal, asked: TakeBack) -> Result<TakenBack, String> {
+    pub async fn take_back(
+        &self,
+        principal: &Principal,
+        asked: TakeBack,
+    ) -> Result<Report<TakenBack>, String> {
         let _turn = self.turn_to_alter(principal).await?;
-        set_aside::take_back(&self.services.set_aside, asked).await
+        Ok(Report { answer: set_aside::take_back(&self.services.set_aside, asked).await?, _turn })
     }
 
     /// A take-back's step on the broker that holds the logs.
@@ -43,7 +47,7 @@ impl Ops {
         set_aside::discard(&self.services.set_aside, asked).await
     }
 
-    async fn turn_to_alter(&self, principal: &Principal) -> Result<SemaphorePermit<'_>, String> {
+    async fn turn_to_alter(&self, principal: &Principal) -> Result<OwnedSemaphorePermit, String> {
         self.authorizer(principal).need(Alter, Kind::Cluster, [CLUSTER])?;
         Ok(take_turn(&self.reports).await?)
     }

@@ -141,8 +141,10 @@ impl Ops {
         let (acls, coordinator) = (self.authorizer(principal), &self.services.groups);
         acls.on_group(Read, group)?;
         let image = self.broker.env.image();
-        let found =
-            find_readable(acls, asked.iter().map(|(name, _)| *name), &Context::new(&self.broker, &image));
+        let found = find(
+            check_readable(acls, asked.iter().map(|(name, _)| *name)),
+            &Context::new(&self.broker, &image),
+        );
         let starts = asked.iter().zip(&found).flat_map(|((_, starts), &(topic, _))| {
             starts.iter().map(move |&(index, start)| (PartitionId { topic, index }, start))
         });
@@ -187,9 +189,9 @@ impl Ops {
     ) -> Result<Vec<TopicResult<Result<(), ApiError>>>, ApiError> {
         let (acls, coordinator) = (self.authorizer(principal), &self.services.groups);
         acls.on_group(Delete, group)?;
-        let deadline = coordinator.deadline();
+        let (deadline, checked) = (coordinator.deadline(), check_readable(acls, topics.iter().copied()));
         let step = coordinator.loaded(group, deadline).await?.append(|groups, context, effects| {
-            let found = find_readable(acls, topics.iter().copied(), context);
+            let found = find(checked, context);
             groups
                 .delete_queues(group, &Vec::from_iter(found.iter().map(|(id, _)| *id)), effects)
                 .map(|had| found.into_iter().zip(had))
@@ -205,16 +207,13 @@ impl Ops {
     }
 }
 
-fn find_readable<'a>(
-    acls: Authorizer,
-    names: impl Iterator<Item = &'a str>,
-    topics: &impl Topics,
-) -> Vec<TopicResult<Checked>> {
-    let find = |name| {
-        let checked = acls.on_topic(Read, name);
-        (topics.find(name).filter(|_| checked.is_ok()).unwrap_or_default().0, checked)
-    };
-    names.map(find).collect()
+fn check_readable<'a>(acls: Authorizer, names: impl Iterator<Item = &'a str>) -> Vec<(&'a str, Checked)> {
+    names.map(|name| (name, acls.on_topic(Read, name))).collect()
+}
+
+fn find(checked: Vec<(&str, Checked)>, topics: &impl Topics) -> Vec<TopicResult<Checked>> {
+    let id_of = |name, checked: Checked| topics.find(name).filter(|_| checked.is_ok()).unwrap_or_default().0;
+    checked.into_iter().map(|(name, checked)| (id_of(name, checked), checked)).collect()
 }
 
 fn queues_of(

@@ -4,16 +4,24 @@ use std::collections::BTreeMap;
 
 use kafka_protocol::ResponseError::{self, DuplicateResource, ResourceNotFound, UnacceptableCredential};
 use tailrace_metadata::acls::Operation::{Alter, Describe};
-use tailrace_metadata::users::{Credential, Mechanism};
+use tailrace_metadata::users::Mechanism;
 use tailrace_metadata::{Command, Image, Outcome};
 use tailrace_partition::{ApiError, refuse};
+use tailrace_security::scram;
 
 use super::Ops;
 use super::changes::{Answers, ChangeOptions};
 use crate::services::auth::Principal;
 
 /// `None` deletes the mechanism's credential.
-pub type CredentialChange = Result<(Mechanism, Option<Credential>), ApiError>;
+pub type CredentialChange<'a> = Result<(Mechanism, Option<SaltedPassword<'a>>), ApiError>;
+
+#[derive(Clone, Copy)]
+pub struct SaltedPassword<'a> {
+    pub salted: &'a [u8],
+    pub salt: &'a [u8],
+    pub iterations: u32,
+}
 
 /// A user, and the iterations of each of its mechanisms.
 type Described = (String, Result<Vec<(Mechanism, u32)>, ApiError>);
@@ -23,7 +31,7 @@ impl Ops {
     pub async fn alter_users(
         &self,
         principal: &Principal,
-        users: &[(&str, Vec<CredentialChange>)],
+        users: &[(&str, Vec<CredentialChange<'_>>)],
         options: ChangeOptions,
     ) -> Answers<Outcome> {
         let checked = self.authorizer(principal).on_cluster(Alter);
@@ -35,7 +43,9 @@ impl Ops {
             if user.is_empty() {
                 return refuse(UnacceptableCredential, "the user's name is empty");
             }
-            let (mechanism, credential) = change.clone()?;
+            let (mechanism, password) = change.clone()?;
+            let credential =
+                password.map(|it| scram::from_salted(mechanism, it.salted, it.salt, it.iterations));
             if credential.is_none()
                 && image.users().get(*user).is_none_or(|has| !has.contains_key(&mechanism))
             {

@@ -55,6 +55,13 @@ impl AsRef<[u8]> for Scrape {
 }
 
 pub async fn serve(context: Arc<FrontendContext>, listener: Box<dyn Listener>) {
+    #[cfg(target_os = "linux")]
+    context
+        .node
+        .env
+        .registry
+        .register(Box::new(prometheus::process_collector::ProcessCollector::for_self()))
+        .expect("the names are unique");
     let turns = || Arc::new(Semaphore::new(SCRAPES));
     let site = Arc::new(Site { context, own_turns: turns(), cluster_turns: turns() });
     loop {

@@ -106,9 +106,9 @@ fn update(subscription: &mut Subscription, request: &FetchRequest, version: i16)
             entry.max_bytes = asked.partition_max_bytes.max(0) as usize;
         }
     }
-    let forgotten = request
-        .forgotten_topics_data
-        .iter()
-        .flat_map(|it| it.partitions.iter().map(|index| (topic(&it.topic, it.topic_id), *index)));
+    let forgotten = request.forgotten_topics_data.iter().flat_map(|it| {
+        let topic = topic(&it.topic, it.topic_id);
+        it.partitions.iter().map(move |index| (topic.clone(), *index))
+    });
     subscription.forget(forgotten);
 }

@@ -4,31 +4,53 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tailrace_host::when;
-use tailrace_metadata::encoding::{decode, encode};
-use tailrace_metadata::{Command, Image};
-use tailrace_partition::{Lane, copy_batches};
-
+use tailrace_metadata::Command;
+use tailrace_metadata::encoding::decode;
+use tailrace_metadata::encoding::encode;
+use tailrace_partition::Lane;
+use tailrace_partition::copy_batches;
+use tailrace_rpc::Founding;
 use tailrace_rpc::peer::peer_server::Peer;
 use tailrace_rpc::peer::*;
-use tailrace_rpc::{Founding, watch};
-use tailrace_types::{BrokerEpoch, BrokerId, DiskId, LeaderEpoch, Offset};
-use tokio::sync::{Semaphore, mpsc, oneshot};
+use tailrace_rpc::watch;
+use tailrace_types::BrokerEpoch;
+use tailrace_types::BrokerId;
+use tailrace_types::DiskId;
+use tailrace_types::LeaderEpoch;
+use tailrace_types::Offset;
+use tokio::sync::Semaphore;
+use tokio::sync::mpsc;
+use tokio::sync::oneshot;
 use tokio::time::timeout;
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::{Request, Response, Status, Streaming};
+use tonic::Request;
+use tonic::Response;
+use tonic::Status;
+use tonic::Streaming;
 
-use super::headers::{of_cluster, of_known_version};
-use crate::cluster::{Broker, Node, controller, gossip, lifecycle};
+use super::headers::of_cluster;
+use super::headers::of_known_version;
+use crate::cluster::Broker;
+use crate::cluster::Node;
+use crate::cluster::controller;
+use crate::cluster::gossip;
+use crate::cluster::lifecycle;
 use crate::frontends::admin;
-use crate::frontends::context::{FrontendContext, Running};
-use crate::ops::submit_commands;
+use crate::frontends::context::FrontendContext;
+use crate::frontends::context::Running;
+use crate::ops::peer_port;
+use crate::ops::peer_port::Watched;
 use crate::services::auth::Principal;
 use crate::services::lag::local;
-use crate::services::missed::{count, losses};
-use crate::services::shares::{dead_letter_copies, dead_letters, maintenance, state_store};
-use crate::services::transactions::{markers, verification};
+use crate::services::missed::count;
+use crate::services::missed::losses;
+use crate::services::shares::dead_letter_copies;
+use crate::services::shares::dead_letters;
+use crate::services::shares::maintenance;
+use crate::services::shares::state_store;
+use crate::services::transactions::markers;
+use crate::services::transactions::verification;
 
-const MAX_DESCRIBE_WAIT: Duration = Duration::from_secs(60);
 /// Long enough for an election, and shorter than the caller's own deadline.
 const FORWARD_TIMEOUT: Duration = Duration::from_secs(5);
 /// A new controller may be called a moment before it is active.
@@ -139,22 +161,11 @@ impl Peer for Service {
     async fn describe(&self, request: Request<DescribeRequest>) -> Answer<DescribeResponse> {
         let DescribeRequest { known_version, wait_ms, redacted } = self.of_our_cluster(request)?;
         let node = &self.node;
-        let mut statuses = node.quorum_status.subscribe();
-        let is_new = |image: &Arc<Image>| (Some(image.version) != known_version).then_some(());
-        let changed = async {
-            tokio::select! {
-                biased;
-                () = when(&node.env.images, is_new) => {}
-                _ = statuses.changed() => {}
-            }
-        };
-        timeout(Duration::from_millis(wait_ms.into()).min(MAX_DESCRIBE_WAIT), changed).await.ok();
-        let (image, voters) = (node.env.image(), node.quorum_status.borrow().settled_voters.clone());
-        // A learner goes on hearing a controller that has lost its majority.
-        let is_voter = node.quorum_status.borrow().voters.contains(&node.env.data.disk_id);
+        let Watched { image, controller, voters } =
+            peer_port::watch_cluster(node, known_version, Duration::from_millis(wait_ms.into())).await;
         Ok(Response::new(DescribeResponse {
-            controller_id: controller::id(node, &image).filter(|_| is_voter).map(|id| id.0),
-            voter_ids: voters.into_iter().filter_map(|disk| Some(image.broker_on(disk)?.id.0)).collect(),
+            controller_id: controller.map(|id| id.0),
+            voter_ids: voters.into_iter().map(|id| id.0).collect(),
             ..match Some(image.version) == known_version {
                 true => DescribeResponse::default(),
                 false => node.env.host.blocking(move || watch::describe(&image, redacted)).await,
@@ -171,7 +182,9 @@ impl Peer for Service {
         let commands: Vec<Command> = decode(&request.commands).map_err(malformed)?;
         let decided = match request.forwarded {
             true => self.active_controller().await?.decide(&commands).await,
-            false => timeout(FORWARD_TIMEOUT, submit_commands(&self.context.controller, commands)).await.ok(),
+            false => timeout(FORWARD_TIMEOUT, peer_port::submit_commands(&self.context.controller, commands))
+                .await
+                .ok(),
         };
         let decided = decided
             .ok_or_else(|| Status::unavailable("no controller answered; the change may still take effect"))?;
@@ -221,13 +234,10 @@ impl Peer for Service {
     async fn log_sizes(&self, request: Request<LogSizesRequest>) -> Answer<LogSizesResponse> {
         self.of_our_cluster(request)?;
         self.on_data_threads(|it| async move {
-            let broker = &it.services.broker;
-            let metadata = broker.metadata();
-            let sizes = metadata.replicas().map(|replica| LogSize {
-                partition: Some(replica.id.into()),
-                bytes: replica.with_log(|log| log.size_bytes()),
-            });
-            LogSizesResponse { sizes: sizes.collect() }
+            let sizes = peer_port::log_sizes(&it.services.broker).into_iter();
+            LogSizesResponse {
+                sizes: sizes.map(|(id, bytes)| LogSize { partition: Some(id.into()), bytes }).collect(),
+            }
         })
         .await
     }
@@ -238,11 +248,9 @@ impl Peer for Service {
     }
 
     async fn take_over(&self, request: Request<TakeOverRequest>) -> Answer<TakeOverResponse> {
-        let (seen, own) = (self.of_our_cluster(request)?, self.own_standing()?);
-        if (seen.term, seen.index) != (own.term, own.index) {
-            return Err(Status::failed_precondition("the metadata is changing, so its quorum is not lost"));
-        }
-        self.node.recover_quorum.send_replace(true);
+        let (seen, _) = (self.of_our_cluster(request)?, self.own_standing()?);
+        peer_port::recover_quorum(&self.node, (seen.term, seen.index))
+            .map_err(Status::failed_precondition)?;
         Ok(Response::new(TakeOverResponse {}))
     }
 

@@ -6,6 +6,7 @@
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use kafka_protocol::ResponseError;
 use tailrace_coordinator::Place;
 use tailrace_coordinator::queue::{Burial, Cause, Dead};
 use tailrace_metadata::{Command, Layout, NewTopic, Topic, policy};
@@ -194,9 +195,10 @@ pub async fn answer(shares: &ShareManager, request: WriteDeadLettersRequest) -> 
         let id = request.partition.and_then(|it| it.id()).ok_or("no partition is named")?;
         let producer = shares.producer.get().and_then(Weak::upgrade).ok_or("the broker is stopping")?;
         let written = producer.write(Origin::DeadLetters, id, request.batch, COMMIT_WAIT).await;
-        written.map_err(
-            |refused| if refused.message.is_empty() { refused.error.to_string() } else { refused.message },
-        )
+        written.map_err(|refused| match refused.error {
+            ResponseError::RequestTimedOut => "its followers are slow".into(),
+            error => format!("{error} {}", refused.message).trim_end().to_owned(),
+        })
     };
     let outcome: Result<Offset, String> = write.await;
     WriteDeadLettersResponse {

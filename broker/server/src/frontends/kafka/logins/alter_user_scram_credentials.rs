@@ -11,12 +11,11 @@ use kafka_protocol::messages::{
 };
 use tailrace_metadata::users::Mechanism;
 use tailrace_partition::refuse;
-use tailrace_security::scram;
 
 use crate::frontends::kafka::context::RequestContext;
 use crate::frontends::kafka::errors::code_and_message;
 use crate::frontends::kafka::{change_options, text};
-use crate::ops::CredentialChange;
+use crate::ops::{CredentialChange, SaltedPassword};
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=0;
 
@@ -37,14 +36,16 @@ pub async fn handle(ctx: RequestContext, request: Request) -> Response {
     Response::default().with_results(results.collect())
 }
 
-fn change(code: i8, upsertion: Option<&ScramCredentialUpsertion>) -> CredentialChange {
+fn change(code: i8, upsertion: Option<&ScramCredentialUpsertion>) -> CredentialChange<'_> {
     let Some(mechanism) = Mechanism::ALL.into_iter().find(|mechanism| *mechanism as i8 == code) else {
         return refuse(UnsupportedSaslMechanism, "the mechanisms are SCRAM-SHA-256 and SCRAM-SHA-512");
     };
     Ok((
         mechanism,
-        upsertion.map(|it| {
-            scram::from_salted(mechanism, &it.salted_password, &it.salt, it.iterations.max(0) as u32)
+        upsertion.map(|it| SaltedPassword {
+            salted: &it.salted_password,
+            salt: &it.salt,
+            iterations: it.iterations.max(0) as u32,
         }),
     ))
 }
