@@ -7,7 +7,7 @@ use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 use tailrace_metadata::voters::voter_count;
 use tailrace_metadata::{
-    Command, Draft, Endpoint, Image, IsrChange, Layout, NewTopic, Outcome, Policy, Rack, Refusal,
+    Command, Endpoint, Image, IsrChange, Layout, MetadataDelta, NewTopic, Outcome, Policy, Rack, Refusal,
     Registration, Votes, encoding,
 };
 use tailrace_rpc::watch::{self, Mechanisms, RedactedImage};
@@ -104,9 +104,9 @@ impl Brokers {
 
     pub fn submit(&mut self, command: &Command) -> Result<Outcome, Refusal> {
         let settled: BTreeSet<_> = self.voters().iter().map(|id| self.image.brokers[id].disk).collect();
-        let mut draft = Draft::on(&self.image).with_votes(Votes { any: settled.clone(), settled });
-        let outcome = draft.decide(command);
-        if let Some(commit) = draft.into_commit() {
+        let mut delta = MetadataDelta::on(&self.image).with_votes(Votes { any: settled.clone(), settled });
+        let outcome = delta.decide(command);
+        if let Some(commit) = delta.into_commit() {
             self.image = self.image.after(&commit).unwrap().unwrap();
         }
         outcome

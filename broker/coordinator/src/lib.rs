@@ -11,10 +11,10 @@
 mod classic;
 mod codec;
 mod consumer;
+mod dead_letters;
 mod error;
 mod fields;
 mod group;
-mod letters;
 mod machine;
 mod missed;
 mod offsets;
@@ -30,11 +30,12 @@ pub mod transaction;
 
 pub use classic::Description;
 pub use consumer::{
-    Assignor, Beat, Beaten, ConsumerGroup, ConsumerGroupRecord, ConsumerMember, Partitions, Subscription,
+    Assignor, ConsumerGroup, ConsumerGroupRecord, ConsumerHeartbeat, ConsumerHeartbeatReply, ConsumerMember,
+    Partitions, Subscription,
 };
+pub use dead_letters::{Letter, Letters, Place, Run, Status};
 pub use error::GroupError;
 pub use group::{Group, GroupState, Traces};
-pub use letters::{Letter, Letters, Place, Run, Status};
 pub use machine::{DecodeError, Effects, Machine, Now, Pressure, Stored, Ticket, shard_of};
 pub use missed::{Losses, Missed, TRACES_FORMAT};
 pub use pattern::Pattern;
@@ -47,7 +48,7 @@ pub use request::{
 pub use settings::GroupSettings;
 pub use shard::{GroupShard, Loss, Opening};
 pub use share::{
-    Backlog, Head, Pending, Progress, ShareBeat, ShareBeaten, ShareGroup, ShareGroupRecord, ShareMember,
-    Snapshot, Standing, StoredQueue, Tally, Trace,
+    Backlog, DeliveryState, Head, Pending, Progress, ShareGroup, ShareGroupRecord, ShareHeartbeat,
+    ShareHeartbeatReply, ShareMember, Snapshot, StoredQueue, Tally, Trace,
 };
 pub use transaction::TransactionShard;

@@ -15,7 +15,7 @@ use crate::error::{Malformed, damage, is_damage, overtaken};
 use crate::folder::{ABORTS, Folder};
 use crate::segment::Segment;
 use crate::walk::Access;
-use crate::{Log, Span};
+use crate::{CompletedTxn, Log};
 
 /// A segment closes when it has this many, which bounds what is held in memory to 200 KiB.
 const MAX_ABORTS: usize = 8192;
@@ -26,7 +26,7 @@ pub struct Aborts {
     /// Where the earliest of them begins.
     earliest: Option<Offset>,
     /// In the order of their markers. A closed segment's go to a file at the next checkpoint.
-    held: Option<Arc<Vec<Span>>>,
+    held: Option<Arc<Vec<CompletedTxn>>>,
 }
 
 impl Aborts {
@@ -38,16 +38,16 @@ impl Aborts {
         self.held.as_ref().is_some_and(|held| held.len() >= MAX_ABORTS)
     }
 
-    pub fn push(&mut self, span: Span) {
-        self.earliest = Some(self.earliest.map_or(span.first, |earliest| earliest.min(span.first)));
-        Arc::make_mut(self.held.get_or_insert_default()).push(span);
+    pub fn push(&mut self, txn: CompletedTxn) {
+        self.earliest = Some(self.earliest.map_or(txn.first, |earliest| earliest.min(txn.first)));
+        Arc::make_mut(self.held.get_or_insert_default()).push(txn);
     }
 
     /// Writes a closed segment's file, unless it is there already.
     pub fn store(&self, folder: &Folder, base: Offset) -> io::Result<()> {
         let Some(held) = &self.held else { return Ok(()) };
         let mut bytes = Vec::new();
-        put_spans(&mut bytes, held);
+        put_txns(&mut bytes, held);
         FORMAT.write(folder.disk(), &folder.segment_path(base, ABORTS), &bytes)
     }
 
@@ -58,37 +58,37 @@ impl Aborts {
     /// A checkpoint holds the active segment's whole, and of the others only where they begin.
     pub fn encode(&self, out: &mut Vec<u8>, is_active: bool) {
         match is_active {
-            true => put_spans(out, self.held.as_deref().map_or(&[], Vec::as_slice)),
+            true => put_txns(out, self.held.as_deref().map_or(&[], Vec::as_slice)),
             false => out.put_i64(Offset::to_wire(self.earliest)),
         }
     }
 
     pub fn decode(bytes: &mut &[u8], is_active: bool) -> Result<Self, Malformed> {
         match is_active {
-            true => take_spans(bytes).map(Self::from_iter),
+            true => take_txns(bytes).map(Self::from_iter),
             false => Ok(Self { earliest: Offset::from_wire(bytes.try_get_i64()?), held: None }),
         }
     }
 }
 
-impl FromIterator<Span> for Aborts {
-    fn from_iter<I: IntoIterator<Item = Span>>(spans: I) -> Self {
+impl FromIterator<CompletedTxn> for Aborts {
+    fn from_iter<I: IntoIterator<Item = CompletedTxn>>(txns: I) -> Self {
         let mut aborts = Self::default();
-        spans.into_iter().for_each(|span| aborts.push(span));
+        txns.into_iter().for_each(|txn| aborts.push(txn));
         aborts
     }
 }
 
 impl Segment {
     /// Slow, unless they are held.
-    pub fn load_aborts(&self) -> io::Result<Arc<Vec<Span>>> {
+    pub fn load_aborts(&self) -> io::Result<Arc<Vec<CompletedTxn>>> {
         if self.aborts.held.is_some() || self.aborts.is_empty() {
             return Ok(self.aborts.held.clone().unwrap_or_default());
         }
         let folder = &self.files.folder;
         let path = folder.segment_path(self.base, ABORTS);
         let stored = FORMAT.read(folder.disk(), &path);
-        let loaded = match stored.and_then(|bytes| Ok(take_spans(&mut &bytes.ok_or(Malformed)?[..])?)) {
+        let loaded = match stored.and_then(|bytes| Ok(take_txns(&mut &bytes.ok_or(Malformed)?[..])?)) {
             Err(error) if is_damage(&error) && !self.files.is_retired() => {
                 tracing::warn!(?path, %error, "finding a segment's aborted transactions by reading it");
                 self.find_aborts()
@@ -98,15 +98,15 @@ impl Segment {
         if self.files.is_retired() { Err(overtaken()) } else { loaded.map(Arc::new) }
     }
 
-    fn find_aborts(&self) -> io::Result<Vec<Span>> {
-        let (mut producers, mut spans) = (Snapshot::load(self)?, Vec::new());
+    fn find_aborts(&self) -> io::Result<Vec<CompletedTxn>> {
+        let (mut producers, mut txns) = (Snapshot::load(self)?, Vec::new());
         self.walk(Access::Waiting, |_| false)?.verify_all(|_, header| {
             let ended = producers.note(header, self.last_append);
             producers.forget_all_idle();
-            spans.extend(ended.filter(|_| header.outcome.is_some_and(|outcome| !outcome.committed)));
+            txns.extend(ended.filter(|_| header.outcome.is_some_and(|outcome| !outcome.committed)));
         })?;
-        let earliest = spans.iter().map(|span| span.first).min();
-        if earliest == self.aborts.earliest { Ok(spans) } else { Err(damage("its aborts cannot be found")) }
+        let earliest = txns.iter().map(|txn| txn.first).min();
+        if earliest == self.aborts.earliest { Ok(txns) } else { Err(damage("its aborts cannot be found")) }
     }
 }
 
@@ -136,14 +136,14 @@ impl AbortSearch {
 
     /// Those that overlap `from..to`, by where they begin. Fails with `Interrupted` if a segment
     /// was replaced or deleted meanwhile.
-    pub fn run(self, from: Offset, to: Offset) -> io::Result<Vec<Span>> {
-        let mut found: Vec<Span> = Vec::new();
+    pub fn run(self, from: Offset, to: Offset) -> io::Result<Vec<CompletedTxn>> {
+        let mut found: Vec<CompletedTxn> = Vec::new();
         for segment in self.0.iter().filter(|segment| segment.aborts.earliest < Some(to)) {
-            let spans = segment.load_aborts()?;
-            let later = &spans[spans.partition_point(|span| span.marker < from)..];
-            found.extend(later.iter().filter(|span| span.first < to));
+            let txns = segment.load_aborts()?;
+            let later = &txns[txns.partition_point(|txn| txn.marker < from)..];
+            found.extend(later.iter().filter(|txn| txn.first < to));
         }
-        found.sort_by_key(|span| span.first);
+        found.sort_by_key(|txn| txn.first);
         Ok(found)
     }
 }
@@ -153,8 +153,8 @@ impl AbortSearch {
 pub struct Aborted(BTreeMap<(ProducerId, Offset), Offset>);
 
 impl Aborted {
-    pub fn of(spans: Vec<Span>) -> Aborted {
-        Aborted(spans.into_iter().map(|span| ((span.producer, span.first), span.marker)).collect())
+    pub fn of(txns: Vec<CompletedTxn>) -> Aborted {
+        Aborted(txns.into_iter().map(|txn| ((txn.producer, txn.first), txn.marker)).collect())
     }
 
     pub(crate) fn contains(&self, header: &Header) -> bool {
@@ -164,17 +164,21 @@ impl Aborted {
     }
 }
 
-fn put_spans(out: &mut Vec<u8>, spans: &[Span]) {
-    out.put_u32(spans.len() as u32);
-    for span in spans {
-        [span.producer.0, span.first.0, span.marker.0].into_iter().for_each(|number| out.put_i64(number));
+fn put_txns(out: &mut Vec<u8>, txns: &[CompletedTxn]) {
+    out.put_u32(txns.len() as u32);
+    for txn in txns {
+        [txn.producer.0, txn.first.0, txn.marker.0].into_iter().for_each(|number| out.put_i64(number));
     }
 }
 
-fn take_spans(bytes: &mut &[u8]) -> Result<Vec<Span>, Malformed> {
+fn take_txns(bytes: &mut &[u8]) -> Result<Vec<CompletedTxn>, Malformed> {
     let take = |bytes: &mut &[u8]| {
         let producer = ProducerId(bytes.try_get_i64()?);
-        Ok(Span { producer, first: Offset(bytes.try_get_i64()?), marker: Offset(bytes.try_get_i64()?) })
+        Ok(CompletedTxn {
+            producer,
+            first: Offset(bytes.try_get_i64()?),
+            marker: Offset(bytes.try_get_i64()?),
+        })
     };
     (0..bytes.try_get_u32()?).map(|_| take(bytes)).collect()
 }

@@ -7,7 +7,7 @@ use tailrace_types::{LeaderEpoch, Offset, Timestamp};
 
 use crate::batch::{BatchError, CheckedBatch, Header, split_first};
 use crate::folder::MAX_OFFSET;
-use crate::{AppendError, Log, Mark};
+use crate::{AppendError, AppendTime, Log};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Appended {
@@ -45,13 +45,13 @@ impl Log {
             now,
             now,
         )?;
-        if let Some(mark) = self.state.marks.due(header.base, now) {
-            self.state.marks.push(mark);
+        if let Some(entry) = self.state.append_times.due(header.base, now) {
+            self.state.append_times.push(entry);
         }
         // A replica that leads before it has been refilled vouches only for what it had by then.
-        self.state.cleaning.settled = self.settled().min(header.base);
+        self.state.cleaner.tombstone_horizon = self.tombstone_horizon().min(header.base);
         self.note(&header, now, now);
-        self.journal.catch_up(&self.state.marks);
+        self.journal.catch_up(&self.state.append_times);
         let append_time = append_time(header.max_timestamp);
         Ok(Appended { base: header.base, end: header.end(), duplicate: false, append_time })
     }
@@ -61,7 +61,7 @@ impl Log {
     pub fn append_of_epoch(
         &mut self,
         batches: &[u8],
-        marks: &[Mark],
+        append_times: &[AppendTime],
         epoch: LeaderEpoch,
         now: Timestamp,
     ) -> Result<(), AppendError> {
@@ -70,16 +70,16 @@ impl Log {
             Some(first) if first.epoch < epoch => {
                 Err(AppendError::EpochFell { last: epoch, found: first.epoch })
             }
-            _ => self.append_replicated(batches, marks, epoch, now),
+            _ => self.append_replicated(batches, append_times, epoch, now),
         }
     }
 
-    /// Appends whole batches from the leader, with its marks for their range. After an error the
+    /// Appends whole batches from the leader, with its append times for their range. After an error the
     /// log is as it was. They go into one segment, even if that makes it larger than configured.
     pub fn append_replicated(
         &mut self,
         batches: &[u8],
-        marks: &[Mark],
+        append_times: &[AppendTime],
         leader_epoch: LeaderEpoch,
         now: Timestamp,
     ) -> Result<(), AppendError> {
@@ -100,23 +100,28 @@ impl Log {
             return Ok(());
         }
 
-        let mut marks = marks.iter().copied().filter(|mark| (from..end).contains(&mark.offset)).peekable();
-        let first_mark = marks.peek().copied().filter(|mark| mark.offset == from);
-        let time = first_mark.or(self.state.marks.last()).map_or(now, |mark| mark.time);
+        let mut append_times =
+            append_times.iter().copied().filter(|entry| (from..end).contains(&entry.offset)).peekable();
+        let first_entry = append_times.peek().copied().filter(|entry| entry.offset == from);
+        let time = first_entry.or(self.state.append_times.last()).map_or(now, |entry| entry.time);
         let only_epoch =
             Header::parse(batches)?.map(|first| first.epoch).filter(|first| Some(*first) == last_epoch);
         self.write(&mut [IoSlice::new(batches)], only_epoch, time, now)?;
-        if self.state.marks.last().is_none() {
-            self.state.marks.push(Mark { offset: from, time });
+        if self.state.append_times.last().is_none() {
+            self.state.append_times.push(AppendTime { offset: from, time });
         }
         rest = batches;
         while let Ok(Some((header, _))) = split_first(&mut rest) {
-            while let Some(mark) = marks.next_if(|mark| mark.offset < header.end()) {
-                self.state.marks.push(mark);
+            while let Some(entry) = append_times.next_if(|entry| entry.offset < header.end()) {
+                self.state.append_times.push(entry);
             }
-            self.note(&header, self.state.marks.last().map_or(now, |mark| mark.latest_arrival(now)), now);
+            self.note(
+                &header,
+                self.state.append_times.last().map_or(now, |entry| entry.latest_arrival(now)),
+                now,
+            );
         }
-        self.journal.catch_up(&self.state.marks);
+        self.journal.catch_up(&self.state.append_times);
         Ok(())
     }
 
@@ -144,7 +149,7 @@ impl Log {
         self.state.active().prepare()?;
         self.journal.announce(&self.state.epochs, self.state.end(), only_epoch)?;
         self.state.active().write(parts).inspect_err(|_| {
-            self.ragged = true;
+            self.has_partial_write = true;
             // If this fails too, the next write tries again first.
             let _ = self.trim();
             // Until the file is synced, a power cut could bring the trimmed bytes back.
@@ -153,17 +158,17 @@ impl Log {
     }
 
     pub(crate) fn trim(&mut self) -> io::Result<()> {
-        if self.ragged {
+        if self.has_partial_write {
             self.state.active().trim()?;
-            self.ragged = false;
+            self.has_partial_write = false;
         }
         Ok(())
     }
 
     fn note(&mut self, header: &Header, arrived: Timestamp, now: Timestamp) {
         self.recent.push(header, self.state.active().size, now);
-        // The mark's time rather than ours, so that every replica holds the same.
-        let time = self.state.marks.last().map_or(now, |mark| mark.time);
+        // The indexed time rather than ours, so that every replica holds the same.
+        let time = self.state.append_times.last().map_or(now, |entry| entry.time);
         self.state.note(header, time, self.config.index_interval_bytes);
         let active = self.state.active_mut();
         active.last_append = active.last_append.max(arrived);
@@ -171,13 +176,13 @@ impl Log {
     }
 }
 
-/// The leader may have compacted the batches on both sides of this log's end into one filler.
+/// The leader may have compacted the batches on both sides of this log's end into one empty batch.
 fn from_offset(batches: &[u8], end: Offset) -> Result<Cow<'_, [u8]>, BatchError> {
     let mut rest = batches;
     match split_first(&mut rest)? {
-        Some((first, batch)) if first.is_filler() && first.base < end && end < first.end() => {
+        Some((first, batch)) if first.is_empty_batch() && first.base < end && end < first.end() => {
             first.verify(batch)?;
-            Ok([&Header::filler(end, first.end(), first.epoch).encode(), rest].concat().into())
+            Ok([&Header::empty_batch(end, first.end(), first.epoch).encode(), rest].concat().into())
         }
         _ => Ok(batches.into()),
     }

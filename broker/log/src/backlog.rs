@@ -11,7 +11,7 @@ use crate::{Log, TimeQuery, TimeSearch};
 
 /// A reader this near the end may have only markers left, even those of producers long forgotten.
 const NEAR_THE_END: i64 = 16;
-/// Marks that are younger have never been thinned.
+/// Append times that are younger have never been thinned.
 const THINNED_AFTER_MS: i64 = 30_000;
 const ROUGH_MS: i64 = 1500;
 const MAX_PASSED_BATCHES: usize = 1000;
@@ -36,7 +36,7 @@ pub struct FirstRecord {
 pub struct ArrivalSearch {
     /// All from here on did.
     pub certain: Offset,
-    /// Of those under the mark before, the records' own timestamps must tell.
+    /// Of those under the index entry before, the records' own timestamps must tell.
     doubtful: Option<TimeSearch>,
 }
 
@@ -53,11 +53,11 @@ impl ArrivalSearch {
 
 impl Log {
     pub fn search_arrival(&self, time: Timestamp, now: Timestamp) -> ArrivalSearch {
-        let ((older, newer), end) = (self.state.marks.around(time), self.high_watermark());
-        let certain = newer.map_or(end, |mark| mark.offset).clamp(self.start(), end);
+        let ((older, newer), end) = (self.state.append_times.around(time), self.high_watermark());
+        let certain = newer.map_or(end, |entry| entry.offset).clamp(self.start(), end);
         let doubtful =
-            older.filter(|mark| mark.latest_arrival(now) >= time && self.start() < certain).map(|mark| {
-                self.search_time_in(TimeQuery::AtOrAfter(time), mark.offset.max(self.start())..certain)
+            older.filter(|entry| entry.latest_arrival(now) >= time && self.start() < certain).map(|entry| {
+                self.search_time_in(TimeQuery::AtOrAfter(time), entry.offset.max(self.start())..certain)
             });
         ArrivalSearch { certain, doubtful }
     }
@@ -73,7 +73,7 @@ impl Log {
     pub fn search_record(&self, from: Offset, has_gaps: bool, now: Timestamp) -> Option<RecordSearch> {
         let until = self.high_watermark();
         let (earliest, latest) =
-            self.state.marks.span_of(from).filter(|_| (self.start()..until).contains(&from))?;
+            self.state.append_times.span_of(from).filter(|_| (self.start()..until).contains(&from))?;
         let is_rough = latest.is_some_and(|latest| may_be_thinned(earliest, latest, now));
         (has_gaps || is_rough || self.is_near_the_end(from)).then(|| {
             let segments = self.state.segments[self.state.segments_below(from)..].iter().take(2);
@@ -85,9 +85,9 @@ impl Log {
         self.high_watermark() - offset <= NEAR_THE_END
     }
 
-    /// When a record was appended. Its own timestamp counts only between marks that thinning may have left.
+    /// When a record was appended. Its own timestamp counts only between index entries that thinning may have left.
     pub fn appended(&self, record: FirstRecord, now: Timestamp) -> Option<Timestamp> {
-        let (earliest, latest) = self.state.marks.span_of(record.offset)?;
+        let (earliest, latest) = self.state.append_times.span_of(record.offset)?;
         let latest = latest.filter(|latest| may_be_thinned(earliest, *latest, now));
         Some(
             record
@@ -100,11 +100,11 @@ impl Log {
     /// Records a second, over the last half minute.
     pub fn append_rate(&self, now: Timestamp) -> f64 {
         let since = Timestamp(now.0.saturating_sub(RATE_WINDOW_MS));
-        self.state.marks.first_since(since).map_or(0.0, |mark| {
-            let is_young = mark.offset == Offset(0);
+        self.state.append_times.first_since(since).map_or(0.0, |entry| {
+            let is_young = entry.offset == Offset(0);
             let window_ms =
-                if is_young { now.0.saturating_sub(mark.time.0).max(1000) } else { RATE_WINDOW_MS };
-            (self.end() - mark.offset) as f64 * 1000.0 / window_ms as f64
+                if is_young { now.0.saturating_sub(entry.time.0).max(1000) } else { RATE_WINDOW_MS };
+            (self.end() - entry.offset) as f64 * 1000.0 / window_ms as f64
         })
     }
 
@@ -123,7 +123,7 @@ impl Log {
     }
 }
 
-/// Otherwise the earlier mark is right to a second, whatever a producer's clock says.
+/// Otherwise the earlier entry is right to a second, whatever a producer's clock says.
 fn may_be_thinned(earliest: Timestamp, latest: Timestamp, now: Timestamp) -> bool {
     let (span, age) = (latest.0.saturating_sub(earliest.0), now.0.saturating_sub(latest.0));
     span > ROUGH_MS && age > THINNED_AFTER_MS && span <= age / 4

@@ -8,17 +8,17 @@ use tailrace_host::sealed::Format;
 use tailrace_types::{Offset, Timestamp};
 
 use crate::aborts::Aborts;
-use crate::compaction::Cleaning;
+use crate::append_times::AppendTimeIndex;
+use crate::cleaner::CleanerCheckpoint;
 use crate::epochs::Epochs;
 use crate::error::{Malformed, damage, is_damage};
 use crate::folder::{CHECKPOINT, CHECKPOINTED, Folder, MAX_OFFSET, PRODUCERS};
 use crate::index::Index;
-use crate::marks::Marks;
 use crate::producers::Producers;
 use crate::segment::{Files, Segment};
 use crate::state::State;
 
-/// Its version also stands for the folder's segments, indexes, marks and marker files. Version 2
+/// Its version also stands for the folder's segments, indexes, append times and marker files. Version 2
 /// adds transactions and compaction, at the end. A log that has met neither is written as version 1.
 const CHECKPOINT_FORMAT: Format = Format { tag: *b"TRLC", version: 2 };
 const SNAPSHOT_FORMAT: Format = Format { tag: *b"TRLP", version: 2 };
@@ -108,15 +108,15 @@ impl Checkpoint {
             }
         }
         state.epochs.encode(&mut out);
-        state.marks.encode(&mut out);
+        state.append_times.encode(&mut out);
         let is_extended = state.producers.has_transactions()
-            || state.cleaning != Cleaning::default()
+            || state.cleaner != CleanerCheckpoint::default()
             || segments
                 .iter()
                 .any(|it| it.files.rewrites > 0 || it.begins_in_transaction || !it.aborts.is_empty());
         state.producers.encode(&mut out, is_extended);
         if is_extended {
-            state.cleaning.encode(&mut out);
+            state.cleaner.encode(&mut out);
             for segment in segments {
                 out.put_u32(segment.files.rewrites);
                 out.put_u8(segment.begins_in_transaction.into());
@@ -170,11 +170,11 @@ fn decode(folder: &Arc<Folder>, bytes: &mut &[u8]) -> Result<State, Malformed> {
     }
     Malformed::unless(!segments.is_empty())?;
     Malformed::unless([Offset(0), first, start, high_watermark, end, MAX_OFFSET].is_sorted())?;
-    let (epochs, marks) = (Epochs::decode(bytes, end)?, Marks::decode(bytes, end)?);
+    let (epochs, append_times) = (Epochs::decode(bytes, end)?, AppendTimeIndex::decode(bytes, end)?);
     let producers = Producers::decode(bytes, end)?;
-    let mut cleaning = Cleaning::default();
+    let mut cleaner = CleanerCheckpoint::default();
     if !bytes.is_empty() {
-        cleaning = Cleaning::decode(bytes)?;
+        cleaner = CleanerCheckpoint::decode(bytes)?;
         let active = segments.len() - 1;
         for (place, segment) in segments.iter_mut().enumerate() {
             segment.files = Files::new(folder, segment.base, bytes.try_get_u32()?);
@@ -188,9 +188,9 @@ fn decode(folder: &Arc<Folder>, bytes: &mut &[u8]) -> Result<State, Malformed> {
         high_watermark,
         segments,
         epochs,
-        marks,
+        append_times,
         producers,
         ending: Default::default(),
-        cleaning,
+        cleaner,
     })
 }

@@ -1,4 +1,4 @@
-//! Giving up damaged batches that no replica has a copy of, on a person's order: [`Excision`].
+//! Giving up damaged batches that no replica has a copy of, on a person's order: [`DropDamageJob`].
 //!
 //! The segment is written anew as by compaction, with empty batches for those offsets.
 
@@ -14,7 +14,7 @@ use tailrace_types::Offset;
 use crate::Log;
 use crate::batch::{Header, MARKER_BYTES};
 use crate::checkpoint::Snapshot;
-use crate::compaction::Draft;
+use crate::cleaner::CleanedSegment;
 use crate::epochs::Epochs;
 use crate::error::{is_damage, overtaken};
 use crate::hole::end_of_damage;
@@ -23,7 +23,7 @@ use crate::recent::Recent;
 use crate::segment::Segment;
 use crate::walk::{Access, Walk};
 
-pub struct Excision {
+pub struct DropDamageJob {
     segment: Segment,
     epochs: Epochs,
     index_interval_bytes: u32,
@@ -51,16 +51,16 @@ impl Markers {
     }
 }
 
-#[must_use = "hand it to `Log::finish_excision`"]
-pub struct Excised {
+#[must_use = "hand it to `Log::finish_drop_damage`"]
+pub struct DropDamageDone {
     old: Segment,
-    draft: Draft,
+    cleaned: CleanedSegment,
     dropped: Vec<Range<Offset>>,
 }
 
 impl Log {
-    /// Closes the segment that holds `offset`. The next upkeep makes it fit for an excision.
-    pub fn prepare_excision(&mut self, offset: Offset) {
+    /// Closes the segment that holds `offset`. The next maintenance makes it fit for [`Log::begin_drop_damage`].
+    pub fn prepare_drop_damage(&mut self, offset: Offset) {
         if offset >= self.state.active().base && self.trim().is_ok() {
             self.state.roll();
         }
@@ -68,18 +68,18 @@ impl Log {
 
     /// A job for the segment that holds `offset`, if a checkpoint lists it as closed. No compaction may be
     /// in progress, and nothing may change the log's files until it is finished.
-    pub fn begin_excision(&self, offset: Offset) -> Option<Excision> {
-        (self.readable_start()..self.checkpoints.closed_until()).contains(&offset).then(|| Excision {
+    pub fn begin_drop_damage(&self, offset: Offset) -> Option<DropDamageJob> {
+        (self.readable_start()..self.checkpoints.closed_until()).contains(&offset).then(|| DropDamageJob {
             segment: self.state.segments[self.state.segments_below(offset)].clone(),
             epochs: self.state.epochs.clone(),
             index_interval_bytes: self.config.index_interval_bytes,
         })
     }
 
-    /// Slow. Returns the offsets that are given up, which is durable after the next upkeep.
-    pub fn finish_excision(
+    /// Slow. Returns the offsets that are given up, which is durable after the next maintenance.
+    pub fn finish_drop_damage(
         &mut self,
-        Excised { old, draft, dropped }: Excised,
+        DropDamageDone { old, cleaned, dropped }: DropDamageDone,
     ) -> io::Result<Vec<Range<Offset>>> {
         self.folder.usable()?;
         let place = self.state.segments_below(old.base);
@@ -87,7 +87,7 @@ impl Log {
         if !Arc::ptr_eq(&current.files, &old.files) {
             return Err(overtaken());
         }
-        let Segment { files, size, index, .. } = draft.install(current)?;
+        let Segment { files, size, index, .. } = cleaned.install(current)?;
         (current.files, current.size, current.index) = (files, size, index);
         old.files.retire();
         self.folder.names_unsynced.store(true, SeqCst);
@@ -97,11 +97,12 @@ impl Log {
     }
 }
 
-impl Excision {
+impl DropDamageJob {
     /// Slow. Keeps the damaged bytes aside.
-    pub fn run(self, markers: Markers) -> io::Result<Excised> {
+    pub fn run(self, markers: Markers) -> io::Result<DropDamageDone> {
         let segment = &self.segment;
-        let mut draft = Draft::replacing(std::slice::from_ref(segment), self.index_interval_bytes)?;
+        let mut cleaned =
+            CleanedSegment::replacing(std::slice::from_ref(segment), self.index_interval_bytes)?;
         let (mut producers, mut dropped, mut kept) = (Snapshot::load(segment)?, Vec::new(), None);
         let file = segment.files.log.open(Open::Existing)?;
         let mut walk = Walk::new(file, segment.boundary(segment.base)?, segment.size, Access::Waiting);
@@ -110,7 +111,7 @@ impl Excision {
             match walk.intact(&self.epochs) {
                 Ok((header, records)) => {
                     producers.note(&header, segment.last_append);
-                    draft.keep(&header, &records)?;
+                    cleaned.retain(&header, &records)?;
                     walk.pass(&header);
                     continue;
                 }
@@ -126,31 +127,31 @@ impl Excision {
                     start.offset
                 )));
             }
-            self.keep(&mut kept, start..end)?;
-            self.leave_out(&mut draft, start.offset..end.offset);
+            self.set_aside(&mut kept, start..end)?;
+            self.discard(&mut cleaned, start.offset..end.offset);
             let first = dropped
                 .pop_if(|last: &mut Range<_>| last.end == start.offset)
                 .map_or(start.offset, |it| it.start);
             dropped.push(first..end.offset);
             walk.at = end;
         }
-        draft.finish()?;
-        Ok(Excised { old: self.segment, draft, dropped })
+        cleaned.finish()?;
+        Ok(DropDamageDone { old: self.segment, cleaned, dropped })
     }
 
-    fn keep(&self, kept: &mut Option<PathBuf>, Range { start, end }: Range<Entry>) -> io::Result<()> {
+    fn set_aside(&self, kept: &mut Option<PathBuf>, Range { start, end }: Range<Entry>) -> io::Result<()> {
         let files = &self.segment.files;
         let file = files.log.open(Open::Existing)?;
         let bytes = start.position..end.position.min(file.size()?);
-        files.folder.keep_bytes(kept, &*file, bytes, start.offset, "it is damaged, and was given up")
+        files.folder.set_aside_bytes(kept, &*file, bytes, start.offset, "it is damaged, and was given up")
     }
 
-    fn leave_out(&self, draft: &mut Draft, Range { mut start, end }: Range<Offset>) {
+    fn discard(&self, cleaned: &mut CleanedSegment, Range { mut start, end }: Range<Offset>) {
         while start < end {
             let epoch = self.epochs.covering(start).map(|it| it.epoch).unwrap_or_default();
             let until =
                 self.epochs.end_of(epoch, end).1.clamp(start.next(), end).min(start + i64::from(i32::MAX));
-            draft.leave_out(&Header::filler(start, until, epoch));
+            cleaned.discard(&Header::empty_batch(start, until, epoch));
             start = until;
         }
     }

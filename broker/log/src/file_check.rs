@@ -10,9 +10,9 @@ use tailrace_host::{File, Open};
 use tailrace_types::Offset;
 
 use crate::folder::{Folder, missing_is_fine};
-use crate::keep::copy;
 use crate::recent::Recent;
 use crate::segment::{Files, Segment};
+use crate::set_aside::copy;
 use crate::{Log, salvage};
 
 pub struct FileCheck {
@@ -57,7 +57,7 @@ impl Rescue {
 }
 
 impl Log {
-    /// A job that looks at the newest `segments`. Upkeep, compaction and truncation move files, so
+    /// A job that looks at the newest `segments`. Maintenance, compaction and truncation move files, so
     /// what it finds while one of those is in progress proves nothing.
     pub fn check_files(&self, segments: usize) -> FileCheck {
         let live = self.state.segments.iter().rev().filter(|it| it.size > 0 && it.end > self.start());

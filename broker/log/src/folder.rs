@@ -12,12 +12,12 @@ use tailrace_types::{LeaderEpoch, Offset};
 
 use crate::epochs::EpochStart;
 use crate::error::SyncError;
-use crate::keep::is_segment;
 use crate::segment::Segment;
+use crate::set_aside::is_segment;
 use crate::store::{CachedFile, Store};
 
 pub const CHECKPOINT: &str = "checkpoint";
-pub const MARKS: &str = "marks";
+pub const JOURNAL: &str = "marks";
 /// Tells a checkpoint that was lost from one that was never written.
 pub const CHECKPOINTED: &str = "checkpointed";
 /// Present while a cut may not be durable yet.
@@ -30,7 +30,7 @@ pub const INDEX: &str = "index";
 pub const PRODUCERS: &str = "producers";
 pub const ABORTS: &str = "aborts";
 /// The segment that compaction is writing, and its index.
-pub const DRAFTS: [&str; 2] = ["draft.log", "draft.index"];
+pub const CLEANED_FILES: [&str; 2] = ["draft.log", "draft.index"];
 
 /// Far from overflow, however much is appended after it.
 pub const MAX_OFFSET: Offset = Offset(i64::MAX / 2);
@@ -100,7 +100,7 @@ pub struct Folder {
 impl Folder {
     pub fn new(store: Arc<Store>, dir: PathBuf) -> Arc<Self> {
         Arc::new(Self {
-            journal: CachedFile::new(&store, dir.join(MARKS)),
+            journal: CachedFile::new(&store, dir.join(JOURNAL)),
             store,
             dir,
             syncing: Mutex::new(()),

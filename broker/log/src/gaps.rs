@@ -1,6 +1,6 @@
-//! Counting the records between two offsets: [`Census`].
+//! Counting the records between two offsets: [`GapCounter`].
 //!
-//! An offset is *hollow* if no consumer wants what it holds: a transaction's marker, an aborted record, or
+//! An offset is a *gap* if no consumer wants what it holds: a transaction's marker, an aborted record, or
 //! nothing, after compaction. Finding those means reading batches' headers, so a segment remembers how
 //! many lie before some of its places.
 
@@ -24,10 +24,10 @@ const LEAST_SPACING_BYTES: u64 = 64 << 10;
 pub struct Sample {
     at: Entry,
     /// In the segment, before this place.
-    hollow: u64,
+    gaps: u64,
 }
 
-pub struct Census {
+pub struct GapCounter {
     segments: Vec<Segment>,
     /// Past it, a transaction may yet abort.
     stable: Offset,
@@ -37,25 +37,25 @@ pub struct Census {
 
 impl Log {
     /// For offsets from `from` on.
-    pub fn census(&self, from: Offset) -> Census {
+    pub fn gap_counter(&self, from: Offset) -> GapCounter {
         let segments = self.state.segments[self.state.segments_below(from)..].to_vec();
-        Census { segments, stable: self.last_stable(), has_gaps: self.has_gaps() }
+        GapCounter { segments, stable: self.last_stable(), has_gaps: self.has_gaps() }
     }
 }
 
-impl Census {
+impl GapCounter {
     /// May wait for the disk. Once it has read about `bytes`, or where it cannot read, it takes offsets
     /// to hold records.
-    pub fn hollow(&self, Range { start, end }: Range<Offset>, bytes: &mut usize) -> u64 {
+    pub fn count(&self, Range { start, end }: Range<Offset>, bytes: &mut usize) -> u64 {
         let is_long = end.0.saturating_sub(start.0) > FEW_OFFSETS;
-        if is_long && !self.has_gaps && self.hollow(start..start + FEW_OFFSETS, bytes) == 0 {
+        if is_long && !self.has_gaps && self.count(start..start + FEW_OFFSETS, bytes) == 0 {
             return 0;
         }
         let first = self.segments.partition_point(|segment| segment.end <= start);
         let within = self.segments.iter().enumerate().skip(first).take_while(|(_, it)| it.base < end);
         let count = |(place, segment): (usize, &Segment)| {
             let offsets = start.max(segment.base)..end.min(segment.end);
-            let found = (!offsets.is_empty()).then(|| self.hollow_in(place, offsets.clone(), bytes).ok());
+            let found = (!offsets.is_empty()).then(|| self.count_in(place, offsets.clone(), bytes).ok());
             found
                 .flatten()
                 .filter(|_| !segment.files.is_retired())
@@ -65,12 +65,12 @@ impl Census {
         within.map(count).sum()
     }
 
-    fn hollow_in(&self, place: usize, offsets: Range<Offset>, bytes: &mut usize) -> io::Result<u64> {
+    fn count_in(&self, place: usize, offsets: Range<Offset>, bytes: &mut usize) -> io::Result<u64> {
         let segment = &self.segments[place];
         let is_near = offsets.end - offsets.start <= FEW_OFFSETS;
         let near = is_near.then(|| segment.place_before(offsets.start)).transpose()?;
         let mut below = |end| match near {
-            Some(at) => self.walk(place, Sample { at, hollow: 0 }, end, bytes, |_| {}),
+            Some(at) => self.walk(place, Sample { at, gaps: 0 }, end, bytes, |_| {}),
             None => self.walk(place, segment.sample_before(end), end, bytes, |it| segment.keep_sample(it)),
         };
         let (before, is_whole) = below(offsets.start)?;
@@ -87,7 +87,7 @@ impl Census {
         mut keep: impl FnMut(Sample),
     ) -> io::Result<(u64, bool)> {
         if reached.at.offset >= end || *bytes == 0 {
-            return Ok((reached.hollow, reached.at.offset >= end));
+            return Ok((reached.gaps, reached.at.offset >= end));
         }
         let aborted =
             Aborted::of(AbortSearch::for_first_of(&self.segments[place..]).run(reached.at.offset, end)?);
@@ -101,14 +101,14 @@ impl Census {
             let records = if is_unwanted { 0 } else { i64::from(header.record_count) };
             // Of a batch that compaction has thinned, as many records as fit are taken to lie past the end.
             let before = (records - (header.end() - end).max(0)).max(0);
-            reached.hollow += (header.end().min(end) - reached.at.offset - before).max(0) as u64;
+            reached.gaps += (header.end().min(end) - reached.at.offset - before).max(0) as u64;
             walk.pass(&header);
             reached.at = walk.at;
             if header.end() <= end.min(self.stable) {
                 keep(reached);
             }
         }
-        Ok((reached.hollow, reached.at.offset >= end))
+        Ok((reached.gaps, reached.at.offset >= end))
     }
 }
 
@@ -116,7 +116,7 @@ impl Segment {
     fn sample_before(&self, offset: Offset) -> Sample {
         let samples = self.files.samples.lock();
         let earlier = samples[..samples.partition_point(|it| it.at.offset <= offset)].last();
-        earlier.copied().unwrap_or(Sample { at: self.head(), hollow: 0 })
+        earlier.copied().unwrap_or(Sample { at: self.head(), gaps: 0 })
     }
 
     /// The last sample is the furthest place that has been counted.

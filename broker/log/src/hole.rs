@@ -16,8 +16,8 @@ use crate::error::is_damage;
 use crate::folder::{LOG, MAX_OFFSET, missing_is_fine};
 use crate::index::Entry;
 use crate::journal::Progress;
-use crate::keep::read_what_is_there;
 use crate::segment::Segment;
+use crate::set_aside::read_what_is_there;
 use crate::state::State;
 use crate::walk::{Access, Walk};
 
@@ -120,14 +120,14 @@ impl Hole {
 
     /// What the log takes in for a hole that nobody has a copy of.
     pub fn stand_in(&self) -> Header {
-        let filler = Header::filler(self.start.offset, self.end, self.epoch);
-        let filler = Header { size: (self.bytes as usize).max(HEADER_BYTES), ..filler };
+        let empty = Header::empty_batch(self.start.offset, self.end, self.epoch);
+        let empty = Header { size: (self.bytes as usize).max(HEADER_BYTES), ..empty };
         match self.only_batch.filter(|only| only.is_transactional() && !only.is_control()) {
             // A copy may turn up later, and must then be known as part of its transaction.
             Some(Header { attributes, producer, producer_epoch, .. }) => {
-                Header { attributes, producer, producer_epoch, ..filler }
+                Header { attributes, producer, producer_epoch, ..empty }
             }
-            None => filler,
+            None => empty,
         }
     }
 }
@@ -199,7 +199,7 @@ impl Scan<'_> {
     fn has_checksum_of(&self, size: usize) -> io::Result<bool> {
         let head = self.read(self.start.position, CHECKSUMMED_FROM)?;
         let Some(checksum) = head.last_chunk().filter(|_| size >= HEADER_BYTES) else { return Ok(false) };
-        let any = Header::filler(self.start.offset, self.start.offset.next(), LeaderEpoch(0));
+        let any = Header::empty_batch(self.start.offset, self.start.offset.next(), LeaderEpoch(0));
         self.is_intact(self.start.position, &Header { size, checksum: u32::from_be_bytes(*checksum), ..any })
     }
 

@@ -1,7 +1,7 @@
 //! A segment's sparse index, by offset and by time at once: [`Index`].
 //!
 //! Every entry has its own checksum, so a damaged one is never believed: lookups get slower until
-//! upkeep rebuilds the file. Only the entries that
+//! maintenance rebuilds the file. Only the entries that
 //! [`Index`] counts are read, and a checkpoint counts only synced ones.
 
 use std::io::{self, IoSlice};

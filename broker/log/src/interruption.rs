@@ -14,10 +14,10 @@ use crate::batch::{Header, MARKER_BYTES, split_first};
 use crate::error::damage;
 use crate::folder::Folder;
 use crate::hole::{Hole, corrected_marker};
-use crate::keep::read_what_is_there;
 use crate::recover::Recovery;
 use crate::repair::is_same_batch;
 use crate::segment::Segment;
+use crate::set_aside::read_what_is_there;
 use crate::{Damage, Log, LogConfig, OpenError, RepairError, Store, SyncError};
 
 #[derive(Clone)]
@@ -68,7 +68,7 @@ impl Interruption {
 
     /// Slow. Durably writes those of another replica's batches that belong in the damaged place.
     /// Returns where they end.
-    pub fn mend(&self, copy: &[u8]) -> Result<Offset, RepairError> {
+    pub fn repair(&self, copy: &[u8]) -> Result<Offset, RepairError> {
         let (mut rest, mut len, mut end) = (copy, 0, self.hole.start.offset);
         while end < self.hole.end {
             match self.take(&mut rest, len, end) {
@@ -100,8 +100,8 @@ impl Interruption {
         Ok(header)
     }
 
-    /// Slow. Mends a marker with one flipped bit from its own checksum, and returns whether it did.
-    pub fn mend_marker(&self) -> Result<bool, SyncError> {
+    /// Slow. Repairs a marker with one flipped bit from its own checksum, and returns whether it did.
+    pub fn repair_marker(&self) -> Result<bool, SyncError> {
         let Hole { start, end, bytes, epoch, .. } = self.hole;
         if bytes != MARKER_BYTES as u64 || end != start.offset.next() {
             return Ok(false);
@@ -124,7 +124,7 @@ impl Interruption {
         self.folder.sync([file])
     }
 
-    /// Slow. The log as it is after a mending.
+    /// Slow. The log as it is after a repair.
     pub fn reopen(&self) -> Result<Log, OpenError> {
         Log::recover(self.folder.store.clone(), self.folder.dir.clone(), self.config.clone(), self.recovery)
     }
@@ -137,7 +137,8 @@ impl Interruption {
 
     /// Slow. Ends the log before the damage, and keeps the rest aside.
     pub fn cut(self) -> Result<Log, OpenError> {
-        let kept = self.folder.keep_after(&self.last, &format!("it follows damage: {}", self.hole.why))?;
+        let kept =
+            self.folder.set_aside_after(&self.last, &format!("it follows damage: {}", self.hole.why))?;
         self.folder.cut(&self.last, kept.as_deref())?;
         self.reopen()
     }

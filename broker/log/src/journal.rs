@@ -1,7 +1,7 @@
 //! What a start after a crash needs to know about the batches past the checkpoint: [`Journal`].
 //!
-//! The file begins with a [`Progress`], and the marks follow. It is synced only along with the first
-//! batches of a leader epoch, and a lost mark costs only precision.
+//! The file begins with a [`Progress`], and the append times follow. It is synced only along with the first
+//! batches of a leader epoch, and a lost entry costs only precision.
 
 use std::io::{self, IoSlice};
 use std::sync::Arc;
@@ -11,17 +11,17 @@ use bytes::{Buf, BufMut};
 use tailrace_host::{File, Open, is_device_error};
 use tailrace_types::{LeaderEpoch, Offset, Timestamp};
 
+use crate::append_times::{AppendTime, AppendTimeIndex};
 use crate::batch::Header;
 use crate::epochs::Epochs;
-use crate::folder::{Folder, MARKS, MAX_OFFSET, missing_is_fine};
-use crate::marks::{Mark, Marks};
+use crate::folder::{Folder, JOURNAL, MAX_OFFSET, missing_is_fine};
 
 const ENTRY_BYTES: usize = 20;
 /// Within one sector, so that it is replaced whole, and a multiple of an entry, so that it reads as
 /// entries whose checksums fail.
 const PROGRESS_BYTES: usize = 25 * ENTRY_BYTES;
 const LISTED_EPOCHS: usize = 40;
-/// Hours of marks, while a checkpoint is due within minutes.
+/// Hours of append times, while a checkpoint is due within minutes.
 const MAX_BYTES: u64 = 16_384 * ENTRY_BYTES as u64;
 
 /// What no batch's checksum covers. The default knows nothing.
@@ -62,7 +62,7 @@ impl Progress {
 pub struct Journal {
     folder: Arc<Folder>,
     position: u64,
-    /// Marks below this offset are written, or in the checkpoint.
+    /// Append times below this offset are written, or in the checkpoint.
     until: Offset,
     synced: Offset,
     /// The epoch whose batches may be appended without a new [`Progress`].
@@ -80,8 +80,8 @@ impl Journal {
         }
     }
 
-    /// Also returns the marks that the file holds from the recovery point on, in order.
-    pub fn load(&self) -> io::Result<(Progress, Vec<Mark>)> {
+    /// Also returns the append times that the file holds from the recovery point on, in order.
+    pub fn load(&self) -> io::Result<(Progress, Vec<AppendTime>)> {
         let Some(file) = missing_is_fine(self.folder.journal.open(Open::Existing))? else {
             return Ok(Default::default());
         };
@@ -90,14 +90,14 @@ impl Journal {
             Err(error) if is_device_error(&error) => return Ok(Default::default()),
             read => read?,
         }
-        let parse = |mut entry: &[u8]| {
-            let checksum = crc_fast::crc32_iscsi(&entry[..ENTRY_BYTES - 4]);
-            let mark = Mark { offset: Offset(entry.get_i64()), time: Timestamp(entry.get_i64()) };
-            (entry.get_u32() == checksum && mark.offset >= self.until).then_some(mark)
+        let parse = |mut bytes: &[u8]| {
+            let checksum = crc_fast::crc32_iscsi(&bytes[..ENTRY_BYTES - 4]);
+            let entry = AppendTime { offset: Offset(bytes.get_i64()), time: Timestamp(bytes.get_i64()) };
+            (bytes.get_u32() == checksum && entry.offset >= self.until).then_some(entry)
         };
-        let mut marks: Vec<_> = bytes.chunks_exact(ENTRY_BYTES).filter_map(parse).collect();
-        marks.sort_by_key(|mark| mark.offset);
-        Ok((Progress::decode(&bytes).unwrap_or_default(), marks))
+        let mut append_times: Vec<_> = bytes.chunks_exact(ENTRY_BYTES).filter_map(parse).collect();
+        append_times.sort_by_key(|entry| entry.offset);
+        Ok((Progress::decode(&bytes).unwrap_or_default(), append_times))
     }
 
     /// Comes before batches are written at `end`. `epoch` is `None` if they have several.
@@ -128,7 +128,7 @@ impl Journal {
         let (bytes, file) = (Progress { synced: self.synced, epochs }.encode(), &self.folder.journal);
         file.change(Open::OrCreate, |file| write(file, &bytes, 0)).or_else(|_| {
             self.folder.close_journal();
-            self.folder.remove(MARKS)?;
+            self.folder.remove(JOURNAL)?;
             self.folder.names_unsynced.store(true, SeqCst);
             Ok(())
         })
@@ -142,13 +142,13 @@ impl Journal {
         let _ = self.folder.journal.open(Open::Existing).and_then(|file| write(&*file, &bytes, 0));
     }
 
-    /// Writes the marks that are new, which is about once a second.
-    pub fn catch_up(&mut self, marks: &Marks) {
-        let Some(last) = marks.last().filter(|last| last.offset >= self.until) else { return };
+    /// Writes the append times that are new, which is about once a second.
+    pub fn catch_up(&mut self, append_times: &AppendTimeIndex) {
+        let Some(last) = append_times.last().filter(|last| last.offset >= self.until) else { return };
         let mut bytes = Vec::new();
-        for mark in marks.between(self.until, last.offset.next()) {
-            bytes.put_i64(mark.offset.0);
-            bytes.put_i64(mark.time.0);
+        for entry in append_times.between(self.until, last.offset.next()) {
+            bytes.put_i64(entry.offset.0);
+            bytes.put_i64(entry.time.0);
             bytes.put_u32(crc_fast::crc32_iscsi(&bytes[bytes.len() - 16..]));
         }
         self.until = last.offset.next();
@@ -159,16 +159,16 @@ impl Journal {
         }
     }
 
-    /// Lets later marks overwrite those that a checkpoint now holds.
+    /// Lets later append times overwrite those that a checkpoint now holds.
     pub fn rewind(&mut self, recovery_point: Offset) {
         (self.position, self.until) = (PROGRESS_BYTES as u64, recovery_point);
     }
 
     /// Starts the file anew, without what it said of records that are gone.
-    pub fn rewrite(&mut self, recovery_point: Offset, marks: &Marks) {
+    pub fn rewrite(&mut self, recovery_point: Offset, append_times: &AppendTimeIndex) {
         let _ = self.folder.journal.open(Open::Existing).and_then(|file| file.set_size(0));
         *self = Self::new(&self.folder, recovery_point);
-        self.catch_up(marks);
+        self.catch_up(append_times);
     }
 }
 

@@ -4,29 +4,29 @@
 //! never wait for a cold read, unless their comment begins with "Slow". Other slow work is a job:
 //! taken under the lock, run without it, and where it has an effect, handed back.
 //!
-//! At most one of an upkeep (from begin to finish), a repair, `advance_compaction`, `truncate`,
+//! At most one of a maintenance job (from begin to finish), a repair, `advance_compaction`, `truncate`,
 //! `restart_at` and `close` may be in progress for a log. Everything else may overlap them.
 
 mod aborts;
 mod append;
+mod append_times;
 mod backlog;
 pub mod batch;
-mod census;
 mod checkpoint;
-mod compaction;
+mod cleaner;
 mod config;
+mod drop_damage;
 mod epochs;
 mod error;
-mod excision;
+mod file_check;
 mod folder;
+mod gaps;
 mod hole;
 mod index;
 mod interruption;
 mod journal;
-mod keep;
 mod log;
-mod marks;
-mod presence;
+mod maintenance;
 mod producers;
 mod read;
 mod recent;
@@ -39,29 +39,29 @@ mod salvage;
 mod scrub;
 mod search;
 mod segment;
+mod set_aside;
 mod state;
 mod store;
 mod sync;
 mod truncate;
-mod upkeep;
 mod walk;
 
 pub use aborts::{AbortSearch, Aborted};
 pub use append::Appended;
+pub use append_times::AppendTime;
 pub use backlog::{ArrivalSearch, FirstRecord, RecordSearch};
-pub use census::Census;
-pub use compaction::{Compaction, CompactionLimits, Progress};
+pub use cleaner::{Compaction, CompactionLimits, Progress};
 pub use config::{CompactionConfig, LogConfig};
+pub use drop_damage::{DropDamageDone, DropDamageJob, Markers};
 pub use error::{AppendError, OpenError, SyncError, damage_near};
-pub use excision::{Excised, Excision, Markers};
+pub use file_check::{FileCheck, Missing, Rescue};
+pub use gaps::GapCounter;
 pub use interruption::Interruption;
-pub use keep::Keeper;
 pub use log::Log;
-pub use marks::Mark;
-pub use presence::{FileCheck, Missing, Rescue};
+pub use maintenance::{Maintenance, MaintenanceDone};
 pub use producers::{
-    AMPLE_PRODUCERS, LEAST_PRODUCER_IDLE_MS, MAX_OPEN_TRANSACTIONS, MAX_PRODUCERS, ProducerState, Span,
-    precedes,
+    AMPLE_PRODUCERS, CompletedTxn, LEAST_PRODUCER_IDLE_MS, MAX_OPEN_TRANSACTIONS, MAX_PRODUCERS,
+    ProducerState, precedes,
 };
 pub use read::{ColdRead, Read, Slice};
 pub use repair::{Repair, RepairError};
@@ -69,6 +69,6 @@ pub use rest_check::RestCheck;
 pub use restart::StartState;
 pub use scrub::{Damage, Scrub, Scrubbed};
 pub use search::{TimeQuery, TimeSearch, TimedOffset};
+pub use set_aside::MakeSetAsideDir;
 pub use store::Store;
 pub use sync::{SyncDone, SyncJob};
-pub use upkeep::{Upkeep, UpkeepDone};

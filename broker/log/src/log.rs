@@ -9,11 +9,11 @@ use tailrace_types::{LeaderEpoch, LogPosition, Offset, ProducerId, Timestamp};
 use crate::folder::Folder;
 use crate::hole::Hole;
 use crate::journal::Journal;
+use crate::maintenance::Checkpoints;
 use crate::recent::Recent;
 use crate::recover::Recovery;
 use crate::state::State;
-use crate::upkeep::Checkpoints;
-use crate::{LogConfig, Mark, ProducerState, Store};
+use crate::{AppendTime, LogConfig, ProducerState, Store};
 
 pub struct Log {
     pub(crate) folder: Arc<Folder>,
@@ -26,10 +26,10 @@ pub struct Log {
     /// Rises whenever records are taken back, which voids the syncs begun before.
     pub(crate) generation: u64,
     /// Whether a failed write left bytes after the active segment's last batch.
-    pub(crate) ragged: bool,
+    pub(crate) has_partial_write: bool,
     /// The damage at which the start stopped, and how that start went about it.
     pub(crate) interrupted: Option<Box<(Hole, Recovery)>>,
-    /// The records that the start found without their marks, whose times are mere guesses.
+    /// The records that the start found without their append times, whose times are mere guesses.
     pub(crate) undated: Range<Offset>,
 }
 
@@ -48,7 +48,7 @@ impl Log {
             checkpoints: Checkpoints::at(&state),
             synced_end: state.end(),
             generation: 0,
-            ragged: false,
+            has_partial_write: false,
             interrupted: None,
             undated: Range::default(),
             folder,
@@ -111,7 +111,7 @@ impl Log {
     /// Every transaction that begins below this has ended below the high watermark.
     pub fn last_stable(&self) -> Offset {
         let undecided =
-            self.state.ending.iter().map(|span| span.first).chain(self.state.producers.first_open());
+            self.state.ending.iter().map(|txn| txn.first).chain(self.state.producers.first_open());
         undecided.fold(self.high_watermark(), Offset::min).max(self.start())
     }
 
@@ -129,24 +129,27 @@ impl Log {
     pub fn set_high_watermark(&mut self, offset: Offset) {
         let watermark = offset.clamp(self.start(), self.end());
         self.state.high_watermark = watermark;
-        while self.state.ending.pop_front_if(|span| span.marker < watermark).is_some() {}
+        while self.state.ending.pop_front_if(|txn| txn.marker < watermark).is_some() {}
     }
 
-    /// The marks that a follower needs with the records in `from..to`.
-    pub fn marks(&self, from: Offset, to: Offset) -> Vec<Mark> {
-        self.state.marks.between(from, to).to_vec()
+    /// The append times that a follower needs with the records in `from..to`.
+    pub fn append_times(&self, from: Offset, to: Offset) -> Vec<AppendTime> {
+        self.state.append_times.between(from, to).to_vec()
     }
 
-    /// The same for the first records of a stream, which always begin with a mark. After a crash of
-    /// either replica, the follower's last mark may be much older than the one that these fall under.
-    pub fn opening_marks(&self, from: Offset, to: Offset) -> Vec<Mark> {
-        let first = self.state.marks.time_of(from).map(|time| Mark { offset: from, time });
-        first.into_iter().chain(self.marks(from.next(), to)).collect()
+    /// The same for the first records of a stream, which always begin with an entry. After a crash of
+    /// either replica, the follower's last entry may be much older than the one that these fall under.
+    pub fn opening_append_times(&self, from: Offset, to: Offset) -> Vec<AppendTime> {
+        let first = self.state.append_times.time_of(from).map(|time| AppendTime { offset: from, time });
+        first.into_iter().chain(self.append_times(from.next(), to)).collect()
     }
 
     /// About when the record at `offset` was appended, if the log has it.
     pub fn append_time(&self, offset: Offset) -> Option<Timestamp> {
-        self.state.marks.time_of(offset).filter(|_| (self.readable_start()..self.end()).contains(&offset))
+        self.state
+            .append_times
+            .time_of(offset)
+            .filter(|_| (self.readable_start()..self.end()).contains(&offset))
     }
 
     /// The greatest epoch with records that is at most `epoch`, and where it ends. If there is

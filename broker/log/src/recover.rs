@@ -11,27 +11,27 @@ use tailrace_host::{File, Open, is_device_error};
 use tailrace_types::{Offset, Timestamp};
 
 use crate::append::check_succession;
+use crate::append_times::AppendTimeIndex;
 use crate::batch::Header;
 use crate::checkpoint::Checkpoint;
 use crate::epochs::Epochs;
 use crate::error::{damage, is_damage, is_full};
 use crate::folder::{
-    CHECKPOINTED, CUTTING, DRAFTS, Folder, LOG, MAX_OFFSET, Tombstone, WIPING, is_replaced, missing_is_fine,
-    parse_name,
+    CHECKPOINTED, CLEANED_FILES, CUTTING, Folder, LOG, MAX_OFFSET, Tombstone, WIPING, is_replaced,
+    missing_is_fine, parse_name,
 };
 use crate::hole::Hole;
 use crate::journal::Progress;
-use crate::marks::Marks;
 use crate::producers::Producers;
 use crate::segment::Files;
 use crate::state::State;
 use crate::walk::{Access, Walk};
-use crate::{Log, LogConfig, Mark, OpenError, Store, salvage};
+use crate::{AppendTime, Log, LogConfig, OpenError, Store, salvage};
 
-/// A batch whose timestamp is this far past the last mark that survived has lost its own mark.
-const LOST_MARK_MS: i64 = 60_000;
+/// A batch whose timestamp is this far past the last append time that survived has lost its own.
+const LOST_ENTRY_MS: i64 = 60_000;
 
-type JournaledMarks = Peekable<vec::IntoIter<Mark>>;
+type JournaledTimes = Peekable<vec::IntoIter<AppendTime>>;
 
 /// How far a start goes to open a damaged log.
 #[derive(Clone, Copy, Default)]
@@ -77,18 +77,18 @@ impl Log {
     /// Takes in the valid batches past the recovery point, in the active segment and the `later` ones.
     fn check_tail(&mut self, later: Vec<(Offset, u32)>, recovery: Recovery) -> io::Result<bool> {
         let (recovery_point, mut later) = (self.end(), later.into_iter().peekable());
-        let (progress, marks) = self.journal.load()?;
-        let undated_until = match marks.first() {
+        let (progress, append_times) = self.journal.load()?;
+        let undated_until = match append_times.first() {
             None => MAX_OFFSET,
-            Some(first) if self.state.marks.last().is_none() => first.offset,
+            Some(first) if self.state.append_times.last().is_none() => first.offset,
             _ => recovery_point,
         };
-        let mut marks = marks.into_iter().peekable();
+        let mut append_times = append_times.into_iter().peekable();
         let torn = loop {
             // Compaction has joined those segments to this one.
             let is_rewritten = self.state.active().files.rewrites > 0 && recovery.rebuilds;
             let next_base = later.peek().map(|(base, _)| *base).filter(|_| !is_rewritten);
-            let stopped = self.check_active(next_base, &progress, &mut marks)?;
+            let stopped = self.check_active(next_base, &progress, &mut append_times)?;
             while later.next_if(|(base, _)| is_rewritten && *base < self.end()).is_some() {}
             if let Some((base, rewrites)) = later.next_if(|(base, _)| *base == self.end()) {
                 self.state.roll();
@@ -105,7 +105,9 @@ impl Log {
             };
             match Hole::after(&self.state, next_base, &progress, recovery.rebuilds, &why)? {
                 None => break Some(why),
-                Some(hole) if hole.start.offset < recovery.passes_below => self.pass(&hole, &mut marks)?,
+                Some(hole) if hole.start.offset < recovery.passes_below => {
+                    self.pass(&hole, &mut append_times)?
+                }
                 Some(hole) => {
                     self.interrupted = Some(Box::new((hole, recovery)));
                     break None;
@@ -119,7 +121,7 @@ impl Log {
         if let Some(why) = &torn {
             self.cut_torn_tail(why)?;
         }
-        if torn.is_some() || marks.peek().is_some() {
+        if torn.is_some() || append_times.peek().is_some() {
             self.rewrite_journal();
         }
         if self.end() > recovery_point {
@@ -128,15 +130,15 @@ impl Log {
         Ok(torn.is_some())
     }
 
-    /// Leaves out the guessed marks, which the next start would believe.
+    /// Leaves out the guessed append times, which the next start would believe.
     pub(crate) fn rewrite_journal(&mut self) {
-        let known = self.state.marks.replacing(self.undated.clone(), None);
+        let known = self.state.append_times.replacing(self.undated.clone(), None);
         self.journal.rewrite(self.checkpoints.recovery_point(), &known);
     }
 
     fn cut_torn_tail(&self, why: &str) -> io::Result<()> {
         let (dir, last) = (&self.folder.dir, self.state.active());
-        let kept = match self.folder.keep_after(last, &format!("a crash tore it: {why}")) {
+        let kept = match self.folder.set_aside_after(last, &format!("a crash tore it: {why}")) {
             // None of it was synced, and a full disk must still start.
             Err(error) if is_full(&error) => None,
             kept => kept?,
@@ -145,9 +147,9 @@ impl Log {
         self.folder.cut(last, kept.as_deref())
     }
 
-    fn pass(&mut self, hole: &Hole, marks: &mut JournaledMarks) -> io::Result<()> {
+    fn pass(&mut self, hole: &Hole, append_times: &mut JournaledTimes) -> io::Result<()> {
         let stand_in = hole.stand_in();
-        let time = self.recover_time(&stand_in, marks);
+        let time = self.recover_time(&stand_in, append_times);
         self.state.active().prepare()?;
         self.state.note(&stand_in, time, 0);
         salvage::pad(self.state.active())?;
@@ -162,7 +164,7 @@ impl Log {
         &mut self,
         next_base: Option<Offset>,
         progress: &Progress,
-        marks: &mut JournaledMarks,
+        append_times: &mut JournaledTimes,
     ) -> io::Result<Option<String>> {
         let active = self.state.active();
         let Some(file) = missing_is_fine(active.files.log.open(Open::Existing))? else { return Ok(None) };
@@ -172,14 +174,14 @@ impl Log {
         if size > active.size {
             file.sync_and_uncache()?;
         }
-        match self.take_in(&file, size, next_base, progress, marks) {
+        match self.take_in(&file, size, next_base, progress, append_times) {
             Err(error) if is_device_error(&error) => {
                 // A device that has merely gone away fails this sync too, and then nothing is cut.
                 // A full disk may refuse the marker, and must still start.
                 let _ = self.folder.touch(CUTTING);
                 self.folder.sync_changed_names()?;
                 let readable = file.readable_until(self.state.active().size)?;
-                let torn = self.take_in(&file, readable, next_base, progress, marks)?;
+                let torn = self.take_in(&file, readable, next_base, progress, append_times)?;
                 let is_short = readable < size && Some(self.end()) != next_base;
                 Ok(is_short.then(|| format!("byte {readable} cannot be read: {error}")).or(torn))
             }
@@ -194,7 +196,7 @@ impl Log {
         size: u64,
         next_base: Option<Offset>,
         progress: &Progress,
-        marks: &mut JournaledMarks,
+        append_times: &mut JournaledTimes,
     ) -> io::Result<Option<String>> {
         let mut walk = Walk::new(file.clone(), self.state.active().tail(), size, Access::Waiting);
         while Some(self.end()) != next_base {
@@ -206,7 +208,7 @@ impl Log {
                 }
                 Err(error) => return Err(error),
             };
-            let time = self.recover_time(&header, marks);
+            let time = self.recover_time(&header, append_times);
             self.state.note(&header, time, self.config.index_interval_bytes);
             walk.pass(&header);
         }
@@ -224,18 +226,19 @@ impl Log {
     }
 
     /// When a batch was appended: by the journal, or where that was lost, by its own timestamp.
-    fn recover_time(&mut self, header: &Header, journaled: &mut JournaledMarks) -> Timestamp {
-        let marks = &mut self.state.marks;
-        while let Some(mark) = journaled.next_if(|mark| mark.offset < header.end()) {
-            marks.push(mark);
+    fn recover_time(&mut self, header: &Header, journaled: &mut JournaledTimes) -> Timestamp {
+        let append_times = &mut self.state.append_times;
+        while let Some(entry) = journaled.next_if(|entry| entry.offset < header.end()) {
+            append_times.push(entry);
         }
         let own = header.max_timestamp.max(Timestamp(0));
-        let lost =
-            |last: Mark| journaled.peek().is_none() && own.0.saturating_sub(last.time.0) > LOST_MARK_MS;
-        if marks.last().is_none_or(lost) {
-            marks.push(Mark { offset: header.base, time: own });
+        let lost = |last: AppendTime| {
+            journaled.peek().is_none() && own.0.saturating_sub(last.time.0) > LOST_ENTRY_MS
+        };
+        if append_times.last().is_none_or(lost) {
+            append_times.push(AppendTime { offset: header.base, time: own });
         }
-        marks.last().map_or(own, |mark| mark.time)
+        append_times.last().map_or(own, |entry| entry.time)
     }
 }
 
@@ -256,9 +259,9 @@ fn recover(folder: Arc<Folder>, config: LogConfig, recovery: Recovery) -> io::Re
     if names.iter().any(|name| Tombstone::parse(name).is_some() || is_replaced(name, &live)) {
         log.checkpoints.hasten();
     }
-    for draft in names.iter().filter(|name| DRAFTS.contains(&name.as_str())) {
+    for cleaned in names.iter().filter(|name| CLEANED_FILES.contains(&name.as_str())) {
         // The next compaction tries again.
-        let _ = log.folder.remove(draft);
+        let _ = log.folder.remove(cleaned);
     }
     Ok(log)
 }
@@ -297,7 +300,7 @@ fn rebuild(folder: Arc<Folder>, config: LogConfig, names: &[String], recovery: R
     log.check_tail(later, Recovery { rebuilds: true, ..recovery })?;
     let rewritten = log.state.segments.iter().rfind(|segment| segment.files.rewrites > 0);
     if let Some(end) = rewritten.map(|segment| segment.end) {
-        log.state.cleaning.settle(end);
+        log.state.cleaner.advance_horizon(end);
         if end == log.end() {
             log.state.roll();
         }
@@ -338,12 +341,12 @@ fn without_deleted(folder: &Arc<Folder>, mut state: State, Tombstone { base, epo
         state.high_watermark = state.high_watermark.max(base);
         state
     } else if base == state.end() {
-        State::starting_at(folder, base, state.epochs, state.marks, state.producers)
+        State::starting_at(folder, base, state.epochs, state.append_times, state.producers)
     } else {
         // What the checkpoint knows is out of date, and the records that would update it are gone.
         let mut epochs = Epochs::default();
         epochs.note(epoch.epoch, epoch.first);
-        State::starting_at(folder, base, epochs, Marks::default(), Producers::default())
+        State::starting_at(folder, base, epochs, AppendTimeIndex::default(), Producers::default())
     }
 }
 

@@ -1,4 +1,4 @@
-//! Mending a damaged batch in place, with another replica's copy of it: [`Repair`].
+//! Repairing a damaged batch in place, with another replica's copy of it: [`Repair`].
 //!
 //! Two batches with the same offset and leader epoch are the same bytes, on whichever replica. So a
 //! repair changes nothing that the log knows, and one that is interrupted leaves at worst the damage
@@ -55,7 +55,7 @@ impl Scrub {
 }
 
 impl Scrub {
-    /// What to mend the batch at `from` with, if it is a marker in which one bit has flipped.
+    /// What to repair the batch at `from` with, if it is a marker in which one bit has flipped.
     pub fn corrected_marker(self) -> Option<Vec<u8>> {
         let (at, mut stored) = (self.check().ok()?.reached, [0; MARKER_BYTES]);
         self.segment.files.log.open(Open::Existing).ok()?.read_exact_at(&mut stored, at.position).ok()?;
@@ -64,11 +64,11 @@ impl Scrub {
 }
 
 impl Log {
-    /// A job that mends the batch at `offset`. `None` if the log does not hold that offset.
+    /// A job that repairs the batch at `offset`. `None` if the log does not hold that offset.
     pub fn repair(&self, offset: Offset) -> Option<Repair> {
         let place = self.scrub(offset, 0).filter(|scrub| scrub.from == offset)?;
         let may_differ = self.config.compaction.is_some()
-            || self.state.cleaning != Default::default()
+            || self.state.cleaner != Default::default()
             || place.segment.files.rewrites > 0;
         Some(Repair { place, may_differ })
     }
@@ -122,8 +122,8 @@ impl Repair {
         if by_offset.is_gt() || by_offset != next.position.cmp(&bound.position) {
             return Err(damage("it is not as long as the batch that it should replace"));
         }
-        // An excision leaves an empty batch where the other replicas have records.
-        if (self.may_differ || header.is_filler())
+        // Dropping damage leaves an empty batch where the other replicas have records.
+        if (self.may_differ || header.is_empty_batch())
             && !self.stored(at, batch.len()).is_some_and(|stored| is_same_batch(&stored, batch))
         {
             return Err(damage("it cannot be shown to be the same batch"));

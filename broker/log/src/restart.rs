@@ -6,25 +6,25 @@ use bytes::{Buf, BufMut};
 use tailrace_types::Offset;
 
 use crate::Log;
+use crate::append_times::AppendTimeIndex;
 use crate::checkpoint::Checkpoint;
 use crate::epochs::Epochs;
 use crate::error::{Malformed, overtaken};
 use crate::folder::{CHECKPOINT, MAX_OFFSET};
-use crate::marks::Marks;
 use crate::producers::Producers;
 use crate::segment::Segment;
 use crate::state::State;
 use crate::truncate::producers_at;
 
-/// Version 2 adds transactions and the settled offset, and is sent only where there are any.
+/// Version 2 adds transactions and the tombstone horizon, and is sent only where there are any.
 const VERSION: u16 = 2;
 
 pub struct StartState {
     start: Offset,
     segment: Segment,
     epochs: Epochs,
-    marks: Marks,
-    settled: Offset,
+    append_times: AppendTimeIndex,
+    tombstone_horizon: Offset,
 }
 
 impl StartState {
@@ -32,7 +32,7 @@ impl StartState {
     /// `Interrupted` if that segment was truncated or deleted meanwhile.
     pub fn run(mut self) -> io::Result<(Offset, Vec<u8>)> {
         let found = self.segment.boundary(self.start).and_then(|place| {
-            let producers = producers_at(std::slice::from_ref(&self.segment), place, &self.marks)?;
+            let producers = producers_at(std::slice::from_ref(&self.segment), place, &self.append_times)?;
             Ok((place.offset, producers))
         });
         if self.segment.files.is_retired() {
@@ -41,18 +41,18 @@ impl StartState {
         let (offset, producers) = found?;
         self.epochs.truncate(offset);
         self.epochs.forget_before(offset);
-        self.marks.truncate(offset);
-        self.marks.forget_before(offset);
+        self.append_times.truncate(offset);
+        self.append_times.forget_before(offset);
 
         let mut out = Vec::new();
-        let is_extended = producers.has_transactions() || self.settled > Offset(0);
+        let is_extended = producers.has_transactions() || self.tombstone_horizon > Offset(0);
         out.put_u16(1 + u16::from(is_extended));
         out.put_i64(offset.0);
         self.epochs.encode(&mut out);
-        self.marks.encode(&mut out);
+        self.append_times.encode(&mut out);
         producers.encode(&mut out, is_extended);
         if is_extended {
-            out.put_i64(self.settled.0);
+            out.put_i64(self.tombstone_horizon.0);
         }
         out.put_u32(crc_fast::crc32_iscsi(&out));
         Ok((offset, out))
@@ -61,14 +61,14 @@ impl StartState {
 
 impl Log {
     pub fn start_state(&self) -> StartState {
-        let State { start, segments, epochs, marks, .. } = &self.state;
+        let State { start, segments, epochs, append_times, .. } = &self.state;
         let segment = segments[self.state.segments_below(*start)].clone();
         StartState {
             start: *start,
             segment,
             epochs: epochs.clone(),
-            marks: marks.clone(),
-            settled: self.settled(),
+            append_times: append_times.clone(),
+            tombstone_horizon: self.tombstone_horizon(),
         }
     }
 
@@ -103,11 +103,12 @@ impl Log {
             return Err(io::Error::new(io::ErrorKind::Unsupported, why));
         }
         Malformed::unless(bytes.try_get_i64() == Ok(offset.0) && (Offset(0)..=MAX_OFFSET).contains(&offset))?;
-        let (epochs, marks) = (Epochs::decode(&mut bytes, offset)?, Marks::decode(&mut bytes, offset)?);
+        let (epochs, append_times) =
+            (Epochs::decode(&mut bytes, offset)?, AppendTimeIndex::decode(&mut bytes, offset)?);
         let producers = Producers::decode(&mut bytes, offset)?;
-        let mut state = State::starting_at(&self.folder, offset, epochs, marks, producers);
+        let mut state = State::starting_at(&self.folder, offset, epochs, append_times, producers);
         if version > 1 {
-            state.cleaning.settled = Offset(bytes.try_get_i64().map_err(Malformed::from)?);
+            state.cleaner.tombstone_horizon = Offset(bytes.try_get_i64().map_err(Malformed::from)?);
         }
         Malformed::unless(bytes.is_empty())?;
         Ok(state)

@@ -1,4 +1,4 @@
-//! Moving the log's start. The files below it go at the next upkeep.
+//! Moving the log's start. The files below it go at the next maintenance.
 
 use tailrace_types::{Offset, Timestamp};
 
@@ -17,7 +17,7 @@ impl Segment {
 }
 
 impl Log {
-    /// For a log that was just opened. A crash may have cost the marks of what lies past the recovery
+    /// For a log that was just opened. A crash may have cost the append times of what lies past the recovery
     /// point, so that counts as having arrived `now`, lest its records or producers go early.
     pub fn date_recovered(&mut self, now: Timestamp) {
         let from = self.checkpoints.recovery_point();
@@ -25,9 +25,10 @@ impl Log {
             segment.last_append = segment.last_append.max(now);
         }
         self.state.producers.renew_from(from, now);
-        // Replicas that copy these records go by the marks.
+        // Replicas that copy these records go by the append times.
         if !self.undated.is_empty() {
-            self.state.marks = self.state.marks.replacing(std::mem::take(&mut self.undated), Some(now));
+            self.state.append_times =
+                self.state.append_times.replacing(std::mem::take(&mut self.undated), Some(now));
         }
     }
 
@@ -40,7 +41,7 @@ impl Log {
         self.state.start = start;
         if start == self.end() && self.state.active().size > 0 {
             self.state.roll();
-            self.ragged = false;
+            self.has_partial_write = false;
         }
     }
 

@@ -1,4 +1,4 @@
-//! Checking stored batches for damage: [`Scrub`]. `repair.rs` mends what it finds.
+//! Checking stored batches for damage: [`Scrub`]. What it finds goes to `repair.rs`.
 
 use std::io;
 

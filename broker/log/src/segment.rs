@@ -12,10 +12,10 @@ use tailrace_types::{Offset, Timestamp};
 
 use crate::aborts::Aborts;
 use crate::batch::{Header, NO_TIMESTAMP};
-use crate::census::Sample;
 use crate::checkpoint::Snapshot;
 use crate::error::is_damage;
-use crate::folder::{DRAFTS, Folder, INDEX, LOG};
+use crate::folder::{CLEANED_FILES, Folder, INDEX, LOG};
+use crate::gaps::Sample;
 use crate::index::{self, Entry, Index};
 use crate::producers::Producers;
 use crate::store::CachedFile;
@@ -39,8 +39,8 @@ impl Files {
     }
 
     /// Where compaction writes a segment before it takes the place of others.
-    pub fn draft(folder: &Arc<Folder>) -> Arc<Self> {
-        Self::at(folder, 0, DRAFTS.map(|name| folder.dir.join(name)))
+    pub fn cleaned(folder: &Arc<Folder>) -> Arc<Self> {
+        Self::at(folder, 0, CLEANED_FILES.map(|name| folder.dir.join(name)))
     }
 
     fn at(folder: &Arc<Folder>, rewrites: u32, paths: [PathBuf; 2]) -> Arc<Self> {

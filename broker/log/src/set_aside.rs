@@ -1,4 +1,4 @@
-//! Keeping what is cut out of a log, for a person to look at or take back.
+//! Setting aside what is cut out of a log, for a person to look at or take back.
 
 use std::io::{self, IoSlice};
 use std::ops::Range;
@@ -13,15 +13,15 @@ use crate::segment::Segment;
 const COPY_BYTES: usize = 256 << 10;
 
 /// Makes a new, durable folder for what is cut off the log in a folder, and is told the reason.
-pub type Keeper = Box<dyn Fn(&Path, &str) -> io::Result<PathBuf> + Send + Sync>;
+pub type MakeSetAsideDir = Box<dyn Fn(&Path, &str) -> io::Result<PathBuf> + Send + Sync>;
 
 impl Folder {
     /// Copies what the segment's file holds past its size. Returns the folder of the copy, where
     /// [`Folder::cut`] puts the later segments, unless there is nothing but zeros to keep.
-    pub fn keep_after(&self, last: &Segment, why: &str) -> io::Result<Option<PathBuf>> {
+    pub fn set_aside_after(&self, last: &Segment, why: &str) -> io::Result<Option<PathBuf>> {
         let mut kept = None;
         if let Some(file) = missing_is_fine(self.disk().open(&last.files.log.path, Open::Existing))? {
-            self.keep_bytes(&mut kept, &*file, last.size..file.size()?, last.end, why)?;
+            self.set_aside_bytes(&mut kept, &*file, last.size..file.size()?, last.end, why)?;
         }
         for name in self.list()?.iter().filter(|name| is_segment(name)) {
             let is_later = parse_name(name).is_some_and(|(base, _)| base > last.base);
@@ -36,7 +36,7 @@ impl Folder {
     }
 
     /// Durably copies bytes to a segment in `kept`, which it makes if need be. Zeros alone are not kept.
-    pub fn keep_bytes(
+    pub fn set_aside_bytes(
         &self,
         kept: &mut Option<PathBuf>,
         file: &dyn File,
@@ -62,8 +62,8 @@ impl Folder {
     }
 
     fn make_place(&self, why: &str) -> io::Result<Option<PathBuf>> {
-        let Some(keeper) = self.store.keeper() else { return Ok(None) };
-        let kept = keeper(&self.dir, why)?;
+        let Some(make_set_aside_dir) = self.store.make_set_aside_dir() else { return Ok(None) };
+        let kept = make_set_aside_dir(&self.dir, why)?;
         // As a log that has lost its checkpoint, it can be opened from its first segment on.
         let _ = self.disk().open(&kept.join(CHECKPOINTED), Open::OrCreate);
         Ok(Some(kept))

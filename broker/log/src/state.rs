@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use tailrace_types::{Offset, Timestamp};
 
+use crate::append_times::AppendTimeIndex;
 use crate::batch::Header;
-use crate::compaction::Cleaning;
+use crate::cleaner::CleanerCheckpoint;
 use crate::epochs::Epochs;
 use crate::folder::Folder;
-use crate::marks::Marks;
-use crate::producers::{Producers, Span};
+use crate::producers::{CompletedTxn, Producers};
 use crate::segment::Segment;
 
 /// Past it, transactions are counted as one, which only holds the stable offset back for longer.
@@ -23,16 +23,22 @@ pub struct State {
     /// Each begins where the one before ends. The last is the active one, and only it can be empty.
     pub segments: Vec<Segment>,
     pub epochs: Epochs,
-    pub marks: Marks,
+    pub append_times: AppendTimeIndex,
     pub producers: Producers,
     /// Transactions whose markers are not below the high watermark yet. No checkpoint holds them.
-    pub ending: VecDeque<Span>,
-    pub cleaning: Cleaning,
+    pub ending: VecDeque<CompletedTxn>,
+    pub cleaner: CleanerCheckpoint,
 }
 
 impl State {
     pub fn empty(folder: &Arc<Folder>) -> Self {
-        Self::starting_at(folder, Offset(0), Epochs::default(), Marks::default(), Producers::default())
+        Self::starting_at(
+            folder,
+            Offset(0),
+            Epochs::default(),
+            AppendTimeIndex::default(),
+            Producers::default(),
+        )
     }
 
     /// No records, after the given history.
@@ -40,12 +46,12 @@ impl State {
         folder: &Arc<Folder>,
         start: Offset,
         epochs: Epochs,
-        marks: Marks,
+        append_times: AppendTimeIndex,
         producers: Producers,
     ) -> Self {
         let segments = vec![Segment::new(folder, start, &producers)];
-        let (ending, cleaning) = Default::default();
-        Self { start, high_watermark: start, segments, epochs, marks, producers, ending, cleaning }
+        let (ending, cleaner) = Default::default();
+        Self { start, high_watermark: start, segments, epochs, append_times, producers, ending, cleaner }
     }
 
     pub fn active(&self) -> &Segment {
@@ -73,21 +79,21 @@ impl State {
     /// Takes in a batch that the active segment's file holds. Appends and recovery share this.
     pub fn note(&mut self, header: &Header, time: Timestamp, index_interval_bytes: u32) {
         self.epochs.note(header.epoch, header.base);
-        if let Some(span) = self.producers.note(header, time) {
-            self.note_ended(span, header.outcome.is_some_and(|outcome| outcome.committed));
+        if let Some(txn) = self.producers.note(header, time) {
+            self.note_ended(txn, header.outcome.is_some_and(|outcome| outcome.committed));
         }
         self.active_mut().note(header, time, index_interval_bytes);
     }
 
-    fn note_ended(&mut self, mut span: Span, committed: bool) {
+    fn note_ended(&mut self, mut txn: CompletedTxn, committed: bool) {
         if !committed {
-            self.active_mut().aborts.push(span);
+            self.active_mut().aborts.push(txn);
         }
         let is_full = self.ending.len() >= MAX_ENDING;
         if let Some(last) = self.ending.pop_back_if(|_| is_full) {
-            span.first = span.first.min(last.first);
+            txn.first = txn.first.min(last.first);
         }
-        self.ending.push_back(span);
+        self.ending.push_back(txn);
     }
 
     /// The base of each segment, and how often it was rewritten.
@@ -110,6 +116,6 @@ impl State {
     pub fn forget_before(&mut self, base: Offset) {
         self.segments.drain(..self.segments_below(base));
         self.epochs.forget_before(base);
-        self.marks.forget_before(base);
+        self.append_times.forget_before(base);
     }
 }

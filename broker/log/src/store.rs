@@ -10,10 +10,10 @@ use std::sync::{Arc, OnceLock, Weak};
 use parking_lot::Mutex;
 use tailrace_host::{Disk, File, Open, is_out_of_files};
 
-use crate::Keeper;
+use crate::MakeSetAsideDir;
 
 pub struct Store {
-    keeper: OnceLock<Keeper>,
+    make_set_aside_dir: OnceLock<MakeSetAsideDir>,
     pub(crate) disk: Arc<dyn Disk>,
     max_open_files: usize,
     /// The open files, in the order in which they are considered for closing. Only opening a file
@@ -27,17 +27,24 @@ pub struct Store {
 
 impl Store {
     pub fn new(disk: Arc<dyn Disk>, max_open_files: usize) -> Arc<Store> {
-        let (keeper, open, pinned, pinned_at_most) = Default::default();
-        Arc::new(Self { keeper, disk, max_open_files: max_open_files.max(1), open, pinned, pinned_at_most })
+        let (make_set_aside_dir, open, pinned, pinned_at_most) = Default::default();
+        Arc::new(Self {
+            make_set_aside_dir,
+            disk,
+            max_open_files: max_open_files.max(1),
+            open,
+            pinned,
+            pinned_at_most,
+        })
     }
 
     /// Until this is called, what is cut off a log is dropped.
-    pub fn keep_cuts_with(&self, keeper: Keeper) {
-        self.keeper.get_or_init(|| keeper);
+    pub fn set_cuts_aside_with(&self, make_set_aside_dir: MakeSetAsideDir) {
+        self.make_set_aside_dir.get_or_init(|| make_set_aside_dir);
     }
 
-    pub(crate) fn keeper(&self) -> Option<&Keeper> {
-        self.keeper.get()
+    pub(crate) fn make_set_aside_dir(&self) -> Option<&MakeSetAsideDir> {
+        self.make_set_aside_dir.get()
     }
 
     pub fn max_open_files(&self) -> usize {

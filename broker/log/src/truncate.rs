@@ -6,16 +6,16 @@ use std::sync::atomic::Ordering::SeqCst;
 use tailrace_types::Offset;
 
 use crate::Log;
+use crate::append_times::AppendTimeIndex;
 use crate::checkpoint::{Checkpoint, Snapshot};
 use crate::error::is_damage;
 use crate::folder::Folder;
 use crate::index::Entry;
-use crate::marks::Marks;
+use crate::maintenance::Checkpoints;
 use crate::producers::Producers;
 use crate::recent::Recent;
 use crate::segment::{Files, Segment};
 use crate::state::State;
-use crate::upkeep::Checkpoints;
 use crate::walk::{Access, Walk};
 
 impl Log {
@@ -45,7 +45,7 @@ impl Log {
         let state = self.state_before(to)?;
         let kept = state.segments.len() - 1;
         let (base, end) = (state.active().base, state.end());
-        let aside = why_kept.map_or(Ok(None), |why| self.folder.keep_after(state.active(), why))?;
+        let aside = why_kept.map_or(Ok(None), |why| self.folder.set_aside_after(state.active(), why))?;
 
         // A damaged index may have been cut further back than the checkpoint counts it.
         let index_damaged = self.state.segments[kept].files.index_damaged.load(SeqCst);
@@ -67,7 +67,7 @@ impl Log {
         self.recent = Recent::default();
         self.generation += 1;
         self.synced_end = end;
-        self.ragged = false;
+        self.has_partial_write = false;
         self.folder.cut(self.state.active(), aside.as_deref()).map_err(|error| self.folder.fail(error))?;
         self.rewrite_journal();
         Ok(())
@@ -94,14 +94,14 @@ impl Log {
             let checkpoint = Checkpoint::load(&self.folder).ok().flatten();
             let nearer = checkpoint.filter(|old| old.active().base == whole.base && old.end() <= cut.offset);
             state.producers = match nearer {
-                Some(old) => replay(whole, old.active().tail(), cut, old.producers, &state.marks)?,
-                None => producers_at(&self.state.segments[..=place], cut, &state.marks)?,
+                Some(old) => replay(whole, old.active().tail(), cut, old.producers, &state.append_times)?,
+                None => producers_at(&self.state.segments[..=place], cut, &state.append_times)?,
             };
         }
         state.epochs.truncate(cut.offset);
-        state.marks.truncate(cut.offset);
+        state.append_times.truncate(cut.offset);
         state.ending.retain(|span| span.marker < cut.offset);
-        state.cleaning.truncate(whole.base, cut.offset);
+        state.cleaner.truncate(whole.base, cut.offset);
         state.start = state.start.min(cut.offset);
         state.high_watermark = state.high_watermark.min(cut.offset);
         Ok(state)
@@ -131,7 +131,11 @@ impl Log {
 
 /// The producers as they were at a place in the last of these segments. One whose snapshot is damaged
 /// gets them from those before it.
-pub(crate) fn producers_at(segments: &[Segment], place: Entry, marks: &Marks) -> io::Result<Producers> {
+pub(crate) fn producers_at(
+    segments: &[Segment],
+    place: Entry,
+    append_times: &AppendTimeIndex,
+) -> io::Result<Producers> {
     let mut first = segments.len() - 1;
     let mut producers = loop {
         match Snapshot::read(&segments[first]) {
@@ -142,7 +146,7 @@ pub(crate) fn producers_at(segments: &[Segment], place: Entry, marks: &Marks) ->
     };
     for segment in &segments[first..] {
         let to = if segment.base < segments[segments.len() - 1].base { segment.tail() } else { place };
-        producers = replay(segment, segment.boundary(segment.base)?, to, producers, marks)?;
+        producers = replay(segment, segment.boundary(segment.base)?, to, producers, append_times)?;
     }
     Ok(producers)
 }
@@ -152,13 +156,13 @@ fn replay(
     from: Entry,
     to: Entry,
     mut producers: Producers,
-    marks: &Marks,
+    append_times: &AppendTimeIndex,
 ) -> io::Result<Producers> {
     if from.position < to.position {
         let file = segment.files.log.open(tailrace_host::Open::Existing)?;
         Walk::new(file, from, to.position, Access::Waiting).verify_all(|_, header| {
-            producers.note(header, marks.time_of(header.base).unwrap_or(segment.last_append));
-            marks.last().inspect(|latest| producers.trim(latest.time));
+            producers.note(header, append_times.time_of(header.base).unwrap_or(segment.last_append));
+            append_times.last().inspect(|latest| producers.trim(latest.time));
         })?;
     }
     // They were counted when it first happened.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::RefusalKind::{InvalidRequest, OverLimit};
-use crate::{Draft, Image, Record, Refusal};
+use crate::{Image, MetadataDelta, Record, Refusal};
 
 pub const MAX_ACLS: usize = 50_000;
 /// Enough for a certificate's subject.
@@ -270,7 +270,7 @@ impl Image {
     }
 }
 
-impl Draft {
+impl MetadataDelta {
     pub(crate) fn alter_acls(&mut self, add: &[Acl], remove: &[Acl]) -> Result<(), Refusal> {
         add.iter().try_for_each(Acl::check)?;
         let present = &self.image.acls;

@@ -6,13 +6,13 @@ use tailrace_types::{BrokerEpoch, BrokerId};
 
 use crate::RefusalKind::{BrokerIdTaken, InvalidRequest, OverLimit, RetiredDisk, StaleBroker};
 use crate::encoding::FORMAT;
-use crate::{Broker, BrokerState, Draft, Endpoint, Outcome, Rack, Record, Refusal, Registration};
+use crate::{Broker, BrokerState, Endpoint, MetadataDelta, Outcome, Rack, Record, Refusal, Registration};
 
 const MAX_BROKERS: usize = 1000;
 const MAX_RACK_BYTES: usize = 255;
 const MAX_HOST_BYTES: usize = 255;
 
-impl Draft {
+impl MetadataDelta {
     /// Starts a new run of a broker, fenced until it has caught up and sends a heartbeat.
     pub(crate) fn register(&mut self, new: &Registration) -> Result<Outcome, Refusal> {
         let id = new.id;

@@ -8,7 +8,7 @@ use tailrace_settings::{SettingError, check_dynamic_config, check_group_config};
 use tailrace_types::BrokerId;
 
 use crate::RefusalKind::{InvalidConfig, InvalidRequest, OverLimit};
-use crate::{Draft, Image, Record, Refusal};
+use crate::{Image, MetadataDelta, Record, Refusal};
 
 const MAX_VALUE_BYTES: usize = 4096;
 const MAX_NAME_BYTES: usize = 1024;
@@ -72,7 +72,7 @@ impl Image {
     }
 }
 
-impl Draft {
+impl MetadataDelta {
     pub(crate) fn alter_configs(
         &mut self,
         scope: &Scope,
@@ -104,7 +104,7 @@ impl Draft {
         }
         if after != *before {
             self.emit(Record::Configs(scope.clone(), after));
-            self.update_minimums(|_| *scope == Scope::AllBrokers);
+            self.update_min_isr(|_| *scope == Scope::AllBrokers);
         }
         Ok(())
     }

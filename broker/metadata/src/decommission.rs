@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use tailrace_types::BrokerId;
 
 use crate::RefusalKind::{NotSafe, StaleBroker};
-use crate::{Broker, Draft, Image, Record, Refusal};
+use crate::{Broker, Image, MetadataDelta, Record, Refusal};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Leaving {
@@ -36,7 +36,7 @@ impl Image {
     }
 }
 
-impl Draft {
+impl MetadataDelta {
     pub(crate) fn set_leaving(&mut self, id: BrokerId, leaving: Option<Leaving>) -> Result<(), Refusal> {
         let broker = self.registered(id)?;
         if leaving.is_some() && self.image.staying_brokers().all(|other| other.id == id) {

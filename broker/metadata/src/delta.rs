@@ -1,4 +1,4 @@
-//! The controller's workbench: [`Draft`].
+//! The changes to an image that the controller has decided, and has yet to commit: [`MetadataDelta`].
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -25,24 +25,29 @@ pub struct Votes {
 
 /// Decides commands one after another, each on the state that the earlier ones leave, and
 /// gathers their records into one commit.
-pub struct Draft {
+pub struct MetadataDelta {
     pub(crate) image: Image,
     pub(crate) votes: Votes,
     pub(crate) capacity: Capacity,
     records: Vec<Record>,
 }
 
-impl Draft {
-    pub fn on(image: &Image) -> Draft {
-        Draft { image: image.clone(), votes: Votes::default(), capacity: Capacity::FULL, records: Vec::new() }
+impl MetadataDelta {
+    pub fn on(image: &Image) -> MetadataDelta {
+        MetadataDelta {
+            image: image.clone(),
+            votes: Votes::default(),
+            capacity: Capacity::FULL,
+            records: Vec::new(),
+        }
     }
 
-    pub fn with_votes(self, votes: Votes) -> Draft {
-        Draft { votes, ..self }
+    pub fn with_votes(self, votes: Votes) -> MetadataDelta {
+        MetadataDelta { votes, ..self }
     }
 
-    pub fn with_capacity(self, capacity: Capacity) -> Draft {
-        Draft { capacity, ..self }
+    pub fn with_capacity(self, capacity: Capacity) -> MetadataDelta {
+        MetadataDelta { capacity, ..self }
     }
 
     /// The format to store the commit in.
@@ -64,7 +69,7 @@ impl Draft {
                 return RefusalKind::InvalidRequest.because("a validation cannot be validated");
             }
             Command::Validate(inner) => {
-                return Draft::on(&self.image).with_votes(self.votes.clone()).decide(inner);
+                return MetadataDelta::on(&self.image).with_votes(self.votes.clone()).decide(inner);
             }
             Command::AddPartitions { topic, total, assignments } => {
                 self.add_partitions(*topic, *total, assignments.as_deref())?;

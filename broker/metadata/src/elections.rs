@@ -3,7 +3,7 @@
 use tailrace_types::{BrokerId, LogPosition, PartitionEpoch, PartitionId};
 
 use crate::RefusalKind::{NoLeaderToElect, UnknownTopic};
-use crate::{Draft, Image, IsrChange, LogReport, Partition, Refusal};
+use crate::{Image, IsrChange, LogReport, MetadataDelta, Partition, Refusal};
 
 impl Image {
     pub fn allows_unclean_election(&self, partition: PartitionId) -> bool {
@@ -14,7 +14,7 @@ impl Image {
     }
 }
 
-impl Draft {
+impl MetadataDelta {
     pub(crate) fn change_isr(&mut self, change: &IsrChange) {
         // The partition epoch covers the leader epoch and the leader's broker epoch: it rises with both.
         let current = self.image.partition(change.partition);
@@ -46,11 +46,11 @@ impl Draft {
         }
         if let Some(successor) = change.yield_to.filter(|broker| self.image.is_live(*broker)) {
             if next.isr.contains(&successor) {
-                next.crown(successor);
+                next.set_leader(successor);
             } else if next.eligible.contains(&successor) {
                 // The successor must not be made to wait for a leader that it cannot reach.
                 next.isr.clone().into_iter().for_each(|broker| next.leave_isr(broker));
-                next.crown(successor);
+                next.set_leader(successor);
             }
         }
         self.emit_partition(change.partition, &before, next);
@@ -98,7 +98,7 @@ impl Draft {
             next.eligible.clear();
             next.last_known.clear();
         }
-        next.crown(winner);
+        next.set_leader(winner);
         next.possible_loss_at = Some(before.leader_epoch.next());
         self.emit_partition(id, &before, next);
         Ok(())

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::RefusalKind::{InvalidRequest, NotFinalized};
 use crate::encoding::{FIRST_FORMAT, FORMAT, decode, stamp};
-use crate::{Commit, Draft, Image, Record, Refusal};
+use crate::{Commit, Image, MetadataDelta, Record, Refusal};
 
 /// Configs that 0.5.0 would pass over, each with the value, if any, that asks nothing new of it.
 const SINCE_FORMAT_5: [(&str, Option<&str>); 9] = [
@@ -76,7 +76,7 @@ impl Image {
     }
 }
 
-impl Draft {
+impl MetadataDelta {
     /// For a topic's configs or a broker's.
     pub(crate) fn check_all_obey(
         &self,

@@ -1,7 +1,7 @@
 //! Cluster state and the controller's rules, without I/O.
 //!
 //! An [`Image`] is the whole state at one version. The controller turns [`Command`]s into
-//! [`Record`]s on a [`Draft`], the quorum commits them, and every broker replays them.
+//! [`Record`]s on a [`MetadataDelta`], the quorum commits them, and every broker replays them.
 
 pub mod acls;
 pub mod balance;
@@ -9,8 +9,8 @@ mod brokers;
 mod capacity;
 mod command;
 mod configs;
-mod departures;
-mod draft;
+mod decommission;
+mod delta;
 mod elections;
 pub mod encoding;
 mod formats;
@@ -18,13 +18,13 @@ mod image;
 pub mod internal;
 mod kind;
 mod label;
-mod minimums;
-mod moves;
+mod min_isr;
 pub mod owners;
 mod partition;
 pub mod placement;
 pub mod policy;
 pub mod quotas;
+mod reassignments;
 mod record;
 mod removals;
 pub mod restart;
@@ -43,8 +43,8 @@ pub use command::{
     Command, IsrChange, Layout, LogReport, NewTopic, Outcome, Refusal, RefusalKind, Registration,
 };
 pub use configs::Scope;
-pub use departures::Leaving;
-pub use draft::{Draft, Votes};
+pub use decommission::Leaving;
+pub use delta::{MetadataDelta, Votes};
 pub use formats::{FormatTooOld, check_stored_format, format_for_setting};
 pub use image::{Broker, BrokerState, Endpoint, Image, Policy, Rack, Topic};
 pub use kind::TopicKind;

@@ -2,17 +2,17 @@
 
 use tailrace_types::TopicId;
 
-use crate::{Draft, Image, Policy, Record};
+use crate::{Image, MetadataDelta, Policy, Record};
 
-impl Draft {
+impl MetadataDelta {
     pub(crate) fn set_policy(&mut self, policy: &Policy) {
         if self.image.policy != *policy {
             self.emit(Record::Policy(policy.clone()));
-            self.update_minimums(|_| true);
+            self.update_min_isr(|_| true);
         }
     }
 
-    pub(crate) fn update_minimums(&mut self, chosen: impl Fn(TopicId) -> bool) {
+    pub(crate) fn update_min_isr(&mut self, chosen: impl Fn(TopicId) -> bool) {
         let image = self.image.clone();
         self.edit_partitions(
             |id, _| chosen(id.topic),

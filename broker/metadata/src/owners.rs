@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::RefusalKind::{InvalidRequest, OverLimit};
 use crate::quotas::Flow;
-use crate::{Draft, Image, Record, Refusal};
+use crate::{Image, MetadataDelta, Record, Refusal};
 
 /// The first format that holds owners and tenants.
 pub const OWNERS_FORMAT: u16 = 5;
@@ -66,7 +66,7 @@ impl Image {
     }
 }
 
-impl Draft {
+impl MetadataDelta {
     pub(crate) fn set_owner(
         &mut self,
         kind: Owned,

@@ -140,12 +140,12 @@ impl Partition {
         if self.leader.is_none() {
             let successor = self.isr.iter().chain(&self.eligible).copied().find(|broker| is_live(*broker));
             if let Some(successor) = successor {
-                self.crown(successor);
+                self.set_leader(successor);
             }
         }
     }
 
-    pub(crate) fn crown(&mut self, broker: BrokerId) {
+    pub(crate) fn set_leader(&mut self, broker: BrokerId) {
         self.leader = Some(broker);
         self.join_isr(broker);
     }

@@ -1,6 +1,7 @@
 //! The rules for users' changes that go by a broker's settings, which the controller does not know.
 //!
-//! A broker holds every change to them, whoever asks. The operator asks too, so that it plans none that would be refused.
+//! A broker holds every change to them, whoever asks. The operator asks too, so that it plans none that would
+//! be refused.
 
 use std::collections::BTreeMap;
 
@@ -102,7 +103,8 @@ fn check_group(
         check_dead_letter_name(name, settings)?;
     }
     let fit = settings.check_group(&configs_after(before, changes, replace), "");
-    // New defaults can put a group's configs at odds. A ConsumerGroup cannot mend those, and must still apply its own.
+    // New defaults can put a group's configs at odds. A ConsumerGroup cannot repair those, and must still
+    // apply its own.
     if fit == settings.check_group(before, "") { Ok(()) } else { fit }
 }
 

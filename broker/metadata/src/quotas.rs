@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::RefusalKind::{InvalidRequest, OverLimit};
-use crate::{Draft, Image, Record, Refusal};
+use crate::{Image, MetadataDelta, Record, Refusal};
 
 const MAX_QUOTAS: usize = 10_000;
 const MAX_NAME_BYTES: usize = 256;
@@ -79,7 +79,7 @@ impl Image {
     }
 }
 
-impl Draft {
+impl MetadataDelta {
     pub(crate) fn alter_quotas(
         &mut self,
         entity: &Entity,

@@ -3,9 +3,9 @@
 use tailrace_types::{BrokerId, PartitionId};
 
 use crate::RefusalKind::{InvalidAssignment, NotMoving, UnknownTopic};
-use crate::{Draft, Move, Partition, Refusal};
+use crate::{MetadataDelta, Move, Partition, Refusal};
 
-impl Draft {
+impl MetadataDelta {
     pub(crate) fn reassign(&mut self, id: PartitionId, target: Option<&[BrokerId]>) -> Result<(), Refusal> {
         let Some(before) = self.image.partition(id).cloned() else {
             return UnknownTopic.because(format!("partition {id} does not exist"));

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use tailrace_types::{LeaderEpoch, PartitionId, ProducerId, TopicId};
 
-use crate::draft::SKIPPED_PRODUCER_IDS;
-use crate::{Draft, Image, Partition, Record, Topic};
+use crate::delta::SKIPPED_PRODUCER_IDS;
+use crate::{Image, MetadataDelta, Partition, Record, Topic};
 
 /// More elections than the lost commits can have held. Clients remember epochs that no log shows, and
 /// ignore metadata with a lower one.
@@ -75,7 +75,7 @@ impl Image {
     }
 }
 
-impl Draft {
+impl MetadataDelta {
     /// Raises every partition's epoch, and the next producer id, far past what lost commits gave out.
     pub(crate) fn outrun(&mut self, epochs: &[(PartitionId, LeaderEpoch)], producer: Option<ProducerId>) {
         let mut known = BTreeMap::<_, LeaderEpoch>::new();

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use tailrace_types::{BrokerEpoch, BrokerId, LeaderEpoch, ProducerId, TopicId};
 
 use crate::RefusalKind::{InvalidConfig, InvalidRequest, NotSafe};
-use crate::{Broker, Draft, Partition, Record, Refusal, views};
+use crate::{Broker, MetadataDelta, Partition, Record, Refusal, views};
 
 /// Creates the topic unless it exists, and then adds the partitions that it lacks.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -32,7 +32,7 @@ pub struct Holder {
     pub leader_epoch: LeaderEpoch,
 }
 
-impl Draft {
+impl MetadataDelta {
     pub(crate) fn take_back(&mut self, order: &TakeBack) -> Result<(), Refusal> {
         let TakeBack { id, name, .. } = order;
         let existing = self.image.topic(*id).cloned();

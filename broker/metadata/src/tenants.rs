@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::RefusalKind::OverLimit;
 use crate::owners::{OWNERS_FORMAT, Owned};
 use crate::quotas::Flow;
-use crate::{Draft, Image, Record, Refusal, Topic, internal, views};
+use crate::{Image, MetadataDelta, Record, Refusal, Topic, internal, views};
 
 /// More than a Kubernetes resource holds.
 const MAX_BYTES: usize = 4 << 20;
@@ -200,7 +200,7 @@ impl Image {
     }
 }
 
-impl Draft {
+impl MetadataDelta {
     pub(crate) fn set_tenants(&mut self, tenants: &Tenants) -> Result<(), Refusal> {
         self.image.require_format(OWNERS_FORMAT, "a tenant")?;
         if crate::encoding::encode(tenants).len() > MAX_BYTES {

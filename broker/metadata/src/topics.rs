@@ -14,7 +14,8 @@ use crate::configs::changed;
 use crate::owners::{Owned, Owner};
 use crate::placement::Placer;
 use crate::{
-    Draft, Layout, Leaving, NewTopic, Outcome, Partition, Record, Refusal, Topic, TopicKind, internal, views,
+    Layout, Leaving, MetadataDelta, NewTopic, Outcome, Partition, Record, Refusal, Topic, TopicKind,
+    internal, views,
 };
 
 /// In the whole cluster. Fencing a broker may rewrite them all, and that must fit in one commit.
@@ -37,7 +38,7 @@ pub fn check_topic_name(name: &str) -> Result<(), Refusal> {
     }
 }
 
-impl Draft {
+impl MetadataDelta {
     pub(crate) fn create_topic(&mut self, new: &NewTopic) -> Result<Outcome, Refusal> {
         if self.image.topic(new.id).is_none() {
             let mut configs = self.check_new_topic(&new.name, &new.configs)?;
@@ -263,7 +264,7 @@ impl Draft {
         }
         if configs != topic.configs {
             self.emit(Record::Topic { id, name: topic.name.clone(), configs });
-            self.update_minimums(|topic| topic == id);
+            self.update_min_isr(|topic| topic == id);
         }
         Ok(())
     }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::RefusalKind::{BadCredential, OverLimit};
-use crate::{Draft, Image, Record, Refusal};
+use crate::{Image, MetadataDelta, Record, Refusal};
 
 pub const MAX_USERS: usize = 10_000;
 pub const MAX_NAME_BYTES: usize = 256;
@@ -79,7 +79,7 @@ impl Image {
     }
 }
 
-impl Draft {
+impl MetadataDelta {
     pub(crate) fn alter_user(
         &mut self,
         name: &str,

@@ -12,7 +12,7 @@ pub fn voter_count(brokers: usize) -> usize {
 }
 
 /// The quorum as its leader sees it.
-pub struct View<'a> {
+pub struct QuorumState<'a> {
     pub leader: DiskId,
     pub voters: &'a BTreeSet<DiskId>,
     /// Voters and learners, with their addresses.
@@ -31,39 +31,39 @@ pub enum Step {
 }
 
 /// The one change to make now, if any.
-pub fn next_step(image: &Image, view: &View<'_>) -> Option<Step> {
+pub fn next_step(image: &Image, state: &QuorumState<'_>) -> Option<Step> {
     let unknown =
-        image.brokers.values().find(|broker| view.members.get(&broker.disk) != Some(&broker.peer_address));
+        image.brokers.values().find(|broker| state.members.get(&broker.disk) != Some(&broker.peer_address));
     if let Some(broker) = unknown {
         return Some(Step::Introduce(broker.disk, broker.peer_address.clone()));
     }
-    if let Some(voters) = better_voters(image, view) {
+    if let Some(voters) = better_voters(image, state) {
         return Some(Step::SetVoters(voters));
     }
-    let mut learners = view.members.keys().filter(|disk| !view.voters.contains(disk));
+    let mut learners = state.members.keys().filter(|disk| !state.voters.contains(disk));
     learners.find(|disk| image.broker_on(**disk).is_none()).map(|disk| Step::RemoveLearner(*disk))
 }
 
-fn better_voters(image: &Image, view: &View<'_>) -> Option<BTreeSet<DiskId>> {
-    let is_fit = |broker: &&Broker| broker.is_live() && view.caught_up.contains(&broker.disk);
+fn better_voters(image: &Image, state: &QuorumState<'_>) -> Option<BTreeSet<DiskId>> {
+    let is_fit = |broker: &&Broker| broker.is_live() && state.caught_up.contains(&broker.disk);
     let fit: Vec<_> = image.staying_brokers().filter(is_fit).map(|broker| broker.disk).collect();
     let score = |voters: &BTreeSet<DiskId>| {
         let brokers = voters.iter().filter_map(|disk| image.broker_on(*disk));
-        let present: Vec<_> = brokers.filter(|broker| !view.long_gone.contains(&broker.id)).collect();
+        let present: Vec<_> = brokers.filter(|broker| !state.long_gone.contains(&broker.id)).collect();
         let staying = || present.iter().filter(|broker| broker.leaving.is_none());
         let racks: BTreeSet<_> = staying().filter_map(|broker| broker.rack.name()).collect();
         // Of equals, those that include the leader spare an election.
-        (present.len(), staying().count(), racks.len(), voters.contains(&view.leader))
+        (present.len(), staying().count(), racks.len(), voters.contains(&state.leader))
     };
     let with = |voters: &BTreeSet<DiskId>, disk: &DiskId| voters.iter().chain([disk]).copied().collect();
 
     let wanted = voter_count(image.staying_brokers().count());
     // Founders that have yet to register keep their votes.
-    if view.voters.len() > voter_count(image.expected_brokers()) {
+    if state.voters.len() > voter_count(image.expected_brokers()) {
         return fit.iter().map(|disk| BTreeSet::from([*disk])).max_by_key(score);
     }
-    if view.voters.len() < wanted {
-        let mut voters = view.voters.clone();
+    if state.voters.len() < wanted {
+        let mut voters = state.voters.clone();
         while voters.len() < wanted {
             let additions = fit.iter().filter(|disk| !voters.contains(disk));
             voters = additions.map(|disk| with(&voters, disk)).max_by_key(score)?;
@@ -71,11 +71,11 @@ fn better_voters(image: &Image, view: &View<'_>) -> Option<BTreeSet<DiskId>> {
         return Some(voters);
     }
     let is_leaving = |disk: DiskId| image.broker_on(disk).is_some_and(|broker| broker.leaving.is_some());
-    let replaceable = view.voters.iter().filter(|voter| **voter != view.leader || is_leaving(**voter));
+    let replaceable = state.voters.iter().filter(|voter| **voter != state.leader || is_leaving(**voter));
     let swaps = replaceable.flat_map(|leaving| {
-        let staying = view.voters.iter().filter(|voter| *voter != leaving).copied().collect();
-        let joining = fit.iter().filter(|disk| !view.voters.contains(disk));
+        let staying = state.voters.iter().filter(|voter| *voter != leaving).copied().collect();
+        let joining = fit.iter().filter(|disk| !state.voters.contains(disk));
         joining.map(move |joining| with(&staying, joining))
     });
-    swaps.max_by_key(score).filter(|best| score(best) > score(view.voters))
+    swaps.max_by_key(score).filter(|best| score(best) > score(state.voters))
 }

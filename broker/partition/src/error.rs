@@ -3,7 +3,8 @@
 use kafka_protocol::ResponseError;
 use tailrace_metadata::{Refusal, RefusalKind};
 
-/// One of Kafka's error codes, which every front end can translate, with words, which are empty where the code says it all.
+/// One of Kafka's error codes, which every front end can translate, with words, which are empty where the
+/// code says it all.
 #[derive(Clone, Debug)]
 pub struct ApiError {
     pub error: ResponseError,

@@ -22,7 +22,7 @@ pub struct Standing {
     /// The last entry's term and index. The greatest has all that any of the compared know as committed.
     pub last: Option<(u64, u64)>,
     /// A commit needs a majority of each. There are two while the voters change.
-    pub electorates: Vec<Vec<DiskId>>,
+    pub voter_sets: Vec<Vec<DiskId>>,
     pub members: Vec<Member>,
 }
 
@@ -63,7 +63,7 @@ pub struct Options {
     /// How long a proposal, a confirmation of leadership or a change of members may take.
     pub commit_timeout: Duration,
     /// Makes this member, at this address, the only one. The lost voters must never return.
-    pub take_over: Option<String>,
+    pub recover_at: Option<String>,
     /// The member stands in no election until [`Quorum::admit`](crate::Quorum::admit).
     pub awaits_admission: bool,
 }
@@ -79,7 +79,7 @@ impl Options {
             leader_timeout: Duration::from_millis(900),
             rpc_timeout: Duration::from_secs(2),
             commit_timeout: Duration::from_secs(5),
-            take_over: None,
+            recover_at: None,
             awaits_admission: false,
         }
     }

@@ -55,7 +55,7 @@ impl Quorum {
         dialer: Arc<dyn Dialer>,
     ) -> Result<Quorum, QuorumError> {
         let config = Arc::new(raft::config(&options)?);
-        let sole = options.take_over.clone().map(|address| Member { disk: options.disk, address });
+        let sole = options.recover_at.clone().map(|address| Member { disk: options.disk, address });
         let opened = store::open(&host, &options.dir, machine, sole).await;
         let (log, machine) = opened.map_err(|error| QuorumError::Storage(error.to_string()))?;
         let snapshots = machine.snapshots();
@@ -88,7 +88,7 @@ impl Quorum {
 
     /// Makes `voters` the first members. Each of them calls this with the same list at every start;
     /// it does nothing once this member has a vote or a log.
-    pub async fn found(&self, voters: Vec<Member>) -> Result<(), QuorumError> {
+    pub async fn bootstrap(&self, voters: Vec<Member>) -> Result<(), QuorumError> {
         let voters: BTreeMap<_, _> =
             voters.into_iter().map(|voter| (Id(voter.disk), voter.address)).collect();
         match self.0.raft.initialize(voters).await {
@@ -118,10 +118,10 @@ impl Quorum {
 
     pub fn standing(&self) -> Standing {
         let members = self.0.raft.metrics().borrow_watched().membership_config.clone();
-        let electorates = members.membership().get_joint_config().iter();
+        let voter_sets = members.membership().get_joint_config().iter();
         Standing {
             last: self.0.log.read(|log| log.last()).map(|id| (id.leader_id.term, id.index)),
-            electorates: electorates.map(|voters| voters.iter().map(|id| id.0).collect()).collect(),
+            voter_sets: voter_sets.map(|voters| voters.iter().map(|id| id.0).collect()).collect(),
             members: members
                 .membership()
                 .nodes()

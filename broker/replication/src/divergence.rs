@@ -45,8 +45,8 @@ pub fn cut(
 }
 
 /// Whether a follower whose log ends at `end` may hold records whose tombstone or marker the leader
-/// has compacted away. A log is settled up to where it has dropped those. One that is being
-/// refilled is settled past its end, and can go on only from a log that is settled just as far.
-pub fn misses_deletes(end: Offset, own_settled: Offset, leaders_settled: Offset) -> bool {
-    own_settled != leaders_settled && end < own_settled.max(leaders_settled)
+/// has compacted away. A log has dropped those up to its tombstone horizon. One that is being
+/// refilled has its horizon past its end, and can go on only from a log with the same horizon.
+pub fn misses_deletes(end: Offset, own_horizon: Offset, leaders_horizon: Offset) -> bool {
+    own_horizon != leaders_horizon && end < own_horizon.max(leaders_horizon)
 }

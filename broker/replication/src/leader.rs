@@ -171,7 +171,7 @@ impl Leader {
         let remove: Vec<_> = self.laggards(rules, now).collect();
         let add: Vec<_> = self.newcomers(image).collect();
         let yield_to = match remove.is_empty() && add.is_empty() {
-            true => self.reachable_heir(image, rules, now).or_else(|| self.better_heir(rules, now)),
+            true => self.reachable_successor(image, rules, now).or_else(|| self.better_successor(rules, now)),
             false => None,
         };
         if remove.is_empty() && add.is_empty() && yield_to.is_none() {
@@ -202,25 +202,25 @@ impl Leader {
     }
 
     /// An eligible replica that the controller can reach, when this leader cannot reach its minimum.
-    fn reachable_heir(&mut self, image: &Image, rules: &Rules, now: Instant) -> Option<BrokerId> {
+    fn reachable_successor(&mut self, image: &Image, rules: &Rules, now: Instant) -> Option<BrokerId> {
         let mut heard = false;
         for progress in self.followers.iter_mut().filter(|progress| progress.in_sync_since.is_none()) {
             heard |= std::mem::take(&mut progress.heard);
         }
         let is_absent =
             |id| self.followers.iter().any(|progress| progress.id == id && progress.link != Link::Declined);
-        let heir = self.state.eligible.iter().copied().find(|id| image.is_live(*id) && is_absent(*id));
-        if heard || heir.is_none() {
+        let successor = self.state.eligible.iter().copied().find(|id| image.is_live(*id) && is_absent(*id));
+        if heard || successor.is_none() {
             self.alone_since = None;
             return None;
         }
         let since = *self.alone_since.get_or_insert(now);
-        heir.filter(|_| now.duration_since(since) >= rules.patience)
+        successor.filter(|_| now.duration_since(since) >= rules.patience)
     }
 
     /// A follower with room if this leader cannot write, or else the preferred leader. It gets the partition
     /// once appends have been held and it has them all, so that no write in flight is left in doubt.
-    fn better_heir(&mut self, rules: &Rules, now: Instant) -> Option<BrokerId> {
+    fn better_successor(&mut self, rules: &Rules, now: Instant) -> Option<BrokerId> {
         let draining_since = self.draining_since.take();
         let (log_end, committed) = (self.log_end, self.high_watermark == self.log_end);
         let (cannot_write, preferred) = (self.cannot_write, *self.state.replicas.first()?);
@@ -241,9 +241,9 @@ impl Leader {
             better.in_sync_since = Some(now);
             return None;
         }
-        let heir = (committed && better.acked == Some(log_end)).then_some(better.id);
+        let successor = (committed && better.acked == Some(log_end)).then_some(better.id);
         self.draining_since = Some(since);
-        heir
+        successor
     }
 
     fn advance(&mut self) {

@@ -148,7 +148,7 @@ impl PeerClient {
         request: Q,
         forwarded: bool,
     ) -> Result<Result<Q::Answer, String>, CallError> {
-        let request = peer::ConsultRequest { ask: encode(&request.into_request()).into(), forwarded };
+        let request = peer::AdminCallRequest { ask: encode(&request.into_request()).into(), forwarded };
         let reply = self
             .call(request, admin::TIMEOUT, |mut stub, request| async move { stub.consult(request).await });
         self.document(&reply.await?.answer)

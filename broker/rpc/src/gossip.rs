@@ -19,7 +19,7 @@ pub struct Report {
     pub is_confirmed: bool,
     pub votes: bool,
     pub has_leader: bool,
-    pub disks: BTreeMap<DiskId, Sighting>,
+    pub disks: BTreeMap<DiskId, KnownDisk>,
     /// `None` until the quorum's log is open.
     pub history: Option<History>,
     /// Disks that this history has replaced.
@@ -31,7 +31,7 @@ pub struct Report {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Sighting {
+pub struct KnownDisk {
     pub address: String,
     /// The furthest committed entry that the disk has said it had synced.
     pub reached: Option<EntryId>,

@@ -4,22 +4,22 @@
 
 pub mod admin;
 mod client;
+pub mod dead_letter;
 pub mod diagnosis;
 mod founding;
+mod gossip;
 mod history;
-pub mod letter;
 mod partitions;
 mod peers;
 mod recovery;
-mod report;
 mod tls;
 pub mod watch;
 
 pub use client::{CallError, Decided, Description, Identity, PeerClient};
 pub use founding::{Founder, Founding};
+pub use gossip::{KnownDisk, Report, Trouble};
 pub use history::History;
 pub use peers::Peers;
-pub use report::{Report, Sighting, Trouble};
 pub use tls::{PeerTls, TlsError};
 
 pub mod peer {

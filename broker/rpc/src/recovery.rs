@@ -37,7 +37,7 @@ impl Peers {
         if has_majority(best, &members) {
             return Err("a majority of the voters still have their disks, so nothing is lost".into());
         }
-        best.take_over().await.map(|()| best.identity.broker)
+        best.recover_alone().await.map(|()| best.identity.broker)
     }
 
     /// Does the same without an order where no disk is lost, and too many have gone back in time. It leaves
@@ -46,13 +46,13 @@ impl Peers {
         let members = self.members(addresses).await.ok()?;
         let members: Vec<_> = members.iter().collect();
         let best = most_complete(&members).ok()?;
-        let mut voters = best.standing.electorates.iter().flat_map(|voters| &voters.disk_ids);
+        let mut voters = best.standing.voter_sets.iter().flat_map(|voters| &voters.disk_ids);
         let is_clear = voters
             .all(|id| members.iter().any(|it| Some(it.identity.disk) == DiskId::from_slice(id)))
             && members.iter().all(|it| it.identity.report.is_some() && (it.is_behind() || !best.is_behind()))
             && !has_forked(&members)
             && !has_majority(best, &members);
-        (is_clear && best.take_over().await.is_ok()).then_some(best.identity.broker)
+        (is_clear && best.recover_alone().await.is_ok()).then_some(best.identity.broker)
     }
 
     /// Ends a fork in favour of this broker's history, and returns the brokers that set theirs aside.
@@ -77,7 +77,7 @@ impl Peers {
             member.abandon(&order).await?;
         }
         if !has_majority(best, &kept) {
-            best.take_over().await?;
+            best.recover_alone().await?;
         }
         for loser in &losers {
             let abandoned = loser.image().await?;
@@ -144,8 +144,8 @@ impl Member {
         Ok(described.image.unwrap_or_default())
     }
 
-    async fn take_over(&self) -> Result<(), String> {
-        let order = peer::TakeOverRequest { term: self.standing.term, index: self.standing.index };
+    async fn recover_alone(&self) -> Result<(), String> {
+        let order = peer::RecoverQuorumRequest { term: self.standing.term, index: self.standing.index };
         let ordered =
             self.client.call(order, CALL_TIMEOUT, |mut stub, it| async move { stub.take_over(it).await });
         ordered.await.map(drop).map_err(|error| error.to_string())
@@ -175,7 +175,7 @@ impl Member {
 }
 
 fn most_complete<'a>(members: &[&'a Member]) -> Result<&'a Member, String> {
-    let held = members.iter().filter(|member| !member.standing.electorates.is_empty());
+    let held = members.iter().filter(|member| !member.standing.voter_sets.is_empty());
     // Whoever asks must find the same one.
     let best = held.max_by_key(|member| (member.last(), !member.is_behind(), member.identity.broker));
     Ok(*best.ok_or("no broker holds any of the cluster's metadata; restore a volume")?)
@@ -187,7 +187,7 @@ fn has_majority(best: &Member, members: &[&Member]) -> bool {
         members.iter().any(|it| Some(it.identity.disk) == DiskId::from_slice(id) && !it.is_behind())
     };
     best.standing
-        .electorates
+        .voter_sets
         .iter()
         .all(|voters| 2 * voters.disk_ids.iter().filter(|id| is_present(id)).count() > voters.disk_ids.len())
 }

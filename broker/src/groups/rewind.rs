@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
 use tailrace_client::Connection;
-use tailrace_rpc::admin::{self, Groups, Jump, Rewound, Target, parse_time};
+use tailrace_rpc::admin::{self, Groups, OffsetReset, Rewound, Target, parse_time};
 
 use crate::common::args;
 use crate::common::output::{self, Row, counted, or_dash};
@@ -72,7 +72,7 @@ impl Rewind {
             }
             Rewound::Already => {
                 eprintln!("the group has had a rewind with this id, so nothing is changed");
-                output.print::<Jump>(&[])
+                output.print::<OffsetReset>(&[])
             }
             Rewound::NothingToMove => {
                 bail!("group {group:?} has no offsets and no members; check its name, or give --topic")
@@ -82,7 +82,7 @@ impl Rewind {
     }
 }
 
-fn explain(jumps: &[Jump], dry_run: bool) {
+fn explain(jumps: &[OffsetReset], dry_run: bool) {
     let skipped: u64 = jumps.iter().map(|it| it.skipped).sum();
     if skipped > 0 {
         let verb = if dry_run { "would give" } else { "gives" };
@@ -96,7 +96,7 @@ fn explain(jumps: &[Jump], dry_run: bool) {
     }
 }
 
-impl Row for Jump {
+impl Row for OffsetReset {
     const COLUMNS: &[&str] = &["TOPIC", "PARTITION", "FROM", "TO", "CHANGE", "SKIPPED", "KEPT"];
 
     fn cells(&self) -> Vec<String> {

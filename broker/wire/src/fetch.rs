@@ -8,7 +8,7 @@ use tailrace_host::FileRange;
 use tailrace_types::{BrokerId, Offset, ProducerId};
 
 use crate::writer::Writer;
-use crate::{LeaderHint, Outbox, TopicRef};
+use crate::{LeaderHint, SendBuffer, TopicRef};
 
 pub const VERSIONS: RangeInclusive<i16> = 4..=18;
 
@@ -49,7 +49,7 @@ impl Records {
 /// Appends a whole reply. Consecutive outcomes of one topic are grouped under it. After an error
 /// nothing has been added.
 pub fn encode(
-    out: &mut Outbox,
+    out: &mut SendBuffer,
     correlation_id: i32,
     version: i16,
     throttle_ms: i32,

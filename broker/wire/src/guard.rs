@@ -2,7 +2,7 @@
 //!
 //! That crate reserves memory for as many elements as an array claims, and refuses a string that is not
 //! UTF-8. The guard knows no schema. It stands between the decoder and the bytes, never lets a number
-//! through that could be a length beyond the end of the frame, and mends strings.
+//! through that could be a length beyond the end of the frame, and repairs strings.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -42,18 +42,18 @@ const WITH_BLOBS: [ApiKey; 9] = [
 /// clients pad. Strings and blobs in the result point into `body` and keep all of it alive. Each
 /// string that is not UTF-8 takes another attempt, so some hundreds of them are too many.
 pub fn decode<T: Decodable>(body: Bytes, version: i16) -> Result<T, WireError> {
-    decode_mending(body, version, true)
+    decode_repairing(body, version, true)
 }
 
 /// Like [`decode`]. In a request without blobs, any number of strings may be other than UTF-8.
 pub fn decode_request<T: Request>(body: Bytes, version: i16) -> Result<T, WireError> {
-    decode_mending(body, version, WITH_BLOBS.iter().any(|key| *key as i16 == T::KEY))
+    decode_repairing(body, version, WITH_BLOBS.iter().any(|key| *key as i16 == T::KEY))
 }
 
-fn decode_mending<T: Decodable>(body: Bytes, version: i16, has_blobs: bool) -> Result<T, WireError> {
-    let (mut mends, mut spent) = (Mends::At(BTreeSet::new()), 0);
+fn decode_repairing<T: Decodable>(body: Bytes, version: i16, has_blobs: bool) -> Result<T, WireError> {
+    let (mut repairs, mut spent) = (Repairs::At(BTreeSet::new()), 0);
     loop {
-        let mut guard = Guard { bytes: body.clone(), spent, masks: true, masked: false, mends: &mends };
+        let mut guard = Guard { bytes: body.clone(), spent, masks: true, masked: false, repairs: &repairs };
         let error = match T::decode(&mut guard, version) {
             Err(_) if guard.spent > READ_BUDGET => return Err(WireError::TooManyElements),
             // The masked numbers were plain fields and every length is proven, so read their true values.
@@ -76,16 +76,16 @@ fn decode_mending<T: Decodable>(body: Bytes, version: i16, has_blobs: bool) -> R
         // The decoder has stopped at the end of the string.
         let left = guard.bytes.len();
         spent = guard.spent + (body.len() - left) / BYTES_PER_READ;
-        match &mut mends {
-            Mends::At(strings) if has_blobs => _ = strings.insert(left),
-            Mends::At(_) => (mends, spent) = (Mends::All, 0),
-            Mends::All => return Err(WireError::Malformed(error.to_string())),
+        match &mut repairs {
+            Repairs::At(strings) if has_blobs => _ = strings.insert(left),
+            Repairs::At(_) => (repairs, spent) = (Repairs::All, 0),
+            Repairs::All => return Err(WireError::Malformed(error.to_string())),
         }
     }
 }
 
 /// Which runs of bytes are taken for strings, and made UTF-8.
-enum Mends {
+enum Repairs {
     /// Each is known by how many bytes follow it.
     At(BTreeSet<usize>),
     All,
@@ -96,7 +96,7 @@ struct Guard<'a> {
     spent: usize,
     masks: bool,
     masked: bool,
-    mends: &'a Mends,
+    repairs: &'a Repairs,
 }
 
 impl Guard<'_> {
@@ -160,8 +160,8 @@ impl ByteBuf for Guard<'_> {
     fn try_get_bytes(&mut self, size: usize) -> Result<Bytes, NotEnoughBytesError> {
         self.spend(BYTES_COST).map_err(|_| NotEnoughBytesError)?;
         let bytes = self.bytes.try_get_bytes(size)?;
-        Ok(match self.mends {
-            Mends::At(strings) if !strings.contains(&self.bytes.len()) => bytes,
+        Ok(match self.repairs {
+            Repairs::At(strings) if !strings.contains(&self.bytes.len()) => bytes,
             _ => lossy(&bytes).into_owned().into(),
         })
     }

@@ -1,18 +1,18 @@
 //! Kafka's framing, guarded decoding, and replies that carry file ranges.
 //!
 //! Most messages are `kafka-protocol`'s types, read through [`decode`] and written through
-//! [`Outbox::push_reply`]. The [`produce`] request and reply and the [`fetch`] reply are written by
+//! [`SendBuffer::push_reply`]. The [`produce`] request and reply and the [`fetch`] reply are written by
 //! hand, because every record passes through them, and so are the [`share`] calls.
 
+mod connection_memory;
 pub mod fetch;
 mod guard;
 mod header;
-mod holdings;
-mod lease;
-mod outbox;
 pub mod peer;
 pub mod produce;
 mod reader;
+mod reply_memory;
+mod send_buffer;
 pub mod share;
 #[cfg(test)]
 mod tests;
@@ -20,11 +20,11 @@ mod text;
 mod topic;
 mod writer;
 
+pub use connection_memory::{ConnectionMemory, MemoryShare};
 pub use guard::{decode, decode_request};
 pub use header::{ADMIN_KEY, Header, max_frame_bytes, read_header};
-pub use holdings::{Holding, Holdings};
-pub use lease::{Lease, ReplyMemory};
-pub use outbox::Outbox;
+pub use reply_memory::{Lease, ReplyMemory};
+pub use send_buffer::SendBuffer;
 pub use text::lossy;
 pub use topic::{LeaderHint, TopicName, TopicRef, topic_id, uuid};
 

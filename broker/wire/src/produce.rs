@@ -8,7 +8,7 @@ use tailrace_types::TopicId;
 
 use crate::reader::Reader;
 use crate::writer::Writer;
-use crate::{LeaderHint, Outbox, TopicRef, WireError, lossy};
+use crate::{LeaderHint, SendBuffer, TopicRef, WireError, lossy};
 
 pub const VERSIONS: RangeInclusive<i16> = 3..=13;
 
@@ -85,7 +85,13 @@ fn read_topic(reader: &mut Reader<'_>, version: i16) -> Result<TopicRef, WireErr
 }
 
 /// Appends a whole reply. Consecutive outcomes of one topic are grouped under it.
-pub fn encode(out: &mut Outbox, correlation_id: i32, version: i16, throttle_ms: i32, outcomes: &[Outcome]) {
+pub fn encode(
+    out: &mut SendBuffer,
+    correlation_id: i32,
+    version: i16,
+    throttle_ms: i32,
+    outcomes: &[Outcome],
+) {
     let flexible = version >= 9;
     let frame = out.begin_reply(correlation_id, flexible);
     let mut writer = Writer { out, flexible };

@@ -1,4 +1,4 @@
-//! Bytes and file ranges that wait for one socket: [`Outbox`].
+//! Bytes and file ranges that wait for one socket: [`SendBuffer`].
 
 use std::collections::VecDeque;
 use std::io;
@@ -17,13 +17,13 @@ const COPY_BELOW_BYTES: usize = 16 << 10;
 /// With this much waiting in memory, even small ranges stay in their files.
 const COPY_UNTIL_BYTES: usize = 1 << 20;
 
-/// An empty outbox keeps no more memory than this, since a broker may have thousands of idle ones.
+/// An empty send buffer keeps no more memory than this, since a broker may have thousands of idle ones.
 const KEEP_BYTES: usize = 64 << 10;
 const KEEP_RANGES: usize = 64;
 
-/// It has no bound of its own: its owner stops adding while [`Outbox::len`] is high.
+/// It has no bound of its own: its owner stops adding while [`SendBuffer::len`] is high.
 #[derive(Default)]
-pub struct Outbox {
+pub struct SendBuffer {
     bytes: Vec<u8>,
     /// How much of `bytes` is on the socket.
     sent: usize,
@@ -47,7 +47,7 @@ pub(crate) struct Frame {
     file_bytes: usize,
 }
 
-impl Outbox {
+impl SendBuffer {
     /// Append bytes here. What it already holds must stay, and positions in it are good only until
     /// the next flush.
     pub fn buffer(&mut self) -> &mut Vec<u8> {
@@ -120,7 +120,7 @@ impl Outbox {
         self.end_reply(frame, encoded).map_err(|error| WireError::Encode(error.to_string()))
     }
 
-    /// Like [`Outbox::push_reply`], for a body that is encoded already.
+    /// Like [`SendBuffer::push_reply`], for a body that is encoded already.
     pub fn push_encoded(&mut self, correlation_id: i32, body: &[u8]) -> io::Result<()> {
         let frame = self.begin_reply(correlation_id, false);
         self.bytes.extend_from_slice(body);
@@ -205,7 +205,7 @@ impl Outbox {
             self.sent = 0;
             self.files.shrink_to(KEEP_RANGES);
         } else if self.sent >= KEEP_BYTES.max(self.bytes.len() / 2) {
-            // A busy outbox may never run empty. Moving less than was sent keeps this linear.
+            // A busy send buffer may never run empty. Moving less than was sent keeps this linear.
             self.bytes.drain(..self.sent);
             self.files.iter_mut().for_each(|(after, _)| *after -= self.sent);
             self.sent = 0;

@@ -9,7 +9,7 @@ use tailrace_types::{BrokerId, LeaderEpoch, PartitionId, TopicId};
 use crate::fetch::Records;
 use crate::reader::Reader;
 use crate::writer::Writer;
-use crate::{LeaderHint, Outbox, WireError, lossy};
+use crate::{LeaderHint, SendBuffer, WireError, lossy};
 
 /// Of each of partitions and acknowledgements, in one request.
 const MAX_ELEMENTS: usize = 100_000;
@@ -122,7 +122,7 @@ impl Response {
     /// Appends the whole reply. After an error nothing has been added.
     pub fn encode(
         &self,
-        out: &mut Outbox,
+        out: &mut SendBuffer,
         correlation_id: i32,
         version: i16,
         is_fetch: bool,
@@ -196,7 +196,7 @@ pub struct QueueOffset {
 
 /// Appends a whole reply to DescribeShareGroupOffsets. Version 1 adds the lag.
 pub fn encode_offsets(
-    out: &mut Outbox,
+    out: &mut SendBuffer,
     correlation_id: i32,
     version: i16,
     groups: &[GroupOffsets],

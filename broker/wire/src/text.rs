@@ -10,9 +10,9 @@ pub fn lossy(bytes: &[u8]) -> Cow<'_, str> {
     if let Ok(text) = str::from_utf8(bytes) {
         return Cow::Borrowed(text);
     }
-    // Mending never shortens, and a character that this cuts in two lies past the end.
+    // Repairing never shortens, and a character that this cuts in two lies past the end.
     let read = &bytes[..bytes.len().min(MAX_STRING_BYTES + 3)];
-    let mut mended = String::from_utf8_lossy(read).into_owned();
-    mended.truncate(mended.floor_char_boundary(MAX_STRING_BYTES));
-    Cow::Owned(mended)
+    let mut repaired = String::from_utf8_lossy(read).into_owned();
+    repaired.truncate(repaired.floor_char_boundary(MAX_STRING_BYTES));
+    Cow::Owned(repaired)
 }

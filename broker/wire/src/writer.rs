@@ -1,13 +1,13 @@
-//! Writes Kafka's primitive types into an outbox, in the old encoding or the flexible one (KIP-482).
+//! Writes Kafka's primitive types into a send buffer, in the old encoding or the flexible one (KIP-482).
 
 use std::collections::BTreeMap;
 use std::io;
 
 use crate::fetch::Records;
-use crate::{LeaderHint, Outbox, TopicRef};
+use crate::{LeaderHint, SendBuffer, TopicRef};
 
 pub(crate) struct Writer<'a> {
-    pub out: &'a mut Outbox,
+    pub out: &'a mut SendBuffer,
     pub flexible: bool,
 }
 

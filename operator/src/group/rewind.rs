@@ -35,15 +35,15 @@ pub fn request(group: &ConsumerGroup, asked: &RewindSpec, now: Timestamp) -> Res
 /// What to announce if the rewind is done, now or earlier.
 pub fn outcome(id: &str, answer: Result<Rewound, String>) -> Result<Event, Condition> {
     match answer {
-        Ok(Rewound::Done(jumps)) => {
+        Ok(Rewound::Done(resets)) => {
             let (mut message, skipped) = (
-                format!("rewind {id} moved {} partitions", jumps.len()),
-                jumps.iter().map(|it| it.skipped).sum::<u64>(),
+                format!("rewind {id} moved {} partitions", resets.len()),
+                resets.iter().map(|it| it.skipped).sum::<u64>(),
             );
             if skipped > 0 {
                 message += &format!(", and gave up {skipped} records");
             }
-            let needs_restart = jumps.iter().any(|it| it.needs_restart);
+            let needs_restart = resets.iter().any(|it| it.needs_restart);
             if needs_restart {
                 message += "; the consumers assign partitions themselves, and move only when they restart";
             }

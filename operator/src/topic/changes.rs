@@ -5,8 +5,8 @@ use k8s_openapi::jiff::SignedDuration;
 use tailrace_metadata::placement::Placer;
 use tailrace_metadata::tenants::Allowance;
 use tailrace_metadata::{
-    Command, Draft, Layout, MAX_PARTITIONS, NewTopic, Rack, Refusal, Topic as LiveTopic, TopicKind, policy,
-    views,
+    Command, Layout, MAX_PARTITIONS, MetadataDelta, NewTopic, Rack, Refusal, Topic as LiveTopic, TopicKind,
+    policy, views,
 };
 use tailrace_rpc::admin::parse_duration;
 use tailrace_rpc::watch::RedactedImage;
@@ -224,12 +224,12 @@ fn place(
         let message = format!("a topic has 1 to {MAX_PARTITIONS} partitions and at least 1 replica");
         return Err(Condition::no("CannotPlace", message));
     };
-    let mut draft = Draft::on(image);
+    let mut delta = MetadataDelta::on(image);
     for command in &observed.in_flight {
         // One that is refused, or already in the image, adds nothing.
-        let _ = draft.decide(command);
+        let _ = delta.decide(command);
     }
-    let soon = draft.into_commit().and_then(|commit| image.after(&commit).ok()?);
+    let soon = delta.into_commit().and_then(|commit| image.after(&commit).ok()?);
     let placed = Placer::new(soon.as_ref().unwrap_or(image), growing).place(partitions, replicas);
     placed.map_err(|error| Condition::no("CannotPlace", error.to_string()))
 }

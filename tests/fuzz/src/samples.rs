@@ -116,7 +116,7 @@ pub fn compact(log: &mut Log) -> io::Result<()> {
 /// Any of this may fail, as long as it does so with an error.
 pub fn exercise(log: &mut Log) {
     look_at(log);
-    upkeep(log);
+    maintenance(log);
     let _ = compact(log);
     let epoch = log.position().last_epoch.unwrap_or_default();
     for batch in [plain(0), sequenced(1, 4, false), sequenced(3, 2, true)] {
@@ -125,13 +125,13 @@ pub fn exercise(log: &mut Log) {
     let _ = log.truncate(log.start() + (log.end() - log.start()) / 2);
     log.evict_producers(LATER, 1);
     log.apply_retention(LATER);
-    upkeep(log);
+    maintenance(log);
     let _ = log.close();
 }
 
-fn upkeep(log: &mut Log) {
-    if let Some(job) = log.begin_upkeep(LATER) {
-        let _ = log.finish_upkeep(job.run());
+fn maintenance(log: &mut Log) {
+    if let Some(job) = log.begin_maintenance(LATER) {
+        let _ = log.finish_maintenance(job.run());
     }
 }
 

@@ -141,16 +141,16 @@ fn an_older_quorum_repeats_no_epoch_or_producer_id_and_shortens_no_retention() -
 }
 
 #[test]
-fn old_records_whose_marks_a_crash_took_get_their_hour_after_a_take_back() -> Result<()> {
+fn old_records_whose_append_times_a_crash_took_get_their_hour_after_a_take_back() -> Result<()> {
     let mut cluster = TestCluster::running(1, SETTINGS)?;
     let client = cluster.client();
     client.create(NewTopic::new("control", 1).config("retention.ms", "1"))?;
     let backup = Backup::of(&cluster[0])?;
     client.create(NewTopic::new("backfill", 1))?;
     client.append("backfill", 0, Batch::timed([(batch::now_ms() - 8 * DAY_MS, "old")]))?;
-    let marks = segments(&cluster[0], "backfill")?[0].with_file_name("marks");
+    let journal = segments(&cluster[0], "backfill")?[0].with_file_name("marks");
     kill_when_noted(&mut cluster[0], "backfill")?;
-    fs::remove_file(marks)?;
+    fs::remove_file(journal)?;
     backup.restore(&cluster[0])?;
     cluster.start()?;
 

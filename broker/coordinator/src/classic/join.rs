@@ -7,8 +7,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use uuid::Uuid;
 
-use super::roster::{Member, pending_bytes};
-use super::{Membership, Phase, Step, wake_by};
+use super::members::{Member, pending_bytes};
+use super::{ClassicGroup, Phase, Step, wake_by};
 use crate::record::ENTRY_BYTES;
 use crate::settings::MAX_NAME_BYTES;
 use crate::{GroupError, GroupSettings, Join, Profile, Protocol, Reply, Ticket};
@@ -67,10 +67,10 @@ impl Join<'_> {
     }
 }
 
-impl Membership {
+impl ClassicGroup {
     /// On success the ticket has been answered or is kept.
     pub fn join(&mut self, ticket: Ticket, join: &Join, step: &mut Step) -> Result<(), GroupError> {
-        let holder = join.instance_id.and_then(|instance_id| self.roster.holder_of(instance_id));
+        let holder = join.instance_id.and_then(|instance_id| self.members.holder_of(instance_id));
         let replaced = holder.filter(|_| join.member_id.is_empty()).map(String::from);
         self.check_size(replaced.as_deref().unwrap_or(join.member_id), step)?;
         self.check_protocols(join)?;
@@ -81,7 +81,7 @@ impl Membership {
             Err(GroupError::MemberIdRequired(self.reserve_member_id(join, step)?))
         } else if join.member_id.is_empty() {
             self.add_member(ticket, join.new_member_id(), join, step)
-        } else if join.instance_id.is_none() && self.roster.pending().contains_key(join.member_id) {
+        } else if join.instance_id.is_none() && self.members.pending().contains_key(join.member_id) {
             self.add_member(ticket, join.member_id.into(), join, step)
         } else {
             self.rejoin(ticket, join, step)
@@ -90,33 +90,33 @@ impl Membership {
 
     fn check_size(&mut self, id: &str, step: &mut Step) -> Result<(), GroupError> {
         let limit = step.settings.max_members;
-        let fits = match self.roster.get(id) {
+        let fits = match self.members.get(id) {
             // Counting those who are back sheds the last comers after the limit was lowered.
             Some(_) => self.joined.contains_key(id) || self.joined.len() < limit,
-            None => self.roster.len() < limit,
+            None => self.members.len() < limit,
         };
         if fits {
             return Ok(());
         }
-        self.roster.remove_pending(id);
+        self.members.remove_pending(id);
         self.dismiss(id, GroupError::GroupFull(limit), step);
         self.complete_join_if_ready(step);
         Err(GroupError::GroupFull(limit))
     }
 
     fn check_protocols(&self, join: &Join) -> Result<(), GroupError> {
-        let consistent = if self.roster.is_empty() {
+        let consistent = if self.members.is_empty() {
             !join.protocol_type.is_empty() && !join.protocols.is_empty()
         } else {
             join.protocol_type == self.protocol_type
-                && join.protocols.iter().any(|(name, _)| self.roster.all_offer(name))
+                && join.protocols.iter().any(|(name, _)| self.members.all_offer(name))
         };
         if consistent { Ok(()) } else { Err(GroupError::InconsistentProtocol) }
     }
 
     fn check_growth(&self, old_bytes: usize, new_bytes: usize, step: &Step) -> Result<(), GroupError> {
         let growth = new_bytes.saturating_sub(old_bytes);
-        if growth > step.settings.max_group_bytes.saturating_sub(self.roster.bytes()) {
+        if growth > step.settings.max_group_bytes.saturating_sub(self.members.bytes()) {
             return Err(GroupError::GroupTooLarge(step.settings.max_group_bytes));
         }
         step.check_room(growth)
@@ -124,13 +124,13 @@ impl Membership {
 
     /// A client learns its id before it waits, so that its retries are not taken for more members.
     fn reserve_member_id(&mut self, join: &Join, step: &Step) -> Result<String, GroupError> {
-        if self.roster.pending().len() >= step.settings.max_pending_members {
+        if self.members.pending().len() >= step.settings.max_pending_members {
             return Err(GroupError::TooManyPendingMembers(step.settings.max_pending_members));
         }
         let id = join.new_member_id();
         self.check_growth(0, pending_bytes(&id), step)?;
         let expires = step.now.instant + join.session_timeout;
-        self.roster.add_pending(id.clone(), expires);
+        self.members.add_pending(id.clone(), expires);
         wake_by(&mut self.wake_at, expires);
         Ok(id)
     }
@@ -144,7 +144,7 @@ impl Membership {
     ) -> Result<(), GroupError> {
         let mut member = join.to_member(step);
         // Even if it is refused, a rebalance must not go on waiting for this id.
-        self.roster.remove_pending(&id);
+        self.members.remove_pending(&id);
         if let Err(error) = self.check_growth(0, member.bytes(&id), step) {
             self.complete_join_if_ready(step);
             return Err(error);
@@ -152,11 +152,11 @@ impl Membership {
         member.is_new = true;
         member.expires = step.now.instant + NEW_MEMBER_TIMEOUT;
         wake_by(&mut self.wake_at, member.expires);
-        if self.roster.is_empty() {
+        if self.members.is_empty() {
             self.protocol_type = join.protocol_type.into();
             self.leader = id.clone();
         }
-        self.roster.insert(id.clone(), member);
+        self.members.insert(id.clone(), member);
         self.joined.insert(id, ticket);
         self.wait_for_more_members(step);
         self.rebalance("a member joined", step);
@@ -165,7 +165,7 @@ impl Membership {
 
     fn rejoin(&mut self, ticket: Ticket, join: &Join, step: &mut Step) -> Result<(), GroupError> {
         let id = join.member_id;
-        let old = self.roster.check(id, join.instance_id)?;
+        let old = self.members.check(id, join.instance_id)?;
         let mut member = join.to_member(step);
         member.profile.instance_id.clone_from(&old.profile.instance_id);
         let unchanged = member.protocols == old.protocols;
@@ -199,12 +199,12 @@ impl Membership {
         step: &mut Step,
     ) -> Result<(), GroupError> {
         let (id, member) = (join.new_member_id(), join.to_member(step));
-        self.check_growth(self.roster.check(old_id, None)?.bytes(old_id), member.bytes(&id), step)?;
+        self.check_growth(self.members.check(old_id, None)?.bytes(old_id), member.bytes(&id), step)?;
         self.swap_member(old_id, &id, member, GroupError::FencedInstance, step);
         let old_leader = (self.leader == old_id).then(|| mem::replace(&mut self.leader, id.clone()));
 
         // While syncing, the leader may be assigning to the old id, so that takes a rebalance too.
-        if !matches!(self.phase, Phase::Stable) || self.roster.elect_protocol() != Some(&self.protocol) {
+        if !matches!(self.phase, Phase::Stable) || self.members.elect_protocol() != Some(&self.protocol) {
             self.joined.insert(id, ticket);
             self.rebalance("a static member restarted", step);
             return Ok(());
@@ -236,6 +236,6 @@ impl Membership {
             member.owes_sync = old.owes_sync;
         }
         wake_by(&mut self.wake_at, member.expires);
-        self.roster.insert(id.into(), member);
+        self.members.insert(id.into(), member);
     }
 }

@@ -2,11 +2,11 @@
 
 use std::time::Instant;
 
-use super::roster::Member;
-use super::{Membership, Phase, Step};
+use super::members::Member;
+use super::{ClassicGroup, Phase, Step};
 use crate::{Caller, Commit, GroupError};
 
-impl Membership {
+impl ClassicGroup {
     pub fn heartbeat(&mut self, caller: Caller, now: Instant) -> Result<(), GroupError> {
         self.check_caller(caller)?;
         self.renew_session(caller.member_id, now);
@@ -32,9 +32,9 @@ impl Membership {
     }
 
     pub fn leave(&mut self, leavers: &[Caller], step: &mut Step) -> Vec<Result<(), GroupError>> {
-        let members_before = self.roster.len();
+        let members_before = self.members.len();
         let outcomes = leavers.iter().map(|&leaver| self.remove_leaver(leaver, step)).collect();
-        if self.roster.len() < members_before {
+        if self.members.len() < members_before {
             self.rebalance("a member left", step);
         } else {
             self.complete_join_if_ready(step);
@@ -43,40 +43,40 @@ impl Membership {
     }
 
     fn remove_leaver(&mut self, leaver: Caller, step: &mut Step) -> Result<(), GroupError> {
-        if self.roster.remove_pending(leaver.member_id) {
+        if self.members.remove_pending(leaver.member_id) {
             return Ok(());
         }
         // An administrator removes a static member by its instance id alone.
-        let holder = leaver.instance_id.and_then(|instance_id| self.roster.holder_of(instance_id));
+        let holder = leaver.instance_id.and_then(|instance_id| self.members.holder_of(instance_id));
         let id = holder.filter(|_| leaver.member_id.is_empty()).unwrap_or(leaver.member_id).to_owned();
-        self.roster.check(&id, leaver.instance_id)?;
+        self.members.check(&id, leaver.instance_id)?;
         self.dismiss(&id, GroupError::UnknownMember, step);
         Ok(())
     }
 
     /// Returns the generation that the group is left in.
     pub fn remove_all(&mut self, step: &mut Step) -> i32 {
-        self.evict(&self.roster.ids_where(|_, _| true), "the group is rewound", step);
+        self.evict(&self.members.ids_where(|_, _| true), "the group is rewound", step);
         self.rebalance("the group is rewound", step);
         self.generation.0
     }
 
     pub fn expire(&mut self, step: &mut Step) {
         let now = step.now.instant;
-        let lapsed = self.roster.pending().iter().filter(|&(_, &expires)| expires <= now);
+        let lapsed = self.members.pending().iter().filter(|&(_, &expires)| expires <= now);
         for id in lapsed.map(|(id, _)| id.clone()).collect::<Vec<_>>() {
-            self.roster.remove_pending(&id);
+            self.members.remove_pending(&id);
         }
 
-        let members_before = self.roster.len();
+        let members_before = self.members.len();
         let silent =
-            self.roster.ids_where(|id, member| self.session_end(id, member).is_some_and(|end| end <= now));
+            self.members.ids_where(|id, member| self.session_end(id, member).is_some_and(|end| end <= now));
         self.evict(&silent, "its session timed out", step);
         if self.sync_deadline.take_if(|deadline| *deadline <= now).is_some() {
-            let unsynced = self.roster.ids_where(|_, member| member.owes_sync);
+            let unsynced = self.members.ids_where(|_, member| member.owes_sync);
             self.evict(&unsynced, "it did not sync within the rebalance timeout", step);
         }
-        if self.roster.len() < members_before {
+        if self.members.len() < members_before {
             self.rebalance("a member timed out", step);
         } else {
             self.complete_join_if_ready(step);
@@ -102,7 +102,7 @@ impl Membership {
             Phase::Gathering { deadline, .. } | Phase::Joining { deadline } => Some(deadline),
             _ => self.sync_deadline,
         };
-        let sessions = self.roster.iter().filter_map(|(id, member)| self.session_end(id, member));
-        sessions.chain(self.roster.pending().values().copied()).chain(phase).min()
+        let sessions = self.members.iter().filter_map(|(id, member)| self.session_end(id, member));
+        sessions.chain(self.members.pending().values().copied()).chain(phase).min()
     }
 }

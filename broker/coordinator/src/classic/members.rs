@@ -1,4 +1,4 @@
-//! A group's members, with the counts and indexes that must move with them: [`Roster`].
+//! A group's members, with the counts and indexes that must move with them: [`Members`].
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -48,8 +48,8 @@ impl Member {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Roster {
-    members: BTreeMap<String, Member>,
+pub(super) struct Members {
+    by_id: BTreeMap<String, Member>,
     /// The member id that holds each `group.instance.id`.
     instances: BTreeMap<String, String>,
     /// How many members offer each protocol.
@@ -63,13 +63,13 @@ pub(super) fn pending_bytes(id: &str) -> usize {
     ENTRY_BYTES + id.len()
 }
 
-impl Roster {
+impl Members {
     pub fn len(&self) -> usize {
-        self.members.len()
+        self.by_id.len()
     }
 
     pub fn is_empty(&self) -> bool {
-        self.members.is_empty()
+        self.by_id.is_empty()
     }
 
     pub fn bytes(&self) -> usize {
@@ -77,20 +77,20 @@ impl Roster {
     }
 
     pub fn get(&self, id: &str) -> Option<&Member> {
-        self.members.get(id)
+        self.by_id.get(id)
     }
 
     /// A profile or protocols change only by [`Self::remove`] and [`Self::insert`].
     pub fn get_mut(&mut self, id: &str) -> Option<&mut Member> {
-        self.members.get_mut(id)
+        self.by_id.get_mut(id)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&String, &Member)> {
-        self.members.iter()
+        self.by_id.iter()
     }
 
     pub fn iter_mut(&mut self) -> impl Iterator<Item = (&String, &mut Member)> {
-        self.members.iter_mut()
+        self.by_id.iter_mut()
     }
 
     pub fn ids_where(&self, wanted: impl Fn(&str, &Member) -> bool) -> Vec<String> {
@@ -118,12 +118,12 @@ impl Roster {
         if let Some(instance_id) = &member.profile.instance_id {
             self.instances.insert(instance_id.clone(), id.clone());
         }
-        let replaced = self.members.insert(id, member);
+        let replaced = self.by_id.insert(id, member);
         assert!(replaced.is_none(), "a member was added twice");
     }
 
     pub fn remove(&mut self, id: &str) -> Option<Member> {
-        let member = self.members.remove(id)?;
+        let member = self.by_id.remove(id)?;
         self.bytes -= member.bytes(id);
         for offer in &member.protocols {
             match self.offers.get_mut(&offer.name) {
@@ -162,7 +162,7 @@ impl Roster {
     /// Each member votes for its favourite among the protocols that all offer.
     pub fn elect_protocol(&self) -> Option<&str> {
         let mut votes = BTreeMap::<&str, usize>::new();
-        for member in self.members.values() {
+        for member in self.by_id.values() {
             let favourite = member.protocols.iter().find(|offer| self.all_offer(&offer.name))?;
             *votes.entry(&favourite.name).or_default() += 1;
         }
@@ -170,6 +170,6 @@ impl Roster {
     }
 
     pub fn rebalance_timeout(&self) -> Duration {
-        self.members.values().map(|member| member.profile.rebalance_timeout).max().unwrap_or_default()
+        self.by_id.values().map(|member| member.profile.rebalance_timeout).max().unwrap_or_default()
     }
 }

@@ -1,4 +1,4 @@
-//! The classic rebalance protocol for one group: [`Membership`].
+//! The classic rebalance protocol for one group: [`ClassicGroup`].
 //!
 //! Members join, one of them is told to assign, and all sync to fetch their share. Assignments are
 //! opaque here, so a cooperative rebalance is simply two rounds. A rebalance in progress lives only
@@ -6,15 +6,15 @@
 
 mod join;
 mod liveness;
+mod members;
 mod rebalance;
-mod roster;
 mod sync;
 
 use std::collections::BTreeMap;
 use std::time::Instant;
 
 use bytes::Bytes;
-use roster::{Member, Roster};
+use members::{Member, Members};
 
 use crate::{
     Caller, Generation, GroupError, GroupRecord, GroupSettings, GroupState, MemberRecord, Now, Profile,
@@ -73,7 +73,7 @@ enum Phase {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Membership {
+pub(crate) struct ClassicGroup {
     phase: Phase,
     generation: Generation,
     protocol_type: String,
@@ -81,7 +81,7 @@ pub(crate) struct Membership {
     protocol: String,
     /// May name a member that has gone, until the rebalance that this caused completes.
     leader: String,
-    roster: Roster,
+    members: Members,
     /// The members whose join is waiting for its answer.
     joined: BTreeMap<String, Ticket>,
     /// When members that have not synced in this generation are removed.
@@ -90,7 +90,7 @@ pub(crate) struct Membership {
     wake_at: Option<Instant>,
 }
 
-impl Membership {
+impl ClassicGroup {
     /// Carries on from a recorded generation, with a fresh session for every member.
     pub fn restore(record: &GroupRecord, settings: &GroupSettings, now: Instant) -> Self {
         let mut group = Self {
@@ -104,12 +104,12 @@ impl Membership {
             let offer = Protocol { name: group.protocol.clone(), metadata: subscription.clone() };
             let mut member = Member::new(profile.clone(), vec![offer], now);
             member.assignment = assignment.clone();
-            group.roster.insert(id.clone(), member);
+            group.members.insert(id.clone(), member);
             group.phase = Phase::Stable;
         }
         // The limit was lowered. A rebalance lets the members commit before some are turned away.
-        if group.roster.len() > settings.max_members {
-            group.phase = Phase::Joining { deadline: now + group.roster.rebalance_timeout() };
+        if group.members.len() > settings.max_members {
+            group.phase = Phase::Joining { deadline: now + group.members.rebalance_timeout() };
         }
         group.wake_at = group.first_deadline();
         group
@@ -118,14 +118,14 @@ impl Membership {
     /// Carries on from members that the new protocol has left behind. They must all join again.
     pub fn take_over(record: &GroupRecord, settings: &GroupSettings, now: Instant) -> Self {
         let mut group = Self::restore(record, settings, now);
-        group.phase = Phase::Joining { deadline: now + group.roster.rebalance_timeout() };
+        group.phase = Phase::Joining { deadline: now + group.members.rebalance_timeout() };
         group.wake_at = group.first_deadline();
         group
     }
 
     /// Ends every waiting request, for the group to go on under the new protocol.
     pub fn disband(&mut self, step: &mut Step) {
-        for id in self.roster.ids_where(|_, _| true) {
+        for id in self.members.ids_where(|_, _| true) {
             self.dismiss(&id, GroupError::RebalanceInProgress, step);
         }
         *self = Self::default();
@@ -137,7 +137,7 @@ impl Membership {
 
     /// Each member's id, profile, offers and assignment.
     pub fn members(&self) -> impl Iterator<Item = (&str, &Profile, &[Protocol], &Bytes)> {
-        self.roster.iter().map(|(id, it)| (id.as_str(), &it.profile, &it.protocols[..], &it.assignment))
+        self.members.iter().map(|(id, it)| (id.as_str(), &it.profile, &it.protocols[..], &it.assignment))
     }
 
     pub fn state(&self) -> GroupState {
@@ -154,20 +154,20 @@ impl Membership {
     }
 
     pub fn member_count(&self) -> usize {
-        self.roster.len()
+        self.members.len()
     }
 
     pub fn holder_of(&self, instance_id: &str) -> Option<&str> {
-        self.roster.holder_of(instance_id)
+        self.members.holder_of(instance_id)
     }
 
     /// Whether it has no member, nor any on the way.
     pub fn is_vacant(&self) -> bool {
-        self.roster.is_empty() && self.roster.pending().is_empty()
+        self.members.is_empty() && self.members.pending().is_empty()
     }
 
     pub fn bytes(&self) -> usize {
-        self.roster.bytes()
+        self.members.bytes()
     }
 
     pub fn wake_at(&self) -> Option<Instant> {
@@ -190,7 +190,7 @@ impl Membership {
     }
 
     fn record(&self, now: Now) -> GroupRecord {
-        let has_members = !self.roster.is_empty();
+        let has_members = !self.members.is_empty();
         GroupRecord {
             protocol_type: self.protocol_type.clone(),
             generation: self.generation,
@@ -208,23 +208,23 @@ impl Membership {
             subscription: member.metadata(&self.protocol),
             assignment: member.assignment.clone(),
         };
-        self.roster.iter().map(record).collect()
+        self.members.iter().map(record).collect()
     }
 
     fn check_caller(&self, caller: Caller) -> Result<(), GroupError> {
-        self.roster.check(caller.member_id, caller.instance_id)?;
+        self.members.check(caller.member_id, caller.instance_id)?;
         if caller.generation == Some(self.generation) { Ok(()) } else { Err(GroupError::IllegalGeneration) }
     }
 
     /// Takes a member out, and ends its waiting request with `error`.
     fn dismiss(&mut self, id: &str, error: GroupError, step: &mut Step) -> Option<Member> {
-        let mut member = self.roster.remove(id)?;
+        let mut member = self.members.remove(id)?;
         step.refuse(self.joined.remove(id).or(member.waiting_sync.take()), error);
         Some(member)
     }
 
     fn renew_session(&mut self, id: &str, now: Instant) {
-        if let Some(member) = self.roster.get_mut(id) {
+        if let Some(member) = self.members.get_mut(id) {
             member.expires = now + member.profile.session_timeout;
             wake_by(&mut self.wake_at, member.expires);
         }

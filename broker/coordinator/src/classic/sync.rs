@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 
-use super::{Membership, Phase, Step, wake_by};
+use super::{ClassicGroup, Phase, Step, wake_by};
 use crate::{Assigned, GroupError, Reply, SyncGroup, Ticket};
 
-impl Membership {
+impl ClassicGroup {
     /// On success the ticket has been answered or is kept.
     pub fn sync(&mut self, ticket: Ticket, sync: &SyncGroup, step: &mut Step) -> Result<(), GroupError> {
         self.check_caller(sync.caller)?;
@@ -20,7 +20,7 @@ impl Membership {
             return Err(GroupError::RebalanceInProgress);
         }
         let id = sync.caller.member_id;
-        let member = self.roster.get_mut(id).ok_or(GroupError::UnknownMember)?;
+        let member = self.members.get_mut(id).ok_or(GroupError::UnknownMember)?;
         member.owes_sync = false;
         if matches!(self.phase, Phase::Stable) {
             let assigned = Assigned {
@@ -43,12 +43,12 @@ impl Membership {
     }
 
     fn assign(&mut self, sync: &SyncGroup, step: &mut Step) -> Result<(), GroupError> {
-        let known = sync.assignments.iter().filter(|(id, _)| self.roster.get(id).is_some());
+        let known = sync.assignments.iter().filter(|(id, _)| self.members.get(id).is_some());
         let shares: BTreeMap<&str, &[u8]> = known.copied().collect();
         if shares.values().map(|share| share.len()).sum::<usize>() > step.settings.max_group_bytes {
             return Err(GroupError::GroupTooLarge(step.settings.max_group_bytes));
         }
-        for (id, member) in self.roster.iter_mut() {
+        for (id, member) in self.members.iter_mut() {
             member.assignment = Bytes::copy_from_slice(shares.get(id.as_str()).copied().unwrap_or_default());
         }
         let record = self.record(step.now);
@@ -56,7 +56,7 @@ impl Membership {
         tracing::info!(
             group = step.group,
             generation = self.generation.0,
-            members = self.roster.len(),
+            members = self.members.len(),
             "the group is stable"
         );
         self.phase = Phase::Stable;
@@ -66,7 +66,7 @@ impl Membership {
 
     /// Answers every waiting sync. Those members could not heartbeat, so their sessions start anew.
     pub(super) fn release_syncs(&mut self, outcome: Result<(), GroupError>, step: &mut Step) {
-        for (_, member) in self.roster.iter_mut() {
+        for (_, member) in self.members.iter_mut() {
             let Some(ticket) = member.waiting_sync.take() else { continue };
             member.expires = step.now.instant + member.profile.session_timeout;
             wake_by(&mut self.wake_at, member.expires);

@@ -8,10 +8,10 @@ use std::time::Instant;
 
 use tailrace_types::PartitionId;
 
-use super::blobs::{ClassicSubscription, PROTOCOL_TYPE, encode_assignment, parse_assignment};
+use super::consumer_protocol::{ClassicSubscription, PROTOCOL_TYPE, encode_assignment, parse_assignment};
 use super::heartbeat::Change;
 use super::{ConsumerGroup, ConsumerGroupRecord, ConsumerMember, Step, Subscription};
-use crate::classic::Membership;
+use crate::classic::ClassicGroup;
 use crate::{
     Assigned, Caller, Generation, GroupError, GroupRecord, Join, Joined, MemberRecord, Now, Protocol, Record,
     SyncGroup, Topics,
@@ -24,7 +24,7 @@ impl ConsumerGroup {
     /// The records that carry a classic group's members over, with the partitions that they have.
     pub(crate) fn from_classic(
         group: &Arc<str>,
-        classic: &Membership,
+        classic: &ClassicGroup,
         topics: &dyn Topics,
         now: Now,
     ) -> Result<Vec<Record>, GroupError> {

@@ -64,7 +64,7 @@ fn name(blob: &mut Reader) -> Result<String, DecodeError> {
     nullable(blob)?.ok_or(NEGATIVE)
 }
 
-/// A client's text need not be UTF-8, and once mended must still fit a record.
+/// A client's text need not be UTF-8, and once repaired must still fit a record.
 fn nullable(blob: &mut Reader) -> Result<Option<String>, DecodeError> {
     let Ok(length) = usize::try_from(blob.i16()?) else { return Ok(None) };
     let text = String::from_utf8_lossy(blob.take(length)?);

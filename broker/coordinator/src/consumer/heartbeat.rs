@@ -17,7 +17,7 @@ const AWAY: i32 = -2;
 
 /// A field that is `None` has not changed since the last heartbeat.
 #[derive(Clone, Debug, Default)]
-pub struct Beat<'a> {
+pub struct ConsumerHeartbeat<'a> {
     pub group: &'a str,
     /// Empty if the coordinator is to choose one.
     pub member_id: &'a str,
@@ -41,14 +41,14 @@ pub struct Beat<'a> {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Beaten {
+pub struct ConsumerHeartbeatReply {
     pub member_id: Arc<str>,
     pub epoch: i32,
     /// `None` if the member knows it already.
     pub assignment: Option<Partitions>,
 }
 
-impl Beat<'_> {
+impl ConsumerHeartbeat<'_> {
     /// The checks that any broker can make.
     pub fn check_fields(&self) -> Result<(), GroupError> {
         let is_blank = |name: &str| name.trim().is_empty();
@@ -136,29 +136,31 @@ pub(super) struct Change<'a> {
 impl ConsumerGroup {
     pub(crate) fn heartbeat(
         &mut self,
-        beat: &Beat,
+        heartbeat: &ConsumerHeartbeat,
         topics: &dyn Topics,
         step: &mut Step,
-    ) -> Result<Beaten, GroupError> {
-        let (id, known): (Arc<str>, _) = match beat.epoch {
+    ) -> Result<ConsumerHeartbeatReply, GroupError> {
+        let (id, known): (Arc<str>, _) = match heartbeat.epoch {
             JOINING => {
-                let holder = beat.instance_id.and_then(|instance_id| self.holder_of(instance_id));
-                if holder
-                    .is_some_and(|(id, it)| it.epoch != AWAY && !it.is_classic() && **id != *beat.member_id)
-                {
+                let holder = heartbeat.instance_id.and_then(|instance_id| self.holder_of(instance_id));
+                if holder.is_some_and(|(id, it)| {
+                    it.epoch != AWAY && !it.is_classic() && **id != *heartbeat.member_id
+                }) {
                     return Err(GroupError::UnreleasedInstance);
                 }
-                let id = match beat.member_id {
-                    "" => Uuid::from_u128(beat.nonce).to_string().into(),
+                let id = match heartbeat.member_id {
+                    "" => Uuid::from_u128(heartbeat.nonce).to_string().into(),
                     chosen => chosen.into(),
                 };
-                (id, holder.or(self.members.get_key_value(beat.member_id)))
+                (id, holder.or(self.members.get_key_value(heartbeat.member_id)))
             }
-            _ => self.find(beat.member_id, beat.instance_id).map(|found| (found.0.clone(), Some(found)))?,
+            _ => self
+                .find(heartbeat.member_id, heartbeat.instance_id)
+                .map(|found| (found.0.clone(), Some(found)))?,
         };
         let mut member = known.map(|(_, member)| member.clone()).unwrap_or_default();
-        let left = |epoch| Ok(Beaten { member_id: id.clone(), epoch, assignment: None });
-        match beat.epoch {
+        let left = |epoch| Ok(ConsumerHeartbeatReply { member_id: id.clone(), epoch, assignment: None });
+        match heartbeat.epoch {
             LEAVING => {
                 self.remove([&id], step);
                 return left(LEAVING);
@@ -170,21 +172,21 @@ impl ConsumerGroup {
                 return left(AWAY);
             }
             JOINING => {}
-            epoch => check_epoch(&member, epoch, beat.owned.as_ref())?,
+            epoch => check_epoch(&member, epoch, heartbeat.owned.as_ref())?,
         }
         let before: Partitions = member.assigned.keys().copied().collect();
-        beat.update(&mut member);
+        heartbeat.update(&mut member);
         let change = Change {
             id: id.clone(),
             member,
             was: known.map(|(id, _)| id.clone()),
-            owned: beat.owned.as_ref(),
+            owned: heartbeat.owned.as_ref(),
         };
         let member = self.advance(change, topics, step)?;
         self.renew(&id, &member, !member.revoking.is_empty(), step.now.instant);
-        let assignment =
-            Some(member.assigned.into_keys().collect()).filter(|after| *after != before || beat.is_full());
-        Ok(Beaten { member_id: id, epoch: member.epoch, assignment })
+        let assignment = Some(member.assigned.into_keys().collect())
+            .filter(|after| *after != before || heartbeat.is_full());
+        Ok(ConsumerHeartbeatReply { member_id: id, epoch: member.epoch, assignment })
     }
 
     /// Assigns anew if that is due, moves the member on, and stores what has changed. After an

@@ -5,9 +5,9 @@
 //! clocks is in records, and changes only by their replay.
 
 mod assignors;
-mod blobs;
 mod classic;
 mod codec;
+mod consumer_protocol;
 mod heartbeat;
 mod member;
 mod patterns;
@@ -19,8 +19,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 pub use assignors::Assignor;
-pub(crate) use blobs::{ClassicSubscription, PROTOCOL_TYPE, parse_assignment};
-pub use heartbeat::{Beat, Beaten};
+pub(crate) use consumer_protocol::{ClassicSubscription, PROTOCOL_TYPE, parse_assignment};
+pub use heartbeat::{ConsumerHeartbeat, ConsumerHeartbeatReply};
 pub use member::{ConsumerMember, Partitions, Subscription};
 use patterns::Matches;
 use tailrace_types::{PartitionId, Timestamp};

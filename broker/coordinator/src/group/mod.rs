@@ -15,7 +15,7 @@ pub use state::GroupState;
 use tailrace_types::{Timestamp, TopicId};
 pub use traces::Traces;
 
-use crate::classic::Membership;
+use crate::classic::ClassicGroup;
 use crate::consumer::{ClassicSubscription, PROTOCOL_TYPE, parse_assignment};
 use crate::offsets::Offsets;
 use crate::record::ENTRY_BYTES;
@@ -30,7 +30,7 @@ pub struct Group {
     pub(crate) offsets: Offsets,
     pub(crate) recorded: Option<GroupRecord>,
     pub(crate) recorded_bytes: usize,
-    pub(crate) live: Membership,
+    pub(crate) live: ClassicGroup,
     /// While it is there, the group is under the new protocol, and `live` has no members.
     pub(crate) consumers: Option<Box<ConsumerGroup>>,
     /// While it is there, the group has no other members. Any offsets are from 0.5.0, which marked with them how
@@ -128,7 +128,8 @@ impl Group {
         self.rewind.as_ref().map_or(&[], |rewind| &rewind.ids)
     }
 
-    /// Each member's id, profile and partitions. A share group's members hold none, nor do those that are not consumers.
+    /// Each member's id, profile and partitions. A share group's members hold none, nor do those that are not
+    /// consumers.
     pub fn assignments(&self, topics: &dyn Topics) -> Vec<(&str, &Profile, Partitions)> {
         if let Some(group) = self.consumers() {
             let members = group.members().iter();

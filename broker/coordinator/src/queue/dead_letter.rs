@@ -2,9 +2,9 @@
 
 use tailrace_types::Offset;
 
-use super::ledger::{Entry, State};
-use super::{Cause, Dead, MAX_UNFINISHED, Queue, Sequel};
-use crate::letters::MAX_LETTER_BYTES;
+use super::unfinished::{Entry, State};
+use super::{AfterCommit, Cause, Dead, MAX_UNFINISHED, Queue};
+use crate::dead_letters::MAX_LETTER_BYTES;
 use crate::{Letter, Missed, Place, Status};
 
 /// What a queue's letters may take, however short memory is.
@@ -14,7 +14,7 @@ const SHED_AGAIN_BYTES: usize = 4 << 10;
 
 /// What ends a record's wait for its dead letter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Burial {
+pub enum DeadLetterOutcome {
     /// The letter is committed. A broker of an earlier release does not say where.
     Written(Option<Place>),
     /// The group wants none any more.
@@ -51,19 +51,19 @@ pub enum SettleError {
 
 impl Queue {
     pub(super) fn give_up(&mut self, offset: Offset, cause: Cause) {
-        let entry = self.ledger.change(offset);
+        let entry = self.unfinished.change(offset);
         (entry.state, entry.deliveries) =
             (State::Dead(cause), entry.deliveries.saturating_add((cause != Cause::Expired).into()));
         if !self.rules.has_dead_letters {
-            return self.lay_to_rest(offset, Burial::Unwritten);
+            return self.archive(offset, DeadLetterOutcome::Unwritten);
         }
         self.touch();
-        self.sequels.push((self.needed, Sequel::DeadLetter(offset)));
+        self.after_commit.push((self.needed, AfterCommit::DeadLetter(offset)));
     }
 
     /// The oldest that wait for their dead letter.
     pub fn dead(&self) -> impl Iterator<Item = Dead> {
-        self.dead.iter().filter_map(|&offset| match *self.ledger.get(offset)? {
+        self.dead.iter().filter_map(|&offset| match *self.unfinished.get(offset)? {
             Entry { state: State::Dead(cause), deliveries, .. } => {
                 Some(Dead { offset, deliveries, cause, copy: self.copy_of(offset) })
             }
@@ -72,26 +72,26 @@ impl Queue {
     }
 
     pub fn awaits_letter(&self, offset: Offset) -> bool {
-        self.ledger.get(offset).is_some_and(|entry| matches!(entry.state, State::Dead(_)))
+        self.unfinished.get(offset).is_some_and(|entry| matches!(entry.state, State::Dead(_)))
     }
 
-    pub fn bury(&mut self, offset: Offset, burial: Burial) {
+    pub fn dead_letter(&mut self, offset: Offset, outcome: DeadLetterOutcome) {
         if self.dead.remove(&offset) {
-            self.lay_to_rest(offset, burial);
+            self.archive(offset, outcome);
         }
     }
 
-    fn lay_to_rest(&mut self, offset: Offset, burial: Burial) {
-        let Some(&Entry { state: State::Dead(cause), deliveries, .. }) = self.ledger.get(offset) else {
+    fn archive(&mut self, offset: Offset, outcome: DeadLetterOutcome) {
+        let Some(&Entry { state: State::Dead(cause), deliveries, .. }) = self.unfinished.get(offset) else {
             return;
         };
-        let (count, place) = match burial {
-            Burial::Written(place) => (&mut self.progress.dead_lettered, place),
-            Burial::Unwritten => (&mut self.progress.dropped, None),
+        let (count, place) = match outcome {
+            DeadLetterOutcome::Written(place) => (&mut self.progress.dead_lettered, place),
+            DeadLetterOutcome::Unwritten => (&mut self.progress.dropped, None),
         };
         *count += 1;
         self.leave(offset);
-        if !self.rules.keeps_traces || burial == Burial::Written(None) {
+        if !self.rules.keeps_traces || outcome == DeadLetterOutcome::Written(None) {
             return;
         }
         // An earlier letter may hold the only copy.
@@ -125,7 +125,7 @@ impl Queue {
             return Ok(None);
         };
         let is_ahead = offset >= self.progress.frontier;
-        if self.ledger.get(offset).is_some() || (is_ahead && is_in_log) {
+        if self.unfinished.get(offset).is_some() || (is_ahead && is_in_log) {
             return Ok(Some(Status::Resent));
         }
         // Only a client says that there is such a letter.
@@ -154,7 +154,7 @@ impl Queue {
             self.miss(Missed { given_up: (letter.status == Status::Waiting).into(), ..Missed::default() });
             return Ok(Some(status));
         }
-        self.ledger.insert(offset, Entry::NEW);
+        self.unfinished.insert(offset, Entry::NEW);
         if is_in_log { &mut self.unread } else { &mut self.uncopied }.insert(offset);
         Ok(Some(Status::Resent))
     }
@@ -165,7 +165,7 @@ impl Queue {
 
     /// `has_expired` says whether the dead-letter topic has lost the letter at a place, which is so many seconds old.
     pub fn expire_letters(&mut self, has_expired: impl Fn(Place, u32) -> bool) {
-        let (now, is_queued) = (self.seconds(), |offset| self.ledger.get(offset).is_some());
+        let (now, is_queued) = (self.seconds(), |offset| self.unfinished.get(offset).is_some());
         if let Some(given_up) = self.letters.expire(self.log_start, has_expired, is_queued, now) {
             self.miss(Missed { given_up, ..Missed::default() });
             self.touch();
@@ -184,9 +184,10 @@ impl Queue {
             self.shed_to = self.shed_to.min(bytes);
             return;
         }
-        let (target, ledger, trace) = (self.letter_limit / 8 * 7, &self.ledger, &mut self.progress.trace);
+        let (target, unfinished, trace) =
+            (self.letter_limit / 8 * 7, &self.unfinished, &mut self.progress.trace);
         let is_waiting =
-            |offset, letter: Letter| letter.status == Status::Waiting && ledger.get(offset).is_none();
+            |offset, letter: Letter| letter.status == Status::Waiting && unfinished.get(offset).is_none();
         // These are no loss: a written letter that the queue does not know counts as waiting.
         self.letters.shed(target, |offset, letter| match letter.place {
             Some(_) if is_waiting(offset, letter) => {

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use tailrace_types::Offset;
 
-use super::ledger::State;
+use super::unfinished::State;
 use super::{Cause, Holder, Moment, Queue};
 use crate::{Place, Status};
 
@@ -36,7 +36,7 @@ pub struct Taken {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum AcknowledgeType {
     /// The consumer found no record at the offset.
     Gap,
     Accept,
@@ -49,7 +49,7 @@ pub enum Verdict {
 pub struct Acknowledgement {
     pub offsets: RangeInclusive<i64>,
     /// One for all, or one for each.
-    pub verdicts: Vec<Verdict>,
+    pub types: Vec<AcknowledgeType>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -153,13 +153,13 @@ impl Queue {
             let Some(&offset) = line.first() else { break };
             let ends_batch = || {
                 records.last().is_none_or(|(last, _)| *last + 1 != offset)
-                    || self.ledger.get(offset).is_none_or(|entry| !entry.continues_batch)
+                    || self.unfinished.get(offset).is_none_or(|entry| !entry.continues_batch)
             };
             if records.len() >= want.records && (!want.whole_batches || ends_batch()) {
                 break;
             }
             line.pop_first();
-            let entry = self.ledger.change(offset);
+            let entry = self.unfinished.change(offset);
             entry.state = State::Locked;
             records.push((offset, entry.deliveries.saturating_add(1)));
             self.locks.insert(offset, lock);
@@ -196,26 +196,25 @@ impl Queue {
         if !Acknowledgement::are_sound(all) {
             return Err(AcknowledgeError::Malformed);
         }
-        let each = || {
-            all.iter().flat_map(|it| it.offsets.clone().map(Offset).zip(it.verdicts.iter().copied().cycle()))
-        };
+        let each =
+            || all.iter().flat_map(|it| it.offsets.clone().map(Offset).zip(it.types.iter().copied().cycle()));
         // This ends within as many steps as there are locks, however wide a range is.
         if let Some((offset, _)) = each().find(|(offset, _)| !self.locks.is_held(*offset, holder)) {
             return Err(AcknowledgeError::NotHeld(offset));
         }
-        if !self.rules.may_renew && all.iter().any(|it| it.verdicts.contains(&Verdict::Renew)) {
+        if !self.rules.may_renew && all.iter().any(|it| it.types.contains(&AcknowledgeType::Renew)) {
             return Err(AcknowledgeError::NoRenewals);
         }
         let (moment, until) = (self.moment(now), self.lock_end(now));
         self.clock = moment;
-        for (offset, verdict) in each() {
+        for (offset, ack_type) in each() {
             let Some(lock) = self.locks.remove(offset) else { continue };
-            match verdict {
-                Verdict::Gap => self.lose_to_compaction(offset),
-                Verdict::Accept => self.finish(offset, Status::Resent),
-                Verdict::Renew => self.locks.insert(offset, Lock { until, ..lock }),
-                Verdict::Release => self.fail(offset, false, Some(moment)),
-                Verdict::Reject => self.give_up(offset, Cause::Rejected),
+            match ack_type {
+                AcknowledgeType::Gap => self.lose_to_compaction(offset),
+                AcknowledgeType::Accept => self.finish(offset, Status::Resent),
+                AcknowledgeType::Renew => self.locks.insert(offset, Lock { until, ..lock }),
+                AcknowledgeType::Release => self.fail(offset, false, Some(moment)),
+                AcknowledgeType::Reject => self.give_up(offset, Cause::Rejected),
             }
         }
         Ok(())
@@ -252,7 +251,7 @@ impl Queue {
     }
 
     fn lose_lock(&mut self, offset: Offset, lock: Lock, paused_from: Option<Moment>) {
-        let entry = self.ledger.change(offset);
+        let entry = self.unfinished.change(offset);
         // Its last delivery was not alone after all, so it gets that once more.
         if lock.is_alone && lock.holds_others && !entry.is_suspect {
             entry.is_suspect = true;
@@ -267,7 +266,7 @@ impl Queue {
 
     /// Ends a delivery that another may follow, after a pause that counts from `paused_from`.
     fn fail(&mut self, offset: Offset, is_suspect: bool, paused_from: Option<Moment>) {
-        let entry = self.ledger.change(offset);
+        let entry = self.unfinished.change(offset);
         if entry.deliveries >= self.rules.max_deliveries - 1 {
             return self.give_up(offset, Cause::Exhausted);
         }
@@ -285,7 +284,7 @@ impl Queue {
         if offset < self.log_start && self.copy_of(offset).is_none() {
             return self.lose_to_retention(offset);
         }
-        let entry = self.ledger.change(offset);
+        let entry = self.unfinished.change(offset);
         (entry.state, entry.is_copy) = (state, entry.is_copy || offset < self.log_start);
         self.schedule(offset);
         self.touch();
@@ -297,7 +296,7 @@ impl Acknowledgement {
         let is_sound = |it: &Acknowledgement| {
             let more =
                 it.offsets.end().checked_sub(*it.offsets.start()).and_then(|it| usize::try_from(it).ok());
-            more.is_some_and(|more| it.verdicts.len() == 1 || it.verdicts.len().checked_sub(1) == Some(more))
+            more.is_some_and(|more| it.types.len() == 1 || it.types.len().checked_sub(1) == Some(more))
         };
         all.iter().all(is_sound) && all.is_sorted_by(|a, b| a.offsets.end() < b.offsets.start())
     }

@@ -9,22 +9,22 @@
 //!                      └── waiting ◄──┘
 //! ```
 
+mod dead_letter;
 mod delivery;
-mod giving_up;
-mod intake;
-mod ledger;
+mod scan;
+mod unfinished;
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-pub use delivery::{AcknowledgeError, Acknowledgement, Holding, Taken, Verdict, Want};
-pub use giving_up::{Action, Burial, Chosen, SettleError};
-pub use intake::{Scan, Seen};
-use ledger::{Entry, Ledger, State};
+pub use dead_letter::{Action, Chosen, DeadLetterOutcome, SettleError};
+pub use delivery::{AcknowledgeError, AcknowledgeType, Acknowledgement, Holding, Taken, Want};
+pub use scan::{Scan, Seen};
 use tailrace_types::{Offset, Timestamp};
+use unfinished::{Entry, State, UnfinishedRecords};
 
-use crate::letters::MAX_LETTER_BYTES;
-use crate::{Letters, Missed, Now, Place, Progress, Snapshot, Standing, Status};
+use crate::dead_letters::MAX_LETTER_BYTES;
+use crate::{DeliveryState, Letters, Missed, Now, Place, Progress, Snapshot, Status};
 
 /// A queue with this many unfinished records takes on no more.
 pub const MAX_UNFINISHED: usize = 100_000;
@@ -75,7 +75,7 @@ type Moment = u64;
 
 /// What may happen only once the change before it is committed.
 #[derive(Debug)]
-enum Sequel {
+enum AfterCommit {
     NextOfKey(Key),
     DeadLetter(Offset),
 }
@@ -86,7 +86,7 @@ pub struct Queue {
     opened: Now,
     /// The latest that it has been told.
     clock: Moment,
-    ledger: Ledger,
+    unfinished: UnfinishedRecords,
     letters: Letters,
     /// What the letters may take, and what they took when some were last forgotten.
     letter_limit: usize,
@@ -107,7 +107,7 @@ pub struct Queue {
     dead: BTreeSet<Offset>,
     log_start: Offset,
     /// Each with the sequence of the snapshot that must be committed first.
-    sequels: Vec<(u64, Sequel)>,
+    after_commit: Vec<(u64, AfterCommit)>,
     sent: u64,
     saved: u64,
     /// The sequence that covers all changes so far.
@@ -119,33 +119,43 @@ impl Queue {
     pub fn restore(snapshot: &Snapshot, log_end: Offset, rules: Rules, now: Now) -> Queue {
         // The log may have been cut by an unclean election, or a tool may have named any offset.
         let progress = Progress { frontier: snapshot.progress.frontier.min(log_end), ..snapshot.progress };
-        let (mut ledger, mut unread) = (Ledger::default(), BTreeSet::new());
+        let (mut unfinished, mut unread) = (UnfinishedRecords::default(), BTreeSet::new());
         for pending in snapshot.pages.iter().flat_map(|(_, pending)| pending) {
-            let state = match pending.standing {
-                Standing::Available | Standing::Locked => State::Available,
-                Standing::WaitingUntil(time) => {
+            let state = match pending.state {
+                DeliveryState::Available | DeliveryState::Locked => State::Available,
+                DeliveryState::WaitingUntil(time) => {
                     State::Waiting(time.0.saturating_sub(now.wall.0).max(0) as u64)
                 }
-                Standing::Dead(cause) => State::Dead(cause),
+                DeliveryState::Dead(cause) => State::Dead(cause),
             };
-            ledger.touch(pending.first);
+            unfinished.touch(pending.first);
             let entry =
                 Entry { state, deliveries: pending.deliveries, is_suspect: pending.is_suspect, ..Entry::NEW };
             let offsets = (0..pending.count).map(|step| pending.first + i64::from(step));
             for offset in offsets.filter(|offset| *offset < progress.frontier) {
-                ledger.insert(offset, entry);
+                unfinished.insert(offset, entry);
                 unread.insert(offset);
             }
         }
         let mut letters = Letters::default();
         snapshot.letters.iter().for_each(|(page, runs)| letters.replay_page(*page, runs.clone()));
-        let (uncopied, busy_keys, behind, ready, ready_alone, ready_copies, waiting, locks, dead, sequels) =
-            Default::default();
+        let (
+            uncopied,
+            busy_keys,
+            behind,
+            ready,
+            ready_alone,
+            ready_copies,
+            waiting,
+            locks,
+            dead,
+            after_commit,
+        ) = Default::default();
         Queue {
             rules,
             opened: now,
             clock: 0,
-            ledger,
+            unfinished,
             letters,
             letter_limit: MAX_LETTER_BYTES,
             shed_to: 0,
@@ -161,7 +171,7 @@ impl Queue {
             locks,
             dead,
             log_start: Offset(0),
-            sequels,
+            after_commit,
             sent: 0,
             saved: 0,
             needed: 1,
@@ -169,7 +179,7 @@ impl Queue {
     }
 
     pub fn unfinished(&self) -> usize {
-        self.ledger.len()
+        self.unfinished.len()
     }
 
     /// Whether dropping it would lose nothing, and leave nothing undone.
@@ -201,7 +211,7 @@ impl Queue {
         Some(Snapshot {
             sequence: self.sent,
             progress: self.progress,
-            pages: self.ledger.changed_pages(opened),
+            pages: self.unfinished.changed_pages(opened),
             letters: self.letters.changed_pages(),
         })
     }
@@ -209,13 +219,13 @@ impl Queue {
     /// The last snapshot is committed.
     pub fn saved(&mut self) {
         self.saved = self.sent;
-        self.ledger.saved();
+        self.unfinished.saved();
         self.letters.saved();
-        let due = self.sequels.partition_point(|(sequence, _)| *sequence <= self.saved);
-        for (_, sequel) in self.sequels.drain(..due).collect::<Vec<_>>() {
-            match sequel {
-                Sequel::NextOfKey(key) => self.advance_key(key),
-                Sequel::DeadLetter(offset) => _ = self.dead.insert(offset),
+        let due = self.after_commit.partition_point(|(sequence, _)| *sequence <= self.saved);
+        for (_, action) in self.after_commit.drain(..due).collect::<Vec<_>>() {
+            match action {
+                AfterCommit::NextOfKey(key) => self.advance_key(key),
+                AfterCommit::DeadLetter(offset) => _ = self.dead.insert(offset),
             }
         }
     }
@@ -232,7 +242,7 @@ impl Queue {
         self.expire_locks(now);
         while let Some(&(at, offset)) = self.waiting.first().filter(|(at, _)| *at <= now) {
             self.waiting.remove(&(at, offset));
-            self.ledger.change(offset).state = State::Available;
+            self.unfinished.change(offset).state = State::Available;
             self.schedule(offset);
             self.touch();
         }
@@ -255,7 +265,7 @@ impl Queue {
 
     /// Puts a record whose key allows it where its state belongs.
     fn schedule(&mut self, offset: Offset) {
-        let Some(entry) = self.ledger.get(offset) else { return };
+        let Some(entry) = self.unfinished.get(offset) else { return };
         // A crash can then cost no other record its last delivery.
         let is_last = entry.deliveries >= self.rules.max_deliveries - 1;
         match entry.state {
@@ -291,7 +301,7 @@ impl Queue {
     /// For a record that is in no line, and whose key it was the turn of.
     fn leave(&mut self, offset: Offset) {
         self.touch();
-        let key = self.ledger.remove(offset).and_then(|entry| entry.key);
-        self.sequels.extend(key.map(|key| (self.needed, Sequel::NextOfKey(key))));
+        let key = self.unfinished.remove(offset).and_then(|entry| entry.key);
+        self.after_commit.extend(key.map(|key| (self.needed, AfterCommit::NextOfKey(key))));
     }
 }

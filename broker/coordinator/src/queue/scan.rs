@@ -2,7 +2,7 @@
 
 use tailrace_types::Offset;
 
-use super::ledger::{Entry, State};
+use super::unfinished::{Entry, State};
 use super::{Cause, Key, MAX_UNFINISHED, Queue};
 use crate::{Missed, Place, Status};
 
@@ -58,9 +58,9 @@ impl Queue {
         let reached = if scan.is_again { reached.min(self.progress.frontier) } else { reached };
         for &Seen { offset, key, continues_batch } in records.iter().take_while(|it| it.offset < reached) {
             if !scan.is_again {
-                self.ledger.insert(offset, Entry { key, continues_batch, ..Entry::NEW });
+                self.unfinished.insert(offset, Entry { key, continues_batch, ..Entry::NEW });
             } else if self.unread.remove(&offset) {
-                let entry = self.ledger.change(offset);
+                let entry = self.unfinished.change(offset);
                 (entry.key, entry.continues_batch) = (key, continues_batch);
             } else {
                 continue;
@@ -111,7 +111,7 @@ impl Queue {
             return;
         }
         let Some(key) = found else { return self.lose(offset) };
-        let entry = self.ledger.change(offset);
+        let entry = self.unfinished.change(offset);
         (entry.key, entry.is_copy) = (key, true);
         self.line_up(offset, key);
         self.touch();
@@ -136,12 +136,12 @@ impl Queue {
             self.miss(Missed { expired, ..Missed::default() });
             self.touch();
         }
-        for (offset, entry) in self.ledger.below(log_start) {
+        for (offset, entry) in self.unfinished.below(log_start) {
             match entry.state {
                 _ if self.unread.contains(&offset) => self.lose_unread(offset, Queue::lose_to_retention),
                 State::Locked | State::Dead(_) => {}
                 _ if self.copy_of(offset).is_some() => {
-                    self.ledger.change(offset).is_copy = true;
+                    self.unfinished.change(offset).is_copy = true;
                     if self.ready.remove(&offset) || self.ready_alone.remove(&offset) {
                         self.schedule(offset);
                     }
@@ -165,8 +165,8 @@ impl Queue {
 
     /// A later record of its key has replaced it, which is a loss only if the group had begun on it.
     pub(super) fn lose_to_compaction(&mut self, offset: Offset) {
-        if self.copy_of(offset).is_some() && self.ledger.get(offset).is_some_and(|entry| !entry.is_copy) {
-            self.ledger.change(offset).is_copy = true;
+        if self.copy_of(offset).is_some() && self.unfinished.get(offset).is_some_and(|entry| !entry.is_copy) {
+            self.unfinished.change(offset).is_copy = true;
             self.offer_again(offset, State::Available);
         } else if self.was_delivered(offset) || self.letters.get(offset).is_some() {
             self.lose(offset);
@@ -181,13 +181,13 @@ impl Queue {
     }
 
     fn was_delivered(&self, offset: Offset) -> bool {
-        self.ledger.get(offset).is_some_and(|entry| entry.deliveries > 0)
+        self.unfinished.get(offset).is_some_and(|entry| entry.deliveries > 0)
     }
 
     fn leave_lines(&mut self, offset: Offset, entry: Entry) {
         if entry.key.is_some_and(|key| self.behind.remove(&(key, offset))) {
             // It was not its turn, so its end must not pass the key on.
-            self.ledger.change(offset).key = None;
+            self.unfinished.change(offset).key = None;
         }
         if let State::Waiting(until) = entry.state {
             self.waiting.remove(&(until, offset));

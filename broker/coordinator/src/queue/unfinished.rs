@@ -1,4 +1,4 @@
-//! A queue's unfinished records, in the pages in which they are stored: [`Ledger`].
+//! A queue's unfinished records, in the pages in which they are stored: [`UnfinishedRecords`].
 
 use std::collections::BTreeMap;
 
@@ -6,7 +6,7 @@ use tailrace_types::{Offset, Timestamp};
 
 use super::{Cause, Key, Moment};
 use crate::share::{PAGES, page_of};
-use crate::{Pending, Standing};
+use crate::{DeliveryState, Pending};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Entry {
@@ -42,7 +42,7 @@ pub enum State {
 }
 
 #[derive(Debug, Default)]
-pub struct Ledger {
+pub struct UnfinishedRecords {
     pages: BTreeMap<u8, BTreeMap<Offset, Entry>>,
     len: usize,
     /// A bit for each page that has changed since the last snapshot, and for each in snapshots not known to be saved.
@@ -52,7 +52,7 @@ pub struct Ledger {
 
 const _: () = assert!(PAGES as u32 <= u128::BITS);
 
-impl Ledger {
+impl UnfinishedRecords {
     pub fn len(&self) -> usize {
         self.len
     }
@@ -109,20 +109,20 @@ impl Ledger {
 fn ranges(entries: &BTreeMap<Offset, Entry>, opened: Timestamp) -> Vec<Pending> {
     let mut ranges = Vec::<Pending>::new();
     for (&offset, entry) in entries {
-        let standing = match entry.state {
-            State::Available => Standing::Available,
-            State::Locked => Standing::Locked,
+        let state = match entry.state {
+            State::Available => DeliveryState::Available,
+            State::Locked => DeliveryState::Locked,
             State::Waiting(until) => {
-                Standing::WaitingUntil(Timestamp(opened.0.saturating_add_unsigned(until)))
+                DeliveryState::WaitingUntil(Timestamp(opened.0.saturating_add_unsigned(until)))
             }
-            State::Dead(cause) => Standing::Dead(cause),
+            State::Dead(cause) => DeliveryState::Dead(cause),
         };
         let one = Pending {
             first: offset,
             count: 1,
             deliveries: entry.deliveries,
             is_suspect: entry.is_suspect,
-            standing,
+            state,
         };
         match ranges.last_mut() {
             Some(last)

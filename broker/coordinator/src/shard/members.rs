@@ -1,11 +1,11 @@
 //! Members' requests, each sent to the protocol that its group is under, and the moves between the two.
 
 use super::{GroupShard, SHARED, check_group_id};
-use crate::classic::{Membership, Step};
+use crate::classic::{ClassicGroup, Step};
 use crate::consumer::{self, PROTOCOL_TYPE};
 use crate::{
-    Beat, Beaten, Caller, ConsumerGroup, Effects, GroupError, Join, Machine, Now, Record, Reply, SyncGroup,
-    Ticket, Topics,
+    Caller, ConsumerGroup, ConsumerHeartbeat, ConsumerHeartbeatReply, Effects, GroupError, Join, Machine,
+    Now, Record, Reply, SyncGroup, Ticket, Topics,
 };
 
 impl GroupShard {
@@ -83,8 +83,8 @@ impl GroupShard {
             group.consumers = None;
             group.replay(Record::Group { group: id.clone(), value: Some(record.clone()) });
             group.live = match record.members.is_empty() {
-                true => Membership::restore(&record, settings, now.instant),
-                false => Membership::take_over(&record, settings, now.instant),
+                true => ClassicGroup::restore(&record, settings, now.instant),
+                false => ClassicGroup::take_over(&record, settings, now.instant),
             };
         });
     }
@@ -114,11 +114,11 @@ impl GroupShard {
 
     pub fn heartbeat(&mut self, group: &str, caller: Caller, now: Now) -> Result<(), GroupError> {
         check_group_id(group)?;
-        let beat = self.change(group, |group, _| match &mut group.consumers {
+        let heartbeat = self.change(group, |group, _| match &mut group.consumers {
             Some(consumers) => consumers.classic_heartbeat(caller, now.instant),
             None => group.live.heartbeat(caller, now.instant),
         });
-        beat.ok_or(GroupError::UnknownMember)?
+        heartbeat.ok_or(GroupError::UnknownMember)?
     }
 
     /// Gives an outcome for each leaver. Their generations do not matter.
@@ -138,22 +138,25 @@ impl GroupShard {
     /// The one request of the new protocol (KIP-848).
     pub fn consumer_heartbeat(
         &mut self,
-        beat: &Beat,
+        heartbeat: &ConsumerHeartbeat,
         topics: &impl Topics,
         now: Now,
         effects: &mut Effects<Self>,
-    ) -> Result<Beaten, GroupError> {
-        beat.check(&self.settings)?;
-        if self.is_shared(beat.group) {
+    ) -> Result<ConsumerHeartbeatReply, GroupError> {
+        heartbeat.check(&self.settings)?;
+        if self.is_shared(heartbeat.group) {
             return Err(SHARED);
         }
-        if beat.epoch == 0 && self.groups.get(beat.group).is_none_or(|group| group.consumers.is_none()) {
-            self.move_to_new_protocol(beat.group, topics, now, effects)?;
+        if heartbeat.epoch == 0
+            && self.groups.get(heartbeat.group).is_none_or(|group| group.consumers.is_none())
+        {
+            self.move_to_new_protocol(heartbeat.group, topics, now, effects)?;
         }
-        let beaten =
-            self.consumer_step(beat.group, now, effects, |group, step| group.heartbeat(beat, topics, step));
+        let reply = self.consumer_step(heartbeat.group, now, effects, |group, step| {
+            group.heartbeat(heartbeat, topics, step)
+        });
         // Its group may have gone while it stalled. Clients know to join again on this error.
-        beaten.ok_or(GroupError::UnknownMember)?
+        reply.ok_or(GroupError::UnknownMember)?
     }
 
     /// For a heartbeat that came while nothing could be stored, which is not the member's fault.
@@ -169,7 +172,7 @@ impl GroupShard {
         now: Now,
         effects: &mut Effects<Self>,
     ) -> Result<(), GroupError> {
-        let none = Membership::default();
+        let none = ClassicGroup::default();
         let (id, classic) = match self.groups.get(id) {
             Some(group) => (group.id.clone(), &group.live),
             None => self.check_new_group(id).map(|()| (id.into(), &none))?,
@@ -182,7 +185,7 @@ impl GroupShard {
         // The heartbeat that follows must see them, and replaying them twice does no harm.
         records.iter().for_each(|record| self.replay(record.clone()));
         effects.records.extend(records);
-        self.step(&id, now, effects, Membership::disband);
+        self.step(&id, now, effects, ClassicGroup::disband);
         self.change(&id, |group, _| group.consumers.as_mut().map(|group| group.resume(now.instant)));
         Ok(())
     }
@@ -193,7 +196,7 @@ impl GroupShard {
         id: &str,
         now: Now,
         effects: &mut Effects<Self>,
-        run: impl FnOnce(&mut Membership, &mut Step) -> T,
+        run: impl FnOnce(&mut ClassicGroup, &mut Step) -> T,
     ) -> Option<T> {
         let room = self.room();
         self.change(id, |group, settings| {

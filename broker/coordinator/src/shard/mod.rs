@@ -19,7 +19,7 @@ pub use shares::Opening;
 use tailrace_types::ProducerId;
 pub use traces::Loss;
 
-use crate::classic::Membership;
+use crate::classic::ClassicGroup;
 use crate::record::ENTRY_BYTES;
 use crate::settings::MAX_NAME_BYTES;
 use crate::{
@@ -138,7 +138,7 @@ impl Machine for GroupShard {
             // Both are there only if a move between the protocols was cut short.
             self.change(&id, |group, settings| match (&mut group.consumers, &group.recorded) {
                 (Some(consumers), _) => consumers.resume(now.instant),
-                (None, Some(record)) => group.live = Membership::restore(record, settings, now.instant),
+                (None, Some(record)) => group.live = ClassicGroup::restore(record, settings, now.instant),
                 (None, None) => {}
             });
         }
@@ -157,7 +157,7 @@ impl Machine for GroupShard {
             if shared.flatten().is_none()
                 && self.consumer_step(&id, now, effects, ConsumerGroup::expire).is_none()
             {
-                self.step(&id, now, effects, Membership::expire);
+                self.step(&id, now, effects, ClassicGroup::expire);
             }
         }
     }

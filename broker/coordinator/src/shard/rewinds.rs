@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{GroupShard, check_group_id};
-use crate::classic::Membership;
+use crate::classic::ClassicGroup;
 use crate::missed::Untold;
 use crate::record::ENTRY_BYTES;
 use crate::{
@@ -58,7 +58,7 @@ impl GroupShard {
         let mut generation = group.filter(|_| !is_queue).map(|group| group.generation().0);
         if !is_queue && group.is_some_and(|group| group.member_count() > 0) {
             generation = (self.consumer_step(&name, now, effects, ConsumerGroup::remove_all))
-                .or_else(|| self.step(&name, now, effects, Membership::remove_all));
+                .or_else(|| self.step(&name, now, effects, ClassicGroup::remove_all));
         }
         // A group that has never had members would never form again.
         (record.emptied, record.at) =

@@ -7,8 +7,8 @@ use tailrace_types::{LeaderEpoch, Offset, PartitionId, TopicId};
 use super::{GroupShard, check_group_id};
 use crate::share::{MAX_OFFSET, ShareGroupRecord};
 use crate::{
-    Effects, Group, GroupError, Head, Machine, Move, Moved, Now, Pressure, Progress, Record, ShareBeat,
-    ShareBeaten, ShareGroup, Snapshot, StoredQueue, Topics,
+    Effects, Group, GroupError, Head, Machine, Move, Moved, Now, Pressure, Progress, Record, ShareGroup,
+    ShareHeartbeat, ShareHeartbeatReply, Snapshot, StoredQueue, Topics,
 };
 
 const OTHER_KIND: GroupError =
@@ -43,23 +43,23 @@ impl GroupShard {
 
     pub fn share_heartbeat(
         &mut self,
-        beat: &ShareBeat,
+        heartbeat: &ShareHeartbeat,
         topics: &impl Topics,
         now: Now,
         effects: &mut Effects<Self>,
-    ) -> Result<ShareBeaten, GroupError> {
-        beat.check()?;
-        if beat.epoch == 0 {
-            self.turn_into_queues(beat.group, topics, now, effects);
+    ) -> Result<ShareHeartbeatReply, GroupError> {
+        heartbeat.check()?;
+        if heartbeat.epoch == 0 {
+            self.turn_into_queues(heartbeat.group, topics, now, effects);
         }
         let (new, mut records) = (ShareGroup::default(), Vec::new());
-        let group = self.share_group_or_room(beat.group)?.unwrap_or(&new);
-        let beaten = group.heartbeat(beat, topics, (&self.settings, self.room()), now, &mut records)?;
+        let group = self.share_group_or_room(heartbeat.group)?.unwrap_or(&new);
+        let reply = group.heartbeat(heartbeat, topics, (&self.settings, self.room()), now, &mut records)?;
         // A session needs its member, and replaying these twice does no harm.
         records.iter().for_each(|record| self.replay(record.clone()));
         effects.records.extend(records);
-        self.hear_share_member(beat, now);
-        Ok(beaten)
+        self.hear_share_member(heartbeat, now);
+        Ok(reply)
     }
 
     /// A rewind before the first consumer cannot know the group's kind. Its offsets become the queues' starts.
@@ -87,9 +87,12 @@ impl GroupShard {
     }
 
     /// Also for a heartbeat that came while nothing could be stored, which is not the member's fault.
-    pub fn hear_share_member(&mut self, beat: &ShareBeat, now: Now) {
-        self.change(beat.group, |group, _| {
-            group.share.as_mut().map(|it| it.hear(beat.member_id, beat.profile.session_timeout, now.instant))
+    pub fn hear_share_member(&mut self, heartbeat: &ShareHeartbeat, now: Now) {
+        self.change(heartbeat.group, |group, _| {
+            group
+                .share
+                .as_mut()
+                .map(|it| it.hear(heartbeat.member_id, heartbeat.profile.session_timeout, now.instant))
         });
     }
 

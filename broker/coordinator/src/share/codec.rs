@@ -4,13 +4,13 @@ use bytes::BufMut;
 use tailrace_types::{LeaderEpoch, Offset, Timestamp};
 
 use super::{
-    Head, MAX_OFFSET, PAGES, Pending, Progress, ShareGroupRecord, ShareMember, Snapshot, Standing, Trace,
-    page_of,
+    DeliveryState, Head, MAX_OFFSET, PAGES, Pending, Progress, ShareGroupRecord, ShareMember, Snapshot,
+    Trace, page_of,
 };
 use crate::DecodeError::{self, Damaged};
 use crate::codec::put_profile;
+use crate::dead_letters::PAGE_OFFSETS;
 use crate::fields::{Reader, put_all, put_nullable, put_string};
-use crate::letters::PAGE_OFFSETS;
 use crate::queue::Cause;
 use crate::{Letter, Missed, Place, Run, Status};
 
@@ -195,13 +195,13 @@ pub(crate) fn put_page(out: &mut Vec<u8>, pending: &[Pending]) {
         out.put_i64(it.first.0);
         out.put_u16(it.count);
         out.put_u8(it.deliveries);
-        let (kind, until) = match it.standing {
-            Standing::Available => (0, None),
-            Standing::Locked => (1, None),
-            Standing::WaitingUntil(until) => (2, Some(until)),
-            Standing::Dead(Cause::Rejected) => (3, None),
-            Standing::Dead(Cause::Exhausted) => (4, None),
-            Standing::Dead(Cause::Expired) => (5, None),
+        let (kind, until) = match it.state {
+            DeliveryState::Available => (0, None),
+            DeliveryState::Locked => (1, None),
+            DeliveryState::WaitingUntil(until) => (2, Some(until)),
+            DeliveryState::Dead(Cause::Rejected) => (3, None),
+            DeliveryState::Dead(Cause::Exhausted) => (4, None),
+            DeliveryState::Dead(Cause::Expired) => (5, None),
         };
         out.put_u8(if it.is_suspect { kind | SUSPECT } else { kind });
         until.inspect(|until| out.put_i64(until.0));
@@ -212,16 +212,16 @@ pub(crate) fn read_page(value: &mut Reader, page: u8) -> Result<Vec<Pending>, De
     value.version("a queue's page", VERSION)?;
     let ranges: Vec<Pending> = value.all(|it| {
         let (first, count, [deliveries, kind]) = (it.offset()?, u16::from_be_bytes(it.array()?), it.array()?);
-        let standing = match kind & !SUSPECT {
-            0 => Standing::Available,
-            1 => Standing::Locked,
-            2 => Standing::WaitingUntil(Timestamp(it.i64()?)),
-            3 => Standing::Dead(Cause::Rejected),
-            4 => Standing::Dead(Cause::Exhausted),
-            5 => Standing::Dead(Cause::Expired),
+        let state = match kind & !SUSPECT {
+            0 => DeliveryState::Available,
+            1 => DeliveryState::Locked,
+            2 => DeliveryState::WaitingUntil(Timestamp(it.i64()?)),
+            3 => DeliveryState::Dead(Cause::Rejected),
+            4 => DeliveryState::Dead(Cause::Exhausted),
+            5 => DeliveryState::Dead(Cause::Expired),
             _ => return Err(Damaged("a record is in an unknown state")),
         };
-        Ok(Pending { first, count, deliveries, is_suspect: kind & SUSPECT != 0, standing })
+        Ok(Pending { first, count, deliveries, is_suspect: kind & SUSPECT != 0, state })
     })?;
     let end = |it: &Pending| it.first + i64::from(it.count);
     let belongs = |it: &Pending| it.count > 0 && page_of(it.first) == page && page_of(end(it) + -1) == page;

@@ -3,7 +3,7 @@
 //! Every member gets every partition of its topics, so there is nothing to assign or to revoke.
 
 mod codec;
-mod moving;
+mod rewind;
 mod stored;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 pub(crate) use codec::{put_letters, put_page, read_letters, read_page};
 pub use stored::{
-    Backlog, Head, PAGES, Pending, Progress, Snapshot, Standing, StoredQueue, Tally, Trace, page_of,
+    Backlog, DeliveryState, Head, PAGES, Pending, Progress, Snapshot, StoredQueue, Tally, Trace, page_of,
 };
 use tailrace_types::{PartitionId, Timestamp, TopicId};
 
@@ -60,7 +60,7 @@ pub struct ShareMember {
 }
 
 #[derive(Clone, Debug)]
-pub struct ShareBeat<'a> {
+pub struct ShareHeartbeat<'a> {
     pub group: &'a str,
     pub member_id: &'a str,
     /// 0 joins, and -1 leaves.
@@ -72,13 +72,13 @@ pub struct ShareBeat<'a> {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct ShareBeaten {
+pub struct ShareHeartbeatReply {
     pub epoch: i32,
     /// `None` if the member knows it.
     pub assignment: Option<BTreeMap<TopicId, i32>>,
 }
 
-impl ShareBeat<'_> {
+impl ShareHeartbeat<'_> {
     pub fn check(&self) -> Result<(), GroupError> {
         let topics = self.topics.as_deref().unwrap_or_default();
         let fault = if !(1..=MAX_MEMBER_ID_BYTES).contains(&self.member_id.trim().len()) {
@@ -149,28 +149,28 @@ impl ShareGroup {
     /// Decides a heartbeat. Nothing changes but through the records.
     pub(crate) fn heartbeat(
         &self,
-        beat: &ShareBeat,
+        heartbeat: &ShareHeartbeat,
         topics: &impl Topics,
         (settings, room): (&GroupSettings, usize),
         now: Now,
         records: &mut Vec<Record>,
-    ) -> Result<ShareBeaten, GroupError> {
-        let (group, old): (Arc<str>, _) = (beat.group.into(), self.members.get(beat.member_id));
+    ) -> Result<ShareHeartbeatReply, GroupError> {
+        let (group, old): (Arc<str>, _) = (heartbeat.group.into(), self.members.get(heartbeat.member_id));
         match old {
-            None if beat.epoch != 0 => return Err(GroupError::UnknownMember),
+            None if heartbeat.epoch != 0 => return Err(GroupError::UnknownMember),
             None if self.members.len() >= settings.max_share_members => {
                 return Err(GroupError::ShareGroupFull(settings.max_share_members));
             }
-            Some(_) if beat.epoch == LEAVE => {
-                self.remove(&group, [beat.member_id.into()], now, records);
-                return Ok(ShareBeaten { epoch: LEAVE, assignment: None });
+            Some(_) if heartbeat.epoch == LEAVE => {
+                self.remove(&group, [heartbeat.member_id.into()], now, records);
+                return Ok(ShareHeartbeatReply { epoch: LEAVE, assignment: None });
             }
-            Some(old) if ![0, old.epoch, old.previous_epoch].contains(&beat.epoch) => {
+            Some(old) if ![0, old.epoch, old.previous_epoch].contains(&heartbeat.epoch) => {
                 return Err(GroupError::FencedEpoch);
             }
             _ => {}
         }
-        let names: BTreeSet<String> = match &beat.topics {
+        let names: BTreeSet<String> = match &heartbeat.topics {
             Some(names) => names.iter().map(|name| name.to_string()).collect(),
             None => old.map(|old| old.topics.clone()).unwrap_or_default(),
         };
@@ -181,8 +181,8 @@ impl ShareGroup {
             epoch,
             previous_epoch: old
                 .map_or(0, |old| if old.epoch == epoch { old.previous_epoch } else { old.epoch }),
-            profile: beat.profile.clone(),
-            rack: beat.rack.map(String::from).or(old.and_then(|old| old.rack.clone())),
+            profile: heartbeat.profile.clone(),
+            rack: heartbeat.rack.map(String::from).or(old.and_then(|old| old.rack.clone())),
             topics: names,
             assigned,
         };
@@ -195,16 +195,17 @@ impl ShareGroup {
                 value: Some(ShareGroupRecord { epoch, at: now.wall }),
             });
         }
-        let may_lack_it = is_news || beat.topics.is_some() || old.is_some_and(|old| old.epoch != beat.epoch);
+        let may_lack_it =
+            is_news || heartbeat.topics.is_some() || old.is_some_and(|old| old.epoch != heartbeat.epoch);
         let assignment = may_lack_it.then(|| member.assigned.clone());
         if old != Some(&member) {
             records.push(Record::ShareMember {
                 group,
-                member: beat.member_id.into(),
+                member: heartbeat.member_id.into(),
                 value: Some(Box::new(member)),
             });
         }
-        Ok(ShareBeaten { epoch, assignment })
+        Ok(ShareHeartbeatReply { epoch, assignment })
     }
 
     /// Epochs 0 and below have other meanings.

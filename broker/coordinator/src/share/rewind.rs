@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tailrace_types::Offset;
 
-use super::{Head, Pending, Standing, StoredQueue};
+use super::{DeliveryState, Head, Pending, StoredQueue};
 use crate::{Keep, Missed, Move, Moved, Record};
 
 impl StoredQueue {
@@ -12,7 +12,7 @@ impl StoredQueue {
     fn sifted(&self, order: &Move) -> (Vec<(u8, Vec<Pending>)>, Moved) {
         let frontier = self.head.map(|head| head.progress.frontier);
         let end = frontier.map_or(Offset(0), |frontier| frontier.min(order.to));
-        let was_tried = |it: &Pending| it.deliveries > 0 || it.standing != Standing::Available;
+        let was_tried = |it: &Pending| it.deliveries > 0 || it.state != DeliveryState::Available;
         // In key order, a record that was never delivered may only be waiting for one that was.
         let keeps_all =
             order.keep == Keep::Ordered && self.pending().any(|it| it.first < end && was_tried(it));
@@ -27,7 +27,8 @@ impl StoredQueue {
                 let pending = Pending { count: count as u16, ..pending };
                 let resent = self.letters.waiting_in(pending.first..pending.first + count);
                 let is_begun = keeps_all || was_tried(&pending) || resent > 0;
-                if matches!(pending.standing, Standing::Dead(_)) || (is_begun && order.keep != Keep::Nothing)
+                if matches!(pending.state, DeliveryState::Dead(_))
+                    || (is_begun && order.keep != Keep::Nothing)
                 {
                     moved.kept += count as u64;
                     kept.push(pending);

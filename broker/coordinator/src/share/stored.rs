@@ -29,11 +29,11 @@ pub struct Pending {
     pub deliveries: u8,
     /// Its last consumer went silent with it, so it may be the cause.
     pub is_suspect: bool,
-    pub standing: Standing,
+    pub state: DeliveryState,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum DeliveryState {
     Available,
     Locked,
     WaitingUntil(Timestamp),
@@ -130,11 +130,11 @@ impl StoredQueue {
             let count = u64::from(pending.count);
             resent += self.letters.waiting_in(pending.first..pending.first + i64::from(pending.count));
             (start, tally.all) = (start.min(pending.first), tally.all + count);
-            match pending.standing {
-                Standing::Available => {}
-                Standing::Locked => tally.locked += count,
-                Standing::Dead(_) => tally.dead += count,
-                Standing::WaitingUntil(_) => {
+            match pending.state {
+                DeliveryState::Available => {}
+                DeliveryState::Locked => tally.locked += count,
+                DeliveryState::Dead(_) => tally.dead += count,
+                DeliveryState::WaitingUntil(_) => {
                     tally.waiting += count;
                     continue;
                 }
@@ -219,7 +219,7 @@ impl StoredQueue {
     pub(crate) fn replay_page(&mut self, page: u8, value: Option<Vec<Pending>>) {
         let records = |ranges: &[Pending]| ranges.iter().map(|it| u64::from(it.count)).sum::<u64>();
         let dead = |ranges: &[Pending]| {
-            ranges.iter().filter(|it| matches!(it.standing, Standing::Dead(_))).count() as u64
+            ranges.iter().filter(|it| matches!(it.state, DeliveryState::Dead(_))).count() as u64
         };
         let old = self.pages.remove(&page).unwrap_or_default();
         self.dead = self.dead + value.as_deref().map_or(0, dead) - dead(&old);

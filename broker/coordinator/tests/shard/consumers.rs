@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use tailrace_coordinator::{
-    Beat, Caller, Commit, GroupError, GroupSettings, GroupState, Machine, PartitionCommit, Partitions,
+    Caller, Commit, ConsumerHeartbeat, GroupError, GroupSettings, GroupState, Machine, PartitionCommit,
+    Partitions,
 };
 use tailrace_types::Offset;
 
@@ -36,7 +37,7 @@ impl Client {
 
     /// With `heard` false, the reply is lost.
     fn send(&mut self, driver: &mut Driver, epoch: i32, heard: bool) -> Result<(), GroupError> {
-        let beat = Beat {
+        let heartbeat = ConsumerHeartbeat {
             group: "g",
             member_id: &self.id,
             epoch,
@@ -49,17 +50,18 @@ impl Client {
             client_host: self.host,
             assignor: self.assignor,
             owned: Some(self.owned.clone()),
-            ..Beat::default()
+            ..ConsumerHeartbeat::default()
         };
-        let beaten = driver
-            .step(|shard, cluster, now, effects| shard.consumer_heartbeat(&beat, cluster, now, effects))?;
+        let reply = driver.step(|shard, cluster, now, effects| {
+            shard.consumer_heartbeat(&heartbeat, cluster, now, effects)
+        })?;
         if heard {
-            (self.epoch, self.told) = (beaten.epoch.max(0), beaten.assignment.unwrap_or_default());
+            (self.epoch, self.told) = (reply.epoch.max(0), reply.assignment.unwrap_or_default());
         }
         Ok(())
     }
 
-    pub fn beat(&mut self, driver: &mut Driver) -> Result<(), GroupError> {
+    pub fn heartbeat(&mut self, driver: &mut Driver) -> Result<(), GroupError> {
         self.send(driver, self.epoch, true)?;
         self.owned = self.told.clone();
         Ok(())
@@ -98,22 +100,22 @@ fn driver() -> Driver {
 }
 
 fn settle(driver: &mut Driver, clients: &mut [Client]) {
-    (0..4).for_each(|_| clients.iter_mut().for_each(|client| client.beat(driver).unwrap()));
+    (0..4).for_each(|_| clients.iter_mut().for_each(|client| client.heartbeat(driver).unwrap()));
     assert_eq!(driver.shard.group("g").unwrap().state(), GroupState::Stable);
 }
 
 #[test]
 fn a_partition_changes_hands_only_once_its_owner_has_let_go() {
     let (driver, mut old, mut new) = (&mut driver(), Client::of("old", &["a"]), Client::of("new", &["a"]));
-    old.beat(driver).unwrap();
-    new.beat(driver).unwrap();
+    old.heartbeat(driver).unwrap();
+    new.heartbeat(driver).unwrap();
     old.send(driver, 2, true).unwrap();
-    new.beat(driver).unwrap();
+    new.heartbeat(driver).unwrap();
     assert_eq!((old.epoch, old.told.len(), new.epoch, new.owned.len()), (2, 3, 3, 0));
     assert_eq!(old.commit(driver, 2, 5), Ok(()));
     old.owned = old.told.clone();
-    old.beat(driver).unwrap();
-    new.beat(driver).unwrap();
+    old.heartbeat(driver).unwrap();
+    new.heartbeat(driver).unwrap();
     assert_eq!((old.indexes(), new.indexes()), (vec![0, 1, 2], vec![3, 4, 5]));
     let late = [(2, 0), (2, 5), (4, 0)].map(|(epoch, partition)| old.commit(driver, epoch, partition));
     assert_eq!(late, [Ok(()), Err(GroupError::StaleEpoch), Err(GroupError::StaleEpoch)]);
@@ -123,14 +125,14 @@ fn a_partition_changes_hands_only_once_its_owner_has_let_go() {
 fn a_member_that_does_not_let_go_or_falls_silent_is_removed() {
     let (driver, mut stuck, mut new) =
         (&mut driver(), Client::of("stuck", &["a"]), Client::of("new", &["a"]));
-    stuck.beat(driver).unwrap();
-    new.beat(driver).unwrap();
+    stuck.heartbeat(driver).unwrap();
+    new.heartbeat(driver).unwrap();
     for _ in 0..2 {
         stuck.send(driver, 2, true).unwrap();
         driver.advance(REBALANCE / 2);
     }
-    new.beat(driver).unwrap();
-    assert_eq!((stuck.beat(driver), new.owned.len()), (Err(GroupError::UnknownMember), 6));
+    new.heartbeat(driver).unwrap();
+    assert_eq!((stuck.heartbeat(driver), new.owned.len()), (Err(GroupError::UnknownMember), 6));
     driver.fail_over();
     driver.advance(SESSION);
     assert_eq!(
@@ -151,9 +153,9 @@ fn range_gives_a_member_the_same_partitions_of_each_topic_and_a_static_one_keeps
     settle(driver, &mut clients);
     assert_eq!(clients.each_ref().map(Client::indexes), [[0, 1, 2].repeat(2), [3, 4, 5].repeat(2)]);
     let mut restarted = client("x", "1");
-    assert_eq!(restarted.beat(driver), Err(GroupError::UnreleasedInstance));
+    assert_eq!(restarted.heartbeat(driver), Err(GroupError::UnreleasedInstance));
     clients[0].leave(driver, -2);
-    restarted.beat(driver).unwrap();
+    restarted.heartbeat(driver).unwrap();
     assert_eq!((restarted.indexes(), restarted.epoch), ([0, 1, 2].repeat(2), clients[1].epoch));
     assert_eq!(clients[0].send(driver, 2, true), Err(GroupError::FencedInstance));
 }
@@ -162,22 +164,22 @@ fn range_gives_a_member_the_same_partitions_of_each_topic_and_a_static_one_keeps
 fn a_pattern_matches_whole_names_and_topics_that_come_later() {
     let (driver, mut client) =
         (&mut driver(), Client { pattern: Some("a|b|oth|new-\\d+"), ..Client::of("one", &[]) });
-    client.beat(driver).unwrap();
+    client.heartbeat(driver).unwrap();
     assert_eq!(client.owned.len(), 12);
     driver.cluster.create("new-1", 2);
-    client.beat(driver).unwrap();
+    client.heartbeat(driver).unwrap();
     assert_eq!(client.owned.len(), 14);
     for (quoted, partitions) in [(r"\Qa|b\E|\Qoth\E.*", 5), (r"\\Q|b|\Qa", 12)] {
         client.pattern = Some(quoted);
-        (0..2).for_each(|_| client.beat(driver).unwrap());
+        (0..2).for_each(|_| client.heartbeat(driver).unwrap());
         assert_eq!(client.owned.len(), partitions, "{quoted}");
     }
     for wrong in ["\\", "[", "a)|(b", "(a{999}){999}"] {
-        let refusal = Client { pattern: Some(wrong), ..client.clone() }.beat(driver);
+        let refusal = Client { pattern: Some(wrong), ..client.clone() }.heartbeat(driver);
         assert!(matches!(refusal, Err(GroupError::InvalidPattern(_))), "{wrong}");
     }
     assert_eq!(
-        Client { assignor: Some("sticky"), ..client }.beat(driver),
+        Client { assignor: Some("sticky"), ..client }.heartbeat(driver),
         Err(GroupError::UnsupportedAssignor)
     );
 }
@@ -229,7 +231,7 @@ fn members_with_different_rights_each_get_their_own_through_a_failover() {
     assert_eq!(shares(driver, &mut clients), [[0, 6], [6, 0]]);
     let epoch = clients[1].epoch;
     driver.fail_over();
-    clients[1].beat(driver).unwrap();
+    clients[1].heartbeat(driver).unwrap();
     assert_eq!((clients[1].epoch, shares(driver, &mut clients)), (epoch, vec![[0, 6], [6, 0]]));
     // The group's topics stay the same.
     driver.cluster.denied = [["narrow", "b", "*"]].into();
@@ -251,28 +253,31 @@ fn assignments_count_against_the_shards_memory() {
     let driver = &mut Driver::new(GroupSettings { max_shard_bytes: 20_000, ..GroupSettings::default() });
     driver.cluster.create("wide", 1000);
     let mut client = Client { pattern: Some("zz"), ..Client::of("one", &[]) };
-    client.beat(driver).unwrap();
+    client.heartbeat(driver).unwrap();
     client.pattern = Some(".*");
-    assert_eq!(client.beat(driver), Err(GroupError::ShardFull(20_000)));
+    assert_eq!(client.heartbeat(driver), Err(GroupError::ShardFull(20_000)));
 }
 
 #[test]
 fn member_ids_count_against_the_groups_size() {
     let driver = &mut Driver::new(GroupSettings { max_group_bytes: 40_000, ..GroupSettings::default() });
-    Client::of(&"a".repeat(30_000), &["a"]).beat(driver).unwrap();
-    assert_eq!(Client::of(&"b".repeat(30_000), &["a"]).beat(driver), Err(GroupError::GroupTooLarge(40_000)));
-    Client::of("c", &["a"]).beat(driver).unwrap();
+    Client::of(&"a".repeat(30_000), &["a"]).heartbeat(driver).unwrap();
+    assert_eq!(
+        Client::of(&"b".repeat(30_000), &["a"]).heartbeat(driver),
+        Err(GroupError::GroupTooLarge(40_000))
+    );
+    Client::of("c", &["a"]).heartbeat(driver).unwrap();
 }
 
 #[test]
 fn a_member_whose_heartbeats_cannot_be_stored_stays() {
     let (driver, mut client) = (&mut driver(), Client::of("one", &["a"]));
-    client.beat(driver).unwrap();
+    client.heartbeat(driver).unwrap();
     for _ in 0..3 {
         driver.advance(SESSION / 2);
         driver.step(|shard, _, now, _| shard.excuse_consumer("g", "one", now));
     }
-    assert_eq!(client.beat(driver), Ok(()));
+    assert_eq!(client.heartbeat(driver), Ok(()));
 }
 
 #[test]

@@ -48,14 +48,14 @@ impl Leader {
                     1,
                     offset,
                     offset,
-                    if rejects(offset) { Verdict::Reject } else { Verdict::Accept },
+                    if rejects(offset) { AcknowledgeType::Reject } else { AcknowledgeType::Accept },
                 )
                 .unwrap();
                 delivered.push(offset);
             }
             self.save();
             for dead in self.queue.dead().collect::<Vec<_>>() {
-                self.queue.bury(dead.offset, Burial::Written(Some(place(dead.offset.0))));
+                self.queue.dead_letter(dead.offset, DeadLetterOutcome::Written(Some(place(dead.offset.0))));
             }
             self.queue.limit_letters(self.letters_may_grow);
             self.save();
@@ -120,7 +120,7 @@ fn a_rewind_resends_the_letters_that_it_passes_and_only_if_they_are_delivered() 
     assert_eq!(leader.choose(3, true, Action::Resend), Some(Status::Resent));
     assert_eq!(leader.stored().backlog().unwrap().waiting_letters, 2);
     assert_eq!(leader.take(1, 1, 1), [(2, 1)]);
-    leader.settle(1, 2, 2, Verdict::Accept).unwrap();
+    leader.settle(1, 2, 2, AcknowledgeType::Accept).unwrap();
     leader.save();
     assert_eq!(leader.rewind(4, Keep::Nothing), Moved { skipped: 0, kept: 0 });
     assert_eq!(
@@ -151,7 +151,7 @@ fn a_made_up_letter_past_the_frontier_is_not_stored() {
 fn no_skip_takes_a_record_that_awaits_its_letter() {
     let mut leader = Leader::new(3, rules(5, &[]), |_| None);
     leader.take(1, 2, 1);
-    leader.settle(1, 0, 0, Verdict::Reject).unwrap();
+    leader.settle(1, 0, 0, AcknowledgeType::Reject).unwrap();
     leader.save();
     assert_eq!(leader.rewind(3, Keep::Nothing), Moved { skipped: 2, kept: 1 });
     assert_eq!(leader.take(1, 5, 1), []);
@@ -200,7 +200,12 @@ fn letters_and_backlogs_take_nothing_of_the_room_that_groups_share() {
     while let taken @ [_, ..] = &leader.take(1, 2000, 1)[..] {
         for &(offset, _) in taken {
             leader
-                .settle(1, offset, offset, [Verdict::Release, Verdict::Reject][offset as usize % 2])
+                .settle(
+                    1,
+                    offset,
+                    offset,
+                    [AcknowledgeType::Release, AcknowledgeType::Reject][offset as usize % 2],
+                )
                 .unwrap();
         }
     }
@@ -231,7 +236,7 @@ fn before_the_upgrade_is_finalized_nothing_is_stored_that_the_last_release_canno
     (leader.driver.cluster.is_unfinalized, leader.driver.log) = (true, leader.driver.compacted());
     let before = leader.driver.log.len();
     leader.take(1, 5, 1);
-    leader.settle(1, 0, 1, Verdict::Reject).unwrap();
+    leader.settle(1, 0, 1, AcknowledgeType::Reject).unwrap();
     leader.queue.trim(Offset(7), 0);
     leader.save();
     let written = leader.driver.log.split_off(before);

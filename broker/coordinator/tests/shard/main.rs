@@ -1,8 +1,8 @@
 //! A shard driven as the broker drives it, over a log held in memory.
 
 mod consumers;
+mod dead_letters;
 mod driver;
-mod letters;
 mod offsets;
 mod properties;
 mod queues;

@@ -74,7 +74,7 @@ fn a_transactions_offset_counts_from_its_commit_unless_a_later_record_has_replac
 fn offsets_expire_unless_a_member_reads_their_topic_or_has_just_left() {
     let (driver, mut member) = (&mut Driver::with_topics(), Client::of("one", &["a"]));
     ["a", "b"].into_iter().for_each(|topic| driver.commit(topic, 1));
-    member.beat(driver).unwrap();
+    member.heartbeat(driver).unwrap();
     let after = |driver: &mut Driver, time| {
         driver.advance(time);
         driver.sweep();
@@ -93,7 +93,7 @@ fn only_what_no_member_uses_can_be_deleted() {
     let delete_group =
         |driver: &mut Driver| driver.step(|shard, _, _, effects| shard.delete_group("g", effects));
     ["a", "b"].into_iter().for_each(|topic| driver.commit(topic, 1));
-    member.beat(driver).unwrap();
+    member.heartbeat(driver).unwrap();
     let deleted = driver.step(|shard, cluster, _, effects| {
         shard.delete_offsets("g", &[("a", 0), ("b", 0), ("b", 1)], cluster, effects)
     });
@@ -111,7 +111,7 @@ fn only_what_no_member_uses_can_be_deleted() {
 #[test]
 fn a_rewinds_fence_ends_if_the_members_never_return() {
     let driver = &mut Driver::with_topics();
-    Client::of("one", &["a"]).beat(driver).unwrap();
+    Client::of("one", &["a"]).heartbeat(driver).unwrap();
     let partition = PartitionId { topic: driver.cluster.topics["a"].0, index: 0 };
     let rewind = crate::driver::rewind("g", None, partition, 3);
     driver.step(|shard, cluster, now, effects| shard.rewind(&rewind, cluster, now, effects)).unwrap();

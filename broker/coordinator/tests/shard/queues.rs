@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use tailrace_coordinator::queue::*;
-use tailrace_coordinator::{GroupError, GroupSettings, Opening, Place, Profile, ShareBeat, Snapshot, Status};
+use tailrace_coordinator::{
+    GroupError, GroupSettings, Opening, Place, Profile, ShareHeartbeat, Snapshot, Status,
+};
 use tailrace_types::{LeaderEpoch, Offset, PartitionId, TopicId};
 
 use crate::driver::Driver;
@@ -13,8 +15,12 @@ use crate::driver::Driver;
 pub const JOBS: PartitionId = PartitionId { topic: TopicId(1), index: 0 };
 const SECOND: Duration = Duration::from_secs(1);
 pub const HOUR: Duration = Duration::from_secs(3600);
-const WRITTEN: Burial =
-    Burial::Written(Some(Place { topic_tag: 0, partition: 0, offset: Offset(0), has_copy: false }));
+const WRITTEN: DeadLetterOutcome = DeadLetterOutcome::Written(Some(Place {
+    topic_tag: 0,
+    partition: 0,
+    offset: Offset(0),
+    has_copy: false,
+}));
 
 pub struct Leader {
     pub driver: Driver,
@@ -37,9 +43,9 @@ pub fn rules(max_deliveries: u8, backoff: &[Duration]) -> Rules {
     }
 }
 
-fn beat(member_id: &str, epoch: i32) -> ShareBeat<'_> {
+fn heartbeat(member_id: &str, epoch: i32) -> ShareHeartbeat<'_> {
     let profile = Profile { session_timeout: 45 * SECOND, ..Profile::default() };
-    ShareBeat {
+    ShareHeartbeat {
         group: "g",
         member_id,
         epoch,
@@ -58,7 +64,9 @@ impl Leader {
         let mut driver = Driver::new(GroupSettings::default());
         driver.cluster.create("jobs", 1);
         driver
-            .step(|shard, cluster, now, effects| shard.share_heartbeat(&beat("a", 0), cluster, now, effects))
+            .step(|shard, cluster, now, effects| {
+                shard.share_heartbeat(&heartbeat("a", 0), cluster, now, effects)
+            })
             .unwrap();
         let queue = Queue::restore(&Snapshot::default(), Offset(0), rules, driver.now);
         let mut leader = Leader { driver, queue, letters_may_grow: true, owner: 0, end, key_of };
@@ -123,9 +131,9 @@ impl Leader {
         holder: u64,
         first: i64,
         last: i64,
-        verdict: Verdict,
+        ack_type: AcknowledgeType,
     ) -> Result<(), AcknowledgeError> {
-        let one = Acknowledgement { offsets: first..=last, verdicts: vec![verdict] };
+        let one = Acknowledgement { offsets: first..=last, types: vec![ack_type] };
         self.queue.acknowledge(Holder(holder), &[one], self.driver.now.instant)
     }
 
@@ -145,10 +153,10 @@ impl Leader {
 fn one_record_that_waits_two_hours_does_not_hold_up_a_million() {
     let mut leader = Leader::new(1_000_001, rules(5, &[2 * HOUR]), |_| None);
     assert_eq!(leader.take(1, 1, 1), [(0, 1)]);
-    leader.settle(1, 0, 0, Verdict::Release).unwrap();
+    leader.settle(1, 0, 0, AcknowledgeType::Release).unwrap();
     for first in (1..1_000_001).step_by(2000) {
         assert_eq!(leader.take(1, 2000, 1).len(), 2000);
-        leader.settle(1, first, first + 1999, Verdict::Accept).unwrap();
+        leader.settle(1, first, first + 1999, AcknowledgeType::Accept).unwrap();
         leader.save();
     }
     assert_eq!((leader.start(), leader.queue.unfinished()), (0, 1));
@@ -166,7 +174,7 @@ fn the_last_pause_repeats_up_to_a_hundred_deliveries() {
     let mut leader = Leader::new(1, rules(100, &[SECOND, 60 * SECOND]), |_| None);
     for delivery in 1..=100 {
         assert_eq!(leader.take(1, 1, 1), [(0, delivery)]);
-        leader.settle(1, 0, 0, Verdict::Release).unwrap();
+        leader.settle(1, 0, 0, AcknowledgeType::Release).unwrap();
         leader.advance(if delivery == 1 { SECOND } else { 60 * SECOND });
         assert_eq!(leader.take(1, 1, 1), []);
         leader.advance(Duration::from_millis(1));
@@ -189,7 +197,9 @@ fn a_record_that_crashes_its_consumers_costs_its_neighbours_one_delivery() {
             leader.advance(31 * SECOND);
         } else {
             accepted.extend(taken.iter().copied());
-            taken.iter().for_each(|(offset, _)| leader.settle(1, *offset, *offset, Verdict::Accept).unwrap());
+            taken
+                .iter()
+                .for_each(|(offset, _)| leader.settle(1, *offset, *offset, AcknowledgeType::Accept).unwrap());
         }
     }
     leader.save();
@@ -201,15 +211,15 @@ fn a_record_that_crashes_its_consumers_costs_its_neighbours_one_delivery() {
 fn a_key_moves_on_only_once_its_acceptance_or_dead_letter_is_committed() {
     let mut leader = Leader::new(3, rules(5, &[]), |_| Some(Key(7)));
     assert_eq!(leader.take(1, 10, 1), [(0, 1)]);
-    leader.settle(1, 0, 0, Verdict::Accept).unwrap();
+    leader.settle(1, 0, 0, AcknowledgeType::Accept).unwrap();
     assert_eq!(leader.take(1, 10, 1), []);
     leader.save();
     assert_eq!(leader.take(1, 10, 1), [(1, 1)]);
-    leader.settle(1, 1, 1, Verdict::Reject).unwrap();
+    leader.settle(1, 1, 1, AcknowledgeType::Reject).unwrap();
     leader.save();
     leader.fail_over();
     assert_eq!(leader.take(1, 10, 1), []);
-    leader.queue.bury(Offset(1), WRITTEN);
+    leader.queue.dead_letter(Offset(1), WRITTEN);
     leader.save();
     assert_eq!(leader.take(1, 10, 1), [(2, 1)]);
 
@@ -217,7 +227,7 @@ fn a_key_moves_on_only_once_its_acceptance_or_dead_letter_is_committed() {
     let chosen = Chosen { offset: Offset(1), is_in_log: true, written: None };
     assert_eq!(leader.queue.settle(chosen, Action::Resend), Ok(Some(Status::Resent)));
     assert_eq!(leader.take(2, 10, 1), []);
-    leader.settle(1, 2, 2, Verdict::Accept).unwrap();
+    leader.settle(1, 2, 2, AcknowledgeType::Accept).unwrap();
     leader.save();
     assert_eq!(leader.take(2, 10, 1), [(1, 1)]);
 }
@@ -236,14 +246,20 @@ fn acknowledgements_count_wholly_or_not_at_all() {
     let mut leader = Leader::new(10, rules(5, &[]), |_| None);
     leader.take(1, 5, 1);
     leader.save();
-    assert_eq!(leader.settle(1, 0, i64::MAX, Verdict::Accept), Err(AcknowledgeError::NotHeld(Offset(5))));
-    assert_eq!(leader.settle(2, 0, 4, Verdict::Accept), Err(AcknowledgeError::NotHeld(Offset(0))));
-    assert_eq!(leader.settle(1, i64::MIN, i64::MAX, Verdict::Accept), Err(AcknowledgeError::Malformed));
+    assert_eq!(
+        leader.settle(1, 0, i64::MAX, AcknowledgeType::Accept),
+        Err(AcknowledgeError::NotHeld(Offset(5)))
+    );
+    assert_eq!(leader.settle(2, 0, 4, AcknowledgeType::Accept), Err(AcknowledgeError::NotHeld(Offset(0))));
+    assert_eq!(
+        leader.settle(1, i64::MIN, i64::MAX, AcknowledgeType::Accept),
+        Err(AcknowledgeError::Malformed)
+    );
     leader.advance(20 * SECOND);
-    leader.settle(1, 0, 1, Verdict::Renew).unwrap();
+    leader.settle(1, 0, 1, AcknowledgeType::Renew).unwrap();
     leader.advance(20 * SECOND);
-    assert_eq!(leader.settle(1, 0, 2, Verdict::Accept), Err(AcknowledgeError::NotHeld(Offset(2))));
-    assert_eq!(leader.settle(1, 0, 1, Verdict::Accept), Ok(()));
+    assert_eq!(leader.settle(1, 0, 2, AcknowledgeType::Accept), Err(AcknowledgeError::NotHeld(Offset(2))));
+    assert_eq!(leader.settle(1, 0, 1, AcknowledgeType::Accept), Ok(()));
 }
 
 #[test]
@@ -251,7 +267,7 @@ fn a_deposed_leader_and_a_delayed_snapshot_change_nothing() {
     let mut leader = Leader::new(10, rules(5, &[]), |_| None);
     leader.take(1, 10, 1);
     let delayed = leader.queue.changes(leader.driver.now).unwrap();
-    leader.settle(1, 0, 9, Verdict::Accept).unwrap();
+    leader.settle(1, 0, 9, AcknowledgeType::Accept).unwrap();
     leader.save();
     assert_eq!((leader.store(1, delayed.clone()), leader.start()), (Ok(()), 10));
     leader.fail_over();
@@ -277,7 +293,7 @@ fn a_delivery_that_could_not_be_stored_was_never_made() {
 fn a_last_delivery_that_is_lost_beside_an_earlier_fetch_is_made_again() {
     let mut leader = Leader::new(2, rules(2, &[]), |_| None);
     leader.take(1, 2, 1);
-    leader.settle(1, 0, 0, Verdict::Release).unwrap();
+    leader.settle(1, 0, 0, AcknowledgeType::Release).unwrap();
     assert_eq!(leader.take(1, 2, 1), [(0, 2)]);
     leader.save();
     leader.queue.abandon(Holder(1), leader.driver.now.instant);
@@ -288,14 +304,14 @@ fn a_last_delivery_that_is_lost_beside_an_earlier_fetch_is_made_again() {
 fn a_record_that_retention_takes_between_deliveries_gets_a_dead_letter() {
     let mut leader = Leader::new(3, rules(5, &[HOUR]), |_| Some(Key(7)));
     leader.take(1, 1, 1);
-    leader.settle(1, 0, 0, Verdict::Release).unwrap();
+    leader.settle(1, 0, 0, AcknowledgeType::Release).unwrap();
     leader.queue.trim(Offset(2), 0);
     leader.save();
     assert_eq!(
         leader.queue.dead().collect::<Vec<_>>(),
         [Dead { offset: Offset(0), deliveries: 1, cause: Cause::Expired, copy: None }]
     );
-    leader.queue.bury(Offset(0), WRITTEN);
+    leader.queue.dead_letter(Offset(0), WRITTEN);
     leader.save();
     assert_eq!(leader.take(1, 5, 1), [(2, 1)]);
     assert_eq!(leader.driver.shard.share_group("g").unwrap().queues()[&JOBS].missed().expired, 2);
@@ -304,16 +320,16 @@ fn a_record_that_retention_takes_between_deliveries_gets_a_dead_letter() {
 #[test]
 fn a_silent_member_is_removed_also_after_a_failover() {
     let mut driver = Leader::new(0, rules(5, &[]), |_| None).driver;
-    let send = |driver: &mut Driver, beat| {
-        driver.step(|shard, cluster, now, effects| shard.share_heartbeat(&beat, cluster, now, effects))
+    let send = |driver: &mut Driver, heartbeat| {
+        driver.step(|shard, cluster, now, effects| shard.share_heartbeat(&heartbeat, cluster, now, effects))
     };
-    assert_eq!(send(&mut driver, beat("b", 0)).unwrap().epoch, 2);
+    assert_eq!(send(&mut driver, heartbeat("b", 0)).unwrap().epoch, 2);
     driver.advance(40 * SECOND);
-    assert_eq!(send(&mut driver, beat("b", 2)).unwrap().assignment, None);
+    assert_eq!(send(&mut driver, heartbeat("b", 2)).unwrap().assignment, None);
     driver.advance(40 * SECOND);
-    assert_eq!(send(&mut driver, beat("a", 1)), Err(GroupError::UnknownMember));
+    assert_eq!(send(&mut driver, heartbeat("a", 1)), Err(GroupError::UnknownMember));
     driver.cluster.topics.insert("jobs".into(), (JOBS.topic, 3));
-    assert_eq!(send(&mut driver, beat("b", 2)).unwrap().assignment, Some([(JOBS.topic, 3)].into()));
+    assert_eq!(send(&mut driver, heartbeat("b", 2)).unwrap().assignment, Some([(JOBS.topic, 3)].into()));
 }
 
 /// Under lost and unanswered snapshots, crashes, timeouts, retention and failovers.
@@ -353,7 +369,7 @@ fn every_record_is_finished_once_and_in_key_order() {
                 }
                 17..21 => {
                     for dead in leader.queue.dead().collect::<Vec<_>>() {
-                        leader.queue.bury(dead.offset, WRITTEN);
+                        leader.queue.dead_letter(dead.offset, WRITTEN);
                         unsaved.push(dead.offset.0);
                     }
                 }
@@ -375,10 +391,14 @@ fn every_record_is_finished_once_and_in_key_order() {
                 }
                 _ => {
                     for offset in held.remove(&holder).unwrap_or_default() {
-                        let verdict = [Verdict::Accept, Verdict::Accept, Verdict::Release, Verdict::Reject]
-                            [rng.usize(..4)];
-                        if leader.settle(holder, offset, offset, verdict).is_ok()
-                            && verdict == Verdict::Accept
+                        let ack_type = [
+                            AcknowledgeType::Accept,
+                            AcknowledgeType::Accept,
+                            AcknowledgeType::Release,
+                            AcknowledgeType::Reject,
+                        ][rng.usize(..4)];
+                        if leader.settle(holder, offset, offset, ack_type).is_ok()
+                            && ack_type == AcknowledgeType::Accept
                         {
                             unsaved.push(offset);
                         }

@@ -150,8 +150,8 @@ impl Runner {
             "join" => self.join(subject, consumer, line),
             "sync" => self.sync(subject, &consumer, line),
             "heartbeat" => {
-                let beat = self.driver.shard.heartbeat(line.group(), consumer.caller(), self.driver.now);
-                return Some(outcomes(beat.map(|()| vec![Ok(())])));
+                let heartbeat = self.driver.shard.heartbeat(line.group(), consumer.caller(), self.driver.now);
+                return Some(outcomes(heartbeat.map(|()| vec![Ok(())])));
             }
             "leave" => {
                 let leavers = [consumer.caller()];

@@ -70,7 +70,7 @@ fn a_loss_counts_once_and_only_past_the_commit() {
 fn a_loss_under_a_running_consumer_counts_once_its_commits_have_stopped() {
     let driver = &mut driver();
     driver.put(0, 40, "", None).unwrap();
-    Client::of("one", &["t"]).beat(driver).unwrap();
+    Client::of("one", &["t"]).heartbeat(driver).unwrap();
     driver.lose(40, 100);
     driver.advance(Duration::from_secs(14));
     assert_eq!(driver.expired(), 0);
@@ -84,7 +84,7 @@ fn a_topic_is_read_since_the_first_join_or_commit_and_its_traces_go_with_its_off
         let driver = &mut driver();
         let began = driver.now.wall;
         if joins {
-            Client::of("one", &["t"]).beat(driver).unwrap();
+            Client::of("one", &["t"]).heartbeat(driver).unwrap();
         } else {
             driver.put(0, 1, "", None).unwrap();
         }

@@ -89,7 +89,7 @@ impl Header {
     }
 
     /// A sealed batch without records, which keeps the offsets from `base` to `end` in the log.
-    pub fn filler(base: Offset, end: Offset, epoch: LeaderEpoch) -> Self {
+    pub fn empty_batch(base: Offset, end: Offset, epoch: LeaderEpoch) -> Self {
         let mut header = Self {
             base,
             size: HEADER_BYTES,
@@ -153,7 +153,8 @@ impl Header {
         self.base == end && self.last_offset_delta >= 0
     }
 
-    pub fn is_filler(&self) -> bool {
+    /// Whether it only covers offsets. A batch that has lost its records but kept its producer does more.
+    pub fn is_empty_batch(&self) -> bool {
         self.record_count == 0 && self.producer.is_none()
     }
 

@@ -72,7 +72,7 @@ pub fn select(
         (None, _) => {}
         (Some(last), Skip::Marker) => push_marker(out, Offset(last.end().0 - 1), &last),
         (Some(last), Skip::EmptyBatch) => {
-            out.extend(Header::filler(last.base, last.end(), last.epoch).encode())
+            out.extend(Header::empty_batch(last.base, last.end(), last.epoch).encode())
         }
         // Behind records, it would make a kafka-go that is slow to take them go back and repeat them.
         (Some(_), Skip::EarlierMarker) if out.len() > start => {}

@@ -1,4 +1,4 @@
-//! How far compaction has come in a log: [`Cleaning`].
+//! How far compaction has come in a log: [`CleanerCheckpoint`].
 
 use bytes::{Buf, BufMut};
 use tailrace_types::{Offset, Timestamp};
@@ -9,18 +9,18 @@ use crate::error::Malformed;
 const MAX_PASSES: usize = 32;
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Cleaning {
+pub struct CleanerCheckpoint {
     /// Below this, each key has one record, and no record is part of a transaction.
-    pub cleaned: Offset,
+    pub first_dirty: Offset,
     /// Below this, tombstones and markers may be gone, and so is all that they stood against.
-    pub settled: Offset,
+    pub tombstone_horizon: Offset,
     /// How far and when the passes got whose tombstones or markers are still there.
     passes: Vec<(Offset, Timestamp)>,
 }
 
-impl Cleaning {
+impl CleanerCheckpoint {
     pub fn note_pass(&mut self, until: Offset, left_deletes: bool, now: Timestamp) {
-        self.cleaned = until;
+        self.first_dirty = until;
         if !left_deletes {
             return;
         }
@@ -41,20 +41,21 @@ impl Cleaning {
         self.passes.iter().take_while(is_due).last().map(|(until, _)| *until)
     }
 
-    pub fn settle(&mut self, until: Offset) {
-        self.settled = self.settled.max(until);
+    pub fn advance_horizon(&mut self, until: Offset) {
+        self.tombstone_horizon = self.tombstone_horizon.max(until);
         self.passes.retain(|(passed, _)| *passed > until);
     }
 
     /// The log was cut at `end`, in the segment that begins at `base`.
     pub fn truncate(&mut self, base: Offset, end: Offset) {
-        (self.cleaned, self.settled) = (self.cleaned.min(base), self.settled.min(end));
+        (self.first_dirty, self.tombstone_horizon) =
+            (self.first_dirty.min(base), self.tombstone_horizon.min(end));
         self.passes.iter_mut().for_each(|(until, _)| *until = base.min(*until));
     }
 
     pub fn encode(&self, out: &mut Vec<u8>) {
-        out.put_i64(self.cleaned.0);
-        out.put_i64(self.settled.0);
+        out.put_i64(self.first_dirty.0);
+        out.put_i64(self.tombstone_horizon.0);
         out.put_u32(self.passes.len() as u32);
         for (until, at) in &self.passes {
             out.put_i64(until.0);
@@ -63,11 +64,11 @@ impl Cleaning {
     }
 
     pub fn decode(bytes: &mut &[u8]) -> Result<Self, Malformed> {
-        let (cleaned, settled) = (Offset(bytes.try_get_i64()?), Offset(bytes.try_get_i64()?));
+        let (first_dirty, tombstone_horizon) = (Offset(bytes.try_get_i64()?), Offset(bytes.try_get_i64()?));
         let mut passes = Vec::new();
         for _ in 0..bytes.try_get_u32()? {
             passes.push((Offset(bytes.try_get_i64()?), Timestamp(bytes.try_get_i64()?)));
         }
-        Ok(Self { cleaned, settled, passes })
+        Ok(Self { first_dirty, tombstone_horizon, passes })
     }
 }

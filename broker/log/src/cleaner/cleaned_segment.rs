@@ -1,56 +1,55 @@
-//! The segment that compaction writes in place of some others: [`Draft`].
+//! The segment that compaction writes in place of some others: [`CleanedSegment`].
 
 use std::io::{self, IoSlice};
 
 use tailrace_host::Open;
 
 use crate::batch::Header;
-use crate::folder::DRAFTS;
+use crate::folder::CLEANED_FILES;
 use crate::producers::Producers;
 use crate::segment::{Files, Segment};
 
 const WRITE_BYTES: usize = 256 << 10;
 
-pub struct Draft {
+pub struct CleanedSegment {
     /// It has no snapshot of the producers, whose transactions' markers may be dropped.
     pub segment: Segment,
     index_interval_bytes: u32,
     /// The end of the segment, which the file lacks yet.
     unwritten: Vec<u8>,
     /// Covers the batches that were dropped since the last that was kept.
-    filler: Option<Header>,
+    empty: Option<Header>,
 }
 
-impl Draft {
-    pub fn replacing(sources: &[Segment], index_interval_bytes: u32) -> io::Result<Draft> {
+impl CleanedSegment {
+    pub fn replacing(sources: &[Segment], index_interval_bytes: u32) -> io::Result<CleanedSegment> {
         let folder = &sources[0].files.folder;
-        DRAFTS.iter().try_for_each(|name| folder.remove(name))?;
+        CLEANED_FILES.iter().try_for_each(|name| folder.remove(name))?;
         let empty = Segment::new(folder, sources[0].base, &Producers::default());
         let last_append = sources.iter().map(|source| source.last_append).fold(empty.last_append, Ord::max);
-        let segment = Segment { files: Files::draft(folder), last_append, ..empty };
+        let segment = Segment { files: Files::cleaned(folder), last_append, ..empty };
         segment.files.log.open(Open::OrCreate)?;
-        Ok(Draft { segment, index_interval_bytes, unwritten: Vec::new(), filler: None })
+        Ok(CleanedSegment { segment, index_interval_bytes, unwritten: Vec::new(), empty: None })
     }
 
-    pub fn keep(&mut self, header: &Header, records: &[u8]) -> io::Result<()> {
-        self.end_filler();
+    pub fn retain(&mut self, header: &Header, records: &[u8]) -> io::Result<()> {
+        self.end_empty_batch();
         self.push(header, records);
         if self.unwritten.len() >= WRITE_BYTES { self.write() } else { Ok(()) }
     }
 
-    /// A filler never spans two leader epochs, whose history a follower learns from the batches.
-    pub fn leave_out(&mut self, header: &Header) {
-        let can_grow = |filler: &Header| {
-            filler.epoch == header.epoch && i32::try_from(header.end() - filler.base).is_ok()
-        };
-        let base = self.filler.take_if(|filler| can_grow(filler)).map_or(header.base, |filler| filler.base);
-        self.end_filler();
-        self.filler = Some(Header::filler(base, header.end(), header.epoch));
+    /// An empty batch never spans two leader epochs, whose history a follower learns from the batches.
+    pub fn discard(&mut self, header: &Header) {
+        let can_grow =
+            |empty: &Header| empty.epoch == header.epoch && i32::try_from(header.end() - empty.base).is_ok();
+        let base = self.empty.take_if(|empty| can_grow(empty)).map_or(header.base, |empty| empty.base);
+        self.end_empty_batch();
+        self.empty = Some(Header::empty_batch(base, header.end(), header.epoch));
     }
 
     /// Makes the content durable.
     pub fn finish(&mut self) -> io::Result<()> {
-        self.end_filler();
+        self.end_empty_batch();
         self.write()?;
         let Segment { files, index, .. } = &mut self.segment;
         index.flush(files);
@@ -60,19 +59,19 @@ impl Draft {
 
     /// Gives the files their lasting names, which count once a checkpoint lists them.
     pub fn install(&self, replaced: &Segment) -> io::Result<Segment> {
-        let (draft, folder) = (&self.segment.files, &self.segment.files.folder);
+        let (cleaned, folder) = (&self.segment.files, &self.segment.files.folder);
         let files = Files::new(folder, self.segment.base, replaced.files.rewrites + 1);
-        draft.retire();
-        folder.disk().rename(&draft.log.path, &files.log.path)?;
+        cleaned.retire();
+        folder.disk().rename(&cleaned.log.path, &files.log.path)?;
         if self.segment.index.written > 0 {
-            folder.disk().rename(&draft.index.path, &files.index.path)?;
+            folder.disk().rename(&cleaned.index.path, &files.index.path)?;
         }
         Ok(Segment { files, first_append: replaced.first_append, ..self.segment.clone() })
     }
 
-    fn end_filler(&mut self) {
-        if let Some(filler) = self.filler.take() {
-            self.push(&filler, &[]);
+    fn end_empty_batch(&mut self) {
+        if let Some(empty) = self.empty.take() {
+            self.push(&empty, &[]);
         }
     }
 
@@ -89,12 +88,12 @@ impl Draft {
     }
 }
 
-impl Drop for Draft {
+impl Drop for CleanedSegment {
     fn drop(&mut self) {
-        // One that was given up on may be large. If this fails, the next draft or start tries again.
+        // One that was given up on may be large. If this fails, the next compaction or start tries again.
         if !self.segment.files.is_retired() {
             self.segment.files.retire();
-            DRAFTS.iter().for_each(|name| _ = self.segment.files.folder.remove(name));
+            CLEANED_FILES.iter().for_each(|name| _ = self.segment.files.folder.remove(name));
         }
     }
 }

@@ -1,22 +1,22 @@
-//! Keeping only each key's latest record. This file decides when, and swaps the results in.
+//! The log cleaner, which keeps only each key's latest record. This file decides when, and swaps the results in.
 //!
-//! A compacted log still has a batch for every offset: an empty filler covers those that were
+//! A compacted log still has a batch for every offset: an empty batch covers those that were
 //! dropped. A rewritten segment gets new files, and the old ones go only after the checkpoint
 //! that lists the new, so a crash at any step leaves one whole set.
 
-mod cleaning;
-mod draft;
-mod keys;
+mod checkpoint;
+mod cleaned_segment;
+mod offset_map;
 mod pass;
-mod source;
+mod segment_reader;
 
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-pub(crate) use cleaning::Cleaning;
-pub(crate) use draft::Draft;
-use keys::Keys;
+pub(crate) use checkpoint::CleanerCheckpoint;
+pub(crate) use cleaned_segment::CleanedSegment;
+use offset_map::OffsetMap;
 pub use pass::Compaction;
 use pass::Stage;
 use tailrace_types::{Offset, Timestamp};
@@ -39,7 +39,7 @@ pub struct CompactionLimits {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Progress {
     Working,
-    /// Some segments were replaced. The next upkeep frees their room.
+    /// Some segments were replaced. The next maintenance frees their room.
     Swapped,
     Done,
 }
@@ -47,18 +47,18 @@ pub enum Progress {
 impl Log {
     /// Below this, compaction may have dropped tombstones and markers. A replica whose log ends
     /// before it would miss them, unless all that it holds came from a log with the same value.
-    pub fn settled(&self) -> Offset {
-        self.state.cleaning.settled
+    pub fn tombstone_horizon(&self) -> Offset {
+        self.state.cleaner.tombstone_horizon
     }
 
     /// A compaction, if one is due. A log has one at a time.
     pub fn begin_compaction(&mut self, now: Timestamp, limits: CompactionLimits) -> Option<Compaction> {
         let config = self.config.compaction.filter(|_| !self.has_failed())?;
         let age = |time: Timestamp| now.0.saturating_sub(time.0);
-        if !self.ragged && age(self.state.active().first_append) > config.max_lag_ms {
+        if !self.has_partial_write && age(self.state.active().first_append) > config.max_lag_ms {
             self.state.roll();
         }
-        let (segments, cleaning) = (&self.state.segments, &self.state.cleaning);
+        let (segments, cleaner) = (&self.state.segments, &self.state.cleaner);
         // A record may go only once the one that replaces it is committed, and safe on this disk.
         let limit = self.last_stable().min(self.checkpoints.closed_until());
         let closed = &segments[..self.state.segments_below(limit)];
@@ -67,27 +67,28 @@ impl Log {
         let cleanable = &closed[..closed.iter().take_while(is_old).count()];
         let end = cleanable.last().filter(|_| segments[0].end > self.start())?.end;
 
-        let place = cleanable.partition_point(|segment| segment.end <= cleaning.cleaned);
+        let place = cleanable.partition_point(|segment| segment.end <= cleaner.first_dirty);
         let bytes = |segments: &[Segment]| segments.iter().map(|segment| segment.size).sum::<u64>() as f64;
         let is_dirty = cleanable.get(place).is_some_and(|first| {
             bytes(&cleanable[place..]) >= bytes(cleanable) * config.min_dirty_ratio
                 || age(first.first_append) > config.max_lag_ms
         });
-        let settling = cleaning.expired(now, config.delete_retention_ms, end.min(limits.followed_until));
-        (is_dirty || settling.is_some()).then(|| Compaction {
+        let tombstone_horizon =
+            cleaner.expired(now, config.delete_retention_ms, end.min(limits.followed_until));
+        (is_dirty || tombstone_horizon.is_some()).then(|| Compaction {
             segments: segments.clone(),
             generation: self.generation,
             config: self.config.clone(),
             limits,
             epochs: self.state.epochs.clone(),
             remembered: self.state.producers.remembered().collect(),
-            dirty: cleaning.cleaned.min(end)..end,
-            settling: settling.unwrap_or_default(),
+            dirty: cleaner.first_dirty.min(end)..end,
+            tombstone_horizon: tombstone_horizon.unwrap_or_default(),
             has_deletes: false,
-            keys: Keys::new(limits.key_bytes),
+            offset_map: OffsetMap::new(limits.key_bytes),
             stage: Stage::Mapping,
             place,
-            source: None,
+            reader: None,
         })
     }
 
@@ -100,16 +101,16 @@ impl Log {
         }
         match &job.stage {
             Stage::Mapping | Stage::Copying(..) => Ok(Progress::Working),
-            Stage::Copied(group, draft) => {
-                let first = self.state.segments_below(draft.segment.base);
+            Stage::Copied(group, cleaned) => {
+                let first = self.state.segments_below(cleaned.segment.base);
                 let replaced = &self.state.segments[first];
                 if !Arc::ptr_eq(&replaced.files, &job.segments[group.start].files)
                     || replaced.end <= self.start()
                 {
                     return Err(overtaken());
                 }
-                let segment = draft.install(replaced)?;
-                self.state.cleaning.settle(job.settling.min(segment.end));
+                let segment = cleaned.install(replaced)?;
+                self.state.cleaner.advance_horizon(job.tombstone_horizon.min(segment.end));
                 self.state
                     .segments
                     .splice(first..first + group.len(), [segment])
@@ -121,9 +122,9 @@ impl Log {
                 Ok(Progress::Swapped)
             }
             Stage::Done => {
-                let cleaning = &mut self.state.cleaning;
-                cleaning.settle(job.settling);
-                cleaning.note_pass(job.dirty.end.max(cleaning.cleaned), job.has_deletes, now);
+                let cleaner = &mut self.state.cleaner;
+                cleaner.advance_horizon(job.tombstone_horizon);
+                cleaner.note_pass(job.dirty.end.max(cleaner.first_dirty), job.has_deletes, now);
                 self.checkpoints.hasten();
                 Ok(Progress::Done)
             }

@@ -1,4 +1,4 @@
-//! The latest offset of each key, in bounded memory: [`Keys`].
+//! The latest offset of each key, in bounded memory: [`OffsetMap`].
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
@@ -8,16 +8,16 @@ use tailrace_types::Offset;
 /// An entry has 25 bytes, in a table that may be half empty and is copied as it grows.
 const BYTES_PER_KEY: usize = 80;
 
-pub struct Keys {
+pub struct OffsetMap {
     /// Two secret keys give 128 bits, so nobody can make one record's key pass for another's.
     hashers: [RandomState; 2],
     latest: HashMap<[u64; 2], Offset>,
     limit: usize,
 }
 
-impl Keys {
-    pub fn new(max_bytes: usize) -> Keys {
-        Keys {
+impl OffsetMap {
+    pub fn new(max_bytes: usize) -> OffsetMap {
+        OffsetMap {
             hashers: Default::default(),
             latest: HashMap::new(),
             limit: (max_bytes / BYTES_PER_KEY).max(1),

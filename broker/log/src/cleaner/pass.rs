@@ -7,9 +7,9 @@ use std::ops::Range;
 use bytes::Bytes;
 use tailrace_types::Offset;
 
-use super::draft::Draft;
-use super::keys::Keys;
-use super::source::Source;
+use super::cleaned_segment::CleanedSegment;
+use super::offset_map::OffsetMap;
+use super::segment_reader::SegmentReader;
 use crate::batch::{Header, RecordView, for_each_record, rewrite};
 use crate::epochs::Epochs;
 use crate::error::{damage, overtaken};
@@ -31,21 +31,21 @@ pub struct Compaction {
     /// The offsets whose keys have not been seen by an earlier pass. It shrinks if they are too many.
     pub(super) dirty: Range<Offset>,
     /// Tombstones and markers below this are dropped.
-    pub(super) settling: Offset,
+    pub(super) tombstone_horizon: Offset,
     /// Whether the dirty part has tombstones or markers.
     pub(super) has_deletes: bool,
-    pub(super) keys: Keys,
+    pub(super) offset_map: OffsetMap,
     pub(super) stage: Stage,
     /// The segment that is being read.
     pub(super) place: usize,
-    pub(super) source: Option<Source>,
+    pub(super) reader: Option<SegmentReader>,
 }
 
 pub(super) enum Stage {
     Mapping,
-    /// The draft takes the place of these segments.
-    Copying(Range<usize>, Option<Box<Draft>>),
-    Copied(Range<usize>, Box<Draft>),
+    /// The cleaned segment takes the place of these segments.
+    Copying(Range<usize>, Option<Box<CleanedSegment>>),
+    Copied(Range<usize>, Box<CleanedSegment>),
     Done,
 }
 
@@ -69,21 +69,21 @@ impl Compaction {
 
     /// `None` at the end of a segment.
     fn read(&mut self, from: Offset) -> io::Result<Option<(Header, Bytes, bool)>> {
-        let source = match &mut self.source {
-            Some(source) => source,
-            None => self.source.insert(Source::open(&self.segments[self.place..], from)?),
+        let reader = match &mut self.reader {
+            Some(reader) => reader,
+            None => self.reader.insert(SegmentReader::open(&self.segments[self.place..], from)?),
         };
-        let Some((header, records)) = source.next()? else {
-            (self.source, self.place) = (None, self.place + 1);
+        let Some((header, records)) = reader.next()? else {
+            (self.reader, self.place) = (None, self.place + 1);
             return Ok(None);
         };
-        // No checksum covers the epoch, and a filler would spread a wrong one.
+        // No checksum covers the epoch, and an empty batch would spread a wrong one.
         self.epochs.check(&header)?;
-        Ok(Some((header, records, source.aborted.contains(&header))))
+        Ok(Some((header, records, reader.aborted.contains(&header))))
     }
 
     fn map_next(&mut self) -> io::Result<usize> {
-        if self.segments[self.place].base >= self.dirty.end || self.keys.is_full() {
+        if self.segments[self.place].base >= self.dirty.end || self.offset_map.is_full() {
             self.begin_group(0);
             return Ok(0);
         }
@@ -94,9 +94,9 @@ impl Compaction {
         }
         let visit = |record: RecordView, _: &[u8]| {
             if let Some(key) = record.key.filter(|_| self.dirty.contains(&record.offset)) {
-                self.keys.insert(key, record.offset);
+                self.offset_map.insert(key, record.offset);
                 self.has_deletes |= record.value.is_none();
-                if self.keys.is_full() {
+                if self.offset_map.is_full() {
                     self.dirty.end = record.offset.next();
                 }
             }
@@ -114,59 +114,60 @@ impl Compaction {
         };
         let count = self.segments[first..].iter().enumerate().take_while(fits).count();
         self.stage = if count == 0 { Stage::Done } else { Stage::Copying(first..first + count, None) };
-        (self.place, self.source) = (first, None);
+        (self.place, self.reader) = (first, None);
     }
 
     fn copy_next(&mut self) -> io::Result<usize> {
-        let Stage::Copying(group, draft) = std::mem::replace(&mut self.stage, Stage::Done) else {
+        let Stage::Copying(group, cleaned) = std::mem::replace(&mut self.stage, Stage::Done) else {
             return Ok(0);
         };
-        let mut draft = match draft {
-            Some(draft) => draft,
-            None => {
-                Box::new(Draft::replacing(&self.segments[group.clone()], self.config.index_interval_bytes)?)
-            }
+        let mut cleaned = match cleaned {
+            Some(cleaned) => cleaned,
+            None => Box::new(CleanedSegment::replacing(
+                &self.segments[group.clone()],
+                self.config.index_interval_bytes,
+            )?),
         };
         if self.place == group.end {
-            draft.finish()?;
-            self.stage = Stage::Copied(group, draft);
+            cleaned.finish()?;
+            self.stage = Stage::Copied(group, cleaned);
             return Ok(0);
         }
         let mut bytes = 0;
         if let Some((header, records, is_aborted)) = self.read(Offset(0))? {
             bytes = header.size;
-            match self.what_stays(&header, records, is_aborted)? {
-                Some((header, records)) => draft.keep(&header, &records)?,
-                None => draft.leave_out(&header),
+            match self.retained(&header, records, is_aborted)? {
+                Some((header, records)) => cleaned.retain(&header, &records)?,
+                None => cleaned.discard(&header),
             }
         }
-        if draft.segment.size > self.limits.room_bytes {
+        if cleaned.segment.size > self.limits.room_bytes {
             return Err(io::Error::new(
                 io::ErrorKind::StorageFull,
                 "there is no room for a compacted segment",
             ));
         }
-        self.stage = Stage::Copying(group, Some(draft));
+        self.stage = Stage::Copying(group, Some(cleaned));
         Ok(bytes)
     }
 
-    fn what_stays(
+    fn retained(
         &self,
         header: &Header,
         records: Bytes,
         is_aborted: bool,
     ) -> io::Result<Option<(Header, Bytes)>> {
         if header.is_control() {
-            return Ok((header.base >= self.settling).then_some((*header, records)));
+            return Ok((header.base >= self.tombstone_horizon).then_some((*header, records)));
         }
         // A record from before the topic was compacted may have no key, and then nothing replaces it.
         let is_obsolete = |record: &RecordView| {
-            let is_expired = record.value.is_none() && record.offset < self.settling;
-            record.key.is_some_and(|key| is_expired || self.keys.has_later(key, record.offset))
+            let is_expired = record.value.is_none() && record.offset < self.tombstone_horizon;
+            record.key.is_some_and(|key| is_expired || self.offset_map.has_later(key, record.offset))
         };
         let keeps_producer = self.remembered.contains(&header.base);
         let rewritten =
             rewrite(header, records, keeps_producer, |record| !is_aborted && !is_obsolete(record))?;
-        Ok(Some(rewritten).filter(|(header, _)| !header.is_filler()))
+        Ok(Some(rewritten).filter(|(header, _)| !header.is_empty_batch()))
     }
 }

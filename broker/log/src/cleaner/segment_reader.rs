@@ -1,4 +1,4 @@
-//! Reading one segment for compaction: [`Source`].
+//! Reading one segment for compaction: [`SegmentReader`].
 
 use std::io;
 
@@ -11,18 +11,22 @@ use crate::segment::Segment;
 use crate::walk::{Access, Walk};
 use crate::{AbortSearch, Aborted};
 
-pub struct Source {
+pub struct SegmentReader {
     walk: Walk,
     segment: Segment,
     pub aborted: Aborted,
 }
 
-impl Source {
+impl SegmentReader {
     /// Reads the first of `segments`, from the batch that holds `from`.
-    pub fn open(segments: &[Segment], from: Offset) -> io::Result<Source> {
+    pub fn open(segments: &[Segment], from: Offset) -> io::Result<SegmentReader> {
         let segment = segments[0].clone();
         let aborted = Aborted::of(AbortSearch::for_first_of(segments).run(segment.base, segment.end)?);
-        Ok(Source { walk: segment.walk_at(segment.boundary(from)?, Access::Waiting)?, segment, aborted })
+        Ok(SegmentReader {
+            walk: segment.walk_at(segment.boundary(from)?, Access::Waiting)?,
+            segment,
+            aborted,
+        })
     }
 
     /// The next batch, whose checksum has been checked.

@@ -1,18 +1,18 @@
-//! The slow part of an [`Upkeep`], which runs without the log's lock.
+//! The slow part of a [`Maintenance`], which runs without the log's lock.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use tailrace_types::Offset;
 
-use super::{Upkeep, UpkeepDone};
+use super::{Maintenance, MaintenanceDone};
 use crate::SyncError;
 use crate::error::is_full;
 use crate::folder::Folder;
 use crate::segment::Files;
 
-impl Upkeep {
-    pub fn run(mut self) -> UpkeepDone {
+impl Maintenance {
+    pub fn run(mut self) -> MaintenanceDone {
         self.done.result = self.work();
         if self.done.result.is_err() && !self.to_reindex.is_empty() {
             self.folder.index_damaged.store(true, SeqCst);
@@ -44,20 +44,20 @@ impl Upkeep {
     }
 
     fn release(&mut self) {
-        self.files[..self.doomed].iter().for_each(|files| files.retire());
+        self.files[..self.deletable].iter().for_each(|files| files.retire());
         self.done.released = true;
     }
 
-    /// Deletes the doomed segments without writing a byte. The old checkpoint still lists them,
+    /// Deletes the deletable segments without writing a byte. The old checkpoint still lists them,
     /// so the last of them first becomes a tombstone.
     fn free_room(&mut self) -> Result<(), SyncError> {
         if let Some(tombstone) = self.tombstone {
             let path = self.folder.segment_path(tombstone.base, &tombstone.extension());
-            let last = &self.files[self.doomed - 1];
+            let last = &self.files[self.deletable - 1];
             self.folder.disk().rename(&last.log.path, &path).map_err(SyncError::Deferred)?;
             self.release();
             self.folder.sync_changed_names()?;
-        } else if self.doomed > 0 {
+        } else if self.deletable > 0 {
             return Ok(());
         }
         self.folder.sweep(&self.live, false).map_err(SyncError::Deferred)

@@ -1,4 +1,4 @@
-//! Background work on a log's files: syncing, checkpointing and deleting. See [`Upkeep`].
+//! Background work on a log's files: syncing, checkpointing and deleting. See [`Maintenance`].
 //!
 //! This file begins and finishes it, under the log's lock.
 
@@ -21,25 +21,25 @@ use crate::{Log, SyncError};
 /// Keeps thousands of logs from trying a full disk at every tick.
 const RETRY_MS: u64 = 5000;
 
-pub struct Upkeep {
+pub struct Maintenance {
     folder: Arc<Folder>,
-    /// Every segment's files. The first `doomed` lie below the log's start.
+    /// Every segment's files. The first `deletable` lie below the log's start.
     files: Vec<Arc<Files>>,
-    doomed: usize,
+    deletable: usize,
     live: Vec<(Offset, u32)>,
     tombstone: Option<Tombstone>,
     checkpoint: Checkpoint,
     to_reindex: Vec<Segment>,
-    done: UpkeepDone,
+    done: MaintenanceDone,
 }
 
-#[must_use = "hand it to `Log::finish_upkeep`"]
-pub struct UpkeepDone {
+#[must_use = "hand it to `Log::finish_maintenance`"]
+pub struct MaintenanceDone {
     outline: Outline,
     asked: u64,
     began: Option<Timestamp>,
     synced: bool,
-    /// The doomed segments are no longer part of the log on disk.
+    /// The deletable segments are no longer part of the log on disk.
     released: bool,
     stored: bool,
     result: Result<(), SyncError>,
@@ -58,13 +58,13 @@ impl Log {
         std::mem::take(&mut self.state.producers.evicted)
     }
 
-    pub fn needs_upkeep(&self, now: Timestamp) -> bool {
+    pub fn needs_maintenance(&self, now: Timestamp) -> bool {
         self.recent.is_idle(now)
             || self.state.producers.any_expired(now, self.config.producer_expiration_ms)
-            || self.files_need_upkeep(now)
+            || self.files_need_maintenance(now)
     }
 
-    fn files_need_upkeep(&self, now: Timestamp) -> bool {
+    fn files_need_maintenance(&self, now: Timestamp) -> bool {
         let can_free_room = self.state.segments.get(1).is_some_and(|second| second.base <= self.start());
         let due = self.checkpoints.is_due(&self.state, now) || self.folder.index_damaged.load(SeqCst);
         !self.has_failed()
@@ -73,43 +73,43 @@ impl Log {
     }
 
     /// Forgets expired producers, and returns the work on files if any is due.
-    pub fn begin_upkeep(&mut self, now: Timestamp) -> Option<Upkeep> {
+    pub fn begin_maintenance(&mut self, now: Timestamp) -> Option<Maintenance> {
         self.state.producers.expire(now, self.config.producer_expiration_ms);
         if self.recent.is_idle(now) {
             self.recent = Recent::default();
         }
-        if !self.files_need_upkeep(now) {
+        if !self.files_need_maintenance(now) {
             return None;
         }
         // If it fails again, so does the next append, which reports it.
         let _ = self.trim();
-        let mut upkeep = self.upkeep(Some(now));
+        let mut maintenance = self.maintenance(Some(now));
         if self.folder.index_damaged.swap(false, SeqCst) {
-            let live = self.state.segments[upkeep.doomed..].iter();
-            upkeep.to_reindex =
+            let live = self.state.segments[maintenance.deletable..].iter();
+            maintenance.to_reindex =
                 live.filter(|segment| segment.files.index_damaged.load(SeqCst)).cloned().collect();
         }
-        Some(upkeep)
+        Some(maintenance)
     }
 
-    fn upkeep(&mut self, began: Option<Timestamp>) -> Upkeep {
+    fn maintenance(&mut self, began: Option<Timestamp>) -> Maintenance {
         let state = &self.state;
-        let doomed = state.segments_below(state.start);
-        let base = state.segments[doomed].base;
+        let deletable = state.segments_below(state.start);
+        let base = state.segments[deletable].base;
         self.checkpoints.claimed = self.checkpoints.claimed.max(state.end());
-        Upkeep {
+        Maintenance {
             folder: self.folder.clone(),
             files: state.segments.iter().map(|segment| segment.files.clone()).collect(),
-            doomed,
-            live: state.listing(doomed),
+            deletable,
+            live: state.listing(deletable),
             tombstone: state
                 .epochs
                 .covering(base + -1)
-                .filter(|_| doomed > 0)
+                .filter(|_| deletable > 0)
                 .map(|epoch| Tombstone { base, epoch }),
-            checkpoint: Checkpoint::of(state, doomed),
+            checkpoint: Checkpoint::of(state, deletable),
             to_reindex: Vec::new(),
-            done: UpkeepDone {
+            done: MaintenanceDone {
                 outline: Outline { first_base: base, ..Outline::of(state) },
                 asked: self.checkpoints.asked,
                 began,
@@ -121,7 +121,7 @@ impl Log {
         }
     }
 
-    pub fn finish_upkeep(&mut self, done: UpkeepDone) -> Result<(), SyncError> {
+    pub fn finish_maintenance(&mut self, done: MaintenanceDone) -> Result<(), SyncError> {
         let outline = done.outline;
         if done.synced {
             self.synced_end = self.synced_end.max(outline.end);
@@ -158,8 +158,8 @@ impl Log {
         self.folder.usable().map_err(SyncError::Failed)?;
         let trimmed = self.trim();
         if !self.checkpoints.is_current(&self.state) && !self.is_interrupted() {
-            let done = self.upkeep(None).run();
-            self.finish_upkeep(done)?;
+            let done = self.maintenance(None).run();
+            self.finish_maintenance(done)?;
         }
         trimmed.map_err(SyncError::Deferred)
     }

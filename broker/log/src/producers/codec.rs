@@ -6,7 +6,7 @@
 use bytes::{Buf, BufMut};
 use tailrace_types::{Offset, ProducerId, Timestamp};
 
-use super::{MAX_HELD, Producer, Producers, REMEMBERED_BATCHES, Remembered};
+use super::{BatchMetadata, MAX_HELD, Producer, Producers, REMEMBERED_BATCHES};
 use crate::error::Malformed;
 
 impl Producer {
@@ -59,7 +59,7 @@ impl Producers {
             producer.count = bytes.try_get_u8()?;
             Malformed::unless((1..=REMEMBERED_BATCHES).contains(&producer.count.into()))?;
             for batch in &mut producer.batches[..producer.count.into()] {
-                *batch = Remembered {
+                *batch = BatchMetadata {
                     base: Offset(bytes.try_get_i64()?),
                     max_timestamp: Timestamp(bytes.try_get_i64()?),
                     base_sequence: bytes.try_get_i32()?,

@@ -11,7 +11,7 @@ use crate::batch::{Header, Marker, Sender};
 use crate::error::AppendError;
 
 /// How long a producer is remembered at least. Clients retry for five minutes, and the promise is 15.
-/// The rest covers thinned marks, by which a producer may seem an eighth idler than it is.
+/// The rest covers thinned append times, by which a producer may seem an eighth idler than it is.
 pub const LEAST_PRODUCER_IDLE_MS: i64 = 17 * 60_000;
 /// Past this many, a log forgets its producers as early as it may.
 pub const AMPLE_PRODUCERS: usize = 10_000;
@@ -25,14 +25,14 @@ pub const MAX_OPEN_TRANSACTIONS: usize = 5000;
 const REMEMBERED_BATCHES: usize = 5;
 
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Remembered {
+pub(crate) struct BatchMetadata {
     pub base: Offset,
     pub max_timestamp: Timestamp,
     base_sequence: i32,
     last_offset_delta: i32,
 }
 
-impl Remembered {
+impl BatchMetadata {
     pub fn end(&self) -> Offset {
         self.base + i64::from(self.last_offset_delta) + 1
     }
@@ -52,7 +52,7 @@ struct Producer {
     last_append: Timestamp,
     count: u8,
     /// Newest first.
-    batches: [Remembered; REMEMBERED_BATCHES],
+    batches: [BatchMetadata; REMEMBERED_BATCHES],
     /// Where its open transaction begins.
     open: Option<Offset>,
     /// Its last marker's coordinator epoch, and when that was decided.
@@ -60,7 +60,7 @@ struct Producer {
 }
 
 impl Producer {
-    fn batches(&self) -> &[Remembered] {
+    fn batches(&self) -> &[BatchMetadata] {
         &self.batches[..usize::from(self.count)]
     }
 
@@ -76,7 +76,7 @@ impl Producer {
             self.count = 0;
         }
         self.batches.rotate_right(1);
-        self.batches[0] = Remembered { base, max_timestamp, base_sequence, last_offset_delta };
+        self.batches[0] = BatchMetadata { base, max_timestamp, base_sequence, last_offset_delta };
         self.count = (self.count + 1).min(REMEMBERED_BATCHES as u8);
     }
 
@@ -84,7 +84,7 @@ impl Producer {
         ProducerState {
             id,
             epoch: self.epoch,
-            last_sequence: self.batches().first().map(Remembered::last_sequence),
+            last_sequence: self.batches().first().map(BatchMetadata::last_sequence),
             last_append: self.last_append,
             open_since: self.open,
             coordinator_epoch: self.ended.map(|(epoch, _)| epoch),
@@ -121,7 +121,7 @@ pub fn precedes(sequence: i32, other: i32) -> bool {
 
 /// A transaction that has ended in this log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Span {
+pub struct CompletedTxn {
     pub producer: ProducerId,
     pub first: Offset,
     pub marker: Offset,
@@ -171,7 +171,7 @@ impl Producers {
     }
 
     /// Checks a new batch, and returns the original if it is a retry.
-    pub fn check(&self, header: &Header) -> Result<Option<Remembered>, AppendError> {
+    pub fn check(&self, header: &Header) -> Result<Option<BatchMetadata>, AppendError> {
         let Some(producer) = header.producer else { return Ok(None) };
         let known = self.by_id.get(&producer);
         if let Some(known) = known {
@@ -193,7 +193,7 @@ impl Producers {
     }
 
     /// Takes in a batch that is in the log. Returns the transaction that it ends, if it does.
-    pub fn note(&mut self, header: &Header, time: Timestamp) -> Option<Span> {
+    pub fn note(&mut self, header: &Header, time: Timestamp) -> Option<CompletedTxn> {
         let id = header.producer.filter(|_| header.base_sequence >= 0 || header.is_transactional())?;
         let producer = match self.by_id.entry(id) {
             Entry::Occupied(known) => {
@@ -209,7 +209,8 @@ impl Producers {
         let mut ended = None;
         if let Some(Marker { outcome, decided, .. }) = header.marker() {
             producer.ended = Some((outcome.coordinator_epoch, decided));
-            ended = producer.open.take().map(|first| Span { producer: id, first, marker: header.base });
+            ended =
+                producer.open.take().map(|first| CompletedTxn { producer: id, first, marker: header.base });
             ended.inspect(|span| _ = self.open.remove(&span.first));
         } else if header.is_transactional() && producer.open.is_none() {
             producer.open = Some(header.base);
@@ -288,11 +289,11 @@ fn check_order(
     producer: ProducerId,
     known: &Producer,
     header: &Header,
-) -> Result<Option<Remembered>, AppendError> {
+) -> Result<Option<BatchMetadata>, AppendError> {
     let same_epoch = header.producer_epoch == known.epoch;
     if let Some(marker) = header.marker() {
         let is_repeat = same_epoch && known.ended.is_some_and(|(_, decided)| decided >= marker.decided);
-        return Ok(is_repeat.then(|| Remembered { base: known.last, ..Remembered::default() }));
+        return Ok(is_repeat.then(|| BatchMetadata { base: known.last, ..BatchMetadata::default() }));
     }
     let sent = (header.base_sequence, header.last_offset_delta);
     let original = known.batches().iter().find(|old| (old.base_sequence, old.last_offset_delta) == sent);

@@ -29,7 +29,7 @@ fn start_at(rig: &mut Rig, ms: i64) -> i64 {
 fn old_records_stay_for_an_hour_or_a_shorter_retention_also_after_a_restart() {
     for (retention_ms, stay_ms) in [(7 * DAY_MS, HOUR_MS), (5000, 5000)] {
         let mut rig = Rig::new(LogConfig { retention_ms: Some(retention_ms), ..small_segments() });
-        // The second segment's share one mark with the first's.
+        // The second segment's share one append time with the first's.
         (0..20).for_each(|batch| append_at(&mut rig, &old(), batch / 10 * 900));
         assert_eq!(rig.log.headroom_ms(Offset(0), 0.0, after(1000)), Some(stay_ms as u64 - 1000));
         rig.log.close().unwrap();
@@ -40,22 +40,22 @@ fn old_records_stay_for_an_hour_or_a_shorter_retention_also_after_a_restart() {
 }
 
 #[test]
-fn records_and_producers_whose_marks_a_crash_took_count_as_new() {
+fn records_and_producers_whose_append_times_a_crash_took_count_as_new() {
     let mut rig = Rig::new(small_segments());
     append_at(&mut rig, &old().by(1, 0, 0), 0);
     rig.disk.remove_file(&Path::new(DIR).join("marks")).unwrap();
     rig.reopen().unwrap();
     rig.log.date_recovered(after(MINUTE_MS));
-    upkeep(&mut rig.log, after(2 * MINUTE_MS)).unwrap();
+    maintenance(&mut rig.log, after(2 * MINUTE_MS)).unwrap();
     assert_eq!(rig.log.producer_count(), 1);
     assert_eq!([0, 1].map(|ms| start_at(&mut rig, HOUR_MS + MINUTE_MS + ms)), [0, 2]);
 }
 
 #[test]
 fn they_count_as_new_on_a_replica_that_copies_them_too() {
-    for has_earlier_mark in [false, true] {
+    for has_earlier_entry in [false, true] {
         let mut leader = Rig::new(small_segments());
-        if has_earlier_mark {
+        if has_earlier_entry {
             append_at(&mut leader, &old(), -DAY_MS);
             leader.log.close().unwrap();
             leader.reopen().unwrap();
@@ -96,14 +96,14 @@ fn a_salvaged_logs_records_count_as_new_on_a_replica_that_copies_them() {
 }
 
 #[test]
-fn new_records_do_not_fall_under_a_followers_old_mark_after_its_leaders_crash() {
+fn new_records_do_not_fall_under_a_followers_old_append_time_after_its_leaders_crash() {
     let (mut leader, mut follower) = (Rig::new(small_segments()), Rig::new(small_segments()));
     append_at(&mut leader, &old(), -DAY_MS);
     follower.follow_at(&leader.log, -DAY_MS);
     leader.disk.remove_file(&Path::new(DIR).join("marks")).unwrap();
     leader.reopen().unwrap();
     leader.log.date_recovered(after(0));
-    // On the leader this shares the first batch's new mark.
+    // On the leader this shares the first batch's new append time.
     append_at(&mut leader, &old(), 500);
     follower.follow_at(&leader.log, 500);
     assert_eq!(follower.log.append_time(Offset(2)), Some(after(0)));
@@ -111,7 +111,7 @@ fn new_records_do_not_fall_under_a_followers_old_mark_after_its_leaders_crash() 
 }
 
 #[test]
-fn a_replica_that_refills_from_thinned_marks_errs_towards_keeping() {
+fn a_replica_that_refills_from_thinned_append_times_errs_towards_keeping() {
     const SECONDS: i64 = 6000;
     let mut leader = Rig::new(small_segments());
     (0..SECONDS).for_each(|second| append_at(&mut leader, &old(), second * 1000 + second % 7 * 100));
@@ -130,7 +130,7 @@ fn no_setting_and_no_pressure_makes_a_log_forget_a_producer_within_15_minutes() 
     let count = AMPLE_PRODUCERS + 100;
     (0..count).for_each(|id| append_at(&mut rig, &Draft::of(1, 0).by(id as i64, 0, 0), 0));
     append_at(&mut rig, &Draft::of(1, 0), 15 * MINUTE_MS);
-    upkeep(&mut rig.log, after(15 * MINUTE_MS)).unwrap();
+    maintenance(&mut rig.log, after(15 * MINUTE_MS)).unwrap();
     rig.log.close().unwrap();
     rig.reopen().unwrap();
     assert_eq!((rig.log.evict_producers(after(15 * MINUTE_MS), 0), rig.log.producer_count()), (0, count));

@@ -28,12 +28,12 @@ fn keyed(keys: &[(u8, bool)]) -> Draft {
 }
 
 fn compact(log: &mut Log, now: Timestamp, limits: CompactionLimits) -> std::io::Result<bool> {
-    upkeep(log, now)?;
+    maintenance(log, now)?;
     let Some(mut job) = log.begin_compaction(now, limits) else { return Ok(false) };
     while job.step().and_then(|()| log.advance_compaction(&mut job, now))? != Progress::Done {
-        upkeep(log, now)?;
+        maintenance(log, now)?;
     }
-    upkeep(log, now).map(|()| true).map_err(Into::into)
+    maintenance(log, now).map(|()| true).map_err(Into::into)
 }
 
 /// Offset, key and whether it is a tombstone.
@@ -47,7 +47,7 @@ fn committed(log: &Log) -> Vec<Record> {
         let visit = |item: Item| match item {
             Item::Marker(..) => {}
             Item::Record(record, producer) => {
-                let within = |span: &tailrace_log::Span| {
+                let within = |span: &tailrace_log::CompletedTxn| {
                     Some(span.producer) == producer && (span.first..span.marker).contains(&record.offset)
                 };
                 if record.offset >= from && !aborts.iter().any(within) {
@@ -106,11 +106,11 @@ fn a_tombstone_is_timed_from_its_first_compaction_and_waits_for_followers() {
         !compact(&mut rig.log, after(51_000), CompactionLimits { followed_until: Offset(1), ..LIMITS })
             .unwrap()
     );
-    assert_eq!((rig.offsets(), rig.log.settled()), (vec![1], Offset(0)));
+    assert_eq!((rig.offsets(), rig.log.tombstone_horizon()), (vec![1], Offset(0)));
     assert!(compact(&mut rig.log, after(51_000), LIMITS).unwrap());
-    assert_eq!((rig.offsets(), rig.log.settled()), (vec![], Offset(2)));
-    let filler = resolve(rig.log.read(Offset(1), NO_LIMIT, 1, true)).unwrap().unwrap();
-    assert_eq!((filler.next, filler.range.len), (Offset(2), 61), "a reader must get past the gap");
+    assert_eq!((rig.offsets(), rig.log.tombstone_horizon()), (vec![], Offset(2)));
+    let empty = resolve(rig.log.read(Offset(1), NO_LIMIT, 1, true)).unwrap().unwrap();
+    assert_eq!((empty.next, empty.range.len), (Offset(2), 61), "a reader must get past the gap");
 }
 
 #[test]
@@ -222,7 +222,8 @@ impl World {
     /// As the replication stream does, but for only a few batches.
     fn follow(&mut self, turns: usize) {
         let (leader, follower) = (&self.leader.log, &mut self.follower.log);
-        if follower.settled() != leader.settled() && follower.end() < follower.settled().max(leader.settled())
+        if follower.tombstone_horizon() != leader.tombstone_horizon()
+            && follower.end() < follower.tombstone_horizon().max(leader.tombstone_horizon())
         {
             let (offset, state) = leader.start_state().run().unwrap();
             follower.restart_at(offset, &state).unwrap();
@@ -260,7 +261,7 @@ impl World {
 
 #[test]
 fn no_crash_and_no_lag_changes_what_a_consumer_ends_up_with() {
-    let (mut whole_bytes, mut kept_bytes, mut settled) = (0, 0, 0);
+    let (mut whole_bytes, mut kept_bytes, mut with_horizon) = (0, 0, 0);
     for seed in 0..std::env::var("TAILRACE_LOG_SEEDS").map_or(40, |seeds| seeds.parse().unwrap()) {
         println!("seed {seed}");
         let [leader, follower, whole] = [(); 3].map(|()| Rig::seeded(seed, config(EAGER)));
@@ -289,15 +290,18 @@ fn no_crash_and_no_lag_changes_what_a_consumer_ends_up_with() {
         world.follow(usize::MAX);
         world.check(&world.follower.log);
         world.leader.log.close().unwrap();
-        // A draft that a failing disk left behind goes at the next start.
+        // A cleaned segment that a failing disk left behind goes at the next start.
         world.leader.reopen().unwrap();
         let segments = world.leader.names().iter().filter(|name| name.ends_with(".log")).count();
         assert!(segments <= world.leader.log.segment_count(), "{:?}", world.leader.names());
         whole_bytes += world.whole.log.size_bytes();
         kept_bytes += world.leader.log.size_bytes();
-        settled += usize::from(world.leader.log.settled() > Offset(0));
+        with_horizon += usize::from(world.leader.log.tombstone_horizon() > Offset(0));
     }
-    assert!(kept_bytes < whole_bytes / 2 && settled > 0, "{kept_bytes} of {whole_bytes} bytes were kept");
+    assert!(
+        kept_bytes < whole_bytes / 2 && with_horizon > 0,
+        "{kept_bytes} of {whole_bytes} bytes were kept"
+    );
 }
 
 #[test]

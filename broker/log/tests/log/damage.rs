@@ -87,7 +87,7 @@ fn a_salvaged_log_keeps_its_offsets_and_all_that_is_left() {
         let mut rig = closed();
         harm(&rig, 8 * batch + 5);
         rig.log = Log::salvage(rig.restart(), DIR.into(), small_segments()).unwrap();
-        upkeep(&mut rig.log, NOW).unwrap();
+        maintenance(&mut rig.log, NOW).unwrap();
         rig.disk.power_cut();
         rig.reopen().unwrap();
         assert_eq!(rig.log.position(), intact.log.position());
@@ -157,10 +157,10 @@ fn a_damaged_index_yields_the_right_records_and_is_rebuilt() {
         }
         .unwrap();
         assert_eq!(all_answers(&rig.log), expected, "byte {at}");
-        assert!(rig.log.needs_upkeep(NOW));
-        upkeep(&mut rig.log, NOW).unwrap();
+        assert!(rig.log.needs_maintenance(NOW));
+        maintenance(&mut rig.log, NOW).unwrap();
         assert_eq!(all_answers(&rig.log), expected, "byte {at}");
-        assert!(!rig.log.needs_upkeep(NOW), "byte {at}");
+        assert!(!rig.log.needs_maintenance(NOW), "byte {at}");
     }
 }
 

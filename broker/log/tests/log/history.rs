@@ -47,7 +47,7 @@ fn kip_360_a_producer_outlives_its_records_and_reaches_a_refilling_replica() {
     leader.log.append(&sent(1, 0, 0).checked(), LeaderEpoch(4), NOW).unwrap();
     leader.fill(15);
     assert!(leader.log.apply_retention(after(1001)));
-    upkeep(&mut leader.log, after(1001)).unwrap();
+    maintenance(&mut leader.log, after(1001)).unwrap();
     leader.reopen().unwrap();
     assert_eq!((leader.log.start(), leader.log.size_bytes()), (Offset(32), 0));
 
@@ -120,10 +120,10 @@ fn producers_expire_by_the_append_clock_and_not_by_their_timestamps() {
     let mut rig = Rig::new(LogConfig::default());
     rig.append(&Draft { timestamps: vec![-1], ..sent(1, 0, 0) }).unwrap();
     rig.reopen().unwrap();
-    upkeep(&mut rig.log, after(DAY_MS - 1)).unwrap();
+    maintenance(&mut rig.log, after(DAY_MS - 1)).unwrap();
     assert_eq!(rig.log.producers().count(), 1);
-    assert!(!rig.log.needs_upkeep(after(DAY_MS - 1)) && rig.log.needs_upkeep(after(DAY_MS)));
-    upkeep(&mut rig.log, after(DAY_MS)).unwrap();
+    assert!(!rig.log.needs_maintenance(after(DAY_MS - 1)) && rig.log.needs_maintenance(after(DAY_MS)));
+    maintenance(&mut rig.log, after(DAY_MS)).unwrap();
     assert_eq!(rig.log.producers().count(), 0);
 }
 
@@ -170,7 +170,7 @@ fn append_times_ignore_a_backfills_timestamps_survive_a_crash_and_replicate() {
     let old = Draft { timestamps: vec![5], ..Draft::of(0, 1) }.checked();
     for tick in 0..2000 {
         leader.log.append(&old, LeaderEpoch(0), after(tick * 400)).unwrap();
-        upkeep(&mut leader.log, after(tick * 400)).unwrap();
+        maintenance(&mut leader.log, after(tick * 400)).unwrap();
     }
     assert!((Offset(1)..Offset(1999)).contains(&leader.log.synced_end()), "some marks are checkpointed");
     leader.reopen().unwrap();
@@ -185,13 +185,13 @@ fn append_times_ignore_a_backfills_timestamps_survive_a_crash_and_replicate() {
 }
 
 #[test]
-fn marks_are_thinned_with_age() {
+fn append_times_are_thinned_with_age() {
     let mut rig = Rig::new(LogConfig::default());
     let (batch, seconds) = (Draft::of(1, 0).checked(), 50_000);
     for second in 0..seconds {
         rig.log.append(&batch, LeaderEpoch(0), after(second * 1000)).unwrap();
     }
-    assert!(rig.log.marks(Offset(0), NO_LIMIT).len() <= 512);
+    assert!(rig.log.append_times(Offset(0), NO_LIMIT).len() <= 512);
     for second in 0..seconds {
         let error = second - (rig.log.append_time(Offset(second)).unwrap().0 - NOW.0) / 1000;
         assert!((0..=(seconds - second) / 16).contains(&error), "{error} s at second {second}");

@@ -37,10 +37,10 @@ fn overwrite(rig: &Rig, base: i64, position: u64, bytes: &[u8]) {
 }
 
 /// Returns whether the source had a copy.
-fn mend_from(rig: &mut Rig, source: &Log) -> bool {
+fn repair_from(rig: &mut Rig, source: &Log) -> bool {
     let interruption = rig.log.interruption().unwrap();
     let Some(place) = source.scrub(interruption.damage().offset, 5000) else { return false };
-    interruption.mend(&place.copy(usize::MAX).unwrap()).unwrap();
+    interruption.repair(&place.copy(usize::MAX).unwrap()).unwrap();
     rig.log = interruption.reopen().unwrap();
     true
 }
@@ -59,7 +59,7 @@ fn flips() -> impl Iterator<Item = (bool, i64, u64)> {
 }
 
 #[test]
-fn a_flipped_bit_cuts_nothing_and_is_mended_from_a_copy() {
+fn a_flipped_bit_cuts_nothing_and_is_repaired_from_a_copy() {
     let intact = written(false);
     for (is_synced, batch, byte) in flips() {
         let mut rig = written(is_synced);
@@ -71,7 +71,7 @@ fn a_flipped_bit_cuts_nothing_and_is_mended_from_a_copy() {
             assert!(rig.append(&Draft::of(1, 1)).is_err() && rig.log.close().is_ok());
             assert!(rig.log.end() == Offset(2 * batch) && rig.disk.used_bytes() >= used);
         }
-        assert!(mend_from(&mut rig, &intact.log));
+        assert!(repair_from(&mut rig, &intact.log));
         assert_same(&rig, &intact);
     }
 }
@@ -87,7 +87,7 @@ fn without_a_copy_only_the_damaged_batch_is_unreadable() {
         assert!(interruption.is_passable(), "byte {byte} of batch {batch}");
         rig.log = interruption.pass().unwrap();
         rig.append(&Draft::of(2, 100)).unwrap();
-        upkeep(&mut rig.log, NOW).unwrap();
+        maintenance(&mut rig.log, NOW).unwrap();
         rig.disk.power_cut();
         rig.reopen().unwrap();
         let damaged = Offset(2 * batch);
@@ -103,7 +103,7 @@ fn without_a_copy_only_the_damaged_batch_is_unreadable() {
 }
 
 #[test]
-fn replicas_that_are_each_hit_elsewhere_mend_each_other() {
+fn replicas_that_are_each_hit_elsewhere_repair_each_other() {
     let mut rigs = [[2, 17], [5, 23], [11, 17]].map(|batches| {
         let mut rig = written(true);
         batches.into_iter().for_each(|batch| flip(&rig, batch, 100));
@@ -113,7 +113,7 @@ fn replicas_that_are_each_hit_elsewhere_mend_each_other() {
     for _ in 0..12 {
         rigs.rotate_left(1);
         let [rig, others @ ..] = &mut rigs;
-        let _ = rig.log.is_interrupted() && others.iter().any(|other| mend_from(rig, &other.log));
+        let _ = rig.log.is_interrupted() && others.iter().any(|other| repair_from(rig, &other.log));
     }
     rigs.iter().for_each(|rig| assert_same(rig, &written(true)));
 }
@@ -128,15 +128,15 @@ fn what_was_synced_is_never_taken_for_torn() {
     ];
     let intact = written(true);
     for harm in harms {
-        let (mut mended, mut passed) = (written(true), written(true));
-        for rig in [&mut mended, &mut passed] {
+        let (mut repaired, mut passed) = (written(true), written(true));
+        for rig in [&mut repaired, &mut passed] {
             harm(rig);
             rig.reopen().unwrap();
         }
-        while mended.log.is_interrupted() {
-            assert!(mend_from(&mut mended, &intact.log));
+        while repaired.log.is_interrupted() {
+            assert!(repair_from(&mut repaired, &intact.log));
         }
-        assert_same(&mended, &intact);
+        assert_same(&repaired, &intact);
         assert_eq!(passed.log.interruption().unwrap().pass().unwrap().end(), Offset(50));
     }
 }
@@ -200,7 +200,7 @@ fn a_cut_keeps_every_byte() {
 }
 
 #[test]
-fn a_copy_from_another_history_mends_nothing() {
+fn a_copy_from_another_history_repairs_nothing() {
     let mut rig = written(true);
     flip(&rig, 7, 100);
     rig.reopen().unwrap();
@@ -210,7 +210,7 @@ fn a_copy_from_another_history_mends_nothing() {
         [(Draft::of(2, 100), 14, 0), (Draft::of(2, 100), 16, 2), (Draft::of(2, 99), 14, 2)]
     {
         assert!(matches!(
-            interruption.mend(&stored(&draft.checked(), base, epoch)),
+            interruption.repair(&stored(&draft.checked(), base, epoch)),
             Err(RepairError::BadCopy(_))
         ));
     }
@@ -252,11 +252,11 @@ fn damage_never_decides_a_transaction() {
     };
     for byte in 0..78 {
         let interruption = reopened(&[batch_bytes() + byte]);
-        assert!(!interruption.is_passable() && interruption.mend_marker().unwrap(), "byte {byte}");
+        assert!(!interruption.is_passable() && interruption.repair_marker().unwrap(), "byte {byte}");
         assert_eq!(aborts(&interruption.reopen().unwrap()), [(0, 2)]);
     }
     let twice = reopened(&[batch_bytes() + 69, batch_bytes() + 70]);
-    assert!(!twice.is_passable() && !twice.mend_marker().unwrap());
+    assert!(!twice.is_passable() && !twice.repair_marker().unwrap());
     assert_eq!(aborts(&reopened(&[100]).pass().unwrap()), [(0, 2)]);
 }
 
@@ -272,19 +272,19 @@ fn what_was_cut_opens_as_a_log_of_its_own() {
 }
 
 #[test]
-fn an_excision_empties_only_the_damaged_batches_and_keeps_their_bytes() {
+fn dropping_damage_empties_only_the_damaged_batches_and_keeps_their_bytes() {
     let intact = written(true);
     for byte in 0..70 {
         let mut rig = written(true);
         rig.log.close().unwrap();
         rig.reopen().unwrap();
         [21, 23].into_iter().for_each(|batch| flip(&rig, batch, byte));
-        rig.log.prepare_excision(Offset(42));
-        upkeep(&mut rig.log, NOW).unwrap();
-        let excised = rig.log.begin_excision(Offset(42)).unwrap().run(Markers::KeepUntilDeleted).unwrap();
-        let dropped = rig.log.finish_excision(excised).unwrap();
+        rig.log.prepare_drop_damage(Offset(42));
+        maintenance(&mut rig.log, NOW).unwrap();
+        let done = rig.log.begin_drop_damage(Offset(42)).unwrap().run(Markers::KeepUntilDeleted).unwrap();
+        let dropped = rig.log.finish_drop_damage(done).unwrap();
         assert_eq!(dropped, [Offset(42)..Offset(44), Offset(46)..Offset(48)], "byte {byte}");
-        upkeep(&mut rig.log, NOW).unwrap();
+        maintenance(&mut rig.log, NOW).unwrap();
         rig.disk.power_cut();
         rig.reopen().unwrap();
         assert_eq!((scrub(&rig.log), rig.kept().len() as u64), (vec![], 2 * batch_bytes()));
@@ -303,18 +303,18 @@ fn an_excision_empties_only_the_damaged_batches_and_keeps_their_bytes() {
     }
 }
 
-fn excise(rig: &mut Rig, offset: i64, markers: Markers) -> std::io::Result<()> {
-    rig.log.prepare_excision(Offset(offset));
-    upkeep(&mut rig.log, NOW).unwrap();
-    let excised = rig.log.begin_excision(Offset(offset)).unwrap().run(markers)?;
-    rig.log.finish_excision(excised).map(drop)
+fn drop_batches(rig: &mut Rig, offset: i64, markers: Markers) -> std::io::Result<()> {
+    rig.log.prepare_drop_damage(Offset(offset));
+    maintenance(&mut rig.log, NOW).unwrap();
+    let done = rig.log.begin_drop_damage(Offset(offset)).unwrap().run(markers)?;
+    rig.log.finish_drop_damage(done).map(drop)
 }
 
 #[test]
-fn a_copy_from_an_excised_log_overwrites_no_intact_batch() {
+fn a_copy_from_a_log_whose_damage_was_dropped_overwrites_no_intact_batch() {
     let (mut leader, follower) = (written(true), written(true));
     [&leader, &follower].into_iter().for_each(|rig| flip(rig, 21, 100));
-    excise(&mut leader, 42, Markers::KeepUntilDeleted).unwrap();
+    drop_batches(&mut leader, 42, Markers::KeepUntilDeleted).unwrap();
     let copy = leader.log.scrub(Offset(42), 5000).unwrap().copy(usize::MAX).unwrap();
     assert!(matches!(follower.log.repair(Offset(42)).unwrap().run(&copy), Err(RepairError::BadCopy(_))));
     assert_eq!(scrub(&follower.log), [Offset(42)]);
@@ -327,10 +327,10 @@ fn damage_that_may_hide_a_marker_names_a_remedy_that_works() {
     rig.log.append(&marker(1, 0, false, NOW), LeaderEpoch(0), NOW).unwrap();
     rig.append(&Draft::of(2, 100)).unwrap();
     [69, 70].iter().for_each(|at| rig.disk.flip_bit(&path(0, "log"), batch_bytes() + at).unwrap());
-    let mut refusal = |markers| excise(&mut rig, 2, markers).unwrap_err().to_string();
+    let mut refusal = |markers| drop_batches(&mut rig, 2, markers).unwrap_err().to_string();
     assert!(refusal(Markers::KeepUntilDeleted).ends_with("delete the records before offset 5 instead"));
     assert!(refusal(Markers::KeepUntilForced).ends_with("give --force to go on"));
-    excise(&mut rig, 2, Markers::Drop).unwrap();
+    drop_batches(&mut rig, 2, Markers::Drop).unwrap();
     assert_eq!(scrub(&rig.log), []);
 }
 

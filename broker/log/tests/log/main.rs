@@ -2,9 +2,9 @@
 
 mod arrivals;
 mod batches;
-mod census;
 mod compaction;
 mod damage;
+mod gaps;
 mod history;
 mod holes;
 mod model;

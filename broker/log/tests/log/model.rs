@@ -5,8 +5,8 @@
 use fastrand::Rng;
 use tailrace_log::batch::CheckedBatch;
 use tailrace_log::{
-    AppendError, ColdRead, Log, LogConfig, OpenError, Read, Scrubbed, Store, SyncDone, SyncJob, TimeQuery,
-    Upkeep, UpkeepDone,
+    AppendError, ColdRead, Log, LogConfig, Maintenance, MaintenanceDone, OpenError, Read, Scrubbed, Store,
+    SyncDone, SyncJob, TimeQuery,
 };
 use tailrace_types::{LeaderEpoch, Offset, Timestamp};
 
@@ -89,7 +89,7 @@ struct World {
     /// Producers' batches below this may be forgotten.
     remembered_from: i64,
     faulty: bool,
-    upkeep: Option<Job<Upkeep, UpkeepDone>>,
+    maintenance: Option<Job<Maintenance, MaintenanceDone>>,
     sync: Option<Job<SyncJob, SyncDone>>,
     cold: Option<(ColdRead, i64, History)>,
 }
@@ -117,7 +117,7 @@ impl World {
             greatest_start: 0,
             remembered_from: 0,
             faulty: false,
-            upkeep: None,
+            maintenance: None,
             sync: None,
             cold: None,
         }
@@ -140,9 +140,9 @@ impl World {
             0..10 => self.append(),
             10..14 => self.replicate(),
             14..17 => self.retain(),
-            17..23 => self.advance_upkeep(),
+            17..23 => self.advance_maintenance(),
             23..27 => self.advance_sync(),
-            _ if self.upkeep.is_some() => self.advance_upkeep(),
+            _ if self.maintenance.is_some() => self.advance_maintenance(),
             27..30 => self.truncate(),
             30 if self.rng.bool() => self.restart(),
             _ => {
@@ -210,16 +210,16 @@ impl World {
         }
     }
 
-    fn advance_upkeep(&mut self) {
-        self.upkeep = match self.upkeep.take() {
-            None => self.rig.log.begin_upkeep(Timestamp(self.now)).map(Job::Begun),
+    fn advance_maintenance(&mut self) {
+        self.maintenance = match self.maintenance.take() {
+            None => self.rig.log.begin_maintenance(Timestamp(self.now)).map(Job::Begun),
             Some(Job::Begun(job)) if self.rng.bool() => Some(Job::Done(job.run())),
             Some(Job::Begun(job)) => {
-                let result = self.rig.log.finish_upkeep(job.run());
+                let result = self.rig.log.finish_maintenance(job.run());
                 assert!(self.faulty || result.is_ok(), "{result:?}");
                 None
             }
-            Some(Job::Done(done)) => self.rig.log.finish_upkeep(done).ok().and(None),
+            Some(Job::Done(done)) => self.rig.log.finish_maintenance(done).ok().and(None),
         };
     }
 
@@ -269,7 +269,7 @@ impl World {
         leader.log.set_high_watermark(NO_LIMIT);
         leader.log.advance_start(Offset(self.rng.i64(0..=history.end())));
         if self.rng.bool() {
-            upkeep(&mut leader.log, Timestamp(self.now)).unwrap();
+            maintenance(&mut leader.log, Timestamp(self.now)).unwrap();
         }
         let (offset, state) = leader.log.start_state().run().unwrap();
         let history = history.below(leader.log.start().0);
@@ -285,7 +285,7 @@ impl World {
     }
 
     fn crash(&mut self, failed: bool) {
-        (self.upkeep, self.sync, self.cold) = (None, None, None);
+        (self.maintenance, self.sync, self.cold) = (None, None, None);
         let mut lossy = failed;
         // Recovery itself is interrupted, up to twice.
         for attempt in self.rng.u8(..4).min(2)..3 {
@@ -416,9 +416,9 @@ fn the_log_matches_its_model_through_faults_and_crashes() {
             let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| world.step()));
             assert!(outcome.is_ok(), "seed {seed}, step {step}, with {:?}", world.rig.names());
         }
-        // Until it is finished, the log still lists the segments that an upkeep has deleted.
-        while world.upkeep.is_some() {
-            world.advance_upkeep();
+        // Until it is finished, the log still lists the segments that maintenance has deleted.
+        while world.maintenance.is_some() {
+            world.advance_maintenance();
         }
         assert!(world.history.is_in(&world.rig.log), "seed {seed}");
     }

@@ -1,4 +1,4 @@
-//! Mending damaged batches with another replica's.
+//! Repairing damaged batches with another replica's.
 
 use std::io::IoSlice;
 use std::ops::Range;
@@ -36,9 +36,9 @@ fn copy(source: &Log, offset: i64) -> std::io::Result<Vec<u8>> {
     source.scrub(Offset(offset), 5000).unwrap().copy(usize::MAX)
 }
 
-fn mend(log: &Log, offset: i64, copy: &[u8]) -> Result<Option<Range<i64>>, RepairError> {
-    let mended = log.repair(Offset(offset)).unwrap().run(copy)?;
-    Ok(mended.map(|mended| mended.start.0..mended.end.0))
+fn repair(log: &Log, offset: i64, copy: &[u8]) -> Result<Option<Range<i64>>, RepairError> {
+    let repaired = log.repair(Offset(offset)).unwrap().run(copy)?;
+    Ok(repaired.map(|repaired| repaired.start.0..repaired.end.0))
 }
 
 fn all(rig: &Rig) -> Vec<u8> {
@@ -55,8 +55,8 @@ fn any_flipped_bit_is_repaired_for_good() {
             rig.disk.flip_bit(&path(batch / 10 * 20, "log"), batch as u64 % 10 * batch_bytes() + at).unwrap();
             let offset = 2 * batch;
             assert_eq!(scrub(&rig.log), [Offset(offset)], "byte {at} of batch {batch}");
-            let mended = mend(&rig.log, offset, &copy(&source.log, offset).unwrap());
-            assert_eq!(mended.unwrap(), Some(offset..offset + 2));
+            let repaired = repair(&rig.log, offset, &copy(&source.log, offset).unwrap());
+            assert_eq!(repaired.unwrap(), Some(offset..offset + 2));
             rig.disk.power_cut();
             rig.reopen().unwrap();
             assert!(all(&rig) == all(&source), "byte {at} of batch {batch}");
@@ -71,7 +71,7 @@ fn a_run_of_damage_is_repaired_at_once_and_only_within_its_segment() {
     let zeros = vec![0; 3 * batch_bytes() as usize - 30];
     file.write_all_at(&mut [IoSlice::new(&zeros)], 7 * batch_bytes() + 30).unwrap();
     assert_eq!(scrub(&rig.log), [14, 16, 18].map(Offset));
-    assert_eq!(mend(&rig.log, 14, &copy(&source.log, 14).unwrap()).unwrap(), Some(14..20));
+    assert_eq!(repair(&rig.log, 14, &copy(&source.log, 14).unwrap()).unwrap(), Some(14..20));
     assert_eq!((all(&rig), file.size().unwrap()), (all(&source), 10 * batch_bytes()));
 }
 
@@ -83,8 +83,8 @@ fn two_replicas_with_different_damage_heal_each_other() {
     // The wrong length hides the batches after it, and a copy ends before damage.
     assert!(copy(&one.log, 8).is_err());
     assert_eq!(copy(&other.log, 6).unwrap().len() as u64, batch_bytes());
-    mend(&one.log, 6, &copy(&other.log, 6).unwrap()).unwrap();
-    mend(&other.log, 8, &copy(&one.log, 8).unwrap()).unwrap();
+    repair(&one.log, 6, &copy(&other.log, 6).unwrap()).unwrap();
+    repair(&other.log, 8, &copy(&one.log, 8).unwrap()).unwrap();
     assert!(all(&one) == all(&source()) && all(&other) == all(&source()));
 }
 
@@ -108,9 +108,9 @@ fn a_copy_that_does_not_belong_there_is_refused() {
         copies.push(flipped);
     }
     for (number, copy) in copies.iter().enumerate() {
-        assert!(matches!(mend(&rig.log, 24, copy), Err(RepairError::BadCopy(_))), "copy {number}");
+        assert!(matches!(repair(&rig.log, 24, copy), Err(RepairError::BadCopy(_))), "copy {number}");
     }
-    assert_eq!(mend(&rig.log, 22, &copies[2]).unwrap(), None, "an intact batch is left alone");
+    assert_eq!(repair(&rig.log, 22, &copies[2]).unwrap(), None, "an intact batch is left alone");
     assert_eq!(all(&rig), damaged);
 }
 
@@ -131,13 +131,13 @@ fn a_repair_that_is_interrupted_anywhere_does_no_harm() {
         rig.disk.flip_bit(&path(20, "log"), batch_bytes() + 11).unwrap();
         rig.disk.flip_bit(&path(20, "log"), 2 * batch_bytes() - 5).unwrap();
         rig.disk.fail_after(operations);
-        let finished = mend(&rig.log, 22, &good).is_ok();
+        let finished = repair(&rig.log, 22, &good).is_ok();
         interrupted += usize::from(!finished);
         rig.disk.power_cut();
         rig.reopen().unwrap();
         let left = scrub(&rig.log);
         assert!(left.is_empty() || (!finished && left == [Offset(22)]), "{left:?}");
-        mend(&rig.log, 22, &good).unwrap();
+        repair(&rig.log, 22, &good).unwrap();
         assert_eq!(all(&rig), all(&source));
     }
     assert!((50..200).contains(&interrupted), "{interrupted} of 200 repairs were interrupted");
@@ -148,8 +148,8 @@ fn a_failed_sync_of_a_repair_stops_the_log() {
     let rig = replica(0, small_segments());
     rig.disk.flip_bit(&path(0, "log"), 100).unwrap();
     rig.disk.fail_next_sync();
-    let mended = mend(&rig.log, 0, &copy(&source().log, 0).unwrap());
-    assert!(matches!(mended, Err(RepairError::Disk(SyncError::Failed(_)))) && rig.log.has_failed());
+    let repaired = repair(&rig.log, 0, &copy(&source().log, 0).unwrap());
+    assert!(matches!(repaired, Err(RepairError::Disk(SyncError::Failed(_)))) && rig.log.has_failed());
 }
 
 #[test]
@@ -161,13 +161,13 @@ fn a_copy_that_arrives_after_a_truncation_or_retention_is_not_written() {
     assert!(rig.log.repair(Offset(24)).is_none());
     rig.log.append(&Draft::of(2, 100).checked(), LeaderEpoch(9), NOW).unwrap();
     let rewritten = all(&rig);
-    assert_eq!((stale.run(&old).unwrap(), mend(&rig.log, 24, &old).unwrap()), (None, None));
+    assert_eq!((stale.run(&old).unwrap(), repair(&rig.log, 24, &old).unwrap()), (None, None));
     assert_eq!(all(&rig), rewritten);
 
     rig.disk.flip_bit(&path(0, "log"), 100).unwrap();
     let stale = rig.log.repair(Offset(0)).unwrap();
     rig.log.advance_start(Offset(20));
-    upkeep(&mut rig.log, NOW).unwrap();
+    maintenance(&mut rig.log, NOW).unwrap();
     assert_eq!(stale.run(&copy(&source().log, 0).unwrap()).unwrap(), None);
     assert!(rig.log.repair(Offset(0)).is_none() && rig.disk.open(&path(0, "log"), Open::Existing).is_err());
 }

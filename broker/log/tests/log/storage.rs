@@ -17,7 +17,9 @@ use crate::support::*;
 #[test]
 fn an_empty_log_touches_no_disk_and_an_append_is_one_look_and_one_write() {
     let mut rig = Rig::new(LogConfig::default());
-    assert!(!rig.log.needs_upkeep(NOW) && !rig.log.apply_retention(NOW) && rig.log.begin_sync().is_none());
+    assert!(
+        !rig.log.needs_maintenance(NOW) && !rig.log.apply_retention(NOW) && rig.log.begin_sync().is_none()
+    );
     rig.log.close().unwrap();
     assert_eq!(rig.disk.counts().operations, 0);
 
@@ -27,7 +29,7 @@ fn an_empty_log_touches_no_disk_and_an_append_is_one_look_and_one_write() {
     assert!(matches!(rig.log.read(Offset(3), NO_LIMIT, 10_000, true), Read::Ready(_)));
     assert_eq!(rig.disk.counts().operations - before.operations, 200);
     assert_eq!(rig.disk.counts().syncs, 0);
-    assert!(!rig.log.needs_upkeep(NOW));
+    assert!(!rig.log.needs_maintenance(NOW));
 }
 
 #[test]
@@ -59,7 +61,7 @@ fn a_clean_start_reads_no_records_and_a_crash_only_those_past_the_recovery_point
     let before = rig.disk.counts();
     rig.reopen().unwrap();
     assert_eq!((rig.log.high_watermark(), rig.log.synced_end()), (Offset(8000), Offset(8000)));
-    assert!(!rig.log.needs_upkeep(NOW));
+    assert!(!rig.log.needs_maintenance(NOW));
     rig.log.close().unwrap();
     assert_eq!(rig.disk.counts().syncs, before.syncs);
     assert!(rig.disk.counts().bytes_read - before.bytes_read < 5000);
@@ -96,7 +98,7 @@ fn retention_goes_by_time_and_size_and_stops_at_the_watermark() {
         rig.fill(35);
         rig.log.set_high_watermark(Offset(watermark));
         assert_eq!(rig.log.apply_retention(now), rig.log.start() > Offset(0));
-        upkeep(&mut rig.log, now).unwrap();
+        maintenance(&mut rig.log, now).unwrap();
         let logs = rig.names().iter().filter(|name| name.ends_with(".log")).count() as i64;
         assert_eq!(logs, (70 - rig.log.start().0 + 19) / 20);
         rig.log.start().0
@@ -140,7 +142,7 @@ fn on_a_full_disk_reads_restarts_and_retention_work_and_writes_resume() {
 
         rig.log.set_high_watermark(NO_LIMIT);
         assert!(rig.log.apply_retention(NOW));
-        assert!(matches!(upkeep(&mut rig.log, NOW), Err(SyncError::Deferred(_))));
+        assert!(matches!(maintenance(&mut rig.log, NOW), Err(SyncError::Deferred(_))));
         assert!(rig.disk.used_bytes() < small_segments().segment_bytes, "{:?}", rig.names());
         rig.disk.power_cut();
         rig.reopen().unwrap();
@@ -148,7 +150,7 @@ fn on_a_full_disk_reads_restarts_and_retention_work_and_writes_resume() {
 
         rig.disk.heal();
         assert!(!rig.append(&Draft::of(2, 100).by(1, 0, 0)).unwrap().duplicate);
-        upkeep(&mut rig.log, NOW).unwrap();
+        maintenance(&mut rig.log, NOW).unwrap();
         assert!(!rig.names().iter().any(|name| name.ends_with(".start")));
     }
 }
@@ -193,18 +195,18 @@ fn a_restart_after_a_failed_fsync_believes_only_the_device() {
 }
 
 #[test]
-fn a_start_does_without_marks_that_cannot_be_read() {
+fn a_start_does_without_append_times_that_cannot_be_read() {
     let mut unreadable = 0;
     for seed in 0..8 {
         let mut rig = Rig::seeded(seed, small_segments());
         rig.fill(2);
         sync(&mut rig.log).unwrap();
-        let marks = rig.disk.open(&Path::new(DIR).join("marks"), Open::OrCreate).unwrap();
-        marks.write_all_at(&mut [IoSlice::new(&[1; 2000])], 0).unwrap();
+        let append_times = rig.disk.open(&Path::new(DIR).join("marks"), Open::OrCreate).unwrap();
+        append_times.write_all_at(&mut [IoSlice::new(&[1; 2000])], 0).unwrap();
         rig.disk.fail_next_sync();
-        marks.sync().unwrap_err();
+        append_times.sync().unwrap_err();
         rig.disk.drop_caches();
-        unreadable += usize::from(marks.read_exact_at(&mut [0; 2000], 0).is_err());
+        unreadable += usize::from(append_times.read_exact_at(&mut [0; 2000], 0).is_err());
         rig.reopen().unwrap();
         assert_eq!(rig.log.end(), Offset(4));
     }
@@ -264,7 +266,7 @@ fn a_checkpoint_that_failed_may_have_landed_so_a_truncation_replaces_it() {
         let mut rig = Rig::new(small_segments());
         rig.fill(14);
         rig.disk.fail_once_after(operations);
-        let _ = upkeep(&mut rig.log, NOW);
+        let _ = maintenance(&mut rig.log, NOW);
         rig.disk.heal();
         if !rig.log.has_failed() {
             rig.log.truncate(Offset(6)).unwrap();
@@ -309,7 +311,7 @@ fn a_life_on_the_real_disk() {
         if n == 3000 {
             log.set_high_watermark(NO_LIMIT);
             assert!(log.apply_retention(NOW));
-            upkeep(&mut log, NOW).unwrap();
+            maintenance(&mut log, NOW).unwrap();
         }
     }
     let start = log.start();

@@ -192,8 +192,8 @@ pub fn read_from(log: &Log, mut from: Offset) -> Vec<u8> {
     bytes
 }
 
-pub fn upkeep(log: &mut Log, now: Timestamp) -> Result<(), SyncError> {
-    log.begin_upkeep(now).map_or(Ok(()), |job| log.finish_upkeep(job.run()))
+pub fn maintenance(log: &mut Log, now: Timestamp) -> Result<(), SyncError> {
+    log.begin_maintenance(now).map_or(Ok(()), |job| log.finish_maintenance(job.run()))
 }
 
 pub fn sync(log: &mut Log) -> Result<(), SyncError> {
@@ -245,7 +245,7 @@ impl Rig {
     pub fn restart(&self) -> Arc<Store> {
         self.disk.crash();
         let (store, disk) = (Store::new(self.disk.incarnation(), 16), self.disk.clone());
-        store.keep_cuts_with(Box::new(move |_, _| {
+        store.set_cuts_aside_with(Box::new(move |_, _| {
             disk.create_dir_all(Path::new(KEPT))
                 .and_then(|()| disk.sync_dir(Path::new("/")))
                 .map(|()| KEPT.into())
@@ -269,11 +269,13 @@ impl Rig {
     pub fn follow_at(&mut self, leader: &Log, ms: i64) {
         let first = self.log.end();
         while let Some(slice) = resolve(leader.read(self.log.end(), NO_LIMIT, 1000, true)).unwrap() {
-            let marks = match self.log.end() {
-                from if from == first => leader.opening_marks(from, slice.next),
-                from => leader.marks(from, slice.next),
+            let append_times = match self.log.end() {
+                from if from == first => leader.opening_append_times(from, slice.next),
+                from => leader.append_times(from, slice.next),
             };
-            self.log.append_replicated(&bytes_of(&slice), &marks, LeaderEpoch(i32::MAX), after(ms)).unwrap();
+            self.log
+                .append_replicated(&bytes_of(&slice), &append_times, LeaderEpoch(i32::MAX), after(ms))
+                .unwrap();
         }
     }
 

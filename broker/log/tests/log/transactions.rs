@@ -95,7 +95,7 @@ fn aborts_are_found_in_order_from_memory_from_files_and_by_reading_the_segment()
     check(&rig.log);
     rig.reopen().unwrap();
     check(&rig.log);
-    upkeep(&mut rig.log, NOW).unwrap();
+    maintenance(&mut rig.log, NOW).unwrap();
     assert!(rig.log.search_aborts(Offset(2)).is_cold());
     rig.reopen().unwrap();
     check(&rig.log);
@@ -108,7 +108,7 @@ fn aborts_are_found_in_order_from_memory_from_files_and_by_reading_the_segment()
 #[test]
 fn a_truncation_opens_again_what_its_markers_had_ended() {
     let mut rig = interleaved();
-    upkeep(&mut rig.log, NOW).unwrap();
+    maintenance(&mut rig.log, NOW).unwrap();
     rig.log.truncate(Offset(14)).unwrap();
     for _ in 0..2 {
         assert_eq!((rig.log.last_stable(), aborts(&rig.log, 11, 14)), (Offset(0), vec![(2, 11)]));

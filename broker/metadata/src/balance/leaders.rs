@@ -6,22 +6,22 @@ use std::ops::Range;
 
 use tailrace_types::{BrokerId, TopicId};
 
-use super::sheet::Sheet;
+use super::model::ClusterModel;
 
 /// Bounds the work of one call, and the elections that follow it.
 const MAX_CHAINS: usize = 100;
 
-pub fn even_out(sheet: &mut Sheet<'_>) {
+pub fn even_out(model: &mut ClusterModel<'_>) {
     let mut left = MAX_CHAINS;
-    for (topic, rows) in sheet.scopes() {
+    for (topic, rows) in model.scopes() {
         while left > 0
-            && let Some(chain) = shortest_chain(sheet, topic, rows.clone())
+            && let Some(chain) = shortest_chain(model, topic, rows.clone())
         {
             left -= 1;
             for (index, leader) in chain {
-                let mut target = sheet.rows[index].target.clone();
+                let mut target = model.rows[index].target.clone();
                 target.sort_by_key(|id| *id != leader);
-                sheet.set(index, target);
+                model.set(index, target);
             }
         }
     }
@@ -30,21 +30,21 @@ pub fn even_out(sheet: &mut Sheet<'_>) {
 /// Rows with their new leaders, which take one from a busy broker and give one to an idle one.
 /// Brokers of one rack may share no partition, so it can take several steps.
 fn shortest_chain(
-    sheet: &Sheet<'_>,
+    model: &ClusterModel<'_>,
     topic: Option<TopicId>,
     rows: Range<usize>,
 ) -> Option<Vec<(usize, BrokerId)>> {
-    let leads = |id: BrokerId| sheet.leaders.of(topic, id);
-    let least = sheet.brokers.keys().map(|id| leads(*id)).min()?;
-    let mut busy: Vec<_> = sheet.brokers.keys().copied().filter(|id| leads(*id) - least > 1).collect();
-    busy.sort_by_key(|id| Reverse(sheet.leaders.load(topic, *id)));
+    let leads = |id: BrokerId| model.leaders.of(topic, id);
+    let least = model.brokers.keys().map(|id| leads(*id)).min()?;
+    let mut busy: Vec<_> = model.brokers.keys().copied().filter(|id| leads(*id) - least > 1).collect();
+    busy.sort_by_key(|id| Reverse(model.leaders.load(topic, *id)));
     busy.first()?;
 
     let mut steps: BTreeMap<BrokerId, BTreeMap<BrokerId, usize>> = BTreeMap::new();
-    for (index, row) in rows.map(|index| (index, &sheet.rows[index])).filter(|(_, row)| row.is_free()) {
+    for (index, row) in rows.map(|index| (index, &model.rows[index])).filter(|(_, row)| row.is_free()) {
         let (leader, followers) = row.target.split_first()?;
         let is_fit =
-            |to: &&BrokerId| topic.is_some() || sheet.leaders.keeps_even(row.id.topic, *leader, **to);
+            |to: &&BrokerId| topic.is_some() || model.leaders.keeps_even(row.id.topic, *leader, **to);
         for follower in followers.iter().filter(is_fit) {
             steps.entry(*leader).or_default().entry(*follower).or_insert(index);
         }
@@ -61,6 +61,6 @@ fn shortest_chain(
             }
         }
         let idle = chains.into_iter().filter(|(end, _)| leads(start) - leads(*end) > 1);
-        idle.min_by_key(|(end, chain)| (sheet.leaders.load(topic, *end), chain.len())).map(|(_, chain)| chain)
+        idle.min_by_key(|(end, chain)| (model.leaders.load(topic, *end), chain.len())).map(|(_, chain)| chain)
     })
 }

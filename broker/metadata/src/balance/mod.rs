@@ -7,14 +7,14 @@
 mod bytes;
 mod counts;
 mod leaders;
-mod needs;
-mod sheet;
+mod model;
+mod required;
 
 use std::collections::BTreeMap;
 
 use tailrace_types::{BrokerId, PartitionId, TopicId};
 
-use self::sheet::Sheet;
+use self::model::ClusterModel;
 use crate::Image;
 
 pub struct Goal<'a> {
@@ -37,20 +37,20 @@ pub struct Plan {
 }
 
 pub fn plan(image: &Image, goal: &Goal<'_>) -> Plan {
-    let mut sheet = Sheet::new(image, goal.at_once);
-    let waiting = needs::meet(&mut sheet, goal.replicas);
+    let mut model = ClusterModel::new(image, goal.at_once);
+    let waiting = required::meet(&mut model, goal.replicas);
     let is_calm = waiting == 0 && image.staying_brokers().all(|it| it.is_live() && it.takes_replicas());
     let sizes = goal.even_out.filter(|_| is_calm);
     if let Some(sizes) = sizes {
-        counts::spread_over_racks(&mut sheet);
-        counts::even_out(&mut sheet);
+        counts::spread_over_racks(&mut model);
+        counts::even_out(&mut model);
         // Each of these would be undone by what comes before it.
-        if sheet.is_still() {
-            bytes::even_out(&mut sheet, sizes);
+        if model.is_still() {
+            bytes::even_out(&mut model, sizes);
         }
-        if sheet.is_still() {
-            leaders::even_out(&mut sheet);
+        if model.is_still() {
+            leaders::even_out(&mut model);
         }
     }
-    Plan { is_even: sizes.is_some() && sheet.is_still(), waiting, moves: sheet.into_moves() }
+    Plan { is_even: sizes.is_some() && model.is_still(), waiting, moves: model.into_moves() }
 }

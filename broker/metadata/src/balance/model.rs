@@ -1,4 +1,4 @@
-//! The assignment as it will be, with its sums: [`Sheet`].
+//! The assignment as it will be, with its sums: [`ClusterModel`].
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -7,7 +7,7 @@ use tailrace_types::{BrokerId, PartitionId, TopicId};
 
 use crate::{Broker, Image, Partition};
 
-pub struct Sheet<'a> {
+pub struct ClusterModel<'a> {
     /// Those that take replicas.
     pub brokers: BTreeMap<BrokerId, &'a Broker>,
     pub rows: Vec<Row<'a>>,
@@ -66,20 +66,20 @@ impl Row<'_> {
     }
 }
 
-impl<'a> Sheet<'a> {
-    pub fn new(image: &'a Image, at_once: usize) -> Sheet<'a> {
+impl<'a> ClusterModel<'a> {
+    pub fn new(image: &'a Image, at_once: usize) -> ClusterModel<'a> {
         let brokers = image.brokers.values().filter(|it| it.takes_replicas()).map(|it| (it.id, it)).collect();
         let (rows, topics, replicas, leaders) = Default::default();
-        let mut sheet = Sheet { brokers, rows, topics, replicas, leaders, room: at_once };
+        let mut model = ClusterModel { brokers, rows, topics, replicas, leaders, room: at_once };
         for topic in image.topics() {
-            sheet.topics.push(sheet.rows.len()..sheet.rows.len() + topic.partitions.len());
+            model.topics.push(model.rows.len()..model.rows.len() + topic.partitions.len());
             for (id, state) in topic.partitions() {
-                sheet.rows.push(Row { id, state, target: state.target().to_vec() });
-                sheet.count(sheet.rows.len() - 1, 1);
-                sheet.room = sheet.room.saturating_sub(state.moving.is_some().into());
+                model.rows.push(Row { id, state, target: state.target().to_vec() });
+                model.count(model.rows.len() - 1, 1);
+                model.room = model.room.saturating_sub(state.moving.is_some().into());
             }
         }
-        sheet
+        model
     }
 
     pub fn has_room(&self) -> bool {

@@ -27,11 +27,11 @@ impl Cluster {
     fn step(&mut self, wishes: &Wishes) -> Plan {
         let even_out = (!wishes.only_what_must).then_some(&wishes.sizes);
         let plan = plan(&self.image, &Goal { replicas: &wishes.replicas, even_out, at_once: AT_ONCE });
-        let mut draft = Draft::on(&self.image);
+        let mut delta = MetadataDelta::on(&self.image);
         for (partition, replicas) in plan.moves.iter().cloned() {
-            draft.decide(&Command::Reassign { partition, replicas: Some(replicas) }).unwrap();
+            delta.decide(&Command::Reassign { partition, replicas: Some(replicas) }).unwrap();
         }
-        self.image = draft.image;
+        self.image = delta.image;
         plan
     }
 
@@ -53,8 +53,8 @@ impl Cluster {
             let add: Vec<_> = joining.map(|id| (*id, self.epoch(id.0))).collect();
             copied += add.len();
             let partition_epoch = state.partition_epoch;
-            let mut draft = Draft::on(&self.image);
-            draft.change_isr(&IsrChange {
+            let mut delta = MetadataDelta::on(&self.image);
+            delta.change_isr(&IsrChange {
                 partition,
                 partition_epoch,
                 remove: vec![],
@@ -62,7 +62,7 @@ impl Cluster {
                 yield_to: None,
                 distrust: None,
             });
-            self.image = draft.image;
+            self.image = delta.image;
         }
         panic!("the moves never end");
     }

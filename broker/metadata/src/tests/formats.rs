@@ -73,9 +73,9 @@ fn a_new_cluster_has_the_first_format_and_records_it_for_0_5_0() {
     let mut cluster = Cluster::default();
     assert_eq!((cluster.image.format(), cluster.image.available_format()), (4, 4));
     let registration = Registration { newest_format: 4, ..cluster.registration(0, true) };
-    let mut draft = Draft::on(&cluster.image);
-    draft.decide(&Command::Register(registration)).unwrap();
-    assert_eq!(draft.into_commit().unwrap().records[0], Record::Format(4));
+    let mut delta = MetadataDelta::on(&cluster.image);
+    delta.decide(&Command::Register(registration)).unwrap();
+    assert_eq!(delta.into_commit().unwrap().records[0], Record::Format(4));
     assert_eq!(encode(&())[..2], [0, 1]);
 }
 

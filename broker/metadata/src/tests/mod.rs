@@ -3,12 +3,12 @@
 mod access;
 mod balance;
 mod configs;
-mod departures;
+mod decommission;
 mod elections;
 mod formats;
-mod moves;
 mod placement;
 mod policy;
+mod reassignments;
 mod rollback;
 mod tenants;
 mod topics;
@@ -51,9 +51,9 @@ impl Cluster {
 
     /// Commits through the stored encoding, as the quorum does.
     fn submit(&mut self, command: Command) -> Result<Outcome, Refusal> {
-        let mut draft = Draft::on(&self.image).with_votes(self.votes.clone());
-        let outcome = draft.decide(&decode(&encode(&command)).unwrap());
-        if let Some(commit) = draft.into_commit() {
+        let mut delta = MetadataDelta::on(&self.image).with_votes(self.votes.clone());
+        let outcome = delta.decide(&decode(&encode(&command)).unwrap());
+        if let Some(commit) = delta.into_commit() {
             assert!(outcome.is_ok(), "a refusal left records");
             self.image = self.image.after(&decode(&encode(&commit)).unwrap()).unwrap().unwrap();
         }
@@ -135,7 +135,7 @@ impl Cluster {
 #[test]
 fn a_commit_decided_on_another_version_is_void() {
     let mut cluster = Cluster::of(1);
-    let mut stale = Draft::on(&cluster.image);
+    let mut stale = MetadataDelta::on(&cluster.image);
     stale.decide(&Command::AllocateProducerIds).unwrap();
     cluster.submit(Command::AllocateProducerIds).unwrap();
     assert_eq!(cluster.image.after(&stale.into_commit().unwrap()).unwrap(), None);

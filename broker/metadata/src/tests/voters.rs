@@ -1,7 +1,7 @@
 use std::collections::BTreeSet;
 
 use super::*;
-use crate::voters::{Step, View, next_step};
+use crate::voters::{QuorumState, Step, next_step};
 
 /// Follows the steps from these voters until there are none, and returns the voters and members.
 fn settle(cluster: &Cluster, voters: &[u128], long_gone: &[i32]) -> (Vec<u128>, Vec<u128>) {
@@ -10,8 +10,9 @@ fn settle(cluster: &Cluster, voters: &[u128], long_gone: &[i32]) -> (Vec<u128>, 
     let long_gone = &ids(long_gone).into_iter().collect();
     for _ in 0..20 {
         let caught_up = &members.keys().copied().collect();
-        let view = View { leader: DiskId(0), voters: &voters, members: &members, caught_up, long_gone };
-        match next_step(&cluster.image, &view) {
+        let state =
+            QuorumState { leader: DiskId(0), voters: &voters, members: &members, caught_up, long_gone };
+        match next_step(&cluster.image, &state) {
             Some(Step::Introduce(disk, address)) => drop(members.insert(disk, address)),
             Some(Step::RemoveLearner(disk)) => drop(members.remove(&disk)),
             Some(Step::SetVoters(next)) => voters = next,

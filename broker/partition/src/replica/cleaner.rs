@@ -76,7 +76,7 @@ impl Replica {
                 Err(error) => break Err(error),
             }
         };
-        // It may have a draft to delete.
+        // It may have a half-written segment to delete.
         env.host.blocking(move || drop(job)).await;
         outcome
     }

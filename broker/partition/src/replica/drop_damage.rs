@@ -30,7 +30,8 @@ impl Replica {
                     ));
                 }
                 Err(_) => {
-                    let offsets = self.excise(offset, force).await.map_err(|error| error.to_string())?;
+                    let offsets =
+                        self.drop_batches(offset, force).await.map_err(|error| error.to_string())?;
                     tracing::error!(partition = self.name, ?offsets, "gave up damaged records, as ordered");
                     damage.forget(self.id, offset..offset.next());
                     offsets.iter().for_each(|offsets| _ = damage.forget(self.id, offsets.clone()));
@@ -41,28 +42,32 @@ impl Replica {
         Ok(dropped)
     }
 
-    async fn excise(self: &Arc<Self>, offset: Offset, force: bool) -> std::io::Result<Vec<Range<Offset>>> {
+    async fn drop_batches(
+        self: &Arc<Self>,
+        offset: Offset,
+        force: bool,
+    ) -> std::io::Result<Vec<Range<Offset>>> {
         let env = &self.context.env;
         let markers = match (!self.internal && self.inner.lock().settings.delete, force) {
             (true, _) => Markers::KeepUntilDeleted,
             (false, false) => Markers::KeepUntilForced,
             (false, true) => Markers::Drop,
         };
-        self.inner.lock().log.prepare_excision(offset);
+        self.inner.lock().log.prepare_drop_damage(offset);
         self.maintain(env.now()).await;
         let exclusive = self.exclusive.lock().await;
         let this = self.clone();
         let job = move || {
             let job = match &*this.inner.lock() {
-                inner if inner.is_in_use() => inner.log.begin_excision(offset),
+                inner if inner.is_in_use() => inner.log.begin_drop_damage(offset),
                 _ => None,
             };
-            let excised = job
+            let done = job
                 .ok_or_else(|| std::io::Error::other("its segment cannot be closed now; try again"))?
                 .run(markers)?;
             let inner = &mut *this.inner.lock();
             inner.role.wake_readers();
-            inner.log.finish_excision(excised)
+            inner.log.finish_drop_damage(done)
         };
         let dropped = env.host.blocking(job).await;
         drop(exclusive);

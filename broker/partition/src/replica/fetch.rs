@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use kafka_protocol::ResponseError;
 use tailrace_host::FileRange;
 use tailrace_log::batch::{Reader, select};
-use tailrace_log::{AbortSearch, ColdRead, Read, Slice, Span, TimeQuery, damage_near};
+use tailrace_log::{AbortSearch, ColdRead, CompletedTxn, Read, Slice, TimeQuery, damage_near};
 use tailrace_types::{BrokerId, LeaderEpoch, Offset, Timestamp};
 use tailrace_wire::fetch::Records;
 
@@ -189,7 +189,7 @@ impl Replica {
         search: AbortSearch,
         from: Offset,
         to: Offset,
-    ) -> Result<Option<Vec<Span>>, ResponseError> {
+    ) -> Result<Option<Vec<CompletedTxn>>, ResponseError> {
         let found = match search.is_cold() {
             true => self.context.env.host.blocking(move || search.run(from, to)).await,
             false => search.run(from, to),

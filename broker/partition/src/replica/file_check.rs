@@ -81,7 +81,7 @@ impl Replica {
         inner.is_in_use().then(|| inner.log.check_files(segments))
     }
 
-    /// Unless the log has been given up, it is mended in place as far as that is possible.
+    /// Unless the log has been given up, it is repaired in place as far as that is possible.
     async fn make_do(self: &Arc<Self>, offset: Offset) {
         let (_exclusive, this) = (self.exclusive.lock().await, self.clone());
         let accept = move || {

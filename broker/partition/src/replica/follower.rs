@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
-use tailrace_log::{AppendError, Mark};
+use tailrace_log::{AppendError, AppendTime};
 use tailrace_rpc::stream::halt::Reason;
 use tailrace_rpc::stream::{Ack, Append, Corrupt, Follow, FollowerFrame, Term};
 use tailrace_types::{LeaderEpoch, Offset, PartitionId, Timestamp, TopicId};
@@ -175,7 +175,7 @@ impl Replica {
                     .map(|epoch| epoch.0),
                 end_offset: log.end().0,
                 restarted: statement == Statement::Restarted,
-                settled: log.settled().0,
+                tombstone_horizon: log.tombstone_horizon().0,
             });
         }
         let term = term_of(self.id, state.leader_epoch, following.attempt);
@@ -213,14 +213,14 @@ impl Replica {
             {
                 return self.step_to(inner, Step::Resting { declining: true });
             }
-            let marks = append
-                .marks
-                .iter()
-                .map(|mark| Mark { offset: Offset(mark.offset), time: Timestamp(mark.append_time_ms) });
-            let (marks, current) = (marks.collect::<Vec<_>>(), inner.state.leader_epoch);
+            let append_times = append.append_times.iter().map(|entry| AppendTime {
+                offset: Offset(entry.offset),
+                time: Timestamp(entry.append_time_ms),
+            });
+            let (append_times, current) = (append_times.collect::<Vec<_>>(), inner.state.leader_epoch);
             let appended = match append.batch_epoch.map(LeaderEpoch).filter(|epoch| *epoch <= current) {
-                Some(epoch) => inner.log.append_of_epoch(batches, &marks, epoch, now),
-                None => inner.log.append_replicated(batches, &marks, current, now),
+                Some(epoch) => inner.log.append_of_epoch(batches, &append_times, epoch, now),
+                None => inner.log.append_replicated(batches, &append_times, current, now),
             };
             if let Err(error) = appended {
                 if let Some(following) = inner.following(term) {

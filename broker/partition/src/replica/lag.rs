@@ -25,7 +25,7 @@ pub struct ReadBudget {
     /// In search of views' first matches.
     pub filtered_bytes: usize,
     /// Of batches' headers, to leave markers and aborted records out of a backlog.
-    pub census_bytes: usize,
+    pub gap_count_bytes: usize,
 }
 
 impl Replica {
@@ -35,12 +35,12 @@ impl Replica {
         query: &PartitionQuery,
         time: Option<Timestamp>,
         through: Option<ViewSearch<'_>>,
-        ReadBudget { reads, filtered_bytes, census_bytes }: &mut ReadBudget,
+        ReadBudget { reads, filtered_bytes, gap_count_bytes }: &mut ReadBudget,
     ) -> Option<PartitionOffsets> {
         let now = self.context.env.now();
         let arrived_at: Vec<_> = query.arrivals.iter().map(|it| self.first_arrived(it, reads, now)).collect();
         let committed = &[&query.committed[..], &arrived_at].concat();
-        let (mut answer, searches, by_time, census) = {
+        let (mut answer, searches, by_time, gap_counter) = {
             let inner = self.inner.lock();
             let (answer, log) = (self.describe(&inner, now)?, &inner.log);
             let has_gaps = !committed.is_empty() && log.has_gaps();
@@ -62,7 +62,7 @@ impl Replica {
                 answer,
                 searches,
                 by_time,
-                oldest.filter(|from| has_gaps || is_old(*from)).map(|from| log.census(from)),
+                oldest.filter(|from| has_gaps || is_old(*from)).map(|from| log.gap_counter(from)),
             )
         };
         answer.arrived_at = arrived_at;
@@ -82,10 +82,10 @@ impl Replica {
         });
         let firsts: Vec<_> = firsts.collect();
         let end = Offset(answer.high_watermark);
-        let hollow = |(_, first): &(_, FirstRecord)| {
-            census.as_ref().map_or(0, |it| it.hollow(first.offset..end, census_bytes))
+        let gaps = |(_, first): &(_, FirstRecord)| {
+            gap_counter.as_ref().map_or(0, |it| it.count(first.offset..end, gap_count_bytes))
         };
-        answer.hollow = firsts.iter().map(hollow).collect();
+        answer.gaps = firsts.iter().map(gaps).collect();
         self.with_log(|log| {
             firsts.into_iter().for_each(|(from, first)| add_reader(&mut answer, log, from, first, now))
         });
@@ -137,9 +137,9 @@ impl Replica {
 }
 
 fn add_reader(answer: &mut PartitionOffsets, log: &Log, from: Offset, first: FirstRecord, now: Timestamp) {
-    let hollow = answer.hollow[answer.skipped.len()];
+    let gaps = answer.gaps[answer.skipped.len()];
     let unread =
-        Some(first).filter(|first| first.offset.0.saturating_add_unsigned(hollow) < answer.high_watermark);
+        Some(first).filter(|first| first.offset.0.saturating_add_unsigned(gaps) < answer.high_watermark);
     let headroom =
         unread.and_then(|first| log.headroom_ms(first.offset, answer.records_per_second.into(), now));
     answer.skipped.push((first.offset - from) as u64);

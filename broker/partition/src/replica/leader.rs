@@ -8,7 +8,7 @@ use tailrace_host::FileRange;
 use tailrace_log::{ColdRead, Log, Read, Slice, StartState};
 use tailrace_replication::divergence::{Verdict, judge, misses_deletes};
 use tailrace_rpc::stream::halt::Reason;
-use tailrace_rpc::stream::{Ack, Append, Diverged, Follow, Mark, Term};
+use tailrace_rpc::stream::{Ack, Append, AppendTime, Diverged, Follow, Term};
 use tailrace_types::{BrokerEpoch, BrokerId, LeaderEpoch, LogPosition, Offset, PartitionId};
 
 use super::work_queue::{Lane, WorkQueue};
@@ -32,9 +32,9 @@ pub struct FollowerStream {
     pub later: WorkQueue,
 }
 
-/// One partition's stream on one feed.
+/// One partition's part in a [`FollowerStream`].
 pub(super) struct FollowerLink {
-    feed: Arc<FollowerStream>,
+    stream: Arc<FollowerStream>,
     term: Term,
     /// Where the next batches to send begin.
     pub next: Offset,
@@ -42,27 +42,27 @@ pub(super) struct FollowerLink {
     first: Offset,
     /// These three are as the follower last said.
     pub log_start: Offset,
-    settled: Offset,
+    tombstone_horizon: Offset,
     has_readers: bool,
     /// The follower has no room for new producers.
     pub is_crowded: bool,
     /// The watermark and log start last sent.
     told: Option<(Offset, Offset)>,
-    /// Whether the feed will come to this partition without being asked again.
+    /// Whether the stream will come to this partition without being asked again.
     urgent: bool,
     later: bool,
     /// A cold read is under way.
     reading: bool,
 }
 
-/// What a feed should do for a partition.
+/// What a stream should do for a partition.
 pub enum Next {
     Nothing,
     Send(Append, Option<FileRange>),
     Halt(Term, Reason),
     /// Run it off the socket threads.
     Cold(Term, ColdRead),
-    /// A cold read has ended: hand it to [`Replica::resume_feed`].
+    /// A cold read has ended: hand it to [`Replica::resume_stream`].
     Warmed(Term, Option<Slice>),
     /// Run it off the socket threads, and send the result as a restart.
     Restart(Term, StartState),
@@ -73,16 +73,16 @@ pub enum Next {
 impl FollowerLink {
     pub fn wake(&mut self, id: PartitionId) {
         if !std::mem::replace(&mut self.urgent, true) {
-            self.feed.urgent.push(id);
+            self.stream.urgent.push(id);
         }
     }
 
     pub fn follower(&self) -> BrokerId {
-        self.feed.follower
+        self.stream.follower
     }
 
     pub fn lacks_room(&self) -> bool {
-        self.feed.lacks_room.load(Relaxed)
+        self.stream.lacks_room.load(Relaxed)
     }
 
     /// A follower's own consumers wait for the news, so then it is sent at once.
@@ -90,7 +90,7 @@ impl FollowerLink {
         if self.has_readers {
             self.wake(id);
         } else if !std::mem::replace(&mut self.later, true) {
-            self.feed.later.push(id);
+            self.stream.later.push(id);
         }
     }
 
@@ -106,13 +106,13 @@ impl FollowerLink {
             ..Append::default()
         };
         if let Some(slice) = &slice {
-            let marks = match self.next == self.first {
-                true => log.opening_marks(self.next, slice.next),
-                false => log.marks(self.next, slice.next),
+            let append_times = match self.next == self.first {
+                true => log.opening_append_times(self.next, slice.next),
+                false => log.append_times(self.next, slice.next),
             };
-            append.marks = marks
+            append.append_times = append_times
                 .into_iter()
-                .map(|mark| Mark { offset: mark.offset.0, append_time_ms: mark.time.0 })
+                .map(|entry| AppendTime { offset: entry.offset.0, append_time_ms: entry.time.0 })
                 .collect();
             append.batch_bytes = slice.range.len as u32;
             append.batch_epoch = log.epoch_at(self.next).map(|epoch| epoch.0);
@@ -126,23 +126,23 @@ impl FollowerLink {
 }
 
 impl Leading {
-    fn link(&mut self, feed: &Arc<FollowerStream>) -> Option<&mut FollowerLink> {
-        self.links.iter_mut().find(|link| Arc::ptr_eq(&link.feed, feed))
+    fn link(&mut self, stream: &Arc<FollowerStream>) -> Option<&mut FollowerLink> {
+        self.links.iter_mut().find(|link| Arc::ptr_eq(&link.stream, stream))
     }
 
     fn unlink(&mut self, follower: BrokerId) {
-        self.links.retain(|link| link.feed.follower != follower);
+        self.links.retain(|link| link.stream.follower != follower);
         self.rules.lost(follower);
     }
 }
 
 impl Inner {
     /// The connection that the follower should be on, if it is not on it.
-    fn better_lane(&self, feed: &FollowerStream, next: Offset) -> Option<Lane> {
+    fn better_lane(&self, stream: &FollowerStream, next: Offset) -> Option<Lane> {
         let records = (self.log.end() - self.log.readable_start()).max(1) as u64;
         let behind_bytes = ((self.log.end() - next) as u64).saturating_mul(self.log.size_bytes() / records);
-        let in_sync = self.state.isr.contains(&feed.follower);
-        match feed.lane {
+        let in_sync = self.state.isr.contains(&stream.follower);
+        match stream.lane {
             Lane::Live if !in_sync && behind_bytes > FAR_BEHIND_BYTES => Some(Lane::CatchUp),
             Lane::CatchUp if in_sync || behind_bytes < NEAR_BYTES => Some(Lane::Live),
             _ => None,
@@ -159,7 +159,7 @@ impl Inner {
 
 impl Replica {
     /// Compares the follower's log with ours, and starts its stream if they agree.
-    pub fn attach(&self, feed: &Arc<FollowerStream>, term: Term, follow: &Follow) -> Next {
+    pub fn attach(&self, stream: &Arc<FollowerStream>, term: Term, follow: &Follow) -> Next {
         let mut guard = self.inner.lock();
         let inner = &mut *guard;
         if term.leader_epoch > inner.state.leader_epoch.0 {
@@ -174,28 +174,32 @@ impl Replica {
             }
         };
         let verdict = match verdict {
-            Verdict::Agreed if misses_deletes(end, Offset(follow.settled), log.settled()) => Verdict::Restart,
+            Verdict::Agreed
+                if misses_deletes(end, Offset(follow.tombstone_horizon), log.tombstone_horizon()) =>
+            {
+                Verdict::Restart
+            }
             verdict => verdict,
         };
-        let is_replica = inner.state.replicas.contains(&feed.follower);
+        let is_replica = inner.state.replicas.contains(&stream.follower);
         let Some(leading) = inner.leading_in(&term).filter(|_| is_replica) else { return Next::Nothing };
         // The two connections of one follower, or an old and a new one, can overtake each other.
-        let newness = |feed: &FollowerStream, term: &Term| (feed.run, term.attempt);
-        let own = leading.links.iter().find(|link| link.feed.follower == feed.follower);
-        if own.is_some_and(|link| newness(&link.feed, &link.term) > newness(feed, &term)) {
+        let newness = |stream: &FollowerStream, term: &Term| (stream.run, term.attempt);
+        let own = leading.links.iter().find(|link| link.stream.follower == stream.follower);
+        if own.is_some_and(|link| newness(&link.stream, &link.term) > newness(stream, &term)) {
             return Next::Nothing;
         }
-        leading.unlink(feed.follower);
+        leading.unlink(stream.follower);
         match verdict {
             Verdict::Agreed => {
-                leading.rules.followed(feed.follower, feed.run);
+                leading.rules.followed(stream.follower, stream.run);
                 let mut link = FollowerLink {
-                    feed: feed.clone(),
+                    stream: stream.clone(),
                     term,
                     next: end,
                     first: end,
                     log_start: Offset(0),
-                    settled: Offset(follow.settled),
+                    tombstone_horizon: Offset(follow.tombstone_horizon),
                     has_readers: false,
                     is_crowded: false,
                     told: None,
@@ -214,31 +218,31 @@ impl Replica {
         }
     }
 
-    /// The next thing to send for a partition that was popped from one of the feed's queues.
-    pub fn feed(&self, feed: &Arc<FollowerStream>, max_bytes: usize) -> Next {
+    /// The next thing to send for a partition that was popped from one of the stream's queues.
+    pub fn next_to_send(&self, stream: &Arc<FollowerStream>, max_bytes: usize) -> Next {
         let mut guard = self.inner.lock();
         let inner = &mut *guard;
         let Role::Leader(leading) = &mut inner.role else { return Next::Nothing };
-        let Some(link) = leading.link(feed) else { return Next::Nothing };
+        let Some(link) = leading.link(stream) else { return Next::Nothing };
         link.urgent = link.reading;
         if link.reading {
             return Next::Nothing;
         }
         let (term, next) = (link.term, link.next);
         let halt = match next < inner.log.readable_start()
-            || misses_deletes(next, link.settled, inner.log.settled())
+            || misses_deletes(next, link.tombstone_horizon, inner.log.tombstone_horizon())
         {
             true => Some(Next::Restart(term, inner.log.start_state())),
             false => inner
-                .better_lane(feed, next)
+                .better_lane(stream, next)
                 .map(|lane| Next::Halt(term, Reason::CatchingUp(lane == Lane::CatchUp))),
         };
         let Role::Leader(leading) = &mut inner.role else { return Next::Nothing };
         if let Some(halt) = halt {
-            leading.unlink(feed.follower);
+            leading.unlink(stream.follower);
             return halt;
         }
-        let Some(link) = leading.link(feed) else { return Next::Nothing };
+        let Some(link) = leading.link(stream) else { return Next::Nothing };
         // One epoch at a time, so that the follower can be told which.
         let until = inner.log.epoch_at(next).map_or(inner.log.end(), |epoch| inner.log.end_of_epoch(epoch).1);
         match inner.log.read(next, until, max_bytes, true) {
@@ -252,10 +256,10 @@ impl Replica {
     }
 
     /// Continues after a cold read. With no slice, the partition is looked at afresh.
-    pub fn resume_feed(&self, feed: &Arc<FollowerStream>, term: Term, slice: Option<Slice>) -> Next {
+    pub fn resume_stream(&self, stream: &Arc<FollowerStream>, term: Term, slice: Option<Slice>) -> Next {
         let mut guard = self.inner.lock();
         let Inner { role: Role::Leader(leading), log, .. } = &mut *guard else { return Next::Nothing };
-        let Some(link) = leading.link(feed).filter(|link| link.term == term) else { return Next::Nothing };
+        let Some(link) = leading.link(stream).filter(|link| link.term == term) else { return Next::Nothing };
         (link.urgent, link.reading) = (false, false);
         if slice.is_none() {
             link.wake(self.id);
@@ -263,27 +267,28 @@ impl Replica {
         link.send(self.id, log, slice)
     }
 
-    /// The watermark and log start, for a partition that was popped from the feed's `later` queue.
-    pub fn tell(&self, feed: &Arc<FollowerStream>) -> Next {
+    /// The watermark and log start, for a partition that was popped from the stream's `later` queue.
+    pub fn tell(&self, stream: &Arc<FollowerStream>) -> Next {
         let mut guard = self.inner.lock();
         let Inner { role: Role::Leader(leading), log, .. } = &mut *guard else { return Next::Nothing };
-        let Some(link) = leading.link(feed) else { return Next::Nothing };
+        let Some(link) = leading.link(stream) else { return Next::Nothing };
         link.later = false;
         link.send(self.id, log, None)
     }
 
-    pub fn acknowledge(self: &Arc<Self>, feed: &Arc<FollowerStream>, ack: &Ack) {
+    pub fn acknowledge(self: &Arc<Self>, stream: &Arc<FollowerStream>, ack: &Ack) {
         let mut guard = self.inner.lock();
         let Role::Leader(leading) = &mut guard.role else { return };
         let end = Offset(ack.end_offset);
-        if let Some(link) = leading.link(feed).filter(|link| Some(link.term) == ack.term && end <= link.next)
+        if let Some(link) =
+            leading.link(stream).filter(|link| Some(link.term) == ack.term && end <= link.next)
         {
             link.log_start = Offset(ack.log_start);
             link.is_crowded = ack.is_crowded;
             if std::mem::replace(&mut link.has_readers, ack.has_readers) != ack.has_readers {
                 link.wake(self.id);
             }
-            match leading.rules.acknowledged(feed.follower, end) {
+            match leading.rules.acknowledged(stream.follower, end) {
                 true => self.review(&mut guard),
                 false => self.settle(&mut guard),
             }
@@ -291,21 +296,21 @@ impl Replica {
     }
 
     /// The follower cannot take records for now, so writers need not wait for it to time out.
-    pub fn decline(self: &Arc<Self>, feed: &Arc<FollowerStream>, term: &Term) {
+    pub fn decline(self: &Arc<Self>, stream: &Arc<FollowerStream>, term: &Term) {
         let mut guard = self.inner.lock();
         if let Some(leading) = guard.leading_in(term) {
-            leading.unlink(feed.follower);
-            leading.rules.declined(feed.follower);
+            leading.unlink(stream.follower);
+            leading.rules.declined(stream.follower);
             self.review(&mut guard);
         }
     }
 
-    /// The feed's connection has closed.
-    pub fn detach(&self, feed: &Arc<FollowerStream>) {
+    /// The stream's connection has closed.
+    pub fn detach(&self, stream: &Arc<FollowerStream>) {
         if let Role::Leader(leading) = &mut self.inner.lock().role
-            && leading.link(feed).is_some()
+            && leading.link(stream).is_some()
         {
-            leading.unlink(feed.follower);
+            leading.unlink(stream.follower);
         }
     }
 }

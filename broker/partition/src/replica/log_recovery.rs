@@ -131,21 +131,21 @@ impl Replica {
             tracing::error!(partition = self.name, %offset, why, "the start found a damaged batch");
         }
         let mut answers = Vec::new();
-        let is_repaired = 'mending: {
+        let is_repaired = 'repairing: {
             for source in self.others() {
                 let repaired = async {
                     let copy = self.ask(source, offset, interruption.epoch()).await?;
-                    self.write_into(&interruption, move |it| it.mend(&copy)).await
+                    self.write_into(&interruption, move |it| it.repair(&copy)).await
                 };
                 match repaired.await {
                     Ok(until) => {
                         tracing::warn!(partition = self.name, %offset, %until, %source, "repaired the damage from another replica");
-                        break 'mending true;
+                        break 'repairing true;
                     }
                     Err((answer, why)) => answers.push((source, answer, why)),
                 }
             }
-            self.write_into(&interruption, |it| Ok(it.mend_marker()?)).await == Ok(true)
+            self.write_into(&interruption, |it| Ok(it.repair_marker()?)).await == Ok(true)
         };
         if is_repaired {
             metrics.found_damage(1);

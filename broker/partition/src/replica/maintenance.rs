@@ -60,7 +60,7 @@ async fn maintain_logs(manager: Arc<ReplicaManager>) {
         sleep(MAINTAIN_EVERY.min(manager.env.settings().retention_check_interval)).await;
         for replica in manager.metadata().replicas() {
             let now = manager.env.now();
-            let is_due = replica.lock_unless_busy().is_some_and(|inner| inner.log.needs_upkeep(now));
+            let is_due = replica.lock_unless_busy().is_some_and(|inner| inner.log.needs_maintenance(now));
             if is_due {
                 replica.maintain(now).await;
             }
@@ -79,14 +79,14 @@ impl Replica {
         let job = match &mut *self.inner.lock() {
             Inner { role: Role::Closed, .. } => None,
             inner if !inner.is_sound() => None,
-            inner => inner.log.begin_upkeep(now),
+            inner => inner.log.begin_maintenance(now),
         };
         let Some(job) = job else { return };
         let began = Instant::now();
         let done = self.context.env.host.blocking(|| job.run()).await;
         self.context.env.metrics.synced(began.elapsed());
         let mut inner = self.inner.lock();
-        let result = inner.log.finish_upkeep(done);
+        let result = inner.log.finish_maintenance(done);
         self.after_sync(&mut inner, result);
     }
 }

@@ -88,7 +88,7 @@ pub struct Replica {
     sent: fetch::Sent,
     /// Held through maintenance, repair, truncation and closing, of which the log allows one at a time.
     exclusive: tokio::sync::Mutex<()>,
-    /// Held through a compaction or an excision, which write the same draft.
+    /// Held through a compaction or a dropping of damage, which write to the same files.
     rewriting: tokio::sync::Mutex<()>,
 }
 

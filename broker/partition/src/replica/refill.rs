@@ -1,4 +1,4 @@
-//! Giving up a log that cannot be mended in place, so that it is refilled from another replica.
+//! Giving up a log that cannot be repaired in place, so that it is refilled from another replica.
 //!
 //! The replica stops serving, has the controller take away its place among those that may lead, and
 //! only then sets its log aside (`truncation.rs`).
@@ -178,13 +178,13 @@ impl Replica {
         let Some(unfit) = inner.unfit.filter(|_| !matches!(inner.role, Role::Closed)) else { return };
         if !inner.may_refill(me) {
             // A controller that is not upgraded yet heeds only the yield.
-            let heir = state.isr.iter().copied().find(|id| *id != me && state.leader == Some(me));
+            let successor = state.isr.iter().copied().find(|id| *id != me && state.leader == Some(me));
             self.context.propose(IsrChange {
                 partition: self.id,
                 partition_epoch: state.partition_epoch,
                 remove: Vec::new(),
                 add: Vec::new(),
-                yield_to: heir,
+                yield_to: successor,
                 distrust: Some(me),
             });
         } else if unfit.can_serve && state.leader.is_none() {

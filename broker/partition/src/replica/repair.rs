@@ -18,7 +18,7 @@ const COPY_BYTES: usize = 256 << 10;
 const MAX_COPY_BYTES: usize = 32 << 20;
 pub(super) const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Why one replica's copy mended nothing.
+/// Why one replica's copy repaired nothing.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum NoCopy {
     /// It has nothing that fits, and never will.
@@ -93,7 +93,7 @@ pub fn copy_batches(replica: Option<&Replica>, offset: Offset, epoch: LeaderEpoc
 }
 
 impl Replica {
-    /// Returns whose copy mended which offsets.
+    /// Returns whose copy repaired which offsets.
     pub(super) async fn repair(
         self: &Arc<Self>,
         offset: Offset,

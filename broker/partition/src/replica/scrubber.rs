@@ -1,7 +1,7 @@
 //! Looking for damage in stored batches: one task for the broker.
 //!
 //! It goes round all logs slowly, and at once to any place where a read or a follower has met
-//! something wrong. `repair.rs` repairs what it finds.
+//! something wrong. What it finds goes to `repair.rs`.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -46,7 +46,7 @@ pub(super) async fn run(manager: Arc<ReplicaManager>) {
 struct Scrubber<'a> {
     manager: &'a ReplicaManager,
     damage: &'a DamageTracker,
-    /// Held from finding damage to mending it, so that one place is not counted twice.
+    /// Held from finding damage to repairing it, so that one place is not counted twice.
     turn: tokio::sync::Mutex<()>,
 }
 
@@ -120,7 +120,7 @@ impl Scrubber<'_> {
         Some(step)
     }
 
-    /// Checks some batches, and tries to mend the first damage among them. `None` if there is no
+    /// Checks some batches, and tries to repair the first damage among them. `None` if there is no
     /// more to be read.
     async fn check(&self, id: PartitionId, from: Offset, max_bytes: usize) -> Option<Step> {
         let _turn = self.turn.lock().await;
@@ -150,7 +150,7 @@ impl Scrubber<'_> {
         })
     }
 
-    /// Returns where the mended batches end.
+    /// Returns where the repaired batches end.
     async fn deal_with(&self, replica: &Arc<Replica>, Damage { offset, why }: Damage) -> Option<Offset> {
         let (metrics, partition) = (&self.manager.env.metrics, &replica.name);
         let is_new = self.damage.remember((replica.id, offset));

@@ -25,7 +25,7 @@ const SPARSE_SCAN_BYTES: usize = 16 << 10;
 /// To send a batch this small whole costs less than to rebuild it.
 const SMALL_BATCH_BYTES: usize = 16 << 10;
 /// What one count reads of batches' headers, which is a few seconds' work.
-const MAX_CENSUS_BYTES: usize = 256 << 20;
+const MAX_GAP_COUNT_BYTES: usize = 256 << 20;
 
 /// One partition's log as one share group sees it, under one leader epoch.
 #[derive(Clone)]
@@ -154,13 +154,14 @@ impl ShareSource {
         if start >= end {
             return 0;
         }
-        let (census, from) = self.replica.with_log(|log| (log.census(start), log.start().clamp(start, end)));
+        let (gap_counter, from) =
+            self.replica.with_log(|log| (log.gap_counter(start), log.start().clamp(start, end)));
         if self.filter.is_some() {
             return self.count_matches(from..end, deadline).await;
         }
-        let mut bytes = if Instant::now() < deadline { MAX_CENSUS_BYTES } else { 0 };
-        let hollow = self.replica.context.env.host.blocking(move || census.hollow(from..end, &mut bytes));
-        ((end - start) as u64).saturating_sub(hollow.await)
+        let mut bytes = if Instant::now() < deadline { MAX_GAP_COUNT_BYTES } else { 0 };
+        let gaps = self.replica.context.env.host.blocking(move || gap_counter.count(from..end, &mut bytes));
+        ((end - start) as u64).saturating_sub(gaps.await)
     }
 
     /// What it cannot read in time is taken to match as often as the rest, and if it can read nothing, always.

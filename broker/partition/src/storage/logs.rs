@@ -68,7 +68,7 @@ impl DataDir {
 
 pub async fn open_logs(env: &Arc<Environment>, store: &Arc<Store>) -> anyhow::Result<Recovered> {
     let this = env.clone();
-    store.keep_cuts_with(Box::new(move |log, why| {
+    store.set_cuts_aside_with(Box::new(move |log, why| {
         let id = log.file_name().and_then(|name| super::inventory::parse(name.to_str()?).0);
         let kept = make_place_for_cut(&this, id.ok_or(io::ErrorKind::InvalidInput)?)?;
         tracing::warn!(log = %log.display(), kept = %kept.display(), why, "setting the end of a log aside");

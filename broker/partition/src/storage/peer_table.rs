@@ -8,7 +8,7 @@ use std::io;
 use serde::{Deserialize, Serialize};
 use tailrace_host::sealed::Format;
 use tailrace_metadata::encoding::{decode, encode};
-use tailrace_rpc::{Founding, History, Sighting};
+use tailrace_rpc::{Founding, History, KnownDisk};
 use tailrace_types::{BrokerId, ClusterId, DiskId};
 
 use super::data_dir::DataDir;
@@ -23,7 +23,7 @@ pub struct PeerTable {
     /// The `--peers` that this folder was last found to fit.
     pub listed: Option<Vec<String>>,
     /// This disk too.
-    pub disks: BTreeMap<DiskId, Sighting>,
+    pub disks: BTreeMap<DiskId, KnownDisk>,
     pub history: History,
     /// Brokers whose history conflicts with this one, and their disks.
     pub forks: BTreeMap<BrokerId, DiskId>,
@@ -49,7 +49,7 @@ impl DataDir {
             }
             None => (None, founding.founders.iter().map(|it| (it.disk, it.address.clone())).collect()),
         };
-        let disks = addresses.into_iter().map(|(disk, address)| (disk, Sighting { address, reached: None }));
+        let disks = addresses.into_iter().map(|(disk, address)| (disk, KnownDisk { address, reached: None }));
         let (cluster, disk) = (founding.cluster, self.disk_id);
         Ok(PeerTable { cluster, disk, listed, disks: disks.collect(), ..PeerTable::default() })
     }

@@ -34,29 +34,30 @@ const TICK: Duration = Duration::from_millis(250);
 const READ_RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 impl Streams {
-    /// Serves a follower's connection, whose first four bytes have been read. It calls `admitted` once that has proved who it is.
+    /// Serves a follower's connection, whose first four bytes have been read. It calls `admitted` once that
+    /// has proved who it is.
     pub async fn serve(&self, stream: Box<dyn Stream>, encrypted: bool, admitted: impl FnOnce()) {
         let shaken = timeout(HANDSHAKE_TIMEOUT, handshake(self, stream, encrypted)).await;
         match shaken.unwrap_or_else(|elapsed| Err(elapsed.into())) {
             Ok((stream, ticket)) => {
                 admitted();
-                feed(self.manager.clone(), stream, ticket).await
+                serve_follower(self.manager.clone(), stream, ticket).await
             }
             Err(error) => tracing::debug!(%error, "refused a replication stream"),
         }
     }
 }
 
-async fn feed(manager: Arc<ReplicaManager>, stream: Box<dyn Stream>, ticket: Ticket) {
+async fn serve_follower(manager: Arc<ReplicaManager>, socket: Box<dyn Stream>, ticket: Ticket) {
     let max_ranges = (manager.context.store.max_open_files() / 32).clamp(2, MAX_RANGES_PER_FRAME);
     let Ticket { follower, run, lane, .. } = ticket;
     let (lacks_room, urgent, later) = Default::default();
-    let feed = Arc::new(FollowerStream { follower, run, lane, lacks_room, urgent, later });
+    let stream = Arc::new(FollowerStream { follower, run, lane, lacks_room, urgent, later });
     let mut sender = Sender {
         metadata: manager.metadata(),
         manager,
-        feed,
-        pipe: Pipe::new(stream, 16 << 10),
+        stream,
+        pipe: Pipe::new(socket, 16 << 10),
         frame: LeaderFrame::default(),
         ranges: Vec::new(),
         max_ranges,
@@ -67,7 +68,7 @@ async fn feed(manager: Arc<ReplicaManager>, stream: Box<dyn Stream>, ticket: Tic
     };
     let Err(error) = sender.run().await;
     tracing::debug!(%follower, ?lane, %error, "a follower's stream ended");
-    sender.manager.metadata().replicas().for_each(|replica| replica.detach(&sender.feed));
+    sender.manager.metadata().replicas().for_each(|replica| replica.detach(&sender.stream));
 }
 
 async fn handshake(
@@ -94,7 +95,7 @@ async fn handshake(
 struct Sender {
     manager: Arc<ReplicaManager>,
     metadata: Arc<LocalMetadata>,
-    feed: Arc<FollowerStream>,
+    stream: Arc<FollowerStream>,
     pipe: Pipe,
     /// The frame being gathered, and the batches that follow it.
     frame: LeaderFrame,
@@ -137,7 +138,7 @@ impl Sender {
             }
             while let Some(frame) = self.pipe.take::<FollowerFrame>()? {
                 self.manager.context.note_contact();
-                self.feed.lacks_room.store(frame.lacks_room, Relaxed);
+                self.stream.lacks_room.store(frame.lacks_room, Relaxed);
                 self.hear(frame)?;
             }
             // Before new batches, which on a busy stream would never leave these a turn.
@@ -169,7 +170,7 @@ impl Sender {
                         return Err(io::ErrorKind::TimedOut.into());
                     }
                     pace.check(&self.pipe.unsent, &self.manager.context).inspect_err(|error| {
-                        tracing::warn!(follower = %self.feed.follower, %error, "closed a follower's stream")
+                        tracing::warn!(follower = %self.stream.follower, %error, "closed a follower's stream")
                     })?;
                     (idle, ticked) = (idle + TICK, true);
                 }
@@ -177,7 +178,7 @@ impl Sender {
                     self.add(next)
                 }
                 exchanged = self.pipe.exchange() => exchanged?,
-                () = self.feed.urgent.has_work(), if may_send => {}
+                () = self.stream.urgent.has_work(), if may_send => {}
                 () = pause(self.throttled_until), if self.throttled_until.is_some() => {
                     self.throttled_until = None
                 }
@@ -204,12 +205,12 @@ impl Sender {
         let misfed: BTreeSet<_> =
             frame.corrupt.iter().filter_map(|it| it.term.as_ref().map(partition_of)).collect();
         for term in frame.declines.iter().filter(|term| !misfed.contains(&partition_of(term))) {
-            metadata.replica(partition_of(term)).inspect(|replica| replica.decline(&self.feed, term));
+            metadata.replica(partition_of(term)).inspect(|replica| replica.decline(&self.stream, term));
         }
         for corrupt in &frame.corrupt {
             let replica = corrupt.term.and_then(|term| metadata.replica(partition_of(&term)));
             if let Some(replica) = replica {
-                replica.detach(&self.feed);
+                replica.detach(&self.stream);
                 replica.suspect(Offset(corrupt.offset));
             }
         }
@@ -218,10 +219,10 @@ impl Sender {
             let (id, metadata_version) = (partition_of(&term), frame.metadata_version);
             // A move adds a replica without a new leader epoch, and that replica may hear of it first.
             let is_listed =
-                metadata.image.partition(id).is_some_and(|it| it.replicas.contains(&self.feed.follower));
+                metadata.image.partition(id).is_some_and(|it| it.replicas.contains(&self.stream.follower));
             let is_behind = metadata.image.version < metadata_version;
             let next = match metadata.replica(id) {
-                Some(replica) if is_listed || !is_behind => replica.attach(&self.feed, term, &follow),
+                Some(replica) if is_listed || !is_behind => replica.attach(&self.stream, term, &follow),
                 _ if is_behind => Next::TooEarly,
                 _ => Next::Nothing,
             };
@@ -234,7 +235,7 @@ impl Sender {
             let Some(id) = ack.term.as_ref().map(partition_of) else { continue };
             match self.early.get_mut(&id) {
                 Some(early) if early.follow.term == ack.term => early.ack = Some(ack),
-                _ => drop(metadata.replica(id).inspect(|replica| replica.acknowledge(&self.feed, &ack))),
+                _ => drop(metadata.replica(id).inspect(|replica| replica.acknowledge(&self.stream, &ack))),
             }
         }
         if self.early.len().max(self.jobs.len()).max(self.frame.halts.len()) > 2 * MAX_PARTITIONS {
@@ -246,10 +247,11 @@ impl Sender {
     /// Gives each waiting partition one turn, until the frame is full.
     fn gather(&mut self) {
         let (metadata, mut bytes) = (self.metadata.clone(), 0);
-        for _ in 0..self.feed.urgent.len() {
-            let Some(id) = self.feed.urgent.pop() else { break };
-            let next =
-                metadata.replica(id).map_or(Next::Nothing, |replica| replica.feed(&self.feed, TURN_BYTES));
+        for _ in 0..self.stream.urgent.len() {
+            let Some(id) = self.stream.urgent.pop() else { break };
+            let next = metadata
+                .replica(id)
+                .map_or(Next::Nothing, |replica| replica.next_to_send(&self.stream, TURN_BYTES));
             if let Next::Send(append, _) = &next {
                 bytes += append.batch_bytes as usize;
             }
@@ -262,9 +264,9 @@ impl Sender {
 
     fn tell_watermarks(&mut self) {
         let metadata = self.metadata.clone();
-        for _ in 0..self.feed.later.len() {
-            if let Some(replica) = self.feed.later.pop().and_then(|id| metadata.replica(id)) {
-                self.add(replica.tell(&self.feed));
+        for _ in 0..self.stream.later.len() {
+            if let Some(replica) = self.stream.later.pop().and_then(|id| metadata.replica(id)) {
+                self.add(replica.tell(&self.stream));
             }
         }
     }
@@ -290,11 +292,11 @@ impl Sender {
             Next::Warmed(term, slice) => {
                 let replica = self.metadata.replica(partition_of(&term));
                 self.add(
-                    replica.map_or(Next::Nothing, |replica| replica.resume_feed(&self.feed, term, slice)),
+                    replica.map_or(Next::Nothing, |replica| replica.resume_stream(&self.stream, term, slice)),
                 );
             }
             Next::Restart(term, start) => {
-                let (state, lane) = (self.manager.env.host.blocking(|| start.run()), self.feed.lane);
+                let (state, lane) = (self.manager.env.host.blocking(|| start.run()), self.stream.lane);
                 self.start_job(term, |replica| async move {
                     match state.await {
                         Ok((offset, state)) => Next::Halt(
@@ -333,7 +335,7 @@ impl Sender {
         self.frame.appends.clear();
         self.frame.halts.clear();
         let bytes: usize = self.ranges.iter().map(|range| range.len).sum();
-        if self.feed.lane == Lane::CatchUp && bytes > 0 {
+        if self.stream.lane == Lane::CatchUp && bytes > 0 {
             let rate = self.metadata.settings.catchup_bytes_per_second;
             self.throttled_until = Some(self.manager.context.throttle(bytes, rate));
         }

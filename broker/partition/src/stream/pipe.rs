@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 use bytes::BytesMut;
 use prost::Message;
 use tailrace_host::Stream;
-use tailrace_wire::Outbox;
+use tailrace_wire::SendBuffer;
 use tokio::io::AsyncReadExt;
 
 /// A connection's memory is its own, apart from the clients' budget, so that two brokers that are
@@ -15,7 +15,7 @@ use tokio::io::AsyncReadExt;
 pub struct Pipe {
     stream: Box<dyn Stream>,
     pub received: BytesMut,
-    pub unsent: Outbox,
+    pub unsent: SendBuffer,
     /// How much one read may take.
     read_bytes: usize,
     /// Raised by every read.
@@ -24,7 +24,7 @@ pub struct Pipe {
 
 impl Pipe {
     pub fn new(stream: Box<dyn Stream>, read_bytes: usize) -> Pipe {
-        Pipe { stream, received: BytesMut::new(), unsent: Outbox::default(), read_bytes, heard: false }
+        Pipe { stream, received: BytesMut::new(), unsent: SendBuffer::default(), read_bytes, heard: false }
     }
 
     pub fn push(&mut self, message: &impl Message) {
@@ -38,7 +38,7 @@ impl Pipe {
         tailrace_wire::peer::take_message(&mut self.received, |encoded| M::decode(encoded))
     }
 
-    /// Sends and receives. Resolves when bytes have arrived, or the outbox has become empty.
+    /// Sends and receives. Resolves when bytes have arrived, or the send buffer has become empty.
     pub fn exchange(&mut self) -> impl Future<Output = io::Result<()>> {
         std::future::poll_fn(|cx| self.poll_exchange(cx))
     }

@@ -63,12 +63,12 @@ impl LogFile {
         // A process that died may have left its last frame in the page cache only.
         file.sync_and_uncache().map_err(naming(path))?;
         let mut bytes = read_all(&*file).map_err(naming(path))?;
-        let mend = |flip: Flip, bytes: &mut [u8]| {
+        let repair = |flip: Flip, bytes: &mut [u8]| {
             tracing::error!(path = %path.display(), byte = flip.byte, "repairing a flipped bit in the metadata log");
             flip.undo(&*file, bytes).map_err(naming(path))
         };
         if let Some(flip) = bytes.get(..HEADER_BYTES).and_then(Flip::in_sealed) {
-            mend(flip, &mut bytes)?;
+            repair(flip, &mut bytes)?;
         }
         let salt = read_header(path, &bytes)?;
 
@@ -76,7 +76,7 @@ impl LogFile {
         loop {
             let Some(content) = frame_at(&bytes, salt, end) else {
                 let Some(flip) = recovery::find_flip(&mut bytes, salt, end) else { break };
-                mend(flip, &mut bytes)?;
+                repair(flip, &mut bytes)?;
                 continue;
             };
             replay_frame(content, &mut replay)

@@ -11,7 +11,7 @@ use crate::proto::{self, record::Change};
 use crate::raft::{Entry, Id, LogId, Membership, OVERHEAD_BYTES, Vote, entry_bytes, log_id};
 
 /// More elections than the lost voters can have held unseen, so that their entries never outrank ours.
-const TAKE_OVER_TERMS: u64 = 1000;
+const RECOVERY_TERMS: u64 = 1000;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Record {
@@ -90,9 +90,9 @@ impl Log {
     }
 
     /// The records that make `sole` the only member, as no vote ever could.
-    pub fn take_over(&self, sole: Member) -> [Record; 2] {
+    pub fn recovery_records(&self, sole: Member) -> [Record; 2] {
         let terms = [self.vote.map(|vote| vote.leader_id.term), self.last().map(|id| id.leader_id.term)];
-        let (term, me) = (terms.into_iter().flatten().max().unwrap_or(0) + TAKE_OVER_TERMS, Id(sole.disk));
+        let (term, me) = (terms.into_iter().flatten().max().unwrap_or(0) + RECOVERY_TERMS, Id(sole.disk));
         let members = Membership::from(BTreeMap::from([(me, sole.address)]));
         let entry = Entry {
             log_id: log_id(term, self.last().next_index()),

@@ -78,7 +78,7 @@ pub async fn open(
         }
         log.check().map_err(|why| damaged(&log_path, why))?;
         if let Some(sole) = sole {
-            let records = log.take_over(sole);
+            let records = log.recovery_records(sole);
             file.append(&records)?;
             records.into_iter().for_each(|record| log.apply(record));
         }

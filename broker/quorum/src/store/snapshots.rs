@@ -35,7 +35,7 @@ struct Shared {
 pub(super) fn read(disk: &dyn Disk, path: &Path) -> io::Result<Option<Snapshot>> {
     let content = match FORMAT.read(disk, path) {
         Err(error) if error.kind() == io::ErrorKind::InvalidData => {
-            mend(disk, path).and_then(|()| FORMAT.read(disk, path))
+            repair(disk, path).and_then(|()| FORMAT.read(disk, path))
         }
         read => read,
     };
@@ -56,7 +56,7 @@ pub(super) fn peek(disk: &dyn Disk, path: &Path) -> io::Result<Option<Bytes>> {
 }
 
 /// Puts a single flipped bit right, and leaves any other damage as it is.
-fn mend(disk: &dyn Disk, path: &Path) -> io::Result<()> {
+fn repair(disk: &dyn Disk, path: &Path) -> io::Result<()> {
     let file = disk.open(path, Open::Existing)?;
     let mut bytes = vec![0; file.size()? as usize];
     file.read_exact_at(&mut bytes, 0)?;
@@ -88,7 +88,7 @@ impl Snapshots {
         let (disk, path) = (self.0.host.disk.clone(), self.0.path.clone());
         let writing = self.0.host.blocking(move || {
             FORMAT.write(&*disk, &path, &stored.encode_to_vec()).map_err(naming(&path)).inspect_err(|_| {
-                // Half a draft would hold on to the last of the space.
+                // Half a file would hold on to the last of the space.
                 let _ = disk.remove_file(&path.with_added_extension("tmp"));
             })
         });

@@ -8,7 +8,7 @@ use crate::{MAX_ENTRY_BYTES, Member, QuorumError};
 
 #[tokio::test]
 async fn the_leader_commits_and_the_others_refuse() {
-    let mut cluster = Cluster::founded(3, 1000).await;
+    let mut cluster = Cluster::bootstrapped(3, 1000).await;
     cluster.write("one").await;
     cluster.agree().await;
 
@@ -25,7 +25,7 @@ async fn the_leader_commits_and_the_others_refuse() {
 
 #[tokio::test]
 async fn a_dead_leader_is_replaced_and_catches_up() {
-    let mut cluster = Cluster::founded(3, 1000).await;
+    let mut cluster = Cluster::bootstrapped(3, 1000).await;
     for round in 0..3 {
         cluster.write(format!("before {round}")).await;
         let old = cluster.leader().await;
@@ -40,7 +40,7 @@ async fn a_dead_leader_is_replaced_and_catches_up() {
 
 #[tokio::test]
 async fn a_leader_without_a_majority_neither_commits_nor_confirms() {
-    let mut cluster = Cluster::founded(3, 1000).await;
+    let mut cluster = Cluster::bootstrapped(3, 1000).await;
     cluster.write("kept").await;
     let old = cluster.leader().await;
     let others: Vec<u8> = (1..=3).filter(|&n| n != old).collect();
@@ -62,7 +62,7 @@ async fn a_leader_without_a_majority_neither_commits_nor_confirms() {
 #[tokio::test]
 async fn a_cluster_restarts_whole_from_snapshots_and_logs() {
     for voters in [1, 3] {
-        let mut cluster = Cluster::founded(voters, 8).await;
+        let mut cluster = Cluster::bootstrapped(voters, 8).await;
         for is_clean in [false, true, false] {
             for n in 0..21 {
                 cluster.write(format!("{n},")).await;
@@ -75,7 +75,7 @@ async fn a_cluster_restarts_whole_from_snapshots_and_logs() {
                 }
                 cluster.kill(n);
             }
-            cluster.found(voters).await;
+            cluster.bootstrap(voters).await;
             let leader = &cluster[cluster.leader().await];
             assert_eq!(*leader.text.bytes.lock(), cluster.written);
             assert_eq!(*leader.text.restores.lock(), 1);
@@ -86,7 +86,7 @@ async fn a_cluster_restarts_whole_from_snapshots_and_logs() {
 
 #[tokio::test]
 async fn a_clean_start_has_the_state_without_a_leader() {
-    let mut cluster = Cluster::founded(3, 1000).await;
+    let mut cluster = Cluster::bootstrapped(3, 1000).await;
     cluster.write("known").await;
     cluster.agree().await;
     cluster[1].quorum.shutdown().await;
@@ -99,7 +99,7 @@ async fn a_clean_start_has_the_state_without_a_leader() {
 
 #[tokio::test]
 async fn a_learner_joins_through_a_snapshot_and_takes_the_leaders_vote() {
-    let mut cluster = Cluster::founded(3, 8).await;
+    let mut cluster = Cluster::bootstrapped(3, 8).await;
     for n in 0..30 {
         cluster.write(vec![n; 40 << 10]).await;
     }
@@ -137,7 +137,7 @@ async fn a_learner_joins_through_a_snapshot_and_takes_the_leaders_vote() {
 
 #[tokio::test]
 async fn a_half_done_swap_is_to_end_without_the_voter_that_leaves() {
-    let cluster = Cluster::founded(1, 1000).await;
+    let cluster = Cluster::bootstrapped(1, 1000).await;
     let quorum = cluster[cluster.leader().await].quorum.clone();
     quorum.add_learner(member(2)).await.unwrap();
     tokio::select! {
@@ -150,7 +150,7 @@ async fn a_half_done_swap_is_to_end_without_the_voter_that_leaves() {
 
 #[tokio::test]
 async fn a_half_done_change_of_voters_is_completed_by_the_next_leader() {
-    let mut cluster = Cluster::founded(1, 1000).await;
+    let mut cluster = Cluster::bootstrapped(1, 1000).await;
     let quorum = cluster[cluster.leader().await].quorum.clone();
     quorum.add_learner(member(2)).await.unwrap();
     let voters = [1, 2].map(disk);
@@ -172,7 +172,7 @@ async fn a_half_done_change_of_voters_is_completed_by_the_next_leader() {
 
 #[tokio::test]
 async fn leadership_goes_where_it_is_sent() {
-    let mut cluster = Cluster::founded(3, 1000).await;
+    let mut cluster = Cluster::bootstrapped(3, 1000).await;
     for to in [1, 2, 3, 1] {
         cluster.write("entry").await;
         let leader = cluster.leader().await;
@@ -185,7 +185,7 @@ async fn leadership_goes_where_it_is_sent() {
 
 #[tokio::test]
 async fn a_member_is_found_at_its_new_address() {
-    let mut cluster = Cluster::founded(3, 1000).await;
+    let mut cluster = Cluster::bootstrapped(3, 1000).await;
     let (leader, moved) = (cluster.leader().await, cluster.follower().await);
     cluster.kill(moved);
     cluster.start(moved).await;
@@ -204,7 +204,7 @@ async fn a_member_is_found_at_its_new_address() {
 
 #[tokio::test]
 async fn a_member_restored_from_an_old_copy_is_refilled() {
-    let mut cluster = Cluster::founded(3, 1000).await;
+    let mut cluster = Cluster::bootstrapped(3, 1000).await;
     cluster.write("old").await;
     cluster.agree().await;
     let restored = cluster.follower().await;
@@ -224,7 +224,7 @@ async fn a_member_restored_from_an_old_copy_is_refilled() {
 
 #[tokio::test]
 async fn a_hung_connection_is_replaced() {
-    let mut cluster = Cluster::founded(1, 1000).await;
+    let mut cluster = Cluster::bootstrapped(1, 1000).await;
     let silent = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     cluster.names.lock().insert(member(2).address, silent.local_addr().unwrap());
     cluster[cluster.leader().await].quorum.add_learner(member(2)).await.unwrap();
@@ -240,7 +240,7 @@ async fn slow_disks_elect_a_leader_and_take_the_largest_entries() {
     for n in 1..=3 {
         cluster.disk(n).set(Faults { sync_time: Duration::from_millis(300), ..Faults::default() });
     }
-    cluster.found(3).await;
+    cluster.bootstrap(3).await;
     let leader = cluster.leader().await;
     let term = cluster[leader].status().term;
     for n in 0..3 {
@@ -261,7 +261,7 @@ async fn slow_disks_elect_a_leader_and_take_the_largest_entries() {
 
 #[tokio::test]
 async fn a_full_disk_refuses_entries_but_restarts_and_elects() {
-    let mut cluster = Cluster::founded(3, 8).await;
+    let mut cluster = Cluster::bootstrapped(3, 8).await;
     cluster.write("first").await;
     cluster.agree().await;
     (1..=3).for_each(|n| cluster.disk(n).set(Faults { full: true, ..Faults::default() }));
@@ -271,7 +271,7 @@ async fn a_full_disk_refuses_entries_but_restarts_and_elects() {
     assert!(matches!(cluster.try_write(vec![2; 1 << 20]).await, Err(QuorumError::NoSpace(_))));
 
     (1..=3).for_each(|n| cluster.kill(n));
-    cluster.found(3).await;
+    cluster.bootstrap(3).await;
     cluster.write("a deletion").await;
     cluster.agree().await;
     assert!(!cluster.dir(1).join("snapshot").exists());
@@ -285,7 +285,7 @@ async fn a_full_disk_refuses_entries_but_restarts_and_elects() {
 
 #[tokio::test]
 async fn a_failed_sync_stops_the_member_for_good() {
-    let mut cluster = Cluster::founded(3, 1000).await;
+    let mut cluster = Cluster::bootstrapped(3, 1000).await;
     let broken = cluster.leader().await;
     cluster.disk(broken).set(Faults { sync_fails: true, ..Faults::default() });
     // The followers may commit this without the leader.
@@ -302,7 +302,7 @@ async fn a_failed_sync_stops_the_member_for_good() {
 
 #[tokio::test]
 async fn an_entry_that_cannot_be_applied_is_fatal() {
-    let mut cluster = Cluster::founded(1, 1000).await;
+    let mut cluster = Cluster::bootstrapped(1, 1000).await;
     assert!(cluster.try_write("poison").await.is_err());
     let cause = eventually("the member stops", || cluster[1].status().fatal).await;
     assert!(cause.contains("the entry is poison"), "{cause}");

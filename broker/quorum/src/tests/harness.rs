@@ -164,19 +164,20 @@ impl Cluster {
         }
     }
 
-    pub async fn founded(voters: u8, snapshot_every_entries: u64) -> Self {
+    pub async fn bootstrapped(voters: u8, snapshot_every_entries: u64) -> Self {
         let mut cluster = Self::new(snapshot_every_entries);
-        cluster.found(voters).await;
+        cluster.bootstrap(voters).await;
         cluster
     }
 
     /// Starts members 1 to `voters`, as a broker does at every start.
-    pub async fn found(&mut self, voters: u8) {
+    pub async fn bootstrap(&mut self, voters: u8) {
         for n in 1..=voters {
             self.start(n).await;
         }
-        let found = self.nodes.values().map(|node| node.quorum.found((1..=voters).map(member).collect()));
-        futures_util::future::try_join_all(found).await.unwrap();
+        let started =
+            self.nodes.values().map(|node| node.quorum.bootstrap((1..=voters).map(member).collect()));
+        futures_util::future::try_join_all(started).await.unwrap();
     }
 
     pub fn dir(&self, n: u8) -> PathBuf {

@@ -37,7 +37,7 @@ fn parts(
 
 #[tokio::test]
 async fn requests_for_someone_else_are_refused() {
-    let mut cluster = Cluster::founded(1, 1000).await;
+    let mut cluster = Cluster::bootstrapped(1, 1000).await;
     cluster.write("entry").await;
     let before = cluster[1].status();
     let mut member = client(&cluster, 1);
@@ -162,7 +162,7 @@ async fn nonsense_from_a_peer_never_stops_a_member() {
         let mut cluster = Cluster::new(16);
         cluster.start(1).await;
         let quorum = cluster[1].quorum.clone();
-        quorum.found((1..=3).map(member).collect()).await.unwrap();
+        quorum.bootstrap((1..=3).map(member).collect()).await.unwrap();
         let mut member = client(&cluster, 1);
         let mut nonsense = Nonsense { rng: Rng::with_seed(seed), term: 0, last: proto::LogId::default() };
         for step in 0..200 {

@@ -1,4 +1,4 @@
-//! Questions about damaged batches that no copy has mended.
+//! Questions about damaged batches that no copy has repaired.
 
 use std::collections::BTreeMap;
 use std::ops::Range;

@@ -3,7 +3,7 @@
 //! One broker answers for all, so a single forwarded port is enough.
 
 mod damage;
-mod letters;
+mod dead_letters;
 mod set_aside;
 mod times;
 
@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 pub use damage::{Damage, DamageReport, DamagedPlace, DropDamage, Dropped};
-pub use letters::{
+pub use dead_letters::{
     Action, DeadLetterReport, DeadLetters, LetterRun, LetterStatus, QueueLetters, Settle, Settled, Written,
 };
 use serde::de::DeserializeOwned;
@@ -269,7 +269,7 @@ pub enum Target {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Rewound {
-    Done(Vec<Jump>),
+    Done(Vec<OffsetReset>),
     /// The group has had a rewind with this id.
     Already,
     /// It has neither offsets nor subscriptions, and no topic was named.
@@ -279,7 +279,7 @@ pub enum Rewound {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Jump {
+pub struct OffsetReset {
     pub topic: String,
     pub partition: i32,
     pub from: Option<i64>,

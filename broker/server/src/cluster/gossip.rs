@@ -10,7 +10,7 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use parking_lot::Mutex;
 use tailrace_partition::PeerTable;
-use tailrace_rpc::{History, Identity, Report, Sighting, Trouble};
+use tailrace_rpc::{History, Identity, KnownDisk, Report, Trouble};
 use tailrace_types::{BrokerId, ClusterId, DiskId, EntryId};
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep};
@@ -179,7 +179,7 @@ impl State {
             }
             self.table.history.extend(stamps);
         }
-        let own = Sighting { address: node.peer_address.clone(), reached: quorum.durable_commit() };
+        let own = KnownDisk { address: node.peer_address.clone(), reached: quorum.durable_commit() };
         let reached = self.note(node.env.data.disk_id, &own, true);
         self.is_behind |= reached.is_some_and(|entry| Some(entry) >= self.floor && quorum.lacks(entry));
 
@@ -192,7 +192,7 @@ impl State {
         self.met.retain(|_, (_, at)| at.elapsed() < FRESH_FOR);
     }
 
-    fn note(&mut self, disk: DiskId, seen: &Sighting, is_first_hand: bool) -> Option<EntryId> {
+    fn note(&mut self, disk: DiskId, seen: &KnownDisk, is_first_hand: bool) -> Option<EntryId> {
         if self.table.disks.len() >= MAX_DISKS && !self.table.disks.contains_key(&disk) {
             return None;
         }

@@ -8,7 +8,8 @@ use tailrace_rpc::admin::AdminRequest;
 use crate::ops::{Ops, Report};
 use crate::services::auth::Principal;
 
-/// Answers an encoded [`AdminRequest`] with its encoded result. One that another broker has `forwarded` goes no further.
+/// Answers an encoded [`AdminRequest`] with its encoded result. One that another broker has `forwarded` goes
+/// no further.
 pub async fn answer(
     host: &Host,
     ops: &Ops,

@@ -35,7 +35,8 @@ pub struct ChangeOptions {
     pub deadline: Instant,
 }
 
-/// Each item's place in its request, and its result. Items that name the same thing are refused, and answered once, as in Kafka.
+/// Each item's place in its request, and its result. Items that name the same thing are refused, and answered
+/// once, as in Kafka.
 pub type Answers<T> = Vec<(usize, Result<T, ApiError>)>;
 
 pub fn check_count(items: usize) -> Result<(), ApiError> {

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use kafka_protocol::ResponseError::{self, CoordinatorNotAvailable};
 use tailrace_coordinator::{
-    Assigned, Beat, Beaten, Caller, ConsumerGroup, Description, Group, GroupError, Join, Joined, Reply,
-    SyncGroup, Topics,
+    Assigned, Caller, ConsumerGroup, ConsumerHeartbeat, ConsumerHeartbeatReply, Description, Group,
+    GroupError, Join, Joined, Reply, SyncGroup, Topics,
 };
 use tailrace_metadata::acls::Operation::{Delete, Describe, Read};
 use tailrace_metadata::acls::{CLUSTER, Kind};
@@ -155,31 +155,33 @@ impl Ops {
     pub async fn consumer_heartbeat(
         &self,
         principal: &Principal,
-        beat: Beat<'_>,
+        heartbeat: ConsumerHeartbeat<'_>,
         needs_member_id: bool,
-    ) -> Result<(Beaten, Duration), ApiError> {
+    ) -> Result<(ConsumerHeartbeatReply, Duration), ApiError> {
         let (acls, metadata) = (self.authorizer(principal), self.broker.metadata());
-        acls.on_group(Read, beat.group)?;
-        beat.topics.iter().flatten().try_for_each(|name| acls.on_topic(Describe, name))?;
-        if needs_member_id && beat.member_id.is_empty() {
+        acls.on_group(Read, heartbeat.group)?;
+        heartbeat.topics.iter().flatten().try_for_each(|name| acls.on_topic(Describe, name))?;
+        if needs_member_id && heartbeat.member_id.is_empty() {
             return refuse(ResponseError::InvalidRequest, "the member id is empty");
         }
-        let config = metadata.settings.group(metadata.image.configs(&Scope::Group(beat.group.into())));
-        let beat = Beat {
+        let config = metadata.settings.group(metadata.image.configs(&Scope::Group(heartbeat.group.into())));
+        let heartbeat = ConsumerHeartbeat {
             user: principal.is_checked().then(|| principal.user()),
             session_timeout: config.session_timeout,
-            nonce: if beat.member_id.is_empty() { self.broker.env.host.system.random() } else { 0 },
-            ..beat
+            nonce: if heartbeat.member_id.is_empty() { self.broker.env.host.system.random() } else { 0 },
+            ..heartbeat
         };
         let (coordinator, deadline) = (&self.services.groups, self.services.groups.deadline());
-        let refused = |error| coordinator.refused(beat.group, &error);
-        beat.check_fields().map_err(refused)?;
-        let shard = coordinator.loaded(beat.group, deadline).await?;
+        let refused = |error| coordinator.refused(heartbeat.group, &error);
+        heartbeat.check_fields().map_err(refused)?;
+        let shard = coordinator.loaded(heartbeat.group, deadline).await?;
         let step = shard.change(|groups, context, effects| {
-            groups.consumer_heartbeat(&beat, context, context.now, effects)
+            groups.consumer_heartbeat(&heartbeat, context, context.now, effects)
         });
         if step.is_refused() {
-            _ = shard.read(|groups, context| groups.excuse_consumer(beat.group, beat.member_id, context.now));
+            _ = shard.read(|groups, context| {
+                groups.excuse_consumer(heartbeat.group, heartbeat.member_id, context.now)
+            });
         }
         Ok((step.committed(deadline).await?.map_err(refused)?, config.heartbeat_interval))
     }

@@ -125,7 +125,8 @@ impl Ops {
         Ok(results(faults, Ok(outcomes.into_iter().map(|it| it.map_err(refusal)).collect())))
     }
 
-    /// A partition that is named twice is answered once, so that a small request cannot ask for many copies of a large reply.
+    /// A partition that is named twice is answered once, so that a small request cannot ask for many copies
+    /// of a large reply.
     pub async fn fetch_offsets(
         &self,
         client: Client<'_>,

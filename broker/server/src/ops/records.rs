@@ -53,7 +53,8 @@ impl Ops {
         answers
     }
 
-    /// Where leader epochs end (KIP-320). Each is a partition, the epoch to find, and the one that the client believes in.
+    /// Where leader epochs end (KIP-320). Each is a partition, the epoch to find, and the one that the client
+    /// believes in.
     pub fn find_epoch_ends(
         &self,
         principal: &Principal,

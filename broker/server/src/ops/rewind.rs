@@ -7,7 +7,7 @@ use Setback::{Lasting, Passing};
 use tailrace_coordinator::{GroupError, Keep, Move, Moved};
 use tailrace_metadata::acls::{Kind, Operation};
 use tailrace_metadata::{Scope, Topic};
-use tailrace_rpc::admin::{Jump, Rewind, Rewound, Target};
+use tailrace_rpc::admin::{OffsetReset, Rewind, Rewound, Target};
 use tailrace_settings::share::are_a_queues;
 use tailrace_types::{Offset, PartitionId};
 use tokio::time::{Instant, sleep};
@@ -33,8 +33,8 @@ enum Setback {
 }
 
 impl Ops {
-    /// One that was `forwarded` goes no further. One that names no topic is tried first, since only the coordinator knows
-    /// which it would move.
+    /// One that was `forwarded` goes no further. One that names no topic is tried first, since only the
+    /// coordinator knows which it would move.
     pub async fn rewind(
         &self,
         principal: &Principal,
@@ -52,12 +52,13 @@ impl Ops {
             let trial = Rewind { to: Target::Earliest, partition: None, dry_run: true, ..asked.clone() };
             // Its reasons could name topics that the principal may not know of.
             let why = "the group's topics cannot be found now; name them with --topic";
-            let jumps = match run(self, trial, forwarded).await.map_err(|_| why)? {
-                Rewound::Done(jumps) => jumps,
+            let resets = match run(self, trial, forwarded).await.map_err(|_| why)? {
+                Rewound::Done(resets) => resets,
                 Rewound::NotNow(_) => return Ok(Rewound::NotNow(why.into())),
                 settled => return Ok(settled),
             };
-            asked.topics = Vec::from_iter(jumps.into_iter().map(|jump| jump.topic).collect::<BTreeSet<_>>());
+            asked.topics =
+                Vec::from_iter(resets.into_iter().map(|reset| reset.topic).collect::<BTreeSet<_>>());
             acls.need(Operation::Read, Kind::Topic, &asked.topics)
                 .map_err(|_| "not authorized: this needs Read on every topic that the group reads")?;
         }
@@ -119,13 +120,13 @@ async fn coordinate(ops: &Ops, rewind: &Rewind, deadline: Instant) -> Result<Rew
     let topics = Some(named.map_err(Lasting)?)
         .filter(|named| !named.is_empty())
         .unwrap_or_else(|| snapshot.topics_read());
-    let mut jumps = Vec::new();
+    let mut resets = Vec::new();
     for topic in snapshot.image.topics().filter(|topic| topics.contains(&topic.id)) {
         for (index, target) in targets(rewind, topic, snapshot.image.backing(topic)) {
-            jumps.push(jump(&snapshot, &rewind.group, topic, index, &target)?);
+            resets.push(reset(&snapshot, &rewind.group, topic, index, &target)?);
         }
     }
-    if jumps.is_empty() {
+    if resets.is_empty() {
         return Ok(Rewound::NothingToMove);
     }
     // Only a skip to the end is meant to be rid of what is being retried.
@@ -134,7 +135,7 @@ async fn coordinate(ops: &Ops, rewind: &Rewind, deadline: Instant) -> Result<Rew
         _ if config_of(&ops.broker.metadata(), &rewind.group).1.by_key => Keep::Ordered,
         _ => Keep::Begun,
     };
-    let targets = jumps.iter().map(|(id, jump)| (*id, Offset(jump.to)));
+    let targets = resets.iter().map(|(id, reset)| (*id, Offset(reset.to)));
     let order = tailrace_coordinator::Rewind {
         group: &rewind.group,
         id: rewind.id.as_deref(),
@@ -143,10 +144,10 @@ async fn coordinate(ops: &Ops, rewind: &Rewind, deadline: Instant) -> Result<Rew
         dry_run: rewind.dry_run,
     };
     let Some(moved) = store(ops, &order, deadline).await? else { return Ok(Rewound::Already) };
-    let done = jumps.into_iter().zip(moved).map(|((_, jump), Moved { skipped, kept })| Jump {
+    let done = resets.into_iter().zip(moved).map(|((_, reset), Moved { skipped, kept })| OffsetReset {
         skipped,
         kept,
-        ..jump
+        ..reset
     });
     Ok(Rewound::Done(done.collect()))
 }
@@ -186,13 +187,13 @@ fn targets(rewind: &Rewind, topic: &Topic, backing: &Topic) -> Vec<(i32, Target)
     }
 }
 
-fn jump(
+fn reset(
     snapshot: &LagSnapshot,
     group: &str,
     topic: &Topic,
     index: i32,
     target: &Target,
-) -> Result<(PartitionId, Jump), Setback> {
+) -> Result<(PartitionId, OffsetReset), Setback> {
     let (id, name) = (PartitionId { topic: topic.id, index }, &topic.name);
     snapshot
         .image
@@ -218,7 +219,18 @@ fn jump(
         positions.binary_search_by_key(&id, |(id, _)| *id).ok().and_then(|at| positions[at].1.as_ref());
     let (from, needs_restart) =
         (from.map(|commit| commit.offset), group.is_some_and(|it| it.reported.is_self_assigned));
-    Ok((id, Jump { topic: name.to_string(), partition: index, from, to, skipped: 0, kept: 0, needs_restart }))
+    Ok((
+        id,
+        OffsetReset {
+            topic: name.to_string(),
+            partition: index,
+            from,
+            to,
+            skipped: 0,
+            kept: 0,
+            needs_restart,
+        },
+    ))
 }
 
 /// `None` if the group has had this id.

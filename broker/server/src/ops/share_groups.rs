@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
-use tailrace_coordinator::{Keep, Profile, ShareBeat, ShareBeaten, ShareGroup, Topics};
+use tailrace_coordinator::{Keep, Profile, ShareGroup, ShareHeartbeat, ShareHeartbeatReply, Topics};
 use tailrace_metadata::Image;
 use tailrace_metadata::acls::Operation::{Delete, Describe, Read};
 use tailrace_partition::{ApiError, refuse};
@@ -42,24 +42,25 @@ impl Ops {
     pub async fn share_heartbeat(
         &self,
         principal: &Principal,
-        beat: ShareBeat<'_>,
-    ) -> Result<(ShareBeaten, Duration), ApiError> {
+        heartbeat: ShareHeartbeat<'_>,
+    ) -> Result<(ShareHeartbeatReply, Duration), ApiError> {
         let acls = self.authorizer(principal);
-        acls.on_group(Read, beat.group)?;
-        beat.topics.iter().flatten().try_for_each(|name| acls.on_topic(Describe, name))?;
-        let (_, config) = config_of(&self.broker.metadata(), beat.group);
-        let beat = ShareBeat {
-            profile: Profile { session_timeout: config.session_timeout, ..beat.profile },
-            ..beat
+        acls.on_group(Read, heartbeat.group)?;
+        heartbeat.topics.iter().flatten().try_for_each(|name| acls.on_topic(Describe, name))?;
+        let (_, config) = config_of(&self.broker.metadata(), heartbeat.group);
+        let heartbeat = ShareHeartbeat {
+            profile: Profile { session_timeout: config.session_timeout, ..heartbeat.profile },
+            ..heartbeat
         };
         let (coordinator, deadline) = (&self.services.groups, self.services.groups.deadline());
-        let refused = |error| coordinator.refused(beat.group, &error);
-        beat.check().map_err(refused)?;
-        let shard = coordinator.loaded(beat.group, deadline).await?;
-        let step = shard
-            .change(|groups, context, effects| groups.share_heartbeat(&beat, context, context.now, effects));
+        let refused = |error| coordinator.refused(heartbeat.group, &error);
+        heartbeat.check().map_err(refused)?;
+        let shard = coordinator.loaded(heartbeat.group, deadline).await?;
+        let step = shard.change(|groups, context, effects| {
+            groups.share_heartbeat(&heartbeat, context, context.now, effects)
+        });
         if step.is_refused() {
-            _ = shard.read(|groups, context| groups.hear_share_member(&beat, context.now));
+            _ = shard.read(|groups, context| groups.hear_share_member(&heartbeat, context.now));
         }
         Ok((step.committed(deadline).await?.map_err(refused)?, config.heartbeat_interval))
     }

@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde_json::Value;
 use tailrace_log::batch::RecordView;
 use tailrace_rpc::admin::{LetterRun, LetterStatus, QueueLetters, Written};
-use tailrace_rpc::letter;
+use tailrace_rpc::dead_letter;
 use tailrace_types::TopicId;
 
 use crate::common::output::{Row, field, or_dash};
@@ -43,18 +43,18 @@ impl Letter {
         let header = |name: &str| {
             str::from_utf8(record.headers().filter(|(own, _)| *own == name.as_bytes()).last()?.1?).ok()
         };
-        let deliveries = header(letter::DELIVERIES).and_then(|count| count.parse().ok());
-        let has_copy =
-            record.key.or(record.value).is_some() || record.headers().any(|(name, _)| !letter::is_own(name));
+        let deliveries = header(dead_letter::DELIVERIES).and_then(|count| count.parse().ok());
+        let has_copy = record.key.or(record.value).is_some()
+            || record.headers().any(|(name, _)| !dead_letter::is_own(name));
         let written =
             Written { partition, offset: record.offset.0, has_copy, deliveries: deliveries.unwrap_or(0) };
         Some(Letter {
-            topic: header(letter::TOPIC).filter(|_| header(letter::GROUP) == Some(group))?.into(),
-            topic_id: header(letter::TOPIC_ID).and_then(|id| id.parse().ok()),
-            partition: header(letter::PARTITION)?.parse().ok().filter(|it| *it >= 0)?,
-            offset: header(letter::OFFSET)?.parse().ok().filter(|it| (0..i64::MAX / 2).contains(it))?,
+            topic: header(dead_letter::TOPIC).filter(|_| header(dead_letter::GROUP) == Some(group))?.into(),
+            topic_id: header(dead_letter::TOPIC_ID).and_then(|id| id.parse().ok()),
+            partition: header(dead_letter::PARTITION)?.parse().ok().filter(|it| *it >= 0)?,
+            offset: header(dead_letter::OFFSET)?.parse().ok().filter(|it| (0..i64::MAX / 2).contains(it))?,
             deliveries,
-            cause: header(letter::MESSAGE).unwrap_or_default().into(),
+            cause: header(dead_letter::MESSAGE).unwrap_or_default().into(),
             time: or_dash(jiff::Timestamp::from_millisecond(record.timestamp.0).ok()),
             key: field(record.key),
             value: field(record.value),
@@ -118,9 +118,9 @@ impl Row for Letter {
             self.offset.to_string(),
             or_dash(self.deliveries),
             match &*self.cause {
-                letter::REJECTED => "rejected",
-                letter::EXHAUSTED => "exhausted",
-                letter::EXPIRED => "expired",
+                dead_letter::REJECTED => "rejected",
+                dead_letter::EXHAUSTED => "exhausted",
+                dead_letter::EXPIRED => "expired",
                 other => other,
             }
             .into(),

@@ -9,7 +9,7 @@ use kafka_protocol::protocol::{Encodable, HeaderVersion, Message, StrBytes};
 use tailrace_types::{BrokerId, LeaderEpoch, Offset, ProducerId, TopicId};
 
 use super::{Sample, drained, encoded};
-use crate::{Header, LeaderHint, Outbox, TopicRef, WireError, fetch, produce, read_header, uuid};
+use crate::{Header, LeaderHint, SendBuffer, TopicRef, WireError, fetch, produce, read_header, uuid};
 
 const NAMES: [&str; 2] = ["orders", "a-name-that-is-too-long-to-be-kept-inline"];
 
@@ -164,7 +164,7 @@ fn produce_replies_match_byte_for_byte() {
             .with_responses([&outcomes[..2], &outcomes[2..3], &outcomes[3..]].map(group).into())
             .with_node_endpoints(if moved { [1, 2].map(leader).map(endpoint).into() } else { vec![] });
 
-        let mut out = Outbox::default();
+        let mut out = SendBuffer::default();
         produce::encode(&mut out, 77, version, 0, &outcomes);
         out.push_reply(77, version, &expected).unwrap();
         assert_eq!(drained(&mut out).received, framed(&expected, version).repeat(2), "version {version}");
@@ -248,7 +248,7 @@ fn fetch_replies_match_byte_for_byte() {
             .with_responses([&outcomes[..4], &outcomes[4..]].map(group).into())
             .with_node_endpoints(vec![endpoint.with_port(40_000).with_rack(Some("zone".into()))]);
 
-        let mut out = Outbox::default();
+        let mut out = SendBuffer::default();
         fetch::encode(&mut out, 77, version, 0, 70, 0, outcomes.clone()).unwrap();
         fetch::encode(&mut out, 77, version, 0, 70, 0, outcomes).unwrap();
         assert!(drained(&mut out).received == framed(&expected, version).repeat(2), "version {version}");
@@ -261,7 +261,7 @@ fn a_fetch_reply_that_fails_leaves_nothing_behind() {
     let unreadable = sample.range(29_999, 100);
     let too_long = sample.range(0, 1 << 31);
     for bad in [unreadable, too_long] {
-        let mut out = Outbox::default();
+        let mut out = SendBuffer::default();
         out.push_file(sample.range(0, 20_000)).unwrap();
         let outcomes = vec![fetched(12, 0, Some(sample.range(0, 30_000))), fetched(12, 0, Some(bad))];
         assert!(fetch::encode(&mut out, 1, 12, 0, 0, 0, outcomes).is_err());

@@ -2,7 +2,7 @@
 
 mod codecs;
 mod hostile;
-mod outbox;
+mod send_buffer;
 mod text;
 
 use std::io::{self, IoSlice};
@@ -17,7 +17,7 @@ use tailrace_host::os::OsDisk;
 use tailrace_host::{Disk, File, FileRange, Open, Stream};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use crate::Outbox;
+use crate::SendBuffer;
 
 fn encoded(message: &impl Encodable, version: i16) -> Bytes {
     let mut bytes = Vec::new();
@@ -69,13 +69,13 @@ impl Sink {
         Poll::Ready(Ok(len))
     }
 
-    fn flush(&mut self, out: &mut Outbox, room: usize) -> Poll<()> {
+    fn flush(&mut self, out: &mut SendBuffer, room: usize) -> Poll<()> {
         self.room = room;
         out.poll_flush(&mut Context::from_waker(Waker::noop()), self).map(Result::unwrap)
     }
 }
 
-fn drained(out: &mut Outbox) -> Sink {
+fn drained(out: &mut SendBuffer) -> Sink {
     let mut sink = Sink::default();
     assert!(sink.flush(out, usize::MAX).is_ready());
     sink

@@ -7,14 +7,14 @@ use tokio::io::AsyncReadExt;
 use tokio::net::{TcpListener, TcpStream};
 
 use super::{Sample, Sink, drained};
-use crate::Outbox;
+use crate::SendBuffer;
 
 #[test]
 fn bytes_and_files_keep_their_order_however_the_socket_takes_them() {
     let sample = Sample::new(100_000);
     for seed in 0..20 {
         let mut rng = Rng::with_seed(seed);
-        let (mut out, mut sink, mut expected) = (Outbox::default(), Sink::default(), Vec::<u8>::new());
+        let (mut out, mut sink, mut expected) = (SendBuffer::default(), Sink::default(), Vec::<u8>::new());
         for _ in 0..200 {
             let range =
                 sample.range(rng.usize(..50_000), [0, rng.usize(..100), rng.usize(..50_000)][rng.usize(..3)]);
@@ -38,7 +38,7 @@ fn bytes_and_files_keep_their_order_however_the_socket_takes_them() {
 #[test]
 fn small_ranges_share_a_write_and_large_ones_go_from_the_file() {
     let sample = Sample::new(100_000);
-    let mut out = Outbox::default();
+    let mut out = SendBuffer::default();
     for len in [100, 5000, 50_000, 20_000, 100] {
         out.push_file(sample.range(0, len)).unwrap();
     }
@@ -47,13 +47,13 @@ fn small_ranges_share_a_write_and_large_ones_go_from_the_file() {
 
 #[test]
 fn memory_follows_what_is_waiting() {
-    let (mut out, mut sink) = (Outbox::default(), Sink::default());
+    let (mut out, mut sink) = (SendBuffer::default(), Sink::default());
     out.buffer().push(0);
     for _ in 0..1000 {
         out.buffer().extend_from_slice(&[0; 10_000]);
         assert!(sink.flush(&mut out, 10_000).is_pending());
     }
-    assert!(out.capacity() < 200_000, "an outbox that never runs empty holds {}", out.capacity());
+    assert!(out.capacity() < 200_000, "a send buffer that never runs empty holds {}", out.capacity());
 
     let sample = Sample::new(10_000);
     (0..1000).for_each(|_| out.push_file(sample.range(0, 10_000)).unwrap());
@@ -64,7 +64,7 @@ fn memory_follows_what_is_waiting() {
 
 #[test]
 fn a_reply_that_cannot_be_encoded_leaves_nothing_behind() {
-    let mut out = Outbox::default();
+    let mut out = SendBuffer::default();
     out.buffer().extend(b"before");
     assert!(out.push_reply(1, 4, &FetchResponse::default().with_session_id(9)).is_err());
     assert_eq!(drained(&mut out).received, b"before");
@@ -76,7 +76,7 @@ async fn a_real_socket_gets_everything_and_a_file_that_shrank_is_an_error() {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let mut sender = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
     let (mut receiver, _) = listener.accept().await.unwrap();
-    let mut out = Outbox::default();
+    let mut out = SendBuffer::default();
     out.buffer().extend(b"head");
     out.push_file(sample.range(0, 8 << 20)).unwrap();
     out.buffer().extend(b"tail");

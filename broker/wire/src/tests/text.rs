@@ -21,7 +21,7 @@ fn join(protocols: usize) -> JoinGroupRequest {
 }
 
 #[test]
-fn strings_are_mended_and_blobs_are_not() {
+fn strings_are_repaired_and_blobs_are_not() {
     for version in 0..=9 {
         let read: JoinGroupRequest = decode_request(in_latin1(&join(3), version), version).unwrap();
         assert_eq!((read.group_id.as_str(), read.session_timeout_ms), ("caf\u{fffd}", 45_000));

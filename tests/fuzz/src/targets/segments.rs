@@ -1,4 +1,4 @@
-//! A partition's folder: segments, indexes, checkpoint, snapshots and marks, opened and then used.
+//! A partition's folder: segments, indexes, checkpoint, snapshots and append times, opened and then used.
 
 use std::io::IoSlice;
 use std::path::Path;
@@ -16,7 +16,7 @@ pub const TARGET: Target =
 /// Follows each name and each content, so that a mutation can change a file's length.
 const SEPARATOR: &[u8] = b"\n#\n";
 const INDEX_ENTRY_BYTES: usize = 28;
-const MARK_BYTES: usize = 20;
+const JOURNAL_ENTRY_BYTES: usize = 20;
 
 /// The first byte chooses which kinds of file get checksums that fit.
 fn run(input: &[u8]) -> bool {
@@ -30,7 +30,9 @@ fn run(input: &[u8]) -> bool {
         match name.rsplit('.').next() {
             Some("log") if choice & 1 != 0 => seal::batches(&mut content),
             Some("index") if choice & 2 != 0 => content.chunks_mut(INDEX_ENTRY_BYTES).for_each(seal::trailer),
-            Some("marks") if choice & 4 != 0 => content.chunks_mut(MARK_BYTES).for_each(seal::trailer),
+            Some("marks") if choice & 4 != 0 => {
+                content.chunks_mut(JOURNAL_ENTRY_BYTES).for_each(seal::trailer)
+            }
             Some("checkpoint" | "producers" | "aborts") if choice & 8 != 0 => seal::trailer(&mut content),
             _ => {}
         }

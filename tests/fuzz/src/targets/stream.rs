@@ -4,7 +4,7 @@ use std::io;
 
 use bytes::{BufMut, BytesMut};
 use prost::Message;
-use tailrace_log::{Log, Mark};
+use tailrace_log::{AppendTime, Log};
 use tailrace_types::{LeaderEpoch, Offset, Timestamp};
 use tailrace_wire::peer::take_message;
 
@@ -30,33 +30,35 @@ const TO_LEADER: u8 = 1;
 /// The first byte chooses the direction.
 fn run(input: &[u8]) -> bool {
     let Some((direction, frames)) = input.split_first() else { return false };
-    let (mut inbox, disk) = (BytesMut::from(frames), samples::blank_disk());
+    let (mut received, disk) = (BytesMut::from(frames), samples::blank_disk());
     let heard = match direction & 1 {
         TO_FOLLOWER => {
             let mut log = samples::open(&disk).expect("a blank disk holds an empty log");
-            let heard = follow(&mut inbox, &mut log);
+            let heard = follow(&mut received, &mut log);
             samples::exercise(&mut log);
             heard
         }
-        _ => lead(&mut inbox, &samples::history(&disk)),
+        _ => lead(&mut received, &samples::history(&disk)),
     };
-    heard.is_ok() && inbox.is_empty()
+    heard.is_ok() && received.is_empty()
 }
 
-fn follow(inbox: &mut BytesMut, log: &mut Log) -> io::Result<()> {
-    while let Some(frame) = take_message(inbox, |encoded| LeaderFrame::decode(encoded))? {
+fn follow(received: &mut BytesMut, log: &mut Log) -> io::Result<()> {
+    while let Some(frame) = take_message(received, |encoded| LeaderFrame::decode(encoded))? {
         for append in frame.appends {
-            if append.batch_bytes as usize > inbox.len() {
+            if append.batch_bytes as usize > received.len() {
                 return Err(io::ErrorKind::UnexpectedEof.into());
             }
-            let mut batches = inbox.split_to(append.batch_bytes as usize);
+            let mut batches = received.split_to(append.batch_bytes as usize);
             seal::batches(&mut batches);
-            let mark =
-                |it: &messages::Mark| Mark { offset: Offset(it.offset), time: Timestamp(it.append_time_ms) };
-            let marks: Vec<_> = append.marks.iter().map(mark).collect();
+            let entry = |it: &messages::AppendTime| AppendTime {
+                offset: Offset(it.offset),
+                time: Timestamp(it.append_time_ms),
+            };
+            let append_times: Vec<_> = append.append_times.iter().map(entry).collect();
             let appended = match append.batch_epoch.map(LeaderEpoch).filter(|epoch| *epoch <= EPOCH) {
-                Some(epoch) => log.append_of_epoch(&batches, &marks, epoch, NOW),
-                None => log.append_replicated(&batches, &marks, EPOCH, NOW),
+                Some(epoch) => log.append_of_epoch(&batches, &append_times, epoch, NOW),
+                None => log.append_replicated(&batches, &append_times, EPOCH, NOW),
             };
             appended.map_err(io::Error::other)?;
             log.set_high_watermark(log.high_watermark().max(Offset(append.high_watermark)));
@@ -79,12 +81,12 @@ fn follow(inbox: &mut BytesMut, log: &mut Log) -> io::Result<()> {
     Ok(())
 }
 
-fn lead(inbox: &mut BytesMut, log: &Log) -> io::Result<()> {
-    while let Some(frame) = take_message(inbox, |encoded| FollowerFrame::decode(encoded))? {
+fn lead(received: &mut BytesMut, log: &Log) -> io::Result<()> {
+    while let Some(frame) = take_message(received, |encoded| FollowerFrame::decode(encoded))? {
         for follow in frame.follows {
             follow.last_epoch.map(|epoch| log.end_of_epoch(LeaderEpoch(epoch)));
             let from = Offset(follow.end_offset);
-            samples::read(log, from, frame.credit as usize)?.map(|(_, next)| log.marks(from, next));
+            samples::read(log, from, frame.credit as usize)?.map(|(_, next)| log.append_times(from, next));
         }
         for corrupt in frame.corrupt {
             log.scrub(Offset(corrupt.offset), 0).map(|job| job.run()).transpose()?;
@@ -110,13 +112,13 @@ fn halt(reason: Reason) -> Vec<u8> {
 fn appends(log: &Log, mut from: Offset) -> Vec<u8> {
     let mut frames = Vec::new();
     while let Some((batches, next)) = samples::read(log, from, 200).expect("the sample is valid") {
-        let mark = |it: Mark| messages::Mark { offset: it.offset.0, append_time_ms: it.time.0 };
+        let entry = |it: AppendTime| messages::AppendTime { offset: it.offset.0, append_time_ms: it.time.0 };
         let append = Append {
             term: TERM,
             high_watermark: from.0,
             log_start: log.start().0,
             batch_bytes: batches.len() as u32,
-            marks: log.marks(from, next).into_iter().map(mark).collect(),
+            append_times: log.append_times(from, next).into_iter().map(entry).collect(),
             batch_epoch: log.epoch_at(from).filter(|it| Some(*it) == log.epoch_at(next + -1)).map(|it| it.0),
         };
         frames.extend(framed(&LeaderFrame { appends: vec![append], halts: Vec::new() }));
@@ -137,7 +139,13 @@ fn seeds() -> Vec<Vec<u8>> {
     let refill = [&[TO_FOLLOWER][..], &restart, &appends(&log, start)].concat();
 
     let statement = FollowerFrame {
-        follows: vec![Follow { term: TERM, last_epoch: Some(0), end_offset: 4, restarted: true, settled: 1 }],
+        follows: vec![Follow {
+            term: TERM,
+            last_epoch: Some(0),
+            end_offset: 4,
+            restarted: true,
+            tombstone_horizon: 1,
+        }],
         acks: vec![Ack { term: TERM, end_offset: 4, log_start: 1, has_readers: true, is_crowded: true }],
         credit: 1000,
         declines: TERM.into_iter().collect(),

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use tailrace_metadata::{Capacity, Command, Draft, Image, Layout, Outcome, Policy, Refusal, Votes, encoding};
+use tailrace_metadata::{
+    Capacity, Command, Image, Layout, MetadataDelta, Outcome, Policy, Refusal, Votes, encoding,
+};
 use tailrace_quorum::{Quorum, QuorumError};
 use tailrace_rpc::Decided;
 use tokio::sync::{mpsc, oneshot};
@@ -79,8 +81,12 @@ impl ActiveController {
             let votes = Votes { settled: status.settled_voters, any: status.voters };
             let capacity = Capacity::of(self.node.options.memory_bytes);
             let (commit, decided);
-            (commit, decided, events) =
-                self.node.env.host.blocking(move || draft(&image, policy, votes, capacity, events)).await;
+            (commit, decided, events) = self
+                .node
+                .env
+                .host
+                .blocking(move || decide_events(&image, policy, votes, capacity, events))
+                .await;
             let stands = match commit {
                 Some(commit) => self.quorum.propose(commit).await,
                 // Even a refusal is true only if this image is the latest.
@@ -154,26 +160,26 @@ fn placements(command: &Command) -> usize {
 }
 
 /// Returns the encoded commit, the answers that it makes true, and the events that did not fit.
-fn draft(
+fn decide_events(
     image: &Image,
     policy: Policy,
     votes: Votes,
     capacity: Capacity,
     events: Vec<ControllerEvent>,
 ) -> (Option<Vec<u8>>, Vec<Decision>, Vec<ControllerEvent>) {
-    let mut draft = Draft::on(image).with_votes(votes).with_capacity(capacity);
-    draft.decide(&Command::SetPolicy(policy)).ok();
+    let mut delta = MetadataDelta::on(image).with_votes(votes).with_capacity(capacity);
+    delta.decide(&Command::SetPolicy(policy)).ok();
     // A sender that has given up may have sent its command elsewhere.
     let mut events = events.into_iter().filter(|event| !event.answer.is_closed());
     let (mut decided, mut placed) = (Vec::new(), 0);
-    while draft.record_count() + placed < COMMIT_RECORDS
+    while delta.record_count() + placed < COMMIT_RECORDS
         && let Some(ControllerEvent { command, answer }) = events.next()
     {
         placed += placements(&command);
-        decided.push((answer, draft.decide(&command)));
+        decided.push((answer, delta.decide(&command)));
     }
-    let format = draft.format();
-    (draft.into_commit().map(|commit| encoding::encode_as(format, &commit)), decided, events.collect())
+    let format = delta.format();
+    (delta.into_commit().map(|commit| encoding::encode_as(format, &commit)), decided, events.collect())
 }
 
 #[cfg(test)]
@@ -197,7 +203,7 @@ mod tests {
         let mut events = Vec::new();
         queues.collect(&mut events).await;
         let (_, decided, mut events) =
-            draft(&Image::default(), Policy::default(), Votes::default(), Capacity::FULL, events);
+            decide_events(&Image::default(), Policy::default(), Votes::default(), Capacity::FULL, events);
         assert_eq!(decided.len(), 1);
 
         let fence = Command::Fence(BrokerId(0), BrokerEpoch(0));

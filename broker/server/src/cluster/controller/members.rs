@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tailrace_metadata::voters::{Step, View, next_step};
+use tailrace_metadata::voters::{QuorumState, Step, next_step};
 use tailrace_quorum::Member;
 use tokio::time::{sleep, timeout};
 
@@ -17,7 +17,7 @@ impl ActiveController {
         let mut images = self.node.env.images.subscribe();
         loop {
             let (image, status) = (images.borrow_and_update().clone(), self.quorum.status().borrow().clone());
-            let view = View {
+            let state = QuorumState {
                 leader: self.node.env.data.disk_id,
                 voters: &status.voters,
                 members: &status.members,
@@ -25,8 +25,8 @@ impl ActiveController {
                 long_gone: &self.silent_for(LONG_GONE),
             };
             // A leader that has given up its vote hands over, and may have failed to.
-            if !status.voters.contains(&view.leader)
-                && let Some(successor) = status.voters.intersection(view.caught_up).next()
+            if !status.voters.contains(&state.leader)
+                && let Some(successor) = status.voters.intersection(state.caught_up).next()
                 && self.quorum.transfer_leadership(*successor).await.is_ok()
             {
                 return;
@@ -34,7 +34,7 @@ impl ActiveController {
             let step = if status.joint {
                 Some(Step::SetVoters(status.next_voters.clone()))
             } else {
-                next_step(&image, &view)
+                next_step(&image, &state)
             };
             let Some(step) = step else {
                 timeout(CHECK_EVERY, images.changed()).await.ok();

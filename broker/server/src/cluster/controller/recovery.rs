@@ -132,7 +132,7 @@ pub async fn log_ends(node: &Node, request: LogEndsRequest) -> LogEndsResponse {
     .await;
     let report = move |partition: PartitionRef| {
         let position = {
-            // It may hold the most once it is mended, so the election waits for it.
+            // It may hold the most once it is repaired, so the election waits for it.
             let replica =
                 metadata.replica(partition.id()?).filter(|it| !it.with_log(|log| log.is_interrupted()))?;
             replica.position()

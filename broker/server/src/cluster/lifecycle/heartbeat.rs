@@ -26,8 +26,10 @@ pub async fn send_heartbeats(broker: Arc<Broker>) {
         let (leader, address) = &known;
         let session = async {
             let Err(status) = match *leader == node.env.data.disk_id {
-                true => beat_at_home(&broker).await,
-                false => beat_remotely(&broker, *leader, &node.gossip.address_of(*leader, address)).await,
+                true => heartbeat_locally(&broker).await,
+                false => {
+                    heartbeat_remotely(&broker, *leader, &node.gossip.address_of(*leader, address)).await
+                }
             };
             if status.code() == Code::Aborted {
                 node.env.fail(format!("another process has taken this broker's place: {}", status.message()));
@@ -50,7 +52,7 @@ fn beat(broker: &Broker) -> HeartbeatRequest {
     }
 }
 
-async fn beat_remotely(
+async fn heartbeat_remotely(
     broker: &Broker,
     controller: DiskId,
     address: &str,
@@ -77,7 +79,7 @@ async fn beat_remotely(
     }
 }
 
-async fn beat_at_home(broker: &Broker) -> Result<std::convert::Infallible, Status> {
+async fn heartbeat_locally(broker: &Broker) -> Result<std::convert::Infallible, Status> {
     let (node, interval) = (&broker.node, broker.env.settings().broker_heartbeat_interval);
     loop {
         let (active, next) = (when(&broker.controller.active, Clone::clone).await, sleep(interval));

@@ -108,7 +108,7 @@ async fn open_quorum(controller: Arc<ControllerChannel>, founding: Founding) -> 
     let node = controller.node.clone();
     let mut options =
         tailrace_quorum::Options::new(node.env.data.quorum_dir(), node.env.data.disk_id, founding.cluster);
-    options.take_over = node.options.recover_quorum.then(|| node.peer_address.clone());
+    options.recover_at = node.options.recover_quorum.then(|| node.peer_address.clone());
     options.awaits_admission = true;
     let dialer = Arc::new(RaftDialer(node.control_peers.clone(), node.gossip.clone()));
     let quorum = Quorum::open(
@@ -131,7 +131,7 @@ async fn open_quorum(controller: Arc<ControllerChannel>, founding: Founding) -> 
     let voters: Vec<_> =
         founding.voters().map(|voter| Member { disk: voter.disk, address: voter.address.clone() }).collect();
     if voters.iter().any(|voter| voter.disk == node.env.data.disk_id) {
-        quorum.found(voters).await?;
+        quorum.bootstrap(voters).await?;
     }
     quorum.admit();
     node.raft.attach(quorum.clone());

@@ -5,7 +5,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use tailrace_metadata::{
-    Command, Draft, Endpoint, Image, Layout, NewTopic, Outcome, Rack, Registration, encoding, internal,
+    Command, Endpoint, Image, Layout, MetadataDelta, NewTopic, Outcome, Rack, Registration, encoding,
+    internal,
 };
 use tailrace_rpc::peer::{
     CommittedOffset, GroupOffsets, GroupOffsetsResponse, PartitionOffsets, PartitionOffsetsResponse,
@@ -21,9 +22,9 @@ const ORDERS: TopicId = TopicId(1);
 fn image() -> Arc<Image> {
     let mut image = Image::default();
     let mut submit = |command| {
-        let mut draft = Draft::on(&image);
-        let outcome = draft.decide(&command).unwrap();
-        image = image.after(&draft.into_commit().unwrap()).unwrap().unwrap();
+        let mut delta = MetadataDelta::on(&image);
+        let outcome = delta.decide(&command).unwrap();
+        image = image.after(&delta.into_commit().unwrap()).unwrap().unwrap();
         outcome
     };
     for id in [0, 1].map(BrokerId) {

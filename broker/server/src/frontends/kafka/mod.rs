@@ -1,7 +1,9 @@
-//! Kafka's protocol: `network` for the connections, and for the APIs a folder for each subject, with a file for each API.
+//! Kafka's protocol: `network` for the connections, and for the APIs a folder for each subject, with a file
+//! for each API.
 //!
-//! The `table` routes a request, and ApiVersions shows it. An API gets a [`RequestContext`](context::RequestContext) on its
-//! connection's `session`, calls an operation, and gives back a `pending` reply.
+//! The `table` routes a request, and ApiVersions shows it. An API gets a
+//! [`RequestContext`](context::RequestContext) on its connection's `session`, calls an operation, and gives
+//! back a `pending` reply.
 
 mod acls;
 mod cluster;

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use kafka_protocol::protocol::{Encodable, HeaderVersion};
 use tailrace_host::BoxFuture;
-use tailrace_wire::Outbox;
+use tailrace_wire::SendBuffer;
 
 use super::first_error::FirstError;
 
 /// Writes a reply. An error closes the connection.
-pub type Reply = Box<dyn FnOnce(&mut Outbox) -> io::Result<Sent> + Send>;
+pub type Reply = Box<dyn FnOnce(&mut SendBuffer) -> io::Result<Sent> + Send>;
 
 #[derive(Default)]
 pub struct Sent {

@@ -160,10 +160,10 @@ impl Slots {
                 let (mut ledger, now) = (self.ledger.lock(), Instant::now());
                 let full = ledger.full_crowd(address, caps, now);
                 match full.map(|(crowd, refusal)| (crowd.victim(caps.min_idle, now), refusal)) {
-                    None => return Ok(self.seat(&mut ledger, address, false)),
+                    None => return Ok(self.add_slot(&mut ledger, address, false)),
                     Some((Victim::Now(number), _)) => {
                         ledger.evict(number, leaving);
-                        return Ok(self.seat(&mut ledger, address, true));
+                        return Ok(self.add_slot(&mut ledger, address, true));
                     }
                     Some((Victim::NotBefore(then), _)) => then,
                     Some((Victim::None, refusal)) => return Err(refusal),
@@ -173,7 +173,7 @@ impl Slots {
         }
     }
 
-    fn seat(
+    fn add_slot(
         self: &Arc<Self>,
         ledger: &mut Ledger,
         address: IpAddr,

@@ -45,7 +45,7 @@ pub async fn serve(context: Arc<FrontendContext>, listener: Box<dyn Listener>) {
             node.env.spawn_control(eviction.or(async move {
                 match sorted.await {
                     // The task ends with the stream, so that an eviction reaches it.
-                    Ok(Ok(Some(mut feeding))) => drop(feeding.recv().await),
+                    Ok(Ok(Some(mut streaming))) => drop(streaming.recv().await),
                     Ok(Err(error)) => tracing::debug!(%from, %error, "refused a peer connection"),
                     Ok(Ok(None)) | Err(_) => {}
                 }
@@ -70,7 +70,7 @@ async fn sort(
     stream.read_exact(&mut first).await?;
     if [MAGIC, ENCRYPTED_MAGIC].contains(&first) {
         let streams = context.running().ok_or(io::ErrorKind::NotConnected)?.services.broker.streams.clone();
-        let (wanted, feeding) = mpsc::channel(1);
+        let (wanted, streaming) = mpsc::channel(1);
         node.env.spawn(async move {
             tokio::select! {
                 biased;
@@ -78,7 +78,7 @@ async fn sort(
                 () = wanted.closed() => {}
             }
         });
-        return Ok(Some(feeding));
+        return Ok(Some(streaming));
     }
     let io: Box<dyn Duplex> = match &node.options.peer_tls {
         Some(tls) => Box::new(tls.server.accept(&first, stream).await?.0),

@@ -91,15 +91,15 @@ impl Service {
 
     fn own_standing(&self) -> Result<StandingResponse, Status> {
         let quorum = self.node.quorum.get().ok_or_else(|| Status::unavailable("this broker is starting"))?;
-        let tailrace_quorum::Standing { last, electorates, members } = quorum.standing();
-        let electorate = |voters: Vec<DiskId>| Electorate {
+        let tailrace_quorum::Standing { last, voter_sets, members } = quorum.standing();
+        let voter_set = |voters: Vec<DiskId>| VoterSet {
             disk_ids: voters.iter().map(|disk| disk.to_bytes().to_vec().into()).collect(),
         };
         let (term, index) = last.unwrap_or_default();
         Ok(StandingResponse {
             term,
             index,
-            electorates: electorates.into_iter().map(electorate).collect(),
+            voter_sets: voter_sets.into_iter().map(voter_set).collect(),
             addresses: members
                 .iter()
                 .map(|it| match it.disk == self.node.env.data.disk_id {
@@ -247,11 +247,11 @@ impl Peer for Service {
         self.own_standing().map(Response::new)
     }
 
-    async fn take_over(&self, request: Request<TakeOverRequest>) -> Answer<TakeOverResponse> {
+    async fn take_over(&self, request: Request<RecoverQuorumRequest>) -> Answer<RecoverQuorumResponse> {
         let (seen, _) = (self.of_our_cluster(request)?, self.own_standing()?);
         peer_port::recover_quorum(&self.node, (seen.term, seen.index))
             .map_err(Status::failed_precondition)?;
-        Ok(Response::new(TakeOverResponse {}))
+        Ok(Response::new(RecoverQuorumResponse {}))
     }
 
     async fn abandon(&self, request: Request<AbandonRequest>) -> Answer<AbandonResponse> {
@@ -297,7 +297,7 @@ impl Peer for Service {
         .await
     }
 
-    async fn enrol(&self, request: Request<EnrolRequest>) -> Answer<EnrolResponse> {
+    async fn enrol(&self, request: Request<VerifyTransactionRequest>) -> Answer<VerifyTransactionResponse> {
         let request = self.of_our_cluster(request)?;
         self.on_data_threads(
             |it| async move { verification::answer(&it.services.transactions, request).await },
@@ -357,11 +357,11 @@ impl Peer for Service {
         self.on_data_threads(|it| async move { local::group_offsets(&it.services.lag, request).await }).await
     }
 
-    async fn consult(&self, request: Request<ConsultRequest>) -> Answer<ConsultResponse> {
-        let ConsultRequest { ask, forwarded } = self.of_our_cluster(request)?;
+    async fn consult(&self, request: Request<AdminCallRequest>) -> Answer<AdminCallResponse> {
+        let AdminCallRequest { ask, forwarded } = self.of_our_cluster(request)?;
         self.on_data_threads(|Running { ops, services }| async move {
             let (host, principal) = (&services.broker.env.host, Principal::unchecked());
-            ConsultResponse { answer: admin::answer(host, &ops, &principal, &ask, forwarded).await.into() }
+            AdminCallResponse { answer: admin::answer(host, &ops, &principal, &ask, forwarded).await.into() }
         })
         .await
     }

@@ -49,7 +49,8 @@ pub(super) async fn run<M: Hosted>(shard: Arc<Shard<M>>) {
 
 async fn replay<M: Hosted>(shard: &Shard<M>) -> anyhow::Result<(M, Offset)> {
     let mut machine = M::empty(shard.common.broker.env.settings());
-    let (mut from, end, mut settled) = shard.replica.with_log(|log| (log.start(), log.end(), log.settled()));
+    let (mut from, end, mut horizon) =
+        shard.replica.with_log(|log| (log.start(), log.end(), log.tombstone_horizon()));
     while from < end {
         let _turn = shard.common.reads.acquire().await?;
         anyhow::ensure!(shard.is_led(), "the leadership has moved");
@@ -58,8 +59,8 @@ async fn replay<M: Hosted>(shard: &Shard<M>) -> anyhow::Result<(M, Offset)> {
         let (chunk_start, replayed) = (from, shard.common.broker.env.host.blocking(job).await);
         (machine, from) = replayed.with_context(|| format!("reading from offset {from}"))?;
         // Compaction may have dropped the tombstone or the marker of something that was replayed.
-        let (start, now_settled) = shard.replica.with_log(|log| (log.start(), log.settled()));
-        if std::mem::replace(&mut settled, now_settled) != now_settled && chunk_start < now_settled {
+        let (start, new_horizon) = shard.replica.with_log(|log| (log.start(), log.tombstone_horizon()));
+        if std::mem::replace(&mut horizon, new_horizon) != new_horizon && chunk_start < new_horizon {
             (machine, from) = (M::empty(shard.common.broker.env.settings()), start);
         }
     }

@@ -27,8 +27,9 @@ const MAX_READS: usize = 2000;
 /// Shared evenly by views' partitions. Past it, the next answer goes on with the search, and a view's lag
 /// is too high meanwhile.
 const MAX_FILTERED_BYTES: usize = 64 << 20;
-/// Of batches' headers for one answer, in at most 2,000 reads. Past it a lag counts markers, until later answers have read on.
-const MAX_CENSUS_BYTES: usize = 16 << 20;
+/// Of batches' headers for one answer, in at most 2,000 reads. Past it a lag counts markers, until later
+/// answers have read on.
+const MAX_GAP_COUNT_BYTES: usize = 16 << 20;
 
 pub async fn group_offsets(lag: &Arc<LagService>, request: GroupOffsetsRequest) -> GroupOffsetsResponse {
     let mut response = GroupOffsetsResponse::default();
@@ -194,7 +195,7 @@ pub async fn partition_offsets(
     request: PartitionOffsetsRequest,
 ) -> PartitionOffsetsResponse {
     let (this, metadata, time) = (lag.clone(), lag.broker.metadata(), request.time_ms.map(Timestamp));
-    let mut budget = ReadBudget { reads: MAX_READS, filtered_bytes: 0, census_bytes: MAX_CENSUS_BYTES };
+    let mut budget = ReadBudget { reads: MAX_READS, filtered_bytes: 0, gap_count_bytes: MAX_GAP_COUNT_BYTES };
     let has_readers = |query: &PartitionQuery| !query.committed.is_empty() || !query.arrivals.is_empty();
     let searches_view = |query: &&PartitionQuery| {
         let topic = query.partition.as_ref().and_then(|it| metadata.image.topic(it.id()?.topic));

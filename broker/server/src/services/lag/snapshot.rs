@@ -1,4 +1,4 @@
-//! Asks the brokers for their parts of a  [`LagSnapshot`].
+//! Asks the brokers for their parts of a [`LagSnapshot`].
 //!
 //! There are two rounds of one call to each broker. Commits are read first and log ends second, so
 //! a consumer that keeps up is never seen ahead of its log.

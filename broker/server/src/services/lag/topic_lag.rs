@@ -148,7 +148,7 @@ impl PartitionLag<'_> {
         let reported = |list: &[u64]| place.and_then(|place| list.get(place).copied()).unwrap_or(0);
         Some((
             from.max(log.reported.log_start).saturating_add_unsigned(reported(&log.reported.skipped)),
-            reported(&log.reported.hollow),
+            reported(&log.reported.gaps),
         ))
     }
 
@@ -167,9 +167,9 @@ impl PartitionLag<'_> {
 
     /// The records that can still be read. A share group's counts its unfinished ones too.
     pub fn lag(&self) -> Option<f64> {
-        let (first, hollow) = self.unread()?;
+        let (first, gaps) = self.unread()?;
         let unread =
-            self.log?.reported.high_watermark.saturating_sub(first).saturating_sub_unsigned(hollow).max(0);
+            self.log?.reported.high_watermark.saturating_sub(first).saturating_sub_unsigned(gaps).max(0);
         Some(self.queue().map_or(0, |queue| queue.unfinished) as f64 + unread as f64)
     }
 

@@ -16,7 +16,8 @@ use crate::cluster::Broker;
 const COUNT_FOR: Duration = Duration::from_secs(5);
 const CALL_TIMEOUT: Duration = Duration::from_secs(7);
 
-/// Fills in what each move passes over, of logs that end where `end_of` says. Where a leader gives no answer, each offset counts as a record.
+/// Fills in what each move passes over, of logs that end where `end_of` says. Where a leader gives no answer,
+/// each offset counts as a record.
 pub async fn count_unread(broker: &Broker, moves: &mut [Move], end_of: impl Fn(PartitionId) -> Offset) {
     let passed = &|order: &Move| order.from..order.to.min(end_of(order.partition));
     let (image, mut by_leader) = (&broker.env.image(), BTreeMap::<_, Vec<_>>::new());

@@ -68,7 +68,7 @@ impl GroupQueues {
         outcome.map(|()| receipt).map_err(refuse)
     }
 
-    /// `None` if there is nothing now. Then either `watcher` is stirred or the group has news, once
+    /// `None` if there is nothing now. Then either `watcher` is woken or the group has news, once
     /// there may be.
     pub async fn take(
         &self,

@@ -1,7 +1,7 @@
 //! A record on its way into a dead letter, or back: [`Content`].
 
 use tailrace_log::batch::{self, CheckedBatch, RecordView};
-use tailrace_rpc::letter;
+use tailrace_rpc::dead_letter;
 use tailrace_types::Timestamp;
 
 /// A compressed record can unpack to more than a call between brokers holds.
@@ -42,11 +42,11 @@ impl Content {
 
     /// Without the headers that a letter adds.
     pub fn unsigned(mut self) -> Content {
-        self.headers.retain(|(name, _)| !letter::is_own(name));
+        self.headers.retain(|(name, _)| !dead_letter::is_own(name));
         self
     }
 
-    pub fn sign(&mut self, own: [(&str, String); letter::HEADERS.len()]) {
+    pub fn sign(&mut self, own: [(&str, String); dead_letter::HEADERS.len()]) {
         self.bytes += own.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>();
         self.headers.extend(own.map(|(name, value)| (name.into(), Some(value.into_bytes()))));
     }

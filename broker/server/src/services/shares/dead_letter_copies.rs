@@ -5,7 +5,7 @@ use std::time::Duration;
 use tailrace_coordinator::Place;
 use tailrace_log::batch::{Item, for_each_item};
 use tailrace_partition::ShareSource;
-use tailrace_rpc::letter;
+use tailrace_rpc::dead_letter;
 use tailrace_rpc::peer::{ReadDeadLetterRequest, ReadDeadLetterResponse};
 use tailrace_types::{Offset, PartitionId};
 
@@ -73,10 +73,10 @@ pub async fn answer(shares: &ShareManager, request: ReadDeadLetterRequest) -> Re
         let found = found.map_err(|error| error.to_string())?.pop().ok_or("the letter cannot be read now")?;
         // The topic may have been made anew, or the place named by a client.
         let about = [
-            (letter::GROUP, request.group_id),
-            (letter::TOPIC_ID, origin.topic.to_string()),
-            (letter::PARTITION, origin.index.to_string()),
-            (letter::OFFSET, request.origin_offset.to_string()),
+            (dead_letter::GROUP, request.group_id),
+            (dead_letter::TOPIC_ID, origin.topic.to_string()),
+            (dead_letter::PARTITION, origin.index.to_string()),
+            (dead_letter::OFFSET, request.origin_offset.to_string()),
         ];
         let found =
             found.filter(|it| about.iter().all(|(name, value)| it.header(name) == Some(value.as_bytes())));

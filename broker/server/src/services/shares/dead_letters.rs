@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use kafka_protocol::ResponseError;
 use tailrace_coordinator::Place;
-use tailrace_coordinator::queue::{Burial, Cause, Dead};
+use tailrace_coordinator::queue::{Cause, Dead, DeadLetterOutcome};
 use tailrace_metadata::{Command, Layout, NewTopic, Topic, policy};
 use tailrace_partition::{LocalMetadata, Phase, ShareSource};
-use tailrace_rpc::letter;
+use tailrace_rpc::dead_letter;
 use tailrace_rpc::peer::{WriteDeadLettersRequest, WriteDeadLettersResponse};
 use tailrace_settings::share::{ShareConfig, TAKES_DEAD_LETTERS};
 use tailrace_types::{Offset, PartitionId, TopicId};
@@ -30,9 +30,9 @@ const RETRY: Duration = Duration::from_millis(500);
 
 pub(super) fn message_of(cause: Cause) -> &'static str {
     match cause {
-        Cause::Rejected => letter::REJECTED,
-        Cause::Exhausted => letter::EXHAUSTED,
-        Cause::Expired => letter::EXPIRED,
+        Cause::Rejected => dead_letter::REJECTED,
+        Cause::Exhausted => dead_letter::EXHAUSTED,
+        Cause::Expired => dead_letter::EXPIRED,
     }
 }
 
@@ -59,12 +59,12 @@ pub(super) async fn write_all(
             Some(topic) => {
                 write(&shares, &group, (id, &source), &dead, topic, config.copies_dead_letters).await
             }
-            None => Ok(vec![Burial::Unwritten; dead.len()]),
+            None => Ok(vec![DeadLetterOutcome::Unwritten; dead.len()]),
         };
         match written {
-            Ok(burials) => {
+            Ok(outcomes) => {
                 group.step(id, &source, |queue| {
-                    dead.iter().zip(burials).for_each(|(it, burial)| queue.bury(it.offset, burial))
+                    dead.iter().zip(outcomes).for_each(|(it, outcome)| queue.dead_letter(it.offset, outcome))
                 });
             }
             Err(why) => {
@@ -83,7 +83,7 @@ async fn write(
     dead: &[Dead],
     topic: &str,
     has_copies: bool,
-) -> Result<Vec<Burial>, String> {
+) -> Result<Vec<DeadLetterOutcome>, String> {
     let (target, metadata) = (target(shares, topic).await?, shares.broker.metadata());
     let origin = &metadata.image.topic(id.topic).ok_or("their topic is gone")?.name;
     let offsets: Vec<_> = dead.iter().map(|it| it.offset).collect();
@@ -100,13 +100,13 @@ async fn write(
         let mut content = record.or(earlier).unwrap_or_default();
         are_copies.push(!content.is_empty());
         content.sign([
-            (letter::TOPIC, origin.to_string()),
-            (letter::PARTITION, id.index.to_string()),
-            (letter::OFFSET, offset.to_string()),
-            (letter::GROUP, group.id.to_string()),
-            (letter::DELIVERIES, deliveries.to_string()),
-            (letter::MESSAGE, message_of(cause).into()),
-            (letter::TOPIC_ID, id.topic.to_string()),
+            (dead_letter::TOPIC, origin.to_string()),
+            (dead_letter::PARTITION, id.index.to_string()),
+            (dead_letter::OFFSET, offset.to_string()),
+            (dead_letter::GROUP, group.id.to_string()),
+            (dead_letter::DELIVERIES, deliveries.to_string()),
+            (dead_letter::MESSAGE, message_of(cause).into()),
+            (dead_letter::TOPIC_ID, id.topic.to_string()),
         ]);
         bytes += content.bytes;
         letters.push(content);
@@ -143,7 +143,10 @@ async fn write(
             has_copy,
         })
     };
-    Ok((0..).zip(are_copies).map(|(step, has_copy)| Burial::Written(place(step, has_copy))).collect())
+    Ok((0..)
+        .zip(are_copies)
+        .map(|(step, has_copy)| DeadLetterOutcome::Written(place(step, has_copy)))
+        .collect())
 }
 
 /// Why the group's letters cannot be written, as far as the metadata tells.

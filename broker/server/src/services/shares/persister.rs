@@ -128,7 +128,7 @@ fn gather(
 }
 
 impl GroupQueues {
-    /// Drops the queues whose leadership or terms have changed, and at a check those that nobody uses.
+    /// Drops the queues whose leadership or source has changed, and at a check those that nobody uses.
     fn drop_stale(&self, shares: &ShareManager, is_check: bool) {
         let metadata = shares.broker.metadata();
         let (config, slots) = (self.config(&metadata), &mut self.state.lock().slots);

@@ -5,7 +5,7 @@ use std::time::Duration;
 use kafka_protocol::ResponseError;
 use tailrace_coordinator::transaction::{Producer, State};
 use tailrace_metadata::internal;
-use tailrace_rpc::peer::{EnrolRequest, EnrolResponse};
+use tailrace_rpc::peer::{VerifyTransactionRequest, VerifyTransactionResponse};
 use tailrace_types::{PartitionId, ProducerId};
 
 use super::TransactionCoordinator;
@@ -59,7 +59,7 @@ impl Verification<'_> {
     }
 
     async fn call(&self, broker: &Broker, address: &str, partitions: &[PartitionId]) -> Outcomes {
-        let request = EnrolRequest {
+        let request = VerifyTransactionRequest {
             transactional_id: self.transactional_id.into(),
             producer_id: self.producer.id.0,
             producer_epoch: self.producer.epoch.into(),
@@ -107,11 +107,14 @@ impl Verification<'_> {
     }
 }
 
-pub async fn answer(transactions: &TransactionCoordinator, request: EnrolRequest) -> EnrolResponse {
+pub async fn answer(
+    transactions: &TransactionCoordinator,
+    request: VerifyTransactionRequest,
+) -> VerifyTransactionResponse {
     let producer = Producer { id: ProducerId(request.producer_id), epoch: request.producer_epoch as i16 };
     let verification =
         Verification { transactional_id: &request.transactional_id, producer, add: request.add };
     let partitions: Vec<_> = request.partitions.iter().filter_map(|partition| partition.id()).collect();
     let outcomes = verification.decide(transactions, &partitions).await;
-    EnrolResponse { errors: codes_of(outcomes) }
+    VerifyTransactionResponse { errors: codes_of(outcomes) }
 }

@@ -16,7 +16,7 @@ pub fn start(ctx: RequestContext, body: Bytes) -> Result<Pending, WireError> {
                 .await,
             ctx.correlation_id,
         );
-        Box::new(move |out: &mut tailrace_wire::Outbox| {
+        Box::new(move |out: &mut tailrace_wire::SendBuffer| {
             out.push_encoded(id, &answer).map(|()| Sent::default())
         }) as Reply
     }))

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use kafka_protocol::messages::consumer_group_heartbeat_response::{Assignment, TopicPartitions};
 use kafka_protocol::messages::{ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse};
-use tailrace_coordinator::{Beat, Beaten, Partitions};
+use tailrace_coordinator::{ConsumerHeartbeat, ConsumerHeartbeatReply, Partitions};
 use tailrace_partition::ApiError;
 use tailrace_types::{PartitionId, TopicId};
 use tailrace_wire::{lossy, topic_id, uuid};
@@ -21,10 +21,12 @@ pub async fn handle(
     ctx: RequestContext,
     request: ConsumerGroupHeartbeatRequest,
 ) -> ConsumerGroupHeartbeatResponse {
-    let beaten = beat(&ctx, &request).await;
+    let reply = heartbeat(&ctx, &request).await;
     let mut response = ConsumerGroupHeartbeatResponse::default();
-    (response.error_code, response.error_message) = code_and_message(&beaten);
-    let Ok((Beaten { member_id, epoch, assignment }, interval)) = beaten else { return response };
+    (response.error_code, response.error_message) = code_and_message(&reply);
+    let Ok((ConsumerHeartbeatReply { member_id, epoch, assignment }, interval)) = reply else {
+        return response;
+    };
     let topic = |(id, indexes)| TopicPartitions::default().with_topic_id(uuid(id)).with_partitions(indexes);
     let assignment =
         assignment.map(|it| Assignment::default().with_topic_partitions(by_topic(&it).map(topic).collect()));
@@ -35,17 +37,17 @@ pub async fn handle(
         .with_assignment(assignment)
 }
 
-async fn beat(
+async fn heartbeat(
     ctx: &RequestContext,
     request: &ConsumerGroupHeartbeatRequest,
-) -> Result<(Beaten, Duration), ApiError> {
+) -> Result<(ConsumerHeartbeatReply, Duration), ApiError> {
     let owned = request.topic_partitions.as_ref().map(|topics| {
         let ids = topics.iter().flat_map(|it| {
             it.partitions.iter().map(|&index| PartitionId { topic: topic_id(it.topic_id), index })
         });
         ids.collect()
     });
-    let beat = Beat {
+    let heartbeat = ConsumerHeartbeat {
         group: &request.group_id,
         member_id: &request.member_id,
         epoch: request.member_epoch,
@@ -62,9 +64,9 @@ async fn beat(
         pattern: request.subscribed_topic_regex.as_deref(),
         assignor: request.server_assignor.as_deref(),
         owned,
-        ..Beat::default()
+        ..ConsumerHeartbeat::default()
     };
-    ctx.ops().consumer_heartbeat(ctx.principal(), beat, ctx.version >= 1).await
+    ctx.ops().consumer_heartbeat(ctx.principal(), heartbeat, ctx.version >= 1).await
 }
 
 /// Each topic's id with its partitions.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use kafka_protocol::messages::{SaslAuthenticateRequest, SaslAuthenticateResponse};
-use tailrace_wire::Outbox;
+use tailrace_wire::SendBuffer;
 
 use crate::frontends::kafka::context::RequestContext;
 use crate::frontends::kafka::pending::{Pending, Reply, Sent};
@@ -32,7 +32,7 @@ pub async fn handle(ctx: RequestContext, request: SaslAuthenticateRequest) -> Sa
 pub fn start_bare(session: Arc<Session>, token: Bytes) -> Pending {
     Pending::in_turn(async move {
         let answer = answer(&session, &token).await;
-        Box::new(move |out: &mut Outbox| {
+        Box::new(move |out: &mut SendBuffer| {
             let token = answer.map_err(|error| io::Error::other(error.message))?;
             out.buffer().extend((token.len() as u32).to_be_bytes().into_iter().chain(token));
             Ok(Sent::default())

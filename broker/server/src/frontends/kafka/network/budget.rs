@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use tailrace_host::BoxFuture;
-use tailrace_wire::{Holding, Holdings};
+use tailrace_wire::{ConnectionMemory, MemoryShare};
 use tokio::sync::{AcquireError, OwnedSemaphorePermit, Semaphore};
 
 /// Twice what clients send by default.
@@ -20,7 +20,7 @@ pub struct Budget {
     ordinary: Arc<Pool>,
     /// Likewise, and apart, so that a huge claim holds up no ordinary request.
     large: Arc<Pool>,
-    holdings: Arc<Holdings>,
+    connection_memory: Arc<ConnectionMemory>,
 }
 
 impl Budget {
@@ -29,13 +29,13 @@ impl Budget {
             spare: Pool::new(bytes / 4),
             ordinary: Pool::new(bytes / 4),
             large: Pool::new(bytes / 2),
-            holdings: Holdings::new(held_bytes),
+            connection_memory: ConnectionMemory::new(held_bytes),
         }
     }
 
     /// A connection's share of the further memory for unread replies and waiting requests.
-    pub fn holding(&self) -> Holding {
-        self.holdings.holding()
+    pub fn memory_share(&self) -> MemoryShare {
+        self.connection_memory.memory_share()
     }
 
     pub fn grant(&self, bytes: usize) -> BoxFuture<'static, Result<Grant, AcquireError>> {

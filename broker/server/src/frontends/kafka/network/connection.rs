@@ -13,7 +13,7 @@ use kafka_protocol::messages::ApiKey;
 use tailrace_host::{Stream, when};
 use tailrace_partition::{Closure, Phase, ReaderPace};
 use tailrace_security::tls;
-use tailrace_wire::{Holding, Outbox, WireError};
+use tailrace_wire::{MemoryShare, SendBuffer, WireError};
 use tokio::time::{Instant, Sleep, sleep};
 
 use super::KafkaServer;
@@ -49,11 +49,11 @@ pub async fn serve(
     server.metrics.connections.inc();
     let mut connection = Connection {
         server,
-        holding: server.budget.holding(),
+        memory_share: server.budget.memory_share(),
         received: ReceiveBuffer::new(server.budget.clone(), request_limit(&session)),
         session: session.clone(),
         stream,
-        unsent: Outbox::default(),
+        unsent: SendBuffer::default(),
         pending: VecDeque::new(),
         pause: None,
         waiting_partitions: 0,
@@ -106,8 +106,8 @@ struct Connection<'a> {
     session: Arc<Session>,
     stream: Box<dyn Stream>,
     received: ReceiveBuffer,
-    unsent: Outbox,
-    holding: Holding,
+    unsent: SendBuffer,
+    memory_share: MemoryShare,
     pending: VecDeque<Started>,
     /// While a throttled client waits, nothing of it is read or started.
     pause: Option<Pin<Box<Sleep>>>,
@@ -177,14 +177,14 @@ impl Connection<'_> {
                     self.hold_back();
                 }
                 let timer = self.poll_timer(cx);
-                self.report_holding(cx, has_moved)?;
+                self.report_memory(cx, has_moved)?;
                 return timer.map(Err);
             }
         }
     }
 
     /// Fails if the connection must close, to free the memory that it holds while it sleeps.
-    fn report_holding(&mut self, cx: &Context<'_>, has_moved: bool) -> io::Result<()> {
+    fn report_memory(&mut self, cx: &Context<'_>, has_moved: bool) -> io::Result<()> {
         let waits = self.pending.back().is_some_and(|last| last.request.pipelined.is_none());
         let waiting_bytes = if waits { self.received.last_request_bytes() } else { 0 };
         let is_stuck_in_tls = self.session.login.config.tls.is_some() && !self.unsent.is_empty();
@@ -193,7 +193,7 @@ impl Connection<'_> {
             self.stuck_in_kernel = 0;
         }
         let bytes = self.unsent.memory_bytes() + tls_bytes + waiting_bytes + self.stuck_in_kernel;
-        self.holding.report(bytes, has_moved, cx.waker()).inspect_err(|_| {
+        self.memory_share.report(bytes, has_moved, cx.waker()).inspect_err(|_| {
             self.session.broker.env.metrics.closed(Closure::UnreadReplies, 1);
             self.discard_unsent();
         })
@@ -311,7 +311,7 @@ impl Connection<'_> {
             }
             self.received.shrink();
             if self.unsent.is_empty() {
-                (self.unsent, self.sent_at_tick) = (Outbox::default(), 0);
+                (self.unsent, self.sent_at_tick) = (SendBuffer::default(), 0);
             }
             let is_owed =
                 self.pause.is_some() || self.received.waits_for_budget() || !self.pending.is_empty();

@@ -1,4 +1,4 @@
-//! Writing, reading and trimming partitions.
+//! Writing, reading and deleting records.
 
 mod clients;
 pub mod delete_records;

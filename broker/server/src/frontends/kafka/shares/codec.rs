@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use kafka_protocol::ResponseError::{InvalidRequest, NotLeaderOrFollower};
-use tailrace_coordinator::queue::{AcknowledgeError, Acknowledgement, Verdict};
+use tailrace_coordinator::queue::{AcknowledgeError, AcknowledgeType, Acknowledgement};
 use tailrace_partition::{ApiError, refuse};
 use tailrace_types::PartitionId;
 use tailrace_wire::share::{Acknowledged, Fault, Outcome, Request, Response};
@@ -33,18 +33,18 @@ pub async fn serve(
 }
 
 fn translate(all: &[Acknowledged], may_renew: bool) -> Result<Vec<Acknowledgement>, ApiError> {
-    let verdict = |kind: &u8| match kind {
-        0 => Ok(Verdict::Gap),
-        1 => Ok(Verdict::Accept),
-        2 => Ok(Verdict::Release),
-        3 => Ok(Verdict::Reject),
-        4 if may_renew => Ok(Verdict::Renew),
+    let ack_type = |kind: &u8| match kind {
+        0 => Ok(AcknowledgeType::Gap),
+        1 => Ok(AcknowledgeType::Accept),
+        2 => Ok(AcknowledgeType::Release),
+        3 => Ok(AcknowledgeType::Reject),
+        4 if may_renew => Ok(AcknowledgeType::Renew),
         _ => refuse(InvalidRequest, format!("this request cannot have acknowledgements of type {kind}")),
     };
     let one = |it: &Acknowledged| {
         Ok(Acknowledgement {
             offsets: it.offsets.clone(),
-            verdicts: it.types.iter().map(verdict).collect::<Result<_, _>>()?,
+            types: it.types.iter().map(ack_type).collect::<Result<_, _>>()?,
         })
     };
     let all = all.iter().map(one).collect::<Result<Vec<_>, ApiError>>()?;

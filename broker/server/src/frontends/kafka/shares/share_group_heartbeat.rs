@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use kafka_protocol::messages::share_group_heartbeat_response::{Assignment, TopicPartitions};
 use kafka_protocol::messages::{ShareGroupHeartbeatRequest, ShareGroupHeartbeatResponse};
-use tailrace_coordinator::{Profile, ShareBeat, ShareBeaten};
+use tailrace_coordinator::{Profile, ShareHeartbeat, ShareHeartbeatReply};
 use tailrace_partition::ApiError;
 use tailrace_wire::uuid;
 
@@ -15,10 +15,10 @@ use crate::frontends::kafka::errors::code_and_message;
 pub const VERSIONS: RangeInclusive<i16> = 1..=1;
 
 pub async fn handle(ctx: RequestContext, request: ShareGroupHeartbeatRequest) -> ShareGroupHeartbeatResponse {
-    let beaten = beat(&ctx, &request).await;
+    let reply = heartbeat(&ctx, &request).await;
     let mut response = ShareGroupHeartbeatResponse::default();
-    (response.error_code, response.error_message) = code_and_message(&beaten);
-    let Ok((ShareBeaten { epoch, assignment }, interval)) = beaten else { return response };
+    (response.error_code, response.error_message) = code_and_message(&reply);
+    let Ok((ShareHeartbeatReply { epoch, assignment }, interval)) = reply else { return response };
     let topic = |(id, count)| {
         TopicPartitions::default().with_topic_id(uuid(id)).with_partitions((0..count).collect())
     };
@@ -32,11 +32,11 @@ pub async fn handle(ctx: RequestContext, request: ShareGroupHeartbeatRequest) ->
         )
 }
 
-async fn beat(
+async fn heartbeat(
     ctx: &RequestContext,
     request: &ShareGroupHeartbeatRequest,
-) -> Result<(ShareBeaten, Duration), ApiError> {
-    let beat = ShareBeat {
+) -> Result<(ShareHeartbeatReply, Duration), ApiError> {
+    let heartbeat = ShareHeartbeat {
         group: &request.group_id,
         member_id: &request.member_id,
         epoch: request.member_epoch,
@@ -51,5 +51,5 @@ async fn beat(
             .as_ref()
             .map(|names| names.iter().map(|name| name.as_str()).collect()),
     };
-    ctx.ops().share_heartbeat(ctx.principal(), beat).await
+    ctx.ops().share_heartbeat(ctx.principal(), heartbeat).await
 }
