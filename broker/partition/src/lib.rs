@@ -4,10 +4,13 @@
 //! finds replicas, and [`Replica`]. The [`MetadataApplier`] keeps them in step with the cluster's metadata.
 
 mod applier;
+mod disk_health;
 mod environment;
 mod error;
+mod log_loader;
 mod metrics;
 mod replica;
+mod set_aside;
 mod slow_reader;
 mod storage;
 mod stream;
@@ -15,6 +18,7 @@ mod stream;
 pub use applier::MetadataApplier;
 pub use environment::{Controller, Environment, Setup};
 pub use error::{ApiError, refuse};
+pub use log_loader::{CleanShutdown, Recovered, open_logs};
 pub use metrics::{BUCKETS_SECONDS, Closure, Traffic, labelled_counters, registered};
 pub use replica::{
     Acks, AppendInfo, AppendOptions, Commit, DelayedFetch, FetchInfo, FetchParams, FetchWatcher, FollowerLag,
@@ -22,8 +26,7 @@ pub use replica::{
     ReplicaContext, ReplicaManager, Scanned, ShareSource, VerificationGuard, ViewSearch, ViewSearches,
     copy_batches, spawn_maintenance,
 };
+pub use set_aside::{Reason, set_cut_quorum_logs_aside};
 pub use slow_reader::ReaderPace;
-pub use storage::{
-    CleanShutdown, DataDir, KeptLogs, PeerTable, Reason, Recovered, open_logs, set_cut_quorum_logs_aside,
-};
+pub use storage::{DataDir, KeptLogs, PeerTable};
 pub use stream::{ENCRYPTED_MAGIC, MAGIC, Streams};

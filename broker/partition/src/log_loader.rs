@@ -12,9 +12,9 @@ use tailrace_log::{Log, LogConfig, OpenError, Store};
 use tailrace_metadata::encoding::{decode, encode};
 use tailrace_types::{BrokerEpoch, Offset, PartitionId};
 
-use super::data_dir::{CLEAN_SHUTDOWN, DataDir, unless_missing};
-use super::set_aside::make_place_for_cut;
 use crate::environment::Environment;
+use crate::set_aside::make_place_for_cut;
+use crate::storage::{CLEAN_SHUTDOWN, DataDir, inventory, unless_missing};
 
 const MARKER_FORMAT: Format = Format { tag: *b"TRCS", version: 1 };
 const OPENED_AT_ONCE: usize = 8;
@@ -69,7 +69,7 @@ impl DataDir {
 pub async fn open_logs(env: &Arc<Environment>, store: &Arc<Store>) -> anyhow::Result<Recovered> {
     let this = env.clone();
     store.set_cuts_aside_with(Box::new(move |log, why| {
-        let id = log.file_name().and_then(|name| super::inventory::parse(name.to_str()?).0);
+        let id = log.file_name().and_then(|name| inventory::parse(name.to_str()?).0);
         let kept = make_place_for_cut(&this, id.ok_or(io::ErrorKind::InvalidInput)?)?;
         tracing::warn!(log = %log.display(), kept = %kept.display(), why, "setting the end of a log aside");
         Ok(kept)

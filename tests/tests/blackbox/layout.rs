@@ -74,15 +74,10 @@ fn kafkas_handlers_reach_the_services_only_through_the_operations() {
 
 #[test]
 fn no_folder_is_part_of_a_cycle() {
-    for name in crates()
-        .into_iter()
-        .map(|name| format!("broker/{name}/src"))
-        .chain(["broker/src".into()])
-        .filter(|it| {
-            ["partition", "server", "client", "rpc"].iter().any(|new| it.contains(new)) || it == "broker/src"
-        })
+    for root in
+        ["broker/rpc/src", "broker/client/src", "broker/partition/src", "broker/server/src", "broker/src"]
     {
-        assert_eq!(Source::read(&name).folders_in_cycles(), Vec::<String>::new(), "in {name}");
+        assert_eq!(Source::read(root).folders_in_cycles(), Vec::<String>::new(), "in {root}");
     }
 }
 

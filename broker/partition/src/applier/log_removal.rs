@@ -11,7 +11,7 @@ use tokio::sync::oneshot;
 use tokio::time::sleep;
 
 use crate::replica::{Replica, ReplicaManager};
-use crate::storage::{Reason, set_labelled_log_aside};
+use crate::set_aside::{Reason, set_labelled_log_aside};
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 

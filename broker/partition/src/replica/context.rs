@@ -18,8 +18,8 @@ use super::damage::DamageTracker;
 use super::producer_budget::ProducerBudget;
 use super::sequence_gaps::SequenceGaps;
 use super::unreadable::Unreadable;
+use crate::disk_health::DiskHealth;
 use crate::environment::{Controller, Environment};
-use crate::storage::DiskHealth;
 
 /// Keeps one commit, and the wait behind it, small.
 const MAX_CHANGES_PER_COMMAND: usize = 5000;

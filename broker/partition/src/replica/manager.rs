@@ -11,7 +11,7 @@ use tokio::sync::watch;
 use super::context::ReplicaContext;
 use super::local_metadata::LocalMetadata;
 use crate::environment::Environment;
-use crate::storage::Claims;
+use crate::set_aside::Claims;
 
 pub struct ReplicaManager {
     pub env: Arc<Environment>,

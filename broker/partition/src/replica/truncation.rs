@@ -9,7 +9,7 @@ use tailrace_types::{LeaderEpoch, Offset};
 
 use super::follower::{Statement, Step};
 use super::{Inner, Replica};
-use crate::storage::{Reason, set_log_aside};
+use crate::set_aside::{Reason, set_log_aside};
 
 impl Replica {
     /// Changes the log off the socket threads, unless the stream has been replaced by then.

@@ -13,10 +13,10 @@ use tailrace_log::{Log, LogConfig, OpenError, Store};
 use tailrace_metadata::Image;
 use tailrace_types::{BrokerId, LeaderEpoch, PartitionId};
 
-use super::data_dir::DataDir;
-use super::logs::StoredLog;
-use super::set_aside::{NOTE, Note, exists};
+use super::exists;
 use crate::environment::Environment;
+use crate::log_loader::StoredLog;
+use crate::storage::{DataDir, NOTE, Note};
 
 #[derive(Default)]
 pub struct Claims(Mutex<BTreeMap<PartitionId, (String, LeaderEpoch)>>);

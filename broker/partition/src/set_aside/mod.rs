@@ -1,21 +1,19 @@
 //! Moving a log under `set-aside/`, where only a person's order deletes it: [`set_log_aside`].
 
+mod claims;
+
 use std::io;
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
 use tailrace_host::Disk;
-use tailrace_host::sealed::Format;
 use tailrace_metadata::Label;
-use tailrace_metadata::encoding::{decode, encode};
 use tailrace_quorum::CUT_COPY_PREFIX;
-use tailrace_types::{LeaderEpoch, PartitionId};
+use tailrace_types::PartitionId;
 
-use super::data_dir::{DataDir, SET_ASIDE};
 use crate::environment::Environment;
+use crate::storage::Note;
 
-const NOTE_FORMAT: Format = Format { tag: *b"TRSA", version: 1 };
-pub(super) const NOTE: &str = "note";
+pub use claims::{Claims, put_back};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Reason {
@@ -34,32 +32,6 @@ impl Reason {
             Reason::Damaged => "damaged",
             Reason::Cut => "cut",
         }
-    }
-}
-
-/// A file in a log's folder, with what the folder's name cannot hold.
-#[derive(Default, Serialize, Deserialize)]
-pub(super) struct Note {
-    pub label: Option<Label>,
-    /// The partition that the log is to become once the metadata has it, and that one's first epoch.
-    pub claim: Option<(PartitionId, LeaderEpoch)>,
-}
-
-impl Note {
-    /// The records do not depend on a note, so one that cannot be read counts as empty.
-    pub fn read(disk: &dyn Disk, log: &Path) -> Note {
-        let bytes = NOTE_FORMAT.read(disk, &log.join(NOTE)).ok().flatten();
-        bytes.and_then(|bytes| decode(&bytes).ok()).unwrap_or_default()
-    }
-
-    pub fn write(&self, disk: &dyn Disk, log: &Path) -> io::Result<()> {
-        NOTE_FORMAT.write(disk, &log.join(NOTE), &encode(self))
-    }
-}
-
-impl DataDir {
-    pub(super) fn aside_dir(&self) -> PathBuf {
-        self.root.join(SET_ASIDE)
     }
 }
 
@@ -89,7 +61,7 @@ fn free_place(env: &Environment, id: PartitionId, reason: Reason) -> io::Result<
 }
 
 /// Slow. Durably makes a folder for the end of a log, which is about to be cut off.
-pub(super) fn make_place_for_cut(env: &Environment, id: PartitionId) -> io::Result<PathBuf> {
+pub fn make_place_for_cut(env: &Environment, id: PartitionId) -> io::Result<PathBuf> {
     let (disk, place) = (&*env.data.disk, free_place(env, id, Reason::Cut)?);
     disk.create_dir_all(&place)?;
     disk.sync_dir(&env.data.aside_dir())?;
@@ -134,7 +106,7 @@ pub fn set_cut_quorum_logs_aside(env: &Environment) -> io::Result<()> {
     disk.sync_dir(&aside).and_then(|()| disk.sync_dir(&quorum))
 }
 
-pub(super) fn exists(disk: &dyn Disk, path: &Path) -> io::Result<bool> {
+fn exists(disk: &dyn Disk, path: &Path) -> io::Result<bool> {
     match disk.list(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
         Err(error) if error.kind() != io::ErrorKind::NotADirectory => Err(error),

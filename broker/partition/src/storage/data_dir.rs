@@ -19,8 +19,8 @@ const IDENTITY_FORMAT: Format = Format { tag: *b"TRID", version: 1 };
 const IDENTITY: &str = "identity";
 const QUORUM: &str = "quorum";
 const LOGS: &str = "logs";
-pub(super) const SET_ASIDE: &str = "set-aside";
-pub(super) const CLEAN_SHUTDOWN: &str = "clean-shutdown";
+const SET_ASIDE: &str = "set-aside";
+pub const CLEAN_SHUTDOWN: &str = "clean-shutdown";
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 struct Identity {
@@ -45,8 +45,8 @@ pub enum KeptLogs {
 /// All methods that return a `Result` wait for the disk.
 pub struct DataDir {
     pub disk_id: DiskId,
-    pub(super) disk: Arc<dyn Disk>,
-    pub(super) root: PathBuf,
+    pub(crate) disk: Arc<dyn Disk>,
+    pub(crate) root: PathBuf,
     identity: Mutex<Identity>,
     founding: watch::Sender<Option<Founding>>,
     _lock: Box<dyn Send + Sync>,
@@ -146,7 +146,11 @@ impl DataDir {
         self.root.join(QUORUM)
     }
 
-    pub(super) fn logs_dir(&self) -> PathBuf {
+    pub(crate) fn aside_dir(&self) -> PathBuf {
+        self.root.join(SET_ASIDE)
+    }
+
+    pub fn logs_dir(&self) -> PathBuf {
         self.root.join(LOGS)
     }
 
@@ -226,6 +230,6 @@ fn set_disk_aside(disk: &dyn Disk, root: &Path, retired: &Identity) -> io::Resul
     [&kept, &root.join(SET_ASIDE), root].into_iter().try_for_each(|dir| disk.sync_dir(dir))
 }
 
-pub(super) fn unless_missing(result: io::Result<()>) -> io::Result<()> {
+pub fn unless_missing(result: io::Result<()>) -> io::Result<()> {
     result.or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }

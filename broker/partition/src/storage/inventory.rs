@@ -13,13 +13,12 @@ use tailrace_log::{Log, LogConfig, Store};
 use tailrace_metadata::Label;
 use tailrace_metadata::rollback::last_producer;
 use tailrace_rpc::admin::{Content, Entry};
-use tailrace_types::{Offset, PartitionId, Timestamp};
+use tailrace_types::{BrokerId, Offset, PartitionId, Timestamp};
 
 use super::catalog::Catalog;
 use super::data_dir::{DataDir, unless_missing};
+use super::note::Note;
 use super::read_only::ReadOnly;
-use super::set_aside::Note;
-use crate::environment::Environment;
 
 /// One answer, of some hundred bytes for each, must fit in a message between brokers.
 const MAX_LISTED: usize = 50_000;
@@ -43,8 +42,8 @@ pub struct Inventory {
 
 impl Inventory {
     /// How many names `set-aside/` holds, and the bytes under them.
-    pub fn measure(&self, env: &Environment) -> io::Result<(usize, u64)> {
-        let (disk, dir, now) = (&*env.data.disk, env.data.aside_dir(), env.now());
+    pub fn measure(&self, data: &DataDir, now: Timestamp) -> io::Result<(usize, u64)> {
+        let (disk, dir) = (&*data.disk, data.aside_dir());
         let (known, mut sizes) = (self.sizes.lock().clone(), BTreeMap::new());
         for name in children(disk, &dir)? {
             let fresh = known.get(&name).filter(|(at, _)| (0..MEASURE_EVERY_MS).contains(&(now.0 - at.0)));
@@ -58,19 +57,20 @@ impl Inventory {
     }
 
     /// For a change inside an entry.
-    pub(super) fn forget_sizes(&self) {
+    pub(crate) fn forget_sizes(&self) {
         self.sizes.lock().clear();
     }
 
     /// `label` is asked about topics of which nothing was noted.
     pub fn list(
         &self,
-        env: &Environment,
+        data: &DataDir,
+        broker: BrokerId,
         topic: Option<&str>,
         label: impl Fn(PartitionId) -> Option<Label>,
     ) -> io::Result<Vec<Entry>> {
-        let (disk, dir) = (&*env.data.disk, env.data.aside_dir());
-        let names = env.data.entry_names()?;
+        let (disk, dir) = (&*data.disk, data.aside_dir());
+        let names = data.entry_names()?;
         self.contents.lock().retain(|name, _| names.binary_search(name).is_ok());
         let (mut entries, mut catalogs) = (Vec::new(), BTreeMap::new());
         for name in &names {
@@ -83,7 +83,7 @@ impl Inventory {
             let label = partition.and_then(|id| {
                 Note::read(disk, &path).label.or_else(|| catalogued(id)).or_else(|| label(id))
             });
-            let (broker, name) = (env.id, name.clone());
+            let name = name.clone();
             let entry = Entry { broker, name, reason, since_ms, bytes: 0, partition, label, log: None };
             entries.extend(Some(entry).filter(|entry| topic.is_none_or(|topic| entry.is_of(topic))));
             if entries.len() > MAX_LISTED {
@@ -100,30 +100,29 @@ impl Inventory {
                 *inside.entry(outer.into()).or_default() += bytes;
             }
             if entry.partition.is_some() && is_log(disk, &path) {
-                entry.log = Some(self.content(env, &entry.name, bytes));
+                entry.log = Some(self.content(data, &entry.name, bytes));
             }
         }
         Ok(entries)
     }
 
-    fn content(&self, env: &Environment, name: &str, bytes: u64) -> Result<Content, String> {
+    fn content(&self, data: &DataDir, name: &str, bytes: u64) -> Result<Content, String> {
         if let Some((_, known)) = self.contents.lock().get(name).filter(|(then, _)| *then == bytes) {
             return known.clone();
         }
-        let store = Store::new(Arc::new(ReadOnly(env.data.disk.clone())), 2);
-        let content =
-            match Log::open_what_is_left(store, env.data.aside_dir().join(name), LogConfig::default()) {
-                // This may pass, so it is not remembered.
-                Err(tailrace_log::OpenError::Io(error)) => return Err(error.to_string()),
-                Err(error) => Err(error.to_string()),
-                Ok(log) if log.end() == Offset(0) => Err("it holds no whole log".into()),
-                Ok(log) => Ok(Content {
-                    start: log.start(),
-                    position: log.position(),
-                    open_transactions: log.producers().filter(|it| it.open_since.is_some()).count(),
-                    last_producer: last_producer(log.producers().map(|producer| producer.id)),
-                }),
-            };
+        let store = Store::new(Arc::new(ReadOnly(data.disk.clone())), 2);
+        let content = match Log::open_what_is_left(store, data.aside_dir().join(name), LogConfig::default()) {
+            // This may pass, so it is not remembered.
+            Err(tailrace_log::OpenError::Io(error)) => return Err(error.to_string()),
+            Err(error) => Err(error.to_string()),
+            Ok(log) if log.end() == Offset(0) => Err("it holds no whole log".into()),
+            Ok(log) => Ok(Content {
+                start: log.start(),
+                position: log.position(),
+                open_transactions: log.producers().filter(|it| it.open_since.is_some()).count(),
+                last_producer: last_producer(log.producers().map(|producer| producer.id)),
+            }),
+        };
         self.contents.lock().insert(name.into(), (bytes, content.clone()));
         content
     }
@@ -147,7 +146,7 @@ impl Inventory {
 
 impl DataDir {
     /// Sorted.
-    pub(super) fn entry_names(&self) -> io::Result<Vec<String>> {
+    pub(crate) fn entry_names(&self) -> io::Result<Vec<String>> {
         let (disk, dir, mut names) = (&*self.disk, self.aside_dir(), Vec::new());
         for name in children(disk, &dir)? {
             let logs = children(disk, &dir.join(&name).join("logs")).unwrap_or_default().into_iter();
@@ -178,7 +177,7 @@ fn bytes_under(disk: &dyn Disk, path: &Path, depth: usize) -> u64 {
 }
 
 /// An entry's partition, reason and time, from a name such as `TOPICID-INDEX-REASON-MILLISECONDS`.
-pub(super) fn parse(name: &str) -> (Option<PartitionId>, String, Option<i64>) {
+pub fn parse(name: &str) -> (Option<PartitionId>, String, Option<i64>) {
     let (outer, own) = name.split_once("/logs/").unwrap_or((name, name));
     let split = own.split_at_checked(ID_CHARS).and_then(|(topic, rest)| {
         let rest = rest.strip_prefix('-')?;

@@ -5,14 +5,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
-use tailrace_metadata::Command;
-use tailrace_metadata::Image;
-use tailrace_metadata::Outcome;
-use tailrace_metadata::Topic;
-use tailrace_metadata::check_topic_name;
-use tailrace_metadata::policy;
-use tailrace_partition::ApiError;
-use tailrace_partition::refuse;
+use tailrace_metadata::{Command, Image, Outcome, Topic, check_topic_name, policy};
+use tailrace_partition::{ApiError, refuse};
 use tokio::time::Instant;
 
 use super::Ops;

@@ -69,7 +69,7 @@ pub fn render(context: &FrontendContext) -> String {
             space.free_bytes as usize,
         );
     }
-    if let Ok((entries, bytes)) = node.env.inventory.measure(&node.env) {
+    if let Ok((entries, bytes)) = node.env.inventory.measure(&node.env.data, node.env.now()) {
         page.gauge("tailrace_set_aside_entries", "Files and folders under set-aside/.", entries);
         page.gauge("tailrace_set_aside_bytes", "Their size.", bytes as usize);
     }

@@ -5,51 +5,27 @@ use std::time::Duration;
 
 use tailrace_host::when;
 use tailrace_metadata::Command;
-use tailrace_metadata::encoding::decode;
-use tailrace_metadata::encoding::encode;
-use tailrace_partition::Lane;
-use tailrace_partition::copy_batches;
-use tailrace_rpc::Founding;
+use tailrace_metadata::encoding::{decode, encode};
+use tailrace_partition::{Lane, Replica, copy_batches};
 use tailrace_rpc::peer::peer_server::Peer;
 use tailrace_rpc::peer::*;
-use tailrace_rpc::watch;
-use tailrace_types::BrokerEpoch;
-use tailrace_types::BrokerId;
-use tailrace_types::DiskId;
-use tailrace_types::LeaderEpoch;
-use tailrace_types::Offset;
-use tokio::sync::Semaphore;
-use tokio::sync::mpsc;
-use tokio::sync::oneshot;
+use tailrace_rpc::{Founding, watch};
+use tailrace_types::{BrokerEpoch, BrokerId, DiskId, LeaderEpoch, Offset};
+use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio::time::timeout;
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::Request;
-use tonic::Response;
-use tonic::Status;
-use tonic::Streaming;
+use tonic::{Request, Response, Status, Streaming};
 
-use super::headers::of_cluster;
-use super::headers::of_known_version;
-use crate::cluster::Broker;
-use crate::cluster::Node;
-use crate::cluster::controller;
-use crate::cluster::gossip;
-use crate::cluster::lifecycle;
+use super::headers::{of_cluster, of_known_version};
+use crate::cluster::{Broker, Node, controller, gossip, lifecycle};
 use crate::frontends::admin;
-use crate::frontends::context::FrontendContext;
-use crate::frontends::context::Running;
-use crate::ops::peer_port;
-use crate::ops::peer_port::Watched;
+use crate::frontends::context::{FrontendContext, Running};
+use crate::ops::peer_port::{self, Watched};
 use crate::services::auth::Principal;
 use crate::services::lag::local;
-use crate::services::missed::count;
-use crate::services::missed::losses;
-use crate::services::shares::dead_letter_copies;
-use crate::services::shares::dead_letters;
-use crate::services::shares::maintenance;
-use crate::services::shares::state_store;
-use crate::services::transactions::markers;
-use crate::services::transactions::verification;
+use crate::services::missed::{count, losses};
+use crate::services::shares::{dead_letter_copies, dead_letters, maintenance, state_store};
+use crate::services::transactions::{markers, verification};
 
 /// Long enough for an election, and shorter than the caller's own deadline.
 const FORWARD_TIMEOUT: Duration = Duration::from_secs(5);
@@ -124,6 +100,30 @@ impl Service {
         let (done, answer) = oneshot::channel();
         self.node.env.spawn(async move { drop(done.send(work.await)) });
         answer.await.map(Response::new).map_err(|_| Status::unavailable("this broker is shutting down"))
+    }
+
+    /// Reads a log for another replica's repair, on a disk thread.
+    async fn for_repair<T: Send + 'static>(
+        &self,
+        partition: Option<PartitionRef>,
+        read: impl FnOnce(Option<&Replica>) -> T + Send + 'static,
+    ) -> Answer<T> {
+        let id = partition.and_then(|it| it.id()).ok_or_else(|| malformed("no partition is named"))?;
+        let turn = self.copies.clone().try_acquire_owned();
+        let turn = turn.map_err(|_| Status::resource_exhausted("it is busy with other repairs"))?;
+        self.on_data_threads(|it| async move {
+            let replica = it.services.broker.metadata().replica(id).cloned();
+            it.services
+                .broker
+                .env
+                .host
+                .blocking(move || {
+                    let _turn = turn;
+                    read(replica.as_deref())
+                })
+                .await
+        })
+        .await
     }
 
     async fn active_controller(&self) -> Result<Arc<controller::ActiveController>, Status> {
@@ -265,34 +265,18 @@ impl Peer for Service {
 
     async fn copy_batches(&self, request: Request<CopyBatchesRequest>) -> Answer<CopyBatchesResponse> {
         let CopyBatchesRequest { partition, offset, leader_epoch } = self.of_our_cluster(request)?;
-        let id = partition.and_then(|it| it.id()).ok_or_else(|| malformed("no partition is named"))?;
-        let turn = self.copies.clone().try_acquire_owned();
-        let turn = turn.map_err(|_| Status::resource_exhausted("it is busy with other repairs"))?;
-        self.on_data_threads(|it| async move {
-            let broker = &it.services.broker;
-            let replica = broker.metadata().replica(id).cloned();
-            let copy = move || {
-                let _turn = turn;
-                copy_batches(replica.as_deref(), Offset(offset), LeaderEpoch(leader_epoch))
-            };
-            broker.env.host.blocking(copy).await
+        self.for_repair(partition, move |replica| {
+            copy_batches(replica, Offset(offset), LeaderEpoch(leader_epoch))
         })
         .await
     }
 
     async fn check_log(&self, request: Request<CheckLogRequest>) -> Answer<CheckLogResponse> {
         let CheckLogRequest { partition, offset } = self.of_our_cluster(request)?;
-        let id = partition.and_then(|it| it.id()).ok_or_else(|| malformed("no partition is named"))?;
-        let turn = self.copies.clone().try_acquire_owned();
-        let turn = turn.map_err(|_| Status::resource_exhausted("it is busy with other repairs"))?;
-        self.on_data_threads(|it| async move {
-            let broker = &it.services.broker;
-            let replica = broker.metadata().replica(id).cloned();
-            let check = move || {
-                let _turn = turn;
-                replica.ok_or("it has no such replica")?.vouch(Offset(offset))
-            };
-            CheckLogResponse { damage: broker.env.host.blocking(check).await.err().unwrap_or_default() }
+        let check =
+            move |replica: Option<&Replica>| replica.ok_or("it has no such replica")?.vouch(Offset(offset));
+        self.for_repair(partition, move |replica| CheckLogResponse {
+            damage: check(replica).err().unwrap_or_default(),
         })
         .await
     }

@@ -72,7 +72,7 @@ async fn list_here(service: &Arc<SetAsideService>, asked: SetAside) -> Result<Li
             let topic = metadata.image.topic(id.topic)?;
             Some(Label::of(&metadata.image, topic, &metadata.settings.topic(&topic.configs)))
         };
-        Ok(broker.env.inventory.list(&broker.env, asked.topic.as_deref(), label)?)
+        Ok(broker.env.inventory.list(&broker.env.data, broker.id, asked.topic.as_deref(), label)?)
     });
     Ok(Listing {
         entries: entries.await?,
