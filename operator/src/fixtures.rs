@@ -10,7 +10,7 @@ use tailrace_metadata::{
     Command, Endpoint, Image, IsrChange, Layout, MetadataDelta, NewTopic, Outcome, Policy, Rack, Refusal,
     Registration, Votes, encoding,
 };
-use tailrace_rpc::watch::{self, Mechanisms, RedactedImage};
+use tailrace_rpc::watch::{Mechanisms, RedactedImage};
 use tailrace_types::{BrokerId, DiskId, TopicId};
 
 use crate::admin_client::ClusterMetadata;
@@ -141,7 +141,7 @@ impl Brokers {
     }
 
     pub fn matching(&self, user: &str, password: &str) -> Mechanisms {
-        watch::matching(self.image.users(), user, password)
+        tailrace_rpc::passwords::matching(self.image.users(), user, password)
     }
 
     pub fn metadata(&self) -> ClusterMetadata {

@@ -33,6 +33,8 @@ pub struct MockBroker {
     pub is_0_5_0: bool,
     /// The calls of CheckPassword so far.
     pub checks: usize,
+    /// The calls of Describe that asked for credentials.
+    pub whole_images: usize,
 }
 
 impl MockBroker {
@@ -55,7 +57,8 @@ impl MockBroker {
         (broker, admin)
     }
 
-    fn describe(&self, request: &DescribeRequest) -> DescribeResponse {
+    fn describe(&mut self, request: &DescribeRequest) -> DescribeResponse {
+        self.whole_images += usize::from(!request.redacted);
         let image = match self.is_0_5_0 {
             true => {
                 let mut json = serde_json::json!(self.shown);
@@ -91,7 +94,10 @@ async fn answer(
             broker.checks += 1;
             ready(match broker.is_0_5_0 {
                 true => Err(Status::unimplemented("")),
-                false => Ok(Response::new(watch::check_password(&broker.shown, request.get_ref()))),
+                false => Ok(Response::new(tailrace_rpc::passwords::check_password(
+                    &broker.shown,
+                    request.get_ref(),
+                ))),
             })
         });
         return Grpc::new(ProstCodec::default()).unary(check, call).await;

@@ -31,7 +31,8 @@ fn is_since_format_5(name: &str, value: &str) -> bool {
 #[derive(Debug, PartialEq, thiserror::Error)]
 #[error(
     "the cluster has format {0}, and this release needs {FIRST_FORMAT} or later; run 0.5.0 on every broker, \
-     finalize the upgrade with `tailrace cluster finalize`, and then start this release again"
+     finalize the upgrade with `tailrace cluster finalize`, and then start this release again; if the other \
+     brokers have finalized it, empty this broker's data folder instead, and it refills from them"
 )]
 pub struct FormatTooOld(u16);
 

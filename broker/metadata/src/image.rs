@@ -124,7 +124,48 @@ pub struct Topic {
 impl Image {
     /// A copy without the users, whose credentials are secret, and without what only brokers recover by.
     pub fn redacted(&self) -> Image {
-        Image { users: Arc::default(), removals: Arc::default(), revisions: Arc::default(), ..self.clone() }
+        // Every field is named, so that a new one reaches the operator only by a decision.
+        let Image {
+            version,
+            policy,
+            brokers,
+            retired_disks,
+            next_producer_id,
+            topics,
+            topic_ids,
+            configs,
+            format,
+            forgotten_epoch,
+            retired_names,
+            quotas,
+            acls,
+            owners,
+            tenants,
+            users: _,
+            removals: _,
+            revisions: _,
+        } = self.clone();
+        let (users, removals, revisions) = Default::default();
+        Image {
+            version,
+            policy,
+            brokers,
+            retired_disks,
+            next_producer_id,
+            topics,
+            topic_ids,
+            configs,
+            format,
+            forgotten_epoch,
+            retired_names,
+            quotas,
+            acls,
+            owners,
+            tenants,
+            users,
+            removals,
+            revisions,
+        }
     }
 
     pub fn topics(&self) -> impl Iterator<Item = &Arc<Topic>> {

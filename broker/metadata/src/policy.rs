@@ -91,6 +91,16 @@ pub fn given<'a>(changes: &'a ConfigChanges, name: &str) -> Option<&'a str> {
     changes.get(name).map(|value| value.as_deref().unwrap_or_default().trim())
 }
 
+/// Whether a group's configs agree with each other after the changes.
+pub fn check_group_fits(
+    before: &BTreeMap<String, String>,
+    changes: &ConfigChanges,
+    replace: bool,
+    settings: &BrokerSettings,
+) -> Result<(), String> {
+    settings.check_group(&configs_after(before, changes, replace), "")
+}
+
 fn check_group(
     before: &BTreeMap<String, String>,
     changes: &ConfigChanges,
@@ -102,7 +112,7 @@ fn check_group(
     if let Some(name) = given(changes, DEAD_LETTER_TOPIC).filter(is_new) {
         check_dead_letter_name(name, settings)?;
     }
-    let fit = settings.check_group(&configs_after(before, changes, replace), "");
+    let fit = check_group_fits(before, changes, replace, settings);
     // New defaults can put a group's configs at odds. A ConsumerGroup cannot repair those, and must still
     // apply its own.
     if fit == settings.check_group(before, "") { Ok(()) } else { fit }

@@ -10,6 +10,7 @@ mod founding;
 mod gossip;
 mod history;
 mod partitions;
+pub mod passwords;
 mod peers;
 mod recovery;
 mod tls;

@@ -1,4 +1,4 @@
-//! What the operator watches, [`RedactedImage`], and how it checks a password without seeing a credential.
+//! What the operator watches: [`RedactedImage`].
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Deref;
@@ -8,12 +8,10 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tailrace_metadata::Image;
 use tailrace_metadata::encoding::encode;
-use tailrace_metadata::users::{Credential, Credentials, Mechanism, Users};
+use tailrace_metadata::users::{Credentials, Mechanism};
 use tailrace_security::scram;
-use tonic::Code;
 
-use crate::client::CALL_TIMEOUT;
-use crate::peer::{CheckPasswordRequest, CheckPasswordResponse, CredentialCheck, DescribeResponse};
+use crate::peer::DescribeResponse;
 use crate::{CallError, Description, PeerClient};
 
 /// The cluster's state without credentials. The controller's rules run on the [`Image`] that it
@@ -68,34 +66,6 @@ pub fn describe(image: &Image, redacted: bool) -> DescribeResponse {
     response
 }
 
-/// A broker's answer to CheckPassword.
-pub fn check_password(image: &Image, request: &CheckPasswordRequest) -> CheckPasswordResponse {
-    let check = |(mechanism, known): (&Mechanism, &Credential)| CredentialCheck {
-        mechanism: *mechanism as i32,
-        salt: known.salt.clone().into(),
-        iterations: known.iterations,
-        matches: (request.stored_keys.get(&(*mechanism as i32)))
-            .is_some_and(|key| scram::has_stored_key(known, key)),
-    };
-    let credentials = image.users().get(request.user.as_str()).into_iter().flat_map(|all| all.iter());
-    CheckPasswordResponse { credentials: credentials.map(check).collect(), version: image.version }
-}
-
-/// The mechanisms by which a user logs in with this password.
-pub fn matching(users: &Users, user: &str, password: &str) -> Mechanisms {
-    let credentials = users.get(user).into_iter().flat_map(|all| all.iter());
-    let matched = credentials.filter(|(mechanism, it)| scram::matches(**mechanism, it, password.as_bytes()));
-    matched.map(|(mechanism, _)| *mechanism).collect()
-}
-
-#[derive(Debug, PartialEq)]
-pub struct PasswordCheck {
-    /// Those by which the user logs in with the password.
-    pub matching: Mechanisms,
-    /// Of the image that was asked.
-    pub version: u64,
-}
-
 impl PeerClient {
     /// Like [`PeerClient::describe`], without credentials.
     pub async fn watch(
@@ -111,43 +81,5 @@ impl PeerClient {
             (None, None) => None,
         };
         Ok(Description::of(image, reply))
-    }
-
-    /// The password is not sent, and the slow part of the check is done here.
-    pub async fn check_password(&self, user: &str, password: &str) -> Result<PasswordCheck, CallError> {
-        let ask = |stored_keys| {
-            let request = CheckPasswordRequest { user: user.into(), stored_keys };
-            self.call(request, CALL_TIMEOUT, |mut stub, it| async move { stub.check_password(it).await })
-        };
-        let salts = match ask(Default::default()).await {
-            Err(error) if error.code == Code::Unimplemented => {
-                return self.check_in_whole_image(user, password).await;
-            }
-            answer => answer?.credentials,
-        };
-        let mechanism =
-            |it: &CredentialCheck| Mechanism::ALL.into_iter().find(|known| *known as i32 == it.mechanism);
-        let keys = salts.iter().filter_map(|it| {
-            let derived = scram::credential(mechanism(it)?, password.as_bytes(), &it.salt, it.iterations);
-            Some((it.mechanism, derived.stored_key.into()))
-        });
-        let CheckPasswordResponse { credentials, version } = ask(keys.collect()).await?;
-        if !credentials.iter().map(|it| CredentialCheck { matches: false, ..it.clone() }).eq(salts) {
-            return Err(self.error(Code::Aborted, format!("the password of {user} changed during the check")));
-        }
-        let matching = credentials.iter().filter(|it| it.matches).filter_map(mechanism).collect();
-        Ok(PasswordCheck { matching, version })
-    }
-
-    /// 0.5.0 has no other way to ask. The credentials are dropped before this returns.
-    async fn check_in_whole_image(&self, user: &str, password: &str) -> Result<PasswordCheck, CallError> {
-        #[derive(Deserialize)]
-        struct Logins {
-            version: u64,
-            users: Users,
-        }
-        let reply = self.ask_description(None, Duration::ZERO, false).await?;
-        let Logins { version, users } = self.document(&reply.image.unwrap_or_default())?;
-        Ok(PasswordCheck { matching: matching(&users, user, password), version })
     }
 }

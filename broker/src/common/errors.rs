@@ -21,7 +21,7 @@ fn with_remedy(error: &Error) -> String {
         Error::NotKafka => format!("{error} from --command-config"),
         Error::UnsupportedVersion { .. } => error.to_string().replace("this client", "this command"),
         Error::NoAdminAnswer { .. } => {
-            format!("{error}; this command needs a Tailrace broker of release 0.3 or later")
+            format!("{error}; this command needs a Tailrace broker")
         }
         Error::NoBroker(failures) => {
             let failures = failures.iter().map(|(address, error)| format!("{address}: {}", explain(error)));

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
+use tailrace_rpc::passwords::PasswordChecker;
 
 use anyhow::{Result, anyhow, ensure};
 use parking_lot::Mutex;
@@ -15,6 +16,7 @@ use super::{AdminClient, PATIENCE};
 /// A check is slow on purpose, and every User is checked again and again.
 #[derive(Default)]
 pub struct Cache {
+    checker: PasswordChecker,
     hasher: RandomState,
     /// By a hash of the password and the credentials' fingerprint.
     answers: Mutex<BTreeMap<u64, Mechanisms>>,
@@ -39,7 +41,8 @@ impl AdminClient {
         if let Some(answer) = self.passwords.answers.lock().get(&key) {
             return Ok(answer.clone());
         }
-        let checked = self.peer(&metadata.source).check_password(user, password).await?;
+        let broker = self.peer(&metadata.source);
+        let checked = self.passwords.checker.check(&broker, user, password, metadata.image.version).await?;
         ensure!(
             checked.version >= metadata.image.version,
             "{}: its copy of the metadata is behind",
@@ -68,7 +71,8 @@ mod tests {
         for is_0_5_0 in [false, true] {
             let controller = Brokers::racked_at(3, Some(4));
             let shown = controller.image.clone();
-            let (broker, admin) = MockBroker { controller, shown, is_0_5_0, checks: 0 }.connect().await;
+            let (broker, admin) =
+                MockBroker { controller, shown, is_0_5_0, ..MockBroker::default() }.connect().await;
             let set = async |mechanism, password: &str| {
                 // Kafka's clients may keep a salt, so it cannot tell of a change.
                 let credential = scram::credential(mechanism, password.as_bytes(), b"the same", 4096);
@@ -81,6 +85,7 @@ mod tests {
             set(Sha512, "first").await;
             assert_eq!((matching("first").await, matching("second").await), (vec![Sha256, Sha512], vec![]));
 
+            assert_eq!(broker.lock().whole_images, usize::from(is_0_5_0), "checks share one");
             let checks = broker.lock().checks;
             admin.submit(&[Command::AllocateProducerIds]).await.unwrap();
             assert_eq!((matching("first").await, matching("second").await), (vec![Sha256, Sha512], vec![]));

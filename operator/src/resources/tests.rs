@@ -91,8 +91,9 @@ fn a_topics_name_follows_kafkas_rules() {
     for bad in ["", ".", "..", "a b", "a/b", "é"] {
         assert_refused(named(bad), "ASCII letters");
     }
-    assert_refused(named("__consumer_offsets"), "belong to the brokers");
-    assert_refused(named("__transaction_state"), "belong to the brokers");
+    for topic in tailrace_metadata::internal::ALL {
+        assert_refused(named(topic.name), "belong to the brokers");
+    }
     assert_refused(validate_cel(&topic(&"a".repeat(250), json!({}))), "at most 249");
     assert_refused(validate_cel(&topic("orders", json!({"cluster": "a/b/c"}))), "NAMESPACE/NAME");
 }

@@ -35,7 +35,7 @@ pub struct Machine {
     pub backup: Option<Backup>,
     pub went_back: bool,
     /// The last process was ordered to start again as the only voter.
-    pub takes_over: bool,
+    pub recovers_quorum: bool,
     /// The disk is another cluster's.
     pub is_foreign: bool,
     /// Otherwise there is room for some sixty clients, which a flood can fill.
@@ -60,7 +60,7 @@ pub struct Process {
 impl Machine {
     pub fn new(id: usize, rng: Rng) -> Machine {
         let (old_disk, deleted, runs, process, disk_moves, sockets, boot) = Default::default();
-        let (backup, went_back, takes_over, is_foreign) = Default::default();
+        let (backup, went_back, recovers_quorum, is_foreign) = Default::default();
         Machine {
             id,
             disk: MemoryDisk::new(rng),
@@ -68,7 +68,7 @@ impl Machine {
             deleted,
             backup,
             went_back,
-            takes_over,
+            recovers_quorum,
             is_foreign,
             has_many_files: false,
             runs,
@@ -92,7 +92,7 @@ impl Machine {
         let max_open_files = if rng.bool() { 8 } else { 200 };
         let options = Options {
             rack: Some(self.rack(self.runs)),
-            recover_quorum: std::mem::take(&mut self.takes_over),
+            recover_quorum: std::mem::take(&mut self.recovers_quorum),
             max_open_files,
             file_limit: if self.has_many_files { 4096 } else { max_open_files + max_open_files / 8 + 230 },
             peer_listen: format!("0.0.0.0:{}", peer_ports[self.id]),

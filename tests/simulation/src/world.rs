@@ -214,7 +214,7 @@ impl World {
             return Ok(());
         };
         let Some(ending) = process.ending.lock().take() else { return Ok(()) };
-        machine.takes_over = matches!(ending, Ok(tailrace_server::Ending::RecoverQuorum));
+        machine.recovers_quorum = matches!(ending, Ok(tailrace_server::Ending::RecoverQuorum));
         if machine.is_foreign
             && ending.as_ref().is_err_and(|it| it.to_string().contains("belongs to cluster"))
         {

@@ -60,16 +60,26 @@ fn the_servers_folders_use_only_those_below_them() {
 }
 
 #[test]
-fn kafkas_handlers_reach_the_services_only_through_the_operations() {
+fn kafkas_handlers_reach_the_broker_only_through_the_operations() {
     let imports = Source::read("broker/server/src").imports();
-    let of_kafka: Vec<_> = imports
-        .iter()
-        .filter(|(from, to)| from.get(1).is_some_and(|it| it == "kafka") && to[0] == "services")
-        .collect();
-    assert!(!of_kafka.is_empty());
-    for (from, to) in of_kafka {
-        assert_eq!(to[1], "auth", "{from:?} uses {to:?}");
-    }
+    // The connections log in, and end with the broker.
+    let of_handlers =
+        imports.iter().filter(|(from, _)| from.len() > 2 && from[1] == "kafka" && from[2] != "network");
+    let used = BTreeSet::from_iter(
+        of_handlers
+            .filter(|(_, to)| to[0] != "ops" && to.get(1).is_none_or(|it| it != "kafka"))
+            .map(|(_, to)| to[..to.len().min(2)].join("/")),
+    );
+    assert_eq!(Vec::from_iter(used), ["frontends/admin", "services/auth"]);
+}
+
+#[test]
+fn no_service_takes_them_all() {
+    let source = Source::read("broker/server/src");
+    let users = source.modules.iter().filter(|(module, code)| {
+        module.first().is_some_and(|it| it == "services") && code.contains("Services")
+    });
+    assert_eq!(Vec::from_iter(users.map(|(module, _)| module.join("/"))), ["services"]);
 }
 
 #[test]

@@ -90,6 +90,11 @@ impl Ops {
         Some(TopicMetadata { cluster, brokers, suspects, topics })
     }
 
+    /// For a front end whose requests give ids where an operation takes names. It must not show the name.
+    pub fn topic_name(&self, id: TopicId) -> Option<Arc<str>> {
+        Some(self.broker.brief_metadata().image.topic(id)?.name.clone())
+    }
+
     /// Returns why each topic that could not be created was not.
     async fn create_missing<'a>(
         &self,

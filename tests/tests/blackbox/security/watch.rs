@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::time::Duration;
+use tailrace_rpc::passwords::PasswordChecker;
 
 use anyhow::{Context, Result};
 use serde_json::json;
@@ -38,7 +39,10 @@ fn the_watch_carries_no_credential_and_a_password_can_still_be_checked() -> Resu
         assert!(sent.contains("ann") && !sent.contains("salt") && !sent.contains("_key"), "{sent}");
 
         for (user, password, mechanisms) in [("ann", "kept", 2), ("ann", "other", 0), ("bob", "kept", 0)] {
-            assert_eq!(broker.check_password(user, password).await?.matching.len(), mechanisms);
+            assert_eq!(
+                PasswordChecker::default().check(&broker, user, password, 0).await?.matching.len(),
+                mechanisms
+            );
         }
         Ok(())
     })

@@ -10,8 +10,7 @@ use super::text;
 
 /// The name of a topic that a request gives by its id. It is empty if there is no such topic.
 pub fn name_of(ctx: &RequestContext, id: Uuid) -> TopicName {
-    let metadata = ctx.broker().brief_metadata();
-    metadata.image.topic(topic_id(id)).map(|topic| text(&topic.name)).unwrap_or_default().into()
+    ctx.ops().topic_name(topic_id(id)).map(|name| text(&name)).unwrap_or_default().into()
 }
 
 /// Hands out a commit's error codes, in the order of its partitions.

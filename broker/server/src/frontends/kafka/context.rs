@@ -5,11 +5,10 @@ use std::sync::Arc;
 use bytes::Bytes;
 use tailrace_metadata::Endpoint;
 use tailrace_metadata::acls::Kind;
-use tailrace_partition::LocalMetadata;
+use tailrace_partition::{Environment, LocalMetadata};
 use tailrace_wire::{LeaderHint, TopicRef};
 
 use super::session::Session;
-use crate::cluster::Broker;
 use crate::ops::{Client, Ops};
 use crate::services::auth::Principal;
 
@@ -48,8 +47,8 @@ impl RequestContext {
             .sum()
     }
 
-    pub fn broker(&self) -> &Arc<Broker> {
-        &self.session.broker
+    pub fn env(&self) -> &Environment {
+        &self.session.env
     }
 
     /// The client's address, as Kafka writes it.
@@ -59,7 +58,7 @@ impl RequestContext {
 
     /// Saves the client a Metadata request after a leader has moved (KIP-951).
     pub fn leader_hint(&self, topic: &TopicRef, index: i32) -> Option<LeaderHint> {
-        let image = self.broker().env.image();
+        let image = self.env().image();
         let partition = image.backing(LocalMetadata::topic_in(&image, topic).ok()?).partition(index)?;
         let leader = image.brokers.get(&partition.leader?)?;
         let Endpoint { host, port } = self.address_of(leader)?.clone();

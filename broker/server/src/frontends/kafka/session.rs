@@ -5,16 +5,16 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use kafka_protocol::messages::ApiKey;
+use tailrace_partition::Environment;
 
 use super::fetch_session::SessionSlot;
-use crate::cluster::Broker;
 use crate::ops::{Connection, Ops};
 use crate::services::auth::Login;
 
 pub struct Session {
     pub ops: Arc<Ops>,
-    /// For translating: topics' ids, leaders' addresses and the like.
-    pub broker: Arc<Broker>,
+    /// For translating: this broker's id, topics' ids, leaders' addresses and the like.
+    pub env: Arc<Environment>,
     pub peer: SocketAddr,
     pub login: Login,
     /// The APIs and their versions.

@@ -174,7 +174,10 @@ impl Peer for Service {
     }
 
     async fn check_password(&self, request: Request<CheckPasswordRequest>) -> Answer<CheckPasswordResponse> {
-        Ok(Response::new(watch::check_password(&self.node.env.image(), &self.of_our_cluster(request)?)))
+        Ok(Response::new(tailrace_rpc::passwords::check_password(
+            &self.node.env.image(),
+            &self.of_our_cluster(request)?,
+        )))
     }
 
     async fn submit(&self, request: Request<SubmitRequest>) -> Answer<SubmitResponse> {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use kafka_protocol::ResponseError::{self, InvalidConfig, InvalidRequest};
 use tailrace_metadata::acls::Operation;
-use tailrace_metadata::policy::{ConfigChanges, given};
+use tailrace_metadata::policy::{self, ConfigChanges, given};
 use tailrace_metadata::{Command, Image, Outcome, Scope};
 use tailrace_partition::{ApiError, refuse};
 use tailrace_settings::share::{COPY_DEAD_LETTERS, DEAD_LETTER_TOPIC};
@@ -81,6 +81,10 @@ impl Ops {
             Resource::Other(scope) => {
                 if let Scope::Group(_) = scope {
                     check_dead_letters(acls, &changes, replace)?;
+                    // Unlike a resource, a client can repair configs that are at odds already, and so must.
+                    let settings = self.broker.env.live_settings.load();
+                    policy::check_group_fits(image.configs(&scope), &changes, replace, &settings)
+                        .or_else(|why| refuse(InvalidConfig, why))?;
                 }
                 Ok(Command::AlterConfigs { scope, changes, replace })
             }

@@ -21,7 +21,7 @@ pub const DENIALS: [ResponseError; 4] = [
 ];
 pub const NEWEST: i16 = i16::MAX;
 
-type AdminRequest = dyn Fn(&mut Connection, &Subject, i16) -> Result<Tree>;
+type Ask = dyn Fn(&mut Connection, &Subject, i16) -> Result<Tree>;
 type Prepare = fn(&Client, &Subject) -> Result<()>;
 
 pub struct Row {
@@ -31,7 +31,7 @@ pub struct Row {
     /// In the order in which they are checked.
     pub needs: Vec<Need>,
     pub prepare: Prepare,
-    pub ask: Box<AdminRequest>,
+    pub ask: Box<Ask>,
 }
 
 #[derive(Clone, Copy, PartialEq)]

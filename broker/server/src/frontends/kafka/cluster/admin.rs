@@ -12,8 +12,7 @@ pub fn start(ctx: RequestContext, body: Bytes) -> Result<Pending, WireError> {
     }
     Ok(Pending::in_turn(async move {
         let (answer, id) = (
-            crate::frontends::admin::answer(&ctx.broker().env.host, ctx.ops(), ctx.principal(), &body, false)
-                .await,
+            crate::frontends::admin::answer(&ctx.env().host, ctx.ops(), ctx.principal(), &body, false).await,
             ctx.correlation_id,
         );
         Box::new(move |out: &mut tailrace_wire::SendBuffer| {

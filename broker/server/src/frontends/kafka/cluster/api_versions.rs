@@ -19,7 +19,7 @@ pub async fn handle(ctx: RequestContext, request: ApiVersionsRequest) -> ApiVers
     }
     let response = ApiVersionsResponse::default()
         .with_api_keys(ctx.session.served.iter().map(|(key, versions)| entry(*key, versions)).collect());
-    if ctx.version >= 3 { features::add_to(response, ctx.broker().env.image().format()) } else { response }
+    if ctx.version >= 3 { features::add_to(response, ctx.env().image().format()) } else { response }
 }
 
 fn check(ctx: &RequestContext, request: &ApiVersionsRequest) -> Result<(), ResponseError> {
@@ -27,11 +27,12 @@ fn check(ctx: &RequestContext, request: &ApiVersionsRequest) -> Result<(), Respo
     if ctx.version >= 3 && !software.into_iter().all(|name| is_legal(name)) {
         return Err(ResponseError::InvalidRequest);
     }
-    let broker = ctx.broker();
+    let is_meant =
+        |cluster, id| cluster == ctx.ops().describe_cluster().id.to_string() && id == ctx.env().id.0;
     match (request.cluster_id.as_deref(), request.node_id) {
         (None, -1) => Ok(()),
         (None, _) | (_, -1) => Err(ResponseError::InvalidRequest),
-        (Some(cluster), id) if cluster == broker.cluster.to_string() && id == broker.id.0 => Ok(()),
+        (Some(cluster), id) if is_meant(cluster, id) => Ok(()),
         _ => Err(ResponseError::RebootstrapRequired),
     }
 }

@@ -11,13 +11,14 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use kafka_protocol::messages::ApiKey;
 use tailrace_host::{Stream, when};
-use tailrace_partition::{Closure, Phase, ReaderPace};
+use tailrace_partition::{Closure, Phase, ReaderPace, ReplicaContext};
 use tailrace_security::tls;
 use tailrace_wire::{MemoryShare, SendBuffer, WireError};
 use tokio::time::{Instant, Sleep, sleep};
 
 use super::KafkaServer;
 use super::receive_buffer::{ReceiveBuffer, STRANGERS_REQUEST_BYTES};
+use crate::cluster::Broker;
 use crate::frontends::kafka::pending::{Pending, Sent};
 use crate::frontends::kafka::session::Session;
 use crate::frontends::kafka::table;
@@ -41,14 +42,15 @@ const MAX_TURN: Duration = Duration::from_millis(50);
 
 pub async fn serve(
     server: &KafkaServer,
+    broker: &Broker,
     session: Arc<Session>,
     stream: Box<dyn Stream>,
     slot: Slot,
 ) -> io::Result<()> {
-    let broker = session.broker.clone();
     server.metrics.connections.inc();
     let mut connection = Connection {
         server,
+        replicas: &broker.replicas.context,
         memory_share: server.budget.memory_share(),
         received: ReceiveBuffer::new(server.budget.clone(), request_limit(&session)),
         session: session.clone(),
@@ -91,7 +93,7 @@ pub async fn serve(
 }
 
 fn request_limit(session: &Session) -> usize {
-    let limit = session.broker.env.settings().socket_request_max_bytes;
+    let limit = session.env.settings().socket_request_max_bytes;
     if session.login.is_stranger() { limit.min(STRANGERS_REQUEST_BYTES) } else { limit }
 }
 
@@ -103,6 +105,7 @@ struct Started {
 
 struct Connection<'a> {
     server: &'a KafkaServer,
+    replicas: &'a ReplicaContext,
     session: Arc<Session>,
     stream: Box<dyn Stream>,
     received: ReceiveBuffer,
@@ -194,7 +197,7 @@ impl Connection<'_> {
         }
         let bytes = self.unsent.memory_bytes() + tls_bytes + waiting_bytes + self.stuck_in_kernel;
         self.memory_share.report(bytes, has_moved, cx.waker()).inspect_err(|_| {
-            self.session.broker.env.metrics.closed(Closure::UnreadReplies, 1);
+            self.session.env.metrics.closed(Closure::UnreadReplies, 1);
             self.discard_unsent();
         })
     }
@@ -215,9 +218,7 @@ impl Connection<'_> {
         let sent = self.unsent.sent_bytes();
         let is_still = std::mem::replace(&mut self.sent_at_tick, sent) == sent;
         self.stuck_in_kernel = self.stream.buffers().filter(|_| is_still).map_or(0, |it| it.queued_bytes());
-        self.pace
-            .check(&self.unsent, &self.session.broker.replicas.context)
-            .inspect_err(|_| self.discard_unsent())
+        self.pace.check(&self.unsent, self.replicas).inspect_err(|_| self.discard_unsent())
     }
 
     fn has_unfinished_write(&self) -> bool {
@@ -320,7 +321,7 @@ impl Connection<'_> {
             if is_idle && self.slot.activity() == Activity::Busy {
                 self.slot.set(if self.has_worked { Activity::Resting } else { Activity::Idle });
             }
-            let idle_limit = self.session.broker.env.settings().connections_max_idle;
+            let idle_limit = self.session.env.settings().connections_max_idle;
             let limit = if self.received.is_half_sent() && self.received.holds_budget() {
                 HALF_SENT_LIMIT.min(idle_limit)
             } else {

@@ -92,14 +92,14 @@ impl KafkaServer {
             (Login::new(auth.clone(), config, peer, subject), Default::default());
         let session = Session {
             ops,
-            broker: services.broker.clone(),
+            env: services.broker.env.clone(),
             peer,
             login,
             served: SERVED,
             connection,
             fetches,
         };
-        match connection::serve(&self, Arc::new(session), stream, slot).await {
+        match connection::serve(&self, &services.broker, Arc::new(session), stream, slot).await {
             Err(error) if [ErrorKind::InvalidData, ErrorKind::PermissionDenied].contains(&error.kind()) => {
                 if auth.limits.may_log() {
                     tracing::warn!(%peer, error = ?error.to_string(), "closed a client's connection");

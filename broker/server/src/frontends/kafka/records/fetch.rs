@@ -21,8 +21,7 @@ pub fn start(ctx: RequestContext, body: Bytes) -> Result<Pending, WireError> {
     let request: FetchRequest = tailrace_wire::decode(body, ctx.version)?;
     let reply = async move {
         let (ops, slot) = (ctx.ops(), &ctx.session.fetches);
-        let taken =
-            slot.take(&request, ctx.version, &ops.fetch_allowance, || ctx.broker().env.host.system.random());
+        let taken = slot.take(&request, ctx.version, &ops.fetch_allowance, || ctx.env().host.system.random());
         let (error, id, Fetched { mut outcomes, lease, pause }) = match taken {
             Ok(mut session) => {
                 let answer = (

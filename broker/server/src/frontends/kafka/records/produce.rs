@@ -106,7 +106,7 @@ fn outcome(ctx: &RequestContext, Produced { topic, index, result }: Produced) ->
             (outcome.bad_record, outcome.log_start) = (record, Offset::to_wire(log_start));
             if error == NotLeaderOrFollower {
                 outcome.leader =
-                    ctx.leader_hint(&outcome.topic, index).filter(|hint| hint.id != ctx.broker().id);
+                    ctx.leader_hint(&outcome.topic, index).filter(|hint| hint.id != ctx.env().id);
             }
         }
     }

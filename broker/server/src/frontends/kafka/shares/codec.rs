@@ -97,7 +97,7 @@ fn outcome(
     Outcome {
         fetch: fetch_error.map(fault).unwrap_or_default(),
         acknowledge: acknowledge_error.map(fault).unwrap_or_default(),
-        leader: leader.filter(|hint| hint.id != ctx.broker().id),
+        leader: leader.filter(|hint| hint.id != ctx.env().id),
         records,
         acquired: runs.map(|run| (run[0].0.0..=run[run.len() - 1].0.0, run[0].1.into())).collect(),
     }
