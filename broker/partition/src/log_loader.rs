@@ -14,7 +14,7 @@ use tailrace_types::{BrokerEpoch, Offset, PartitionId};
 
 use crate::environment::Environment;
 use crate::set_aside::make_place_for_cut;
-use crate::storage::{CLEAN_SHUTDOWN, DataDir, inventory, unless_missing};
+use crate::storage::{CLEAN_SHUTDOWN, DataDir, StoredLog, inventory, unless_missing};
 
 const MARKER_FORMAT: Format = Format { tag: *b"TRCS", version: 1 };
 const OPENED_AT_ONCE: usize = 8;
@@ -24,17 +24,6 @@ const OPENED_AT_ONCE: usize = 8;
 pub struct CleanShutdown {
     pub epoch: BrokerEpoch,
     pub log_ends: Vec<(PartitionId, Offset)>,
-}
-
-pub enum StoredLog {
-    Log(Box<Log>),
-    Damaged,
-}
-
-impl StoredLog {
-    pub fn log(&self) -> Option<&Log> {
-        if let StoredLog::Log(log) = self { Some(log) } else { None }
-    }
 }
 
 pub struct Recovered {

@@ -13,9 +13,9 @@ use tailrace_settings::{BrokerSettings, TopicSettings};
 use tailrace_types::{BrokerId, LeaderEpoch, PartitionId, TopicId};
 use tokio::sync::oneshot;
 
-use crate::log_loader::StoredLog;
 use crate::replica::{Lane, LocalMetadata, LocalTopic, Phase, Replica, ReplicaManager, Upstream};
 use crate::set_aside::put_back;
+use crate::storage::StoredLog;
 use crate::stream::{self, Streams};
 
 pub struct MetadataApplier {

@@ -13,9 +13,8 @@ use tailrace_metadata::{Command, Image, Label, Scope};
 use tailrace_types::PartitionId;
 use tokio::time::sleep;
 
-use crate::log_loader::StoredLog;
 use crate::replica::{LocalMetadata, ReplicaManager};
-use crate::storage::{Catalog, Listed};
+use crate::storage::{Catalog, Listed, StoredLog};
 
 /// So that a burst of new topics shares its writes.
 const WRITE_PAUSE: Duration = Duration::from_millis(20);

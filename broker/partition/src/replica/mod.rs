@@ -56,8 +56,8 @@ use tailrace_types::{LeaderEpoch, LogPosition, Offset, PartitionId};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use crate::log_loader::StoredLog;
 use crate::metrics::Traffic;
+use crate::storage::StoredLog;
 use local_metadata::check_epoch;
 
 pub use append::{Acks, AppendInfo, AppendOptions, Commit};

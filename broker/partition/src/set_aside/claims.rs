@@ -15,8 +15,7 @@ use tailrace_types::{BrokerId, LeaderEpoch, PartitionId};
 
 use super::exists;
 use crate::environment::Environment;
-use crate::log_loader::StoredLog;
-use crate::storage::{DataDir, NOTE, Note};
+use crate::storage::{DataDir, NOTE, Note, StoredLog};
 
 #[derive(Default)]
 pub struct Claims(Mutex<BTreeMap<PartitionId, (String, LeaderEpoch)>>);
