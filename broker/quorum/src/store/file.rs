@@ -92,14 +92,12 @@ impl LogFile {
     /// Like [`LogFile::open`], but writes nothing. `None` if the file is missing, or needs repair.
     pub fn peek(disk: &dyn Disk, path: &Path, mut replay: impl FnMut(Record)) -> Option<()> {
         let file = disk.open(path, Open::Existing).ok()?;
-        let mut bytes = vec![0; file.size().ok()? as usize];
-        file.read_exact_at(&mut bytes, 0).ok()?;
+        let (bytes, used) = read_sparse(&*file).ok()?;
         let (salt, mut end) = (read_header(path, &bytes).ok()?, HEADER_BYTES);
         while let Some(content) = frame_at(&bytes, salt, end) {
             replay_frame(content, &mut replay).ok()?;
             end += FRAME_HEADER_BYTES + content.len();
         }
-        let used = without_zeros(&bytes);
         (used <= end || recovery::is_torn(&bytes, salt, end, used)).then_some(())
     }
 
@@ -222,6 +220,22 @@ fn read_all(file: &dyn File) -> io::Result<Vec<u8>> {
         read => read?,
     }
     Ok(bytes)
+}
+
+/// The bytes, and their length without trailing zeros. Blocks of zeros are not copied, since faulting
+/// in the reserve's pages would take a tenth of a broker's start.
+fn read_sparse(file: &dyn File) -> io::Result<(Vec<u8>, usize)> {
+    let (mut bytes, mut used) = (vec![0; file.size()? as usize], 0);
+    let mut buffer = ZEROS.to_vec();
+    for (start, block) in (0..).step_by(ZEROS.len()).zip(bytes.chunks_mut(ZEROS.len())) {
+        let read = &mut buffer[..block.len()];
+        file.read_exact_at(read, start as u64)?;
+        if let length @ 1.. = without_zeros(read) {
+            block.copy_from_slice(read);
+            used = start + length;
+        }
+    }
+    Ok((bytes, used))
 }
 
 /// The length without trailing zeros. They are megabytes, so it skips them by blocks first.

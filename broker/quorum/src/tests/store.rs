@@ -93,6 +93,28 @@ async fn a_torn_last_frame_is_cut() {
     }
 }
 
+#[tokio::test]
+async fn a_peek_reads_across_blocks_of_zeros_and_notices_damage_behind_them() {
+    let dir = tempfile::tempdir().unwrap();
+    let path = dir.path().join("log");
+    let commands = [vec![0; 200_000], b"last".to_vec()].map(bytes::Bytes::from);
+    let entries = (0..).zip(commands.clone()).map(|(index, command)| Entry {
+        log_id: log_id(1, index),
+        payload: EntryPayload::Normal(Command(command)),
+    });
+    let (mut log, _) = open(dir.path()).await.unwrap();
+    log.blocking_append(entries.collect::<Vec<_>>()).await.unwrap();
+    log.close().await;
+    let peek = || store::peek(&FaultyDisk::default(), dir.path());
+    assert_eq!(peek(), Some((None, commands.to_vec())));
+
+    let mut damaged = std::fs::read(&path).unwrap();
+    damaged[100_000] = 0xc0;
+    std::fs::write(&path, &damaged).unwrap();
+    assert_eq!(peek(), None);
+    assert!(std::fs::read(&path).unwrap() == damaged);
+}
+
 async fn refusal(dir: &Path, file: &str) -> String {
     let error = open(dir).await.err().expect("the start is refused").to_string();
     assert!(error.contains(dir.join(file).to_str().unwrap()), "{error}");
