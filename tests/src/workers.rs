@@ -5,9 +5,9 @@ use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use tailrace_rig::share::{self, Consumer, History};
-use tailrace_rig::{Acks, Batch, Client, NewTopic, batch, wait};
+use tailrace_rig::{Acks, Batch, Client, Entry, NewTopic, batch, wait};
 
 const KEYS: u64 = 20;
 const CONSUMERS: usize = 3;
@@ -86,11 +86,7 @@ impl Workers {
         let Shared { client, name, history, is_feeding, is_working, .. } = &*self.shared;
         is_feeding.store(false, Relaxed);
         self.threads.pop().map(JoinHandle::join);
-        let log = wait::until("the queue to run empty", || {
-            let (log, offsets) = (client.committed(name, 0)?, client.queue_offsets(name)?);
-            ensure!(offsets == [(log.len() as i64, 0)], "it is at {offsets:?}, of {}", log.len());
-            Ok(log)
-        })?;
+        let log = self.shared.wait_until_drained()?;
         is_working.store(false, Relaxed);
         self.threads.drain(..).for_each(|thread| thread.join().expect("a worker does not panic"));
         let letters = client.committed(&Workers::letters(name), 0)?;
@@ -110,6 +106,28 @@ impl Drop for Workers {
 }
 
 impl Shared {
+    /// Returns the log. On a busy machine the feeder outruns the workers by any distance, so the
+    /// deadline is for each step of the start offset.
+    fn wait_until_drained(&self) -> Result<Vec<Entry>> {
+        let mut reached = -1;
+        loop {
+            let drained = wait::until("the queue to run empty", || {
+                let log = self.client.committed(&self.name, 0)?;
+                match self.client.queue_offsets(&self.name)?[..] {
+                    [(start, 0)] if start == log.len() as i64 => Ok(Some(log)),
+                    [(start, _)] if start > reached => {
+                        reached = start;
+                        Ok(None)
+                    }
+                    ref offsets => bail!("it stands at {offsets:?}, of {}", log.len()),
+                }
+            })?;
+            if let Some(log) = drained {
+                return Ok(log);
+            }
+        }
+    }
+
     /// No value is sent twice, so each names one record.
     fn feed(&self, number: &mut u64) -> Result<()> {
         if !self.is_feeding.load(Relaxed) {
