@@ -111,17 +111,19 @@ impl Shared {
     fn wait_until_drained(&self) -> Result<Vec<Entry>> {
         let mut reached = -1;
         loop {
-            let drained = wait::until("the queue to run empty", || {
-                let log = self.client.committed(&self.name, 0)?;
-                match self.client.queue_offsets(&self.name)?[..] {
-                    [(start, 0)] if start == log.len() as i64 => Ok(Some(log)),
+            let drained =
+                wait::until("the queue to run empty", || match self.client.queue_offsets(&self.name)?[..] {
+                    [(start, 0)] => {
+                        let log = self.client.committed(&self.name, 0)?;
+                        ensure!(start == log.len() as i64, "it is at {start}, of {}", log.len());
+                        Ok(Some(log))
+                    }
                     [(start, _)] if start > reached => {
                         reached = start;
                         Ok(None)
                     }
-                    ref offsets => bail!("it stands at {offsets:?}, of {}", log.len()),
-                }
-            })?;
+                    ref offsets => bail!("it stands at {offsets:?}"),
+                })?;
             if let Some(log) = drained {
                 return Ok(log);
             }
