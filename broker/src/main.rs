@@ -10,6 +10,7 @@ mod produce;
 mod recover_quorum;
 mod serve;
 mod set_aside;
+mod timers;
 mod topics;
 mod users;
 
@@ -41,6 +42,8 @@ enum Command {
     Groups(groups::Flags),
     /// Show how far behind the groups are, and why.
     Lag(lag::Flags),
+    /// Show the schedule topics, or the timers that one has pending.
+    Timers(timers::Flags),
     /// Show the brokers, hold elections and finalize an upgrade.
     Cluster(cluster::Flags),
     /// Write each line of standard input as a record.
@@ -68,6 +71,7 @@ fn main() -> ExitCode {
         Command::Topics(flags) => block_on(topics::run(flags)),
         Command::Groups(flags) => block_on(groups::run(flags)),
         Command::Lag(flags) => block_on(lag::run(flags)),
+        Command::Timers(flags) => block_on(timers::run(flags)),
         Command::Cluster(flags) => block_on(cluster::run(flags)),
         Command::Produce(flags) => block_on(produce::run(flags)),
         Command::Consume(flags) => block_on(consume::run(flags)),

@@ -6,10 +6,10 @@ use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableT
 use kafka_protocol::messages::{CreateTopicsRequest, DeleteTopicsRequest};
 use serde::Serialize;
 use tailrace_client::{Connection, check_explained, topic_name};
-use tailrace_rpc::admin::{Groups, PartitionReport, Partitions};
+use tailrace_rpc::admin::{Groups, PartitionReport, Partitions, Timers};
 
 use crate::common::bootstrap::REQUEST_TIMEOUT_MS;
-use crate::common::output::{Row, joined, or_dash};
+use crate::common::output::{Row, counted, joined, or_dash};
 use crate::common::{Remote, args, confirm};
 
 #[derive(Args)]
@@ -72,6 +72,9 @@ pub async fn run(Flags { remote, command }: Flags) -> Result<()> {
             if let Some(warning) = groups.ok().and_then(|all| all.letters_at_stake(&topic)) {
                 confirm.warn(&warning, "Delete it all the same?")?;
             }
+            if let Some(warning) = timers_at_stake(&topic, broker).await? {
+                confirm.warn(&warning, "Delete it all the same?")?;
+            }
             remote.output.print(&[delete(topic, broker).await?])
         }
     }
@@ -99,6 +102,17 @@ impl Create {
             .with_context(|| format!("cannot create {}", self.topic))?;
         Ok(Changed { topic: self.topic, result: "created" })
     }
+}
+
+/// A warning, if it is a schedule topic that has timers pending.
+async fn timers_at_stake(topic: &str, broker: &mut Connection) -> Result<Option<String>> {
+    let reports = broker.try_admin(Timers { topics: vec![topic.into()], ..Timers::default() }).await?;
+    let own = reports.into_iter().flatten().find(|report| report.topic == topic);
+    let pending =
+        own.and_then(|report| report.counts).map(|counts| counts.pending).filter(|count| *count > 0);
+    Ok(pending.map(|count| {
+        format!("topic {topic} has {}, which will never be delivered", counted(count, "pending timer"))
+    }))
 }
 
 async fn delete(topic: String, broker: &mut Connection) -> Result<Changed> {

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::io::{self, IoSlice};
 
-use tailrace_types::{LeaderEpoch, Offset, Timestamp};
+use tailrace_types::{LeaderEpoch, Offset, ProducerId, Timestamp};
 
 use crate::batch::{BatchError, CheckedBatch, Header, split_first};
 use crate::folder::MAX_OFFSET;
@@ -36,7 +36,8 @@ impl Log {
             return Ok(Appended { base: original.base, end: original.end(), duplicate: true, append_time });
         }
         let segment_bytes = self.config.segment_bytes;
-        if header.size as u64 > segment_bytes {
+        // What a broker writes for a client was accepted earlier, and cannot be sent back.
+        if header.size as u64 > segment_bytes && !header.producer.is_some_and(ProducerId::is_brokers) {
             return Err(AppendError::TooLargeForSegment { size: header.size, segment_bytes });
         }
         self.write(

@@ -87,6 +87,11 @@ impl Log {
         self.state.segments.iter().map(|segment| segment.size).sum()
     }
 
+    /// Where each segment begins, and its bytes.
+    pub fn segment_sizes(&self) -> impl Iterator<Item = (Offset, u64)> {
+        self.state.segments.iter().map(|segment| (segment.base, segment.size))
+    }
+
     pub fn segment_count(&self) -> usize {
         self.state.segments.len()
     }

@@ -6,12 +6,14 @@ use tailrace_settings::BrokerSettings;
 
 use crate::{Image, Layout};
 
-/// Only brokers write to it. It is compacted, never grows, and cannot be deleted.
+/// Only brokers write to it. It never grows, and cannot be deleted.
 #[derive(Debug)]
 pub struct InternalTopic {
     pub name: &'static str,
     /// Whether a client's transaction may include its partitions.
     pub joins_transactions: bool,
+    /// It cannot be changed.
+    pub cleanup_policy: &'static str,
     /// The brokers' setting that gives its replication factor.
     pub replicas_setting: &'static str,
     shape: fn(&BrokerSettings) -> Shape,
@@ -29,6 +31,7 @@ struct Shape {
 pub const OFFSETS: InternalTopic = InternalTopic {
     name: "__consumer_offsets",
     joins_transactions: true,
+    cleanup_policy: "compact",
     replicas_setting: "offsets.topic.replication.factor",
     shape: |settings| Shape {
         partitions: settings.offsets_topic_num_partitions,
@@ -42,6 +45,7 @@ pub const OFFSETS: InternalTopic = InternalTopic {
 pub const TRANSACTIONS: InternalTopic = InternalTopic {
     name: "__transaction_state",
     joins_transactions: false,
+    cleanup_policy: "compact",
     replicas_setting: "transaction.state.log.replication.factor",
     shape: |settings| Shape {
         partitions: settings.transaction_topic_num_partitions,
@@ -51,7 +55,21 @@ pub const TRANSACTIONS: InternalTopic = InternalTopic {
     },
 };
 
-pub const ALL: &[InternalTopic] = &[OFFSETS, TRANSACTIONS];
+/// The pending timers of all schedule topics. Its leaders move its start themselves.
+pub const TIMERS: InternalTopic = InternalTopic {
+    name: "__tailrace_timers",
+    joins_transactions: false,
+    cleanup_policy: "",
+    replicas_setting: "tailrace.timers.topic.replication.factor",
+    shape: |settings| Shape {
+        partitions: settings.timers_topic_num_partitions,
+        replicas: settings.timers_topic_replication_factor,
+        segment_bytes: settings.timers_topic_segment_bytes.to_string(),
+        min_isr: None,
+    },
+};
+
+pub const ALL: &[InternalTopic] = &[OFFSETS, TRANSACTIONS, TIMERS];
 
 pub fn named(name: &str) -> Option<&'static InternalTopic> {
     ALL.iter().find(|topic| topic.name == name)

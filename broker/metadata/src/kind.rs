@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use tailrace_settings::SCHEDULE_TARGET;
 use tailrace_types::PartitionId;
 
 use crate::internal::{self, InternalTopic};
@@ -15,6 +16,10 @@ pub enum TopicKind<'a> {
     View {
         source: &'a str,
     },
+    /// Its records go to `target` when they are due.
+    Schedule {
+        target: &'a str,
+    },
     Internal(&'static InternalTopic),
 }
 
@@ -24,7 +29,17 @@ impl<'a> TopicKind<'a> {
         match (internal::named(name), configs.get(views::SOURCE)) {
             (Some(row), _) => TopicKind::Internal(row),
             (None, Some(source)) => TopicKind::View { source },
-            (None, None) => TopicKind::Plain,
+            (None, None) => {
+                configs.get(SCHEDULE_TARGET).map_or(TopicKind::Plain, |target| TopicKind::Schedule { target })
+            }
+        }
+    }
+
+    /// Where its records go, if it is a schedule topic.
+    pub fn target(self) -> Option<&'a str> {
+        match self {
+            TopicKind::Schedule { target } => Some(target),
+            TopicKind::Plain | TopicKind::View { .. } | TopicKind::Internal(_) => None,
         }
     }
 
@@ -32,7 +47,7 @@ impl<'a> TopicKind<'a> {
     pub fn source(self) -> Option<&'a str> {
         match self {
             TopicKind::View { source } => Some(source),
-            TopicKind::Plain | TopicKind::Internal(_) => None,
+            TopicKind::Plain | TopicKind::Schedule { .. } | TopicKind::Internal(_) => None,
         }
     }
 
@@ -48,7 +63,7 @@ impl<'a> TopicKind<'a> {
     /// Whether clients may add and delete its records. The error is for people.
     pub fn check_writable(self) -> Result<(), &'static str> {
         match self {
-            TopicKind::Plain => Ok(()),
+            TopicKind::Plain | TopicKind::Schedule { .. } => Ok(()),
             TopicKind::View { .. } => Err("the topic is a view; write to its source"),
             TopicKind::Internal(_) => Err("only brokers write to an internal topic"),
         }
@@ -57,7 +72,7 @@ impl<'a> TopicKind<'a> {
     /// Whether a client's transaction may include its partitions.
     pub fn joins_transactions(self) -> bool {
         match self {
-            TopicKind::Plain => true,
+            TopicKind::Plain | TopicKind::Schedule { .. } => true,
             TopicKind::View { .. } => false,
             TopicKind::Internal(row) => row.joins_transactions,
         }
@@ -66,11 +81,7 @@ impl<'a> TopicKind<'a> {
 
 impl Topic {
     pub fn kind(&self) -> TopicKind<'_> {
-        // Every write and read asks, and a topic with partitions is spared the search of its configs.
-        match self.partitions.is_empty() {
-            true => TopicKind::of(&self.name, &self.configs),
-            false => internal::named(&self.name).map_or(TopicKind::Plain, TopicKind::Internal),
-        }
+        TopicKind::of(&self.name, &self.configs)
     }
 }
 

@@ -29,6 +29,7 @@ mod record;
 mod removals;
 pub mod restart;
 pub mod rollback;
+pub mod schedules;
 mod take_back;
 pub mod tenants;
 #[cfg(test)]

@@ -9,7 +9,7 @@ use tailrace_settings::share::{DEAD_LETTER_TOPIC, TAKES_DEAD_LETTERS};
 use tailrace_settings::{BrokerSettings, SettingError, check_dynamic_config};
 
 use crate::RefusalKind::{InvalidConfig, InvalidRequest};
-use crate::{Command, Image, Refusal, Scope, Topic, check_topic_name};
+use crate::{Command, Image, Refusal, Scope, Topic, TopicKind, check_topic_name};
 
 /// Kafka's tools know the metadata quorum by this name, so no topic may have it.
 pub const QUORUM_TOPIC: &str = "__cluster_metadata";
@@ -52,6 +52,8 @@ pub fn check_deletion(settings: &BrokerSettings) -> Result<(), Refusal> {
 pub fn check_takes_dead_letters(topic: &Topic, settings: &BrokerSettings) -> Result<(), String> {
     if !topic.kind().stores_records() || dead_letter_opt_in(topic) != Some(true) {
         Err(format!("topic {} does not have {TAKES_DEAD_LETTERS}=true", topic.name))
+    } else if topic.kind().target().is_some() {
+        Err(format!("topic {} is a schedule topic, and would not keep letters", topic.name))
     } else if !would_keep_dead_letters(topic, settings) {
         Err(format!("topic {} is compacted, and so would drop letters", topic.name))
     } else {
@@ -64,9 +66,9 @@ pub fn dead_letter_opt_in(topic: &Topic) -> Option<bool> {
     topic.configs.get(TAKES_DEAD_LETTERS).map(|value| value == "true")
 }
 
-/// A view stores nothing, and compaction would drop letters.
+/// Only a plain topic does, unless compaction would drop them.
 pub fn would_keep_dead_letters(topic: &Topic, settings: &BrokerSettings) -> bool {
-    topic.kind().stores_records() && !settings.topic(&topic.configs).compact
+    matches!(topic.kind(), TopicKind::Plain) && !settings.topic(&topic.configs).compact
 }
 
 /// Whether a group may name this topic for its dead letters.

@@ -99,12 +99,16 @@ impl MetadataDelta {
         let mut configs = changed(&BTreeMap::new(), &given.collect(), true, check_topic_config)?;
         check_lags(&configs)?;
         self.image.check_view(&configs, None)?;
+        self.image.check_schedule(name, &configs, None)?;
         self.check_all_obey(&BTreeMap::new(), &configs)?;
-        if internal::named(name).is_some() {
+        if name == internal::TIMERS.name {
+            self.image.require_format(5, name)?;
+        }
+        if let Some(row) = internal::named(name) {
             if configs.contains_key(views::SOURCE) {
                 return InvalidConfig.because(format!("{name} cannot be a view"));
             }
-            configs.insert("cleanup.policy".into(), "compact".into());
+            configs.insert("cleanup.policy".into(), row.cleanup_policy.into());
         }
         Ok(configs)
     }
@@ -133,7 +137,7 @@ impl MetadataDelta {
         let topic = self.topic(id)?;
         let present = topic.partitions.len() as i32;
         match topic.kind() {
-            TopicKind::Plain => {}
+            TopicKind::Plain | TopicKind::Schedule { .. } => {}
             TopicKind::View { source } => {
                 return InvalidRequest
                     .because(format!("{} is a view, and grows with its source, {source}", topic.name));
@@ -250,15 +254,17 @@ impl MetadataDelta {
         let configs = changed(&topic.configs, changes, replace, check_topic_config)?;
         check_lags(&configs)?;
         self.image.check_view(&configs, Some(&topic))?;
+        self.image.check_schedule(&topic.name, &configs, Some(&topic))?;
         self.check_all_obey(&topic.configs, &configs)?;
         if let Some(allowance) = self.image.allowance_for(&topic.name) {
             allowance.check_retention(Some(&topic.configs), &configs)?;
         }
-        if topic.kind().is_internal() && configs.get("cleanup.policy") != topic.configs.get("cleanup.policy")
+        if let TopicKind::Internal(row) = topic.kind()
+            && configs.get("cleanup.policy") != topic.configs.get("cleanup.policy")
         {
             let message = format!(
-                "{} must keep cleanup.policy=compact, or coordinators would lose what it holds",
-                topic.name
+                "{} must keep cleanup.policy={}, or coordinators would lose what it holds",
+                topic.name, row.cleanup_policy
             );
             return InvalidConfig.because(message);
         }

@@ -57,14 +57,17 @@ pub struct Environment {
     has_applied_metadata: AtomicBool,
     /// For every call but raft's and heartbeats, which keep to the control thread.
     peers: Peers,
+    bulk_peers: Peers,
 }
 
 impl Environment {
     pub fn new(host: Host, setup: Setup, data: DataDir) -> Environment {
         let (Setup { id, settings, memory_bytes, peer_tls, encrypts_replication }, registry) =
             (setup, Registry::new());
+        let peers = Peers::new(host.network.clone(), peer_tls.clone());
         Environment {
-            peers: Peers::new(host.network.clone(), peer_tls.clone()),
+            bulk_peers: peers.for_bulk(),
+            peers,
             live_settings: ArcSwap::from_pointee(settings.clone()),
             replies: ReplyMemory::new((memory_bytes / 8).min(1 << 30) as usize),
             metrics: Metrics::new(&registry),
@@ -108,6 +111,11 @@ impl Environment {
 
     pub fn peer(&self, address: &str) -> PeerClient {
         self.peers.client(address, self.cluster())
+    }
+
+    /// For the calls that carry many records.
+    pub fn bulk_peer(&self, address: &str) -> PeerClient {
+        self.bulk_peers.client(address, self.cluster())
     }
 
     pub fn now(&self) -> Timestamp {

@@ -41,6 +41,12 @@ impl From<ResponseError> for ApiError {
     }
 }
 
+impl std::fmt::Display for ApiError {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        if self.message.is_empty() { self.error.fmt(f) } else { f.write_str(&self.message) }
+    }
+}
+
 impl ApiError {
     pub fn coded(code: i16, why: &impl ToString) -> ApiError {
         let error = ResponseError::try_from_code(code).unwrap_or(ResponseError::UnknownServerError);

@@ -36,5 +36,8 @@ pub const PROTOCOL_VERSION: u16 = 1;
 pub const VERSION_HEADER: &str = "tailrace-version";
 pub const CLUSTER_HEADER: &str = "tailrace-cluster";
 
+/// How a connection for bulk calls begins, before its TLS or HTTP/2.
+pub const BULK_MAGIC: [u8; 4] = *b"TRBK";
+
 /// Room for the image of the largest cluster.
 pub const MAX_MESSAGE_BYTES: usize = 64 << 20;

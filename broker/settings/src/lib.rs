@@ -33,7 +33,8 @@ pub use group::{BACKLOG_MAX_AGE, GroupConfig, check_group_config, group_definiti
 pub use listeners::Addresses;
 pub use reading::Reading;
 pub use topic::{
-    BACKPRESSURE_GROUP, Backpressure, CompressionType, TopicSettings, check_topic_config, topic_definition,
+    BACKPRESSURE_GROUP, Backpressure, CompressionType, MAX_SCHEDULE_DELAY_MS, SCHEDULE_DELAY,
+    SCHEDULE_TARGET, TopicSettings, check_topic_config, topic_definition,
 };
 
 /// A topic's, a group's or a broker's config of this name.

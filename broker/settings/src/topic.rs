@@ -8,6 +8,10 @@ use crate::topic_table::TOPIC;
 use crate::{BrokerSettings, Definition};
 
 pub const BACKPRESSURE_GROUP: &str = "tailrace.backpressure.group";
+pub const SCHEDULE_TARGET: &str = "tailrace.schedule.target";
+pub const SCHEDULE_DELAY: &str = "tailrace.schedule.delay.ms";
+/// How far ahead a timer may be: two years, with room for a leap day.
+pub const MAX_SCHEDULE_DELAY_MS: i64 = 731 * 86_400_000;
 
 /// `None` means "no limit" or "never", unless a field says otherwise.
 #[derive(Clone, Debug, PartialEq)]
@@ -35,6 +39,7 @@ pub struct TopicSettings {
     pub timestamp_before_max_ms: i64,
     pub timestamp_after_max_ms: i64,
     pub backpressure: Option<Backpressure>,
+    pub schedule_delay_ms: i64,
     /// The broker's. It is here so that a change reaches the logs as a topic's own does.
     pub producer_id_expiration_ms: i64,
 }
@@ -80,7 +85,11 @@ impl BrokerSettings {
         };
         let optional = |name| text(name).parse::<i64>().ok();
         let number = |name| optional(name).expect("a number with a default");
-        let policy = text("cleanup.policy");
+        let mut policy = text("cleanup.policy");
+        // Under a broker's default, compaction would take records before they are scheduled.
+        if overrides.contains_key(SCHEDULE_TARGET) && policy.contains("compact") {
+            policy = "delete".into();
+        }
         TopicSettings {
             retention_ms: optional("retention.ms").filter(|ms| *ms >= 0),
             retention_bytes: number("retention.bytes").try_into().ok(),
@@ -113,6 +122,7 @@ impl BrokerSettings {
             log_append_time: text("message.timestamp.type") == "LogAppendTime",
             timestamp_before_max_ms: number("message.timestamp.before.max.ms"),
             timestamp_after_max_ms: number("message.timestamp.after.max.ms"),
+            schedule_delay_ms: number(SCHEDULE_DELAY),
             backpressure: Some(text(BACKPRESSURE_GROUP)).filter(|it| !it.is_empty()).map(|group| {
                 Backpressure {
                     group: group.into(),

@@ -68,6 +68,20 @@ number! {
     Timestamp(i64)
 }
 
+impl ProducerId {
+    /// Far beyond what a cluster hands out.
+    const BROKERS: i64 = 0x7f54 << 48;
+
+    /// One under which brokers themselves write. No client may use it.
+    pub fn of_broker(number: u64) -> ProducerId {
+        ProducerId(Self::BROKERS | (number & ((1 << 48) - 1)) as i64)
+    }
+
+    pub fn is_brokers(self) -> bool {
+        self.0 >> 48 == Self::BROKERS >> 48
+    }
+}
+
 impl Add<i64> for Offset {
     type Output = Offset;
 

@@ -97,8 +97,10 @@ pub fn prescribed(
         Some((topic.id, present.fold(least, usize::max).min(brokers)))
     });
     let tenants = &tenants::of(cluster, image);
-    let limited =
-        image.topics().filter(|topic| matches!(topic.kind(), TopicKind::Plain)).filter_map(|topic| {
+    let limited = image
+        .topics()
+        .filter(|topic| matches!(topic.kind(), TopicKind::Plain | TopicKind::Schedule { .. }))
+        .filter_map(|topic| {
             // By the resources, since the brokers know no owners before format 5.
             let declared = observed.declared.as_ref()?.get(&(Owned::Topic, topic.name.to_string()));
             let namespace = declared

@@ -22,6 +22,7 @@ const CRATES: [&[&str]; 5] = [
         "metadata",
         "quorum",
         "coordinator",
+        "timers",
     ],
     &["rpc"],
     &["client"],

@@ -1,8 +1,8 @@
 //! Batches that the broker writes itself: [`build`].
 
-use tailrace_types::{LeaderEpoch, Offset, Timestamp};
+use tailrace_types::{LeaderEpoch, Offset, ProducerId, Timestamp};
 
-use super::{CheckedBatch, HEADER_BYTES, Header};
+use super::{CheckedBatch, HEADER_BYTES, Header, RecordView};
 
 type Field<'a> = Option<&'a [u8]>;
 
@@ -22,44 +22,106 @@ pub fn build_with_headers<'a>(
     records: impl IntoIterator<Item = (Field<'a>, Field<'a>, &'a [(&'a [u8], Field<'a>)])>,
     timestamp: Timestamp,
 ) -> CheckedBatch {
-    let (mut body, mut record) = (Vec::new(), Vec::new());
-    let mut record_count = 0;
+    let (mut builder, mut content) = (Builder::default(), Vec::new());
     for (key, value, headers) in records {
-        record.clear();
-        record.extend([0, 0]); // No attributes, and the batch's timestamp.
-        put_varint(&mut record, i64::from(record_count));
-        [key, value].into_iter().for_each(|field| put_field(&mut record, field));
-        put_varint(&mut record, headers.len() as i64);
+        content.clear();
+        [key, value].into_iter().for_each(|field| put_field(&mut content, field));
+        put_varint(&mut content, headers.len() as i64);
         headers
             .iter()
             .flat_map(|(name, value)| [Some(*name), *value])
-            .for_each(|field| put_field(&mut record, field));
-        put_varint(&mut body, record.len() as i64);
-        body.extend_from_slice(&record);
-        record_count += 1;
+            .for_each(|field| put_field(&mut content, field));
+        builder.push(&content);
     }
-    let size = HEADER_BYTES + body.len();
-    assert!(record_count > 0 && i32::try_from(size).is_ok(), "a batch holds a record, and less than 2 GiB");
-    let mut header = Header {
-        base: Offset(0),
-        size,
-        epoch: LeaderEpoch(-1),
-        checksum: 0,
-        attributes: 0,
-        last_offset_delta: record_count - 1,
-        base_timestamp: timestamp,
-        max_timestamp: timestamp,
-        producer: None,
-        producer_epoch: -1,
-        base_sequence: -1,
-        record_count,
-        outcome: None,
-    };
-    header.seal(&body);
-    CheckedBatch { header, records: body.into() }
+    builder.finish(timestamp)
+}
+
+/// An uncompressed batch in the making.
+#[derive(Default)]
+pub struct Builder {
+    body: Vec<u8>,
+    record_count: i32,
+}
+
+impl Builder {
+    /// The size of a batch without records.
+    pub const EMPTY_BYTES: usize = HEADER_BYTES;
+
+    /// What a record with so much content adds at this index.
+    pub fn record_bytes(index: usize, content_bytes: usize) -> usize {
+        let size = 2 + varint_bytes(index) + content_bytes;
+        varint_bytes(size) + size
+    }
+
+    /// Adds a record with a key, a value and headers as [`RecordView::put_content`] writes them.
+    pub fn push(&mut self, content: &[u8]) {
+        put_varint(&mut self.body, (2 + varint_bytes(self.record_count as usize) + content.len()) as i64);
+        self.body.extend([0, 0]); // No attributes, and the batch's timestamp.
+        put_varint(&mut self.body, self.record_count.into());
+        self.body.extend_from_slice(content);
+        self.record_count += 1;
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.record_count == 0
+    }
+
+    /// # Panics
+    /// If there are no records, or 2 GiB of them.
+    pub fn finish(self, timestamp: Timestamp) -> CheckedBatch {
+        let Builder { body, record_count } = self;
+        let size = HEADER_BYTES + body.len();
+        assert!(
+            record_count > 0 && i32::try_from(size).is_ok(),
+            "a batch holds a record, and less than 2 GiB"
+        );
+        let mut header = Header {
+            base: Offset(0),
+            size,
+            epoch: LeaderEpoch(-1),
+            checksum: 0,
+            attributes: 0,
+            last_offset_delta: record_count - 1,
+            base_timestamp: timestamp,
+            max_timestamp: timestamp,
+            producer: None,
+            producer_epoch: -1,
+            base_sequence: -1,
+            record_count,
+            outcome: None,
+        };
+        header.seal(&body);
+        CheckedBatch { header, records: body.into() }
+    }
+}
+
+impl RecordView<'_> {
+    /// Appends its key, value and headers, as a batch holds them.
+    pub fn put_content(&self, out: &mut Vec<u8>) {
+        [self.key, self.value].into_iter().for_each(|field| put_field(out, field));
+        out.extend_from_slice(self.headers);
+    }
+
+    /// The size of that.
+    pub fn content_bytes(&self) -> usize {
+        let bytes = |field: Field<'_>| field.map_or(1, |bytes| varint_bytes(bytes.len()) + bytes.len());
+        bytes(self.key) + bytes(self.value) + self.headers.len()
+    }
 }
 
 impl CheckedBatch {
+    /// Gives a batch that the broker has built a producer. With a sequence of -1, logs do not remember that.
+    pub fn sent_by(mut self, producer: ProducerId, epoch: i16, sequence: i32) -> CheckedBatch {
+        self.header = Header {
+            producer: Some(producer),
+            producer_epoch: epoch,
+            base_sequence: sequence,
+            ..self.header
+        };
+        self.header.seal(&self.records);
+        self
+    }
+
     /// Its bytes, as a log would hold them at this offset.
     pub fn to_vec_at(&self, base: Offset, epoch: LeaderEpoch) -> Vec<u8> {
         [&Header { base, epoch, ..self.header }.encode()[..], &self.records].concat()
@@ -69,6 +131,10 @@ impl CheckedBatch {
 fn put_field(out: &mut Vec<u8>, field: Field<'_>) {
     put_varint(out, field.map_or(-1, |bytes| bytes.len() as i64));
     out.extend_from_slice(field.unwrap_or_default());
+}
+
+fn varint_bytes(value: usize) -> usize {
+    (value << 1 | 1).ilog2() as usize / 7 + 1
 }
 
 fn put_varint(out: &mut Vec<u8>, value: i64) {

@@ -8,7 +8,7 @@ use tailrace_types::{Offset, ProducerId, Timestamp};
 use super::BatchError::{self, Invalid};
 use super::codec::{Codec, Framing, Limit};
 use super::header::{HEADER_BYTES, Header, LOG_APPEND_TIME, NO_TIMESTAMP, split_first};
-use super::records::for_each_fields;
+use super::records::{RecordView, for_each_fields, for_each_record};
 
 #[derive(Clone, Debug)]
 pub struct Rules {
@@ -51,6 +51,11 @@ impl CheckedBatch {
 
     pub fn record_count(&self) -> usize {
         self.header.record_count as usize
+    }
+
+    /// `visit` must not read another batch.
+    pub fn for_each_record(&self, mut visit: impl FnMut(RecordView<'_>)) -> Result<(), BatchError> {
+        for_each_record(&self.header, &self.records, |record, _| visit(record))
     }
 
     pub fn size(&self) -> usize {

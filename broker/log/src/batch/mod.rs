@@ -12,7 +12,7 @@ mod records;
 mod rewrite;
 mod select;
 
-pub use build::{build, build_with_headers};
+pub use build::{Builder, build, build_with_headers};
 pub use check::{CheckedBatch, Packing, Rules, Sender, check, check_one_of_many, sender_of};
 pub use codec::{Codec, MAX_DECOMPRESSED_BYTES, max_decompressed_batch_bytes};
 pub(crate) use header::{CHECKSUMMED_FROM, HEADER_BYTES, Header, NO_TIMESTAMP, split_first};
@@ -20,7 +20,7 @@ pub use list::{Listed, Listing, list};
 pub(crate) use marker::MARKER_BYTES;
 pub use marker::{Marker, Outcome};
 pub use recompress::{Compression, recompress};
-pub use records::{Item, RecordView, for_each_item};
+pub use records::{Item, RecordView, for_each_item, split_batch};
 pub(crate) use records::{for_each_record, for_each_time};
 pub(crate) use rewrite::rewrite;
 pub use select::{Reader, Skip, count_selected, select};

@@ -9,7 +9,7 @@ use tailrace_types::{Offset, ProducerId, Timestamp};
 
 use super::BatchError::{self, Invalid};
 use super::codec::{Blocks, Codec, Framing, Limit, decompress};
-use super::header::{HEADER_BYTES, Header, split_first};
+use super::header::{HEADER_BYTES, Header, NO_TIMESTAMP, split_first};
 use super::marker::Marker;
 
 const CUT_SHORT: BatchError = Invalid("it ends in the middle of its records");
@@ -25,10 +25,18 @@ pub struct RecordView<'a> {
     pub key: Option<&'a [u8]>,
     pub value: Option<&'a [u8]>,
     /// Their count, and then each name and value.
-    headers: &'a [u8],
+    pub(super) headers: &'a [u8],
 }
 
 impl<'a> RecordView<'a> {
+    /// Reads what [`RecordView::put_content`] wrote, which has no offset and no timestamp.
+    pub fn of_content(content: &'a [u8]) -> Option<RecordView<'a>> {
+        let mut parser = Parser::new(Whole(content));
+        let mut field = || Some(parser.field().ok()?.map(|range| &content[range]));
+        let (key, value, headers) = (field()?, field()?, &content[parser.position()..]);
+        Some(RecordView { offset: Offset(0), timestamp: NO_TIMESTAMP, key, value, headers })
+    }
+
     /// Roughly what it takes, decompressed.
     pub fn size(&self) -> usize {
         8 + [self.key, self.value, Some(self.headers)].into_iter().flatten().map(<[u8]>::len).sum::<usize>()
@@ -69,6 +77,11 @@ pub fn for_each_item(
         for_each_record(&header, &batch[HEADER_BYTES..], |record, _| visit(Item::Record(record, producer)))?;
     }
     Ok(end)
+}
+
+/// Takes the first whole batch off stored ones.
+pub fn split_batch<'a>(batches: &mut &'a [u8]) -> Result<Option<&'a [u8]>, BatchError> {
+    Ok(split_first(batches)?.map(|(_, batch)| batch))
 }
 
 /// Visits each record of one batch, together with its encoding. `visit` must not read another batch.

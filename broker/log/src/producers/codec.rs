@@ -82,6 +82,7 @@ impl Producers {
         for (id, producer) in &all.by_id {
             let clash = match producer.open {
                 Some(first) => all.open.insert(first, *id),
+                None if id.is_brokers() => all.of_brokers.insert(producer.last, *id),
                 None => all.by_idleness.insert(producer.last, *id),
             };
             Malformed::unless(clash.is_none())?;

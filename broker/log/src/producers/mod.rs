@@ -2,6 +2,7 @@
 
 mod codec;
 
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
@@ -21,6 +22,9 @@ pub const MAX_PRODUCERS: usize = 50_000;
 const MAX_HELD: usize = 2 * MAX_PRODUCERS;
 /// A producer is never forgotten in the middle of a transaction, so these have a limit of their own.
 pub const MAX_OPEN_TRANSACTIONS: usize = 5000;
+/// Brokers' own producers never expire, since a batch of theirs can stay in doubt for any time. A cluster has
+/// fewer at once, so only those of deleted schedule topics are forgotten for lack of room.
+const MAX_OF_BROKERS: usize = 1024;
 /// A client has at most five batches in flight.
 const REMEMBERED_BATCHES: usize = 5;
 
@@ -136,6 +140,8 @@ pub(crate) struct Producers {
     by_idleness: BTreeMap<Offset, ProducerId>,
     /// The others, by where their transactions begin.
     open: BTreeMap<Offset, ProducerId>,
+    /// Brokers' own, which are in neither of those, by the offset of their last batch.
+    of_brokers: BTreeMap<Offset, ProducerId>,
     /// Those forgotten for lack of room, since this was last taken.
     pub evicted: u64,
 }
@@ -174,6 +180,9 @@ impl Producers {
     pub fn check(&self, header: &Header) -> Result<Option<BatchMetadata>, AppendError> {
         let Some(producer) = header.producer else { return Ok(None) };
         let known = self.by_id.get(&producer);
+        if producer.is_brokers() {
+            return known.map_or(Ok(None), |known| check_rising(producer, known, header));
+        }
         if let Some(known) = known {
             if header.producer_epoch < known.epoch {
                 let (current, found) = (known.epoch, header.producer_epoch);
@@ -197,7 +206,8 @@ impl Producers {
         let id = header.producer.filter(|_| header.base_sequence >= 0 || header.is_transactional())?;
         let producer = match self.by_id.entry(id) {
             Entry::Occupied(known) => {
-                self.by_idleness.remove(&known.get().last);
+                let last = known.get().last;
+                self.by_idleness.remove(&last).or_else(|| self.of_brokers.remove(&last));
                 known.into_mut()
             }
             Entry::Vacant(unknown) => unknown.insert(Box::default()),
@@ -220,7 +230,11 @@ impl Producers {
             producer.remember(header);
         }
         if producer.open.is_none() {
-            self.by_idleness.insert(header.base, id);
+            if id.is_brokers() { &mut self.of_brokers } else { &mut self.by_idleness }
+                .insert(header.base, id);
+        }
+        if self.of_brokers.len() > MAX_OF_BROKERS {
+            self.of_brokers.pop_first().map(|(_, oldest)| self.by_id.remove(&oldest));
         }
         if self.len() > MAX_HELD {
             self.evict_idlest();
@@ -302,5 +316,23 @@ fn check_order(
         (Some(original), _) => Ok(Some(*original)),
         (None, found) if found == expected || found < 0 => Ok(None),
         (None, found) => Err(AppendError::OutOfOrderSequence { producer, expected, found }),
+    }
+}
+
+/// A broker has one batch in flight, and its epoch and sequence together only have to rise.
+fn check_rising(
+    producer: ProducerId,
+    known: &Producer,
+    header: &Header,
+) -> Result<Option<BatchMetadata>, AppendError> {
+    let Some(last) = known.batches().first() else { return Ok(None) };
+    match (header.producer_epoch, header.base_sequence).cmp(&(known.epoch, last.base_sequence)) {
+        Ordering::Greater => Ok(None),
+        Ordering::Equal => Ok(Some(*last)),
+        Ordering::Less => Err(AppendError::StaleProducerEpoch {
+            producer,
+            current: known.epoch,
+            found: header.producer_epoch,
+        }),
     }
 }

@@ -105,7 +105,7 @@ impl Replica {
             let message = format!("the disk of broker {id} is nearly full; enlarge it, or shorten retention");
             return Err(ApiError { error: ResponseError::KafkaStorageError, message });
         }
-        let sender = batch.sender().filter(|_| !is_ours);
+        let sender = batch.sender().filter(|sender| !is_ours && !sender.producer.is_brokers());
         let doubt = |inner: &Inner, refused| match sender {
             Some(sender) => self.doubt_gap(inner, sender, status, refused),
             None => refused,

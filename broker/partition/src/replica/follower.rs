@@ -209,7 +209,7 @@ impl Replica {
         }
         if !batches.is_empty() {
             if inner.room == Room::Overdrawn
-                || (!self.internal && !self.context.disk.admits_replica(batches.len()))
+                || (!self.follows_into_reserve && !self.context.disk.admits_replica(batches.len()))
             {
                 return self.step_to(inner, Step::Resting { declining: true });
             }
@@ -277,7 +277,9 @@ impl Replica {
     pub(super) fn end_rest(&self, inner: &mut Inner) {
         let resting =
             matches!(inner.role, Role::Follower(Following { step: Step::Resting { declining: false }, .. }));
-        if resting && inner.room < Room::Overdrawn && (self.internal || self.context.disk.admits_producer(0))
+        if resting
+            && inner.room < Room::Overdrawn
+            && (self.follows_into_reserve || self.context.disk.admits_producer(0))
         {
             self.step_to(inner, Step::Unstated(Statement::Plain));
         }

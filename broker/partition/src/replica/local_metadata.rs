@@ -67,6 +67,10 @@ impl LocalMetadata {
         self.topics.get(&id.topic)?.replicas.get(usize::try_from(id.index).ok()?)?.as_ref()
     }
 
+    pub fn settings_of(&self, topic: TopicId) -> Option<&TopicSettings> {
+        Some(&self.topics.get(&topic)?.settings)
+    }
+
     pub fn replicas(&self) -> impl Iterator<Item = &Arc<Replica>> {
         self.topics.values().flat_map(|topic| topic.replicas.iter().flatten())
     }
@@ -112,7 +116,7 @@ impl LocalMetadata {
             TopicKind::View { .. } => {
                 Some(self.topics[&topic.id].filter.as_ref().ok_or(ResponseError::InvalidConfig)?)
             }
-            TopicKind::Plain | TopicKind::Internal(_) => None,
+            TopicKind::Plain | TopicKind::Schedule { .. } | TopicKind::Internal(_) => None,
         };
         Ok((replica, filter))
     }

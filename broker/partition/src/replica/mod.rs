@@ -49,7 +49,7 @@ use std::sync::Arc;
 use kafka_protocol::ResponseError;
 use parking_lot::Mutex;
 use tailrace_log::{CompactionConfig, Log, LogConfig};
-use tailrace_metadata::{Partition, Topic};
+use tailrace_metadata::{Partition, Topic, internal};
 use tailrace_replication::Leader;
 use tailrace_settings::TopicSettings;
 use tailrace_types::{LeaderEpoch, LogPosition, Offset, PartitionId};
@@ -83,6 +83,8 @@ pub struct Replica {
     pub name: String,
     /// Internal topics may use the room that is kept back on a nearly full disk.
     internal: bool,
+    /// So may their followers, unless producers fill them.
+    follows_into_reserve: bool,
     context: Arc<ReplicaContext>,
     inner: Mutex<Inner>,
     sent: fetch::Sent,
@@ -158,6 +160,7 @@ impl Replica {
             id,
             name: format!("{}-{}", topic.name, id.index),
             internal: topic.kind().is_internal(),
+            follows_into_reserve: topic.kind().is_internal() && *topic.name != *internal::TIMERS.name,
             context,
             inner: Mutex::new(Inner {
                 log,

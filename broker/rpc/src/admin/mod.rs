@@ -5,6 +5,7 @@
 mod damage;
 mod dead_letters;
 mod set_aside;
+mod timers;
 mod times;
 
 use std::collections::BTreeMap;
@@ -17,6 +18,7 @@ pub use dead_letters::{
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 pub use set_aside::{Claim, Content, Discard, Entry, Listing, SetAside, TakeBack, TakenBack};
+pub use timers::{MAX_LISTED_TIMERS, PendingTimer, ScheduleReport, TimerCounts, Timers};
 pub use times::{parse_duration, parse_time, show_seconds};
 
 /// Longer than a broker takes to give up.
@@ -36,6 +38,7 @@ pub enum AdminRequest {
     Discard(Discard),
     Damage(Damage),
     DropDamage(DropDamage),
+    Timers(Timers),
 }
 
 pub trait AdminCall {
@@ -69,6 +72,7 @@ calls! {
     Discard -> (),
     Damage -> DamageReport,
     DropDamage -> Dropped,
+    Timers -> Vec<ScheduleReport>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -42,6 +42,9 @@ pub async fn answer(
         AdminRequest::Discard(asked) => encode(&ops.discard_set_aside(principal, asked).await),
         AdminRequest::Damage(_) => encode(&ops.list_damage(principal, forwarded).await),
         AdminRequest::DropDamage(asked) => encode(&ops.drop_damage(principal, asked, forwarded).await),
+        AdminRequest::Timers(asked) => {
+            encode_large(host, ops.report_timers(principal, asked, forwarded).await).await
+        }
     }
 }
 

@@ -10,6 +10,7 @@ use tailrace_partition::{ApiError, refuse};
 use tokio::time::Instant;
 
 use super::Ops;
+use crate::services::timers::guard;
 
 /// Topics or resources in one request. Each costs a command, or some kilobytes of reply.
 pub(super) const MAX_ITEMS: usize = 10_000;
@@ -74,6 +75,15 @@ impl Ops {
                 }
             };
             answers.push((place, queued));
+        }
+        if let Ok(image) = &image {
+            let checks = guard::check(&commands, image, &|address| self.broker.env.peer(address)).await;
+            let mut passed = checks.iter().map(Result::is_ok);
+            commands.retain(|_| passed.next().unwrap_or(true));
+            let queued = answers.iter_mut().map(|(_, answer)| answer).filter(|answer| answer.is_ok());
+            queued
+                .zip(checks)
+                .for_each(|(answer, check)| *answer = check.map(|()| Outcome::Done).map_err(Into::into));
         }
         let decided = self.broker.submit(&commands, deadline).await;
         let queued = answers.iter_mut().map(|(_, answer)| answer).filter(|answer| answer.is_ok());

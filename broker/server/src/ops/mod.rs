@@ -27,6 +27,7 @@ mod rewind;
 mod set_aside;
 mod share_fetch;
 mod share_groups;
+mod timers;
 mod topic_metadata;
 mod topics;
 mod transactions;
@@ -78,6 +79,8 @@ pub struct Ops {
     pub fetch_allowance: FetchAllowance,
     recompressions: produce::Recompressions,
     reports: Arc<Semaphore>,
+    /// For those that other brokers ask for.
+    timer_reports: Arc<Semaphore>,
     rewinds: Arc<Semaphore>,
 }
 
@@ -88,6 +91,7 @@ impl Ops {
             fetch_allowance: FetchAllowance::new(options.memory_bytes),
             recompressions: produce::Recompressions::new(options),
             reports: Arc::new(Semaphore::new(MAX_REPORTS)),
+            timer_reports: Arc::new(Semaphore::new(MAX_REPORTS)),
             rewinds: Arc::new(Semaphore::new(MAX_REWINDS)),
             broker: services.broker.clone(),
             services,

@@ -14,6 +14,7 @@ use tokio::time::timeout;
 
 use crate::cluster::controller::{self, ControllerChannel};
 use crate::cluster::{Broker, Node};
+use crate::services::timers::guard;
 
 const MAX_WATCH: Duration = Duration::from_secs(60);
 
@@ -46,8 +47,11 @@ pub async fn watch_cluster(node: &Node, known_version: Option<u64>, wait: Durati
 pub async fn submit_commands(controller: &ControllerChannel, commands: Vec<Command>) -> Decided {
     let (image, settings) = (controller.node.env.image(), controller.node.env.live_settings.load_full());
     let (mut results, mut allowed) = (Vec::new(), Vec::new());
-    for command in commands {
-        results.push(policy::check(&command, &image, &settings).map(|()| {
+    let (node, cluster) = (&controller.node, controller.node.env.cluster());
+    let checks =
+        guard::check(&commands, &image, &|address| node.control_peers.client(address, cluster)).await;
+    for (command, check) in commands.into_iter().zip(checks) {
+        results.push(policy::check(&command, &image, &settings).and(check).map(|()| {
             allowed.push(command);
             Outcome::Done
         }));

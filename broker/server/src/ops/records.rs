@@ -82,7 +82,20 @@ impl Ops {
         deadline: Instant,
     ) -> Vec<Result<Offset, ResponseError>> {
         let (acls, metadata) = (self.authorizer(principal), self.broker.metadata());
-        let admitted: Vec<_> = asked.iter().map(|it| admit(acls, &metadata, *it)).collect();
+        let mut admitted: Vec<_> = asked.iter().map(|it| admit(acls, &metadata, *it)).collect();
+        for it in &mut admitted {
+            // A schedule topic's records may go only once its shard has them.
+            if let Ok((replica, start)) = it
+                && let Some(epoch) = replica.leader_epoch()
+                && self.services.timers.safe_start(replica, epoch, *start) < *start
+                && !matches!(
+                    timeout_at(deadline, self.services.timers.scheduled(replica.id, *start, epoch)).await,
+                    Ok(Ok(()))
+                )
+            {
+                *it = Err(ResponseError::RequestTimedOut);
+            }
+        }
         let moved =
             admitted.iter().flatten().filter(|(replica, start)| replica.with_log(|log| log.start()) < *start);
         let starts: BTreeMap<_, _> = moved.map(|(replica, start)| (replica.id, *start)).collect();

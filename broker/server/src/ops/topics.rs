@@ -8,13 +8,13 @@ use tailrace_metadata::acls::Kind;
 use tailrace_metadata::acls::Operation::{Alter, Create, Delete, DescribeConfigs};
 use tailrace_metadata::{Command, Image, Layout, NewTopic, Outcome, policy, views};
 use tailrace_partition::{ApiError, refuse};
-use tailrace_settings::{BACKPRESSURE_GROUP, Described};
+use tailrace_settings::{BACKPRESSURE_GROUP, Described, SCHEDULE_TARGET};
 use tailrace_types::{BrokerId, TopicId};
 
 use super::Ops;
 use super::changes::{Answers, ChangeOptions, topic_named};
 use super::configs::shown::{self, Echoes};
-use super::configs::{check_backpressure, check_view, required};
+use super::configs::{check_backpressure, check_target, check_view, required};
 use crate::services::auth::Principal;
 
 pub struct CreateTopic<'a> {
@@ -60,6 +60,7 @@ impl Ops {
                 .filter(|(name, _)| name.trim() == views::SOURCE)
                 .try_for_each(|(_, source)| check_view(acls, source))?;
             configs.get(BACKPRESSURE_GROUP).map_or(Ok(()), |group| check_backpressure(acls, group))?;
+            configs.get(SCHEDULE_TARGET).map_or(Ok(()), |target| check_target(acls, target))?;
             if let Some(echoes) =
                 configs.get(views::SOURCE).map(|source| Echoes::of_view(self, image, source))
             {

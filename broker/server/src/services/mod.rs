@@ -5,6 +5,7 @@ pub mod auth;
 pub mod coordinator;
 mod gauge;
 pub mod groups;
+mod internal_topic;
 pub mod lag;
 pub mod missed;
 mod producer;
@@ -12,6 +13,7 @@ pub mod quotas;
 mod rare_warning;
 pub mod set_aside;
 pub mod shares;
+pub mod timers;
 pub mod transactions;
 
 use std::sync::{Arc, Weak};
@@ -24,6 +26,7 @@ use missed::MissedRecords;
 use quotas::QuotaManager;
 use set_aside::SetAsideService;
 use shares::ShareManager;
+use timers::TimerService;
 use transactions::TransactionCoordinator;
 
 pub use producer::{BrokerProducer, Origin};
@@ -39,6 +42,7 @@ pub struct Services {
     pub lag: Arc<LagService>,
     pub shares: Arc<ShareManager>,
     pub missed: Arc<MissedRecords>,
+    pub timers: Arc<TimerService>,
 }
 
 impl Services {
@@ -46,6 +50,7 @@ impl Services {
         let groups = Arc::new(GroupCoordinator::new(broker.clone(), ()));
         let lag = Arc::new(LagService::new(groups.clone(), quotas.clone()));
         let shares = Arc::new(ShareManager::new(groups.clone(), lag.clone()));
+        let timers = Arc::new(TimerService::new(broker.clone()));
         Services {
             auth: Arc::new(Auth::new(broker.clone(), auth_limits)),
             set_aside: Arc::new(SetAsideService::new(broker.clone())),
@@ -56,6 +61,7 @@ impl Services {
             groups,
             lag,
             shares,
+            timers,
         }
     }
 
@@ -67,7 +73,8 @@ impl Services {
         env.spawn(self.groups.clone().follow());
         env.spawn(self.transactions.clone().follow());
         env.spawn(lag::apply_backpressure(self.lag.clone()));
-        self.shares.start(producer);
-        self.missed.start();
+        self.shares.start(producer.clone());
+        self.timers.start(producer);
+        self.missed.start(self.timers.clone());
     }
 }

@@ -14,6 +14,8 @@ pub enum Origin {
     /// Only a topic that has opted in takes them. They were within their own topic's limits, and must not be stuck
     /// on that one's, nor wait for its consumers.
     DeadLetters,
+    /// They were held to the topic's limits as they became due, and are on their way whatever those are now.
+    Timers,
 }
 
 /// The operations provide it, so that a service's writes take the same path as a client's.

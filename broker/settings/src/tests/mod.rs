@@ -29,6 +29,7 @@ fn defaults_are_the_documented_ones() {
     let week = 7 * 24 * 3_600_000;
     let expected = TopicSettings {
         backpressure: None,
+        schedule_delay_ms: 0,
         retention_ms: Some(week),
         retention_bytes: None,
         segment_bytes: 1 << 30,

@@ -4,20 +4,21 @@
 
 use serde_json::json;
 use tailrace_metadata::{Partition, Scope};
-use tailrace_rpc::admin::GroupReport;
+use tailrace_rpc::admin::{GroupReport, ScheduleReport};
 use tailrace_rpc::diagnosis::Backlog;
 use tailrace_rpc::peer::QueueCounts;
 use tailrace_settings::{BACKLOG_MAX_AGE, BACKPRESSURE_GROUP};
 use tailrace_types::BrokerId;
 
 use super::page::{Page, Series};
-use super::tenants;
+use super::{tenants, timers};
 use crate::services::lag::{LagSnapshot, LogOffsets, PartitionLag, TopicLag};
 
 pub fn render(
     snapshot: &LagSnapshot,
     topic_lags: &[TopicLag<'_>],
     groups: impl Iterator<Item = GroupReport>,
+    schedules: &[ScheduleReport],
     max_series: usize,
 ) -> String {
     let mut page = Page::new(max_series).with_owners(snapshot.image.clone());
@@ -25,6 +26,7 @@ pub fn render(
     summaries(&mut page, topic_lags);
     missed(&mut page, snapshot);
     queues(&mut page, topic_lags);
+    timers::render(&mut page, schedules);
     groups_and_topics(&mut page, snapshot);
     tenants::render(&mut page, snapshot);
     dangers(&mut page, snapshot);

@@ -15,6 +15,7 @@ use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use tailrace_host::{Listener, Stream};
 use tailrace_partition::Phase;
+use tailrace_rpc::admin::Timers;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{sleep, timeout};
 
@@ -23,7 +24,7 @@ use super::{cluster, own};
 use crate::frontends::context::FrontendContext;
 use crate::frontends::limits::{Accepted, Activity, Service, Slot, accept};
 use crate::ops::group_reports;
-use crate::services::lag::LagScope;
+use crate::services::lag::{LagScope, ROUND_TIMEOUT};
 
 const MAX_HEADER_BYTES: usize = 16 << 10;
 const HEADER_TIMEOUT: Duration = Duration::from_secs(5);
@@ -152,7 +153,13 @@ impl Site {
     async fn cluster(&self) -> Result<Scrape, &'static str> {
         let services = self.context.running().ok_or_else(|| self.why_unregistered())?.services;
         let turn = take_turn(&self.cluster_turns).await?;
-        let snapshot = services.lag.snapshot(LagScope::default()).await;
+        let topics =
+            services.broker.brief_metadata().image.schedules().map(|it| it.name.to_string()).collect();
+        let (snapshot, schedules) = tokio::join!(
+            biased;
+            services.lag.snapshot(LagScope::default()),
+            services.timers.report(Timers { topics, ..Timers::default() }, 2 * ROUND_TIMEOUT),
+        );
         let metadata = services.broker.metadata();
         let render = move || {
             let topic_lags: Vec<_> = snapshot.topic_lags().collect();
@@ -160,6 +167,7 @@ impl Site {
                 &snapshot,
                 &topic_lags,
                 group_reports(&snapshot, &topic_lags, &metadata),
+                &schedules,
                 MAX_SERIES,
             )
         };

@@ -11,6 +11,7 @@ mod page;
 mod tenants;
 #[cfg(test)]
 mod tests;
+mod timers;
 mod traffic;
 
 pub use listener::serve;

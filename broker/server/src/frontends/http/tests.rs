@@ -93,7 +93,13 @@ fn snapshot(brokers: Vec<Vec<GroupOffsets>>) -> LagSnapshot {
 }
 
 fn render(snapshot: &LagSnapshot, max_series: usize) -> String {
-    super::cluster::render(snapshot, &Vec::from_iter(snapshot.topic_lags()), std::iter::empty(), max_series)
+    super::cluster::render(
+        snapshot,
+        &Vec::from_iter(snapshot.topic_lags()),
+        std::iter::empty(),
+        &[],
+        max_series,
+    )
 }
 
 fn series(text: &str) -> Vec<&str> {

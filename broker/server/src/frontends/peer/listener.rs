@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use tailrace_host::{Listener, Stream};
 use tailrace_partition::{ENCRYPTED_MAGIC, MAGIC};
-use tailrace_rpc::MAX_MESSAGE_BYTES;
 use tailrace_rpc::peer::peer_server::PeerServer;
+use tailrace_rpc::{BULK_MAGIC, MAX_MESSAGE_BYTES};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::transport::server::{Connected, Server};
@@ -26,22 +26,41 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 /// Ends the connections of peers that vanished without closing them.
 const KEEPALIVE: Duration = Duration::from_secs(20);
 
+const BULK_FRAME_BYTES: u32 = 1 << 20;
+const BULK_WINDOW_BYTES: u32 = 4 << 20;
+
+/// Where gRPC connections go: to the control thread, or for bulk calls to the threads that serve clients.
+#[derive(Clone)]
+struct Servers {
+    control: mpsc::Sender<io::Result<Connection>>,
+    bulk: mpsc::Sender<io::Result<Connection>>,
+}
+
 /// Runs on the control thread.
 pub async fn serve(context: Arc<FrontendContext>, listener: Box<dyn Listener>) {
     let node = &context.node;
+    let service =
+        || PeerServer::new(Service::new(context.clone())).max_decoding_message_size(MAX_MESSAGE_BYTES);
     let (grpc, connections) = mpsc::channel(1);
     let server = Server::builder()
         .http2_keepalive_interval(Some(KEEPALIVE))
-        .add_service(
-            PeerServer::new(Service::new(context.clone())).max_decoding_message_size(MAX_MESSAGE_BYTES),
-        )
+        .add_service(service())
         .add_service(node.raft.service())
         .serve_with_incoming(ReceiverStream::new(connections));
+    let (bulk, connections) = mpsc::channel(1);
+    let bulk_server = Server::builder()
+        .http2_keepalive_interval(Some(KEEPALIVE))
+        .max_frame_size(BULK_FRAME_BYTES)
+        .initial_stream_window_size(BULK_WINDOW_BYTES)
+        .initial_connection_window_size(BULK_WINDOW_BYTES)
+        .add_service(service());
+    node.env.spawn(async { drop(bulk_server.serve_with_incoming(ReceiverStream::new(connections)).await) });
+    let servers = Servers { control: grpc, bulk };
     let accepting = async {
         loop {
             let Accepted { stream, peer: from, slot, eviction } =
                 accept(&context.limits, &*listener, limits::Service::Peers).await;
-            let sorted = timeout(HANDSHAKE_TIMEOUT, sort(context.clone(), stream, slot, grpc.clone()));
+            let sorted = timeout(HANDSHAKE_TIMEOUT, sort(context.clone(), stream, slot, servers.clone()));
             node.env.spawn_control(eviction.or(async move {
                 match sorted.await {
                     // The task ends with the stream, so that an eviction reaches it.
@@ -64,7 +83,7 @@ async fn sort(
     context: Arc<FrontendContext>,
     mut stream: Box<dyn Stream>,
     mut slot: Slot,
-    grpc: mpsc::Sender<io::Result<Connection>>,
+    servers: Servers,
 ) -> io::Result<Option<mpsc::Receiver<()>>> {
     let (node, mut first) = (&context.node, [0; 4]);
     stream.read_exact(&mut first).await?;
@@ -79,6 +98,13 @@ async fn sort(
             }
         });
         return Ok(Some(streaming));
+    }
+    let mut grpc = servers.control;
+    if first == BULK_MAGIC {
+        stream.read_exact(&mut first).await?;
+        let (adopted, moved) = oneshot::channel();
+        node.env.spawn(async move { drop(adopted.send(stream.adopt())) });
+        (grpc, stream) = (servers.bulk, moved.await.map_err(io::Error::other)??);
     }
     let io: Box<dyn Duplex> = match &node.options.peer_tls {
         Some(tls) => Box::new(tls.server.accept(&first, stream).await?.0),

@@ -25,6 +25,7 @@ use crate::services::auth::Principal;
 use crate::services::lag::local;
 use crate::services::missed::{count, losses};
 use crate::services::shares::{dead_letter_copies, dead_letters, maintenance, state_store};
+use crate::services::timers::{delivery, intake};
 use crate::services::transactions::{markers, verification};
 
 /// Long enough for an election, and shorter than the caller's own deadline.
@@ -337,6 +338,16 @@ impl Peer for Service {
     async fn count_records(&self, request: Request<CountRecordsRequest>) -> Answer<CountRecordsResponse> {
         let request = self.of_our_cluster(request)?;
         self.on_data_threads(|it| async move { count::answer(&it.services.broker, request).await }).await
+    }
+
+    async fn schedule(&self, request: Request<ScheduleRequest>) -> Answer<ScheduleResponse> {
+        let request = self.of_our_cluster(request)?;
+        self.on_data_threads(|it| async move { intake::answer(&it.services.timers, request).await }).await
+    }
+
+    async fn deliver(&self, request: Request<DeliverRequest>) -> Answer<DeliverResponse> {
+        let request = self.of_our_cluster(request)?;
+        self.on_data_threads(|it| async move { delivery::answer(&it.services.timers, request).await }).await
     }
 
     async fn group_offsets(&self, request: Request<GroupOffsetsRequest>) -> Answer<GroupOffsetsResponse> {

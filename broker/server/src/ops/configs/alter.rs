@@ -8,7 +8,7 @@ use tailrace_metadata::policy::{self, ConfigChanges, given};
 use tailrace_metadata::{Command, Image, Outcome, Scope};
 use tailrace_partition::{ApiError, refuse};
 use tailrace_settings::share::{COPY_DEAD_LETTERS, DEAD_LETTER_TOPIC};
-use tailrace_settings::{BACKPRESSURE_GROUP, any_definition};
+use tailrace_settings::{BACKPRESSURE_GROUP, SCHEDULE_TARGET, any_definition};
 
 use super::shown::Echoes;
 use super::{ConfigResource, Resource};
@@ -76,6 +76,15 @@ impl Ops {
                 given(&changes, BACKPRESSURE_GROUP)
                     .filter(is_new)
                     .map_or(Ok(()), |group| check_backpressure(acls, group))?;
+                if let Some(target) = given(&changes, SCHEDULE_TARGET)
+                    .filter(|it| !it.is_empty() && topic.kind().target() != Some(it))
+                {
+                    check_target(acls, target)?;
+                    let why = "changing a topic's target shows its pending records there, and so needs Read on the topic";
+                    let shown =
+                        topic.kind().target().map_or(Ok(()), |_| acls.on_topic(Operation::Read, &topic.name));
+                    shown.or_else(|error| refuse(error, why))?;
+                }
                 Ok(Command::AlterTopicConfigs { topic: topic.id, changes, replace })
             }
             Resource::Other(scope) => {
@@ -137,6 +146,12 @@ fn edit_list(current: &str, given: &str, append: bool) -> String {
 pub(in crate::ops) fn check_view(acls: Authorizer, source: &str) -> Result<(), ApiError> {
     let why = "making or changing a view needs Read on its source";
     acls.on_topic(Operation::Read, source.trim()).or_else(|error| refuse(error, why))
+}
+
+/// Whoever may write to a schedule topic then writes to its target.
+pub(in crate::ops) fn check_target(acls: Authorizer, target: &str) -> Result<(), ApiError> {
+    let why = "making a schedule topic needs Write on its target";
+    acls.on_topic(Operation::Write, target.trim()).or_else(|error| refuse(error, why))
 }
 
 /// A topic's producers feel how far behind its backpressure group is.

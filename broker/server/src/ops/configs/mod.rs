@@ -18,7 +18,7 @@ use super::changes::topic_named;
 use crate::services::auth::Principal;
 
 pub use alter::{AlterConfigs, ConfigEdit, EditKind};
-pub(super) use alter::{check_backpressure, check_view, required};
+pub(super) use alter::{check_backpressure, check_target, check_view, required};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ConfigResource<'a> {

@@ -38,6 +38,7 @@ pub fn of_broker(ops: &Ops, settings: &BrokerSettings, image: &Image, id: Broker
         let derived = match config.definition.name {
             "default.replication.factor"
             | "offsets.topic.replication.factor"
+            | "tailrace.timers.topic.replication.factor"
             | "transaction.state.log.replication.factor" => Some(replicas),
             "min.insync.replicas" => Some(replicas.div_ceil(2)),
             _ => None,

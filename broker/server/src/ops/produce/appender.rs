@@ -1,33 +1,42 @@
 //! Checking and appending the batches of one write: [`Appender`].
 
 use std::cell::Cell;
+use std::sync::Arc;
 
 use kafka_protocol::ResponseError::{
     self, CorruptMessage, InvalidProducerEpoch, InvalidTopicException, KafkaStorageError, MessageTooLarge,
     NotEnoughReplicas, NotLeaderOrFollower, RecordListTooLarge,
 };
-use tailrace_log::batch::{self, BatchError, CheckedBatch, Codec, Packing};
+use tailrace_log::batch::{self, BatchError, CheckedBatch, Codec, Packing, Sender};
 use tailrace_metadata::policy;
 use tailrace_partition::{
-    ApiError, AppendInfo, AppendOptions, Environment, LedPartition, LocalMetadata, Replica,
+    Acks, ApiError, AppendInfo, AppendOptions, Environment, LedPartition, LocalMetadata, Replica,
 };
-use tailrace_settings::TopicSettings;
 use tailrace_types::{Offset, Timestamp};
 use tailrace_wire::produce::Part;
 
 use super::ProduceRequest;
 use super::recompression::Recompression;
+use super::schedule;
 use crate::services::Origin;
+use crate::services::timers::{Scheduled, TimerService};
 
 /// What the partitions of one request share.
 pub struct Appender<'a> {
     pub env: &'a Environment,
+    pub timers: &'a Arc<TimerService>,
     pub connection: &'a crate::ops::Connection,
     pub request: &'a ProduceRequest,
     pub metadata: &'a LocalMetadata,
     pub now: Timestamp,
     /// What the request's earlier batches have come to.
     pub decompressed: &'a Cell<usize>,
+}
+
+/// A batch in its log. In a schedule topic it counts only once it is scheduled too.
+pub struct Stored {
+    pub info: AppendInfo,
+    pub scheduled: Option<Scheduled>,
 }
 
 /// Why a batch was not stored.
@@ -91,9 +100,9 @@ impl<'a> Appender<'a> {
         part: &Part,
         options: Result<AppendOptions, ApiError>,
         recompressed: Option<Recompressed>,
-    ) -> Result<AppendInfo, Unstored> {
+    ) -> Result<Stored, Unstored> {
         let led = self.led(part);
-        let Some(sender) = batch::sender_of(&part.records) else {
+        let Some(sender) = client_of(part) else {
             return options
                 .map_err(Unstored::from)
                 .and_then(|options| self.append(part, led?, options, recompressed));
@@ -116,7 +125,7 @@ impl<'a> Appender<'a> {
             .map_err(Unstored::from)
             .and_then(|options| self.append(part, led?, AppendOptions { status, ..options }, recompressed));
         let error = match (&written, replica) {
-            (Ok(written), Some(replica)) if written.end > written.base => {
+            (Ok(Stored { info, .. }), Some(replica)) if info.end > info.base => {
                 refused_batches.note_stored(sender, part, replica.id, earlier);
                 None
             }
@@ -152,31 +161,39 @@ impl<'a> Appender<'a> {
     fn append(
         &self,
         part: &Part,
-        LedPartition { settings, replica, .. }: LedPartition,
-        options: AppendOptions,
+        led: LedPartition,
+        mut options: AppendOptions,
         recompressed: Option<Recompressed>,
-    ) -> Result<AppendInfo, Unstored> {
+    ) -> Result<Stored, Unstored> {
+        let LedPartition { topic, replica, .. } = led;
         let batch = match recompressed {
             Some(Recompressed::Done(batch)) => batch.map_err(|error| Rejection::of_batch(&error, replica))?,
             Some(Recompressed::LineIsFull) => refuse(
                 NotEnoughReplicas,
                 "too many batches are waiting to be recompressed; send them in the topic's compression.type",
             )?,
-            None => self.prepare(part, settings, replica)?,
+            None => self.prepare(part, &led)?,
         };
-        replica.append(&batch, options, self.now).map_err(|refused| match refused.error {
+        if self.request.origin == Origin::Client && batch.sender().is_some_and(|it| it.producer.is_brokers())
+        {
+            refuse(ResponseError::InvalidRecord, "the batch has a producer id that only brokers use")?;
+        }
+        let schedule = topic.kind().target().and(topic.partition(part.index));
+        if schedule.is_some() {
+            self.timers.admit(topic.id)?;
+            options.acks = Acks::All;
+        }
+        let info = replica.append(&batch, options, self.now).map_err(|refused| match refused.error {
             // Kafka finds this out before it turns to the log.
             InvalidProducerEpoch if batch.sender().is_some_and(|it| it.transactional) => refused.into(),
-            _ => Rejection::by(replica, refused).into(),
-        })
+            _ => Rejection::by(replica, refused),
+        })?;
+        let scheduled = schedule.map(|state| self.timers.scheduled(replica.id, info.end, state.leader_epoch));
+        Ok(Stored { info, scheduled })
     }
 
-    fn prepare(
-        &self,
-        part: &Part,
-        settings: &TopicSettings,
-        replica: &Replica,
-    ) -> Result<CheckedBatch, Unstored> {
+    fn prepare(&self, part: &Part, led: &LedPartition) -> Result<CheckedBatch, Unstored> {
+        let LedPartition { topic, settings, replica } = *led;
         let rules = batch::Rules {
             max_batch_bytes: settings.max_message_bytes,
             max_decompressed_bytes: batch::max_decompressed_batch_bytes(self.env.memory_bytes),
@@ -189,12 +206,16 @@ impl<'a> Appender<'a> {
         };
         let (rules, limit) = match self.request.origin {
             Origin::Client => (rules, settings.max_decompressed_record_bytes),
-            Origin::DeadLetters => (
+            Origin::DeadLetters | Origin::Timers => (
                 batch::Rules { max_decompressed_bytes: usize::MAX, ..lenient(&rules, usize::MAX) },
                 usize::MAX,
             ),
         };
         let (batch, packing) = self.check(part, &rules, replica)?;
+        if let Some(target) = topic.kind().target().filter(|_| !is_repeat(part, replica)) {
+            schedule::check(&batch, target, self.metadata, self.now)
+                .map_err(|(refused, record)| Rejection { record, ..Rejection::by(replica, refused) })?;
+        }
         let size = packing.largest_record_bytes;
         let is_too_large = size > limit && packing.codec != Codec::None;
         match Recompression::target(packing, settings) {
@@ -253,8 +274,13 @@ fn lenient(rules: &batch::Rules, bytes: usize) -> batch::Rules {
     }
 }
 
+/// Brokers' own batches have no sequences to keep in order.
+fn client_of(part: &Part) -> Option<Sender> {
+    batch::sender_of(&part.records).filter(|sender| !sender.producer.is_brokers())
+}
+
 fn is_repeat(part: &Part, replica: &Replica) -> bool {
-    batch::sender_of(&part.records).is_some_and(|sender| {
+    client_of(part).is_some_and(|sender| {
         replica.with_log(|log| log.producer(sender.producer).is_some_and(|it| it.has_passed(sender)))
     })
 }

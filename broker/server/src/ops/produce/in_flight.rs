@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::time::Duration;
 
-use kafka_protocol::ResponseError;
+use kafka_protocol::ResponseError::{self, RequestTimedOut, UnknownTopicOrPartition};
 use tailrace_coordinator::transaction::Producer;
 use tailrace_log::batch::sender_of;
 use tailrace_metadata::acls::Kind;
@@ -15,13 +15,14 @@ use tailrace_wire::produce::Part;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::Instant;
 
-use super::appender::{Appender, Recompressed, Rejection, Unstored};
+use super::appender::{Appender, Recompressed, Rejection, Stored, Unstored};
 use super::recompression::Recompression;
 use super::{Appended, ProduceRequest, Produced};
 use crate::ops::Ops;
 use crate::ops::authorizer::Checked;
 use crate::ops::connection::{Client, Connection};
 use crate::services::Origin;
+use crate::services::timers::Scheduled;
 use crate::services::transactions::verification::Verification;
 
 pub struct InFlight {
@@ -57,6 +58,7 @@ pub struct Commits {
     /// One for each part that has been dealt with.
     parts: Vec<Produced>,
     awaited: Vec<(usize, Commit)>,
+    scheduled: Vec<(usize, Scheduled)>,
     deadline: Option<Instant>,
     /// Kept until the answer, since the connection counts the request for that long.
     place_in_line: Option<OwnedSemaphorePermit>,
@@ -74,6 +76,7 @@ impl InFlight {
         let commits = Commits {
             parts: Vec::with_capacity(request.parts.len()),
             awaited: Vec::new(),
+            scheduled: Vec::new(),
             deadline: None,
             place_in_line: None,
         };
@@ -117,7 +120,8 @@ impl InFlight {
 
     /// Call it once all is appended.
     pub fn into_commits(self) -> Commits {
-        let deadline = (!self.commits.awaited.is_empty()).then(|| Instant::now() + self.request.timeout);
+        let waits = !self.commits.awaited.is_empty() || !self.commits.scheduled.is_empty();
+        let deadline = waits.then(|| Instant::now() + self.request.timeout);
         Commits { deadline, ..self.commits }
     }
 
@@ -125,9 +129,9 @@ impl InFlight {
     fn append(&mut self, ops: &Ops, client: Client, mut recompressed: Option<Recompressed>) -> Stage {
         let InFlight { request, may_transact, openings, decompressed, commits, .. } = self;
         let (acls, metadata) = (ops.authorizer(client.principal), ops.broker.brief_metadata());
-        let (env, connection) = (&*ops.broker.env, client.connection);
+        let (env, timers, connection) = (&*ops.broker.env, &ops.services.timers, client.connection);
         let appender =
-            Appender { env, connection, request, metadata: &metadata, now: env.now(), decompressed };
+            Appender { env, timers, connection, request, metadata: &metadata, now: env.now(), decompressed };
         for (place, part) in request.parts.iter().enumerate().skip(commits.parts.len()) {
             let opening = openings.binary_search_by_key(&place, |it| it.place).ok().map(|at| &openings[at]);
             let checked = match may_transact {
@@ -140,7 +144,8 @@ impl InFlight {
                 .map_err(Unstored::from)
                 .and_then(|()| appender.append_in_order(part, options, recompressed))
             {
-                Ok(AppendInfo { base, append_time, log_start, commit, .. }) => {
+                Ok(Stored { info: AppendInfo { base, append_time, log_start, commit, .. }, scheduled }) => {
+                    commits.scheduled.extend(scheduled.map(|scheduled| (place, scheduled)));
                     commits.awaited.extend(commit.map(|commit| (place, commit)));
                     Ok(Appended { base, append_time, log_start })
                 }
@@ -157,13 +162,21 @@ impl Commits {
     /// One for each part, in the request's order.
     pub async fn wait(mut self, connection: &Connection) -> Vec<Produced> {
         let Some(deadline) = self.deadline else { return self.parts };
+        let fail = |part: &mut Produced, error: ResponseError| {
+            let log_start = part.result.as_ref().ok().map(|it| it.log_start);
+            part.result = Err(Rejection { log_start, ..error.into() });
+        };
         for (at, commit) in self.awaited {
-            if let Err(error) =
-                connection.alarm.before(deadline, commit).await.unwrap_or(Err(ResponseError::RequestTimedOut))
-            {
-                let result = &mut self.parts[at].result;
-                *result =
-                    Err(Rejection { log_start: result.as_ref().ok().map(|it| it.log_start), ..error.into() });
+            let outcome = connection.alarm.before(deadline, commit).await;
+            outcome.unwrap_or(Err(RequestTimedOut)).unwrap_or_else(|error| fail(&mut self.parts[at], error));
+        }
+        for (at, scheduled) in self.scheduled {
+            if self.parts[at].result.is_ok() {
+                match connection.alarm.before(deadline, scheduled).await {
+                    Some(Ok(())) => {}
+                    Some(Err(_)) => fail(&mut self.parts[at], UnknownTopicOrPartition),
+                    None => fail(&mut self.parts[at], RequestTimedOut),
+                }
             }
         }
         self.parts

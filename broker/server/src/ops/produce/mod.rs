@@ -7,6 +7,7 @@
 mod appender;
 mod in_flight;
 mod recompression;
+mod schedule;
 
 use std::time::Duration;
 

@@ -7,16 +7,17 @@ use std::sync::Arc;
 use kafka_protocol::ResponseError;
 use parking_lot::RwLock;
 use tailrace_host::when;
-use tailrace_metadata::{Command, NewTopic, Topic};
+use tailrace_metadata::Topic;
 use tailrace_partition::{ApiError, LocalMetadata, Phase};
-use tailrace_types::{PartitionId, TopicId};
-use tokio::sync::{Mutex, Semaphore};
-use tokio::time::{Instant, sleep_until, timeout_at};
+use tailrace_types::PartitionId;
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, sleep_until};
 
 use super::memory::Memory;
 use super::shard::{Common, Shard};
 use super::{Context, Hosted, deadline, shard_in};
 use crate::cluster::Broker;
+use crate::services::internal_topic::LazyTopic;
 use crate::services::rare_warning::RareWarning;
 
 /// A failover loads many shards at once. They take turns, to leave threads for syncs and cold reads.
@@ -25,19 +26,18 @@ const CONCURRENT_READS: usize = 2;
 pub struct Runtime<M: Hosted> {
     pub common: Arc<Common<M>>,
     shards: RwLock<BTreeMap<i32, Arc<Shard<M>>>>,
-    /// Held while the topic is being created, so that a crowd of clients sends one command.
-    creating: Mutex<()>,
+    topic: LazyTopic,
     limit_warning: RareWarning,
 }
 
 impl<M: Hosted> Runtime<M> {
     pub fn new(broker: Arc<Broker>, dependencies: M::Dependencies) -> Self {
         let (memory, reads) = (Memory::new(broker.env.memory_bytes), Semaphore::new(CONCURRENT_READS));
-        let (shards, creating, limit_warning) = Default::default();
+        let (shards, limit_warning) = Default::default();
         Self {
             common: Arc::new(Common { broker, dependencies, memory, reads }),
             shards,
-            creating,
+            topic: LazyTopic::new(M::TOPIC),
             limit_warning,
         }
     }
@@ -58,30 +58,7 @@ impl<M: Hosted> Runtime<M> {
 
     /// The machine's topic, which is created on its first use.
     pub async fn topic(&self, deadline: Instant) -> Result<Arc<Topic>, ApiError> {
-        let existing = || self.broker().env.image().topic_named(M::TOPIC.name).cloned();
-        let mut why = "the controller did not answer in time".to_owned();
-        if existing().is_none()
-            && self.broker().replicas.set_aside.lost_internal_topics.borrow().contains(M::TOPIC.name)
-        {
-            why = "its logs are being taken back from set-aside/".into();
-        } else if existing().is_none()
-            && let Ok(_creating) = timeout_at(deadline, self.creating.lock()).await
-            && existing().is_none()
-        {
-            let command = Command::CreateTopic(NewTopic {
-                id: TopicId::from_random(self.broker().env.host.system.random()),
-                name: M::TOPIC.name.into(),
-                layout: M::TOPIC.layout(self.broker().env.settings(), &self.broker().env.image()),
-                configs: M::TOPIC.configs(self.broker().env.settings()),
-            });
-            if let Err(refused) = self.broker().submit_one(command, deadline).await {
-                why = refused.message;
-            }
-        }
-        existing().ok_or_else(|| ApiError {
-            error: ResponseError::CoordinatorNotAvailable,
-            message: format!("{} cannot be created yet: {why}", M::TOPIC.name),
-        })
+        self.topic.get(self.broker(), deadline).await
     }
 
     /// The shard that holds `key`. It may still be loading.

@@ -15,6 +15,7 @@ use std::sync::Arc;
 use super::groups::GroupCoordinator;
 use super::lag::LagService;
 use super::shares::ShareManager;
+use super::timers::TimerService;
 use crate::cluster::Broker;
 
 pub struct MissedRecords {
@@ -33,8 +34,8 @@ impl MissedRecords {
         MissedRecords { broker: coordinator.broker().clone(), coordinator, lag, shares }
     }
 
-    pub fn start(self: &Arc<Self>) {
-        self.broker.env.spawn(retention::apply_retention(self.clone()));
+    pub fn start(self: &Arc<Self>, timers: Arc<TimerService>) {
+        self.broker.env.spawn(retention::apply_retention(self.clone(), timers));
         self.broker.env.spawn(unreadable::charge_groups(self.clone()));
     }
 }

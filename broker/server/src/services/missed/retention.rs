@@ -7,13 +7,14 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use tailrace_coordinator::{Loss, TRACES_FORMAT};
 use tailrace_metadata::internal;
-use tailrace_partition::Phase;
+use tailrace_partition::{Phase, Replica};
 use tailrace_types::{LeaderEpoch, Offset, PartitionId};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::{MissedRecords, count, losses};
 use crate::services::lag::{LagScope, LagSnapshot};
 use crate::services::shares::maintenance;
+use crate::services::timers::TimerService;
 
 /// Retention waits no longer for its count, since the disk does not.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -23,13 +24,15 @@ const PARTITIONS_AT_ONCE: usize = 250;
 
 /// A count that fails is made up for in a later round, by this leader or the next. It then goes by
 /// offsets, since the records are gone.
-pub(super) async fn apply_retention(missed: Arc<MissedRecords>) {
+pub(super) async fn apply_retention(missed: Arc<MissedRecords>, timers: Arc<TimerService>) {
     let mut counted = BTreeMap::<PartitionId, (LeaderEpoch, Offset)>::new();
     sleep(FIRST_ROUND.min(missed.broker.env.settings().retention_check_interval)).await;
     while *missed.broker.replicas.phase.borrow() < Phase::Closing {
         let (metadata, now) = (missed.broker.metadata(), missed.broker.env.now());
-        let led: Vec<_> =
-            metadata.replicas().filter_map(|it| Some((it.clone(), it.due_start(now)?))).collect();
+        let due = |it: &Replica| {
+            it.due_start(now).map(|(epoch, start)| (epoch, timers.safe_start(it, epoch, start)))
+        };
+        let led: Vec<_> = metadata.replicas().filter_map(|it| Some((it.clone(), due(it)?))).collect();
         drop(metadata);
         let is_new = |id, due: (LeaderEpoch, Offset)| due.1 > Offset(0) && counted.get(&id) != Some(&due);
         let starts: BTreeMap<_, _> = led

@@ -151,6 +151,7 @@ fn ask(case: &'static str, needs: &[Need], question: impl Fn(&Subject) -> AdminR
         | AdminRequest::Claim(_)
         | AdminRequest::Damage(_)
         | AdminRequest::DropDamage(_)
+        | AdminRequest::Timers(_)
         | AdminRequest::Discard(_)) => AdminCall(ask),
     })
     .case(case)

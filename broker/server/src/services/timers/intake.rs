@@ -1,0 +1,71 @@
+//! A shard's end of forwarding: it takes in the records of a schedule topic.
+
+use std::sync::Arc;
+
+use tailrace_rpc::peer::{SchedulePosition, ScheduleRequest, ScheduleResponse};
+use tailrace_timers::{Forwarded, Position};
+use tailrace_types::{LeaderEpoch, Offset, TopicId};
+
+use super::TimerService;
+
+pub(super) fn encode(Position { offset, epoch }: Position) -> SchedulePosition {
+    SchedulePosition { offset: offset.0, leader_epoch: epoch.0 }
+}
+
+pub(super) fn decode(SchedulePosition { offset, leader_epoch }: SchedulePosition) -> Position {
+    Position { offset: Offset(offset), epoch: LeaderEpoch(leader_epoch) }
+}
+
+pub async fn answer(service: &Arc<TimerService>, request: ScheduleRequest) -> ScheduleResponse {
+    take_in(service, request)
+        .await
+        .unwrap_or_else(|why_not| ScheduleResponse { why_not, ..Default::default() })
+}
+
+async fn take_in(service: &Arc<TimerService>, request: ScheduleRequest) -> Result<ScheduleResponse, String> {
+    let (broker, id) = (&service.broker, TopicId::from_slice(&request.topic_id).ok_or("no topic is named")?);
+    let (shard, metadata) = (service.shard_of(id)?, broker.metadata());
+    let settings =
+        metadata.image.topic(id).and_then(|topic| topic.kind().target()).and(metadata.settings_of(id));
+    let delay_ms = settings
+        .ok_or_else(|| format!("broker {} knows no such schedule topic", broker.id))?
+        .schedule_delay_ms;
+    let name = &shard.replica.name;
+    if metadata.image.partition(shard.replica.id).is_some_and(|state| !state.has_min_isr()) {
+        return Err(format!("{name}, which holds the timers, has too few replicas in sync"));
+    }
+    drop(metadata);
+    // The reserve is for deliveries and cleaning, which free room.
+    if !broker
+        .replicas
+        .context
+        .disk
+        .admits_producer(request.parts.iter().map(|part| part.batches.len()).sum())
+    {
+        return Err(format!(
+            "the disk of broker {}, which leads {name}, is nearly full; enlarge it",
+            broker.id
+        ));
+    }
+    let deliverer = shard.deliverer(service, id);
+    let positions = shard.with(move |engine, now| {
+        deliverer.wake.notify_one();
+        let mut positions = Vec::new();
+        for part in &request.parts {
+            if let Some(Position { offset: from, epoch }) = part.from.map(decode) {
+                let (partition, expected) = (part.partition, part.expected.map(decode));
+                engine.take_in(
+                    id,
+                    Forwarded { partition, expected, epoch, from, batches: &part.batches },
+                    delay_ms,
+                    now,
+                )?;
+            }
+            positions.extend(engine.position(id, part.partition).map(|it| (part.partition, encode(it))));
+        }
+        Ok(positions.into_iter().collect())
+    });
+    let positions = positions.await?;
+    shard.committed().await?;
+    Ok(ScheduleResponse { positions, why_not: String::new() })
+}

@@ -1,0 +1,118 @@
+//! Records and cancels as pages hold them: [`Item`].
+//!
+//! An item is its kind, its time, its key's hash, the length of its content, and that content.
+
+use bytes::{Buf, BufMut};
+use tailrace_log::batch::RecordView;
+use tailrace_types::{Offset, Timestamp};
+
+use crate::entry::{Entry, KeyHash, Place, Turn, UNDECIDED};
+use crate::pages::{Error, Page, Pages};
+
+/// A page ends with the item that takes it past this. To deliver one record, its whole page is read.
+pub const PAGE_BYTES: usize = 15 << 10;
+pub const HEADER_BYTES: usize = 29;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum ItemKind {
+    Timer = 1,
+    /// Its time counts once it is committed.
+    Undecided = 2,
+    Cancel = 3,
+}
+
+pub struct Item<'a> {
+    pub place: Place,
+    pub kind: ItemKind,
+    pub due: Timestamp,
+    pub key: KeyHash,
+    /// A cancel has none.
+    pub content: &'a [u8],
+    /// All of it, as stored.
+    pub bytes: &'a [u8],
+}
+
+impl<'a> Item<'a> {
+    pub fn put(out: &mut Vec<u8>, kind: ItemKind, due: Timestamp, record: &RecordView) {
+        out.put_u8(kind as u8);
+        out.put_i64(due.0);
+        out.put_u128(KeyHash::of(record.key).0);
+        if kind == ItemKind::Cancel {
+            return out.put_u32(0);
+        }
+        out.put_u32(record.content_bytes() as u32);
+        record.put_content(out);
+    }
+
+    fn at(page: &'a Page, position: usize) -> Option<Item<'a>> {
+        let all = page.body.get(position..).filter(|_| position <= u16::MAX.into())?;
+        let (mut header, rest) = all.split_at_checked(HEADER_BYTES)?;
+        let (kind, due, key) = (header.get_u8(), Timestamp(header.get_i64()), KeyHash(header.get_u128()));
+        let kind = [ItemKind::Timer, ItemKind::Undecided, ItemKind::Cancel]
+            .into_iter()
+            .find(|it| *it as u8 == kind)?;
+        let content = rest.get(..header.get_u32() as usize)?;
+        let (place, bytes) = (Place::new(page.offset, position), &all[..HEADER_BYTES + content.len()]);
+        Some(Item { place, kind, due, key, content, bytes })
+    }
+
+    pub fn all_of(page: &'a Page) -> impl Iterator<Item = Item<'a>> {
+        std::iter::successors(Item::at(page, 0), |last| {
+            Item::at(page, last.place.position() + last.bytes.len())
+        })
+    }
+
+    /// For one that lies where it was first written.
+    pub fn entry(&self) -> Entry {
+        let due = if self.kind == ItemKind::Undecided { UNDECIDED } else { self.due };
+        Entry {
+            turn: Turn { due, written: self.place },
+            key: self.key,
+            place: self.place,
+            content_bytes: self.content.len() as u32,
+            is_tombstone: false,
+        }
+    }
+}
+
+/// Visits the entries' items with their indexes, reading each page once. It passes over those that are lost.
+pub fn visit_items(
+    pages: &mut Pages,
+    entries: &[Entry],
+    mut visit: impl FnMut(usize, Item<'_>),
+) -> Result<(), Error> {
+    let mut places: Vec<_> = entries.iter().map(|entry| entry.place).zip(0..).collect();
+    places.retain(|(place, _)| *place != Place::NOWHERE);
+    places.sort_unstable();
+    for on_page in places.chunk_by(|a, b| a.0.page() == b.0.page()) {
+        let offset: Offset = on_page[0].0.page();
+        let Some(page) = pages.read(offset)? else { continue };
+        for (place, index) in on_page {
+            let item = Item::at(&page, place.position()).filter(|item| item.key == entries[*index].key);
+            visit(*index, item.ok_or(Error::Malformed(offset))?);
+        }
+    }
+    Ok(())
+}
+
+/// Each entry's content, unless it is lost. They share one buffer.
+pub struct Contents {
+    bytes: Vec<u8>,
+    ranges: Vec<Option<std::ops::Range<usize>>>,
+}
+
+impl Contents {
+    pub fn read(pages: &mut Pages, entries: &[Entry]) -> Result<Contents, Error> {
+        let mut bytes = Vec::with_capacity(entries.iter().map(|entry| entry.content_bytes as usize).sum());
+        let mut ranges = vec![None; entries.len()];
+        visit_items(pages, entries, |index, item| {
+            ranges[index] = Some(bytes.len()..bytes.len() + item.content.len());
+            bytes.extend_from_slice(item.content);
+        })?;
+        Ok(Contents { bytes, ranges })
+    }
+
+    pub fn get(&self, index: usize) -> Option<&[u8]> {
+        Some(&self.bytes[self.ranges[index].clone()?])
+    }
+}
