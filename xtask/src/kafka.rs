@@ -19,7 +19,7 @@ pub fn bench(options: &[String]) -> Result<()> {
     if !given(&["--help", "-h", "kafka"]) {
         bench.env("TAILRACE_BIN", cargo::broker(profile)?);
     }
-    if !given(&["--help", "-h", "tailrace", "saturation", "scale"]) {
+    if !given(&["--help", "-h", "tailrace", "saturation", "scale", "timers"]) {
         require(&["java"])?;
         bench.env("KAFKA_CLASSPATH", classpath()?);
     }

@@ -18,6 +18,7 @@ mod scrapes;
 mod starts;
 mod stock;
 mod systems;
+mod timers;
 mod tls;
 mod usage;
 mod views;
@@ -41,11 +42,12 @@ const FAILOVER: &str = "failover";
 const SATURATION: &str = "saturation";
 const SCALE: &str = "scale";
 const SCRAPES: &str = "scrapes";
+const TIMERS: &str = "timers";
 const VIEWS: &str = "views";
 const KEY_ORDER: &str = "key-order";
 /// Stands for all the workloads under TLS.
 const TLS: &str = "tls";
-const RUN_ALONE: [&str; 6] = [FAILOVER, KEY_ORDER, SATURATION, SCALE, SCRAPES, VIEWS];
+const RUN_ALONE: [&str; 7] = [FAILOVER, KEY_ORDER, SATURATION, SCALE, SCRAPES, TIMERS, VIEWS];
 /// JVMs are warm when their compilers together use less than this much of one core.
 const WARM_BELOW_CORES: f64 = 0.05;
 
@@ -67,7 +69,7 @@ struct Options {
     /// Kafka's settings. With both, each figure is compared with the better of the two
     #[arg(long, value_delimiter = ',', default_value = "default,tuned")]
     kafka: Vec<KafkaSettings>,
-    /// Run only these. `tls` is both under TLS. `failover`, which needs root, `key-order`, `saturation`, `scale`, `scrapes` and `views` run only when named alone
+    /// Run only these. `tls` is both under TLS. `failover`, which needs root, `key-order`, `saturation`, `scale`, `scrapes`, `timers` and `views` run only when named alone
     #[arg(long, value_delimiter = ',', value_parser = workload_names())]
     workload: Vec<String>,
     /// In `failover`, Tailrace's trials of each failure
@@ -133,6 +135,10 @@ fn main() -> Result<()> {
         [name] if name == KEY_ORDER => {
             let cluster = start_tailrace(&options, loopback(3)?)?;
             queues::key_order(&cluster.client(), options.rounds.get())
+        }
+        [name] if name == TIMERS => {
+            let mut cluster = start_tailrace(&options, loopback(3)?)?;
+            timers::run(&mut cluster, options.rounds.get(), Duration::from_secs(options.seconds.get()))
         }
         [name] if name == VIEWS => {
             let cluster = start_tailrace(&options, loopback(3)?)?;
