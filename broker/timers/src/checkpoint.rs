@@ -47,7 +47,8 @@ impl Engine {
     pub(crate) fn is_checkpoint_due(&self) -> bool {
         let (limits, tail, all) = (&self.limits, &self.pages.tail, self.schedules.values());
         tail.bytes >= limits.tail_bytes
-            || tail.pages >= limits.tail_pages
+            // Or a long transaction's list of pages would be written again and again.
+            || (tail.pages >= limits.tail_pages && tail.bytes as u64 >= self.retained.bytes)
             || all.clone().map(|it| it.searches).sum::<usize>() >= limits.tail_searches
             || all.map(|it| it.index.recent_len()).sum::<usize>() >= limits.recent_entries
     }

@@ -1,7 +1,8 @@
 //! How records come in: from a schedule topic's partitions, or one by one to wait for a decision.
 
+use bytes::Bytes;
 use tailrace_log::batch::{self, Item as Stored, RecordView};
-use tailrace_types::{LeaderEpoch, Offset, Timestamp, TopicId};
+use tailrace_types::{Timestamp, TopicId};
 
 use crate::engine::Engine;
 use crate::entry::{Place, Ticket};
@@ -13,15 +14,18 @@ use crate::pages::Error;
 /// Brokers' clocks differ. Arrivals do not go back by this little, so that a failover keeps a key's order.
 const MAX_SKEW_MS: i64 = 10_000;
 
+/// For the length of a step: what a record takes beside its bytes, and a cancel, which reads a page of each run.
+const RECORD_COST_BYTES: usize = 512;
+const CANCEL_COST_BYTES: usize = 32 << 10;
+
 /// Committed batches of one partition of a schedule topic, from its leader.
-pub struct Forwarded<'a> {
+pub struct Forwarded {
     pub partition: i32,
     /// What the leader takes the engine's position for. If it is wrong, nothing happens.
     pub expected: Option<Position>,
-    pub epoch: LeaderEpoch,
-    /// The first record to take. It differs from the position only if the partition has lost records.
-    pub from: Offset,
-    pub batches: &'a [u8],
+    /// The first record to take, and the leader's epoch. The offset is another only if the partition has lost records.
+    pub from: Position,
+    pub batches: Bytes,
 }
 
 impl Engine {
@@ -29,44 +33,30 @@ impl Engine {
         self.schedules.get(&id)?.positions.get(&partition).copied()
     }
 
-    /// Takes as many of the batches as make a step, which the position then tells.
+    /// Takes as much as makes a step, and leaves the rest in `parts`.
     pub fn take_in(
         &mut self,
         id: TopicId,
-        forwarded: Forwarded,
+        parts: &mut Vec<Forwarded>,
         delay_ms: i64,
         now: Timestamp,
     ) -> Result<(), Error> {
-        let Forwarded { partition, expected, epoch, from, mut batches } = forwarded;
-        if self.position(id, partition) != expected {
-            return Ok(());
-        }
-        let arrived = self.arrival(id, now);
-        let mut intake = Intake {
-            engine: self,
-            id,
-            partition,
-            reached: Position { offset: from, epoch },
-            arrived,
-            delay_ms,
-            transaction: None,
-            items: Vec::new(),
-            bytes: 0,
-        };
-        let unreadable = |error| Error::Store(std::io::Error::other(error));
-        while intake.bytes < 4 * intake.engine.limits.step_bytes
-            && let Some(batch) = batch::split_batch(&mut batches).map_err(unreadable)?
+        let (arrived, mut room) = (self.arrival(id, now), self.limits.step_bytes * 4);
+        while room > 0
+            && let Some(mut part) = parts.pop()
         {
-            let mut outcome = Ok(());
-            let end = batch::for_each_item(batch, |item| {
-                if outcome.is_ok() {
-                    outcome = intake.add(item);
-                }
-            });
-            outcome?;
-            intake.reached.offset = intake.reached.offset.max(end.map_err(unreadable)?.unwrap_or(from));
+            let (partition, reached) = (part.partition, part.from);
+            if self.position(id, partition) != part.expected {
+                continue;
+            }
+            let (transaction, items) = Default::default();
+            let mut intake =
+                Intake { engine: self, id, partition, reached, arrived, delay_ms, transaction, items, room };
+            part.batches = part.batches.slice_ref(intake.take(&part.batches)?);
+            (room, part.from, part.expected) = (intake.room, intake.reached, Some(intake.reached));
+            parts.extend((room == 0 && !part.batches.is_empty()).then_some(part));
         }
-        if intake.engine.position(id, partition) == Some(intake.reached) { Ok(()) } else { intake.flush() }
+        Ok(())
     }
 
     fn arrival(&self, id: TopicId, now: Timestamp) -> Timestamp {
@@ -117,10 +107,33 @@ struct Intake<'a> {
     /// Whose the items are.
     transaction: Option<Writer>,
     items: Vec<u8>,
-    bytes: usize,
+    /// What is left of the step, in bytes.
+    room: usize,
 }
 
 impl Intake<'_> {
+    /// Returns the batches that it has not finished.
+    fn take<'b>(&mut self, mut batches: &'b [u8]) -> Result<&'b [u8], Error> {
+        let (mut rest, unreadable) = (batches, |error| Error::Store(std::io::Error::other(error)));
+        while let Some(batch) = batch::split_batch(&mut rest).map_err(unreadable)? {
+            let mut outcome = Ok(());
+            let end = batch::for_each_item(batch, |item| {
+                if outcome.is_ok() && self.room > 0 {
+                    outcome = self.add(item);
+                }
+            });
+            let end = outcome.and(end.map_err(unreadable))?;
+            if self.room == 0 {
+                break;
+            }
+            (self.reached.offset, batches) = (self.reached.offset.max(end.unwrap_or_default()), rest);
+        }
+        if self.engine.position(self.id, self.partition) != Some(self.reached) {
+            self.flush()?;
+        }
+        Ok(batches)
+    }
+
     fn add(&mut self, stored: Stored) -> Result<(), Error> {
         let (offset, producer) = match stored {
             Stored::Record(record, producer) => (record.offset, producer),
@@ -159,6 +172,9 @@ impl Intake<'_> {
             Err(_) => (ItemKind::Undecided, self.arrived),
         };
         Item::put(&mut self.items, kind, due, record);
+        let cost =
+            if kind == ItemKind::Cancel { CANCEL_COST_BYTES } else { RECORD_COST_BYTES + record.size() };
+        self.room = self.room.saturating_sub(cost);
     }
 
     fn flush(&mut self) -> Result<(), Error> {
@@ -169,7 +185,6 @@ impl Intake<'_> {
     fn record(&mut self, change: Change) -> Result<(), Error> {
         let event = Event { schedule: self.id, reached: Some((self.partition, self.reached)), change };
         self.engine.record(&self.items, event)?;
-        self.bytes += self.items.len();
         self.items.clear();
         Ok(())
     }

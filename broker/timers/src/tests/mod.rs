@@ -14,7 +14,9 @@ use parking_lot::Mutex;
 use tailrace_log::batch::{self, CheckedBatch, Item, Marker, Outcome};
 use tailrace_types::{LeaderEpoch, Offset, ProducerId, Timestamp, TopicId};
 
-use crate::{CANCEL, DELIVER_AT, Engine, Forwarded, Limits, Round, Store, Summary, Target, TargetRules};
+use crate::{
+    CANCEL, DELIVER_AT, Engine, Forwarded, Limits, Position, Round, Store, Summary, Target, TargetRules,
+};
 
 const ORDERS: TopicId = TopicId(1);
 const SEGMENT_BYTES: u64 = 8 << 10;
@@ -161,8 +163,12 @@ impl Rig {
         while self.engine.position(id, partition).is_none_or(|position| position.offset < end) {
             let expected = self.engine.position(id, partition);
             let from = expected.map_or(Offset(0), |position| position.offset);
-            let forwarded = Forwarded { partition, expected, epoch, from, batches: &stored };
-            let outcome = self.engine.take_in(id, forwarded, 500, Timestamp(self.now));
+            let from = Position { offset: from, epoch };
+            let parts = &mut vec![Forwarded { partition, expected, from, batches: stored.clone().into() }];
+            let mut outcome = Ok(());
+            while outcome.is_ok() && !parts.is_empty() {
+                outcome = self.engine.take_in(id, parts, 500, Timestamp(self.now));
+            }
             self.survive(outcome);
         }
     }

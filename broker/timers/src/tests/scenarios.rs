@@ -233,10 +233,11 @@ fn a_log_that_has_lost_its_end_has_no_record_taken_for_a_repeat() {
 #[test]
 fn batches_are_taken_once_and_only_at_the_expected_position() {
     let (mut rig, epoch) = (Rig::new(1), LeaderEpoch(3));
-    let batches = &timer("a", "once", 0).to_vec_at(Offset(0), epoch);
+    let (stored, from) =
+        (timer("a", "once", 0).to_vec_at(Offset(0), epoch), Position { offset: Offset(0), epoch });
     for _ in 0..2 {
-        let forwarded = Forwarded { partition: 0, expected: None, epoch, from: Offset(0), batches };
-        rig.engine.take_in(ORDERS, forwarded, 0, Timestamp(0)).unwrap();
+        let forwarded = Forwarded { partition: 0, expected: None, from, batches: stored.clone().into() };
+        rig.engine.take_in(ORDERS, &mut vec![forwarded], 0, Timestamp(0)).unwrap();
     }
     assert_eq!(rig.engine.position(ORDERS, 0), Some(Position { offset: Offset(1), epoch }));
     assert_eq!(rig.at(0), ["once"]);
@@ -264,4 +265,24 @@ fn no_wrong_byte_in_a_page_panics() {
         refused += usize::from(attempt().is_err());
     }
     assert!(refused > 0);
+}
+
+#[test]
+fn a_step_ends_within_a_batch_of_many_cancels_and_the_next_goes_on_there() {
+    let (mut rig, epoch) = (Rig::new(1), LeaderEpoch(0));
+    let keys = ["a", "b", "c"];
+    keys.into_iter().for_each(|key| rig.write(1, timer(key, key, 2000)));
+    let headers = [(crate::CANCEL.as_bytes(), None)];
+    let cancels = tailrace_log::batch::build_with_headers(
+        keys.map(|key| (Some(key.as_bytes()), None, &headers[..])),
+        Timestamp(0),
+    );
+    let (from, batches) = (Position { offset: Offset(0), epoch }, cancels.to_vec_at(Offset(0), epoch).into());
+    let (parts, mut left) =
+        (&mut vec![Forwarded { partition: 0, expected: None, from, batches }], Vec::new());
+    while !parts.is_empty() {
+        rig.engine.take_in(ORDERS, parts, 0, Timestamp(1000)).unwrap();
+        left.push(rig.summary().pending);
+    }
+    assert_eq!(left, [2, 1, 0, 0]);
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tailrace_rpc::peer::{SchedulePosition, ScheduleRequest, ScheduleResponse};
+use tailrace_rpc::peer::{SchedulePart, SchedulePosition, ScheduleRequest, ScheduleResponse};
 use tailrace_timers::{Forwarded, Position};
 use tailrace_types::{LeaderEpoch, Offset, TopicId};
 
@@ -47,25 +47,26 @@ async fn take_in(service: &Arc<TimerService>, request: ScheduleRequest) -> Resul
             broker.id
         ));
     }
-    let deliverer = shard.deliverer(service, id);
-    let positions = shard.with(move |engine, now| {
-        deliverer.wake.notify_one();
-        let mut positions = Vec::new();
-        for part in &request.parts {
-            if let Some(Position { offset: from, epoch }) = part.from.map(decode) {
-                let (partition, expected) = (part.partition, part.expected.map(decode));
-                engine.take_in(
-                    id,
-                    Forwarded { partition, expected, epoch, from, batches: &part.batches },
-                    delay_ms,
-                    now,
-                )?;
-            }
-            positions.extend(engine.position(id, part.partition).map(|it| (part.partition, encode(it))));
+    let asked_for = Arc::<[i32]>::from_iter(request.parts.iter().map(|part| part.partition));
+    let forwarded = |SchedulePart { partition, expected, from, batches }| {
+        Some(Forwarded { partition, expected: expected.map(decode), from: decode(from?), batches })
+    };
+    let mut parts: Vec<_> = request.parts.into_iter().filter_map(forwarded).collect();
+    // Between the steps, deliveries and other topics have their turns.
+    let positions = loop {
+        let (deliverer, asked) = (shard.deliverer(service, id), asked_for.clone());
+        let step = shard.with(move |engine, now| {
+            deliverer.wake.notify_one();
+            engine.take_in(id, &mut parts, delay_ms, now)?;
+            let known = asked.iter().filter_map(|index| Some((*index, encode(engine.position(id, *index)?))));
+            Ok((parts, known.collect()))
+        });
+        let positions;
+        (parts, positions) = step.await?;
+        if parts.is_empty() {
+            break positions;
         }
-        Ok(positions.into_iter().collect())
-    });
-    let positions = positions.await?;
+    };
     shard.committed().await?;
     Ok(ScheduleResponse { positions, why_not: String::new() })
 }
