@@ -1,9 +1,9 @@
 //! The questions that operations put to the ACLs: [`Authorizer`].
 
 use kafka_protocol::ResponseError;
-use tailrace_metadata::Image;
 use tailrace_metadata::acls::Operation::{self, *};
 use tailrace_metadata::acls::{Acls, CLUSTER, Kind};
+use tailrace_metadata::{Image, internal};
 use tailrace_partition::LocalMetadata;
 use tailrace_wire::TopicRef;
 
@@ -40,6 +40,8 @@ impl Authorizer<'_> {
     /// For choosing what to show, and for a right that another can stand in for. It leaves no trace.
     pub fn may(&self, operation: Operation, kind: Kind, name: &str) -> bool {
         self.allows(|acls, open| acls.allows(self.principal.caller(), operation, kind, name, open))
+            // It holds the records of all schedule topics, whatever their own ACLs say.
+            && ((operation, kind, name) != (Read, Kind::Topic, internal::TIMERS.name) || self.may(Alter, Kind::Cluster, CLUSTER))
     }
 
     pub fn may_write_some_topic(&self) -> bool {

@@ -7,6 +7,7 @@ use tailrace_metadata as metadata;
 use tailrace_metadata::rollback::{epoch_beyond, is_plausible};
 use tailrace_metadata::{Holder, Image, MAX_PARTITIONS, internal};
 use tailrace_rpc::admin::{Entry, Listing, TakeBack, TakenBack};
+use tailrace_settings::{SCHEDULE_DELAY, SCHEDULE_TARGET};
 use tailrace_types::{BrokerId, TopicId};
 
 pub struct Plan {
@@ -100,6 +101,10 @@ pub fn plan(image: &Image, listing: &Listing, asked: &TakeBack) -> Result<Plan, 
         report.keeps_all = unlimited.iter().all(|name| !asked.configs.contains_key(*name));
     }
     configs.extend(asked.configs.clone());
+    if id != old_id {
+        // Timers go by their topic's id, so under another all its records would be delivered again.
+        configs.retain(|name, _| ![SCHEDULE_TARGET, SCHEDULE_DELAY].contains(&name.as_str()));
+    }
     let order = (!report.partitions.is_empty()).then(|| metadata::TakeBack {
         id,
         name: name.clone(),
