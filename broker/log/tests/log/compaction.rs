@@ -7,6 +7,7 @@ use tailrace_log::batch::{self, Item, Reader, Skip};
 use tailrace_log::{CompactionConfig, CompactionLimits, Log, LogConfig, Progress};
 use tailrace_types::{LeaderEpoch, Offset, ProducerId, Timestamp};
 
+use crate::own_producers::{deliver, own};
 use crate::support::*;
 
 const LIMITS: CompactionLimits =
@@ -92,6 +93,24 @@ fn only_each_keys_latest_record_stays_in_every_codec() {
         assert_eq!(read_from(&rig.log, Offset(0))[22], codec as u8);
         assert!(!compact(&mut rig.log, NOW, LIMITS).unwrap());
         assert_eq!(rig.names().iter().filter(|name| name.ends_with(".log")).count(), 2, "{:?}", rig.names());
+    }
+}
+
+#[test]
+fn a_brokers_own_producer_knows_a_repeat_after_its_records_are_compacted_away() {
+    let mut leader = Rig::new(config(EAGER));
+    leader.write_closed(&[
+        own(1, 0, 3, keyed(&[(1, false)])),
+        own(1, 0, 9, keyed(&[(1, false)])),
+        keyed(&[(1, false)]),
+    ]);
+    assert!(compact(&mut leader.log, after(100 * DAY_MS), LIMITS).unwrap());
+    assert_eq!(leader.offsets(), [2]);
+    leader.reopen().unwrap();
+    let mut follower = Rig::new(config(EAGER));
+    follower.follow(&leader.log);
+    for rig in [&mut leader, &mut follower] {
+        assert_eq!([deliver(rig, 1, 0, 9), deliver(rig, 1, 0, 3)], [Ok((1, true)), Err(47)]);
     }
 }
 

@@ -8,6 +8,7 @@ mod gaps;
 mod history;
 mod holes;
 mod model;
+mod own_producers;
 mod reading;
 mod repair;
 mod storage;

@@ -10,6 +10,7 @@ mod placement;
 mod policy;
 mod reassignments;
 mod rollback;
+mod schedules;
 mod tenants;
 mod topics;
 mod voters;

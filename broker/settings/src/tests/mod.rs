@@ -57,6 +57,16 @@ fn defaults_are_the_documented_ones() {
 }
 
 #[test]
+fn a_brokers_default_compacts_no_schedule_topic() {
+    let broker = settings("log.cleanup.policy=compact").unwrap();
+    let [plain, schedule] = [&[][..], &[(SCHEDULE_TARGET, "due")]].map(|own| broker.topic(&configs(own)));
+    assert_eq!(
+        [(plain.compact, plain.delete), (schedule.compact, schedule.delete)],
+        [(true, false), (false, true)]
+    );
+}
+
+#[test]
 fn names_are_unique_and_defaults_pass_their_own_check() {
     for table in [definitions().collect(), TOPIC.to_vec()] {
         assert_eq!(table.iter().map(|d| d.name).collect::<BTreeSet<_>>().len(), table.len());
