@@ -46,6 +46,7 @@ mod set_aside;
 mod storage;
 mod stored;
 mod throttling;
+mod timers;
 mod tools;
 mod topics;
 mod transactions;

@@ -9,6 +9,7 @@ use tailrace_tests::*;
 
 use crate::storage::{segments, wait_for_copy};
 use crate::stored;
+use crate::timers::{Schedule, Timer};
 
 fn finalize(cluster: &Cluster) -> Result<Ran> {
     tailrace(&format!("cluster finalize -o json -b {}", cluster[0].ports.kafka))
@@ -27,6 +28,20 @@ fn an_older_folder_keeps_its_format_until_it_is_finalized() -> Result<()> {
         assert_eq!(formats, json!([{"before": before, "now": 5}]));
     }
     compress(&cluster)
+}
+
+#[test]
+fn schedule_topics_wait_until_the_upgrade_is_finalized() -> Result<()> {
+    let cluster = stored::start_on(&workspace().join("tests/stored/0.5.0"))?;
+    let create = || Schedule::new(&cluster.client(), "timeouts");
+    let refused = create().err().context("it was created")?;
+    assert!(format!("{refused:#}").contains("finalize the upgrade first"), "{refused:#}");
+    finalize(&cluster)?;
+    let schedule = create()?;
+    schedule.write([Timer::new("k", "due"), Timer::new("k", "distant").distant()])?;
+    schedule.wait_for_counts([1, 1, 0])?;
+    assert_eq!(schedule.values()?, ["due"]);
+    Ok(())
 }
 
 fn roll(cluster: &mut Cluster, ids: &[i32], program: &Path) -> Result<()> {

@@ -1,4 +1,4 @@
-//! Views and dead letters show a user no more than the ACLs allow. `table` has what making them needs.
+//! Views, timers and dead letters show a user no more than the ACLs allow. `table` has what making them needs.
 
 use anyhow::Result;
 use kafka_protocol::ResponseError::TopicAuthorizationFailed;
@@ -11,6 +11,7 @@ use tailrace_tests::*;
 
 use super::USER;
 use crate::queues::{queue, wait_for_offsets};
+use crate::timers::{TARGET, Timer};
 
 #[test]
 fn a_view_is_granted_without_its_source_and_gives_no_hold_on_it() -> Result<()> {
@@ -54,6 +55,45 @@ fn a_view_is_granted_without_its_source_and_gives_no_hold_on_it() -> Result<()> 
     broker.wait_closed()?;
     assert_eq!(admin.offset_at("orders", 0, LATEST)?, 2);
     Ok(())
+}
+
+#[test]
+fn a_tenants_timers_reach_only_its_own_topics_and_it_sees_no_others() -> Result<()> {
+    let cluster = Secured::running(1, &[], &[])?;
+    let (admin, user) = (cluster.client(), cluster.client_as(SCRAM_256, USER)?);
+    cluster.add_user(USER)?;
+    admin.set_acls(&[allow(USER, All, Kind::Topic, "billing.").with_resource_pattern_type(acl::PREFIXED)])?;
+    admin.create(NewTopic::new("billing.due", 1))?;
+    admin.create(NewTopic::new("private", 1).config(TARGET, "billing.due"))?;
+    admin.append("private", 0, Timer::batch(&[Timer::new("secret", "").distant()])?)?;
+
+    let create = |target| user.create(NewTopic::new("billing.timers", 1).config(TARGET, target));
+    create(" billing.due ")?;
+    for target in ["orders", " orders", "billing"] {
+        assert_eq!(
+            refusal(user.set_config("billing.timers", TARGET, Some(target))),
+            TopicAuthorizationFailed
+        );
+        let padded = NewTopic::new("billing.more", 1).config(&format!(" {TARGET}"), target);
+        assert!(user.create(padded).is_err(), "{target:?}");
+    }
+    user.append(
+        "billing.timers",
+        0,
+        Timer::batch(&[Timer::new("own", "").distant(), Timer::new("k", "due")])?,
+    )?;
+    wait::until("the delivery", || {
+        anyhow::ensure!(user.values("billing.due", 0)? == ["due"]);
+        Ok(())
+    })?;
+    assert_eq!(refusal(user.connect()?.fetch("__tailrace_timers", 0, 0)), TopicAuthorizationFailed);
+
+    let config = cluster.properties(SCRAM_512, USER)?;
+    let timers = |topic| format!("timers {topic}--command-config {}", config.display());
+    assert_eq!(columns(&rows(&admin, &timers(""))?, &["topic"]), json!([["billing.timers"]]));
+    assert_eq!(columns(&rows(&admin, &timers("billing.due --key own "))?, &["key"]), json!([["own"]]));
+    assert!(rows(&admin, &timers("billing.due --key secret "))?.is_empty());
+    fails(&admin, &timers("private "), 1, "Describe")
 }
 
 #[test]

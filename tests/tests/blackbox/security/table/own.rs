@@ -1,4 +1,4 @@
-//! Rows for what Kafka lacks: views, dead letters, and the questions of the `tailrace` command.
+//! Rows for what Kafka lacks: views, schedule topics, dead letters, and the questions of the `tailrace` command.
 
 use tailrace_rpc::admin::{self, AdminRequest, Target};
 use tailrace_tests::acl::Operation::*;
@@ -9,6 +9,7 @@ use super::administration::{create, replace};
 use super::groups::{commit, start_queue};
 use super::row::On::{Cluster, Group, Other, Topic};
 use super::row::{Need, Row, Subject, row};
+use crate::timers::{DELAY, TARGET};
 
 const SOURCE: &str = "tailrace.view.source";
 const FILTER: &str = "tailrace.view.filter";
@@ -16,7 +17,7 @@ const LETTERS: &str = "errors.deadletterqueue.topic.name";
 const COPY: &str = "errors.deadletterqueue.copy.record.enable";
 
 pub fn rows() -> Vec<Row> {
-    [views(), dead_letters(), questions()].into_iter().flatten().collect()
+    [views(), schedules(), dead_letters(), questions()].into_iter().flatten().collect()
 }
 
 fn views() -> Vec<Row> {
@@ -39,6 +40,35 @@ fn views() -> Vec<Row> {
             .case("that leaves out a view's filter")
             .after(make),
     ]
+}
+
+/// The other topic is the schedule topic, since only an empty one can become that.
+fn schedules() -> Vec<Row> {
+    let (configures, writes) = (Other.to(AlterConfigs), Topic.to(Write));
+    let aim = |s: &Subject, _| alter_request(2, &s.other, [(TARGET, Some(&*s.topic))]);
+    let aim_anew = |s: &Subject, _| replace(2, &s.other, &[(TARGET, &s.topic), (DELAY, "5")]);
+    let make_plain = |admin: &Client, s: &Subject| admin.create(NewTopic::new(&s.other, 1)).map(drop);
+    let aim_elsewhere = |admin: &Client, s: &Subject| {
+        admin.create(NewTopic::new(&s.other, 1).config(TARGET, "earlier")).map(drop)
+    };
+    let redirects = &[configures, writes, Other.to(Read)];
+    vec![
+        row(&[Other.to(Create), writes], |s, _| create(schedule(s))).case("of a schedule topic"),
+        row(&[configures, writes], aim).case("that makes a schedule topic").after(make_plain),
+        row(&[configures, writes], aim_anew).case("that makes a schedule topic").after(make_plain),
+        row(redirects, aim).case("of a schedule topic's target").after(aim_elsewhere),
+        row(redirects, aim_anew).case("of a schedule topic's target").after(aim_elsewhere),
+        row(&[configures], aim).case("that keeps the target").after(make_schedule),
+        row(&[configures], aim_anew).case("that keeps the target").after(make_schedule),
+    ]
+}
+
+fn schedule(s: &Subject) -> NewTopic {
+    NewTopic::new(&s.other, 1).config(TARGET, &s.topic)
+}
+
+fn make_schedule(admin: &Client, s: &Subject) -> anyhow::Result<()> {
+    admin.create(schedule(s)).map(drop)
 }
 
 fn dead_letters() -> Vec<Row> {
@@ -70,6 +100,13 @@ fn questions() -> Vec<Row> {
     let rewind = |s: &Subject, to, topics| {
         let group = s.group.clone();
         AdminRequest::Rewind(admin::Rewind { group, id: None, to, topics, partition: None, dry_run: false })
+    };
+    let timers = |topics: &[&String], limit| {
+        AdminRequest::Timers(admin::Timers {
+            topics: topics.iter().copied().cloned().collect(),
+            key: None,
+            limit,
+        })
     };
     let name_letters = |admin: &Client, s: &Subject| {
         admin.create(NewTopic::new(&s.other, 1))?;
@@ -105,6 +142,22 @@ fn questions() -> Vec<Row> {
             settle(s, admin::Action::Discard)
         })
         .after(name_letters),
+        ask("all timers' counts", &[Other.to(Describe).hiding(Other)], move |_| timers(&[], 0))
+            .after(make_schedule),
+        ask("a topic's timers' counts", &[refused(Other.to(Describe))], move |s| timers(&[&s.other], 0))
+            .after(make_schedule),
+        ask(
+            "a target's timers' counts",
+            &[refused(Topic.to(Describe)), Other.to(Describe).hiding(Other)],
+            move |s| timers(&[&s.topic], 0),
+        )
+        .after(make_schedule),
+        ask("a topic's timers", &[refused(Other.to(Read))], move |s| timers(&[&s.other], 1))
+            .after(make_schedule),
+        ask("a target's timers", &[refused(Topic.to(Describe)), refused(Other.to(Read))], move |s| {
+            timers(&[&s.topic], 1)
+        })
+        .after(make_schedule),
         ask("what is set aside", &[Cluster.to(Describe)], |_| {
             AdminRequest::SetAside(admin::SetAside { topic: None })
         }),
