@@ -2,7 +2,7 @@
 # Whatever is fetched or built stays under target/, so each driver is copied to its dependencies.
 out := ../../target/clients
 aiokafka_sources := python ../../examples/outbox.py
-confluent_sources := ../../examples/worker.py
+confluent_sources := ../../examples/worker.py ../../examples/order_timeouts.py
 python_sources := $(aiokafka_sources) $(confluent_sources)
 node_sources := $(wildcard node/*.ts node/*.js) node/tsconfig.json
 

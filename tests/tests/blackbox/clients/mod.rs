@@ -7,6 +7,7 @@ mod franz_go;
 mod kafka_go;
 mod kcat;
 pub mod mailers;
+mod order_timeouts;
 mod outbox;
 mod programs;
 mod scenarios;

@@ -10,6 +10,7 @@ mod program;
 mod spark;
 mod spring;
 mod streams;
+mod timers;
 
 /// These programs end before an optimising compiler or a parallel collector would pay off.
 pub const QUICK_START: [&str; 2] = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"];

@@ -15,6 +15,7 @@ const PORTS: [u16; 10] = [9092, 9093, 9094, 9192, 9193, 9194, 9292, 9293, 9294, 
 /// The built broker stands for a release build, and the jars that Maven fetched for Kafka's download.
 const PROFILE: &str = r#"
 export PATH=$PWD/target/release:$PWD/python/bin:$PATH KAFKA=$PWD/kafka
+export PYTHONPATH=$(echo "$PWD"/confluent-kafka/lib/*/site-packages)
 unset TAILRACE_BOOTSTRAP TAILRACE_COMMAND_CONFIG
 cargo() { [[ $* == "run --release -- "* ]] && tailrace "${@:4}"; }
 kafka-acls.sh() { java -cp "$KAFKA/libs/*" org.apache.kafka.tools.AclCommand "$@"; }
@@ -47,6 +48,7 @@ fn terminal() -> Result<Terminal> {
         ("target/release/tailrace", program()?.to_owned()),
         ("kafka/libs", jars.trim_end_matches("/*").into()),
         ("python", workspace().join("target/clients/aiokafka-current")),
+        ("confluent-kafka", workspace().join("target/clients/confluent-kafka")),
     ] {
         let link = terminal.folder().join(name);
         fs::create_dir_all(link.parent().context("a link has no folder")?)?;

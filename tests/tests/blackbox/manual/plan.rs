@@ -38,6 +38,10 @@ pub const LOCAL: &[&[Step]] = &[
         Start("docs/queues.md", "Worker.java"),
         Run("docs/queues.md", "--resend"),
         Run("docs/queues.md", "outbox.py"),
+        Run("docs/timers.md", "tailrace.schedule.target"),
+        Run("docs/timers.md", "tailrace-cancel"),
+        Run("docs/timers.md", "tailrace timers"),
+        Run("docs/timers.md", "order_timeouts.py"),
     ],
     &[
         Run("README.md", "--peers"),
