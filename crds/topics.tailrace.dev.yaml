@@ -124,6 +124,37 @@ spec:
                 minimum: 1.0
                 nullable: true
                 type: integer
+              schedule:
+                description: "Makes it a schedule topic: its records go to another topic when they are due. An existing topic must be empty, and stays one."
+                nullable: true
+                properties:
+                  delay:
+                    description: "How long a record waits if it names no time, such as 90s or 30m, and at most 731d. A change leaves the pending timers as they are. Left out: 0s."
+                    maxLength: 32
+                    minLength: 2
+                    pattern: ^([0-9]+w)?([0-9]+d)?([0-9]+h)?([0-9]+m)?([0-9]+s)?([0-9]+ms)?$
+                    type: string
+                  target:
+                    description: >-
+                      The other topic's name, which in another namespace than the Cluster's must be
+                      one of its own names. A change also redirects the pending timers.
+                    maxLength: 249
+                    type: string
+                    x-kubernetes-validations:
+                    - message: >-
+                        a topic's name uses ASCII letters, digits, '.', '_' and '-', and is not '.' or
+                        '..'
+                      rule: self.matches('^[-._a-zA-Z0-9]+$') && self != '.' && self != '..'
+                    - message: "these names belong to the brokers: __consumer_offsets, __transaction_state, __tailrace_timers"
+                      rule: >-
+                        self != '__consumer_offsets' && self != '__transaction_state' && self !=
+                        '__tailrace_timers'
+                required:
+                - target
+                type: object
+                x-kubernetes-validations:
+                - message: schedule.delay is at most 731d
+                  rule: "!has(self.delay) || double('0' + self.delay.find('[0-9]+w').find('[0-9]+')) * 604800000.0 + double('0' + self.delay.find('[0-9]+d').find('[0-9]+')) * 86400000.0 + double('0' + self.delay.find('[0-9]+h').find('[0-9]+')) * 3600000.0 + double('0' + self.delay.find('[0-9]+m([0-9]|$)').find('[0-9]+')) * 60000.0 + double('0' + self.delay.find('[0-9]+s').find('[0-9]+')) * 1000.0 + double('0' + self.delay.find('[0-9]+ms').find('[0-9]+')) * 1.0 <= 63158400000.0"
               topicName:
                 description: >-
                   The topic's name, where Kubernetes does not allow it as the resource's. It
@@ -136,8 +167,10 @@ spec:
                     a topic's name uses ASCII letters, digits, '.', '_' and '-', and is not '.' or
                     '..'
                   rule: self.matches('^[-._a-zA-Z0-9]+$') && self != '.' && self != '..'
-                - message: __consumer_offsets and __transaction_state belong to the brokers
-                  rule: self != '__consumer_offsets' && self != '__transaction_state'
+                - message: "these names belong to the brokers: __consumer_offsets, __transaction_state, __tailrace_timers"
+                  rule: >-
+                    self != '__consumer_offsets' && self != '__transaction_state' && self !=
+                    '__tailrace_timers'
               view:
                 description: "Makes it a read-only view: it stores nothing, and shows the records of another topic that match a filter."
                 nullable: true
@@ -272,6 +305,10 @@ spec:
                 format: int32
                 nullable: true
                 type: integer
+              scheduleTarget:
+                description: Where its records go, if the brokers have it as a schedule topic.
+                nullable: true
+                type: string
               topicId:
                 description: Set while this resource owns the topic.
                 nullable: true
@@ -294,6 +331,14 @@ spec:
           rule: "!has(self.spec.view) || !(has(self.spec.partitions) || has(self.spec.replicas) || has(self.spec.backpressure))"
         - message: a view's source cannot change; create another Topic
           rule: "!has(oldSelf.status) || !has(oldSelf.status.topicId) || (has(self.spec.view) ? self.spec.view.source : '') == (has(oldSelf.spec.view) ? oldSelf.spec.view.source : '')"
+        - message: a view takes no writes, and so cannot have a schedule
+          rule: "!has(self.spec.view) || !has(self.spec.schedule)"
+        - message: schedule.target must be another topic than this one
+          rule: "!has(self.spec.schedule) || self.spec.schedule.target != (has(self.spec.topicName) ? self.spec.topicName : self.metadata.name)"
+        - message: "schedule cannot be removed: its pending timers would be lost; change its target, or create another Topic"
+          rule: >-
+            has(self.spec.schedule) || !has(oldSelf.spec.schedule) || !has(oldSelf.status)
+            || !has(oldSelf.status.scheduleTarget)
         - message: "partitions cannot decrease: their records would be lost"
           rule: "!has(self.spec.partitions) || (has(oldSelf.spec.partitions) && self.spec.partitions >= oldSelf.spec.partitions) || !has(oldSelf.status) || !has(oldSelf.status.partitions) || self.spec.partitions >= oldSelf.status.partitions"
     served: true

@@ -11,6 +11,7 @@ use tailrace_metadata::{
     Registration, Votes, encoding,
 };
 use tailrace_rpc::watch::{Mechanisms, RedactedImage};
+use tailrace_settings::SCHEDULE_TARGET;
 use tailrace_types::{BrokerId, DiskId, TopicId};
 
 use crate::admin_client::ClusterMetadata;
@@ -96,6 +97,13 @@ impl Brokers {
         let topic = NewTopic { id, name: name.into(), layout, configs: Default::default() };
         self.submit(&Command::CreateTopic(topic)).unwrap();
         id
+    }
+
+    /// Likewise. It makes an existing topic a schedule topic, or gives it another target.
+    pub fn set_target(&mut self, name: &str, target: &str) {
+        let topic = self.image.topic_named(name).unwrap().id;
+        let changes = [(SCHEDULE_TARGET.into(), Some(target.into()))].into();
+        self.submit(&Command::AlterTopicConfigs { topic, changes, replace: false }).unwrap();
     }
 
     pub fn unused_id(&self) -> TopicId {

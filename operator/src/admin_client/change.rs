@@ -44,11 +44,24 @@ impl Change {
         Change {
             cluster: quorum || brokers || users.contains(ADMIN) || outline(old) != outline(new),
             // Topics that do not exist yet may be waiting for a broker, or for a higher limit.
-            all_topics: brokers || old.tenants() != new.tenants() || old.format() != new.format(),
+            all_topics: brokers
+                || old.tenants() != new.tenants()
+                || old.format() != new.format()
+                || outward_schedules(old).ne(outward_schedules(new)),
             topics: changed.chain(removed).map(|topic| topic.name.clone()).chain(released.cloned()).collect(),
             users,
         }
     }
+}
+
+/// The schedule topics that lead out of a tenant's names, and whose they are. Its Users' ACLs depend on them.
+fn outward_schedules(image: &RedactedImage) -> impl Iterator<Item = (&str, Option<&str>)> {
+    let tenant = |name| image.tenants().namespace_of(Owned::Topic, name);
+    let outward = image.topics().filter(move |topic| {
+        let leads_out = |target| tenant(&topic.name).is_some_and(|own| Some(own) != tenant(target));
+        topic.kind().target().is_some_and(leads_out)
+    });
+    outward.map(|topic| (&*topic.name, image.namespace_of(Owned::Topic, &topic.name)))
 }
 
 /// The users that have something in `one` which `other` lacks.
@@ -88,10 +101,13 @@ fn outline(image: &RedactedImage) -> impl PartialEq {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
     use tailrace_metadata::Command;
+    use tailrace_metadata::owners::Owner;
 
     use super::*;
-    use crate::fixtures::Brokers;
+    use crate::fixtures::{Brokers, cluster};
+    use crate::tenants;
 
     #[test]
     fn a_change_enqueues_only_what_it_touches() {
@@ -113,5 +129,24 @@ mod tests {
         let change = Change::between(Some(&before), &Ok(brokers.metadata()));
         assert!(change.cluster && change.all_topics);
         assert!(Change::between(Some(&before), &Err("gone".into())).all_topics);
+    }
+
+    #[test]
+    fn users_look_again_when_a_schedule_topic_begins_or_ceases_to_lead_out_of_a_tenant() {
+        let mut brokers = Brokers::racked(3);
+        let shared = cluster(json!({"allowedNamespaces": [{"name": "shop", "prefix": "shop."}]}));
+        brokers.submit(&Command::SetTenants(tenants::of(&shared, &brokers.redacted()))).unwrap();
+        brokers.create("shop.timeouts", 1, 3);
+        let mut is_for_all = |change: &dyn Fn(&mut Brokers)| {
+            let before = Ok(brokers.metadata());
+            change(&mut brokers);
+            Change::between(Some(&before), &Ok(brokers.metadata())).all_topics
+        };
+        assert!(!is_for_all(&|it| it.set_target("shop.timeouts", "shop.orders")));
+        assert!(is_for_all(&|it| it.set_target("shop.timeouts", "ledger")));
+        let home = Owner { namespace: "data".into(), ..Owner::default() };
+        let declared = Command::SetOwner(Owned::Topic, "shop.timeouts".into(), Some(home));
+        assert!(is_for_all(&|it| _ = it.submit(&declared).unwrap()));
+        assert!(is_for_all(&|it| it.set_target("shop.timeouts", "shop.orders")));
     }
 }

@@ -97,9 +97,7 @@ fn open_admin_client(
             (change.all_topics || change.users.contains(user.kafka_name())) && user.cluster() == key
         });
         context.enqueue_topics_where(|topic| {
-            let source = topic.spec.view.as_ref().map(|view| view.source.as_str());
-            let is_touched =
-                [topic.topic_name()].into_iter().chain(source).any(|name| change.topics.contains(name));
+            let is_touched = topic.watched_names().any(|name| change.topics.contains(name));
             (change.all_topics || is_touched) && topic.cluster() == key
         });
     }))

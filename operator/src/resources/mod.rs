@@ -27,7 +27,7 @@ pub use quantity::{byte_rate, bytes};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 pub use security::{SaslMechanism, Security};
 pub use tenants::{AllowedNamespace, NamespaceLimits};
-pub use topic::{Assignment, BackpressureSpec, DeletionPolicy, Topic, TopicSpec, TopicStatus};
+pub use topic::{Assignment, BackpressureSpec, DeletionPolicy, ScheduleSpec, Topic, TopicSpec, TopicStatus};
 pub use user::{Access, Allowed, User, UserSpec, UserStatus};
 
 /// Where a resource is found.

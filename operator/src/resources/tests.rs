@@ -26,7 +26,12 @@ fn the_examples_are_valid_and_have_no_stray_fields() {
             assert_eq!(&json!(example.spec)[field], value);
         }
     }
-    for yaml in [include_str!("../../../examples/topic.yaml"), include_str!("../../../examples/view.yaml")] {
+    let files = [
+        include_str!("../../../examples/topic.yaml"),
+        include_str!("../../../examples/view.yaml"),
+        include_str!("../../../examples/schedule.yaml"),
+    ];
+    for yaml in files.iter().flat_map(|file| file.split("---\n")) {
         let example: Topic = serde_saphyr::from_str(yaml).unwrap();
         validate_cel(&example).unwrap();
         let written: Value = serde_saphyr::from_str(yaml).unwrap();
@@ -96,6 +101,51 @@ fn a_topics_name_follows_kafkas_rules() {
     }
     assert_refused(validate_cel(&topic(&"a".repeat(250), json!({}))), "at most 249");
     assert_refused(validate_cel(&topic("orders", json!({"cluster": "a/b/c"}))), "NAMESPACE/NAME");
+}
+
+#[test]
+fn a_schedule_leads_to_another_plain_topic() {
+    let to = |target: &str| validate_cel(&topic("timeouts", json!({"schedule": {"target": target}})));
+    to("Orders_v2").unwrap();
+    for bad in ["", "..", "a b"] {
+        assert_refused(to(bad), "ASCII letters");
+    }
+    for topic in tailrace_metadata::internal::ALL {
+        assert_refused(to(topic.name), "belong to the brokers");
+    }
+    assert_refused(to("timeouts"), "another topic");
+    let renamed =
+        |target| validate_cel(&topic("a", json!({"topicName": "b", "schedule": {"target": target}})));
+    renamed("a").unwrap();
+    assert_refused(renamed("b"), "another topic");
+    let both = json!({"schedule": {"target": "b"}, "view": {"source": "c", "filter": "1 = 1"}});
+    assert_refused(validate_cel(&topic("a", both)), "cannot have a schedule");
+}
+
+#[test]
+fn a_delay_is_at_most_731_days_in_any_units() {
+    let after = |delay: &str| validate_cel(&topic("a", json!({"schedule": {"target": "b", "delay": delay}})));
+    for most in ["731d", "104w3d", "17544h", "1052640m", "63158400s", "63158400000ms", "730d23h59m59s1000ms"]
+    {
+        after(most).unwrap();
+    }
+    for more in ["732d", "104w4d", "17545h", "1052641m", "1052640m1ms", "63158401s", "63158400001ms"] {
+        assert_refused(after(more), "at most 731d");
+    }
+    assert_refused(after(&format!("{}w", "9".repeat(31))), "at most 731d");
+}
+
+#[test]
+fn a_schedule_that_has_taken_effect_can_change_but_not_go() {
+    let mut old = topic("a", json!({"schedule": {"target": "b", "delay": "30m"}}));
+    old.status = Some(super::TopicStatus { topic_id: Some("id".into()), ..Default::default() });
+    validate_cel_update(&topic("a", json!({})), &old).unwrap();
+    old.status.as_mut().unwrap().schedule_target = Some("b".into());
+    assert_refused(validate_cel_update(&topic("a", json!({})), &old), "cannot be removed");
+    validate_cel_update(&topic("a", json!({"schedule": {"target": "c"}})), &old).unwrap();
+    // It was adopted, or has its target from `config`.
+    old.spec.schedule = None;
+    validate_cel_update(&topic("a", json!({"partitions": 2})), &old).unwrap();
 }
 
 #[test]

@@ -2,9 +2,12 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use kube::core::Rule;
 use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use tailrace_metadata::internal;
+use tailrace_settings::MAX_SCHEDULE_DELAY_MS;
 
 use super::{Config, KafkaResource, config, duration, keyed_conditions, quantity};
 
@@ -42,6 +45,15 @@ use super::{Config, KafkaResource, config, duration, keyed_conditions, quantity}
     validation = Rule::new(
         "!has(oldSelf.status) || !has(oldSelf.status.topicId) || (has(self.spec.view) ? self.spec.view.source : '') == (has(oldSelf.spec.view) ? oldSelf.spec.view.source : '')"
     ).message("a view's source cannot change; create another Topic"),
+    validation = Rule::new("!has(self.spec.view) || !has(self.spec.schedule)")
+        .message("a view takes no writes, and so cannot have a schedule"),
+    validation = Rule::new(
+        "!has(self.spec.schedule) || self.spec.schedule.target != (has(self.spec.topicName) ? self.spec.topicName : self.metadata.name)"
+    ).message("schedule.target must be another topic than this one"),
+    // One that never took effect, as on a topic with records, may be taken back.
+    validation = Rule::new(
+        "has(self.spec.schedule) || !has(oldSelf.spec.schedule) || !has(oldSelf.status) || !has(oldSelf.status.scheduleTarget)"
+    ).message("schedule cannot be removed: its pending timers would be lost; change its target, or create another Topic"),
     // A count that never took effect, such as a mistyped one, may be lowered.
     validation = Rule::new(
         "!has(self.spec.partitions) || (has(oldSelf.spec.partitions) && self.spec.partitions >= oldSelf.spec.partitions) || !has(oldSelf.status) || !has(oldSelf.status.partitions) || self.spec.partitions >= oldSelf.status.partitions"
@@ -65,12 +77,7 @@ pub struct TopicSpec {
     /// The topic's name, where Kubernetes does not allow it as the resource's. It cannot change.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 249))]
-    #[x_kube(
-        validation = Rule::new("self.matches('^[-._a-zA-Z0-9]+$') && self != '.' && self != '..'")
-            .message("a topic's name uses ASCII letters, digits, '.', '_' and '-', and is not '.' or '..'"),
-        validation = Rule::new("self != '__consumer_offsets' && self != '__transaction_state'")
-            .message("__consumer_offsets and __transaction_state belong to the brokers")
-    )]
+    #[x_kube(validation = is_topic_name(), validation = is_not_internal())]
     pub topic_name: Option<String>,
     /// It can only grow, which sends most keys to another partition. Left out: the cluster's default for a new topic, and as it is for an
     /// existing one.
@@ -95,6 +102,45 @@ pub struct TopicSpec {
     /// Makes it a read-only view: it stores nothing, and shows the records of another topic that match a filter.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub view: Option<ViewSpec>,
+    /// Makes it a schedule topic: its records go to another topic when they are due. An existing topic must be empty, and stays one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub schedule: Option<ScheduleSpec>,
+}
+
+#[derive(KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[x_kube(validation = delay_fits())]
+pub struct ScheduleSpec {
+    /// The other topic's name, which in another namespace than the Cluster's must be one of its own names. A change also redirects the pending timers.
+    #[schemars(length(max = 249))]
+    #[x_kube(validation = is_topic_name(), validation = is_not_internal())]
+    pub target: String,
+    /// How long a record waits if it names no time, such as 90s or 30m, and at most 731d. A change leaves the pending timers as they are. Left out: 0s.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "duration")]
+    pub delay: Option<String>,
+}
+
+fn is_topic_name() -> Rule {
+    Rule::new("self.matches('^[-._a-zA-Z0-9]+$') && self != '.' && self != '..'")
+        .message("a topic's name uses ASCII letters, digits, '.', '_' and '-', and is not '.' or '..'")
+}
+
+fn is_not_internal() -> Rule {
+    let names: Vec<_> = internal::ALL.iter().map(|topic| topic.name).collect();
+    let differences: Vec<_> = names.iter().map(|name| format!("self != '{name}'")).collect();
+    Rule::new(differences.join(" && "))
+        .message(&*format!("these names belong to the brokers: {}", names.join(", ")))
+}
+
+/// CEL's own durations have no days or weeks, and its integers would overflow.
+fn delay_fits() -> Rule {
+    const DAY_MS: i64 = 86_400_000;
+    let units =
+        [("w", 7 * DAY_MS), ("d", DAY_MS), ("h", 3_600_000), ("m([0-9]|$)", 60_000), ("s", 1000), ("ms", 1)];
+    let terms = units
+        .map(|(unit, ms)| format!("double('0' + self.delay.find('[0-9]+{unit}').find('[0-9]+')) * {ms}.0"));
+    Rule::new(format!("!has(self.delay) || {} <= {MAX_SCHEDULE_DELAY_MS}.0", terms.join(" + ")))
+        .message(&*format!("schedule.delay is at most {}d", MAX_SCHEDULE_DELAY_MS / DAY_MS))
 }
 
 #[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -152,6 +198,9 @@ pub struct TopicStatus {
     /// As the brokers report it. While partitions differ, it is the count that is furthest from the spec.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replicas: Option<i32>,
+    /// Where its records go, if the brokers have it as a schedule topic.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub schedule_target: Option<String>,
     /// The configs that this resource has set, and so removes when they leave its spec.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub managed_config: Vec<String>,
@@ -177,6 +226,13 @@ impl Topic {
     /// The name that clients use.
     pub fn topic_name(&self) -> &str {
         self.spec.topic_name.as_deref().or(self.metadata.name.as_deref()).unwrap_or_default()
+    }
+
+    /// The topics whose changes may change its status.
+    pub fn watched_names(&self) -> impl Iterator<Item = &str> {
+        let source = self.spec.view.as_ref().map(|view| view.source.as_str());
+        let target = self.status.as_ref().and_then(|status| status.schedule_target.as_deref());
+        [self.topic_name()].into_iter().chain(source).chain(target)
     }
 }
 

@@ -10,14 +10,14 @@ use tailrace_metadata::{
 };
 use tailrace_rpc::admin::parse_duration;
 use tailrace_rpc::watch::RedactedImage;
-use tailrace_settings::BACKPRESSURE_GROUP;
+use tailrace_settings::{BACKPRESSURE_GROUP, SCHEDULE_DELAY, SCHEDULE_TARGET};
 use tailrace_types::BrokerId;
 
 use super::plan::{Observed, WAITING_FOR_SOURCE};
 use crate::cluster::AVAILABLE;
 use crate::conditions::{Condition, Event, find, listed};
 use crate::configs::{self, Configs};
-use crate::resources::{BackpressureSpec, Cluster, Topic, bytes};
+use crate::resources::{BackpressureSpec, Cluster, ScheduleSpec, Topic, bytes};
 use crate::{bare_keys, ownership};
 
 pub const OVER_LIMIT: &str = "OverLimit";
@@ -54,7 +54,20 @@ pub fn checked_configs(topic: &Topic) -> Result<Configs, Condition> {
         let named = [(views::SOURCE, &view.source), (views::FILTER, &view.filter)];
         configs.extend(checked("view", Ok(named.map(|(name, value)| (name.into(), value.clone())).into()))?);
     }
+    if let Some(schedule) = &topic.spec.schedule {
+        configs.extend(checked("schedule", schedule_configs(topic, schedule))?);
+    }
     Ok(configs)
+}
+
+fn schedule_configs(topic: &Topic, schedule: &ScheduleSpec) -> Result<Configs, String> {
+    // Without its delay, every record would be delivered at once.
+    if bare_keys::of(topic).iter().any(|path| path == "schedule.delay") {
+        return Err("delay was applied with no value; give it one, or leave it out".into());
+    }
+    let delay = schedule.delay.as_deref().map(parse_duration).transpose()?;
+    let delay = delay.map(|delay| (SCHEDULE_DELAY.into(), delay.as_millis().to_string()));
+    Ok([(SCHEDULE_TARGET.into(), schedule.target.clone())].into_iter().chain(delay).collect())
 }
 
 fn backpressure_configs(rule: &BackpressureSpec) -> Result<Configs, String> {

@@ -19,7 +19,7 @@ use kube::{Api, Client, ResourceExt};
 pub use plan::{FINALIZER, declared};
 use plan::{Observed, Step, plan};
 use serde_json::json;
-use tailrace_metadata::Command;
+use tailrace_metadata::{Command, Refusal};
 use tailrace_rpc::admin::{Groups, Partitions};
 use tailrace_types::TopicId;
 
@@ -29,8 +29,6 @@ use crate::context::{Context, GuardedTopic, explain, random_bits};
 use crate::resources::{KafkaResource, Key, Topic, TopicStatus};
 use crate::{crds, ownership};
 
-/// A refusal seldom goes away by itself.
-const RETRY_REFUSED: Duration = Duration::from_secs(30);
 const RETRY_UNANSWERED: Duration = Duration::from_secs(1);
 
 pub async fn reconcile(guarded: Arc<GuardedTopic>, context: Arc<Context>) -> Result<Action> {
@@ -76,33 +74,40 @@ pub async fn reconcile(guarded: Arc<GuardedTopic>, context: Arc<Context>) -> Res
     {
         context.enqueue_cluster(&key);
     }
-    match plan(topic, &observe()) {
-        Step::Report { status, recheck } => {
-            if status.conditions.iter().any(|ready| ready.reason == status::WAITING_FOR_MOVES) {
-                context.enqueue_cluster(&key);
+    let mut step = plan(topic, &observe());
+    loop {
+        step = match step {
+            Step::Report { status, recheck } => {
+                if status.conditions.iter().any(|ready| ready.reason == status::WAITING_FOR_MOVES) {
+                    context.enqueue_cluster(&key);
+                }
+                report(topic, status, &context).await?;
+                return Ok(recheck.map_or_else(Action::await_change, Action::requeue));
             }
-            report(topic, status, &context).await?;
-            Ok(recheck.map_or_else(Action::await_change, Action::requeue))
-        }
-        Step::AddFinalizer => {
-            set_finalizer(&guarded, true, &context.client).await.map(|()| Action::await_change())
-        }
-        Step::RemoveFinalizer(event) => {
-            set_finalizer(&guarded, false, &context.client).await?;
-            if let Some(event) = event {
-                context.publish_event(topic, event).await;
+            Step::AddFinalizer => {
+                return set_finalizer(&guarded, true, &context.client).await.map(|()| Action::await_change());
             }
-            Ok(Action::await_change())
-        }
-        Step::Submit(changes) => {
-            let admin = admin.as_deref().context("the link to the brokers has closed")?;
-            let Some((condition, retry)) = submit(topic, changes, admin, &context).await else {
-                // The watcher has seen the change, and enqueues this Topic to report it.
-                return Ok(Action::requeue(RETRY_UNANSWERED));
-            };
-            report(topic, status::status(topic, &observe(), condition), &context).await?;
-            Ok(Action::requeue(retry))
-        }
+            Step::RemoveFinalizer(event) => {
+                set_finalizer(&guarded, false, &context.client).await?;
+                if let Some(event) = event {
+                    context.publish_event(topic, event).await;
+                }
+                return Ok(Action::await_change());
+            }
+            Step::Submit(changes) => {
+                let admin = admin.as_deref().context("the link to the brokers has closed")?;
+                match submit(topic, changes, admin, &context).await {
+                    // The watcher has seen the change, and enqueues this Topic to report it.
+                    Ok(None) => return Ok(Action::requeue(RETRY_UNANSWERED)),
+                    Ok(Some(refusal)) => plan::after_refusal(topic, &observe(), refusal),
+                    Err(error) => {
+                        let condition = Condition::no("NoAnswer", format!("{error:#}"));
+                        let status = status::status(topic, &observe(), condition);
+                        Step::Report { status, recheck: Some(RETRY_UNANSWERED) }
+                    }
+                }
+            }
+        };
     }
 }
 
@@ -111,36 +116,34 @@ async fn is_slowed(topic: &Topic, admin: &AdminClient) -> Option<bool> {
     partitions.iter().filter_map(|partition| partition.slowed).max()
 }
 
-/// Returns what went wrong, and when to try again.
+/// Returns the brokers' refusal, if there is one. An error is the lack of an answer.
 async fn submit(
     topic: &Topic,
     changes: Vec<changes::Change>,
     admin: &AdminClient,
     context: &Context,
-) -> Option<(Condition, Duration)> {
+) -> Result<Option<Refusal>> {
     let (commands, events): (Vec<_>, Vec<_>) =
         changes.into_iter().map(|one| (one.command, one.event)).unzip();
-    if let [Command::RetireTopic(_)] = commands[..]
-        && let Some(groups) = admin.look_up(Groups { groups: Vec::new() }).await
-        && groups.letters_at_stake(topic.topic_name()).is_some()
-    {
+    let takes_letters = matches!(commands[..], [Command::RetireTopic(_)])
+        && (admin.look_up(Groups { groups: Vec::new() }).await)
+            .is_some_and(|groups| groups.letters_at_stake(topic.topic_name()).is_some());
+    // The next Topic's plan sees these in flight: the operator has one thread, and has not yielded.
+    let results = admin.submit_for(Key::of(topic), &commands).await;
+    // Without an answer, it may have been deleted.
+    if takes_letters && results.iter().flatten().all(Result::is_ok) {
         // The groups may be another namespace's, so they are not named.
         let message = "deleting a topic that holds the records or the copies of waiting dead letters";
         context.publish_event(topic, Event::warning("DeadLettersDeleted", message)).await;
     }
-    // The next Topic's plan sees these in flight: the operator has one thread, and has not yielded.
-    let results = match admin.submit_for(Key::of(topic), &commands).await {
-        Ok(results) => results,
-        Err(error) => return Some((Condition::no("NoAnswer", format!("{error:#}")), RETRY_UNANSWERED)),
-    };
     let mut refused = None;
-    for (result, event) in results.into_iter().zip(events) {
+    for (result, event) in results?.into_iter().zip(events) {
         match result {
             Ok(_) => context.publish_event(topic, event).await,
-            Err(refusal) => refused = Some((Condition::no("Refused", refusal.message), RETRY_REFUSED)),
+            Err(refusal) => refused = Some(refusal),
         }
     }
-    refused
+    Ok(refused)
 }
 
 async fn report(topic: &Topic, status: TopicStatus, context: &Context) -> Result<()> {

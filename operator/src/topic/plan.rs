@@ -7,16 +7,16 @@ use std::time::Duration;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use tailrace_metadata::owners::{OWNERS_FORMAT, Owned};
-use tailrace_metadata::{Command, Topic as LiveTopic, policy, views};
+use tailrace_metadata::{Command, Refusal, RefusalKind, Topic as LiveTopic, policy, views};
 use tailrace_rpc::watch::RedactedImage;
-use tailrace_settings::{BACKPRESSURE_GROUP, BrokerSettings};
+use tailrace_settings::{BACKPRESSURE_GROUP, BrokerSettings, SCHEDULE_TARGET};
 use tailrace_types::TopicId;
 
 use super::changes::{self, Change};
 use super::status::{readiness, status};
 use crate::admin_client::PollResult;
 use crate::cluster::{Declared, Room};
-use crate::conditions::{Condition, Event};
+use crate::conditions::{Condition, Event, listed};
 use crate::configs::{self, Configs};
 use crate::ownership::{self, FoundCluster, check_not_paused, cluster_of, image_of};
 use crate::resources::{Cluster, DeletionPolicy, KafkaResource, Key, Topic, TopicStatus};
@@ -32,6 +32,10 @@ pub const WAITING_FOR_SOURCE: &str = "WaitingForSource";
 /// The deletion of another topic may make room.
 const RECHECK_ROOM: Duration = Duration::from_secs(10);
 const RECHECK_SLOWED: Duration = Duration::from_secs(5);
+/// No event tells when the last timer has gone.
+const RETRY_TIMERS: Duration = Duration::from_secs(5);
+/// A refusal seldom goes away by itself.
+const RETRY_REFUSED: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
 pub struct Observed<'a> {
@@ -63,13 +67,12 @@ pub fn plan(topic: &Topic, observed: &Observed<'_>) -> Step {
     let earlier = topic.status.clone().unwrap_or_default();
     let outcome = match (topic.metadata.deletion_timestamp.is_some(), has_finalizer) {
         (_, true) if topic.spec.deletion_policy == DeletionPolicy::Retain => Ok(Step::RemoveFinalizer(None)),
-        (true, true) => delete(topic, observed).or_else(|condition| {
-            let asked = topic.metadata.deletion_timestamp.as_ref().map_or(observed.now, |time| time.0);
-            match observed.now.duration_since(asked) > DELETION_PATIENCE && !observed.warming_up {
+        (true, true) => {
+            delete(topic, observed).or_else(|condition| match has_waited_enough(topic, observed) {
                 true => Ok(retain(topic, &condition.message)),
                 false => Err(condition),
-            }
-        }),
+            })
+        }
         (true, false) => return Step::Report { status: earlier, recheck: None },
         (false, _) => converge(topic, observed, has_finalizer),
     };
@@ -85,6 +88,35 @@ pub fn plan(topic: &Topic, observed: &Observed<'_>) -> Step {
         .or(topic.spec.backpressure.as_ref().map(|_| RECHECK_SLOWED));
         Step::Report { status: status(topic, observed, condition), recheck }
     })
+}
+
+/// The step after a [`Step::Submit`] that the brokers have refused. It submits nothing.
+pub fn after_refusal(topic: &Topic, observed: &Observed<'_>, refusal: Refusal) -> Step {
+    if has_waited_enough(topic, observed) {
+        return retain(topic, &refusal.message);
+    }
+    let (name, image) = (topic.topic_name(), image_of(topic, &observed.last_poll).ok());
+    let is_held = refusal.kind == RefusalKind::NotSafe && topic.metadata.deletion_timestamp.is_some();
+    let schedules =
+        image.filter(|_| is_held).and_then(|it| listed(it.schedules_for(name).map(|it| &it.name)));
+    let (condition, retry) = match schedules {
+        // The refusal counts the timers. Each new count would rewrite the status, and so bring another try.
+        Some(schedules) => {
+            let message = format!(
+                "{name} is deleted once these schedule topics are gone, or have no pending timers: {schedules}; \
+                 see `tailrace timers {name}`"
+            );
+            (Condition::no("HasTimers", message), RETRY_TIMERS)
+        }
+        None => (Condition::no("Refused", refusal.message), RETRY_REFUSED),
+    };
+    Step::Report { status: status(topic, observed, condition), recheck: Some(retry) }
+}
+
+/// Whether it is being deleted, and is to go without its topic rather than wait any longer.
+fn has_waited_enough(topic: &Topic, observed: &Observed<'_>) -> bool {
+    let asked = topic.metadata.deletion_timestamp.as_ref().map_or(observed.now, |time| time.0);
+    observed.now.duration_since(asked) > DELETION_PATIENCE && !observed.warming_up
 }
 
 /// The next step, or else the condition of a Topic for which there is nothing to do.
@@ -110,6 +142,7 @@ fn converge(topic: &Topic, observed: &Observed<'_>, has_finalizer: bool) -> Resu
             live.filter(|live| live.configs.get(BACKPRESSURE_GROUP) == configs.get(BACKPRESSURE_GROUP));
         return foreign.map(|live| Step::Submit(vec![changes::drop_backpressure(live)])).ok_or(condition);
     }
+    check_target(topic, observed)?;
     let changes = needed(topic, &configs, cluster, image, observed)?;
     check_not_paused(cluster)?;
     configs::check_noted(&configs, changes::managed(topic))?;
@@ -142,7 +175,7 @@ fn needed(
     let flaw = wanted.iter().find_map(|it| it.as_ref().err().cloned()).or(replicas.err());
     let possible: Vec<_> = wanted.into_iter().flatten().flatten().collect();
     match possible.is_empty() {
-        true => Err(flaw.unwrap_or_else(|| readiness(topic, image.backing(live), cluster))),
+        true => Err(flaw.unwrap_or_else(|| readiness(topic, image.backing(live), cluster, image))),
         false => Ok(possible),
     }
 }
@@ -158,6 +191,16 @@ pub(super) fn check_group(topic: &Topic, observed: &Observed<'_>) -> Result<(), 
     let Some(group) = group.filter(|group| !group.is_empty()) else { return Ok(()) };
     let allowed = ownership::tenant(topic, cluster_of(topic, &observed.cluster)?).check_name(&group);
     allowed.map_err(|why| Condition::no(why.reason, format!("backpressure group {group}: {}", why.message)))
+}
+
+/// Its producers would write to another tenant's topic. A spec that names no target leaves the topic the one it has.
+pub(super) fn check_target(topic: &Topic, observed: &Observed<'_>) -> Result<(), Condition> {
+    let wanted = changes::checked_configs(topic).ok().and_then(|mut it| it.remove(SCHEDULE_TARGET));
+    let present =
+        || image_of(topic, &observed.last_poll).ok()?.topic_named(topic.topic_name())?.kind().target();
+    let Some(target) = wanted.as_deref().or_else(present) else { return Ok(()) };
+    let allowed = ownership::tenant(topic, cluster_of(topic, &observed.cluster)?).check_name(target);
+    allowed.map_err(|why| Condition::no(why.reason, format!("schedule target {target}: {}", why.message)))
 }
 
 /// Keeps clients from creating the topic by mentioning it, whatever is wrong with the spec.

@@ -1,10 +1,11 @@
 //! What a Topic's status says, without I/O: [`status`].
 
 use tailrace_metadata::Topic as LiveTopic;
+use tailrace_rpc::watch::RedactedImage;
 use tailrace_types::BrokerId;
 
 use super::changes;
-use super::plan::{Observed, check_group, check_is_own, check_same_kind};
+use super::plan::{Observed, check_group, check_is_own, check_same_kind, check_target};
 use crate::conditions::{Condition, Event, READY, find, listed};
 use crate::configs;
 use crate::ownership::{self, image_of};
@@ -17,7 +18,12 @@ const SLOWED: &str = "Slowed";
 pub const WAITING_FOR_MOVES: &str = "WaitingForMoves";
 
 /// The condition of a topic that no command can bring closer to its spec.
-pub(super) fn readiness(topic: &Topic, live: &LiveTopic, cluster: &Cluster) -> Condition {
+pub(super) fn readiness(
+    topic: &Topic,
+    live: &LiveTopic,
+    cluster: &Cluster,
+    image: &RedactedImage,
+) -> Condition {
     let partitions = live.partitions.len() as i32;
     let done = |wanted: i32| {
         let counts = live.partitions.iter().map(|it| [it.original().len() as i32, it.target().len() as i32]);
@@ -50,6 +56,9 @@ pub(super) fn readiness(topic: &Topic, live: &LiveTopic, cluster: &Cluster) -> C
             "BelowMinInSync",
             format!("these partitions have too few replicas in sync for acks=all: {short}"),
         )
+    } else if let Some(target) = live.kind().target().filter(|it| image.topic_named(it).is_none()) {
+        let message = format!("there is no topic {target}; records are taken, and wait until it is created");
+        Condition::no("WaitingForTarget", message)
     } else if let Some(lagging) = those(|partition| partition.is_under_replicated()) {
         Condition::yes("UnderReplicated", format!("these partitions have a replica out of sync: {lagging}"))
     } else if let Some(minimum) = minimum.filter(|minimum| *minimum > live.replication_factor()) {
@@ -74,8 +83,9 @@ pub fn status(topic: &Topic, observed: &Observed<'_>, condition: Condition) -> T
         topic_name: Some(topic.topic_name().into()),
         ..TopicStatus::default()
     };
-    // A Topic that names a foreign group still has its topic.
-    if ownership::is_turned_away(&condition) && check_group(topic, observed).as_ref() != Err(&condition) {
+    // A Topic that names a foreign group or target still has its topic.
+    let foreign = || check_group(topic, observed).and(check_target(topic, observed));
+    if ownership::is_turned_away(&condition) && foreign().as_ref() != Err(&condition) {
         return status;
     }
     let image = image_of(topic, &observed.last_poll).ok();
@@ -97,6 +107,10 @@ pub fn status(topic: &Topic, observed: &Observed<'_>, condition: Condition) -> T
         status.conditions.extend(found.or_else(|| find(&earlier.conditions, SLOWED).cloned()));
     }
     status.topic_id = live.map(|live| live.id.into()).or(earlier.topic_id);
+    status.schedule_target = match image {
+        Some(_) => live.and_then(|live| live.kind().target()).map(Into::into),
+        None => earlier.schedule_target,
+    };
     if let Some(live) = image.zip(live).map(|(image, live)| image.backing(live)) {
         let ids = |brokers: &[BrokerId]| brokers.iter().map(|id| id.0).collect();
         let assignments = live.partitions().take(MAX_ASSIGNMENTS).map(|(id, partition)| Assignment {

@@ -59,9 +59,13 @@ pub fn acls(user: &User, cluster: &Cluster, image: &RedactedImage) -> (BTreeSet<
             allowed = allowed.and(checked.map_err(about));
         }
     }
-    let covers = |view: &&str| granted.iter().any(|it| it.kind == Kind::Topic && it.covers(view));
+    let covers = |topic: &&str| granted.iter().any(|it| it.kind == Kind::Topic && it.covers(topic));
+    let outward: Vec<_> = outward_schedules(user, cluster, image, &settings).filter(covers).collect();
     let outgrown: Vec<_> = outgrown_views(user, cluster, image, &settings).filter(covers).collect();
     granted.extend(outgrown.into_iter().map(|view| denying(user, Kind::Topic, view)));
+    // The other rights stay, for it takes them to give the topic another target.
+    let closing = |topic| Acl { operation: Operation::Write, ..denying(user, Kind::Topic, topic) };
+    granted.extend(outward.into_iter().map(closing));
     (granted, allowed)
 }
 
@@ -83,12 +87,30 @@ fn outgrown_views<'a>(
     let tenant = ownership::tenant(user, cluster);
     let outgrown = image.topics().filter(move |view| {
         let Some(source) = view.kind().source() else { return false };
-        let is_shared = image.namespace_of(Owned::Topic, &view.name) == cluster.metadata.namespace.as_deref();
         let was_own =
             ownership::signed(user, view.id) == view.id || tenant.foreign_names().any(|it| it == source);
-        !is_shared && was_own && ownership::check_topic_allowed(user, source, cluster, settings).is_err()
+        !is_shared(&view.name, cluster, image)
+            && was_own
+            && ownership::check_topic_allowed(user, source, cluster, settings).is_err()
     });
     outgrown.map(|view| &*view.name)
+}
+
+/// A producer needs no right to a schedule topic's target, so it could write to a topic that its namespace does
+/// not have. Those that the Cluster's own namespace declares are meant for that.
+fn outward_schedules<'a>(
+    user: &'a User,
+    cluster: &'a Cluster,
+    image: &'a RedactedImage,
+    settings: &'a BrokerSettings,
+) -> impl Iterator<Item = &'a str> {
+    let is_foreign = move |target| ownership::check_topic_allowed(user, target, cluster, settings).is_err();
+    let outward = image.topics().filter(move |topic| topic.kind().target().is_some_and(is_foreign));
+    outward.map(|topic| &*topic.name).filter(|name| !is_shared(name, cluster, image))
+}
+
+fn is_shared(topic: &str, cluster: &Cluster, image: &RedactedImage) -> bool {
+    image.namespace_of(Owned::Topic, topic) == cluster.metadata.namespace.as_deref()
 }
 
 fn resources(access: &Access) -> impl Iterator<Item = (Kind, Pattern, &str)> {

@@ -399,3 +399,30 @@ fn a_view_closes_with_its_source_unless_the_clusters_namespace_shares_it() {
     world.cluster = World::new(allowing(json!(["shop.orders"]))).cluster;
     assert_eq!(denied(&mut world), ["shop.eu", "shop.orders"]);
 }
+
+#[test]
+fn a_schedule_topic_takes_no_writes_for_a_foreign_target_unless_the_clusters_namespace_shares_it() {
+    let allowing =
+        |names: Value| json!({"allowedNamespaces": [{"name": "shop", "prefix": "shop.", "names": names}]});
+    let mut world = World::new(allowing(json!(["orders"])));
+    for (name, target) in [("shop.timeouts", "orders"), ("shop.shared", "ledger"), ("pay.later", "ledger")] {
+        world.brokers.create(name, 1, 3);
+        world.brokers.set_target(name, target);
+    }
+    let home = Owner { namespace: "data".into(), name: "shared".into(), ..Owner::default() };
+    world.brokers.submit(&Command::SetOwner(Owned::Topic, "shop.shared".into(), Some(home))).unwrap();
+    let app = guest("shop.app", json!({"access": [{"topicPrefix": "shop.", "allow": ["All"]}]}));
+    let denied = |world: &mut World| {
+        assert_eq!(world.settle(&app).reason, "Applied");
+        let acls = live_acls("shop.app", &world.brokers.redacted()).into_iter();
+        let denials = acls.filter(|it| it.permission == Permission::Deny);
+        denials.map(|it| format!("{:?} {}", it.operation, it.name)).collect::<Vec<_>>()
+    };
+    assert_eq!(denied(&mut world), [""; 0]);
+    world.cluster = World::new(allowing(json!([]))).cluster;
+    assert_eq!(denied(&mut world), ["Write shop.timeouts"]);
+    world.brokers.set_target("shop.timeouts", "shop.orders");
+    assert_eq!(denied(&mut world), [""; 0]);
+    world.brokers.submit(&Command::SetOwner(Owned::Topic, "shop.shared".into(), None)).unwrap();
+    assert_eq!(denied(&mut world), ["Write shop.shared"]);
+}

@@ -128,3 +128,14 @@ fn no_broker_goes_while_a_topic_needs_it_or_nobody_can_tell() {
     assert_eq!((world.replicas(), world.plan().size), (vec![3, 0, 0], 1));
     world.expect("Replicated", "False", "SingleReplicas", "__consumer_offsets, orders");
 }
+
+#[test]
+fn the_timers_topic_gets_three_replicas_or_as_many_as_its_setting_says() {
+    for (config, replicas) in [(json!({}), 3), (json!({"tailrace.timers.topic.replication.factor": 2}), 2)] {
+        let mut world = World::running(json!({"config": config}));
+        let timers = world.brokers.create(internal::TIMERS.name, 2, 1);
+        world.look();
+        world.finish_moves();
+        assert_eq!(world.brokers.image.topic(timers).unwrap().replication_factor(), replicas);
+    }
+}

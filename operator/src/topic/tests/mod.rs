@@ -1,5 +1,7 @@
 //! A Topic's plan, carried out by the controller's real rules.
 
+mod schedules;
+
 use std::collections::BTreeSet;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -8,7 +10,7 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 use tailrace_metadata::{Command, Rack};
 
-use super::plan::{FINALIZER, Observed, Step, plan, reservation};
+use super::plan::{FINALIZER, Observed, Step, after_refusal, plan, reservation};
 use super::status::warnings;
 use crate::fixtures::{Brokers, NOW, cluster, topic};
 use crate::resources::{Cluster, Topic};
@@ -18,12 +20,20 @@ struct World {
     brokers: Brokers,
     rivals: Vec<Topic>,
     slowed: Option<bool>,
+    /// Otherwise a command that the controller refuses fails the test.
+    may_refuse: bool,
 }
 
 impl World {
     fn of(brokers: i32) -> World {
         let cluster = Some(cluster(json!({"brokers": brokers})));
-        World { cluster, brokers: Brokers::racked(brokers), rivals: Vec::new(), slowed: None }
+        World {
+            cluster,
+            brokers: Brokers::racked(brokers),
+            rivals: Vec::new(),
+            slowed: None,
+            may_refuse: false,
+        }
     }
 
     fn observe(&self) -> Observed<'_> {
@@ -44,7 +54,19 @@ impl World {
         let mut events = Vec::new();
         for _ in 0..10 {
             reservation(topic, &self.observe()).inspect(|command| _ = self.brokers.submit(command).unwrap());
-            match plan(topic, &self.observe()) {
+            let mut step = plan(topic, &self.observe());
+            if let Step::Submit(changes) = &mut step {
+                for change in std::mem::take(changes) {
+                    match self.brokers.submit(&change.command) {
+                        Ok(_) => events.push(change.event),
+                        Err(refusal) if self.may_refuse => {
+                            step = after_refusal(topic, &self.observe(), refusal)
+                        }
+                        Err(refusal) => panic!("{refusal:?}"),
+                    }
+                }
+            }
+            match step {
                 Step::Report { status, .. } if topic.status.clone().unwrap_or_default() == status => {
                     return events.into_iter().map(|event: crate::conditions::Event| event.reason).collect();
                 }
@@ -57,12 +79,7 @@ impl World {
                     topic.finalizers_mut().clear();
                     events.extend(event);
                 }
-                Step::Submit(changes) => {
-                    for change in changes {
-                        self.brokers.submit(&change.command).unwrap();
-                        events.push(change.event);
-                    }
-                }
+                Step::Submit(_) => {}
             }
         }
         panic!("the plan never comes to rest");
