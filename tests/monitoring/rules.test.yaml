@@ -358,6 +358,37 @@ tests:
           - {labels: '{alertname="TailraceQueueDropsRecords",consumergroup="lossy"}', value: 1}
           - {labels: '{alertname="TailraceManyRetriesWaiting",consumergroup="failing"}', value: 1}
 
+  - name: timers alert their owner when they stay overdue or unanswered, but not for a burst, a failover or being many
+    interval: 15s
+    input_series:
+      - series: 'tailrace_timers_overdue_seconds{namespace="n",cluster="c",topic="held",owner_namespace="shop"}'
+        values: 0+15x22 stale _x2 390+15x14 0x20
+      - series: 'tailrace_timers_up{namespace="n",cluster="c",topic="held",owner_namespace="shop"}'
+        values: 1x22 0x2 1x35
+      - series: 'tailrace_timers_overdue_seconds{namespace="n",cluster="c",topic="burst"}'
+        values: 0x16 15+15x7 0x35
+      - series: 'tailrace_timers_overdue_seconds{namespace="n",cluster="c",topic="busy"}'
+        values: 20x60
+      - series: 'tailrace_timers_pending{namespace="n",cluster="c",topic="busy"}'
+        values: 10000000x60
+      - series: 'tailrace_timers_up{namespace="n",cluster="c",topic="leaderless",owner_namespace="pay"}'
+        values: 1x4 0x35 1x20
+    promql_expr_test:
+      - expr: &firing_by_topic group by (alertname, topic, owner_namespace) (ALERTS{alertstate="firing"})
+        eval_time: 4m
+        exp_samples: []
+      - expr: *firing_by_topic
+        eval_time: 6m
+        exp_samples: &both_timers
+          - {labels: '{alertname="TailraceTimersOverdue",topic="held",owner_namespace="shop"}', value: 1}
+          - {labels: '{alertname="TailraceTimersUnavailable",topic="leaderless",owner_namespace="pay"}', value: 1}
+      - expr: *firing_by_topic
+        eval_time: 7m
+        exp_samples: *both_timers
+      - expr: *firing_by_topic
+        eval_time: 11m
+        exp_samples: []
+
   - name: a certificate alerts with under two weeks left, until the last broker has the new one
     interval: 15s
     input_series:

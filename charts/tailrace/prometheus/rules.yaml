@@ -119,6 +119,25 @@ groups:
         annotations:
           summary: >-
             Group {{ $labels.consumergroup }} in {{ $labels.namespace }}/{{ $labels.cluster }} has {{ $value }} records of {{ $labels.topic }} that wait for another try.
+
+  - name: tailrace.timers
+    rules:
+      - alert: TailraceTimersOverdue
+        expr: last_over_time(tailrace_timers_overdue_seconds[2m]) > 60
+        for: 3m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            Timers of {{ $labels.topic }} in {{ $labels.namespace }}/{{ $labels.cluster }} have been due for {{ $value | humanizeDuration }}, and are not delivered.
+      # The topic then has no other series, so the alert above cannot see it.
+      - alert: TailraceTimersUnavailable
+        expr: last_over_time(tailrace_timers_up[2m]) == 0
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: >-
+            No broker answers for the timers of {{ $labels.topic }} in {{ $labels.namespace }}/{{ $labels.cluster }}.
+
   - name: tailrace.brokers
     rules:
       - alert: TailracePartitionsOffline

@@ -126,9 +126,12 @@ fn every_panel_shows_something_of_a_busy_cluster() -> Result<()> {
     let member = Member::join(&client.bootstrap(), "billing", "orders", &[])?;
     Group::find(&client, "abandoned", "orders")?.commit(&Membership::outsider(), 0, 0)?;
     let _workers = Workers::start(&client, "jobs")?;
+    client.create(NewTopic::new("due", 1))?;
+    client.create(NewTopic::new("timeouts", 1).config("tailrace.schedule.target", "due"))?;
     let mut blank = queries()?;
     wait::until("every query to have an answer", || {
         writer.write(20)?;
+        client.append("timeouts", 0, Batch::of(["now"]))?;
         poll_until(&[&member], &mut Vec::new(), 100)?;
         member.commit()?;
         blank.retain(|query| {
