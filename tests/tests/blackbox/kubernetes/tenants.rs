@@ -73,7 +73,8 @@ fn ten_teams_share_a_cluster_and_are_restored_from_volumes_and_git() -> Result<(
     DEMO.apply("Cluster", "demo", cluster())?;
     step("each team gets a topic, a user and a group", apply_manifests)?;
     step("none reaches another's names", names_are_kept_apart)?;
-    step("a topic that is handed over closes its old owner's view", hand_over)?;
+    step("a schedule topic's target is one of its team's names", targets_are_kept_apart)?;
+    step("a topic that is handed over closes its old owner's view and schedule topic", hand_over)?;
     step("limits hold for resources and for Kafka's tools", limits)?;
     step("a team's users share its rate", share_the_rate)?;
     step("series name their owners", owners_in_metrics)?;
@@ -115,6 +116,31 @@ fn names_are_kept_apart() -> Result<()> {
     team(1).edit("trt/t1.orders", json!({"backpressure": null}))
 }
 
+fn targets_are_kept_apart() -> Result<()> {
+    let by_config = json!({"config": {"tailrace.schedule.target": "t0.orders"}});
+    for spec in [by_config, json!({"schedule": {"target": "t0.orders"}})] {
+        team(4).apply("Topic", "t4.timeouts", in_cluster(spec))?;
+        let status =
+            team(4).wait_reason("trt/t4.timeouts", "Ready", "NotAllowed", "schedule target t0.orders")?;
+        ensure!(status["topicId"].is_null(), "it was created: {status}");
+    }
+    refused("Write on its target", || {
+        command_as(4, "topics create t4.by-hand --config tailrace.schedule.target=t0.orders")
+    })?;
+    // The delay keeps its records out of the target for the rest of the test.
+    let retarget =
+        |target| team(4).edit("trt/t4.timeouts", json!({"schedule": {"target": target, "delay": "1d"}}));
+    retarget("t4.orders")?;
+    team(4).wait_ready("trt/t4.timeouts")?;
+    retarget("t0.orders")?;
+    let status =
+        team(4).wait_reason("trt/t4.timeouts", "Ready", "NotAllowed", "schedule target t0.orders")?;
+    assert_eq!(status["scheduleTarget"], "t4.orders");
+    retarget("t4.orders")?;
+    team(4).wait_ready("trt/t4.timeouts")?;
+    login(4)?.run("-P -t t4.timeouts", "own").map(drop)
+}
+
 fn hand_over() -> Result<()> {
     team(4).apply(
         "Topic",
@@ -129,7 +155,10 @@ fn hand_over() -> Result<()> {
     spec["allowedNamespaces"][5]["names"] = json!(["t4.orders"]);
     DEMO.apply("Cluster", "demo", spec)?;
     refused("Topic authorization failed", || former.run("-C -e -t t4.all", ""))?;
-    DEMO.apply("Cluster", "demo", cluster())
+    refused("Topic authorization failed", || former.run("-P -t t4.timeouts", "forged"))?;
+    team(4).wait_reason("trt/t4.timeouts", "Ready", "NotAllowed", "schedule target t4.orders")?;
+    DEMO.apply("Cluster", "demo", cluster())?;
+    wait::until("the schedule topic to open again", || former.run("-P -t t4.timeouts", "own")).map(drop)
 }
 
 /// Runs a command in a broker's pod, with the login of a team's user.
@@ -210,6 +239,7 @@ fn owners_in_metrics() -> Result<()> {
         ensure!(of("tailrace_consumergroup_absent", ("consumergroup", "audit"), OTHER)? == [0.0]);
         ensure!(of("tailrace_consumergroup_absent", ("consumergroup", "t9.billing"), team(9))? == [1.0]);
         ensure!(of("tailrace_topic_size_bytes", ("topic", "t3.orders"), team(3))? > vec![2.0 * RATE as f64]);
+        ensure!(of("tailrace_timers_pending", ("topic", "t4.timeouts"), team(4))? >= vec![2.0]);
         ensure!(of("tailrace_namespace_partitions", ("owner_namespace", team(2).0), team(2))? == [8.0]);
         Ok(())
     })

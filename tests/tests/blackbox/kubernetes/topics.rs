@@ -24,6 +24,7 @@ fn resources_come_and_go_and_only_an_order_deletes_records() -> Result<()> {
     step("an unreadable resource stops no other", unreadable)?;
     step("a paused cluster is left alone", || pause(client))?;
     step("a restart that no topic can spare is made with a warning", restart)?;
+    step("a schedule topic delivers, and its timers hold their target", || schedule(client))?;
     step("another namespace needs a grant, and never hangs", || from_elsewhere(client))
 }
 
@@ -78,6 +79,47 @@ fn view(client: &Client) -> Result<()> {
         assert!(refused.contains(cause), "{refused}");
     }
     DEMO.run("delete trt/orders-eu").map(drop)
+}
+
+/// Runs a command of the product in the broker's pod.
+fn tailrace(arguments: &str, input: &str) -> Result<String> {
+    DEMO.pipe_text(&format!("exec -i demo-0 -- tailrace {arguments}"), input)
+}
+
+fn schedule(client: &Client) -> Result<()> {
+    let (timeouts, expired) = ("trt/order-timeouts", "trt/expired-orders");
+    DEMO.run("apply -f examples/schedule.yaml")?;
+    DEMO.wait_ready(expired)?;
+    assert_eq!(DEMO.wait_ready(timeouts)?["scheduleTarget"], "expired-orders");
+    tailrace("produce order-timeouts --key order-1", "in half an hour\n")?;
+    let soon = format!("--header tailrace-deliver-at={}", batch::now_ms() + 2000);
+    tailrace(&format!("produce order-timeouts --key order-2 {soon}"), "soon\n")?;
+    wait::until("the delivery", || {
+        let delivered = client.values("expired-orders", 0)?;
+        ensure!(delivered == ["soon"], "{delivered:?}");
+        Ok(())
+    })?;
+    assert_eq!(client.config("order-timeouts", "tailrace.schedule.delay.ms")?, "1800000");
+    validation::assert_refused(DEMO.edit(timeouts, json!({"schedule": null})), "cannot be removed");
+
+    DEMO.edit(expired, json!({"deletionPolicy": "Delete"}))?;
+    DEMO.wait_ready(expired)?;
+    DEMO.run(&format!("delete {expired} --wait=false"))?;
+    DEMO.wait_reason(expired, "Ready", "HasTimers", "order-timeouts")?;
+    assert_eq!(client.values("expired-orders", 0)?, ["soon"]);
+    tailrace("produce order-timeouts --key order-1 --header tailrace-cancel=true", "paid\n")?;
+    wait::until("the target's resource to go", || {
+        ensure!(DEMO.run(&format!("get {expired} --ignore-not-found"))?.is_empty(), "it is still there");
+        Ok(())
+    })?;
+    assert_eq!(refusal(client.partitions("expired-orders")), ResponseError::UnknownTopicOrPartition);
+    DEMO.wait_reason(timeouts, "Ready", "WaitingForTarget", "expired-orders")?;
+
+    DEMO.apply("Topic", "unclaimed", json!({"cluster": "demo", "schedule": {"target": "expired-orders"}}))?;
+    DEMO.wait_reason("trt/unclaimed", "Ready", "Refused", "has records")?;
+    DEMO.edit("trt/unclaimed", json!({"schedule": null}))?;
+    DEMO.wait_ready("trt/unclaimed")?;
+    DEMO.run(&format!("delete {timeouts} trt/unclaimed")).map(drop)
 }
 
 fn inherit(client: &Client) -> Result<()> {
@@ -177,8 +219,16 @@ fn from_elsewhere(client: &Client) -> Result<()> {
     ["shop.orders", "unclaimed"].iter().try_for_each(|name| OTHER.apply("Topic", name, spec.clone()))?;
     OTHER.wait_ready("trt/shop.orders")?;
     OTHER.wait_reason("trt/unclaimed", "Ready", "NotAllowed", "shop.")?;
+    // Its timer holds the target until the schedule topic has gone too.
+    let mut timeouts = spec;
+    timeouts["schedule"] = json!({"target": "shop.orders", "delay": "1d"});
+    OTHER.apply("Topic", "shop.timeouts", timeouts)?;
+    OTHER.wait_ready("trt/shop.timeouts")?;
+    client.append("shop.timeouts", 0, Batch::of(["tomorrow"]))?;
     OTHER.run(&format!("delete namespace {} --timeout=90s", OTHER.0))?;
-    assert_eq!(refusal(client.partitions("shop.orders")), ResponseError::UnknownTopicOrPartition);
+    for topic in ["shop.orders", "shop.timeouts"] {
+        assert_eq!(refusal(client.partitions(topic)), ResponseError::UnknownTopicOrPartition);
+    }
     holds_its_record(client, "unclaimed")?;
     // The namespace then goes with its brokers, their Secrets and a Topic that wants its records deleted.
     DEMO.edit("trt/plain", json!({"deletionPolicy": "Delete"}))?;

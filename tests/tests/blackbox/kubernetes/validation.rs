@@ -12,6 +12,7 @@ pub fn bad_resources_are_refused() -> Result<()> {
     let granting =
         |field: &str, name: &str| json!({"cluster": "demo", "access": [{field: name, "allow": ["Read"]}]});
     let allowing = |entries: Value| json!({"allowedNamespaces": entries});
+    let scheduling = |target: &str, delay: &str| json!({"cluster": "demo", "schedule": {"target": target, "delay": delay}});
     for (kind, name, spec, cause) in [
         ("Cluster", "none", json!({"brokers": 0}), "spec.brokers"),
         ("Cluster", &"long".repeat(14), json!({}), "at most 52"),
@@ -28,6 +29,22 @@ pub fn bad_resources_are_refused() -> Result<()> {
         ("User", "vague", json!({"cluster": "demo", "access": [{"allow": ["Read"]}]}), "exactly one of"),
         ("Topic", "homeless", json!({"partitions": 1}), "spec.cluster"),
         ("Topic", "spaced", json!({"cluster": "demo", "topicName": "a b"}), "ASCII letters"),
+        (
+            "Topic",
+            "inner",
+            json!({"cluster": "demo", "topicName": "__tailrace_timers"}),
+            "belong to the brokers",
+        ),
+        ("Topic", "loop", scheduling("loop", "30m"), "another topic"),
+        ("Topic", "spaced", scheduling("a b", "30m"), "ASCII letters"),
+        ("Topic", "vague", scheduling("orders", "soon"), "spec.schedule.delay"),
+        ("Topic", "distant", scheduling("orders", "104w3d1ms"), "at most 731d"),
+        (
+            "Topic",
+            "both",
+            json!({"cluster": "demo", "schedule": {"target": "a"}, "view": {"source": "b", "filter": "1 = 1"}}),
+            "cannot have a schedule",
+        ),
         ("Cluster", "bytes", json!({"storage": {"size": "10"}}), "at least 64Mi"),
         ("Cluster", "milli", json!({"storage": {"size": "100m"}}), "at least 64Mi"),
         ("Cluster", "milli", json!({"resources": {"limits": {"memory": "512m"}}}), "memory must be"),
@@ -118,6 +135,8 @@ pub fn bad_resources_are_refused() -> Result<()> {
         let patch = json!({"spec": allowing((0..entries).map(entry).collect())});
         DEMO.run(&format!("patch trc/demo --dry-run=server --type=merge -p {patch}"))?;
     }
+    let longest = resource("Topic", "distant", scheduling("orders", "730d23h59m59s1000ms"));
+    DEMO.pipe("create --dry-run=server -f -", &longest)?;
     let mistyped = json!({"cluster": "elsewhere", "partitions": 50_000});
     DEMO.apply("Topic", "typo", mistyped)?;
     DEMO.run(r#"patch trt/typo --type=merge -p {"spec":{"partitions":50}}"#)?;
