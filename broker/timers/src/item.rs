@@ -1,6 +1,6 @@
 //! Records and cancels as pages hold them: [`Item`].
 //!
-//! An item is its kind, its time, its key's hash, the length of its content, and that content.
+//! An item is a CRC-32C of the rest, its kind, its time, its key's hash, the length of its content, and that content.
 
 use bytes::{Buf, BufMut};
 use tailrace_log::batch::RecordView;
@@ -9,9 +9,11 @@ use tailrace_types::{Offset, Timestamp};
 use crate::entry::{Entry, KeyHash, Place, Turn, UNDECIDED};
 use crate::pages::{Error, Page, Pages};
 
-/// A page ends with the item that takes it past this. To deliver one record, its whole page is read.
+/// A page ends with the item that takes it past this.
 pub const PAGE_BYTES: usize = 15 << 10;
-pub const HEADER_BYTES: usize = 29;
+pub const HEADER_BYTES: usize = 33;
+/// Up to so many items of a page are read one by one. Records that are due together may lie far apart.
+const MAX_READ_ALONE: usize = 8;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum ItemKind {
@@ -34,25 +36,40 @@ pub struct Item<'a> {
 
 impl<'a> Item<'a> {
     pub fn put(out: &mut Vec<u8>, kind: ItemKind, due: Timestamp, record: &RecordView) {
+        let (start, has_content) = (out.len(), kind != ItemKind::Cancel);
+        out.put_u32(0);
         out.put_u8(kind as u8);
         out.put_i64(due.0);
         out.put_u128(KeyHash::of(record.key).0);
-        if kind == ItemKind::Cancel {
-            return out.put_u32(0);
+        out.put_u32(if has_content { record.content_bytes() as u32 } else { 0 });
+        if has_content {
+            record.put_content(out);
         }
-        out.put_u32(record.content_bytes() as u32);
-        record.put_content(out);
+        let checksum = crc_fast::crc32_iscsi(&out[start + 4..]);
+        (&mut out[start..]).put_u32(checksum);
     }
 
     fn at(page: &'a Page, position: usize) -> Option<Item<'a>> {
         let all = page.body.get(position..).filter(|_| position <= u16::MAX.into())?;
+        Item::parse(all, Place::new(page.offset, position))
+    }
+
+    /// For one that was read without its page, and so without that one's checksum.
+    fn alone(bytes: &'a [u8], entry: &Entry) -> Option<Item<'a>> {
+        let item = Item::parse(bytes, entry.place).filter(|item| item.key == entry.key)?;
+        let (checksum, rest) = item.bytes.split_first_chunk()?;
+        (u32::from_be_bytes(*checksum) == crc_fast::crc32_iscsi(rest)).then_some(item)
+    }
+
+    fn parse(all: &'a [u8], place: Place) -> Option<Item<'a>> {
         let (mut header, rest) = all.split_at_checked(HEADER_BYTES)?;
+        header.advance(4);
         let (kind, due, key) = (header.get_u8(), Timestamp(header.get_i64()), KeyHash(header.get_u128()));
         let kind = [ItemKind::Timer, ItemKind::Undecided, ItemKind::Cancel]
             .into_iter()
             .find(|it| *it as u8 == kind)?;
         let content = rest.get(..header.get_u32() as usize)?;
-        let (place, bytes) = (Place::new(page.offset, position), &all[..HEADER_BYTES + content.len()]);
+        let bytes = &all[..HEADER_BYTES + content.len()];
         Some(Item { place, kind, due, key, content, bytes })
     }
 
@@ -84,8 +101,21 @@ pub fn visit_items(
     let mut places: Vec<_> = entries.iter().map(|entry| entry.place).zip(0..).collect();
     places.retain(|(place, _)| *place != Place::NOWHERE);
     places.sort_unstable();
-    for on_page in places.chunk_by(|a, b| a.0.page() == b.0.page()) {
+    let mut part = Vec::new();
+    for mut on_page in places.chunk_by(|a, b| a.0.page() == b.0.page()) {
         let offset: Offset = on_page[0].0.page();
+        while let [(place, index), rest @ ..] = on_page
+            && rest.len() < MAX_READ_ALONE
+            && let entry = &entries[*index]
+            && pages.read_part(*place, HEADER_BYTES + entry.content_bytes as usize, &mut part)
+            && let Some(item) = Item::alone(&part, entry)
+        {
+            visit(*index, item);
+            on_page = rest;
+        }
+        if on_page.is_empty() {
+            continue;
+        }
         let Some(page) = pages.read(offset)? else { continue };
         for (place, index) in on_page {
             let item = Item::at(&page, place.position()).filter(|item| item.key == entries[*index].key);

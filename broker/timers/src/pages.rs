@@ -12,8 +12,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tailrace_types::Offset;
 
+use crate::entry::Place;
+
 const VERSION: u8 = 1;
-pub const HEADER_BYTES: usize = 14;
+const HEADER_BYTES: usize = 14;
 
 /// A log with one page at each offset. Its methods may wait for the disk.
 pub trait Store: Send {
@@ -23,6 +25,9 @@ pub trait Store: Send {
 
     /// `None` if the page has been given up as damaged.
     fn read(&mut self, offset: Offset) -> io::Result<Option<Bytes>>;
+
+    /// Replaces `out` with a part of a page, unchecked, if that is quicker than to read it all.
+    fn read_part(&mut self, offset: Offset, part: Range<usize>, out: &mut Vec<u8>) -> bool;
 
     /// Where each of its files begins, and its bytes. Room is freed by whole files.
     fn segments(&self) -> Vec<(Offset, u64)>;
@@ -117,6 +122,12 @@ impl Pages {
     pub fn read(&mut self, offset: Offset) -> Result<Option<Page>, Error> {
         let parse = |bytes| Page::parse(offset, bytes).ok_or(Error::Malformed(offset));
         self.store.read(offset)?.map(parse).transpose()
+    }
+
+    /// Of a page's body.
+    pub fn read_part(&mut self, from: Place, len: usize, out: &mut Vec<u8>) -> bool {
+        let start = HEADER_BYTES + from.position();
+        self.store.read_part(from.page(), start..start + len, out)
     }
 
     /// The body of an index's node. One that a long scan passes is not worth keeping.

@@ -78,6 +78,9 @@ struct Options {
     /// In `failover`, Kafka's trials of each failure
     #[arg(long, default_value = "3")]
     kafka_trials: NonZeroUsize,
+    /// In `timers`, run only these
+    #[arg(long, value_delimiter = ',')]
+    part: Vec<timers::Part>,
     /// The length of `saturation`
     #[arg(long, default_value_t = 10.0)]
     minutes: f64,
@@ -138,7 +141,12 @@ fn main() -> Result<()> {
         }
         [name] if name == TIMERS => {
             let mut cluster = start_tailrace(&options, loopback(3)?)?;
-            timers::run(&mut cluster, options.rounds.get(), Duration::from_secs(options.seconds.get()))
+            timers::run(
+                &mut cluster,
+                &options.part,
+                options.rounds.get(),
+                Duration::from_secs(options.seconds.get()),
+            )
         }
         [name] if name == VIEWS => {
             let cluster = start_tailrace(&options, loopback(3)?)?;

@@ -76,6 +76,14 @@ impl Store for MemoryStore {
         Ok(log.pages.get(offset.0 as usize).cloned().flatten())
     }
 
+    /// It declines for some pages, and has a wrong bit in others.
+    fn read_part(&mut self, offset: Offset, part: Range<usize>, out: &mut Vec<u8>) -> bool {
+        let page = self.0.lock().pages.get(offset.0 as usize).cloned().flatten().filter(|_| offset.0 % 4 > 0);
+        *out = page.and_then(|page| Some(page.get(part)?.to_vec())).unwrap_or_default();
+        out.iter_mut().rev().nth(37).filter(|_| offset.0 % 4 == 1).into_iter().for_each(|byte| *byte ^= 1);
+        !out.is_empty()
+    }
+
     fn segments(&self) -> Vec<(Offset, u64)> {
         let (log, mut segments) = (self.0.lock(), Vec::<(Offset, u64)>::new());
         for (offset, page) in log.pages.iter().enumerate() {

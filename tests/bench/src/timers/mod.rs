@@ -6,7 +6,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use tailrace_rig::{Client, Cluster, LATEST, NewTopic, batch, wait};
+use tailrace_rig::{Client, Cluster, LATEST, NewTopic, Partition, batch, wait};
 
 use crate::measure;
 use crate::report::Spread;
@@ -29,12 +29,21 @@ const PACED: Shape =
 /// The other topic: a thousand single records a second, so that a few seconds have a p99.
 const BYSTANDER: Stream = Stream { batch_records: 1, bytes_per_second: Some(1024e3), ..STEADY };
 
-pub fn run(cluster: &mut Cluster, rounds: usize, duration: Duration) -> Result<()> {
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Part {
+    Lateness,
+    Burst,
+    Scheduling,
+    Pending,
+}
+
+pub fn run(cluster: &mut Cluster, parts: &[Part], rounds: usize, duration: Duration) -> Result<()> {
     println!("\n| Timers | Measured | Aim |\n|---|---|---|");
-    lateness(&cluster.client(), rounds)?;
-    burst(cluster, rounds)?;
-    scheduling(cluster, rounds, duration)?;
-    many_pending(cluster, rounds)
+    let wants = |part| parts.is_empty() || parts.contains(&part);
+    wants(Part::Lateness).then(|| lateness(&cluster.client(), rounds)).transpose()?;
+    wants(Part::Burst).then(|| burst(cluster, rounds)).transpose()?;
+    wants(Part::Scheduling).then(|| scheduling(cluster, rounds, duration)).transpose()?;
+    wants(Part::Pending).then(|| many_pending(cluster, rounds)).transpose().map(drop)
 }
 
 fn print(what: &str, figures: impl IntoIterator<Item = f64>, aim: &str) {
@@ -164,12 +173,14 @@ fn scheduling(cluster: &Cluster, rounds: usize, duration: Duration) -> Result<()
 fn many_pending(cluster: &mut Cluster, rounds: usize) -> Result<()> {
     const SCHEDULE: &str = "many";
     let (client, mut memories, mut pending) = (cluster.client(), Vec::new(), 0);
-    create(&client, SCHEDULE)?;
+    create(&client, "first")?;
+    write(&client, "first", PACED, Until::Numbers(0..1), &distant)?;
     // Fresh processes, so that the earlier rounds' memory hides nothing.
     for id in 0..3 {
         cluster[id].terminate()?;
         restart(cluster, id)?;
     }
+    create(&client, SCHEDULE)?;
     for total in [MILLION, 10 * MILLION] {
         let (count, seconds) = write(&client, SCHEDULE, FLOOD, Until::Numbers(pending..total), &distant)?;
         pending += count;
@@ -200,7 +211,8 @@ fn many_pending(cluster: &mut Cluster, rounds: usize) -> Result<()> {
 fn restart(cluster: &mut Cluster, id: i32) -> Result<()> {
     cluster[id].spawn()?;
     cluster[id].wait_ready()?;
-    cluster.client().wait_for(SHARDS, "all replicas in sync", |it| it.is_whole()).map(drop)
+    let is_settled = |it: &Partition| it.is_whole() && it.leader == it.replicas[0];
+    cluster.client().wait_for(SHARDS, "the preferred leaders", is_settled).map(drop)
 }
 
 /// Kills the broker that holds the timers, while some are due in every millisecond.

@@ -33,7 +33,7 @@ pub struct Shard {
     broker: Arc<Broker>,
     pub replica: Arc<Replica>,
     epoch: LeaderEpoch,
-    limits: Limits,
+    memory_bytes: usize,
     /// Callers take turns in the order in which they came.
     slot: Arc<tokio::sync::Mutex<Slot>>,
     deliverers: Mutex<BTreeMap<TopicId, Arc<Deliverer>>>,
@@ -59,13 +59,13 @@ impl Shard {
         shards: usize,
     ) -> Arc<Shard> {
         let broker = service.broker.clone();
-        let limits = Limits::within((broker.env.memory_bytes / MEMORY_SHARE) as usize / shards);
+        let memory_bytes = (broker.env.memory_bytes / MEMORY_SHARE) as usize / shards;
         let (slot, deliverers, is_fresh, needs_maintenance, is_closed) = Default::default();
         let shard = Shard {
             broker,
             replica,
             epoch,
-            limits,
+            memory_bytes,
             slot,
             deliverers,
             is_fresh,
@@ -152,12 +152,13 @@ impl Shard {
             return Err(why.clone());
         }
         let (context, random) = (self.broker.replicas.context.clone(), self.broker.env.host.system.random());
-        let store = Box::new(ReplicaStore { context, replica: self.replica.clone(), epoch: self.epoch });
-        let engine =
-            Engine::load(store, self.limits, random as u64, slot.needs_rebuild).map_err(|error| {
-                slot.needs_rebuild |= matches!(error, Error::LostNode(_));
-                slot.failure.insert((now, self.explain(&error))).1.clone()
-            })?;
+        let store =
+            Box::new(ReplicaStore::new(context, self.replica.clone(), self.epoch, self.memory_bytes / 8));
+        let limits = Limits::within(self.memory_bytes / 8 * 7);
+        let engine = Engine::load(store, limits, random as u64, slot.needs_rebuild).map_err(|error| {
+            slot.needs_rebuild |= matches!(error, Error::LostNode(_));
+            slot.failure.insert((now, self.explain(&error))).1.clone()
+        })?;
         self.is_fresh.store(true, Relaxed);
         self.needs_maintenance.notify_one();
         Ok(engine)

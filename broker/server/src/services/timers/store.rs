@@ -2,9 +2,10 @@
 
 use std::io;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
+use tailrace_host::File;
 use tailrace_log::Read;
 use tailrace_log::batch::{self, Item};
 use tailrace_partition::{Acks, AppendOptions, Replica, ReplicaContext};
@@ -13,14 +14,39 @@ use tailrace_types::{LeaderEpoch, Offset, ProducerId};
 
 /// Each page is a batch of one record. It works only under one leader epoch.
 pub struct ReplicaStore {
-    pub context: Arc<ReplicaContext>,
-    pub replica: Arc<Replica>,
-    pub epoch: LeaderEpoch,
+    context: Arc<ReplicaContext>,
+    replica: Arc<Replica>,
+    epoch: LeaderEpoch,
+    /// Of pages that were used lately, each in the slot that its offset gives. They keep no file open.
+    locations: Vec<Option<Location>>,
+    max_locations: usize,
+}
+
+#[derive(Clone)]
+struct Location {
+    offset: Offset,
+    file: Weak<dyn File>,
+    page: Range<u64>,
 }
 
 impl ReplicaStore {
+    pub fn new(
+        context: Arc<ReplicaContext>,
+        replica: Arc<Replica>,
+        epoch: LeaderEpoch,
+        memory_bytes: usize,
+    ) -> Self {
+        let max_locations = (memory_bytes / size_of::<Location>()).clamp(1 << 10, 1 << 16);
+        ReplicaStore { context, replica, epoch, locations: Vec::new(), max_locations }
+    }
+
+    /// As a follower's, the log may have been cut, and have other pages at an offset or none.
+    fn is_led(&self) -> bool {
+        self.replica.leader_epoch() == Some(self.epoch)
+    }
+
     /// Without `checked` it trusts the batch's place, and checks only its content.
-    fn find(&self, offset: Offset, checked: bool) -> io::Result<Option<Bytes>> {
+    fn find(&mut self, offset: Offset, checked: bool) -> io::Result<Option<Bytes>> {
         let now = self.context.env.now();
         let read = self.replica.with_log(|log| match checked {
             true => log.read_checked(offset, log.end(), 0, true, now),
@@ -43,6 +69,14 @@ impl ReplicaStore {
             _ => {}
         };
         batch::for_each_item(&stored, visit).map_err(io::Error::other)?;
+        if let Some(page) = &page {
+            // Only its record's count of headers follows it.
+            let end = slice.range.position + stored.len() as u64 - 1;
+            let (file, page) = (Arc::downgrade(&slice.range.file), end - page.len() as u64..end);
+            let slot = offset.0 as usize % self.max_locations;
+            self.locations.resize(self.locations.len().max(slot + 1), None);
+            self.locations[slot] = Some(Location { offset, file, page });
+        }
         Ok(page)
     }
 }
@@ -69,11 +103,21 @@ impl Store for ReplicaStore {
             Ok(Some(page)) => Some(page),
             _ => self.find(offset, true).inspect_err(|error| self.replica.suspect_cause_of(error))?,
         };
-        // As a follower's, the log may have been cut, and have other pages there or none.
-        match self.replica.leader_epoch() == Some(self.epoch) {
-            true => Ok(page),
-            false => Err(io::Error::other("its leader has changed")),
-        }
+        if self.is_led() { Ok(page) } else { Err(io::Error::other("its leader has changed")) }
+    }
+
+    fn read_part(&mut self, offset: Offset, part: Range<usize>, out: &mut Vec<u8>) -> bool {
+        let slot = self.locations.get(offset.0 as usize % self.max_locations);
+        let Some(Location { file, page, .. }) =
+            slot.and_then(Option::as_ref).filter(|it| it.offset == offset)
+        else {
+            return false;
+        };
+        let file = file.upgrade().filter(|_| page.start + part.end as u64 <= page.end);
+        file.is_some_and(|file| {
+            out.resize(part.len(), 0);
+            file.read_exact_at(out, page.start + part.start as u64).is_ok() && self.is_led()
+        })
     }
 
     fn segments(&self) -> Vec<(Offset, u64)> {
