@@ -64,6 +64,10 @@ impl Engine {
             live += tally.bytes.max(0) as u64 + tally.records.max(0) as u64 * RECORD_OVERHEAD;
             live += flying.map(|entry| u64::from(entry.content_bytes) + RECORD_OVERHEAD).sum::<u64>();
         }
+        // While records are leaving fast, most of those that it would copy are about to.
+        if live < std::mem::replace(&mut self.live_bytes, live) / 50 * 49 {
+            return Ok(());
+        }
         // The newest part is left alone, since records mostly leave in the order in which they came.
         let mut newer = 0;
         let cutoff = segments.iter().rev().find(|(_, bytes)| {

@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use tailrace_types::{Offset, TopicId};
 
 use crate::checkpoint::Retained;
-use crate::entry::Entry;
 use crate::event::Event;
 use crate::pages::{Error, Kind, Page, Pages, Store};
 use crate::schedule::{Context, Schedule};
@@ -16,7 +15,7 @@ pub struct Limits {
     /// Index entries that are in memory alone.
     pub recent_entries: usize,
     pub node_entries: usize,
-    pub cached_nodes: usize,
+    pub cached_node_bytes: usize,
     /// Keys that open transactions hold one by one.
     pub holds: usize,
     /// Of one step of merging, cleaning or searching.
@@ -36,11 +35,10 @@ pub struct Limits {
 impl Limits {
     /// For an engine that may use about this much memory.
     pub fn within(bytes: usize) -> Limits {
-        let node_entries = 128;
         Limits {
             recent_entries: (bytes / 3 / 256).clamp(1 << 10, 1 << 15),
-            node_entries,
-            cached_nodes: (bytes / 3 / (node_entries * Entry::BYTES)).clamp(64, 2048),
+            node_entries: 128,
+            cached_node_bytes: (bytes / 3).clamp(256 << 10, 40 << 20),
             holds: (bytes / 3 / 128).clamp(1 << 10, 1 << 16),
             step_entries: 4096,
             step_bytes: 1 << 20,
@@ -62,6 +60,8 @@ pub struct Engine {
     pub(crate) retained: Retained,
     /// The log before this is being freed.
     pub(crate) cleaning: Option<Offset>,
+    /// What was pending when it last looked for room to free.
+    pub(crate) live_bytes: u64,
     /// Added to each schedule's sequence at its first flight. If the log has lost its end, a target then does not
     /// take a new flight for one that it has had.
     pub(crate) sequence_step: u64,
@@ -73,11 +73,12 @@ impl Engine {
     pub fn load(store: Box<dyn Store>, limits: Limits, random: u64, rebuild: bool) -> Result<Engine, Error> {
         let range = store.range();
         let mut engine = Engine {
-            pages: Pages::new(store, limits.cached_nodes),
+            pages: Pages::new(store, limits.cached_node_bytes),
             limits,
             schedules: BTreeMap::new(),
             retained: Retained::from(range.start),
             cleaning: None,
+            live_bytes: 0,
             sequence_step: 1 + random % (1 << 20),
             is_sound: true,
         };

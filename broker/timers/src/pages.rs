@@ -95,12 +95,21 @@ pub struct Pages {
     pub tail: Tail,
     /// Index nodes, by recent use. When the first is full, it takes the place of the second.
     cache: [HashMap<Offset, Bytes>; 2],
-    max_cached: usize,
+    /// Of the first.
+    cached_bytes: usize,
+    max_cached_bytes: usize,
 }
 
 impl Pages {
-    pub fn new(store: Box<dyn Store>, max_cached: usize) -> Pages {
-        Pages { store, checkpoint: None, tail: Tail::default(), cache: Default::default(), max_cached }
+    pub fn new(store: Box<dyn Store>, max_cached_bytes: usize) -> Pages {
+        Pages {
+            store,
+            checkpoint: None,
+            tail: Tail::default(),
+            cache: Default::default(),
+            cached_bytes: 0,
+            max_cached_bytes,
+        }
     }
 
     pub fn end(&self) -> Offset {
@@ -142,7 +151,9 @@ impl Pages {
             }
         };
         if keep {
-            if self.cache[0].len() >= self.max_cached / 2 {
+            self.cached_bytes += node.len();
+            if self.cached_bytes > self.max_cached_bytes / 2 {
+                self.cached_bytes = node.len();
                 self.cache.swap(0, 1);
                 self.cache[0].clear();
             }

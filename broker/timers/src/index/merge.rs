@@ -87,7 +87,7 @@ impl Index {
     pub fn merge(&mut self, pages: &mut Pages, limits: &Limits) -> Result<bool, Error> {
         let bytes = |runs: &Vec<Run>| runs.iter().map(|run| run.len).sum::<u64>() * 2 * Entry::BYTES as u64;
         if let Some(inputs) = self.mergeable(limits).filter(|runs| bytes(runs) <= pages.store.room_bytes()) {
-            let [by_time, by_key] = [(); 2].map(|()| TreeWriter::new(pages, limits.node_entries));
+            let (by_time, by_key) = TreeWriter::pair(pages, limits.node_entries);
             let scan = Scan::after(pages, &inputs, Order::ByTime, START)?;
             self.merges.push(Merge {
                 inputs,

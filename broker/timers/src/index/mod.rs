@@ -3,6 +3,7 @@
 //! New entries gather in memory, and are then written as a `run`. A cancel adds a tombstone. A delivery adds nothing:
 //! it raises the runs' floors. In the background, runs are joined (`merge`) and moved (`rewrite`).
 
+mod bloom;
 mod merge;
 mod rewrite;
 mod run;

@@ -1,7 +1,8 @@
 //! Entries that never change again, as a tree of pages for each order: [`Run`].
 //!
-//! A node is its height, the [`Tally`] of the leaves before it, and its entries. Above the leaves, an entry is
-//! its child's first, with that child as its place.
+//! A node is its height, the [`Tally`] of the leaves before it, the count of its entries, and those. Above the
+//! leaves, an entry is its child's first, with that child as its place. In the tree by key, the leaves' parents end
+//! with a Bloom filter for each.
 
 use std::ops::{Add, Sub};
 
@@ -9,10 +10,11 @@ use bytes::{Buf, BufMut, Bytes};
 use serde::{Deserialize, Serialize};
 use tailrace_types::Offset;
 
+use super::bloom;
 use crate::entry::{Entry, KeyHash, Place, Turn};
 use crate::pages::{Error, Kind, Pages};
 
-const HEADER_BYTES: usize = 17;
+const HEADER_BYTES: usize = 19;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Order {
@@ -81,7 +83,7 @@ pub struct Run {
 impl Run {
     /// `None` for no entries. They are sorted by time.
     pub fn write(pages: &mut Pages, mut entries: Vec<Entry>, fanout: usize) -> Result<Option<Run>, Error> {
-        let (mut by_time, mut by_key) = (TreeWriter::new(pages, fanout), TreeWriter::new(pages, fanout));
+        let (mut by_time, mut by_key) = TreeWriter::pair(pages, fanout);
         entries.iter().try_for_each(|entry| by_time.push(pages, entry))?;
         entries.sort_unstable_by_key(|entry| Order::ByKey.rank(entry));
         entries.iter().try_for_each(|entry| by_key.push(pages, entry))?;
@@ -107,6 +109,27 @@ impl Run {
         self.tally.records != self.len as i64
     }
 
+    /// It reads no leaf, unless the root is one.
+    pub fn may_have(&self, pages: &mut Pages, key: KeyHash) -> Result<bool, Error> {
+        let mut offset = self.roots[Order::ByKey as usize];
+        loop {
+            let node = Node::parse(offset, pages.node(offset, true)?)?;
+            let passed = node.passed(Order::ByKey, (key, Turn::BEFORE_ALL));
+            let is_next = passed < node.all().len() && node.entry(passed).key == key;
+            let Some(index) = passed.checked_sub(1).filter(|_| !is_next && node.height > 0) else {
+                return Ok(is_next);
+            };
+            if node.height == 1 {
+                let bytes = node.filters.len() / node.all().len();
+                return Ok(bloom::may_have(&node.filters[index * bytes..][..bytes], key));
+            }
+            // A child is written before its parent.
+            offset = Some(node.entry(index).place.page())
+                .filter(|child| *child < offset)
+                .ok_or(Error::Malformed(offset))?;
+        }
+    }
+
     /// Of the entries that are left, those after this turn.
     pub fn tally_after(&self, pages: &mut Pages, turn: Turn) -> Result<Tally, Error> {
         match turn.max(self.floor) {
@@ -123,50 +146,76 @@ impl Run {
 
 /// Takes entries in order, and holds one unfinished node of each height.
 pub struct TreeWriter {
+    order: Order,
     fanout: usize,
-    open: Vec<Vec<u8>>,
+    open: Vec<OpenNode>,
     last: Turn,
     len: u64,
     tally: Tally,
     pub oldest: Offset,
 }
 
+#[derive(Default)]
+struct OpenNode {
+    before: Tally,
+    entries: Vec<Entry>,
+    filters: Vec<u8>,
+}
+
 impl TreeWriter {
-    pub fn new(pages: &Pages, fanout: usize) -> TreeWriter {
-        let (open, len, tally) = Default::default();
-        TreeWriter { fanout, open, last: Turn::BEFORE_ALL, len, tally, oldest: pages.end() }
+    /// By time, and by key.
+    pub fn pair(pages: &Pages, fanout: usize) -> (TreeWriter, TreeWriter) {
+        let new = |order| {
+            let (open, len, tally) = Default::default();
+            TreeWriter { order, fanout, open, last: Turn::BEFORE_ALL, len, tally, oldest: pages.end() }
+        };
+        (new(Order::ByTime), new(Order::ByKey))
     }
 
     pub fn push(&mut self, pages: &mut Pages, entry: &Entry) -> Result<(), Error> {
-        self.add(pages, 0, entry)?;
+        self.add(pages, 0, (*entry, Vec::new()))?;
         (self.last, self.len, self.tally) = (entry.turn, self.len + 1, self.tally + Tally::of(entry));
         self.oldest = self.oldest.min(entry.place.page());
         Ok(())
     }
 
-    fn add(&mut self, pages: &mut Pages, height: usize, entry: &Entry) -> Result<(), Error> {
+    fn add(
+        &mut self,
+        pages: &mut Pages,
+        height: usize,
+        (entry, filter): (Entry, Vec<u8>),
+    ) -> Result<(), Error> {
         if height == self.open.len() {
-            self.open.push(Vec::new());
+            self.open.push(OpenNode::default());
         }
-        if self.open[height].len() == HEADER_BYTES + self.fanout * Entry::BYTES {
+        if self.open[height].entries.len() == self.fanout {
             let link = self.close(pages, height)?;
-            self.add(pages, height + 1, &link)?;
+            self.add(pages, height + 1, link)?;
         }
         let node = &mut self.open[height];
-        if node.is_empty() {
-            node.put_u8(height as u8);
-            node.put_i64(self.tally.records);
-            node.put_i64(self.tally.bytes);
+        if node.entries.is_empty() {
+            node.before = self.tally;
         }
-        entry.put(node);
+        node.entries.push(entry);
+        node.filters.extend(filter);
         Ok(())
     }
 
-    /// Returns the entry for its parent.
-    fn close(&mut self, pages: &mut Pages, height: usize) -> Result<Entry, Error> {
-        let page = pages.append(Kind::Node, &self.open[height], &())?;
-        self.open[height].clear();
-        Ok(Entry { place: Place::new(page.offset, 0), ..Node::parse(page.offset, page.body)?.entry(0) })
+    /// Returns the entry and the filter for its parent.
+    fn close(&mut self, pages: &mut Pages, height: usize) -> Result<(Entry, Vec<u8>), Error> {
+        let OpenNode { before, entries, filters } = &mut self.open[height];
+        let mut body = Vec::with_capacity(HEADER_BYTES + entries.len() * Entry::BYTES + filters.len());
+        body.put_u8(height as u8);
+        body.put_i64(before.records);
+        body.put_i64(before.bytes);
+        body.put_u16(entries.len() as u16);
+        entries.iter().for_each(|entry| entry.put(&mut body));
+        body.append(filters);
+        let link = Entry { place: Place::new(pages.append(Kind::Node, &body, &())?.offset, 0), ..entries[0] };
+        let has_filter = height == 0 && self.order == Order::ByKey;
+        let filter = has_filter.then(|| bloom::filter_of(entries.iter().map(|entry| entry.key), self.fanout));
+        entries.clear();
+        Ok((link, filter.unwrap_or_default()))
     }
 
     /// Returns the root.
@@ -176,9 +225,9 @@ impl TreeWriter {
             let link = self.close(pages, height)?;
             height += 1;
             if height == self.open.len() {
-                return Ok(Some(link.place.page()));
+                return Ok(Some(link.0.place.page()));
             }
-            self.add(pages, height, &link)?;
+            self.add(pages, height, link)?;
         }
         Ok(None)
     }
@@ -188,15 +237,24 @@ struct Node {
     height: u8,
     before: Tally,
     entries: Bytes,
+    filters: Bytes,
 }
 
 impl Node {
     fn parse(offset: Offset, mut body: Bytes) -> Result<Node, Error> {
-        if body.len() <= HEADER_BYTES || !(body.len() - HEADER_BYTES).is_multiple_of(Entry::BYTES) {
+        if body.len() < HEADER_BYTES {
             return Err(Error::Malformed(offset));
         }
         let (height, before) = (body.get_u8(), Tally { records: body.get_i64(), bytes: body.get_i64() });
-        Ok(Node { height, before, entries: body })
+        match usize::from(body.get_u16()) * Entry::BYTES {
+            len if len == 0 || len > body.len() => Err(Error::Malformed(offset)),
+            len => Ok(Node { height, before, entries: body.split_to(len), filters: body }),
+        }
+    }
+
+    /// How many of its entries are at or before `rank`.
+    fn passed(&self, order: Order, rank: Rank) -> usize {
+        self.all().partition_point(|entry| order.rank(&Entry::parse(entry)) <= rank)
     }
 
     fn all(&self) -> &[[u8; Entry::BYTES]] {
@@ -219,8 +277,10 @@ impl Cursor {
     pub fn after(pages: &mut Pages, run: &Run, order: Order, rank: Rank) -> Result<Cursor, Error> {
         let (mut cursor, mut offset) = (Cursor { path: Vec::new() }, run.roots[order as usize]);
         loop {
-            let node = cursor.child(pages, offset, true)?;
-            let passed = node.all().partition_point(|entry| order.rank(&Entry::parse(entry)) <= rank);
+            // Keys come at random, and their leaves would only push the parents out of the cache.
+            let is_leaf = cursor.path.last().is_some_and(|(parent, _)| parent.height == 1);
+            let node = cursor.child(pages, offset, order == Order::ByTime || !is_leaf)?;
+            let passed = node.passed(order, rank);
             if node.height == 0 {
                 cursor.path.push((node, passed));
                 return cursor.settle(pages).map(|()| cursor);

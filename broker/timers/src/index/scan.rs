@@ -37,6 +37,9 @@ impl Scan {
         let only = Some(key).filter(|key| key.is_key());
         let mut scan = Scan { order, cursors: Vec::new(), heads: BinaryHeap::new(), only };
         for run in runs {
+            if only.is_some() && !run.may_have(pages, key)? {
+                continue;
+            }
             scan.cursors.push((Cursor::after(pages, run, order, (key, turn.max(run.floor)))?, run.floor));
             scan.queue(scan.cursors.len() - 1);
         }

@@ -23,7 +23,7 @@ const SEGMENT_BYTES: u64 = 8 << 10;
 const TINY: Limits = Limits {
     recent_entries: 16,
     node_entries: 3,
-    cached_nodes: 8,
+    cached_node_bytes: 1500,
     holds: 12,
     step_entries: 7,
     step_bytes: 2000,

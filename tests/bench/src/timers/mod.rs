@@ -106,7 +106,7 @@ fn lateness(client: &Client, rounds: usize) -> Result<()> {
 fn burst(cluster: &Cluster, rounds: usize) -> Result<()> {
     let (client, mut results) = (&cluster.client(), Vec::new());
     // The first round is not counted. It finds how long to watch the other topic.
-    let (mut watched, mut lead_ms) = (Duration::from_secs(1), 30_000);
+    let (mut watched, mut lead_ms) = (Duration::from_secs(1), 15_000);
     for index in 0..=rounds {
         let schedule = format!("burst-{index}");
         let target = create(client, &schedule)?;
@@ -117,10 +117,11 @@ fn burst(cluster: &Cluster, rounds: usize) -> Result<()> {
         let (count, seconds) = write(client, &schedule, FLOOD, Until::Numbers(0..MILLION), &|| {
             first_ms + fastrand::i64(0..1000)
         })?;
-        warm_memory(1e9);
         let wait_ms = u64::try_from(first_ms - batch::now_ms())
             .context("the timers were due before all were written")?;
-        thread::sleep(Duration::from_millis(wait_ms));
+        thread::sleep(Duration::from_millis(wait_ms.saturating_sub(2000)));
+        warm_memory(1e9);
+        thread::sleep(Duration::from_millis((first_ms - batch::now_ms()).max(0) as u64));
         let (arrivals, during) = thread::scope(|scope| {
             let (reader, during) = (scope.spawn(|| read(client, &target, count)), during.run(watched));
             anyhow::Ok((reader.join().expect("the reader panicked")?, during?))
