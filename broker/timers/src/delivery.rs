@@ -57,6 +57,8 @@ pub enum Obstacle {
 pub struct Round {
     /// The size of the flight, if there is one.
     pub flight_bytes: Option<usize>,
+    /// More records were due than a flight takes.
+    pub is_full: bool,
     /// When the next record may be due, unless others come. That may have passed.
     pub next: Option<Timestamp>,
     pub obstacle: Option<Obstacle>,
@@ -67,6 +69,7 @@ pub struct Delivery {
     pub partition: PartitionId,
     /// `None` if all its records have been lost.
     pub batch: Option<CheckedBatch>,
+    /// Each record's time, or when it arrived if that was later.
     pub due: Vec<Timestamp>,
 }
 
@@ -124,8 +127,10 @@ impl Engine {
         let sequence = (flight.sequence & ((1 << SEQUENCE_BITS) - 1)) as i32;
         let delivery = |(index, entries): (&i32, &Vec<Entry>)| {
             let (mut builder, mut due) = (Builder::default(), Vec::with_capacity(entries.len()));
-            for (entry, content) in entries.iter().zip(indexes.by_ref().map(|at| contents.get(at))) {
-                content.inspect(|content| builder.push(content)).inspect(|_| due.push(entry.turn.due));
+            for (content, late_from) in indexes.by_ref().take(entries.len()).filter_map(|at| contents.get(at))
+            {
+                builder.push(content);
+                due.push(late_from);
             }
             if due.len() < entries.len() {
                 let lost = entries.len() - due.len();
@@ -167,10 +172,11 @@ impl Schedule {
         let keyless = turns.find(|partition| target.is_writable[*partition]).unwrap_or(0);
         loop {
             choice.round.next = reader.peek().map(|turn| turn.due).filter(|due| *due != UNDECIDED);
-            let is_full = records >= limits.flight_records
-                || bytes >= limits.flight_bytes
-                || cancelled >= limits.step_entries;
-            if is_full || choice.round.next.is_none_or(|due| due > now) {
+            if cancelled >= limits.step_entries || choice.round.next.is_none_or(|due| due > now) {
+                return Ok(choice);
+            }
+            if records >= limits.flight_records || bytes >= limits.flight_bytes {
+                choice.round.is_full = true;
                 return Ok(choice);
             }
             let Some((turn, found)) = reader.next(pages)? else { return Ok(choice) };
@@ -197,6 +203,7 @@ impl Schedule {
                 let (count, batch_bytes) = sizes.entry(partition).or_insert((0, Builder::EMPTY_BYTES));
                 (*count, *batch_bytes) = (*count + 1, *batch_bytes + Builder::record_bytes(*count, size));
                 if *batch_bytes > target.rules.max_batch_bytes {
+                    choice.round.is_full = true;
                     return Ok(choice);
                 }
                 choice.batches.entry(partition as i32).or_default().push(entry);

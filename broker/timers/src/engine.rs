@@ -36,10 +36,10 @@ impl Limits {
     /// For an engine that may use about this much memory.
     pub fn within(bytes: usize) -> Limits {
         Limits {
-            recent_entries: (bytes / 3 / 256).clamp(1 << 10, 1 << 15),
+            recent_entries: (bytes / 4 / 256).clamp(1 << 10, 1 << 15),
             node_entries: 128,
-            cached_node_bytes: (bytes / 3).clamp(256 << 10, 40 << 20),
-            holds: (bytes / 3 / 128).clamp(1 << 10, 1 << 16),
+            cached_node_bytes: (bytes / 8 * 5).clamp(256 << 10, 64 << 20),
+            holds: (bytes / 8 / 128).clamp(1 << 10, 1 << 16),
             step_entries: 4096,
             step_bytes: 1 << 20,
             flight_records: 1024,

@@ -74,7 +74,7 @@ impl Engine {
     ) -> Result<Ticket, Error> {
         let (mut items, change) =
             (Vec::new(), Change::Items { arrived: self.arrival(id, now), transaction: None });
-        Item::put(&mut items, ItemKind::Undecided, due, record);
+        Item::put(&mut items, ItemKind::Undecided, due, now, record);
         let page = self.record(&items, Event { schedule: id, reached: None, change })?;
         Ok(Ticket(Place::new(page, 0)))
     }
@@ -162,7 +162,7 @@ impl Intake<'_> {
 
     fn put(&mut self, record: &RecordView) {
         let (kind, due) = match request_of(record) {
-            Ok(Request::At(time)) => (ItemKind::Timer, time.max(self.arrived)),
+            Ok(Request::At(time)) => (ItemKind::Timer, time),
             Ok(Request::AfterDelay) => {
                 (ItemKind::Timer, Timestamp(self.arrived.0.saturating_add(self.delay_ms)))
             }
@@ -171,7 +171,7 @@ impl Intake<'_> {
             Err(Refusal::CancelWithoutKey) => return,
             Err(_) => (ItemKind::Undecided, self.arrived),
         };
-        Item::put(&mut self.items, kind, due, record);
+        Item::put(&mut self.items, kind, due, self.arrived, record);
         let cost =
             if kind == ItemKind::Cancel { CANCEL_COST_BYTES } else { RECORD_COST_BYTES + record.size() };
         self.room = self.room.saturating_sub(cost);

@@ -1,6 +1,8 @@
 //! Records and cancels as pages hold them: [`Item`].
 //!
-//! An item is a CRC-32C of the rest, its kind, its time, its key's hash, the length of its content, and that content.
+//! An item is a CRC-32C of the rest, its kind, its time, when it arrived, its key's hash, the length of its content, and that content.
+
+use std::ops::Range;
 
 use bytes::{Buf, BufMut};
 use tailrace_log::batch::RecordView;
@@ -11,7 +13,7 @@ use crate::pages::{Error, Page, Pages};
 
 /// A page ends with the item that takes it past this.
 pub const PAGE_BYTES: usize = 15 << 10;
-pub const HEADER_BYTES: usize = 33;
+pub const HEADER_BYTES: usize = 41;
 /// Up to so many items of a page are read one by one. Records that are due together may lie far apart.
 const MAX_READ_ALONE: usize = 8;
 
@@ -27,6 +29,7 @@ pub struct Item<'a> {
     pub place: Place,
     pub kind: ItemKind,
     pub due: Timestamp,
+    pub arrived: Timestamp,
     pub key: KeyHash,
     /// A cancel has none.
     pub content: &'a [u8],
@@ -35,11 +38,12 @@ pub struct Item<'a> {
 }
 
 impl<'a> Item<'a> {
-    pub fn put(out: &mut Vec<u8>, kind: ItemKind, due: Timestamp, record: &RecordView) {
+    pub fn put(out: &mut Vec<u8>, kind: ItemKind, due: Timestamp, arrived: Timestamp, record: &RecordView) {
         let (start, has_content) = (out.len(), kind != ItemKind::Cancel);
         out.put_u32(0);
         out.put_u8(kind as u8);
         out.put_i64(due.0);
+        out.put_i64(arrived.0);
         out.put_u128(KeyHash::of(record.key).0);
         out.put_u32(if has_content { record.content_bytes() as u32 } else { 0 });
         if has_content {
@@ -64,19 +68,26 @@ impl<'a> Item<'a> {
     fn parse(all: &'a [u8], place: Place) -> Option<Item<'a>> {
         let (mut header, rest) = all.split_at_checked(HEADER_BYTES)?;
         header.advance(4);
-        let (kind, due, key) = (header.get_u8(), Timestamp(header.get_i64()), KeyHash(header.get_u128()));
+        let (kind, due, arrived) =
+            (header.get_u8(), Timestamp(header.get_i64()), Timestamp(header.get_i64()));
+        let key = KeyHash(header.get_u128());
         let kind = [ItemKind::Timer, ItemKind::Undecided, ItemKind::Cancel]
             .into_iter()
             .find(|it| *it as u8 == kind)?;
         let content = rest.get(..header.get_u32() as usize)?;
         let bytes = &all[..HEADER_BYTES + content.len()];
-        Some(Item { place, kind, due, key, content, bytes })
+        Some(Item { place, kind, due, arrived, key, content, bytes })
     }
 
     pub fn all_of(page: &'a Page) -> impl Iterator<Item = Item<'a>> {
         std::iter::successors(Item::at(page, 0), |last| {
             Item::at(page, last.place.position() + last.bytes.len())
         })
+    }
+
+    /// From when the record counts as late. Its time may have passed before it arrived.
+    pub fn late_from(&self, entry: &Entry) -> Timestamp {
+        entry.turn.due.max(self.arrived)
     }
 
     /// For one that lies where it was first written.
@@ -125,10 +136,10 @@ pub fn visit_items(
     Ok(())
 }
 
-/// Each entry's content, unless it is lost. They share one buffer.
+/// Each entry's content and from when it is late, unless it is lost. They share one buffer.
 pub struct Contents {
     bytes: Vec<u8>,
-    ranges: Vec<Option<std::ops::Range<usize>>>,
+    ranges: Vec<Option<(Range<usize>, Timestamp)>>,
 }
 
 impl Contents {
@@ -136,13 +147,14 @@ impl Contents {
         let mut bytes = Vec::with_capacity(entries.iter().map(|entry| entry.content_bytes as usize).sum());
         let mut ranges = vec![None; entries.len()];
         visit_items(pages, entries, |index, item| {
-            ranges[index] = Some(bytes.len()..bytes.len() + item.content.len());
+            ranges[index] =
+                Some((bytes.len()..bytes.len() + item.content.len(), item.late_from(&entries[index])));
             bytes.extend_from_slice(item.content);
         })?;
         Ok(Contents { bytes, ranges })
     }
 
-    pub fn get(&self, index: usize) -> Option<&[u8]> {
-        Some(&self.bytes[self.ranges[index].clone()?])
+    pub fn get(&self, index: usize) -> Option<(&[u8], Timestamp)> {
+        self.ranges[index].clone().map(|(range, late_from)| (&self.bytes[range], late_from))
     }
 }

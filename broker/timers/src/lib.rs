@@ -6,6 +6,7 @@
 //!
 //! It has no clock and no task, and reaches its log through a [`Store`].
 
+mod cache;
 mod checkpoint;
 mod cleaning;
 mod delivery;

@@ -3,7 +3,6 @@
 //! A page is a version, a kind, the offset of the last checkpoint before it, the length of its body, that body,
 //! and a trailer. Numbers are big-endian.
 
-use std::collections::HashMap;
 use std::io;
 use std::ops::Range;
 
@@ -12,6 +11,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tailrace_types::Offset;
 
+use crate::cache::NodeCache;
 use crate::entry::Place;
 
 const VERSION: u8 = 1;
@@ -93,23 +93,12 @@ pub struct Pages {
     pub store: Box<dyn Store>,
     pub checkpoint: Option<Offset>,
     pub tail: Tail,
-    /// Index nodes, by recent use. When the first is full, it takes the place of the second.
-    cache: [HashMap<Offset, Bytes>; 2],
-    /// Of the first.
-    cached_bytes: usize,
-    max_cached_bytes: usize,
+    cache: NodeCache,
 }
 
 impl Pages {
     pub fn new(store: Box<dyn Store>, max_cached_bytes: usize) -> Pages {
-        Pages {
-            store,
-            checkpoint: None,
-            tail: Tail::default(),
-            cache: Default::default(),
-            cached_bytes: 0,
-            max_cached_bytes,
-        }
+        Pages { store, checkpoint: None, tail: Tail::default(), cache: NodeCache::new(max_cached_bytes) }
     }
 
     pub fn end(&self) -> Offset {
@@ -141,23 +130,13 @@ impl Pages {
 
     /// The body of an index's node. One that a long scan passes is not worth keeping.
     pub fn node(&mut self, offset: Offset, keep: bool) -> Result<Bytes, Error> {
-        if let Some(node) = self.cache[0].get(&offset) {
-            return Ok(node.clone());
+        if let Some(node) = self.cache.get(offset) {
+            return Ok(node);
         }
-        let node = match self.cache[1].get(&offset) {
-            Some(node) => node.clone(),
-            None => {
-                self.read(offset)?.filter(|page| page.kind == Kind::Node).ok_or(Error::LostNode(offset))?.body
-            }
-        };
+        let node =
+            self.read(offset)?.filter(|page| page.kind == Kind::Node).ok_or(Error::LostNode(offset))?.body;
         if keep {
-            self.cached_bytes += node.len();
-            if self.cached_bytes > self.max_cached_bytes / 2 {
-                self.cached_bytes = node.len();
-                self.cache.swap(0, 1);
-                self.cache[0].clear();
-            }
-            self.cache[0].insert(offset, node.clone());
+            self.cache.insert(offset, node.clone());
         }
         Ok(node)
     }

@@ -11,6 +11,8 @@ use crate::pages::Error;
 
 /// Of a key in a listing.
 const SHOWN_KEY_BYTES: usize = 1024;
+/// So many tell how long records have been overdue.
+const FIRST_OVERDUE: u64 = 64;
 /// Cancelled records that a listing looks past, in steps of the engine's.
 const MAX_LISTING_STEPS: usize = 256;
 
@@ -58,18 +60,25 @@ impl Engine {
             delivered: schedule.delivered,
             cancelled: schedule.cancelled,
         };
-        let mut first = None;
-        if summary.overdue > 0 {
-            let reader = &mut schedule.index.by_time(&mut self.pages, Turn::BEFORE_ALL)?;
-            first = reader.next_pending(&mut self.pages)?.map(|entry| entry.turn.due);
+        let mut first: Vec<_> = schedule.flight.iter().flat_map(Flight::entries).copied().collect();
+        summary.pending += first.len() as u64;
+        summary.bytes += first.iter().map(|entry| u64::from(entry.content_bytes)).sum::<u64>();
+        let reader = &mut schedule.index.by_time(&mut self.pages, Turn::BEFORE_ALL)?;
+        let (flying, indexed) = (first.len(), summary.overdue.min(FIRST_OVERDUE));
+        for _ in 0..indexed {
+            first.extend(reader.next_pending(&mut self.pages)?);
         }
-        for entry in schedule.flight.iter().flat_map(Flight::entries) {
-            (summary.pending, summary.bytes) =
-                (summary.pending + 1, summary.bytes + u64::from(entry.content_bytes));
-            summary.overdue += u64::from(entry.turn.due <= overdue);
-            first = first.into_iter().chain([entry.turn.due]).min();
-        }
-        Ok(Summary { overdue_since: first.filter(|due| *due <= overdue), ..summary })
+        summary.overdue += first[..flying].iter().filter(|entry| entry.turn.due <= overdue).count() as u64;
+        first.retain(|entry| entry.turn.due <= overdue);
+        let mut since = None;
+        visit_items(&mut self.pages, &first, |index, item| {
+            since = since.into_iter().chain([item.late_from(&first[index])]).min();
+        })?;
+        // Records that have just come with a time in the past are not late.
+        Ok(match since.filter(|since| *since <= overdue) {
+            Some(since) => Summary { overdue_since: Some(since), ..summary },
+            None => Summary { overdue: 0, ..summary },
+        })
     }
 
     /// The next pending records, of one key or of all. It may stop short behind very many that were cancelled.

@@ -60,13 +60,7 @@ fn run(seed: u64) {
                     let batch =
                         due.map_or_else(|| cancel(&key), |due| timer(&key, &model.0.len().to_string(), due));
                     batches.push(open.map_or(batch.clone(), |(_, producer)| by(producer, batch)));
-                    model.0.push(Written {
-                        schedule,
-                        key,
-                        due: due.map(|due| due.max(rig.now)),
-                        open,
-                        is_pending: true,
-                    });
+                    model.0.push(Written { schedule, key, due, open, is_pending: true });
                     if due.is_none() && open.is_none() {
                         model.apply_cancel(model.0.len() - 1, flying.get(&schedule).unwrap_or(&no_flight));
                     }

@@ -19,11 +19,18 @@ fn a_keys_records_go_by_time_and_then_by_writing_whatever_their_partitions() {
     }
     rig.write(1, record(Some("a"), "delayed", &[]));
     rig.write(1, timer("a", "past", 5));
-    assert_eq!(rig.at(1499), ["past"]);
+    rig.write(1, timer("a", "long past", 4));
+    let summary = rig.engine.summary(ORDERS, Timestamp(999)).unwrap();
+    assert_eq!(
+        (summary.overdue, rig.summary().overdue_since),
+        (0, Some(Timestamp(1000))),
+        "late from their arrival"
+    );
+    assert_eq!(rig.at(1499), ["long past", "past"]);
     assert_eq!(rig.at(1999), ["delayed"]);
     assert_eq!(rig.drain(ORDERS).next, Some(Timestamp(2000)));
     assert_eq!(rig.at(3000), ["first", "second", "third", "fourth"]);
-    assert_eq!((rig.summary().pending, rig.summary().delivered), (0, 6));
+    assert_eq!((rig.summary().pending, rig.summary().delivered), (0, 7));
 }
 
 #[test]

@@ -89,7 +89,7 @@ fn a_time_in_the_past_is_due_now_whatever_the_default_delay() -> Result<()> {
         Timer::new("k", "zero").at(0),
     ])?;
     schedule.wait_for_counts([1, 3, 0])?;
-    assert_eq!(schedule.values()?, ["just now", "long ago", "zero"], "they keep the order of writing");
+    assert_eq!(schedule.values()?, ["zero", "long ago", "just now"], "those of one batch go by their times");
 
     // A record keeps the delay under which it was taken.
     schedule.configure(&schedule.topic, DELAY, "0")?;

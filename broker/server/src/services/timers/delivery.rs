@@ -5,6 +5,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use futures_util::{StreamExt, stream};
 use kafka_protocol::ResponseError::{self, InvalidProducerEpoch};
 use parking_lot::Mutex;
 use tailrace_metadata::Image;
@@ -19,8 +20,12 @@ use super::shard::Shard;
 use super::{TimerService, leader_of};
 use crate::services::Origin;
 
-/// From one round to the next. It lets timers share a flight, and leaves other topics room during a burst.
-const SPACING: Duration = Duration::from_millis(4);
+/// From one round to the next, so that timers share a flight.
+const SPACING: Duration = Duration::from_millis(3);
+/// A burst leaves other topics room: its flights are further apart, and go to one broker after another. Once it has
+/// lasted this long, it goes as fast as it can.
+const BURST_SPACING: Duration = Duration::from_millis(7);
+const GENTLE_FOR: Duration = Duration::from_secs(10);
 /// The longest sleep, since the wall clock may be set forward.
 const CLOCK_CHECK: Duration = Duration::from_secs(1);
 const COMMIT_WAIT: Duration = Duration::from_secs(3);
@@ -38,6 +43,7 @@ pub(super) struct Deliverer {
 
 /// It ends once the schedule topic has been deleted.
 pub(super) async fn run(service: &Arc<TimerService>, shard: &Arc<Shard>, id: TopicId, deliverer: &Deliverer) {
+    let mut burst_began = None;
     loop {
         let (began, metadata) = (Instant::now(), service.broker.metadata());
         let Some(name) = metadata.image.topic(id).and_then(|topic| topic.kind().target()).map(str::to_owned)
@@ -45,7 +51,15 @@ pub(super) async fn run(service: &Arc<TimerService>, shard: &Arc<Shard>, id: Top
             // The mere absence of a topic is no order to forget its timers.
             let was_deleted = metadata.image.was_deleted(id);
             drop(metadata);
-            if was_deleted && shard.with(move |engine, _| Ok(engine.remove(id))).await.is_ok() {
+            if was_deleted
+                && shard
+                    .with(move |engine, _| {
+                        engine.remove(id);
+                        Ok(())
+                    })
+                    .await
+                    .is_ok()
+            {
                 return;
             }
             sleep(CLOCK_CHECK).await;
@@ -55,11 +69,19 @@ pub(super) async fn run(service: &Arc<TimerService>, shard: &Arc<Shard>, id: Top
         let is_missing = target.is_none();
         drop(metadata);
         let round = shard.with(move |engine, now| engine.next_round(id, target.as_ref(), now)).await;
+        let is_behind = round.as_ref().is_ok_and(|round| round.is_full);
+        burst_began = burst_began.or(Some(began)).filter(|_| is_behind);
+        let is_gentle = burst_began.is_some_and(|since| since.elapsed() < GENTLE_FOR);
         let (next, obstacle) = match round {
             Ok(Round { flight_bytes: Some(bytes), obstacle, .. }) => {
                 *deliverer.obstacle.lock() = obstacle.map(|it| it.to_string());
-                fly(service, shard, (id, bytes), deliverer).await;
-                sleep_until(began + SPACING).await;
+                fly(service, shard, (id, bytes), deliverer, Progress { is_gentle, ..Progress::default() })
+                    .await;
+                match (is_behind, is_gentle) {
+                    (true, true) => sleep_until(began + BURST_SPACING).await,
+                    (true, false) => {}
+                    (false, _) => sleep_until(began + SPACING).await,
+                }
                 continue;
             }
             Ok(Round { next, .. }) if is_missing => (None, next.map(|_| missing(&name))),
@@ -105,8 +127,9 @@ async fn fly(
     shard: &Arc<Shard>,
     (id, bytes): (TopicId, usize),
     deliverer: &Deliverer,
+    mut flight: Progress,
 ) {
-    let (mut flight, mut pause) = (Progress::default(), FIRST_RETRY);
+    let mut pause = FIRST_RETRY;
     while service.broker.brief_metadata().image.topic(id).is_some() {
         let attempt = async {
             shard.committed().await?;
@@ -130,6 +153,7 @@ async fn fly(
 /// Of one flight, by the target's partition.
 #[derive(Default)]
 struct Progress {
+    is_gentle: bool,
     settled: BTreeSet<i32>,
     /// Of those, the ones that can never take their batch.
     returned: Vec<i32>,
@@ -155,7 +179,10 @@ impl Progress {
             (deliveries, outcomes, service.broker.env.now())
         });
         let lateness = service.lateness.local();
-        for (deliveries, outcomes, now) in join_all(calls).await {
+        let at_once = if self.is_gentle { 1 } else { usize::MAX };
+        for (deliveries, outcomes, now) in
+            stream::iter(calls).buffer_unordered(at_once).collect::<Vec<_>>().await
+        {
             for (at, Delivery { partition, due, .. }) in deliveries.into_iter().enumerate() {
                 match outcomes.as_ref().map(|outcomes| outcomes.get(at)) {
                     Ok(Some(DeliverOutcome { error: 0, .. })) => {

@@ -107,6 +107,10 @@ impl Store for ReplicaStore {
     }
 
     fn read_part(&mut self, offset: Offset, part: Range<usize>, out: &mut Vec<u8>) -> bool {
+        // A flight reads a thousand, and threads that serve sockets should not wait that long for this core.
+        if offset.0 % 16 == 0 {
+            std::thread::yield_now();
+        }
         let slot = self.locations.get(offset.0 as usize % self.max_locations);
         let Some(Location { file, page, .. }) =
             slot.and_then(Option::as_ref).filter(|it| it.offset == offset)
