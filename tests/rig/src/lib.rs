@@ -19,6 +19,7 @@ mod network;
 mod ports;
 mod process;
 mod sandbox;
+pub mod scheduled;
 pub mod share;
 mod tap;
 pub mod transaction;

@@ -7,11 +7,16 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use tailrace_log::batch::{Item, for_each_item};
 use tailrace_log::{Log, LogConfig, Read, Store};
-use tailrace_metadata::Image;
+use tailrace_metadata::{Image, internal};
 use tailrace_types::Offset;
 
+use crate::clients::{SCHEDULE, TARGET};
+use crate::history::History;
 use crate::machine::DATA_DIR;
 use crate::world::{LATENCY, World};
+
+pub const TRIMMED: &str = "timer logs that were trimmed";
+pub const CLEANED: &str = "timer pages that a cleaning wrote, and that were left";
 
 /// Stops every broker of a cluster at rest, and compares the replicas' batches byte for byte. Each
 /// replica compacts in its own time, so there it compares what a consumer would end up with.
@@ -56,6 +61,9 @@ pub fn check_replicas_agree(world: &mut World) -> Result<()> {
             );
             let mut contents: Vec<_> =
                 logs.iter().map(|log| bytes(log, start, end)).collect::<Result<_>>()?;
+            if *topic.name == *internal::TIMERS.name {
+                count_upkeep(&mut world.stage.history.lock(), start, &contents[0])?;
+            }
             if topic.configs.get("cleanup.policy").is_some_and(|policy| policy == "compact") {
                 // Past the promise, a record may have made way for one that was then lost.
                 if !world.stage.history.lock().blackouts.is_empty() {
@@ -69,6 +77,18 @@ pub fn check_replicas_agree(world: &mut World) -> Result<()> {
             );
         }
     }
+    Ok(())
+}
+
+/// Shows that runs reach the timer engine's work in the background. A page's second byte is its kind.
+fn count_upkeep(history: &mut History, start: Offset, batches: &[u8]) -> Result<()> {
+    if start > Offset(0) {
+        history.count(TRIMMED);
+    }
+    for_each_item(batches, |item| match item {
+        Item::Record(record, _) if record.value.is_some_and(|page| page[1] == 2) => history.count(CLEANED),
+        _ => {}
+    })?;
     Ok(())
 }
 
@@ -117,6 +137,12 @@ pub fn check_losses_are_reported(world: &World) -> Result<()> {
         let epoch_before = state(&history.blackouts[promised.0].1).map(|state| state.leader_epoch);
         let reported = state(image).and_then(|state| state.possible_loss_at);
         ensure!(reported > epoch_before, "{place} lost records without a word");
+    }
+    if let Some(why) = &history.excused_timers {
+        let topics = [SCHEDULE, TARGET, internal::TIMERS.name, internal::TRANSACTIONS.name];
+        let mut partitions =
+            topics.iter().filter_map(|name| image.topic_named(name)).flat_map(|it| &it.partitions);
+        ensure!(partitions.any(|state| state.possible_loss_at.is_some()), "without a word of a loss, {why}");
     }
     Ok(())
 }

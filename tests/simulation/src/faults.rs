@@ -1,14 +1,18 @@
 //! The faults, and the limit within which the promise holds.
 
+use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tailrace_memory_disk::MemoryDisk;
 use tailrace_metadata::voters::voter_count;
+use tailrace_rig::scheduled::Jump;
 use tailrace_types::BrokerId;
 
-use crate::machine::name;
+use crate::clients::SCHEDULE;
+use crate::machine::{name, time_ms};
 use crate::mistakes;
-use crate::world::{CLIENTS, LATENCY, World};
+use crate::world::{CLIENTS, LATENCY, TICK, World};
 use crate::{quorum_files, rot};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -58,6 +62,12 @@ const FAULTS: &[Fault] = &[
     fault("fault: slow link", Cost::Nothing, 2, slow_link),
     fault("fault: connection flood", Cost::Nothing, 1, crate::crowds::flood),
     fault("fault: stuck consumers", Cost::Nothing, 1, crate::crowds::stuck_consumers),
+    fault("fault: clock set back", Cost::Nothing, 2, |world, id, time| {
+        set_clock(world, id, time, -20_000..0)
+    }),
+    fault("fault: clock set forward", Cost::Nothing, 1, |world, id, time| {
+        set_clock(world, id, time, 1..3000)
+    }),
     fault("fault: stalled disk", Cost::Nothing, 1, stall_disk),
     fault("fault: full disk", Cost::Nothing, 1, fill_disk),
     fault("fault: flipped bit in the quorum's log", Cost::Nothing, 2, quorum_files::flip_bit),
@@ -214,6 +224,22 @@ fn slow_link(world: &mut World, id: usize, time: Duration) {
     let (other, latency) = (name(world.another(id)), Duration::from_millis(world.rng.u64(50..3000)));
     world.sim.set_link_max_message_latency(name(id), other.clone(), latency);
     world.later(time, move |world| world.sim.set_link_max_message_latency(name(id), other, LATENCY));
+}
+
+/// It jumps the other way when it is set right again. Half of the time it is the clock that the timers go by.
+fn set_clock(world: &mut World, id: usize, time: Duration, by_ms: Range<i64>) {
+    let image = world.observed.lock().image.clone();
+    let shard = image.topic_named(SCHEDULE).and_then(|topic| image.timer_shard_of(topic.id));
+    let keeper = shard.and_then(|shard| image.partition(shard)?.leader).filter(|_| world.rng.bool());
+    let id = keeper.map_or(id, |it| it.0 as usize);
+    let clock = world.machines[id].clock_jump_ms.clone();
+    let (by_ms, now, time) = (world.rng.i64(by_ms), world.sim.elapsed(), time + Duration::from_secs(1));
+    if clock.compare_exchange(0, by_ms, Relaxed, Relaxed).is_ok() {
+        tracing::info!("the clock of broker {id} is off by {by_ms} ms");
+        let jump = Jump { from: time_ms(now - TICK.min(now)), until: time_ms(now + time + 2 * TICK), by_ms };
+        world.stage.history.lock().timers.clocks.jumps.push(jump);
+        world.later(time, move |_| clock.store(0, Relaxed));
+    }
 }
 
 pub fn stall_disk(world: &mut World, id: usize, time: Duration) {

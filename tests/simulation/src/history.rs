@@ -6,8 +6,10 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use tailrace_metadata::{Image, internal};
+use tailrace_rig::scheduled;
 
 use crate::clients::{FLUSHED, Place};
+use crate::machine::time_ms;
 
 #[derive(Default)]
 pub struct History {
@@ -21,6 +23,10 @@ pub struct History {
     pub blackouts: Vec<(Duration, Image)>,
     /// Where one of those cost something, which the cluster must then report.
     pub excused: BTreeSet<(Place, Era)>,
+    /// What was written to the schedule topic, and how the brokers' clocks were set.
+    pub timers: scheduled::History,
+    /// A promise about timers that a blackout broke, which the cluster must then report.
+    pub excused_timers: Option<String>,
     /// Each partition's high watermark when the run ended.
     pub final_ends: BTreeMap<String, i64>,
     /// How often each client has succeeded.
@@ -69,6 +75,11 @@ impl History {
     pub fn era(&self) -> Era {
         let now = turmoil::sim_elapsed().unwrap_or(Duration::MAX);
         Era(self.blackouts.partition_point(|(time, _)| *time + LAST_WORDS <= now))
+    }
+
+    /// Until when a client may have sent something that a blackout took.
+    pub fn last_blackout_ms(&self) -> Option<i64> {
+        self.blackouts.last().map(|(time, _)| time_ms(*time + LAST_WORDS))
     }
 
     /// Something that was promised is gone. That is a violation unless the promise no longer held.
@@ -134,11 +145,13 @@ impl History {
         }
     }
 
-    /// Retention must leave what was sent less than `stay` ago.
+    /// Retention must leave what was sent less than `stay` ago, but for what clocks have jumped by since.
     pub fn check_start(&mut self, place: Place, start: i64, stay: Duration) {
         let now = turmoil::sim_elapsed().unwrap_or_default();
         let gone = self.sent.range((place, 0)..(place, start.max(0))).next_back();
-        if let Some((&(_, offset), &sent)) = gone.filter(|(_, sent)| now < **sent + stay) {
+        let jumped =
+            |sent| Duration::from_millis(self.timers.clocks.spread_ms(time_ms(sent), time_ms(now)) as u64);
+        if let Some((&(_, offset), &sent)) = gone.filter(|(_, sent)| now + jumped(**sent) < **sent + stay) {
             let era = self.claims.get(&(place, offset)).map_or_else(Era::default, |claim| claim.era);
             self.lost(place, era, format!("retention took offset {offset} after only {:?}", now - sent));
         }

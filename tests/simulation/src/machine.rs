@@ -1,6 +1,7 @@
 //! One simulated machine, and the broker process on it: [`Machine`].
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -20,6 +21,11 @@ pub const CLIENT_PORT: u16 = 9092;
 pub const PEER_PORT: u16 = 9093;
 pub const HTTP_PORT: u16 = 9308;
 pub const DATA_DIR: &str = "/data";
+/// When every run begins, since 1970.
+pub const EPOCH: Duration = Duration::from_secs(1_800_000_000);
+/// How far off a broker's clock is without a fault.
+pub const MAX_SKEW_MS: i64 = 200;
+const MEMORY_BYTES: u64 = 64 << 20;
 
 pub fn name(id: usize) -> String {
     format!("broker-{id}")
@@ -40,6 +46,9 @@ pub struct Machine {
     pub is_foreign: bool,
     /// Otherwise there is room for some sixty clients, which a flood can fill.
     pub has_many_files: bool,
+    pub memory_bytes: u64,
+    /// What a fault has added to its clock.
+    pub clock_jump_ms: Arc<AtomicI64>,
     /// How many processes have been started.
     pub runs: u32,
     pub process: Option<Arc<Process>>,
@@ -71,6 +80,8 @@ impl Machine {
             recovers_quorum,
             is_foreign,
             has_many_files: false,
+            memory_bytes: MEMORY_BYTES,
+            clock_jump_ms: Arc::default(),
             runs,
             process,
             disk_moves,
@@ -93,6 +104,7 @@ impl Machine {
         let options = Options {
             rack: Some(self.rack(self.runs)),
             recover_quorum: std::mem::take(&mut self.recovers_quorum),
+            memory_bytes: self.memory_bytes,
             max_open_files,
             file_limit: if self.has_many_files { 4096 } else { max_open_files + max_open_files / 8 + 230 },
             peer_listen: format!("0.0.0.0:{}", peer_ports[self.id]),
@@ -109,7 +121,13 @@ impl Machine {
                 awake: awake.clone(),
                 sockets: self.sockets.clone(),
             }),
-            system: Arc::new(System { skew_ms: rng.i64(-200..200), rng: Mutex::new(rng), awake, disk_moves }),
+            system: Arc::new(System {
+                skew_ms: rng.i64(-MAX_SKEW_MS..MAX_SKEW_MS),
+                jump_ms: self.clock_jump_ms.clone(),
+                rng: Mutex::new(rng),
+                awake,
+                disk_moves,
+            }),
         };
         self.process = Some(process.clone());
         *self.boot.lock() = Some(Box::pin(async move {
@@ -144,7 +162,7 @@ pub fn options(id: usize, brokers: usize, settings: &BrokerSettings) -> Options 
         managed: false,
         recover_quorum: false,
         settings: settings.clone(),
-        memory_bytes: 64 << 20,
+        memory_bytes: MEMORY_BYTES,
         file_limit: 4096,
         max_open_files: 1000,
     }
@@ -154,21 +172,28 @@ pub fn wall_clock_ms() -> i64 {
     turmoil::since_epoch().unwrap_or_default().as_millis() as i64
 }
 
+/// What a true clock shows this long into the run.
+pub fn time_ms(elapsed: Duration) -> i64 {
+    (EPOCH + elapsed).as_millis() as i64
+}
+
 /// For the clients' machine, whose clock is true and which is never paused.
 pub fn client_system(rng: Rng) -> Arc<dyn tailrace_host::System> {
-    Arc::new(System { rng: Mutex::new(rng), skew_ms: 0, awake: Gate::default(), disk_moves: Gate::default() })
+    let (skew_ms, jump_ms, awake, disk_moves) = Default::default();
+    Arc::new(System { rng: Mutex::new(rng), skew_ms, jump_ms, awake, disk_moves })
 }
 
 struct System {
     rng: Mutex<Rng>,
     skew_ms: i64,
+    jump_ms: Arc<AtomicI64>,
     awake: Gate,
     disk_moves: Gate,
 }
 
 impl tailrace_host::System for System {
     fn wall_clock_ms(&self) -> i64 {
-        wall_clock_ms() + self.skew_ms
+        wall_clock_ms() + self.skew_ms + self.jump_ms.load(Relaxed)
     }
 
     fn random(&self) -> u128 {

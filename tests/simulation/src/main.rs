@@ -15,6 +15,8 @@ mod rot;
 mod run;
 #[cfg(test)]
 mod scenarios;
+#[cfg(test)]
+mod timer_checks;
 mod world;
 
 use std::collections::BTreeMap;
@@ -94,13 +96,17 @@ fn main() -> ExitCode {
 
 #[cfg(test)]
 mod tests {
+    use super::audit::{CLEANED, TRIMMED};
     use super::run::run;
 
     /// The seed's remainder chooses the kind of run, so these cover each kind.
     #[test]
     fn a_fixed_set_of_seeds_breaks_no_promise() {
-        for seed in 1..8 {
-            run(seed).unwrap_or_else(|violation| panic!("seed {seed}: {violation:#}"));
+        let reports = Vec::from_iter(
+            (1..8).map(|seed| run(seed).unwrap_or_else(|violation| panic!("seed {seed}: {violation:#}"))),
+        );
+        for what in ["timers cancelled in time", "timers aborted", "timers left pending", TRIMMED, CLEANED] {
+            assert!(reports.iter().any(|report| report.counts.get(what) > Some(&0)), "there were no {what}");
         }
     }
 

@@ -1,15 +1,17 @@
 //! Damage to a broker's logs, until it is repaired: [`Rot`].
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use tailrace_host::{Disk, Open};
 use tailrace_memory_disk::MemoryDisk;
+use tailrace_metadata::internal;
 use tailrace_rig::batch::{self, Stored};
 use tailrace_types::{BrokerId, PartitionId};
 
-use crate::clients::BRIEF;
+use crate::clients::{BRIEF, SCHEDULE, TARGET};
 use crate::machine::DATA_DIR;
 use crate::world::World;
 
@@ -34,6 +36,8 @@ enum Sign {
     Flipped(Vec<u8>),
     /// The log has lost records below this offset.
     Lacks(i64),
+    /// The same, in a log whose start moves.
+    LacksSinceStart(i64),
 }
 
 struct Segment {
@@ -42,6 +46,10 @@ struct Segment {
 }
 
 impl Segment {
+    fn base_offset(&self) -> Option<i64> {
+        self.path.file_stem()?.to_str()?.parse().ok()
+    }
+
     /// Those before the first that is damaged, and where each begins.
     fn batches(&self) -> Vec<(usize, Stored)> {
         let (mut batches, mut at) = (Vec::new(), 0);
@@ -68,8 +76,36 @@ fn segments(disk: &MemoryDisk, id: PartitionId) -> Vec<Segment> {
     paths.filter_map(|path| Some(Segment { bytes: disk.peek(&path)?, path })).collect()
 }
 
-/// An acknowledged record, which another replica therefore has, of a topic that keeps them all.
+/// The topics that timers pass through.
+const TIMERS: [&str; 3] = [SCHEDULE, TARGET, internal::TIMERS.name];
+
+/// The offsets that each replica has on its disk, if all are in sync.
+fn held_by_all(world: &World, id: PartitionId) -> Option<Range<i64>> {
+    let state =
+        world.observed.lock().image.partition(id).filter(|it| it.isr.len() == it.replicas.len())?.clone();
+    state.replicas.iter().try_fold(0..i64::MAX, |common, broker| {
+        let segments = segments(&world.machines[broker.0 as usize].disk, id);
+        let (_, last) = segments.iter().rev().find_map(|segment| segment.batches().pop())?;
+        Some(common.start.max(segments[0].base_offset()?)..common.end.min(last.base_offset + last.count))
+    })
+}
+
+/// Half of the time it is in the log of the timers' engine.
+fn any_timer_record(world: &mut World) -> Option<(PartitionId, i64)> {
+    let image = world.observed.lock().image.clone();
+    let id = match world.rng.usize(..4) {
+        topic @ ..2 => world.rng.choice(Vec::from_iter(image.topic_named(TIMERS[topic])?.partitions()))?.0,
+        _ => image.timer_shard_of(image.topic_named(SCHEDULE)?.id)?,
+    };
+    let held = held_by_all(world, id).filter(|held| !held.is_empty())?;
+    Some((id, if world.rng.bool() { held.end - 1 } else { world.rng.i64(held) }))
+}
+
+/// A record that another replica has: an acknowledged one of a topic that keeps them all, or one of the timers'.
 fn any_record(world: &mut World) -> Option<(PartitionId, i64)> {
+    if world.rng.u8(..3) == 0 {
+        return any_timer_record(world);
+    }
     let (place, offset) = world.stage.history.lock().any_acknowledged(&mut world.rng)?;
     let topic = world.observed.lock().image.topic_named(place.topic).filter(|_| place.topic != BRIEF)?.id;
     Some((PartitionId { topic, index: place.index }, offset))
@@ -85,6 +121,9 @@ fn find(disk: &MemoryDisk, id: PartitionId, offset: i64) -> Option<(Segment, usi
 
 impl World {
     fn wound(&mut self, broker: usize, id: PartitionId, sign: Sign) {
+        if self.observed.lock().image.topic(id.topic).is_some_and(|topic| TIMERS.contains(&&*topic.name)) {
+            self.stage.history.lock().count("damaged logs that timers pass through");
+        }
         self.rot.get_or_insert_default().wounds.push(Wound { broker, id, sign });
         self.weakened.entry(broker).or_insert(self.machines[broker].runs);
     }
@@ -125,16 +164,20 @@ impl World {
                 return true;
             }
             let segments = segments(&self.machines[*broker].disk, *id);
+            let whole_from = |start| {
+                let batches = segments.iter().flat_map(Segment::batches);
+                batches
+                    .fold(start, |next, (_, it)| if it.base_offset == next { next + it.count } else { next })
+            };
             match sign {
                 Sign::Flipped(batch) => {
                     !segments.iter().any(|segment| segment.bytes.windows(batch.len()).any(|it| it == batch))
                 }
-                Sign::Lacks(end) => {
-                    let batches = segments.iter().flat_map(Segment::batches);
-                    batches
-                        .fold(0, |next, (_, it)| if it.base_offset == next { next + it.count } else { next })
-                        >= *end
-                }
+                Sign::Lacks(end) => whole_from(0) >= *end,
+                Sign::LacksSinceStart(end) => segments
+                    .first()
+                    .and_then(Segment::base_offset)
+                    .is_some_and(|start| whole_from(start) >= *end),
             }
         };
         rot.pending == 0 && rot.wounds.iter().all(is_healed)
@@ -189,10 +232,10 @@ pub fn delete_folder(world: &mut World, broker: usize, _: Duration) {
     let Some((id, _)) = any_record(world).filter(|(id, offset)| find(&disk, *id, *offset).is_some()) else {
         return;
     };
+    let sign = lack(world, id);
     if disk.remove_dir_all(&dir(id)).and_then(|()| disk.sync_dir(&Path::new(DATA_DIR).join("logs"))).is_ok() {
         tracing::info!("deleted {} on broker {broker}", dir(id).display());
-        let end = acknowledged_end(world, id);
-        world.wound(broker, id, Sign::Lacks(end));
+        world.wound(broker, id, sign);
     }
 }
 
@@ -201,16 +244,19 @@ pub fn shorten_segment(world: &mut World, broker: usize, _: Duration) {
     let Some((id, offset)) = any_record(world) else { return };
     let Some((segment, at, batch)) = find(&disk, id, offset) else { return };
     let size = (at + world.rng.usize(..batch.bytes.len())) as u64;
+    let sign = lack(world, id);
     if disk.open(&segment.path, Open::Existing).and_then(|file| file.set_size(size)).is_ok() {
         tracing::info!("cut {} to {size} bytes on broker {broker}", segment.path.display());
-        let end = acknowledged_end(world, id);
-        world.wound(broker, id, Sign::Lacks(end));
+        world.wound(broker, id, sign);
     }
 }
 
-fn acknowledged_end(world: &World, id: PartitionId) -> i64 {
-    let image = &world.observed.lock().image;
-    image
-        .topic(id.topic)
-        .map_or(0, |topic| world.stage.history.lock().acknowledged_end(&topic.name, id.index))
+/// What a replica that loses records now must get back.
+fn lack(world: &World, id: PartitionId) -> Sign {
+    let name =
+        world.observed.lock().image.topic(id.topic).map(|topic| topic.name.to_string()).unwrap_or_default();
+    match TIMERS.contains(&&*name) {
+        true => Sign::LacksSinceStart(held_by_all(world, id).map_or(0, |held| held.end)),
+        false => Sign::Lacks(world.stage.history.lock().acknowledged_end(&name, id.index)),
+    }
 }

@@ -16,6 +16,8 @@ pub const SEEDS: &str = "seeds";
 pub const FAULTS_FOR: Duration = Duration::from_secs(25);
 /// Turmoil never sends a dropped segment again, so recovery includes timing out hung connections.
 const RECOVERY_LIMIT: Duration = Duration::from_secs(40);
+/// Shared by three engines, it leaves each the least room for timers that one can have.
+const SMALL_MEMORY_BYTES: u64 = 18 << 20;
 
 /// The internal topics are compacted too, and a replica that is away for a moment misses tombstones.
 const COMPACTION: &[(&str, &str)] = &[
@@ -38,8 +40,14 @@ pub fn run(seed: u64) -> Result<Report> {
     let brokers = if seed % 5 >= 3 { 4 } else { 3 };
     let flush = (kind == Kind::Flushed).then_some(("log.flush.interval.messages", "1"));
     tracing::info!("seed {seed}: {brokers} brokers, {kind:?}");
-    let mut world = World::new(Rng::with_seed(seed), brokers, &[COMPACTION, flush.as_slice()].concat())?;
-    let clients = world.start(clients::run);
+    let is_small = seed % 7 == 1;
+    let shards = [("tailrace.timers.topic.num.partitions", if is_small { "3" } else { "1" })];
+    let settings = [COMPACTION, flush.as_slice(), &shards].concat();
+    let mut world = World::new(Rng::with_seed(seed), brokers, &settings)?;
+    if is_small {
+        world.machines.iter_mut().for_each(|machine| machine.memory_bytes = SMALL_MEMORY_BYTES);
+    }
+    let clients = world.start(async move |stage| clients::run(stage, is_small).await);
 
     // Some runs have a fault every moment, and some give the cluster time to heal between them.
     let longest_calm_ms = [1000, 2500, 5000][world.rng.usize(..3)];
@@ -62,7 +70,7 @@ pub fn run(seed: u64) -> Result<Report> {
 
     let mut history = world.stage.history.lock();
     history.count(SEEDS);
-    if !history.excused.is_empty() {
+    if !history.excused.is_empty() || history.excused_timers.is_some() {
         history.count("seeds that lost records past the promise, and reported it");
     }
     Ok(Report { counts: history.counts.clone(), trace: history.trace() })

@@ -17,13 +17,13 @@ use tokio::sync::mpsc;
 use turmoil::Sim;
 
 use crate::clients::{self, Observed, Stage};
-use crate::machine::{Machine, PEER_PORT, name};
+use crate::machine::{EPOCH, MAX_SKEW_MS, Machine, PEER_PORT, name};
 use crate::network::{Cuts, Network};
 use crate::rot::Rot;
 
 pub const CLIENTS: &str = "clients";
 const OBSERVER: &str = "observer";
-const TICK: Duration = Duration::from_millis(4);
+pub const TICK: Duration = Duration::from_millis(4);
 pub const LATENCY: Duration = Duration::from_millis(12);
 
 /// Shorter waits than the defaults, so that more happens in a simulated second.
@@ -72,7 +72,7 @@ impl World {
         let settings = BrokerSettings::from_pairs(settings)?;
         let mut sim = turmoil::Builder::new()
             .rng_seed(rng.u64(..))
-            .epoch(SystemTime::UNIX_EPOCH + Duration::from_secs(1_800_000_000))
+            .epoch(SystemTime::UNIX_EPOCH + EPOCH)
             .simulation_duration(Duration::MAX)
             .tick_duration(TICK)
             .max_message_latency(LATENCY)
@@ -111,6 +111,8 @@ impl World {
             rng: Mutex::new(rng.fork()),
             stopping,
         });
+        // Within a tick the hosts run one after another, each from its beginning.
+        stage.history.lock().timers.clocks.skew_ms = MAX_SKEW_MS + TICK.as_millis() as i64;
         let (clients, mut new_clients) = mpsc::unbounded_channel();
         sim.client(CLIENTS, async move {
             while let Some(client) = new_clients.recv().await {

@@ -9,6 +9,7 @@ mod letters;
 mod mover;
 mod producer;
 mod queue;
+mod timers;
 mod transactor;
 
 use std::fmt;
@@ -20,6 +21,7 @@ pub use admin::{Observed, observe};
 use fastrand::Rng;
 use parking_lot::Mutex;
 use tailrace_host::System;
+pub use timers::{SCHEDULE, TARGET};
 use tokio::task::JoinSet;
 #[cfg(test)]
 pub use {admin::create, consumer::read_whole_log};
@@ -90,10 +92,25 @@ impl Stage {
             }
         }
     }
+
+    /// Makes a few attempts, or only one unless it is safe to repeat.
+    async fn retry<T>(
+        &self,
+        is_safe: bool,
+        attempt: impl AsyncFn() -> anyhow::Result<T>,
+    ) -> anyhow::Result<T> {
+        for _ in 0..if is_safe { 3 } else { 0 } {
+            match attempt().await {
+                Ok(done) => return Ok(done),
+                Err(_) => self.pause(300).await,
+            }
+        }
+        attempt().await
+    }
 }
 
 /// Creates the topics, works until told to stop, and then checks what the logs hold.
-pub async fn run(stage: Arc<Stage>) {
+pub async fn run(stage: Arc<Stage>, has_timer_burst: bool) {
     admin::create_topics(&stage).await;
     let mut clients = JoinSet::new();
     for (number, place) in PLACES.into_iter().chain([PLACES[0]]).enumerate() {
@@ -107,6 +124,7 @@ pub async fn run(stage: Arc<Stage>) {
     clients.spawn_local(queue::run(stage.clone()));
     clients.spawn_local(letters::run(stage.clone()));
     clients.spawn_local(deleter::run(stage.clone()));
+    clients.spawn_local(timers::run(stage.clone(), has_timer_burst));
     if stage.brokers > 3 {
         clients.spawn_local(mover::run(stage.clone()));
     }
@@ -118,5 +136,5 @@ pub async fn run(stage: Arc<Stage>) {
 }
 
 /// A producer and a consumer for each place, a second producer for the first, the committer,
-/// the transactions' producer and consumer, and the share consumers.
-pub const CLIENT_COUNT: usize = 2 * PLACES.len() + 5;
+/// the transactions' producer and consumer, the share consumers, and those of timers.
+pub const CLIENT_COUNT: usize = 2 * PLACES.len() + 5 + timers::CLIENT_COUNT;

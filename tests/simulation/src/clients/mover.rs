@@ -11,11 +11,21 @@ use tailrace_metadata::internal;
 use tailrace_rig::{check, topic_name};
 use tokio::time::Instant;
 
-use super::{BRIEF, FLUSHED, LEDGER, PLAIN, Stage, TABLE};
+use super::{BRIEF, FLUSHED, LEDGER, PLAIN, SCHEDULE, Stage, TABLE, TARGET};
 use crate::run::FAULTS_FOR;
 
-const TOPICS: [&str; 7] =
-    [PLAIN, FLUSHED, BRIEF, LEDGER, TABLE, internal::OFFSETS.name, internal::TRANSACTIONS.name];
+const TOPICS: [&str; 10] = [
+    PLAIN,
+    FLUSHED,
+    BRIEF,
+    LEDGER,
+    TABLE,
+    SCHEDULE,
+    TARGET,
+    internal::TIMERS.name,
+    internal::OFFSETS.name,
+    internal::TRANSACTIONS.name,
+];
 
 pub async fn run(stage: Arc<Stage>) {
     let end = Instant::now() + FAULTS_FOR;

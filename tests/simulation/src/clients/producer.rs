@@ -61,7 +61,7 @@ pub async fn run(stage: Arc<Stage>, name: String, place: Place) {
     }
 }
 
-async fn new_producer(stage: &Stage) -> Result<Producer> {
+pub async fn new_producer(stage: &Stage) -> Result<Producer> {
     let request = InitProducerIdRequest::default().with_transactional_id(None);
     let reply = stage.any_broker().await?.call(4, &request).await?;
     check(reply.error_code)?;

@@ -95,16 +95,6 @@ impl<'a> Session<'a> {
         })
     }
 
-    async fn retry<T>(&self, is_safe: bool, attempt: impl AsyncFn() -> Result<T>) -> Result<T> {
-        for _ in 0..if is_safe { 3 } else { 0 } {
-            match attempt().await {
-                Ok(done) => return Ok(done),
-                Err(_) => self.stage.pause(300).await,
-            }
-        }
-        attempt().await
-    }
-
     async fn transact(&mut self, number: i64, notes: &RefCell<Notes>) -> Result<()> {
         let (stage, own, fate) = (self.stage, &self.own, self.stage.rng.lock().u8(..20));
         if !self.is_new {
@@ -128,7 +118,7 @@ impl<'a> Session<'a> {
                     stage.leader(place, &mut 0).await?.call(11 + i16::from(self.is_new), &request).await?;
                 check(reply.responses[0].partition_responses[0].error_code)
             };
-            self.retry(true, send).await
+            stage.retry(true, send).await
         };
         let commit_offset = async || {
             let reply = group(stage)
@@ -137,7 +127,7 @@ impl<'a> Session<'a> {
                 .await?;
             check(reply.topics[0].partitions[0].error_code)
         };
-        tokio::try_join!(biased; write(PLACES[0]), write(PLACES[1]), write(PLACES[2]), self.retry(self.is_new, commit_offset))?;
+        tokio::try_join!(biased; write(PLACES[0]), write(PLACES[1]), write(PLACES[2]), stage.retry(self.is_new, commit_offset))?;
         ensure!(fate > 0, "it is left open");
 
         let commit = fate > 6;
@@ -147,7 +137,7 @@ impl<'a> Session<'a> {
             check(reply.error_code)
                 .map(|()| Producer { id: reply.producer_id.0, epoch: reply.producer_epoch })
         };
-        let next = self.retry(self.is_new, end).await?;
+        let next = stage.retry(self.is_new, end).await?;
         notes.borrow_mut().committed.extend(commit.then_some(number));
         stage.history.lock().count(if commit { "transactions committed" } else { "transactions aborted" });
         (self.own.producer, self.sequence) =

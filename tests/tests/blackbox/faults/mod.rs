@@ -12,6 +12,7 @@ mod quorum_log;
 mod replicas;
 mod schedule;
 mod stage;
+mod timers;
 
 use std::env;
 use std::time::Instant;
@@ -48,7 +49,7 @@ fn nothing_acknowledged_is_lost() -> Result<()> {
 
 fn survive(kinds: &[schedule::Kind], count: u64, seed: u64) -> Result<()> {
     // Several times what is written during a fault.
-    let mut stage = Stage::set_up((64 + 2 * count) << 20)?;
+    let mut stage = Stage::set_up((64 + 3 * count) << 20)?;
     let client = stage.cluster.client();
     let settings = [CLIENT_SETTINGS, PRODUCER_SETTINGS].concat();
     let writer = Writer::new(&client.bootstrap(), TOPIC, &settings)?.paced(RECORDS_PER_TICK);
@@ -56,6 +57,8 @@ fn survive(kinds: &[schedule::Kind], count: u64, seed: u64) -> Result<()> {
     let transactor = Transactor::start(&client, TRANSACTED, CLIENT_SETTINGS)?;
     transactor.wait_for_progress()?;
     let workers = Workers::start(&client, QUEUED)?;
+    let timers = timers::Timers::start(&client, seed)?;
+    timers.wait_for_progress()?;
     let mut backfill = backfill::Backfill::start(&client)?;
     let mut agreed = Agreed::default();
     let start = Instant::now();
@@ -66,6 +69,7 @@ fn survive(kinds: &[schedule::Kind], count: u64, seed: u64) -> Result<()> {
         witness.wait_for_progress(writer.acknowledged())?;
         transactor.wait_for_progress()?;
         workers.wait_for_progress()?;
+        timers.wait_for_progress()?;
         backfill.go_on(&client)?;
         stage.discard_what_is_set_aside()?;
         agreed.check(&stage.cluster)?;
@@ -92,6 +96,8 @@ fn survive(kinds: &[schedule::Kind], count: u64, seed: u64) -> Result<()> {
     witness.seen().check(&stored)?;
     println!("{}", transactor.finish(&client)?);
     println!("{}", workers.finish()?);
+    // The listing before it may be cut short in mid-line.
+    println!("\n{}", timers.finish(&client)?);
     stage.check_no_panics()?;
     println!(
         "{count} faults in {:.0?}: {} records acknowledged, and none lost, duplicated, reordered or taken back; \

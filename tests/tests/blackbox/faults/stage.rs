@@ -22,6 +22,9 @@ const SETTINGS: &[&str] = &[
     "tailrace.scrub.bytes.per.second=134217728",
     "offsets.topic.num.partitions=3",
     "transaction.state.log.num.partitions=3",
+    "tailrace.timers.topic.num.partitions=1",
+    "tailrace.timers.topic.segment.bytes=1048576",
+    "log.retention.check.interval.ms=2000",
 ];
 
 pub struct Stage {
@@ -62,6 +65,9 @@ impl Stage {
             QUEUED,
             super::backfill::BACKFILLED,
             &Workers::letters(QUEUED),
+            super::timers::SCHEDULE,
+            super::timers::TARGET,
+            "__tailrace_timers",
             "__consumer_offsets",
             "__transaction_state",
         ] {
