@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use tailrace_log::batch::{self, Item as Stored, RecordView};
-use tailrace_types::{Timestamp, TopicId};
+use tailrace_types::{Offset, Timestamp, TopicId};
 
 use crate::engine::Engine;
 use crate::entry::{Place, Ticket};
@@ -49,12 +49,30 @@ impl Engine {
             if self.position(id, partition) != part.expected {
                 continue;
             }
+            if let Some(expected) = part.expected.filter(|it| it.offset != reached.offset) {
+                self.abort_orphans(id, partition, expected.offset, reached.offset)?;
+            }
             let (transaction, items) = Default::default();
             let mut intake =
                 Intake { engine: self, id, partition, reached, arrived, delay_ms, transaction, items, room };
             part.batches = part.batches.slice_ref(intake.take(&part.batches)?);
             (room, part.from, part.expected) = (intake.room, intake.reached, Some(intake.reached));
             parts.extend((room == 0 && !part.batches.is_empty()).then_some(part));
+        }
+        Ok(())
+    }
+
+    /// After a loss of records. They would hold their keys for ever, or be committed with their producer's next.
+    fn abort_orphans(
+        &mut self,
+        id: TopicId,
+        partition: i32,
+        reached: Offset,
+        from: Offset,
+    ) -> Result<(), Error> {
+        for transaction in self.schedules[&id].transactions.orphans(partition, reached, from) {
+            let change = Change::TransactionEnded { transaction, committed: false };
+            self.record(&[], Event { schedule: id, reached: None, change })?;
         }
         Ok(())
     }

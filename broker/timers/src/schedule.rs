@@ -50,7 +50,10 @@ impl Schedule {
             Change::Items { arrived, transaction } => {
                 self.last_arrival = arrived;
                 match transaction {
-                    Some(writer) => self.transactions.add(writer, page, context.max_holds),
+                    Some(writer) => {
+                        let end = event.reached.map_or(Offset(0), |(_, position)| position.offset);
+                        self.transactions.add(writer, page, end, context.max_holds)
+                    }
                     None => self.take_in(context, page)?,
                 }
             }

@@ -29,11 +29,14 @@ pub struct Transaction {
     /// Pages with cancels that have taken effect meanwhile, and that may be meant for its records.
     pub cancels: Vec<Offset>,
     keys: Vec<KeyHash>,
+    /// Where the records of its first page end in their partition.
+    first_end: Offset,
 }
 
 impl Transactions {
-    pub fn add(&mut self, writer: Writer, page: &Page, max_holds: usize) {
-        let transaction = self.open.entry(writer).or_default();
+    pub fn add(&mut self, writer: Writer, page: &Page, end: Offset, max_holds: usize) {
+        let new = || Transaction { first_end: end, ..Transaction::default() };
+        let transaction = self.open.entry(writer).or_insert_with(new);
         transaction.pages.push(page.offset);
         for item in Item::all_of(page).filter(|item| item.key.is_key()) {
             let from = if item.kind == ItemKind::Cancel { Timestamp(i64::MIN) } else { item.due };
@@ -55,6 +58,13 @@ impl Transactions {
         transaction.keys.iter().for_each(|key| _ = self.holds.remove(&(*key, writer)));
         self.wide_holds.remove(&writer);
         Some(transaction)
+    }
+
+    /// Those that may never get a marker, if their partition goes on at `from` and not at `reached`. Either it has lost
+    /// all their records, or it no longer has a part that the engine has lost.
+    pub fn orphans(&self, partition: i32, reached: Offset, from: Offset) -> Vec<Writer> {
+        let open = self.open.iter().filter(|(writer, _)| writer.partition == partition);
+        open.filter(|(_, it)| from > reached || from < it.first_end).map(|(writer, _)| *writer).collect()
     }
 
     fn holds_on(

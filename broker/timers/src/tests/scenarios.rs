@@ -238,6 +238,22 @@ fn a_log_that_has_lost_its_end_has_no_record_taken_for_a_repeat() {
 }
 
 #[test]
+fn a_transaction_that_was_lost_with_its_partitions_records_holds_nothing() {
+    for (from, expected) in [(1, &["of b"][..]), (5, &["of a", "of b"])] {
+        let mut rig = Rig::new(1);
+        rig.write_all(ORDERS, 0, &[timer("a", "of a", 2000), timer("b", "of b", 2000)]);
+        rig.write_all(ORDERS, 1, &[by(7, cancel("a")), by(8, cancel("b"))]);
+        rig.reload(false);
+        assert_eq!(rig.at(2000), NOTHING);
+        let (known, from) =
+            (rig.engine.position(ORDERS, 1), Position { offset: Offset(from), epoch: LeaderEpoch(1) });
+        let forwarded = Forwarded { partition: 1, expected: known, from, batches: Default::default() };
+        rig.engine.take_in(ORDERS, &mut vec![forwarded], 0, Timestamp(2000)).unwrap();
+        assert_eq!(rig.at(2001), expected);
+    }
+}
+
+#[test]
 fn batches_are_taken_once_and_only_at_the_expected_position() {
     let (mut rig, epoch) = (Rig::new(1), LeaderEpoch(3));
     let (stored, from) =
