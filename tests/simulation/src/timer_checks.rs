@@ -139,7 +139,7 @@ fn only_what_is_committed_counts() {
 #[test]
 fn a_keys_timers_go_by_time_and_then_by_writing() {
     let (forwards, backwards) = ([(0, 9000), (1, 9000)], [(1, 9000), (0, 9000)]);
-    for (first, second) in [(At(500), At(500)), (At(-5), At(-900)), (AfterDelay, AfterDelay)] {
+    for (first, second) in [(At(500), At(500)), (At(-900), At(-5)), (AfterDelay, AfterDelay)] {
         let story = Story::of(&[(0, first), (100, second)]);
         story.allows(&forwards, 0);
         story.forbids(&backwards, "overtaken");
@@ -147,6 +147,10 @@ fn a_keys_timers_go_by_time_and_then_by_writing() {
     let story = Story::of(&[(0, At(600)), (100, At(500))]);
     story.allows(&backwards, 0);
     story.forbids(&forwards, "overtaken");
+
+    let past = Story::of(&[(0, At(-5)), (100, At(-900))]);
+    past.allows(&forwards, 0);
+    past.allows(&backwards, 0);
 
     let set_back = |by_ms| {
         let mut story = Story::of(&[(0, AfterDelay), (100, AfterDelay)]);

@@ -129,7 +129,7 @@ impl Check<'_> {
         let (clocks, by) = (&self.history.clocks, self.arrived_by(sent));
         let (earliest, latest) = (clocks.earliest(sent.at, by), clocks.latest(by));
         match sent.write.ask {
-            Ask::At(time) | Ask::Distant(time) => (time.max(earliest), time.max(latest)),
+            Ask::At(time) | Ask::Distant(time) => (time, time),
             Ask::AfterDelay | Ask::Cancel => (earliest + DELAY_MS, latest.saturating_add(DELAY_MS)),
         }
     }
@@ -222,13 +222,13 @@ impl Check<'_> {
     fn must_go_first(&self, first: &Sent, second: &Sent) -> bool {
         let (clocks, by) = (&self.history.clocks, self.arrived_by(second));
         let is_steady = clocks.spread_ms(first.at - STEADY_MS, by) + 2 * clocks.skew_ms <= STEADY_MS;
-        let asks_no_later = match (first.write.ask, second.write.ask) {
-            (Ask::At(one), Ask::At(other)) => one <= other,
-            (one, other) => one == other,
-        };
+        let are_delayed = first.write.ask == Ask::AfterDelay && second.write.ask == Ask::AfterDelay;
         let (latest, earliest) = (self.due(first).1, self.due(second).0);
-        latest < earliest
-            || self.precedes(first, second) && (latest == earliest || asks_no_later && is_steady)
+        match self.precedes(first, second) {
+            true => latest <= earliest || are_delayed && is_steady,
+            // The second may have gone before the first arrived.
+            false => latest.max(clocks.latest(self.arrived_by(first))) < earliest,
+        }
     }
 
     /// Of one key's records. Returns how many pairs had only one order.
