@@ -78,7 +78,7 @@ pub struct Delivery {
 struct Choice {
     batches: BTreeMap<i32, Vec<Entry>>,
     passed_over: Vec<Entry>,
-    through: Option<Turn>,
+    last_cancelled: Option<Turn>,
     round: Round,
 }
 
@@ -100,7 +100,10 @@ impl Engine {
             round = choice.round;
             if choice.batches.is_empty() {
                 // No pending record is affected, so a replay can do without it.
-                choice.through.inspect(|through| schedule.index.pass(*through, choice.passed_over));
+                if let Some(through) = choice.last_cancelled {
+                    let kept = choice.passed_over.into_iter().filter(|entry| entry.turn < through);
+                    schedule.index.pass(through, kept);
+                }
                 return Ok(round);
             }
             let step = if std::mem::replace(&mut schedule.has_flown, true) { 1 } else { self.sequence_step };
@@ -181,7 +184,7 @@ impl Schedule {
             }
             let Some((turn, found)) = reader.next(pages)? else { return Ok(choice) };
             let Some(entry) = found.pending() else {
-                (cancelled, choice.through) = (cancelled + 1, Some(turn));
+                (cancelled, choice.last_cancelled) = (cancelled + 1, Some(turn));
                 continue;
             };
             let (partition, size) =
@@ -209,7 +212,6 @@ impl Schedule {
                 choice.batches.entry(partition as i32).or_default().push(entry);
                 (records, bytes) = (records + 1, bytes + size);
             }
-            choice.through = Some(turn);
         }
     }
 

@@ -35,8 +35,9 @@ pub struct Limits {
 impl Limits {
     /// For an engine that may use about this much memory.
     pub fn within(bytes: usize) -> Limits {
+        let recent_entries = (bytes / 4 / 256).clamp(1 << 10, 1 << 15);
         Limits {
-            recent_entries: (bytes / 4 / 256).clamp(1 << 10, 1 << 15),
+            recent_entries,
             node_entries: 128,
             cached_node_bytes: (bytes / 8 * 5).clamp(256 << 10, 64 << 20),
             holds: (bytes / 8 / 128).clamp(1 << 10, 1 << 16),
@@ -44,7 +45,8 @@ impl Limits {
             step_bytes: 1 << 20,
             flight_records: 1024,
             flight_bytes: 1 << 20,
-            passed_over: 4096,
+            // They stay in memory, and must not call for a checkpoint after each flight.
+            passed_over: recent_entries / 8,
             tail_bytes: 64 << 20,
             tail_pages: 10_000,
             tail_searches: 2000,
@@ -91,7 +93,7 @@ impl Engine {
         }
         for offset in (first.0..range.end.0).map(Offset) {
             let Some(page) = engine.pages.read(offset)? else { continue };
-            engine.pages.tail.pages += 1;
+            engine.pages.tail.add(&page);
             if page.kind == Kind::Event {
                 engine.apply(&page, page.trailer()?)?;
             }
@@ -125,7 +127,11 @@ impl Engine {
     }
 
     fn apply(&mut self, page: &Page, event: Event) -> Result<(), Error> {
-        let max_holds = self.limits.holds / self.schedules.len().max(1);
+        // Each has a share of its own, and may also take what the others leave.
+        let held: usize = self.schedules.values().map(|schedule| schedule.transactions.holds()).sum();
+        let own = self.schedules.get(&event.schedule).map_or(0, |schedule| schedule.transactions.holds());
+        let max_holds = (self.limits.holds / self.schedules.len().max(1))
+            .max((own + self.limits.holds).saturating_sub(held));
         let context = &mut Context { pages: &mut self.pages, limits: &self.limits, max_holds };
         self.schedules.entry(event.schedule).or_default().apply(context, page, event)
     }

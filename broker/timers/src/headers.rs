@@ -7,7 +7,7 @@ use tailrace_types::Timestamp;
 pub const DELIVER_AT: &str = "tailrace-deliver-at";
 pub const CANCEL: &str = "tailrace-cancel";
 
-/// Of a batch as it is sent, and of a record as it is delivered. Each must fit in a call between brokers.
+/// Of a batch as it is sent, compressed or not, and as it is delivered. Each must fit in a call between brokers.
 pub const MAX_BATCH_BYTES: usize = 16 << 20;
 const QUOTED_BYTES: usize = 64;
 const DAY_MS: i64 = 86_400_000;

@@ -52,10 +52,20 @@ impl Engine {
             if let Some(expected) = part.expected.filter(|it| it.offset != reached.offset) {
                 self.abort_orphans(id, partition, expected.offset, reached.offset)?;
             }
-            let (transaction, items) = Default::default();
-            let mut intake =
-                Intake { engine: self, id, partition, reached, arrived, delay_ms, transaction, items, room };
-            part.batches = part.batches.slice_ref(intake.take(&part.batches)?);
+            let (transaction, items, cancels) = Default::default();
+            let mut intake = Intake {
+                engine: self,
+                id,
+                partition,
+                reached,
+                arrived,
+                delay_ms,
+                transaction,
+                items,
+                cancels,
+                room,
+            };
+            part.batches = intake.take(&part.batches)?;
             (room, part.from, part.expected) = (intake.room, intake.reached, Some(intake.reached));
             parts.extend((room == 0 && !part.batches.is_empty()).then_some(part));
         }
@@ -125,31 +135,37 @@ struct Intake<'a> {
     /// Whose the items are.
     transaction: Option<Writer>,
     items: Vec<u8>,
+    /// Among those.
+    cancels: usize,
     /// What is left of the step, in bytes.
     room: usize,
 }
 
 impl Intake<'_> {
     /// Returns the batches that it has not finished.
-    fn take<'b>(&mut self, mut batches: &'b [u8]) -> Result<&'b [u8], Error> {
-        let (mut rest, unreadable) = (batches, |error| Error::Store(std::io::Error::other(error)));
+    fn take(&mut self, all: &Bytes) -> Result<Bytes, Error> {
+        let (mut rest, unreadable) = (&all[..], |error| Error::Store(std::io::Error::other(error)));
+        let mut unfinished = all.clone();
         while let Some(batch) = batch::split_batch(&mut rest).map_err(unreadable)? {
-            let mut outcome = Ok(());
-            let end = batch::for_each_item(batch, |item| {
+            // Apart, since others wait while a large batch is decompressed, and so that it is done once.
+            let (plain, mut outcome) = (batch::decompressed(batch).map_err(unreadable)?, Ok(()));
+            let end = batch::for_each_item(plain.as_deref().unwrap_or(batch), |item| {
                 if outcome.is_ok() && self.room > 0 {
                     outcome = self.add(item);
                 }
             });
             let end = outcome.and(end.map_err(unreadable))?;
             if self.room == 0 {
+                unfinished = plain.map_or(unfinished, |plain| [&plain, rest].concat().into());
                 break;
             }
-            (self.reached.offset, batches) = (self.reached.offset.max(end.unwrap_or_default()), rest);
+            (self.reached.offset, unfinished) =
+                (self.reached.offset.max(end.unwrap_or_default()), all.slice_ref(rest));
         }
         if self.engine.position(self.id, self.partition) != Some(self.reached) {
             self.flush()?;
         }
-        Ok(batches)
+        Ok(unfinished)
     }
 
     fn add(&mut self, stored: Stored) -> Result<(), Error> {
@@ -193,6 +209,7 @@ impl Intake<'_> {
         let cost =
             if kind == ItemKind::Cancel { CANCEL_COST_BYTES } else { RECORD_COST_BYTES + record.size() };
         self.room = self.room.saturating_sub(cost);
+        self.cancels += usize::from(kind == ItemKind::Cancel);
     }
 
     fn flush(&mut self) -> Result<(), Error> {
@@ -202,7 +219,13 @@ impl Intake<'_> {
 
     fn record(&mut self, change: Change) -> Result<(), Error> {
         let event = Event { schedule: self.id, reached: Some((self.partition, self.reached)), change };
+        let searches =
+            |engine: &Engine| engine.schedules.get(&self.id).map_or(0, |schedule| schedule.searches);
+        let (before, cancels) = (searches(self.engine), std::mem::take(&mut self.cancels));
         self.engine.record(&self.items, event)?;
+        // A commit's cancels, and those of a key with many records, take longer than was reckoned.
+        let unforeseen = searches(self.engine).saturating_sub(before + cancels);
+        self.room = self.room.saturating_sub(unforeseen.saturating_mul(CANCEL_COST_BYTES));
         self.items.clear();
         Ok(())
     }

@@ -89,6 +89,13 @@ pub struct Tail {
     pub bytes: usize,
 }
 
+impl Tail {
+    pub fn add(&mut self, page: &Page) {
+        self.pages += 1;
+        self.bytes += HEADER_BYTES + page.body.len() + page.trailer.len();
+    }
+}
+
 pub struct Pages {
     pub store: Box<dyn Store>,
     pub checkpoint: Option<Offset>,
@@ -113,8 +120,9 @@ impl Pages {
         bytes.extend_from_slice(body);
         let bytes = postcard::to_extend(trailer, bytes).expect("every trailer can be encoded");
         let offset = self.store.append(&bytes)?;
-        self.tail = Tail { pages: self.tail.pages + 1, bytes: self.tail.bytes + bytes.len() };
-        Page::parse(offset, bytes.into()).ok_or(Error::Malformed(offset))
+        let page = Page::parse(offset, bytes.into()).ok_or(Error::Malformed(offset))?;
+        self.tail.add(&page);
+        Ok(page)
     }
 
     pub fn read(&mut self, offset: Offset) -> Result<Option<Page>, Error> {

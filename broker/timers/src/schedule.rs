@@ -7,7 +7,7 @@ use tailrace_types::{Offset, Timestamp};
 
 use crate::delivery::Flight;
 use crate::engine::Limits;
-use crate::entry::{Entry, Ticket, Turn, UNDECIDED};
+use crate::entry::{Entry, KeyHash, Ticket, Turn, UNDECIDED};
 use crate::event::{Change, Event, Position, Writer};
 use crate::index::Index;
 use crate::item::{Item, ItemKind, visit_items};
@@ -27,7 +27,7 @@ pub struct Schedule {
     pub sequence: u64,
     pub delivered: u64,
     pub cancelled: u64,
-    /// Searches by key since the last checkpoint, which the next leader would have to repeat.
+    /// Searches by key, a long one as several, since the last checkpoint, which the next leader would have to repeat.
     #[serde(skip)]
     pub searches: usize,
     /// Since the engine was loaded.
@@ -68,33 +68,32 @@ impl Schedule {
     }
 
     fn take_in(&mut self, context: &mut Context, page: &Page) -> Result<(), Error> {
-        for item in Item::all_of(page) {
-            if item.kind == ItemKind::Cancel {
-                self.transactions.note_cancel(&item);
-                self.cancel(context, &item)?;
-            } else {
-                self.index.add(item.entry());
-            }
+        Item::all_of(page)
+            .filter(|item| item.kind != ItemKind::Cancel)
+            .for_each(|item| self.index.add(item.entry()));
+        for cancel in last_cancels(page) {
+            self.transactions.note_cancel(&cancel);
+            self.cancel(context, &cancel)?;
         }
         self.index.flush_if_full(context.pages, context.limits)
     }
 
     /// A key may have any number of records, so it takes them a step at a time.
     fn cancel(&mut self, Context { pages, limits, .. }: &mut Context, cancel: &Item) -> Result<(), Error> {
-        let mut after = Turn::BEFORE_ALL;
-        self.searches += 1;
+        let (mut after, mut visited) = (Turn::BEFORE_ALL, 0);
         loop {
             let (mut reader, mut found) = (self.index.of_key(pages, cancel.key, after)?, Vec::new());
             while found.len() < limits.step_entries
-                && let Some(entry) = reader.next_pending(pages)?
+                && let Some((turn, next)) = reader.next(pages)?
             {
-                after = entry.turn;
-                found.extend((entry.turn.written < cancel.place).then_some(entry));
+                (after, visited) = (turn, visited + 1);
+                found.extend(next.pending().filter(|entry| entry.turn.written < cancel.place));
             }
             drop(reader);
             found.iter().for_each(|entry| self.index.add(entry.tombstone()));
             self.cancelled += found.len() as u64;
             if found.len() < limits.step_entries {
+                self.searches += 1 + visited / limits.node_entries;
                 return Ok(());
             }
             self.index.flush_if_full(pages, limits)?;
@@ -105,13 +104,14 @@ impl Schedule {
     fn end(&mut self, context: &mut Context, writer: Writer, committed: bool) -> Result<(), Error> {
         let Some(transaction) = self.transactions.end(writer).filter(|_| committed) else { return Ok(()) };
         for offset in transaction.pages {
-            context.pages.read(offset)?.map_or(Ok(()), |page| self.take_in(context, &page))?;
+            let Some(page) = context.pages.read(offset)? else { continue };
+            self.take_in(context, &page)?;
             // The next leader would have to read it again too.
-            context.pages.tail.pages += 1;
+            context.pages.tail.add(&page);
         }
         for offset in transaction.cancels {
             let Some(page) = context.pages.read(offset)? else { continue };
-            for cancel in Item::all_of(&page).filter(|item| item.kind == ItemKind::Cancel) {
+            for cancel in last_cancels(&page) {
                 self.cancel(context, &cancel)?;
             }
         }
@@ -149,4 +149,10 @@ impl Schedule {
         let flying = self.flight.iter().flat_map(Flight::entries).map(|entry| entry.place.page());
         flying.chain(self.index.oldest()).chain(self.transactions.oldest()).min()
     }
+}
+
+/// Of each key, since it takes all that an earlier one would.
+fn last_cancels(page: &Page) -> impl Iterator<Item = Item<'_>> {
+    let cancels = Item::all_of(page).filter(|item| item.kind == ItemKind::Cancel);
+    BTreeMap::<KeyHash, Item>::from_iter(cancels.map(|cancel| (cancel.key, cancel))).into_values()
 }

@@ -53,6 +53,10 @@ impl Transactions {
         }
     }
 
+    pub fn holds(&self) -> usize {
+        self.holds.len()
+    }
+
     pub fn end(&mut self, writer: Writer) -> Option<Transaction> {
         let transaction = self.open.remove(&writer)?;
         transaction.keys.iter().for_each(|key| _ = self.holds.remove(&(*key, writer)));

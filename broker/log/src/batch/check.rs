@@ -37,7 +37,7 @@ pub struct Packing {
     /// In several compressed streams, of which some consumers would read only the first.
     pub is_joined: bool,
     pub largest_record_bytes: usize,
-    pub(super) plain_bytes: usize,
+    pub plain_bytes: usize,
 }
 
 impl CheckedBatch {

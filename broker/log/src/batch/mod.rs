@@ -20,7 +20,7 @@ pub use list::{Listed, Listing, list};
 pub(crate) use marker::MARKER_BYTES;
 pub use marker::{Marker, Outcome};
 pub use recompress::{Compression, recompress};
-pub use records::{Item, RecordView, for_each_item, split_batch};
+pub use records::{Item, RecordView, decompressed, for_each_item, split_batch};
 pub(crate) use records::{for_each_record, for_each_time};
 pub(crate) use rewrite::rewrite;
 pub use select::{Reader, Skip, count_selected, select};

@@ -9,7 +9,7 @@ use tailrace_types::{Offset, ProducerId, Timestamp};
 
 use super::BatchError::{self, Invalid};
 use super::codec::{Blocks, Codec, Framing, Limit, decompress};
-use super::header::{HEADER_BYTES, Header, NO_TIMESTAMP, split_first};
+use super::header::{CODEC, HEADER_BYTES, Header, NO_TIMESTAMP, split_first};
 use super::marker::Marker;
 
 const CUT_SHORT: BatchError = Invalid("it ends in the middle of its records");
@@ -82,6 +82,21 @@ pub fn for_each_item(
 /// Takes the first whole batch off stored ones.
 pub fn split_batch<'a>(batches: &mut &'a [u8]) -> Result<Option<&'a [u8]>, BatchError> {
     Ok(split_first(batches)?.map(|(_, batch)| batch))
+}
+
+/// The same stored batch without its compression, if it has any.
+pub fn decompressed(mut batch: &[u8]) -> Result<Option<Vec<u8>>, BatchError> {
+    let (mut header, batch) = split_first(&mut batch)?.ok_or(BatchError::NotOneBatch)?;
+    if Codec::of(&header)? == Codec::None {
+        return Ok(None);
+    }
+    header.verify(batch)?;
+    let mut plain = vec![0; HEADER_BYTES];
+    for_each_record(&header, &batch[HEADER_BYTES..], |_, encoded| plain.extend_from_slice(encoded))?;
+    (header.attributes, header.size) = (header.attributes & !CODEC, plain.len());
+    header.seal(&plain[HEADER_BYTES..]);
+    plain[..HEADER_BYTES].copy_from_slice(&header.encode());
+    Ok(Some(plain))
 }
 
 /// Visits each record of one batch, together with its encoding. `visit` must not read another batch.

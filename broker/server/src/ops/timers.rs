@@ -26,22 +26,21 @@ impl Ops {
         let (acls, image) = (self.authorizer(principal), self.broker.metadata().image.clone());
         check_count(asked.topics.len()).map_err(|refused| refused.message)?;
         acls.need(Describe, Kind::Topic, &asked.topics)?;
-        let all = image.schedules().filter(|topic| asked.topics.is_empty() && acls.sees_topic(&topic.name));
-        let mut topics: BTreeSet<_> = all.map(|topic| topic.name.to_string()).collect();
-        for name in &asked.topics {
-            let own = image.topic_named(name).filter(|topic| topic.kind().target().is_some());
-            let mut found = own
-                .into_iter()
-                .chain(image.schedules_for(name))
-                .filter(|it| acls.sees_topic(&it.name))
-                .peekable();
-            if found.peek().is_none() {
-                topic_named(&image, name).map_err(|refused| refused.message)?;
-                return Err(format!(
-                    "{name} is neither a schedule topic, with {SCHEDULE_TARGET}, nor the target of one"
-                ));
+        let (named, mut topics) =
+            (BTreeSet::from_iter(asked.topics.iter().map(String::as_str)), BTreeSet::new());
+        let mut unknown = named.clone();
+        for schedule in image.schedules().filter(|topic| acls.sees_topic(&topic.name)) {
+            let names = [&*schedule.name, schedule.kind().target().unwrap_or_default()];
+            if named.is_empty() || names.iter().any(|name| named.contains(name)) {
+                topics.insert(schedule.name.to_string());
+                names.iter().for_each(|name| _ = unknown.remove(name));
             }
-            topics.extend(found.map(|topic| topic.name.to_string()));
+        }
+        if let Some(name) = unknown.first() {
+            topic_named(&image, name).map_err(|refused| refused.message)?;
+            return Err(format!(
+                "{name} is neither a schedule topic, with {SCHEDULE_TARGET}, nor the target of one"
+            ));
         }
         // A listing shows keys.
         if asked.limit > 0 {

@@ -309,3 +309,30 @@ fn a_step_ends_within_a_batch_of_many_cancels_and_the_next_goes_on_there() {
     }
     assert_eq!(left, [2, 1, 0, 0]);
 }
+
+#[test]
+fn records_that_must_wait_are_not_written_again_and_again() {
+    let mut rig = with_pending(40);
+    rig.target.is_writable = vec![false];
+    let end = rig.store.range().end;
+    for _ in 0..10 {
+        assert_eq!(rig.at(9000), NOTHING);
+        assert!(!rig.engine.maintain().unwrap());
+    }
+    assert_eq!(rig.store.range().end, end);
+}
+
+#[test]
+fn a_page_of_cancels_for_one_large_key_searches_once() {
+    let mut rig = Rig::new(1);
+    rig.engine.limits.step_bytes = 1 << 20;
+    (0..300).for_each(|number| rig.write(0, timer("a", "", 2000 + number)));
+    let mut reads_for = |cancels| {
+        rig.store.0.lock().reads = 0;
+        rig.write_all(ORDERS, 0, &vec![cancel("a"); cancels]);
+        rig.store.0.lock().reads
+    };
+    reads_for(1);
+    let (one, hundred) = (reads_for(1), reads_for(100));
+    assert!(one > 100 && hundred < 2 * one, "{one} and {hundred} pages");
+}

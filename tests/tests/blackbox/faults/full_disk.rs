@@ -5,6 +5,7 @@ use kafka_protocol::ResponseError;
 use tailrace_tests::*;
 
 use super::stage::mount_volumes;
+use crate::timers::{Schedule, Timer};
 
 const VOLUME_BYTES: u64 = 64 << 20;
 /// What a broker keeps back on a volume of that size.
@@ -164,5 +165,52 @@ fn a_disk_without_one_free_byte_still_reads_restarts_and_deletes() -> Result<()>
         scene.make_room_both_ways(Scene::fill_from_outside)?;
         scene.commit(2)?;
     }
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs Linux and root; run `cargo xtask faults`"]
+fn timers_wait_for_a_full_target_and_a_full_shard_refuses_new_ones() -> Result<()> {
+    Sandbox::enter()?;
+    let mut cluster = TestCluster::plan(3, &[])?;
+    let volumes = mount_volumes(&mut cluster, VOLUME_BYTES)?;
+    cluster.start()?;
+    let client = cluster.client();
+    client.create(NewTopic::on("__tailrace_timers", &[1]))?;
+    let schedule = Schedule::without_target(&client, NewTopic::on("later", &[0]))?;
+    client.create(NewTopic::on(&schedule.target, &[2]))?;
+    let fill = |id: i32, spare_bytes: usize| {
+        let probe = format!("probe-{id}");
+        client.create(NewTopic::on(&probe, &[id]))?;
+        wait::until("the broker to notice", || {
+            // Anew each time, since a batch that gets in takes from what is spare.
+            volumes[id as usize].fill(spare_bytes as u64)?;
+            let produced = client.leader(&probe, 0)?.produce(&probe, 0, Acks::All, &big_batch());
+            produced.err().context("it has not")
+        })
+    };
+
+    fill(2, RESERVE_BYTES / 2)?;
+    schedule.write([Timer::new("a", "held")])?;
+    schedule.wait_for_problem(1, "the disk of broker 2 is nearly full")?;
+    volumes[2].make_room()?;
+    schedule.wait_for_counts([0, 1, 0])?;
+
+    // Questions still fit on this disk, and only the batch does not.
+    fill(1, RESERVE_BYTES + BATCH_BYTES / 2)?;
+    let batch = big_batch().sequenced(client.new_producer()?, 0);
+    let request = produce_request("later", 0, Acks::All, &batch).with_timeout_ms(200);
+    wait::until("a refusal that names the cause", || {
+        let reply = client.leader("later", 0)?.call(Connection::BY_NAME, &request)?;
+        let answer = &reply.responses[0].partition_responses[0];
+        assert_ne!(answer.error_code, 0, "it was acknowledged");
+        let names_it = answer.error_message.as_ref().is_some_and(|it| it.contains("the disk of broker 1"));
+        ensure!(answer.error_code == ResponseError::NotEnoughReplicas.code() && names_it, "{answer:?}");
+        Ok(())
+    })?;
+    volumes[1].make_room()?;
+    client.on_leader("later", 0, |mut leader| leader.produce("later", 0, Acks::All, &batch))?;
+    schedule.wait_for_counts([0, 2, 0])?;
+    assert_eq!(Vec::from_iter(schedule.values()?.iter().map(String::len)), ["held".len(), BATCH_BYTES]);
     Ok(())
 }

@@ -80,10 +80,8 @@ impl Ops {
                     .filter(|it| !it.is_empty() && topic.kind().target() != Some(it))
                 {
                     check_target(acls, target)?;
-                    let why = "changing a topic's target shows its pending records there, and so needs Read on the topic";
-                    let shown =
-                        topic.kind().target().map_or(Ok(()), |_| acls.on_topic(Operation::Read, &topic.name));
-                    shown.or_else(|error| refuse(error, why))?;
+                    let why = "a topic's target shows its records, so setting that needs Read on the topic";
+                    acls.on_topic(Operation::Read, &topic.name).or_else(|error| refuse(error, why))?;
                 }
                 Ok(Command::AlterTopicConfigs { topic: topic.id, changes, replace })
             }

@@ -213,7 +213,7 @@ impl<'a> Appender<'a> {
         };
         let (batch, packing) = self.check(part, &rules, replica)?;
         if let Some(target) = topic.kind().target().filter(|_| !is_repeat(part, replica)) {
-            schedule::check(&batch, target, self.metadata, self.now)
+            schedule::check((&batch, packing), target, self.metadata, self.now)
                 .map_err(|(refused, record)| Rejection { record, ..Rejection::by(replica, refused) })?;
         }
         let size = packing.largest_record_bytes;

@@ -115,8 +115,10 @@ impl TimerService {
         forwarder.wake.notify_one();
         if !std::mem::replace(&mut state.has_task, true) {
             let (service, forwarder) = (self.clone(), forwarder.clone());
-            let (fetch, watchers, turn) = Default::default();
-            self.broker.env.spawn(Task { service, forwarder, topic: id.topic, fetch, watchers, turn }.run());
+            let (fetch, watchers, turn, must_ask) = Default::default();
+            self.broker
+                .env
+                .spawn(Task { service, forwarder, topic: id.topic, fetch, watchers, turn, must_ask }.run());
         }
     }
 }
@@ -133,6 +135,13 @@ struct Task {
     watchers: BTreeMap<i32, Arc<FetchWatcher>>,
     /// The partition that goes first in the next call.
     turn: i32,
+    /// After a failed call it only asks, so as not to send the same records in vain again and again.
+    must_ask: bool,
+}
+
+enum Round {
+    Done,
+    OnlyAsked,
 }
 
 /// What one partition has for the shard.
@@ -165,14 +174,17 @@ impl Task {
                 }
             }
             let outcome = self.round(metadata).await;
-            {
-                let failure = &mut self.forwarder.state.lock().failure;
-                let since = failure.take().map_or_else(Instant::now, |(since, _)| since);
-                *failure = outcome.as_ref().err().map(|why| (since, why.clone()));
-            }
+            self.must_ask = outcome.is_err();
             match outcome {
-                Ok(()) => pause = FIRST_RETRY,
+                // A shard that answers may still refuse records, as on a full disk.
+                Ok(Round::OnlyAsked) => {}
+                Ok(Round::Done) => (self.forwarder.state.lock().failure, pause) = (None, FIRST_RETRY),
                 Err(why) => {
+                    {
+                        let failure = &mut self.forwarder.state.lock().failure;
+                        *failure =
+                            Some((failure.take().map_or_else(Instant::now, |(since, _)| since), why.clone()));
+                    }
                     if pause == LAST_RETRY {
                         self.service.warning.log(
                             "records cannot be scheduled",
@@ -188,7 +200,7 @@ impl Task {
     }
 
     /// Makes one call, or waits until there may be something for one.
-    async fn round(&mut self, metadata: Arc<LocalMetadata>) -> Result<(), String> {
+    async fn round(&mut self, metadata: Arc<LocalMetadata>) -> Result<Round, String> {
         self.fetch.take_ready();
         // Taken, so that a write which comes during the round is not forgotten at its end.
         let mut busy = Vec::from_iter(std::mem::take(&mut self.forwarder.state.lock().busy));
@@ -224,10 +236,14 @@ impl Task {
         }
         if !parts.is_empty() {
             let only_asks = parts.iter().all(|(part, _)| part.from.is_none());
-            if !self.call(parts, bytes).await? && only_asks {
+            if !self.call(parts, bytes).await? && only_asks && !self.must_ask {
                 sleep(POLL).await;
             }
-        } else if failure.is_some() {
+            return Ok(if only_asks { Round::OnlyAsked } else { Round::Done });
+        }
+        // Nothing waits for the shard, so writes are let in while this waits for them.
+        self.forwarder.state.lock().failure = None;
+        if failure.is_some() {
             _ = timeout(LAST_RETRY, self.forwarder.wake.notified()).await;
         } else if !is_idle {
             tokio::select! {
@@ -236,7 +252,7 @@ impl Task {
                 () = self.forwarder.wake.notified() => {}
             }
         }
-        Ok(())
+        Ok(Round::Done)
     }
 
     async fn work(&mut self, metadata: &LocalMetadata, index: i32) -> Result<Work, String> {
@@ -244,7 +260,7 @@ impl Task {
         let led = replica.and_then(|replica| Some((replica, replica.leader_epoch()?)));
         let (known, has_waiters) = {
             let state = &mut *self.forwarder.state.lock();
-            let known = state.known.get(&index).copied().filter(|_| state.failure.is_none());
+            let known = state.known.get(&index).copied().filter(|_| !self.must_ask);
             let known = known.filter(|(_, epoch)| Some(*epoch) == shard_epoch(metadata, self.topic));
             // A leader goes only by what it has forwarded itself, since it may find that records were lost.
             let reached =
@@ -341,7 +357,7 @@ impl Task {
             );
             is_news |= state.known.insert(index, known) != Some(known);
         }
-        Ok(is_news || state.failure.is_some())
+        Ok(is_news)
     }
 }
 

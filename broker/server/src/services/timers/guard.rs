@@ -3,6 +3,7 @@
 //! A record may be written just after the check. It is then held, and never dropped.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -24,9 +25,14 @@ type Dial<'a> = &'a (dyn Fn(&str) -> PeerClient + Sync);
 /// One answer for each of the commands, which are to be decided together.
 pub async fn check(commands: &[Command], image: &Image, dial: Dial<'_>) -> Vec<Result<(), Refusal>> {
     let deleted = &commands.iter().filter_map(deleted_by).collect::<BTreeSet<_>>();
+    let mut staying = BTreeMap::<_, Vec<_>>::new();
+    for schedule in image.schedules().filter(|it| !deleted.contains(&it.id)) {
+        staying.entry(schedule.kind().target().unwrap_or_default()).or_default().push(schedule);
+    }
+    let schedules_for = &|topic: &Topic| staying.get(&*topic.name).cloned().unwrap_or_default();
     let check = |command| async move {
         let outcome = match (unwrapped(command), deleted_by(command).and_then(|id| image.topic(id))) {
-            (_, Some(topic)) => check_deletion(image, topic, deleted, dial).await,
+            (_, Some(topic)) => check_deletion(image, &topic.name, schedules_for(topic), dial).await,
             (Command::AlterTopicConfigs { topic, changes, .. }, _)
                 if changes.get(SCHEDULE_TARGET).is_some_and(Option::is_some)
                     && let Some(topic) = image.topic(*topic).filter(|it| it.kind().target().is_none()) =>
@@ -53,16 +59,14 @@ fn deleted_by(command: &Command) -> Option<TopicId> {
 
 async fn check_deletion(
     image: &Image,
-    topic: &Topic,
-    deleted: &BTreeSet<TopicId>,
+    name: &str,
+    schedules: Vec<&Arc<Topic>>,
     dial: Dial<'_>,
 ) -> Result<(), String> {
-    let (name, staying) =
-        (&topic.name, image.schedules_for(&topic.name).filter(|it| !deleted.contains(&it.id)));
     let unknown = |why: String| {
         format!("{name} is the target of timers, which cannot be counted now: {why}; try again")
     };
-    let (mut reports, by_leader) = sort_by_leader(image, staying);
+    let (mut reports, by_leader) = sort_by_leader(image, schedules.into_iter());
     for (leader, blanks) in by_leader {
         let request = Timers { topics: blanks.into_iter().map(|it| it.topic).collect(), key: None, limit: 0 };
         let answer = timeout(PATIENCE, dial(&image.brokers[&leader].peer_address).admin(request, true)).await;

@@ -35,7 +35,7 @@ async fn take_in(service: &Arc<TimerService>, request: ScheduleRequest) -> Resul
         return Err(format!("{name}, which holds the timers, has too few replicas in sync"));
     }
     drop(metadata);
-    // The reserve is for deliveries and cleaning, which free room.
+    // The reserve is left for the flights to targets on other disks, and for cleaning.
     if !broker
         .replicas
         .context

@@ -51,6 +51,12 @@ struct Slot {
     failure: Option<(Instant, String)>,
 }
 
+enum Step {
+    Worked,
+    LacksRoom,
+    Idle,
+}
+
 impl Shard {
     pub fn open(
         service: &Arc<TimerService>,
@@ -190,8 +196,9 @@ impl Shard {
                 reclaimed = (Instant::now(), end);
             }
             match self.step(&service, reclaims).await {
-                Ok(true) => {}
-                Ok(false) => _ = timeout(RECLAIM_EVERY, self.needs_maintenance.notified()).await,
+                Ok(Step::Worked) => {}
+                Ok(Step::LacksRoom) => sleep(RECLAIM_EVERY).await,
+                Ok(Step::Idle) => _ = timeout(RECLAIM_EVERY, self.needs_maintenance.notified()).await,
                 Err(why) => {
                     service.warning.log("timers wait", &self.replica.name, &why);
                     sleep(RETRY).await;
@@ -200,26 +207,31 @@ impl Shard {
         }
     }
 
-    /// Returns whether it found work. It waits for the followers, so that they never fall far behind.
-    async fn step(self: &Arc<Self>, service: &Arc<TimerService>, reclaims: bool) -> Result<bool, String> {
+    /// It waits for the followers, so that they never fall far behind.
+    async fn step(self: &Arc<Self>, service: &Arc<TimerService>, reclaims: bool) -> Result<Step, String> {
         if self.is_fresh.swap(false, Relaxed) {
             // If this fails there is no engine, and the next load asks again.
             let schedules = self.with(|engine, _| Ok(Vec::from_iter(engine.schedules()))).await?;
             schedules.into_iter().for_each(|id| self.deliverer(service, id).wake.notify_one());
         }
         self.committed().await?;
-        let (has_worked, start) = self
+        let (step, start) = self
             .with(move |engine, _| {
                 if reclaims {
                     engine.reclaim()?;
                 }
-                Ok((engine.maintain()?, engine.first_needed()))
+                let step = match engine.maintain()? {
+                    true => Step::Worked,
+                    false if engine.needs_maintenance() => Step::LacksRoom,
+                    false => Step::Idle,
+                };
+                Ok((step, engine.first_needed()))
             })
             .await?;
         if start > self.replica.with_log(|log| log.start()) {
             self.committed().await?;
             self.replica.delete_records(start).map_err(|error| self.explain(&error))?;
         }
-        Ok(has_worked)
+        Ok(step)
     }
 }

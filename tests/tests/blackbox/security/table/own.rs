@@ -54,8 +54,8 @@ fn schedules() -> Vec<Row> {
     let redirects = &[configures, writes, Other.to(Read)];
     vec![
         row(&[Other.to(Create), writes], |s, _| create(schedule(s))).case("of a schedule topic"),
-        row(&[configures, writes], aim).case("that makes a schedule topic").after(make_plain),
-        row(&[configures, writes], aim_anew).case("that makes a schedule topic").after(make_plain),
+        row(redirects, aim).case("that makes a schedule topic").after(make_plain),
+        row(redirects, aim_anew).case("that makes a schedule topic").after(make_plain),
         row(redirects, aim).case("of a schedule topic's target").after(aim_elsewhere),
         row(redirects, aim_anew).case("of a schedule topic's target").after(aim_elsewhere),
         row(&[configures], aim).case("that keeps the target").after(make_schedule),
