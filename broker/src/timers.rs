@@ -31,7 +31,19 @@ pub async fn run(Flags { topic, key, limit, remote }: Flags) -> Result<()> {
     let (lists, is_of_key) = (topic.is_some(), key.is_some());
     let limit = if lists { limit as usize } else { 0 };
     let asked = Timers { topics: Vec::from_iter(topic), key: key.map(String::into_bytes), limit };
-    let reports = remote.bootstrap.connect().await?.admin(asked).await?;
+    let broker = &mut remote.bootstrap.connect().await?;
+    let reports = match broker.try_admin(asked.clone()).await? {
+        Ok(reports) => reports,
+        Err(why) => {
+            // The counts need fewer rights than the list.
+            if !remote.output.is_json()
+                && let Ok(reports) = broker.try_admin(Timers { limit: 0, ..asked }).await?
+            {
+                remote.output.print(&Vec::from_iter(reports.iter().map(Schedule::of)))?;
+            }
+            bail!(why);
+        }
+    };
     let schedules: Vec<_> = reports.iter().map(Schedule::of).collect();
     if !lists {
         return remote.output.print(&schedules);

@@ -7,9 +7,10 @@ use kafka_protocol::messages::{CreateTopicsRequest, DeleteTopicsRequest};
 use serde::Serialize;
 use tailrace_client::{Connection, check_explained, topic_name};
 use tailrace_rpc::admin::{Groups, PartitionReport, Partitions, Timers};
+use tailrace_settings::SCHEDULE_TARGET;
 
 use crate::common::bootstrap::REQUEST_TIMEOUT_MS;
-use crate::common::output::{Row, counted, joined, or_dash};
+use crate::common::output::{Row, counted, harmless, joined, or_dash};
 use crate::common::{Remote, args, confirm};
 
 #[derive(Args)]
@@ -82,6 +83,8 @@ pub async fn run(Flags { remote, command }: Flags) -> Result<()> {
 
 impl Create {
     async fn run(self, broker: &mut Connection) -> Result<Changed> {
+        let target =
+            self.config.iter().rfind(|(name, _)| name == SCHEDULE_TARGET).map(|it| it.1.trim().to_owned());
         let config = |(name, value): (String, String)| {
             CreatableTopicConfig::default().with_name(name.into()).with_value(Some(value.into()))
         };
@@ -100,6 +103,11 @@ impl Create {
             .context("the broker's answer leaves the topic out")?;
         check_explained(result.error_code, result.error_message)
             .with_context(|| format!("cannot create {}", self.topic))?;
+        if let Some(target) = target
+            && let Ok(Err(why)) = broker.try_admin(Partitions { topics: vec![target] }).await
+        {
+            eprintln!("warning: due timers will wait for their target: {}", harmless(&why));
+        }
         Ok(Changed { topic: self.topic, result: "created" })
     }
 }
@@ -155,6 +163,7 @@ struct Summary {
     offsets: Option<i64>,
     bytes: Option<u64>,
     view_of: Option<String>,
+    target: Option<String>,
 }
 
 impl Summary {
@@ -168,13 +177,23 @@ impl Summary {
             offsets: partitions.iter().map(|it| Some(it.high_watermark? - it.log_start?)).sum(),
             bytes: partitions.iter().map(|it| it.bytes).sum(),
             view_of: partitions[0].view_of.clone(),
+            target: partitions[0].target.clone(),
         }
     }
 }
 
 impl Row for Summary {
-    const COLUMNS: &[&str] =
-        &["TOPIC", "PARTITIONS", "REPLICAS", "UNDER-REPLICATED", "OFFLINE", "OFFSETS", "BYTES", "VIEW-OF"];
+    const COLUMNS: &[&str] = &[
+        "TOPIC",
+        "PARTITIONS",
+        "REPLICAS",
+        "UNDER-REPLICATED",
+        "OFFLINE",
+        "OFFSETS",
+        "BYTES",
+        "VIEW-OF",
+        "TARGET",
+    ];
 
     fn cells(&self) -> Vec<String> {
         let counts = [self.partitions, self.replicas, self.under_replicated, self.offline]
@@ -182,7 +201,8 @@ impl Row for Summary {
         [self.topic.clone()]
             .into_iter()
             .chain(counts)
-            .chain([or_dash(self.offsets), or_dash(self.bytes), or_dash(self.view_of.as_ref())])
+            .chain([or_dash(self.offsets), or_dash(self.bytes)])
+            .chain([&self.view_of, &self.target].map(|topic| or_dash(topic.as_ref())))
             .collect()
     }
 }

@@ -1,6 +1,7 @@
 //! What sort of topic one is: [`TopicKind`]. Other code asks the questions here, and so needs no case for each kind.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::sync::Arc;
 
 use tailrace_settings::SCHEDULE_TARGET;
@@ -21,6 +22,17 @@ pub enum TopicKind<'a> {
         target: &'a str,
     },
     Internal(&'static InternalTopic),
+}
+
+impl fmt::Display for TopicKind<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(match self {
+            TopicKind::Plain => "a plain topic",
+            TopicKind::View { .. } => "a view",
+            TopicKind::Schedule { .. } => "a schedule topic",
+            TopicKind::Internal(_) => "an internal topic",
+        })
+    }
 }
 
 impl<'a> TopicKind<'a> {

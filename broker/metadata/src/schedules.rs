@@ -63,11 +63,9 @@ impl Image {
             .or_else(|why| InvalidConfig.because(format!("{SCHEDULE_TARGET} must name a topic: {why}")))?;
         let none = BTreeMap::new();
         let what = match TopicKind::of(target, self.topic_named(target).map_or(&none, |it| &it.configs)) {
-            _ if target == name => "the topic itself",
+            _ if target == name => "the topic itself".into(),
             TopicKind::Plain => return Ok(()),
-            TopicKind::Schedule { .. } => "a schedule topic",
-            TopicKind::View { .. } => "a view",
-            TopicKind::Internal(_) => "an internal topic",
+            kind => kind.to_string(),
         };
         InvalidConfig
             .because(format!("the target, {target}, is {what}; a target must be another, plain topic"))

@@ -263,7 +263,7 @@ impl MetadataDelta {
             && configs.get("cleanup.policy") != topic.configs.get("cleanup.policy")
         {
             let message = format!(
-                "{} must keep cleanup.policy={}, or coordinators would lose what it holds",
+                "{} must keep cleanup.policy={:?}, or coordinators would lose what it holds",
                 topic.name, row.cleanup_policy
             );
             return InvalidConfig.because(message);

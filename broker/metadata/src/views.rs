@@ -37,8 +37,9 @@ impl Image {
         }
         match self.topic_named(source) {
             None => InvalidConfig.because(format!("the view's source, {source:?}, does not exist")),
-            Some(topic) if !matches!(topic.kind(), TopicKind::Plain) => InvalidConfig
-                .because(format!("{source} is a view, a schedule topic or internal, and cannot be a source")),
+            Some(topic) if !matches!(topic.kind(), TopicKind::Plain) => {
+                InvalidConfig.because(format!("{source} is {}, and cannot be a source", topic.kind()))
+            }
             Some(_)
                 if present.is_none()
                     && self.topics().filter(|it| !it.kind().stores_records()).count() >= MAX_VIEWS =>

@@ -7,6 +7,8 @@ use tailrace_types::Timestamp;
 pub const DELIVER_AT: &str = "tailrace-deliver-at";
 pub const CANCEL: &str = "tailrace-cancel";
 
+/// No other header may begin so, in any case: a record with a misspelt one would be delivered at the wrong time.
+const RESERVED: &[u8] = b"tailrace";
 /// Of a batch as it is sent, compressed or not, and as it is delivered. Each must fit in a call between brokers.
 pub const MAX_BATCH_BYTES: usize = 16 << 20;
 const QUOTED_BYTES: usize = 64;
@@ -31,6 +33,8 @@ pub enum Refusal {
     Seconds(i64),
     #[error("{DELIVER_AT} is {0:?}, which is more than {days} days ahead", days = MAX_SCHEDULE_DELAY_MS / DAY_MS)]
     TooDistant(String),
+    #[error("the header {0:?} is not known; write {DELIVER_AT} or {CANCEL}")]
+    UnknownHeader(String),
     #[error("{CANCEL} needs a key, that of the records to cancel")]
     CancelWithoutKey,
     #[error("it has no key, and the target is compacted")]
@@ -69,6 +73,9 @@ impl TargetRules {
 pub fn check(batch: &CheckedBatch, rules: TargetRules, now: Timestamp) -> Option<(i32, Refusal)> {
     let mut first = None;
     let check = |record: &RecordView| {
+        if let Some((name, _)) = record.headers().find(|(name, _)| is_misspelt(name)) {
+            return Err(Refusal::UnknownHeader(quoted(name)));
+        }
         match request_of(record)? {
             Request::Cancel => return Ok(()),
             Request::At(time) => check_time(record, time, now),
@@ -83,6 +90,11 @@ pub fn check(batch: &CheckedBatch, rules: TargetRules, now: Timestamp) -> Option
         }
     });
     first
+}
+
+fn is_misspelt(name: &[u8]) -> bool {
+    name.trim_ascii_start().get(..RESERVED.len()).is_some_and(|start| start.eq_ignore_ascii_case(RESERVED))
+        && ![DELIVER_AT, CANCEL].map(str::as_bytes).contains(&name)
 }
 
 fn check_time(record: &RecordView, time: Timestamp, now: Timestamp) -> Result<(), Refusal> {

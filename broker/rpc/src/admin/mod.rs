@@ -103,6 +103,8 @@ pub struct Partitions {
 pub struct PartitionReport {
     pub topic: String,
     pub view_of: Option<String>,
+    /// Of a schedule topic.
+    pub target: Option<String>,
     pub partition: i32,
     pub leader: Option<i32>,
     pub replicas: Vec<i32>,

@@ -128,6 +128,7 @@ fn partition_reports(snapshot: &LagSnapshot) -> Vec<PartitionReport> {
             PartitionReport {
                 topic: topic.name.to_string(),
                 view_of: topic.kind().source().map(String::from),
+                target: topic.kind().target().map(String::from),
                 partition: id.index,
                 leader: state.leader.map(|id| id.0),
                 replicas: numbers(&state.replicas),

@@ -62,6 +62,19 @@ fn a_time_that_is_not_meant_is_refused() {
 }
 
 #[test]
+fn a_misspelt_header_is_refused_and_others_are_left_alone() {
+    let refusal = |name| check(&record(Some("a"), "", &[(CANCEL, ""), (name, "1")]), ANY, Timestamp(NOW));
+    for name in
+        ["Tailrace-Deliver-At", "tailrace_deliver_at", "tailrace-delay", " tailrace-cancel", "tailrace"]
+    {
+        assert_eq!(refusal(name), Some((0, Refusal::UnknownHeader(name.into()))));
+    }
+    for name in ["", "tail", "deliver-at", "via-tailrace", DELIVER_AT] {
+        assert_eq!(refusal(name), None, "{name}");
+    }
+}
+
+#[test]
 fn the_first_record_at_fault_is_named_and_a_cancel_is_not_held_to_the_targets_rules() {
     let (now, strict) = (Timestamp(NOW), TargetRules { max_batch_bytes: 0, needs_keys: true });
     assert_eq!(check(&cancel("a"), strict, now), None);

@@ -93,7 +93,13 @@ fn a_tenants_timers_reach_only_its_own_topics_and_it_sees_no_others() -> Result<
     assert_eq!(columns(&rows(&admin, &timers(""))?, &["topic"]), json!([["billing.timers"]]));
     assert_eq!(columns(&rows(&admin, &timers("billing.due --key own "))?, &["key"]), json!([["own"]]));
     assert!(rows(&admin, &timers("billing.due --key secret "))?.is_empty());
-    fails(&admin, &timers("private "), 1, "Describe")
+    fails(&admin, &timers("private "), 1, "Describe")?;
+
+    admin.set_acls(&[allow(USER, Describe, Kind::Topic, "private")])?;
+    let ran = tailrace(&format!("{} -b {}", timers("private "), admin.bootstrap()))?;
+    assert!(ran.status == 1 && ran.stderr.contains("Read"), "{}", ran.stderr);
+    assert!(ran.stdout.contains("PENDING") && !ran.stdout.contains("secret"), "{}", ran.stdout);
+    Ok(())
 }
 
 #[test]

@@ -82,6 +82,16 @@ fn the_command_counts_and_lists_by_topic_target_and_key() -> Result<()> {
         ["", ""]
     );
 
+    let kinds = columns(&rows(&client, "topics")?, &["topic", "target"]);
+    for row in [json!(["orders", "orders-due"]), json!(["plain", null])] {
+        assert!(kinds.as_array().is_some_and(|all| all.contains(&row)), "{kinds}");
+    }
+    let create =
+        |name, target| warnings(&client, &format!("topics create {name} --config {TARGET}={target}"));
+    assert_eq!(create("aimed", "plain")?, "");
+    assert!(create("aimless", "plian")?.contains("plian does not exist"));
+    ["aimed", "aimless"].iter().try_for_each(|topic| client.delete(topic))?;
+
     fails(&client, "timers absent", 1, "does not exist")?;
     fails(&client, "timers plain", 1, "neither a schedule topic")?;
     fails(&client, "timers --key a", 2, "<TOPIC>")?;

@@ -51,6 +51,7 @@ fn a_bad_time_or_a_cancel_without_a_key_is_refused_with_the_reason() -> Result<(
         (timer().at(now * 1000), "days ahead"),
         (timer().at("9".repeat(30)), "days ahead"),
         (timer().at("2999-01-01T00:00:00Z"), "days ahead"),
+        (timer().header("Tailrace-Cancel", None), r#""Tailrace-Cancel" is not known"#),
         (Timer::cancel("").keyless(), "tailrace-cancel needs a key"),
     ] {
         assert_faulty(&schedule, timer, InvalidRecord, reason)?;
@@ -63,6 +64,18 @@ fn a_bad_time_or_a_cancel_without_a_key_is_refused_with_the_reason() -> Result<(
     scheduler.write([timer().at(now + 730 * DAY_MS)])?;
     assert_eq!(schedule.counts()?, [1, 0, 0]);
     Ok(())
+}
+
+#[test]
+fn the_broker_logs_the_reason_since_librdkafka_does_not_show_it() -> Result<()> {
+    let cluster = TestCluster::running(1, &[])?;
+    let schedule = Schedule::new(&cluster.client(), "orders")?;
+    assert!(schedule.scheduler(&[])?.write([Timer::new("k", "v").at("tomorrow")]).is_err());
+    wait::until("the warning", || {
+        let log = cluster.log_tails();
+        anyhow::ensure!(log.lines().any(|it| it.contains("orders") && it.contains("tomorrow")), "{log}");
+        Ok(())
+    })
 }
 
 #[test]

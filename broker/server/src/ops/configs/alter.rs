@@ -148,8 +148,10 @@ pub(in crate::ops) fn check_view(acls: Authorizer, source: &str) -> Result<(), A
 
 /// Whoever may write to a schedule topic then writes to its target.
 pub(in crate::ops) fn check_target(acls: Authorizer, target: &str) -> Result<(), ApiError> {
-    let why = "making a schedule topic needs Write on its target";
-    acls.on_topic(Operation::Write, target.trim()).or_else(|error| refuse(error, why))
+    let target = target.trim();
+    (acls.on_topic(Operation::Write, target)).or_else(|error| {
+        refuse(error, format!("making a schedule topic needs Write on its target, {target:.249}"))
+    })
 }
 
 /// A topic's producers feel how far behind its backpressure group is.

@@ -213,8 +213,12 @@ impl<'a> Appender<'a> {
         };
         let (batch, packing) = self.check(part, &rules, replica)?;
         if let Some(target) = topic.kind().target().filter(|_| !is_repeat(part, replica)) {
-            schedule::check((&batch, packing), target, self.metadata, self.now)
-                .map_err(|(refused, record)| Rejection { record, ..Rejection::by(replica, refused) })?;
+            schedule::check((&batch, packing), target, self.metadata, self.now).map_err(
+                |(refused, record)| {
+                    self.timers.refusals.log("refusing a batch of timers", &replica.name, &refused.message);
+                    Rejection { record, ..Rejection::by(replica, refused) }
+                },
+            )?;
         }
         let size = packing.largest_record_bytes;
         let is_too_large = size > limit && packing.codec != Codec::None;

@@ -48,6 +48,8 @@ pub struct TimerService {
     delivering: Budget,
     lateness: Histogram,
     warning: RareWarning,
+    /// Of records as they are produced. librdkafka does not pass the reason on.
+    pub refusals: RareWarning,
 }
 
 impl TimerService {
@@ -55,7 +57,7 @@ impl TimerService {
         let help = "From a timer's due time until its target had it.";
         let lateness =
             HistogramOpts::new("tailrace_timers_lateness_seconds", help).buckets(LATENESS_SECONDS.into());
-        let (shards, forwarders, producer, warning) = Default::default();
+        let (shards, forwarders, producer, warning, refusals) = Default::default();
         TimerService {
             lateness: registered(&broker.env.registry, Histogram::with_opts(lateness)),
             forwarding: Budget::new(broker.env.memory_bytes),
@@ -66,6 +68,7 @@ impl TimerService {
             forwarders,
             producer,
             warning,
+            refusals,
         }
     }
 
