@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
-use tailrace_metadata::Command;
 use tailrace_metadata::acls::{self, Acl, Kind, Operation, Pattern, Permission};
 use tailrace_metadata::owners::Owned;
 use tailrace_metadata::quotas::{Entity, Flow, Pick};
+use tailrace_metadata::{Command, TopicKind};
 use tailrace_rpc::watch::RedactedImage;
 use tailrace_settings::BrokerSettings;
 
@@ -60,12 +60,13 @@ pub fn acls(user: &User, cluster: &Cluster, image: &RedactedImage) -> (BTreeSet<
         }
     }
     let covers = |topic: &&str| granted.iter().any(|it| it.kind == Kind::Topic && it.covers(topic));
-    let outward: Vec<_> = outward_schedules(user, cluster, image, &settings).filter(covers).collect();
-    let outgrown: Vec<_> = outgrown_views(user, cluster, image, &settings).filter(covers).collect();
-    granted.extend(outgrown.into_iter().map(|view| denying(user, Kind::Topic, view)));
+    let [views, schedules] = [TopicKind::source, TopicKind::target].map(|leads_to| {
+        Vec::from_iter(leading_out(user, cluster, image, &settings, leads_to).filter(covers))
+    });
+    granted.extend(views.into_iter().map(|view| denying(user, Kind::Topic, view)));
     // The other rights stay, for it takes them to give the topic another target.
     let closing = |topic| Acl { operation: Operation::Write, ..denying(user, Kind::Topic, topic) };
-    granted.extend(outward.into_iter().map(closing));
+    granted.extend(schedules.into_iter().map(closing));
     (granted, allowed)
 }
 
@@ -76,37 +77,18 @@ fn denying(user: &User, kind: Kind, name: &str) -> Acl {
     }
 }
 
-/// A view needs no right to its source, so one would go on showing a topic that its namespace no longer has.
-/// Those that the Cluster's own namespace declares are meant to.
-fn outgrown_views<'a>(
-    user: &'a User,
-    cluster: &'a Cluster,
+/// Topics that lead to one that the User's namespace does not have. Reading a view needs no right to its source, nor
+/// writing to a schedule topic any to its target. Those that the Cluster's own namespace declares are meant for that.
+fn leading_out<'a>(
+    user: &User,
+    cluster: &Cluster,
     image: &'a RedactedImage,
-    settings: &'a BrokerSettings,
+    settings: &BrokerSettings,
+    leads_to: fn(TopicKind<'a>) -> Option<&'a str>,
 ) -> impl Iterator<Item = &'a str> {
-    let tenant = ownership::tenant(user, cluster);
-    let outgrown = image.topics().filter(move |view| {
-        let Some(source) = view.kind().source() else { return false };
-        let was_own =
-            ownership::signed(user, view.id) == view.id || tenant.foreign_names().any(|it| it == source);
-        !is_shared(&view.name, cluster, image)
-            && was_own
-            && ownership::check_topic_allowed(user, source, cluster, settings).is_err()
-    });
-    outgrown.map(|view| &*view.name)
-}
-
-/// A producer needs no right to a schedule topic's target, so it could write to a topic that its namespace does
-/// not have. Those that the Cluster's own namespace declares are meant for that.
-fn outward_schedules<'a>(
-    user: &'a User,
-    cluster: &'a Cluster,
-    image: &'a RedactedImage,
-    settings: &'a BrokerSettings,
-) -> impl Iterator<Item = &'a str> {
-    let is_foreign = move |target| ownership::check_topic_allowed(user, target, cluster, settings).is_err();
-    let outward = image.topics().filter(move |topic| topic.kind().target().is_some_and(is_foreign));
-    outward.map(|topic| &*topic.name).filter(|name| !is_shared(name, cluster, image))
+    let is_foreign = move |other| ownership::check_topic_allowed(user, other, cluster, settings).is_err();
+    let outward = image.topics().filter(move |topic| leads_to(topic.kind()).is_some_and(is_foreign));
+    outward.map(|topic| &*topic.name).filter(move |name| !is_shared(name, cluster, image))
 }
 
 fn is_shared(topic: &str, cluster: &Cluster, image: &RedactedImage) -> bool {

@@ -390,14 +390,20 @@ fn a_view_closes_with_its_source_unless_the_clusters_namespace_shares_it() {
     let home = Owner { namespace: "data".into(), name: "shared".into(), ..Owner::default() };
     world.brokers.submit(&Command::SetOwner(Owned::Topic, "shop.shared".into(), Some(home))).unwrap();
     let app = guest("shop.app", json!({"access": [{"topicPrefix": "shop.", "allow": ["Read"]}]}));
-    let denied = |world: &mut World| {
-        world.settle(&app);
+    let denied = |world: &mut World, app: &User| {
+        world.settle(app);
         let acls = live_acls("shop.app", &world.brokers.redacted()).into_iter();
         acls.filter(|it| it.permission == Permission::Deny).map(|it| it.name).collect::<Vec<_>>()
     };
-    assert_eq!(denied(&mut world), [""; 0]);
+    assert_eq!(denied(&mut world, &app), [""; 0]);
     world.cluster = World::new(allowing(json!(["shop.orders"]))).cluster;
-    assert_eq!(denied(&mut world), ["shop.eu", "shop.orders"]);
+    assert_eq!(denied(&mut world, &app), ["shop.eu", "shop.orders"]);
+    // The source is now nobody's, and a client has made the view.
+    let narrowed =
+        json!({"allowedNamespaces": [{"name": "shop", "names": ["shop.app", "shop.eu", "shop.shared"]}]});
+    world.cluster = World::new(narrowed).cluster;
+    let access = ["shop.eu", "shop.shared"].map(|topic| json!({"topic": topic, "allow": ["Read"]}));
+    assert_eq!(denied(&mut world, &guest("shop.app", json!({"access": access}))), ["shop.eu"]);
 }
 
 #[test]
