@@ -16,7 +16,7 @@ use tailrace_client::{Config, Decoding, Error, Timeouts};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::Access;
-use crate::transport::Transport;
+use crate::transport::{Transport, dial};
 
 /// Short of the deadline for waits, so that a hung call leaves time for another attempt.
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -35,8 +35,7 @@ impl Connection {
 
     /// It does not ask for the broker's versions: a test names each, and may want to send the first byte.
     pub fn open_with(address: &str, access: &Access) -> Result<Connection> {
-        let socket =
-            Arc::new(TcpStream::connect(address).with_context(|| format!("cannot reach {address}"))?);
+        let socket = Arc::new(dial(address)?);
         socket.set_nodelay(true)?;
         socket.set_read_timeout(Some(TIMEOUT))?;
         socket.set_write_timeout(Some(TIMEOUT))?;

@@ -1,15 +1,16 @@
 //! Reading a page from a metrics port.
 
 use std::io::{Read, Write};
-use std::net::TcpStream;
 
 use anyhow::{Context, Result, ensure};
+
+use crate::transport::dial;
 
 use crate::wait::DEADLINE;
 
 /// The body of a page. Any status but 200 is an error.
 pub fn get(address: &str, path: &str) -> Result<String> {
-    let mut stream = TcpStream::connect(address).with_context(|| format!("cannot reach {address}"))?;
+    let mut stream = dial(address)?;
     stream.set_read_timeout(Some(DEADLINE))?;
     // HTTP/1.0 has no chunks: the body is all that comes before the close.
     stream.write_all(format!("GET {path} HTTP/1.0\r\nHost: {address}\r\n\r\n").as_bytes())?;

@@ -4,18 +4,22 @@
 //! the benchmark one system call for each write or read.
 
 use std::io::{self, BufReader, IoSlice, Read, Write};
-use std::net::TcpStream;
+use std::net::{TcpStream, ToSocketAddrs};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context as _, Result};
 use rustls::{ClientConfig, ClientConnection, StreamOwned};
 use tailrace_host::Stream;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 /// rustls reads a few KiB at a time, and so many system calls would slow the benchmark's client.
 const TLS_READ_BYTES: usize = 128 << 10;
+/// Together they stay short of the deadline for waits.
+const DIALS: usize = 6;
+const DIAL_TIME: Duration = Duration::from_secs(5);
 
 pub enum Transport {
     Plain(Socket),
@@ -27,6 +31,23 @@ pub struct Socket(BufReader<Shared>);
 
 /// The connection holds the socket too, to set its timeout and to close one direction.
 struct Shared(Arc<TcpStream>);
+
+/// A Service may hand a connection to a pod that has just gone, where the kernel would go on sending it for two
+/// minutes. Each new socket is routed anew.
+pub fn dial(address: &str) -> Result<TcpStream> {
+    let attempt = || {
+        let all = address.to_socket_addrs()?.map(|to| TcpStream::connect_timeout(&to, DIAL_TIME));
+        let mut last = io::ErrorKind::NotFound.into();
+        all.filter_map(|outcome| outcome.map_err(|error| last = error).ok()).next().ok_or(last)
+    };
+    let mut outcome = attempt();
+    for _ in 1..DIALS {
+        if outcome.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::TimedOut) {
+            outcome = attempt();
+        }
+    }
+    outcome.with_context(|| format!("cannot reach {address}"))
+}
 
 impl Transport {
     /// The certificate must name `host`, which may be an IP address.
