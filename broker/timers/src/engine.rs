@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use tailrace_types::{Offset, TopicId};
 
 use crate::checkpoint::Retained;
-use crate::event::Event;
+use crate::event::{Change, Event};
 use crate::pages::{Error, Kind, Page, Pages, Store};
 use crate::schedule::{Context, Schedule};
 
@@ -127,12 +127,16 @@ impl Engine {
     }
 
     fn apply(&mut self, page: &Page, event: Event) -> Result<(), Error> {
-        // Each has a share of its own, and may also take what the others leave.
-        let held: usize = self.schedules.values().map(|schedule| schedule.transactions.holds()).sum();
-        let own = self.schedules.get(&event.schedule).map_or(0, |schedule| schedule.transactions.holds());
-        let max_holds = (self.limits.holds / self.schedules.len().max(1))
-            .max((own + self.limits.holds).saturating_sub(held));
+        let may_hold = matches!(event.change, Change::Items { transaction: Some(_), .. });
+        let max_holds = if may_hold { self.max_holds(event.schedule) } else { 0 };
         let context = &mut Context { pages: &mut self.pages, limits: &self.limits, max_holds };
         self.schedules.entry(event.schedule).or_default().apply(context, page, event)
+    }
+
+    /// Each schedule has a share of its own, and may also take what the others leave.
+    fn max_holds(&self, id: TopicId) -> usize {
+        let others = self.schedules.iter().filter(|(other, _)| **other != id);
+        let held: usize = others.map(|(_, schedule)| schedule.transactions.holds()).sum();
+        (self.limits.holds / self.schedules.len().max(1)).max(self.limits.holds.saturating_sub(held))
     }
 }

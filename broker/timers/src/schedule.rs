@@ -39,7 +39,7 @@ pub struct Schedule {
 pub struct Context<'a> {
     pub pages: &'a mut Pages,
     pub limits: &'a Limits,
-    /// This schedule's share of the limit.
+    /// This schedule's share of the limit, for a transaction's items. No other event adds holds.
     pub max_holds: usize,
 }
 

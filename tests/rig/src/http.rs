@@ -5,7 +5,6 @@ use std::io::{Read, Write};
 use anyhow::{Context, Result, ensure};
 
 use crate::transport::dial;
-
 use crate::wait::DEADLINE;
 
 /// The body of a page. Any status but 200 is an error.

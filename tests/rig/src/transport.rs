@@ -35,18 +35,23 @@ struct Shared(Arc<TcpStream>);
 /// A Service may hand a connection to a pod that has just gone, where the kernel would go on sending it for two
 /// minutes. Each new socket is routed anew.
 pub fn dial(address: &str) -> Result<TcpStream> {
-    let attempt = || {
-        let all = address.to_socket_addrs()?.map(|to| TcpStream::connect_timeout(&to, DIAL_TIME));
-        let mut last = io::ErrorKind::NotFound.into();
-        all.filter_map(|outcome| outcome.map_err(|error| last = error).ok()).next().ok_or(last)
-    };
-    let mut outcome = attempt();
+    let mut outcome = dial_once(address);
     for _ in 1..DIALS {
-        if outcome.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::TimedOut) {
-            outcome = attempt();
+        match &outcome {
+            Err(error) if error.kind() == io::ErrorKind::TimedOut => outcome = dial_once(address),
+            _ => break,
         }
     }
     outcome.with_context(|| format!("cannot reach {address}"))
+}
+
+/// `TcpStream::connect`, with a time limit for each of the name's addresses.
+fn dial_once(address: &str) -> io::Result<TcpStream> {
+    let mut outcome = Err(io::ErrorKind::NotFound.into());
+    for resolved in address.to_socket_addrs()? {
+        outcome = outcome.or_else(|_| TcpStream::connect_timeout(&resolved, DIAL_TIME));
+    }
+    outcome
 }
 
 impl Transport {

@@ -213,7 +213,7 @@ impl<'a> Appender<'a> {
         };
         let (batch, packing) = self.check(part, &rules, replica)?;
         if let Some(target) = topic.kind().target().filter(|_| !is_repeat(part, replica)) {
-            schedule::check((&batch, packing), target, self.metadata, self.now).map_err(
+            schedule::check(&batch, packing, target, self.metadata, self.now).map_err(
                 |(refused, record)| {
                     self.timers.refusals.log("refusing a batch of timers", &replica.name, &refused.message);
                     Rejection { record, ..Rejection::by(replica, refused) }

@@ -10,7 +10,8 @@ use tailrace_types::Timestamp;
 
 /// With the index of the first record at fault. A target that is missing is taken to have the default settings.
 pub fn check(
-    (batch, packing): (&CheckedBatch, Packing),
+    batch: &CheckedBatch,
+    packing: Packing,
     target: &str,
     metadata: &LocalMetadata,
     now: Timestamp,

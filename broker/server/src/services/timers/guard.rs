@@ -26,8 +26,10 @@ type Dial<'a> = &'a (dyn Fn(&str) -> PeerClient + Sync);
 pub async fn check(commands: &[Command], image: &Image, dial: Dial<'_>) -> Vec<Result<(), Refusal>> {
     let deleted = &commands.iter().filter_map(deleted_by).collect::<BTreeSet<_>>();
     let mut staying = BTreeMap::<_, Vec<_>>::new();
-    for schedule in image.schedules().filter(|it| !deleted.contains(&it.id)) {
-        staying.entry(schedule.kind().target().unwrap_or_default()).or_default().push(schedule);
+    if !deleted.is_empty() {
+        for schedule in image.schedules().filter(|it| !deleted.contains(&it.id)) {
+            staying.entry(schedule.kind().target().unwrap_or_default()).or_default().push(schedule);
+        }
     }
     let schedules_for = &|topic: &Topic| staying.get(&*topic.name).cloned().unwrap_or_default();
     let check = |command| async move {
