@@ -1,6 +1,6 @@
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=proto");
-    let files = protox::compile(["peer.proto", "stream.proto"], ["proto"])?;
+    let files = protox::compile(["forward.proto", "peer.proto", "stream.proto"], ["proto"])?;
     tonic_prost_build::configure().bytes(".").btree_map(".").compile_fds(files)?;
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! `tailrace users`. It goes through the peer port, so it needs no user to exist yet.
 
+use std::collections::BTreeMap;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -9,13 +10,14 @@ use anyhow::{Context, Result, anyhow, ensure};
 use clap::{Args, Subcommand};
 use serde::Serialize;
 use tailrace_host::os::OsNetwork;
-use tailrace_metadata::users::{Credential, Mechanism};
+use tailrace_metadata::access_keys::AccessKey;
+use tailrace_metadata::users::Mechanism;
 use tailrace_metadata::{Command, Endpoint};
 use tailrace_rpc::{PeerClient, Peers};
-use tailrace_security::scram;
+use tailrace_security::{access_key, scram};
 
 use crate::common::address::reachable;
-use crate::common::{output, peer_tls};
+use crate::common::{confirm, output, peer_tls};
 
 #[derive(Args)]
 pub struct Flags {
@@ -44,13 +46,29 @@ enum Action {
         #[command(flatten)]
         peer: Peer,
     },
-    /// Remove a user's password, and end its connections. Its ACLs stay.
+    /// Make an access key, with which RocketMQ's clients log in as the user. Its secret is shown only now.
+    AddKey {
+        name: String,
+        #[command(flatten)]
+        peer: Peer,
+        #[command(flatten)]
+        output: output::Flags,
+    },
+    /// Remove an access key. Clients that use it are refused from then on.
+    DeleteKey {
+        access_key: String,
+        #[command(flatten)]
+        confirm: confirm::Flags,
+        #[command(flatten)]
+        peer: Peer,
+    },
+    /// Remove a user's password and access keys, and end its connections. Its ACLs stay.
     Delete {
         name: String,
         #[command(flatten)]
         peer: Peer,
     },
-    /// List the users that have a password.
+    /// List the users that have a password or an access key.
     List {
         #[command(flatten)]
         peer: Peer,
@@ -59,17 +77,33 @@ enum Action {
     },
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 struct Row {
     user: String,
     mechanisms: Vec<&'static str>,
+    access_keys: Vec<String>,
 }
 
 impl output::Row for Row {
-    const COLUMNS: &[&str] = &["USER", "MECHANISMS"];
+    const COLUMNS: &[&str] = &["USER", "MECHANISMS", "ACCESS-KEYS"];
 
     fn cells(&self) -> Vec<String> {
-        vec![self.user.clone(), output::joined(&self.mechanisms)]
+        vec![self.user.clone(), output::joined(&self.mechanisms), output::joined(&self.access_keys)]
+    }
+}
+
+#[derive(Serialize)]
+struct NewKey {
+    user: String,
+    access_key: String,
+    secret_key: String,
+}
+
+impl output::Row for NewKey {
+    const COLUMNS: &[&str] = &["USER", "ACCESS-KEY", "SECRET-KEY"];
+
+    fn cells(&self) -> Vec<String> {
+        vec![self.user.clone(), self.access_key.clone(), self.secret_key.clone()]
     }
 }
 
@@ -81,12 +115,34 @@ async fn act(action: Action) -> Result<()> {
     match action {
         Action::Set { name, password_file, peer } => {
             let credentials = scram::credentials(&password(&password_file)?);
-            alter(&peer.connect().await?, name, credentials).await
+            submit(&peer.connect().await?, &[Command::AlterUser(name, credentials)]).await
+        }
+        Action::AddKey { name, peer, output } => {
+            let secret = access_key::new_secret();
+            let (id, key) = (
+                access_key::id_of(&secret),
+                AccessKey { user: name.as_str().into(), secret: secret.clone() },
+            );
+            submit(&peer.connect().await?, &[Command::SetAccessKey(id.clone(), Some(key))]).await?;
+            output.print(&[NewKey { user: name, access_key: id, secret_key: secret }])
+        }
+        Action::DeleteKey { access_key, confirm, peer } => {
+            let broker = peer.connect().await?;
+            let owner = list(&broker).await?.into_iter().find(|row| row.access_keys.contains(&access_key));
+            let user = owner.context("there is no such access key; `tailrace users list` shows them")?.user;
+            confirm.ask(
+                &format!("Clients that log in as {user:?} with {access_key} will be refused.\n"),
+                "Delete it?",
+            )?;
+            submit(&broker, &[Command::SetAccessKey(access_key, None)]).await
         }
         Action::Delete { name, peer } => {
             let broker = peer.connect().await?;
-            ensure!(list(&broker).await?.iter().any(|row| row.user == name), "user {name:?} does not exist");
-            alter(&broker, name, Mechanism::ALL.map(|mechanism| (mechanism, None)).into()).await
+            let row = list(&broker).await?.into_iter().find(|row| row.user == name);
+            let keys = row.with_context(|| format!("user {name:?} does not exist"))?.access_keys;
+            let password = Command::AlterUser(name, Mechanism::ALL.map(|mechanism| (mechanism, None)).into());
+            let keys = keys.into_iter().map(|id| Command::SetAccessKey(id, None));
+            submit(&broker, &Vec::from_iter(keys.chain([password]))).await
         }
         Action::List { peer, output } => output.print(&list(&peer.connect().await?).await?),
     }
@@ -103,12 +159,8 @@ impl Peer {
     }
 }
 
-async fn alter(
-    broker: &PeerClient,
-    name: String,
-    changes: Vec<(Mechanism, Option<Credential>)>,
-) -> Result<()> {
-    let decided = broker.submit(&[Command::AlterUser(name, changes)]).await?;
+async fn submit(broker: &PeerClient, commands: &[Command]) -> Result<()> {
+    let decided = broker.submit(commands).await?;
     decided
         .results
         .into_iter()
@@ -117,11 +169,17 @@ async fn alter(
 
 async fn list(broker: &PeerClient) -> Result<Vec<Row>> {
     let image = broker.watch(None, Duration::ZERO).await?.image.context("the broker sent no metadata")?;
-    let rows = image.users().iter().map(|(name, user)| Row {
-        user: name.to_string(),
-        mechanisms: user.mechanisms.iter().map(|mechanism| mechanism.name()).collect(),
-    });
-    Ok(rows.collect())
+    let mut rows = BTreeMap::<&str, Row>::new();
+    for (name, user) in image.users() {
+        rows.entry(name)
+            .or_default()
+            .mechanisms
+            .extend(user.mechanisms.iter().map(|mechanism| mechanism.name()));
+    }
+    for (id, key) in image.access_keys() {
+        rows.entry(&key.user).or_default().access_keys.push(id.to_string());
+    }
+    Ok(rows.into_iter().map(|(user, row)| Row { user: user.into(), ..row }).collect())
 }
 
 fn password(path: &Path) -> Result<String> {

@@ -8,6 +8,11 @@ pub enum GroupError {
     NameTooLong,
     #[error("the session timeout is outside group.min.session.timeout.ms and group.max.session.timeout.ms")]
     InvalidSessionTimeout,
+    #[error(
+        "the group's member {member:?} reads {topic} with another filter, {filter:?}, and each would pass over the \
+         other's messages; use that filter or another group, or wait until such members have left"
+    )]
+    OtherFilter { topic: String, member: String, filter: String },
     #[error("the member is not in the group; it must join again")]
     UnknownMember,
     #[error("the member must join again as {0:?}")]

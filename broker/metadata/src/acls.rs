@@ -82,6 +82,10 @@ impl Caller {
         &self.principal
     }
 
+    pub fn address(&self) -> IpAddr {
+        self.address
+    }
+
     pub fn user(&self) -> &str {
         &self.principal[USER.len()..]
     }

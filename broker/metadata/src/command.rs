@@ -7,6 +7,7 @@ use tailrace_types::{
     BrokerEpoch, BrokerId, DiskId, LeaderEpoch, LogPosition, PartitionEpoch, PartitionId, ProducerId, TopicId,
 };
 
+use crate::access_keys::AccessKey;
 use crate::acls::Acl;
 use crate::owners::{OWNERS_FORMAT, Owned, Owner};
 use crate::quotas::{Entity, Flow};
@@ -42,6 +43,8 @@ pub enum Command {
     AlterQuotas(Entity, Vec<(Flow, Option<u64>)>),
     /// Sets (`Some`) or removes (`None`) a user's credentials.
     AlterUser(String, Vec<(Mechanism, Option<Credential>)>),
+    /// Adds (`Some`) or removes (`None`) the access key with this id.
+    SetAccessKey(String, Option<AccessKey>),
     AlterAcls {
         add: Vec<Acl>,
         remove: Vec<Acl>,

@@ -82,6 +82,7 @@ impl MetadataDelta {
             }
             Command::AlterQuotas(entity, changes) => self.alter_quotas(entity, changes)?,
             Command::AlterUser(name, changes) => self.alter_user(name, changes)?,
+            Command::SetAccessKey(id, key) => self.set_access_key(id, key.as_ref())?,
             Command::AlterAcls { add, remove } => self.alter_acls(add, remove)?,
             Command::SetOwner(kind, name, owner) => self.set_owner(*kind, name, owner.as_ref())?,
             Command::SetTenants(tenants) => self.set_tenants(tenants)?,

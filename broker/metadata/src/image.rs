@@ -7,6 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use tailrace_types::{BrokerEpoch, BrokerId, DiskId, PartitionId, ProducerId, TopicId};
 
+use crate::access_keys::AccessKeys;
 use crate::acls::Acls;
 use crate::configs::Configs;
 use crate::owners::{Owned, Owners};
@@ -54,6 +55,8 @@ pub struct Image {
     pub(crate) owners: BTreeMap<Owned, Arc<Owners>>,
     #[serde(default)]
     pub(crate) tenants: Arc<Tenants>,
+    #[serde(default)]
+    pub(crate) access_keys: Arc<AccessKeys>,
 }
 
 /// The broker settings that must be one value for the whole cluster. The controller publishes its own.
@@ -122,7 +125,7 @@ pub struct Topic {
 }
 
 impl Image {
-    /// A copy without the users, whose credentials are secret, and without what only brokers recover by.
+    /// A copy without credentials and secrets, and without what only brokers recover by.
     pub fn redacted(&self) -> Image {
         // Every field is named, so that a new one reaches the operator only by a decision.
         let Image {
@@ -141,10 +144,11 @@ impl Image {
             acls,
             owners,
             tenants,
+            access_keys,
             users: _,
             removals: _,
             revisions: _,
-        } = self.clone();
+        } = self.without_access_secrets();
         let (users, removals, revisions) = Default::default();
         Image {
             version,
@@ -162,6 +166,7 @@ impl Image {
             acls,
             owners,
             tenants,
+            access_keys,
             users,
             removals,
             revisions,

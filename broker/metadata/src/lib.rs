@@ -3,6 +3,7 @@
 //! An [`Image`] is the whole state at one version. The controller turns [`Command`]s into
 //! [`Record`]s on a [`MetadataDelta`], the quorum commits them, and every broker replays them.
 
+pub mod access_keys;
 pub mod acls;
 pub mod balance;
 mod brokers;

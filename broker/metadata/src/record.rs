@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use tailrace_types::{BrokerId, DiskId, PartitionId, ProducerId, TopicId};
 
+use crate::access_keys::AccessKey;
 use crate::acls::Acl;
 use crate::owners::{Owned, Owner};
 use crate::quotas::{Entity, Flow};
@@ -52,6 +53,7 @@ pub enum Record {
     // From format 5 on.
     Owner(Owned, Arc<str>, Option<Owner>),
     Tenants(Tenants),
+    AccessKey(Arc<str>, Option<AccessKey>),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -86,6 +88,8 @@ impl Image {
             }
             Record::Quota(entity, flow, rate) => self.set_quota(entity, flow, rate),
             Record::User(name, credentials) => self.set_user(name, credentials),
+            Record::AccessKey(id, Some(key)) => drop(Arc::make_mut(&mut self.access_keys).insert(id, key)),
+            Record::AccessKey(id, None) => drop(Arc::make_mut(&mut self.access_keys).remove(&id)),
             Record::Acl(acl) => Arc::make_mut(&mut self.acls).insert(acl),
             Record::RemoveAcl(acl) => Arc::make_mut(&mut self.acls).remove(&acl),
             Record::Owner(kind, name, owner) => self.set_owner(kind, name, owner),

@@ -85,15 +85,7 @@ impl MetadataDelta {
         name: &str,
         changes: &[(Mechanism, Option<Credential>)],
     ) -> Result<(), Refusal> {
-        if !(1..=MAX_NAME_BYTES).contains(&name.len()) || name.chars().any(char::is_control) {
-            return BadCredential.because(format!(
-                "a user's name has 1 to {MAX_NAME_BYTES} bytes, and no control characters"
-            ));
-        }
-        // ACLs and quotas give these names another meaning.
-        if ["*", crate::acls::ANONYMOUS].contains(&name) {
-            return BadCredential.because(format!("{name} cannot be a user's name"));
-        }
+        check_user_name(name)?;
         let before = self.image.users.get(name).map(|it| Credentials::clone(it)).unwrap_or_default();
         let mut after = before.clone();
         for (mechanism, credential) in changes {
@@ -112,6 +104,18 @@ impl MetadataDelta {
         self.emit(Record::User(name.into(), after));
         Ok(())
     }
+}
+
+pub(crate) fn check_user_name(name: &str) -> Result<(), Refusal> {
+    if !(1..=MAX_NAME_BYTES).contains(&name.len()) || name.chars().any(char::is_control) {
+        return BadCredential
+            .because(format!("a user's name has 1 to {MAX_NAME_BYTES} bytes, and no control characters"));
+    }
+    // ACLs and quotas give these names another meaning.
+    if ["*", crate::acls::ANONYMOUS].contains(&name) {
+        return BadCredential.because(format!("{name} cannot be a user's name"));
+    }
+    Ok(())
 }
 
 fn checked(mechanism: Mechanism, credential: &Credential) -> Result<Credential, Refusal> {

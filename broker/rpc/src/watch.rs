@@ -61,7 +61,7 @@ pub fn describe(image: &Image, redacted: bool) -> DescribeResponse {
     let mut response = DescribeResponse::default();
     match redacted {
         true => response.redacted_image = Some(encode(&RedactedImage::of(image)).into()),
-        false => response.image = Some(encode(image).into()),
+        false => response.image = Some(encode(&image.without_access_secrets()).into()),
     }
     response
 }

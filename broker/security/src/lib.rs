@@ -3,6 +3,7 @@
 //! [`scram`] is the password exchange, [`tls`] turns PEM files into encrypted streams, and
 //! [`certificate`] reads what a certificate says. Who may do what is `tailrace_metadata::acls`.
 
+pub mod access_key;
 pub mod certificate;
 pub mod scram;
 mod stream;

@@ -44,6 +44,8 @@ pub struct ServerTls(Arc<ArcSwap<Loaded>>);
 
 struct Loaded {
     acceptor: TlsAcceptor,
+    /// It offers HTTP/2, and asks for no certificate.
+    grpc: TlsAcceptor,
     not_after: i64,
 }
 
@@ -65,18 +67,34 @@ impl ServerTls {
             ClientCertificates::Optional(authority) => by(authority)?.allow_unauthenticated().build(),
             ClientCertificates::Required(authority) => by(authority)?.build(),
         };
-        let mut config = ServerConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()
-            .map_err(blame("TLS setup"))?
-            .with_client_cert_verifier(verifier.map_err(blame("authority"))?)
-            .with_single_cert(chain, key)
-            .map_err(blame("key"))?;
-        config.alpn_protocols = protocols.iter().map(|name| name.as_bytes().into()).collect();
-        // A resumed session would skip the check of a certificate that has expired since.
-        config.session_storage = Arc::new(rustls::server::NoServerSessionStorage {});
-        config.send_tls13_tickets = 0;
-        let loaded = Loaded { acceptor: Arc::new(config).into(), not_after };
+        let acceptor = |verifier, protocols: &[&str]| {
+            let mut config = ServerConfig::builder_with_provider(provider.clone())
+                .with_safe_default_protocol_versions()
+                .map_err(blame("TLS setup"))?
+                .with_client_cert_verifier(verifier)
+                .with_single_cert(chain.clone(), key.clone_key())
+                .map_err(blame("key"))?;
+            config.alpn_protocols = protocols.iter().map(|name| name.as_bytes().into()).collect();
+            // A resumed session would skip the check of a certificate that has expired since.
+            config.session_storage = Arc::new(rustls::server::NoServerSessionStorage {});
+            config.send_tls13_tickets = 0;
+            Ok::<_, Error>(Arc::new(config).into())
+        };
+        let loaded = Loaded {
+            acceptor: acceptor(verifier.map_err(blame("authority"))?, protocols)?,
+            grpc: acceptor(WebPkiClientVerifier::no_client_auth(), &["h2"])?,
+            not_after,
+        };
         Ok(ServerTls(Arc::new(ArcSwap::from_pointee(loaded))))
+    }
+
+    /// With a certificate that is made now, and signs itself. It hides the traffic, but proves nothing.
+    pub fn self_signed() -> Result<ServerTls, Error> {
+        let made =
+            rcgen::generate_simple_self_signed(["localhost".into()]).map_err(blame("a new certificate"))?;
+        let (certificate, key) = (made.cert.pem(), made.signing_key.serialize_pem());
+        let identity = Identity { certificate: certificate.as_bytes(), key: key.as_bytes() };
+        ServerTls::new(identity, ClientCertificates::Unwanted, &[])
     }
 
     /// New connections use `newer` from now on.
@@ -104,6 +122,11 @@ impl ServerTls {
         let shown = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
         let subject = shown.and_then(|der| certificate::subject(der));
         Ok((Box::new(Encrypted::new(stream.into())), subject))
+    }
+
+    pub async fn accept_grpc(&self, first: &[u8], stream: Box<dyn Stream>) -> io::Result<Box<dyn Stream>> {
+        let acceptor = self.0.load().grpc.clone();
+        Ok(Box::new(Encrypted::new(acceptor.accept(ReadAhead::accepted(first, stream)).await?.into())))
     }
 }
 

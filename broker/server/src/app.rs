@@ -5,6 +5,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
+use futures_util::future::join_all;
 use tailrace_host::{BoxFuture, Host, Listener, when};
 use tailrace_metadata::Endpoint;
 use tailrace_partition::DataDir;
@@ -16,6 +17,7 @@ use crate::cluster::controller::ControllerChannel;
 use crate::cluster::{Node, Options, gossip, lifecycle};
 use crate::frontends::kafka::KafkaServer;
 use crate::frontends::limits::Service;
+use crate::frontends::rocketmq::RocketMqServer;
 use crate::frontends::{FrontendContext, Running, http, peer};
 use crate::ops::Ops;
 use crate::services::Services;
@@ -49,6 +51,10 @@ async fn run(host: Host, options: Options, stop: BoxFuture<'static, ()>) -> anyh
     let data = host.blocking(move || DataDir::open(&this, &dir, id)).await?;
     let clients = Clients::listen(&host, &options).await?;
     let scrapes = listen(&host, &options.metrics_listen, "--metrics-listen").await?;
+    let rocketmq = match options.rocketmq.clone() {
+        Some(own) => Some((listen(&host, &own.listen, "--rocketmq-listen").await?, own)),
+        None => None,
+    };
     // A socket belongs to the runtime that opened it.
     let (opened, peers) = oneshot::channel();
     let (this, address) = (host.clone(), options.peer_listen.clone());
@@ -69,11 +75,15 @@ async fn run(host: Host, options: Options, stop: BoxFuture<'static, ()>) -> anyh
     let kafka = Arc::new(KafkaServer::new(frontends.clone()));
     let (plain, tls) = (listeners.iter().any(|(config, _)| config.port == Port::Plain), tls_address.as_ref());
     let (clients, tls) = (plain.then(|| display(&address)), tls.map(display));
-    tracing::info!(clients, tls, peers = node.peer_address, metrics = %scrapes.local_address()?, "listening");
+    let grpc = rocketmq.as_ref().map(|(listener, _)| listener.local_address().map(display)).transpose()?;
+    tracing::info!(clients, tls, rocketmq = grpc, peers = node.peer_address, metrics = %scrapes.local_address()?, "listening");
     node.env.spawn_control(peer::serve(frontends.clone(), peers));
     node.env.spawn(http::serve(frontends.clone(), scrapes));
     for (config, listener) in listeners {
         node.env.spawn(kafka.clone().serve(listener, config));
+    }
+    if let Some((listener, options)) = rocketmq {
+        node.env.spawn(Arc::new(RocketMqServer::new(frontends.clone(), options)).serve(listener));
     }
 
     let run = async {
@@ -98,7 +108,8 @@ async fn run(host: Host, options: Options, stop: BoxFuture<'static, ()>) -> anyh
         let ending = stop.await;
         tracing::info!("shutting down");
         lifecycle::shut_down(&broker).await?;
-        timeout(FAREWELL, frontends.limits.all_closed(Service::Clients)).await.ok();
+        let closed = [Service::Clients, Service::RocketMq].map(|port| frontends.limits.all_closed(port));
+        timeout(FAREWELL, join_all(closed)).await.ok();
         anyhow::Ok(ending)
     };
     let ending = tokio::select! {

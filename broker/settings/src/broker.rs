@@ -8,6 +8,7 @@ use std::time::Duration;
 use crate::broker_table::{BROKER, RACK_AWARE, definitions};
 use crate::definition::counts_by_address;
 use crate::error::{SettingError, closest, shortened};
+use crate::rocketmq::RocketMqSettings;
 use crate::{Source, foreign, topic_definition};
 
 /// Stands for "never", and is short enough to add to any instant.
@@ -71,6 +72,7 @@ pub struct BrokerSettings {
     pub timers_topic_num_partitions: i32,
     pub timers_topic_replication_factor: Option<i16>,
     pub timers_topic_segment_bytes: u64,
+    pub rocketmq: RocketMqSettings,
     pub cleaner_backoff: Duration,
     pub cleaner_key_bytes: usize,
     /// Whether a consumer reads from a replica in its own rack.
@@ -162,6 +164,7 @@ impl BrokerSettings {
             timers_topic_num_partitions: given.get("tailrace.timers.topic.num.partitions"),
             timers_topic_replication_factor: given.optional("tailrace.timers.topic.replication.factor"),
             timers_topic_segment_bytes: given.get("tailrace.timers.topic.segment.bytes"),
+            rocketmq: RocketMqSettings::of(&given),
             cleaner_backoff: given.millis("log.cleaner.backoff.ms"),
             cleaner_key_bytes: given.get("log.cleaner.dedupe.buffer.size"),
             rack_aware_reads: given.get::<String>("replica.selector.class") == RACK_AWARE,
@@ -229,7 +232,7 @@ impl Given {
         self.0.get(name).map(String::as_str).or(definition.default)?.parse().ok()
     }
 
-    fn get<T: FromStr>(&self, name: &str) -> T {
+    pub fn get<T: FromStr>(&self, name: &str) -> T {
         self.optional(name).expect("the setting has a default, and a range that fits its field")
     }
 
@@ -238,7 +241,7 @@ impl Given {
         all.split(separator).map(str::trim).filter(|item| !item.is_empty()).map(String::from).collect()
     }
 
-    fn millis(&self, name: &str) -> Duration {
+    pub fn millis(&self, name: &str) -> Duration {
         self.optional(name).map_or(LONGEST, Duration::from_millis).min(LONGEST)
     }
 }

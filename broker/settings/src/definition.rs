@@ -26,6 +26,8 @@ pub enum Kind {
     AddressCounts,
     /// Numbers of milliseconds, separated by commas.
     Pauses,
+    /// Such as `+08:00`, separated by commas.
+    UtcOffsets,
     /// As [`Start`] reads it.
     Start,
     Text,
@@ -134,6 +136,9 @@ impl Kind {
             Kind::AddressCounts => {
                 counts_by_address(value).map(|_| items(value).collect::<Vec<_>>().join(","))
             }
+            Kind::UtcOffsets => {
+                crate::rocketmq::utc_offsets(value).map(|_| items(value).collect::<Vec<_>>().join(","))
+            }
             Kind::Start => Start::parse(value).map(|_| value.to_owned()),
             Kind::OneOf(words) => words.contains(&value).then(|| value.to_owned()),
             Kind::ListOf(words) => {
@@ -171,6 +176,7 @@ impl Kind {
             Kind::Pauses => {
                 format!("up to {MAX_DELIVERIES} numbers from 0 to {MAX_PAUSE_MS}, separated by commas")
             }
+            Kind::UtcOffsets => "offsets such as +08:00, separated by commas".into(),
             Kind::Start => "earliest, latest, or by_duration: with a time such as PT2H".into(),
             Kind::OneOf(words) => format!("one of {}", words.join(", ")),
             Kind::ListOf(words) => format!("a comma-separated list of {}", words.join(", ")),

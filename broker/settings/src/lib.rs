@@ -17,6 +17,7 @@ mod listeners;
 mod reading;
 #[cfg(test)]
 mod reference;
+pub mod rocketmq;
 pub mod share;
 #[cfg(test)]
 mod tests;

@@ -14,7 +14,8 @@ use clap::builder::NonEmptyStringValueParser;
 use faults::Faults;
 use port::Port;
 use tailrace_metadata::Endpoint;
-use tailrace_server::{External, Options};
+use tailrace_security::tls::ServerTls;
+use tailrace_server::{External, Options, RocketMq, Tls};
 use tailrace_settings::{Addresses, BrokerSettings, Deployment, Reading, parse_properties};
 use tailrace_types::BrokerId;
 
@@ -39,6 +40,12 @@ pub struct Flags {
     /// The address that clients are told, if it is not that of --listen
     #[arg(long, value_name = "HOST:PORT", value_parser = reachable)]
     advertise: Option<Endpoint>,
+    /// Where RocketMQ 5's clients connect, with TLS or without
+    #[arg(long, value_name = "HOST:PORT", value_parser = endpoint)]
+    rocketmq_listen: Option<Endpoint>,
+    /// The address that RocketMQ's clients are told [default: the one that each has used]
+    #[arg(long, value_name = "HOST:PORT", value_parser = reachable, requires = "rocketmq_listen")]
+    rocketmq_advertise: Option<Endpoint>,
     /// Where other brokers and the operator connect
     #[arg(long, default_value = "127.0.0.1:9093", value_name = "HOST:PORT", value_parser = endpoint)]
     peer_listen: Endpoint,
@@ -113,11 +120,17 @@ impl Flags {
         faults.note(self.check_peer_port());
         let external = faults.note(self.external(id, deployment.external.as_ref()));
         let tls = faults.note(self.tls.follow(&settings, deployment.tls.as_ref()));
+        let rocketmq = faults.note(rocketmq(
+            self.rocketmq_listen,
+            self.rocketmq_advertise,
+            tls.as_ref().and_then(Option::as_ref),
+        ));
         faults.check()?;
         let (plain, file_limit) = (plain.expect("there is no fault"), process::file_limit());
         Ok(Options {
             external: external.flatten(),
             tls: tls.flatten(),
+            rocketmq: rocketmq.flatten(),
             allow_plaintext: self.allow_plaintext,
             settings,
             id: BrokerId(id),
@@ -201,6 +214,17 @@ impl Flags {
         };
         Ok(Some(External { listen: listen.to_string(), advertise, insecure: self.insecure_external }))
     }
+}
+
+/// It always has a certificate, since the Java and Go clients begin with TLS unless they are told otherwise.
+fn rocketmq(
+    listen: Option<Endpoint>,
+    advertise: Option<Endpoint>,
+    tls: Option<&Tls>,
+) -> anyhow::Result<Option<RocketMq>> {
+    let Some(listen) = listen else { return Ok(None) };
+    let tls = tls.map_or_else(ServerTls::self_signed, |tls| Ok(tls.server.clone()))?;
+    Ok(Some(RocketMq { listen: listen.to_string(), advertise, tls: Some(tls) }))
 }
 
 /// The broker would start empty beside Kafka's records, and look as if it had lost them.

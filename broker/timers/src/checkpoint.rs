@@ -5,7 +5,9 @@ use std::ops::Range;
 use tailrace_types::Offset;
 
 use crate::engine::Engine;
+use crate::index::Index;
 use crate::pages::{Error, Kind, Tail};
+use crate::schedule::Schedule;
 
 /// The first pages that the last two checkpoints need. The earlier one is kept in case the last is lost.
 pub struct Retained {
@@ -50,12 +52,15 @@ impl Engine {
             // Or a long transaction's list of pages would be written again and again.
             || (tail.pages >= limits.tail_pages && tail.bytes as u64 >= self.retained.bytes)
             || all.clone().map(|it| it.searches).sum::<usize>() >= limits.tail_searches
-            || all.map(|it| it.index.recent_len()).sum::<usize>() >= limits.recent_entries
+            || all.flat_map(Schedule::indexes).map(Index::recent_len).sum::<usize>() >= limits.recent_entries
     }
 
     pub(crate) fn checkpoint(&mut self) -> Result<(), Error> {
         for schedule in self.schedules.values_mut() {
-            schedule.index.flush(&mut self.pages, &self.limits)?;
+            schedule
+                .indexes_mut()
+                .into_iter()
+                .try_for_each(|index| index.flush(&mut self.pages, &self.limits))?;
             schedule.searches = 0;
         }
         let (by_last, before) = (self.oldest(), self.pages.tail.bytes);

@@ -3,13 +3,14 @@
 //! A log is freed only from its start. So once most of it is spent, the pending records in its old part are copied
 //! to its end.
 
-use tailrace_types::Offset;
+use tailrace_types::{Offset, Timestamp};
 
 use crate::engine::Engine;
 use crate::entry::{Entry, Turn};
-use crate::index::relocate;
+use crate::index::{Tally, relocate};
 use crate::item;
 use crate::pages::Error;
+use crate::schedule::Schedule;
 
 /// What a pending record takes beside its content. Merges leave earlier copies of its entries behind.
 const RECORD_OVERHEAD: u64 = (item::HEADER_BYTES + 4 * 2 * Entry::BYTES) as u64;
@@ -18,7 +19,11 @@ impl Engine {
     pub fn needs_maintenance(&self) -> bool {
         self.is_checkpoint_due()
             || self.cleaning.is_some()
-            || self.schedules.values().any(|schedule| schedule.index.needs_merging(&self.limits))
+            || self
+                .schedules
+                .values()
+                .flat_map(Schedule::indexes)
+                .any(|index| index.needs_merging(&self.limits))
     }
 
     /// Does one short step, and returns whether it found one to do.
@@ -26,19 +31,19 @@ impl Engine {
         if self.is_checkpoint_due() {
             return self.checkpoint().map(|()| true);
         }
-        for schedule in self.schedules.values_mut() {
-            if schedule.index.needs_merging(&self.limits)
-                && schedule.index.merge(&mut self.pages, &self.limits)?
-            {
+        for index in self.schedules.values_mut().flat_map(Schedule::indexes_mut) {
+            if index.needs_merging(&self.limits) && index.merge(&mut self.pages, &self.limits)? {
                 return Ok(true);
             }
         }
         // After an error it is planned anew.
         let Some(cutoff) = self.cleaning.take() else { return Ok(false) };
         for schedule in self.schedules.values_mut() {
-            if schedule.index.rewrite(&mut self.pages, cutoff, &self.limits)? {
-                self.cleaning = Some(cutoff);
-                return Ok(true);
+            for index in schedule.indexes_mut() {
+                if index.rewrite(&mut self.pages, cutoff, &self.limits)? {
+                    self.cleaning = Some(cutoff);
+                    return Ok(true);
+                }
             }
             for (_, entries) in schedule.flight.iter_mut().flat_map(|flight| &mut flight.batches) {
                 relocate(&mut self.pages, entries, cutoff)?;
@@ -48,7 +53,8 @@ impl Engine {
     }
 
     /// Frees what is spent, and begins a cleaning if that would pay. Call it now and then.
-    pub fn reclaim(&mut self) -> Result<(), Error> {
+    pub fn reclaim(&mut self, now: Timestamp) -> Result<(), Error> {
+        self.schedules.values_mut().for_each(|schedule| schedule.outcomes.pass(Turn::last_at(now), []));
         let segments = self.pages.store.segments();
         if self.cleaning.is_some() || segments.len() < 2 {
             return Ok(());
@@ -59,7 +65,9 @@ impl Engine {
         }
         let mut live = 4 * self.retained.bytes;
         for schedule in self.schedules.values() {
-            let tally = schedule.index.tally_after(&mut self.pages, Turn::BEFORE_ALL)?;
+            let [due, undecided, outcomes] =
+                schedule.indexes().map(|index| index.tally_after(&mut self.pages, Turn::BEFORE_ALL));
+            let tally = due? + undecided? + Tally { bytes: 0, ..outcomes? };
             let flying = schedule.flight.iter().flat_map(|flight| flight.entries());
             live += tally.bytes.max(0) as u64 + tally.records.max(0) as u64 * RECORD_OVERHEAD;
             live += flying.map(|entry| u64::from(entry.content_bytes) + RECORD_OVERHEAD).sum::<u64>();

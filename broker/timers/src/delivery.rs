@@ -10,7 +10,7 @@ use tailrace_log::batch::{Builder, CheckedBatch};
 use tailrace_types::{PartitionId, ProducerId, Timestamp, TopicId};
 
 use crate::engine::{Engine, Limits};
-use crate::entry::{Entry, Turn, UNDECIDED};
+use crate::entry::{Entry, NEVER, Turn};
 use crate::event::{Change, Event};
 use crate::headers::{Refusal, TargetRules};
 use crate::item::Contents;
@@ -130,10 +130,10 @@ impl Engine {
         let sequence = (flight.sequence & ((1 << SEQUENCE_BITS) - 1)) as i32;
         let delivery = |(index, entries): (&i32, &Vec<Entry>)| {
             let (mut builder, mut due) = (Builder::default(), Vec::with_capacity(entries.len()));
-            for (content, late_from) in indexes.by_ref().take(entries.len()).filter_map(|at| contents.get(at))
-            {
+            for (entry, at) in entries.iter().zip(&mut indexes) {
+                let Some((content, arrived)) = contents.get(at) else { continue };
                 builder.push(content);
-                due.push(late_from);
+                due.push(entry.turn.due.max(arrived));
             }
             if due.len() < entries.len() {
                 let lost = entries.len() - due.len();
@@ -150,9 +150,9 @@ impl Engine {
     /// Ends the flight. All its batches have been committed, but for those that are `returned`, which never can be.
     pub fn land(&mut self, id: TopicId, returned: Vec<i32>) -> Result<(), Error> {
         match self.schedules.get(&id).is_some_and(|schedule| schedule.flight.is_some()) {
-            true => self
-                .record(&[], Event { schedule: id, reached: None, change: Change::Landed { returned } })
-                .map(drop),
+            true => {
+                self.record(&[], Event { schedule: id, reached: None, change: Change::Landed { returned } })
+            }
             false => Ok(()),
         }
     }
@@ -174,7 +174,7 @@ impl Schedule {
         let mut turns = (0..partitions).map(|step| (self.sequence as usize + step) % partitions);
         let keyless = turns.find(|partition| target.is_writable[*partition]).unwrap_or(0);
         loop {
-            choice.round.next = reader.peek().map(|turn| turn.due).filter(|due| *due != UNDECIDED);
+            choice.round.next = reader.peek().map(|turn| turn.due).filter(|due| *due != NEVER);
             if cancelled >= limits.step_entries || choice.round.next.is_none_or(|due| due > now) {
                 return Ok(choice);
             }

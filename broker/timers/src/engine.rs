@@ -86,7 +86,8 @@ impl Engine {
         };
         let first = engine.restore(range.clone())?;
         for (id, schedule) in engine.schedules.iter_mut().filter(|_| rebuild) {
-            let lost = schedule.index.rebuild(&mut engine.pages, &limits)?;
+            let rebuilt = schedule.indexes_mut().map(|index| index.rebuild(&mut engine.pages, &limits));
+            let lost = rebuilt.into_iter().sum::<Result<u64, _>>()?;
             if lost > 0 {
                 tracing::error!(schedule = %id, lost, "timers were lost with damage that was given up");
             }
@@ -113,17 +114,17 @@ impl Engine {
         self.schedules.keys().copied()
     }
 
-    /// Forgets all of a schedule topic that has been deleted.
+    /// Forgets all of a topic that has been deleted.
     pub fn remove(&mut self, id: TopicId) {
         self.schedules.remove(&id);
     }
 
-    pub(crate) fn record(&mut self, items: &[u8], event: Event) -> Result<Offset, Error> {
+    pub(crate) fn record(&mut self, items: &[u8], event: Event) -> Result<(), Error> {
         self.is_sound = false;
         let page = self.pages.append(Kind::Event, items, &event)?;
         self.apply(&page, event)?;
         self.is_sound = true;
-        Ok(page.offset)
+        Ok(())
     }
 
     fn apply(&mut self, page: &Page, event: Event) -> Result<(), Error> {

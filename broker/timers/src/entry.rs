@@ -4,8 +4,8 @@ use bytes::{Buf, BufMut};
 use serde::{Deserialize, Serialize};
 use tailrace_types::{Offset, Timestamp};
 
-/// The time of a record that waits for a decision. No clock reaches it.
-pub const UNDECIDED: Timestamp = Timestamp(i64::MAX);
+/// The time of a record that waits for a person. No clock reaches it.
+pub const NEVER: Timestamp = Timestamp(i64::MAX);
 
 /// Where an item lies: its page, and its position in that page's body.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -46,10 +46,14 @@ impl KeyHash {
         self != KeyHash::NONE
     }
 
-    /// Where the Java client would put the key.
     pub fn partition(self, partitions: usize) -> Option<usize> {
         self.is_key().then(|| (self.0 & 0x7fff_ffff) as usize % partitions)
     }
+}
+
+/// Where the Java client would put the key.
+pub fn partition_of(key: &[u8], partitions: usize) -> Option<usize> {
+    KeyHash::of(Some(key)).partition(partitions)
 }
 
 /// A record's place in the order of delivery: by time, and then by writing. No two records share one.
@@ -75,10 +79,6 @@ impl Turn {
         Turn { due, written: Place(u64::MAX) }
     }
 }
-
-/// Names a record that waits for a decision.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Ticket(pub(crate) Place);
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Entry {

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use tailrace_types::{LeaderEpoch, Offset, ProducerId, Timestamp, TopicId};
 
 use crate::delivery::Flight;
-use crate::entry::Ticket;
+use crate::messages::Additions;
 
 /// How much of a schedule topic's partition the engine has: all before `offset` in the log of this leader.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -40,10 +40,10 @@ pub enum Change {
         transaction: Writer,
         committed: bool,
     },
-    Decided {
-        ticket: Ticket,
-        committed: bool,
-        at: Timestamp,
+    /// Orders about delayed and half messages. The page's items are those that the additions name.
+    Messages {
+        arrived: Timestamp,
+        additions: Additions,
     },
     /// These records leave the index, to be written to their target.
     TookOff(Flight),

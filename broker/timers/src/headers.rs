@@ -6,6 +6,8 @@ use tailrace_types::Timestamp;
 
 pub const DELIVER_AT: &str = "tailrace-deliver-at";
 pub const CANCEL: &str = "tailrace-cancel";
+/// What a delayed or half message is known by.
+pub const MESSAGE_ID: &str = "message-id";
 
 /// No other header may begin so, in any case: a record with a misspelt one would be delivered at the wrong time.
 const RESERVED: &[u8] = b"tailrace";
@@ -37,6 +39,8 @@ pub enum Refusal {
     UnknownHeader(String),
     #[error("{CANCEL} needs a key, that of the records to cancel")]
     CancelWithoutKey,
+    #[error("a delayed or half message cannot have {CANCEL}")]
+    HeldCancel,
     #[error("it has no key, and the target is compacted")]
     MissingKey,
     #[error("uncompressed it takes {bytes} bytes, and the target takes at most {limit} (max.message.bytes)")]
@@ -92,6 +96,22 @@ pub fn check(batch: &CheckedBatch, rules: TargetRules, now: Timestamp) -> Option
     first
 }
 
+/// For a delayed or half message, whose headers order nothing. In a schedule topic, some would seem to.
+pub fn check_message(content: &[u8], rules: TargetRules, is_scheduled: bool) -> Result<(), Refusal> {
+    let record = RecordView::of_content(content);
+    let mut names =
+        record.iter().flat_map(RecordView::headers).map(|(name, _)| name).filter(|_| is_scheduled);
+    match names.find(|name| is_misspelt(name) || *name == CANCEL.as_bytes()) {
+        Some(name) if name == CANCEL.as_bytes() => Err(Refusal::HeldCancel),
+        Some(name) => Err(Refusal::UnknownHeader(quoted(name))),
+        None => rules.check(record.is_some_and(|record| record.key.is_some()), content.len()),
+    }
+}
+
+pub(crate) fn message_id(content: &[u8]) -> Option<&[u8]> {
+    RecordView::of_content(content)?.headers().find(|(name, _)| *name == MESSAGE_ID.as_bytes())?.1
+}
+
 fn is_misspelt(name: &[u8]) -> bool {
     name.trim_ascii_start().get(..RESERVED.len()).is_some_and(|start| start.eq_ignore_ascii_case(RESERVED))
         && ![DELIVER_AT, CANCEL].map(str::as_bytes).contains(&name)
@@ -127,7 +147,7 @@ fn time_header<'a>(record: &RecordView<'a>) -> Option<&'a [u8]> {
     named.last().map(|(_, value)| value.unwrap_or_default())
 }
 
-fn parse_time(text: &[u8]) -> Option<Timestamp> {
+pub fn parse_time(text: &[u8]) -> Option<Timestamp> {
     let text = str::from_utf8(text).ok()?.trim();
     if !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit()) {
         return Some(Timestamp(text.parse().unwrap_or(i64::MAX)));

@@ -1,11 +1,10 @@
-//! How records come in: from a schedule topic's partitions, or one by one to wait for a decision.
+//! How records come in from a schedule topic's partitions.
 
 use bytes::Bytes;
 use tailrace_log::batch::{self, Item as Stored, RecordView};
 use tailrace_types::{Offset, Timestamp, TopicId};
 
 use crate::engine::Engine;
-use crate::entry::{Place, Ticket};
 use crate::event::{Change, Event, Position, Writer};
 use crate::headers::{Refusal, Request, request_of};
 use crate::item::{Item, ItemKind, PAGE_BYTES};
@@ -87,40 +86,9 @@ impl Engine {
         Ok(())
     }
 
-    fn arrival(&self, id: TopicId, now: Timestamp) -> Timestamp {
+    pub(crate) fn arrival(&self, id: TopicId, now: Timestamp) -> Timestamp {
         let last = self.schedules.get(&id).map_or(now, |schedule| schedule.last_arrival);
         if last.0.saturating_sub(now.0) <= MAX_SKEW_MS { now.max(last) } else { now }
-    }
-
-    /// Keeps a record until it is decided. Once committed, it is due at `due`, or at once if that has passed.
-    pub fn hold(
-        &mut self,
-        id: TopicId,
-        record: &RecordView,
-        due: Timestamp,
-        now: Timestamp,
-    ) -> Result<Ticket, Error> {
-        let (mut items, change) =
-            (Vec::new(), Change::Items { arrived: self.arrival(id, now), transaction: None });
-        Item::put(&mut items, ItemKind::Undecided, due, now, record);
-        let page = self.record(&items, Event { schedule: id, reached: None, change })?;
-        Ok(Ticket(Place::new(page, 0)))
-    }
-
-    /// Returns false, and does nothing, unless the record is undecided.
-    pub fn decide(
-        &mut self,
-        id: TopicId,
-        ticket: Ticket,
-        committed: bool,
-        now: Timestamp,
-    ) -> Result<bool, Error> {
-        let Some(schedule) = self.schedules.get(&id) else { return Ok(false) };
-        if schedule.undecided(&mut self.pages, ticket)?.is_none() {
-            return Ok(false);
-        }
-        let change = Change::Decided { ticket, committed, at: self.arrival(id, now) };
-        self.record(&[], Event { schedule: id, reached: None, change }).map(|_| true)
     }
 }
 
@@ -203,7 +171,7 @@ impl Intake<'_> {
             Ok(Request::Cancel) => (ItemKind::Cancel, self.arrived),
             // Only a record that came as the topic was made a schedule topic has not been checked.
             Err(Refusal::CancelWithoutKey) => return,
-            Err(_) => (ItemKind::Undecided, self.arrived),
+            Err(_) => (ItemKind::Malformed, self.arrived),
         };
         Item::put(&mut self.items, kind, due, self.arrived, record);
         let cost =

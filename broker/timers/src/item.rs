@@ -8,7 +8,7 @@ use bytes::{Buf, BufMut};
 use tailrace_log::batch::RecordView;
 use tailrace_types::{Offset, Timestamp};
 
-use crate::entry::{Entry, KeyHash, Place, Turn, UNDECIDED};
+use crate::entry::{Entry, KeyHash, NEVER, Place, Turn};
 use crate::pages::{Error, Page, Pages};
 
 /// A page ends with the item that takes it past this.
@@ -20,9 +20,11 @@ const MAX_READ_ALONE: usize = 8;
 #[derive(Clone, Copy, PartialEq)]
 pub enum ItemKind {
     Timer = 1,
-    /// Its time counts once it is committed.
-    Undecided = 2,
+    /// Its time could not be read, so it waits to be cancelled.
+    Malformed = 2,
     Cancel = 3,
+    /// Its key is its message's id, and its time counts once it is committed.
+    Half = 4,
 }
 
 pub struct Item<'a> {
@@ -39,16 +41,40 @@ pub struct Item<'a> {
 
 impl<'a> Item<'a> {
     pub fn put(out: &mut Vec<u8>, kind: ItemKind, due: Timestamp, arrived: Timestamp, record: &RecordView) {
-        let (start, has_content) = (out.len(), kind != ItemKind::Cancel);
+        Item::put_with(out, kind, (due, arrived), KeyHash::of(record.key), |out| {
+            if kind != ItemKind::Cancel {
+                record.put_content(out);
+            }
+        });
+    }
+
+    pub fn put_content(
+        out: &mut Vec<u8>,
+        kind: ItemKind,
+        times: (Timestamp, Timestamp),
+        key: KeyHash,
+        content: &[u8],
+    ) {
+        Item::put_with(out, kind, times, key, |out| out.extend_from_slice(content));
+    }
+
+    fn put_with(
+        out: &mut Vec<u8>,
+        kind: ItemKind,
+        (due, arrived): (Timestamp, Timestamp),
+        key: KeyHash,
+        put_content: impl FnOnce(&mut Vec<u8>),
+    ) {
+        let start = out.len();
         out.put_u32(0);
         out.put_u8(kind as u8);
         out.put_i64(due.0);
         out.put_i64(arrived.0);
-        out.put_u128(KeyHash::of(record.key).0);
-        out.put_u32(if has_content { record.content_bytes() as u32 } else { 0 });
-        if has_content {
-            record.put_content(out);
-        }
+        out.put_u128(key.0);
+        out.put_u32(0);
+        put_content(out);
+        let content_bytes = out.len() - start - HEADER_BYTES;
+        (&mut out[start + HEADER_BYTES - 4..]).put_u32(content_bytes as u32);
         let checksum = crc_fast::crc32_iscsi(&out[start + 4..]);
         (&mut out[start..]).put_u32(checksum);
     }
@@ -71,7 +97,7 @@ impl<'a> Item<'a> {
         let (kind, due, arrived) =
             (header.get_u8(), Timestamp(header.get_i64()), Timestamp(header.get_i64()));
         let key = KeyHash(header.get_u128());
-        let kind = [ItemKind::Timer, ItemKind::Undecided, ItemKind::Cancel]
+        let kind = [ItemKind::Timer, ItemKind::Malformed, ItemKind::Cancel, ItemKind::Half]
             .into_iter()
             .find(|it| *it as u8 == kind)?;
         let content = rest.get(..header.get_u32() as usize)?;
@@ -92,7 +118,7 @@ impl<'a> Item<'a> {
 
     /// For one that lies where it was first written.
     pub fn entry(&self) -> Entry {
-        let due = if self.kind == ItemKind::Undecided { UNDECIDED } else { self.due };
+        let due = if self.kind == ItemKind::Malformed { NEVER } else { self.due };
         Entry {
             turn: Turn { due, written: self.place },
             key: self.key,
@@ -136,7 +162,7 @@ pub fn visit_items(
     Ok(())
 }
 
-/// Each entry's content and from when it is late, unless it is lost. They share one buffer.
+/// Each entry's content and when it arrived, unless it is lost. They share one buffer.
 pub struct Contents {
     bytes: Vec<u8>,
     ranges: Vec<Option<(Range<usize>, Timestamp)>>,
@@ -147,14 +173,13 @@ impl Contents {
         let mut bytes = Vec::with_capacity(entries.iter().map(|entry| entry.content_bytes as usize).sum());
         let mut ranges = vec![None; entries.len()];
         visit_items(pages, entries, |index, item| {
-            ranges[index] =
-                Some((bytes.len()..bytes.len() + item.content.len(), item.late_from(&entries[index])));
+            ranges[index] = Some((bytes.len()..bytes.len() + item.content.len(), item.arrived));
             bytes.extend_from_slice(item.content);
         })?;
         Ok(Contents { bytes, ranges })
     }
 
     pub fn get(&self, index: usize) -> Option<(&[u8], Timestamp)> {
-        self.ranges[index].clone().map(|(range, late_from)| (&self.bytes[range], late_from))
+        self.ranges[index].clone().map(|(range, arrived)| (&self.bytes[range], arrived))
     }
 }

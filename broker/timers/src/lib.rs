@@ -8,6 +8,7 @@
 
 mod cache;
 mod checkpoint;
+mod checks;
 mod cleaning;
 mod delivery;
 mod engine;
@@ -17,6 +18,7 @@ mod headers;
 mod index;
 mod intake;
 mod item;
+mod messages;
 mod pages;
 mod report;
 mod schedule;
@@ -24,11 +26,15 @@ mod schedule;
 mod tests;
 mod transactions;
 
+pub use checks::{DueChecks, HalfMessage};
 pub use delivery::{Delivery, Obstacle, Round, Target};
 pub use engine::{Engine, Limits};
-pub use entry::Ticket;
+pub use entry::partition_of;
 pub use event::Position;
-pub use headers::{CANCEL, DELIVER_AT, MAX_BATCH_BYTES, Refusal, TargetRules, check};
+pub use headers::{
+    CANCEL, DELIVER_AT, MAX_BATCH_BYTES, MESSAGE_ID, Refusal, TargetRules, check, check_message, parse_time,
+};
 pub use intake::Forwarded;
+pub use messages::{Objection, Order, Outcome, REMEMBERED_MS};
 pub use pages::{Error, Store};
 pub use report::{Listed, State, Summary};

@@ -1,4 +1,4 @@
-//! All that is pending for one schedule topic, and how events change it: [`Schedule`].
+//! All that is pending for one topic, and how events change it: [`Schedule`].
 
 use std::collections::BTreeMap;
 
@@ -7,10 +7,11 @@ use tailrace_types::{Offset, Timestamp};
 
 use crate::delivery::Flight;
 use crate::engine::Limits;
-use crate::entry::{Entry, KeyHash, Ticket, Turn, UNDECIDED};
+use crate::entry::{KeyHash, Turn};
 use crate::event::{Change, Event, Position, Writer};
 use crate::index::Index;
-use crate::item::{Item, ItemKind, visit_items};
+use crate::item::{Item, ItemKind};
+use crate::messages::Additions;
 use crate::pages::{Error, Page, Pages};
 use crate::transactions::Transactions;
 
@@ -19,7 +20,12 @@ pub struct Schedule {
     /// By partition.
     pub positions: BTreeMap<i32, Position>,
     pub last_arrival: Timestamp,
+    /// The records that have a time to go at.
     pub index: Index,
+    /// Half messages, by their next checks and their ids.
+    pub undecided: Index,
+    /// What has become of messages, by when that is forgotten and by their ids.
+    pub outcomes: Index,
     pub transactions: Transactions,
     /// The records that are being written to the target. There is one flight at a time.
     pub flight: Option<Flight>,
@@ -60,11 +66,26 @@ impl Schedule {
             Change::TransactionEnded { transaction, committed } => {
                 self.end(context, transaction, committed)?
             }
-            Change::Decided { ticket, committed, at } => self.decide(context.pages, ticket, committed, at)?,
+            Change::Messages { arrived, additions: Additions { due, undecided, outcomes, cancelled } } => {
+                (self.last_arrival, self.cancelled) = (arrived, self.cancelled + cancelled);
+                for (index, entries) in self.indexes_mut().into_iter().zip([due, undecided, outcomes]) {
+                    entries.into_iter().for_each(|entry| index.add(entry));
+                }
+            }
             Change::TookOff(flight) => self.take_off(context.pages, flight)?,
             Change::Landed { returned } => self.land(&returned),
         }
-        self.index.flush_if_full(context.pages, context.limits)
+        self.indexes_mut()
+            .into_iter()
+            .try_for_each(|index| index.flush_if_full(context.pages, context.limits))
+    }
+
+    pub fn indexes(&self) -> [&Index; 3] {
+        [&self.index, &self.undecided, &self.outcomes]
+    }
+
+    pub fn indexes_mut(&mut self) -> [&mut Index; 3] {
+        [&mut self.index, &mut self.undecided, &mut self.outcomes]
     }
 
     fn take_in(&mut self, context: &mut Context, page: &Page) -> Result<(), Error> {
@@ -118,36 +139,13 @@ impl Schedule {
         Ok(())
     }
 
-    pub fn undecided(&self, pages: &mut Pages, ticket: Ticket) -> Result<Option<Entry>, Error> {
-        let turn = Turn { due: UNDECIDED, written: ticket.0 };
-        let first = self.index.by_time(pages, turn.previous())?.next(pages)?;
-        Ok(first.and_then(|(_, found)| found.pending()).filter(|entry| entry.turn == turn))
-    }
-
-    fn decide(
-        &mut self,
-        pages: &mut Pages,
-        ticket: Ticket,
-        committed: bool,
-        at: Timestamp,
-    ) -> Result<(), Error> {
-        let Some(entry) = self.undecided(pages, ticket)? else { return Ok(()) };
-        self.searches += 1;
-        self.index.add(entry.tombstone());
-        if committed {
-            let mut due = at;
-            visit_items(pages, &[entry], |_, item| due = due.max(item.due))?;
-            self.index.add(Entry { turn: Turn { due, ..entry.turn }, ..entry });
-        } else {
-            self.cancelled += 1;
-        }
-        Ok(())
-    }
-
     /// The first page that it needs.
     pub fn oldest(&self) -> Option<Offset> {
         let flying = self.flight.iter().flat_map(Flight::entries).map(|entry| entry.place.page());
-        flying.chain(self.index.oldest()).chain(self.transactions.oldest()).min()
+        flying
+            .chain(self.indexes().into_iter().filter_map(Index::oldest))
+            .chain(self.transactions.oldest())
+            .min()
     }
 }
 

@@ -79,6 +79,13 @@ impl Cluster {
         Ok(&mut self[id])
     }
 
+    /// Opens each broker's port for RocketMQ's clients at its next start.
+    pub fn use_rocketmq(&mut self) {
+        self.brokers
+            .iter_mut()
+            .for_each(|it| it.flags.push(format!("--rocketmq-listen={}", it.ports.rocketmq)));
+    }
+
     /// Starts every broker that is down, and waits until all are ready and know one another.
     pub fn start(&mut self) -> Result<()> {
         self.brokers.iter_mut().filter(|broker| broker.process.is_none()).try_for_each(Broker::spawn)?;

@@ -18,6 +18,7 @@ mod login;
 mod network;
 mod ports;
 mod process;
+pub mod rocketmq;
 mod sandbox;
 pub mod scheduled;
 pub mod share;

@@ -9,14 +9,16 @@ use anyhow::{Context, Result};
 
 /// The blocks end below Kubernetes's node ports, and so below every system's ephemeral ports.
 const FIRST_PORT: u32 = 20_000;
-const BLOCKS: u32 = 2_500;
-const BLOCK_PORTS: u32 = 4;
+const BLOCKS: u32 = 2_000;
+const BLOCK_PORTS: u32 = 5;
 
-/// Three addresses that stay reserved while their broker is down.
+/// Addresses that stay reserved while their broker is down.
 pub struct Ports {
     pub kafka: String,
     pub peer: String,
     pub http: String,
+    /// It is open only after [`Cluster::use_rocketmq`](crate::Cluster::use_rocketmq).
+    pub rocketmq: String,
     /// The network namespace that they are in, unless they are on loopback.
     pub(crate) namespace: Option<String>,
     /// Holding the block's first port locks the rest against other threads and processes.
@@ -38,12 +40,19 @@ impl Ports {
         let address = |index| format!("127.0.0.1:{}", FIRST_PORT + block * BLOCK_PORTS + index);
         let lock = TcpListener::bind(address(0)).ok()?;
         let free = |index| TcpListener::bind(address(index)).ok().map(|_| address(index));
-        Some(Ports { kafka: free(1)?, peer: free(2)?, http: free(3)?, namespace: None, _lock: Some(lock) })
+        Some(Ports {
+            kafka: free(1)?,
+            peer: free(2)?,
+            http: free(3)?,
+            rocketmq: free(4)?,
+            namespace: None,
+            _lock: Some(lock),
+        })
     }
 
     pub(crate) fn of_host(namespace: String, address: &str) -> Ports {
-        let [kafka, peer, http] = [9092, 9093, 9308].map(|port| format!("{address}:{port}"));
-        Ports { kafka, peer, http, namespace: Some(namespace), _lock: None }
+        let [kafka, peer, http, rocketmq] = [9092, 9093, 9308, 8081].map(|port| format!("{address}:{port}"));
+        Ports { kafka, peer, http, rocketmq, namespace: Some(namespace), _lock: None }
     }
 
     /// Runs a program where it can listen on these ports. The child is the program itself.

@@ -154,6 +154,7 @@ pub fn options(id: usize, brokers: usize, settings: &BrokerSettings) -> Options 
         tls: None,
         allow_plaintext: false,
         external: None,
+        rocketmq: None,
         peer_listen: format!("0.0.0.0:{PEER_PORT}"),
         peer_advertise: address(PEER_PORT),
         metrics_listen: format!("0.0.0.0:{HTTP_PORT}"),

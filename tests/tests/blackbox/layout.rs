@@ -23,6 +23,7 @@ const CRATES: [&[&str]; 5] = [
         "quorum",
         "coordinator",
         "timers",
+        "rocketmq",
     ],
     &["rpc"],
     &["client"],

@@ -41,6 +41,7 @@ mod refills;
 mod replication;
 mod restores;
 mod rewinds;
+mod rocketmq;
 mod security;
 mod set_aside;
 mod storage;

@@ -171,8 +171,7 @@ impl Queue {
     /// For records that were never sent.
     pub fn put_back(&mut self, holder: Holder, offsets: impl IntoIterator<Item = Offset>) {
         for offset in offsets {
-            if self.locks.is_held(offset, holder) {
-                self.locks.remove(offset);
+            if self.unlock(holder, offset) {
                 self.offer_again(offset, State::Available);
             }
         }
@@ -180,10 +179,18 @@ impl Queue {
 
     /// For a record that was never sent, because its letter no longer holds it.
     pub fn lose_copy(&mut self, holder: Holder, offset: Offset) {
-        if self.locks.is_held(offset, holder) {
-            self.locks.remove(offset);
+        if self.unlock(holder, offset) {
             self.lose(offset);
         }
+    }
+
+    /// Returns whether the holder had the lock.
+    pub(super) fn unlock(&mut self, holder: Holder, offset: Offset) -> bool {
+        self.locks.is_held(offset, holder) && self.locks.remove(offset).is_some()
+    }
+
+    pub(super) fn has_free_locks(&self) -> bool {
+        self.locks.by_offset.len() < self.rules.max_locks
     }
 
     /// Takes all of them, or none.
@@ -265,7 +272,7 @@ impl Queue {
     }
 
     /// Ends a delivery that another may follow, after a pause that counts from `paused_from`.
-    fn fail(&mut self, offset: Offset, is_suspect: bool, paused_from: Option<Moment>) {
+    pub(super) fn fail(&mut self, offset: Offset, is_suspect: bool, paused_from: Option<Moment>) {
         let entry = self.unfinished.change(offset);
         if entry.deliveries >= self.rules.max_deliveries - 1 {
             return self.give_up(offset, Cause::Exhausted);

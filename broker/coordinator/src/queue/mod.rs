@@ -11,6 +11,7 @@
 
 mod dead_letter;
 mod delivery;
+mod invisibility;
 mod scan;
 mod unfinished;
 
@@ -19,6 +20,7 @@ use std::time::{Duration, Instant};
 
 pub use dead_letter::{Action, Chosen, DeadLetterOutcome, SettleError};
 pub use delivery::{AcknowledgeError, AcknowledgeType, Acknowledgement, Holding, Taken, Want};
+pub use invisibility::{Passed, Settlement};
 pub use scan::{Scan, Seen};
 use tailrace_types::{Offset, Timestamp};
 use unfinished::{Entry, State, UnfinishedRecords};
@@ -115,16 +117,18 @@ pub struct Queue {
 }
 
 impl Queue {
-    /// Locks end with their leader, and those deliveries do not count.
+    /// Locks end with their leader, and those deliveries do not count. Receipt handles go on.
     pub fn restore(snapshot: &Snapshot, log_end: Offset, rules: Rules, now: Now) -> Queue {
         // The log may have been cut by an unclean election, or a tool may have named any offset.
         let progress = Progress { frontier: snapshot.progress.frontier.min(log_end), ..snapshot.progress };
         let (mut unfinished, mut unread) = (UnfinishedRecords::default(), BTreeSet::new());
         for pending in snapshot.pages.iter().flat_map(|(_, pending)| pending) {
+            let moment = |time: Timestamp| time.0.saturating_sub(now.wall.0).max(0) as u64;
             let state = match pending.state {
                 DeliveryState::Available | DeliveryState::Locked => State::Available,
-                DeliveryState::WaitingUntil(time) => {
-                    State::Waiting(time.0.saturating_sub(now.wall.0).max(0) as u64)
+                DeliveryState::WaitingUntil(time) => State::Waiting(moment(time)),
+                DeliveryState::Invisible { until, holder, is_postponed } => {
+                    State::Invisible { until: moment(until), holder, is_postponed }
                 }
                 DeliveryState::Dead(cause) => State::Dead(cause),
             };
@@ -235,13 +239,18 @@ impl Queue {
         self.opened.instant.checked_add(Duration::from_millis(next))
     }
 
-    /// Ends the locks and the pauses that have run out.
+    /// Ends the locks, the pauses and the invisibilities that have run out.
     pub fn expire(&mut self, now: Instant) {
         let now = self.moment(now);
         self.clock = now;
         self.expire_locks(now);
         while let Some(&(at, offset)) = self.waiting.first().filter(|(at, _)| *at <= now) {
             self.waiting.remove(&(at, offset));
+            if let State::Invisible { .. } = self.unfinished.change(offset).state {
+                // That time was its pause.
+                self.fail(offset, false, None);
+                continue;
+            }
             self.unfinished.change(offset).state = State::Available;
             self.schedule(offset);
             self.touch();
@@ -272,7 +281,7 @@ impl Queue {
             State::Available if entry.is_copy => self.ready_copies.insert(offset),
             State::Available if entry.is_suspect || is_last => self.ready_alone.insert(offset),
             State::Available => self.ready.insert(offset),
-            State::Waiting(until) => self.waiting.insert((until, offset)),
+            State::Waiting(until) | State::Invisible { until, .. } => self.waiting.insert((until, offset)),
             State::Dead(_) => self.dead.insert(offset),
             State::Locked => unreachable!("a locked record is in no line"),
         };

@@ -139,7 +139,7 @@ impl Queue {
         for (offset, entry) in self.unfinished.below(log_start) {
             match entry.state {
                 _ if self.unread.contains(&offset) => self.lose_unread(offset, Queue::lose_to_retention),
-                State::Locked | State::Dead(_) => {}
+                State::Locked | State::Invisible { .. } | State::Dead(_) => {}
                 _ if self.copy_of(offset).is_some() => {
                     self.unfinished.change(offset).is_copy = true;
                     if self.ready.remove(&offset) || self.ready_alone.remove(&offset) {
@@ -180,11 +180,11 @@ impl Queue {
         self.finish(offset, Status::Gone);
     }
 
-    fn was_delivered(&self, offset: Offset) -> bool {
+    pub(super) fn was_delivered(&self, offset: Offset) -> bool {
         self.unfinished.get(offset).is_some_and(|entry| entry.deliveries > 0)
     }
 
-    fn leave_lines(&mut self, offset: Offset, entry: Entry) {
+    pub(super) fn leave_lines(&mut self, offset: Offset, entry: Entry) {
         if entry.key.is_some_and(|key| self.behind.remove(&(key, offset))) {
             // It was not its turn, so its end must not pass the key on.
             self.unfinished.change(offset).key = None;

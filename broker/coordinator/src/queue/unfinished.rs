@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use tailrace_types::{Offset, Timestamp};
 
-use super::{Cause, Key, Moment};
+use super::{Cause, Holder, Key, Moment};
 use crate::share::{PAGES, page_of};
 use crate::{DeliveryState, Pending};
 
@@ -38,6 +38,7 @@ pub enum State {
     Available,
     Locked,
     Waiting(Moment),
+    Invisible { until: Moment, holder: Holder, is_postponed: bool },
     Dead(Cause),
 }
 
@@ -107,13 +108,14 @@ impl UnfinishedRecords {
 }
 
 fn ranges(entries: &BTreeMap<Offset, Entry>, opened: Timestamp) -> Vec<Pending> {
-    let mut ranges = Vec::<Pending>::new();
+    let (mut ranges, time) = (Vec::<Pending>::new(), |at| Timestamp(opened.0.saturating_add_unsigned(at)));
     for (&offset, entry) in entries {
         let state = match entry.state {
             State::Available => DeliveryState::Available,
             State::Locked => DeliveryState::Locked,
-            State::Waiting(until) => {
-                DeliveryState::WaitingUntil(Timestamp(opened.0.saturating_add_unsigned(until)))
+            State::Waiting(until) => DeliveryState::WaitingUntil(time(until)),
+            State::Invisible { until, holder, is_postponed } => {
+                DeliveryState::Invisible { until: time(until), holder, is_postponed }
             }
             State::Dead(cause) => DeliveryState::Dead(cause),
         };

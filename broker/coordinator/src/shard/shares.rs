@@ -32,6 +32,14 @@ impl GroupShard {
         self.groups.get(id).ok_or(NO_SUCH_GROUP)?.share().ok_or(OTHER_KIND)
     }
 
+    /// Whether a member that joins now would be a share group's first ever.
+    pub fn awaits_first_share_member(&self, id: &str) -> bool {
+        match self.groups.get(id) {
+            Some(group) => group.share().map_or(group.is_only_rewound(), |share| share.epoch() == 0),
+            None => self.check_new_group(id).is_ok(),
+        }
+    }
+
     /// `None` if there is no group of that name, and room for one.
     fn share_group_or_room(&self, id: &str) -> Result<Option<&ShareGroup>, GroupError> {
         check_group_id(id)?;

@@ -11,12 +11,13 @@ use crate::DecodeError::{self, Damaged};
 use crate::codec::put_profile;
 use crate::dead_letters::PAGE_OFFSETS;
 use crate::fields::{Reader, put_all, put_nullable, put_string};
-use crate::queue::Cause;
+use crate::queue::{Cause, Holder};
 use crate::{Letter, Missed, Place, Run, Status};
 
 const VERSION: i16 = 0;
-/// Of a head and a snapshot: it adds the trace and the letters at the end. What has neither is written as version 0.
-const TRACED: i16 = 1;
+/// It adds at the end: to a head its trace, to a snapshot that and the letters, and to a member its filters. What has
+/// none of them is written as version 0.
+const EXTENDED: i16 = 1;
 const SUSPECT: u8 = 0x80;
 const CAUSES: [Cause; 3] = [Cause::Rejected, Cause::Exhausted, Cause::Expired];
 const STATUSES: [Status; 4] = [Status::Waiting, Status::Resent, Status::Discarded, Status::Gone];
@@ -36,7 +37,7 @@ impl ShareGroupRecord {
 
 impl ShareMember {
     pub(crate) fn encode(&self, out: &mut Vec<u8>) {
-        out.put_i16(VERSION);
+        out.put_i16(if self.filters.is_empty() { VERSION } else { EXTENDED });
         out.put_i32(self.epoch);
         out.put_i32(self.previous_epoch);
         put_profile(out, &self.profile);
@@ -46,10 +47,16 @@ impl ShareMember {
             out.put_slice(&id.to_bytes());
             out.put_i32(*partitions);
         });
+        if !self.filters.is_empty() {
+            put_all(out, &self.filters, |out, (topic, filter)| {
+                put_string(out, topic);
+                put_string(out, filter);
+            });
+        }
     }
 
     pub(crate) fn decode(mut value: Reader) -> Result<Self, DecodeError> {
-        value.version("a share group's member", VERSION)?;
+        let has_filters = value.is_extended("a share group's member")?;
         Ok(Self {
             epoch: value.i32()?,
             previous_epoch: value.i32()?,
@@ -57,6 +64,10 @@ impl ShareMember {
             rack: value.nullable()?.map(String::from),
             topics: value.all(|it| it.string().map(String::from))?,
             assigned: value.all(|it| Ok((it.topic_id()?, it.i32()?)))?,
+            filters: match has_filters {
+                true => value.all(|it| Ok((it.string()?.into(), it.string()?.into())))?,
+                false => Default::default(),
+            },
         })
     }
 }
@@ -64,7 +75,7 @@ impl ShareMember {
 impl Head {
     pub(crate) fn encode(&self, out: &mut Vec<u8>) {
         let is_traced = self.progress.trace != Trace::default();
-        out.put_i16(if is_traced { TRACED } else { VERSION });
+        out.put_i16(if is_traced { EXTENDED } else { VERSION });
         out.put_u64(self.owner);
         out.put_i32(self.leader_epoch.0);
         out.put_u64(self.sequence);
@@ -77,7 +88,7 @@ impl Head {
     }
 
     pub(crate) fn decode(mut value: Reader) -> Result<Self, DecodeError> {
-        let is_traced = value.is_traced("a queue's head")?;
+        let is_traced = value.is_extended("a queue's head")?;
         let (owner, leader_epoch) = (value.u64()?, LeaderEpoch(value.i32()?));
         let (sequence, mut progress) = (value.u64()?, value.progress()?);
         let (partitions, at) = (value.i32()?, Timestamp(value.i64()?));
@@ -92,7 +103,7 @@ impl Snapshot {
     pub fn encode(&self) -> Vec<u8> {
         let (mut out, is_traced) =
             (Vec::new(), self.progress.trace != Trace::default() || !self.letters.is_empty());
-        out.put_i16(if is_traced { TRACED } else { VERSION });
+        out.put_i16(if is_traced { EXTENDED } else { VERSION });
         out.put_u64(self.sequence);
         put_progress(&mut out, &self.progress);
         put_all(&mut out, &self.pages, |out, (page, pending)| {
@@ -111,7 +122,7 @@ impl Snapshot {
 
     pub fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
         let mut value = Reader(bytes);
-        let is_traced = value.is_traced("a queue's snapshot")?;
+        let is_traced = value.is_extended("a queue's snapshot")?;
         let (sequence, progress) = (value.u64()?, value.progress()?);
         let pages = value.all(|it| {
             let [page] = it.array()?;
@@ -202,9 +213,13 @@ pub(crate) fn put_page(out: &mut Vec<u8>, pending: &[Pending]) {
             DeliveryState::Dead(Cause::Rejected) => (3, None),
             DeliveryState::Dead(Cause::Exhausted) => (4, None),
             DeliveryState::Dead(Cause::Expired) => (5, None),
+            DeliveryState::Invisible { until, is_postponed, .. } => (6 + u8::from(is_postponed), Some(until)),
         };
         out.put_u8(if it.is_suspect { kind | SUSPECT } else { kind });
         until.inspect(|until| out.put_i64(until.0));
+        if let DeliveryState::Invisible { holder, .. } = it.state {
+            out.put_u64(holder.0);
+        }
     });
 }
 
@@ -219,6 +234,11 @@ pub(crate) fn read_page(value: &mut Reader, page: u8) -> Result<Vec<Pending>, De
             3 => DeliveryState::Dead(Cause::Rejected),
             4 => DeliveryState::Dead(Cause::Exhausted),
             5 => DeliveryState::Dead(Cause::Expired),
+            code @ (6 | 7) => DeliveryState::Invisible {
+                until: Timestamp(it.i64()?),
+                holder: Holder(it.u64()?),
+                is_postponed: code == 7,
+            },
             _ => return Err(Damaged("a record is in an unknown state")),
         };
         Ok(Pending { first, count, deliveries, is_suspect: kind & SUSPECT != 0, state })
@@ -231,9 +251,9 @@ pub(crate) fn read_page(value: &mut Reader, page: u8) -> Result<Vec<Pending>, De
 }
 
 impl Reader<'_> {
-    fn is_traced(&mut self, schema: &'static str) -> Result<bool, DecodeError> {
+    fn is_extended(&mut self, schema: &'static str) -> Result<bool, DecodeError> {
         match self.i16()? {
-            found @ (VERSION | TRACED) => Ok(found == TRACED),
+            found @ (VERSION | EXTENDED) => Ok(found == EXTENDED),
             found => Err(DecodeError::Version { schema, found }),
         }
     }

@@ -57,6 +57,8 @@ pub struct ShareMember {
     pub topics: BTreeSet<String>,
     /// Those of its topics that exist, with their numbers of partitions, as it was last told.
     pub assigned: BTreeMap<TopicId, i32>,
+    /// By topic, where it does not take every record.
+    pub filters: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug)]
@@ -69,6 +71,8 @@ pub struct ShareHeartbeat<'a> {
     pub profile: Profile,
     /// `None` if they have not changed.
     pub topics: Option<Vec<&'a str>>,
+    /// Those of RocketMQ's consumers, by topic.
+    pub filters: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -95,7 +99,9 @@ impl ShareHeartbeat<'_> {
             "a member subscribes to at most 1,000 topics, with names of at most 255 bytes"
         } else {
             let names = [self.group, self.member_id, self.rack.unwrap_or_default(), &self.profile.client_id];
-            let fit = names.iter().all(|name| name.len() <= crate::settings::MAX_NAME_BYTES);
+            let filters = self.filters.iter().flat_map(|(topic, filter)| [&**topic, filter]);
+            let fit =
+                names.into_iter().chain(filters).all(|name| name.len() <= crate::settings::MAX_NAME_BYTES);
             return if fit { Ok(()) } else { Err(GroupError::NameTooLong) };
         };
         Err(GroupError::InvalidRequest(fault))
@@ -105,7 +111,9 @@ impl ShareHeartbeat<'_> {
 impl ShareMember {
     fn bytes(&self) -> usize {
         let topics: usize = self.topics.iter().map(|name| ENTRY_BYTES + name.len()).sum();
-        ENTRY_BYTES + self.profile.bytes() + self.rack.as_ref().map_or(0, String::len) + topics
+        let filters: usize =
+            self.filters.iter().map(|(topic, it)| ENTRY_BYTES + topic.len() + it.len()).sum();
+        ENTRY_BYTES + self.profile.bytes() + self.rack.as_ref().map_or(0, String::len) + topics + filters
     }
 }
 
@@ -176,6 +184,9 @@ impl ShareGroup {
         };
         let assigned: BTreeMap<_, _> = names.iter().filter_map(|name| topics.find(name)).collect();
         let is_news = old.is_none_or(|old| old.topics != names || old.assigned != assigned);
+        if old.is_none_or(|old| old.topics != names || old.filters != heartbeat.filters) {
+            self.check_filters(heartbeat, &names)?;
+        }
         let epoch = if is_news { self.next_epoch() } else { self.epoch() };
         let member = ShareMember {
             epoch,
@@ -185,6 +196,7 @@ impl ShareGroup {
             rack: heartbeat.rack.map(String::from).or(old.and_then(|old| old.rack.clone())),
             topics: names,
             assigned,
+            filters: heartbeat.filters.clone(),
         };
         if member.bytes().saturating_sub(old.map_or(0, ShareMember::bytes)) > room {
             return Err(GroupError::ShardFull(settings.max_shard_bytes));
@@ -206,6 +218,18 @@ impl ShareGroup {
             });
         }
         Ok(ShareHeartbeatReply { epoch, assignment })
+    }
+
+    /// A queue finishes the records that a member's filter does not take, so another member would never get them.
+    fn check_filters(&self, heartbeat: &ShareHeartbeat, topics: &BTreeSet<String>) -> Result<(), GroupError> {
+        let others = || self.members.iter().filter(|(id, _)| ***id != *heartbeat.member_id);
+        topics.iter().try_for_each(|topic| match others().find(|(_, other)| other.topics.contains(topic)) {
+            Some((member, other)) if other.filters.get(topic) != heartbeat.filters.get(topic) => {
+                let filter = other.filters.get(topic).map_or("*", String::as_str).into();
+                Err(GroupError::OtherFilter { topic: topic.clone(), member: member.to_string(), filter })
+            }
+            _ => Ok(()),
+        })
     }
 
     /// Epochs 0 and below have other meanings.

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use tailrace_types::{LeaderEpoch, Offset, PartitionId, Timestamp};
 
-use crate::queue::Cause;
+use crate::queue::{Cause, Holder};
 use crate::record::ENTRY_BYTES;
 use crate::{Committed, Letter, Letters, Missed, Position, Record, Run, Status};
 
@@ -37,6 +37,12 @@ pub enum DeliveryState {
     Available,
     Locked,
     WaitingUntil(Timestamp),
+    /// It is out under a receipt handle. Once its consumer has postponed it, it counts as waiting.
+    Invisible {
+        until: Timestamp,
+        holder: Holder,
+        is_postponed: bool,
+    },
     /// It waits for its dead letter.
     Dead(Cause),
 }
@@ -132,9 +138,11 @@ impl StoredQueue {
             (start, tally.all) = (start.min(pending.first), tally.all + count);
             match pending.state {
                 DeliveryState::Available => {}
-                DeliveryState::Locked => tally.locked += count,
+                DeliveryState::Locked | DeliveryState::Invisible { is_postponed: false, .. } => {
+                    tally.locked += count
+                }
                 DeliveryState::Dead(_) => tally.dead += count,
-                DeliveryState::WaitingUntil(_) => {
+                DeliveryState::WaitingUntil(_) | DeliveryState::Invisible { is_postponed: true, .. } => {
                     tally.waiting += count;
                     continue;
                 }

@@ -3,6 +3,7 @@
 mod consumers;
 mod dead_letters;
 mod driver;
+mod handles;
 mod offsets;
 mod properties;
 mod queues;

@@ -13,7 +13,7 @@ use tailrace_types::{LeaderEpoch, Offset, PartitionId, TopicId};
 use crate::driver::Driver;
 
 pub const JOBS: PartitionId = PartitionId { topic: TopicId(1), index: 0 };
-const SECOND: Duration = Duration::from_secs(1);
+pub const SECOND: Duration = Duration::from_secs(1);
 pub const HOUR: Duration = Duration::from_secs(3600);
 const WRITTEN: DeadLetterOutcome = DeadLetterOutcome::Written(Some(Place {
     topic_tag: 0,
@@ -43,9 +43,10 @@ pub fn rules(max_deliveries: u8, backoff: &[Duration]) -> Rules {
     }
 }
 
-fn heartbeat(member_id: &str, epoch: i32) -> ShareHeartbeat<'_> {
+pub fn heartbeat(member_id: &str, epoch: i32) -> ShareHeartbeat<'_> {
     let profile = Profile { session_timeout: 45 * SECOND, ..Profile::default() };
     ShareHeartbeat {
+        filters: Default::default(),
         group: "g",
         member_id,
         epoch,
@@ -98,9 +99,8 @@ impl Leader {
         }
     }
 
-    pub fn take(&mut self, holder: u64, records: usize, sharers: usize) -> Vec<(i64, u8)> {
-        while let Some(scan) =
-            self.queue.next_scan(records * sharers, usize::MAX).filter(|scan| scan.from.0 < self.end)
+    pub fn scan(&mut self, records: usize) {
+        while let Some(scan) = self.queue.next_scan(records, usize::MAX).filter(|scan| scan.from.0 < self.end)
         {
             let end = self.end.min(scan.from.0 + scan.max_records as i64);
             let seen = (scan.from.0..end).map(|at| Seen {
@@ -110,6 +110,10 @@ impl Leader {
             });
             self.queue.scanned(scan, &seen.collect::<Vec<_>>(), &[], Offset(end));
         }
+    }
+
+    pub fn take(&mut self, holder: u64, records: usize, sharers: usize) -> Vec<(i64, u8)> {
+        self.scan(records * sharers);
         let want = Want {
             records,
             whole_batches: false,
@@ -137,14 +141,14 @@ impl Leader {
         self.queue.acknowledge(Holder(holder), &[one], self.driver.now.instant)
     }
 
-    fn advance(&mut self, by: Duration) {
+    pub fn advance(&mut self, by: Duration) {
         self.driver.advance(by);
         if self.queue.next_deadline().is_some_and(|deadline| deadline <= self.driver.now.instant) {
             self.queue.expire(self.driver.now.instant);
         }
     }
 
-    fn start(&self) -> i64 {
+    pub fn start(&self) -> i64 {
         self.driver.shard.share_group("g").unwrap().queues()[&JOBS].backlog().unwrap().start.0
     }
 }

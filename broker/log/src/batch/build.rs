@@ -25,15 +25,17 @@ pub fn build_with_headers<'a>(
     let (mut builder, mut content) = (Builder::default(), Vec::new());
     for (key, value, headers) in records {
         content.clear();
-        [key, value].into_iter().for_each(|field| put_field(&mut content, field));
-        put_varint(&mut content, headers.len() as i64);
-        headers
-            .iter()
-            .flat_map(|(name, value)| [Some(*name), *value])
-            .for_each(|field| put_field(&mut content, field));
+        put_content(&mut content, key, value, headers);
         builder.push(&content);
     }
     builder.finish(timestamp)
+}
+
+/// Appends a key, a value and headers, as a batch holds them.
+pub fn put_content(out: &mut Vec<u8>, key: Field<'_>, value: Field<'_>, headers: &[(&[u8], Field<'_>)]) {
+    [key, value].into_iter().for_each(|field| put_field(out, field));
+    put_varint(out, headers.len() as i64);
+    headers.iter().flat_map(|(name, value)| [Some(*name), *value]).for_each(|field| put_field(out, field));
 }
 
 /// An uncompressed batch in the making.

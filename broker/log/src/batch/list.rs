@@ -4,6 +4,7 @@ use std::io;
 
 use tailrace_types::Offset;
 
+use super::Codec;
 use super::header::{HEADER_BYTES, split_first};
 use super::records::{RecordView, for_each_record};
 use super::select::MAX_LOOKED_AT;
@@ -60,4 +61,10 @@ pub fn list(
         reached = reached.max(header.end());
     }
     Ok(reached)
+}
+
+/// Whether looking at their records takes no longer than reading them.
+pub fn are_uncompressed(mut batches: &[u8]) -> bool {
+    std::iter::from_fn(|| split_first(&mut batches).ok()?)
+        .all(|(header, _)| Codec::of(&header) == Ok(Codec::None))
 }

@@ -12,11 +12,11 @@ mod records;
 mod rewrite;
 mod select;
 
-pub use build::{Builder, build, build_with_headers};
+pub use build::{Builder, build, build_with_headers, put_content};
 pub use check::{CheckedBatch, Packing, Rules, Sender, check, check_one_of_many, sender_of};
 pub use codec::{Codec, MAX_DECOMPRESSED_BYTES, max_decompressed_batch_bytes};
 pub(crate) use header::{CHECKSUMMED_FROM, HEADER_BYTES, Header, NO_TIMESTAMP, split_first};
-pub use list::{Listed, Listing, list};
+pub use list::{Listed, Listing, are_uncompressed, list};
 pub(crate) use marker::MARKER_BYTES;
 pub use marker::{Marker, Outcome};
 pub use recompress::{Compression, recompress};

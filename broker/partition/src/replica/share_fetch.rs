@@ -260,34 +260,69 @@ impl ShareSource {
         offsets: &[Offset],
         take: fn(&RecordView<'_>) -> T,
     ) -> Result<Vec<Option<T>>, ResponseError> {
+        self.read_records(offsets, usize::MAX, false, take).await
+    }
+
+    /// The same, up to the record that passes `max_bytes`. A `take` that `is_quick` may run on this thread.
+    pub async fn read_records<T: Send + 'static>(
+        &self,
+        offsets: &[Offset],
+        max_bytes: usize,
+        is_quick: bool,
+        mut take: impl FnMut(&RecordView<'_>) -> T + Send + 'static,
+    ) -> Result<Vec<Option<T>>, ResponseError> {
         let log_start = self.readable(None)?.start;
         let expired = offsets.partition_point(|offset| *offset < log_start);
         let Some(&from) = offsets.first().filter(|_| expired == 0) else {
             return Ok((0..expired).map(|_| None).collect());
         };
-        let Some((slice, _)) = self.slice(from, Offset(i64::MAX), SPARSE_SCAN_BYTES).await? else {
-            return Ok(Vec::new());
+        let in_a_row = offsets.iter().zip(from.0..).take_while(|(offset, next)| offset.0 == *next).count();
+        let whole = match in_a_row {
+            1 => None,
+            _ => self.slice(from, from + in_a_row as i64, max_bytes.min(SCAN_BYTES)).await?,
         };
+        let slice = match whole {
+            None => {
+                self.slice(from, Offset(i64::MAX), if offsets.len() > 1 { SPARSE_SCAN_BYTES } else { 0 })
+                    .await?
+            }
+            whole => whole,
+        };
+        let Some((Slice { range, .. }, _)) = slice else { return Ok(Vec::new()) };
+        let mut stored = Vec::new();
+        if is_quick && self.filter.is_none() && range.len <= SCAN_BYTES {
+            range.read_into(&mut stored).map_err(|error| self.replica.unreadable(&error))?;
+        }
+        let is_quick = !stored.is_empty() && batch::are_uncompressed(&stored);
         let (offsets, filter) = (offsets.to_vec(), self.filter.clone());
-        self.aside(move || {
-            let (mut stored, mut found) = (Vec::new(), Vec::from_iter(offsets.iter().map(|_| None)));
-            slice.range.read_into(&mut stored)?;
+        let mut read = move || {
+            if stored.is_empty() {
+                range.read_into(&mut stored)?;
+            }
+            let (mut found, mut bytes) = (Vec::from_iter(offsets.iter().map(|_| None)), 0);
             let listing = Listing { from, aborted: Aborted::default(), needs_records: true };
             let reached = batch::list(&stored, &listing, |Listed { offset, record, .. }| {
-                let shown =
-                    record.filter(|record| filter.as_ref().is_none_or(|filter| matches(filter, record)));
-                offsets.binary_search(&offset).map(|at| found[at] = shown.as_ref().map(take)).ok();
-                true
+                if let Ok(at) = offsets.binary_search(&offset)
+                    && let Some(record) =
+                        record.filter(|it| filter.as_ref().is_none_or(|filter| matches(filter, it)))
+                {
+                    (found[at], bytes) = (Some(take(&record)), bytes + record.size());
+                }
+                bytes < max_bytes && offsets.last().is_some_and(|last| offset < *last)
             })?;
             found.truncate(offsets.partition_point(|offset| *offset < reached));
             Ok(found)
-        })
-        .await
+        };
+        if is_quick {
+            read().map_err(|error| self.replica.unreadable(&error))
+        } else {
+            self.aside(read).await
+        }
     }
 }
 
 impl Replica {
-    fn count_delivered(&self, records: usize, bytes: usize) {
+    pub fn count_delivered(&self, records: usize, bytes: usize) {
         let traffic = &mut self.inner.lock().uncounted;
         traffic.fetched_records += records as u64;
         traffic.fetched_bytes += bytes as u64;

@@ -18,7 +18,7 @@ pub use dead_letters::{
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 pub use set_aside::{Claim, Content, Discard, Entry, Listing, SetAside, TakeBack, TakenBack};
-pub use timers::{MAX_LISTED_TIMERS, PendingTimer, ScheduleReport, TimerCounts, Timers};
+pub use timers::{Decide, MAX_LISTED_TIMERS, PendingTimer, ScheduleReport, TimerCounts, TimerState, Timers};
 pub use times::{parse_duration, parse_time, show_seconds};
 
 /// Longer than a broker takes to give up.
@@ -39,6 +39,7 @@ pub enum AdminRequest {
     Damage(Damage),
     DropDamage(DropDamage),
     Timers(Timers),
+    Decide(Decide),
 }
 
 pub trait AdminCall {
@@ -73,6 +74,7 @@ calls! {
     Damage -> DamageReport,
     DropDamage -> Dropped,
     Timers -> Vec<ScheduleReport>,
+    Decide -> Vec<Result<(), String>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

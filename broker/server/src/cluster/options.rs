@@ -20,6 +20,7 @@ pub struct Options {
     /// Whether `listen` admits anyone, although the cluster has TLS or authentication.
     pub allow_plaintext: bool,
     pub external: Option<External>,
+    pub rocketmq: Option<RocketMq>,
     pub peer_listen: String,
     pub peer_advertise: Option<Endpoint>,
     pub metrics_listen: String,
@@ -46,6 +47,16 @@ pub struct External {
     pub advertise: Option<Endpoint>,
     /// It admits anyone, in plain text, whatever the other listeners demand.
     pub insecure: bool,
+}
+
+/// The listener for RocketMQ's clients.
+#[derive(Clone)]
+pub struct RocketMq {
+    pub listen: String,
+    /// `None` to tell each client the address that it has used.
+    pub advertise: Option<Endpoint>,
+    /// For the clients that begin with it.
+    pub tls: Option<ServerTls>,
 }
 
 #[derive(Clone)]

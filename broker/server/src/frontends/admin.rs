@@ -45,6 +45,7 @@ pub async fn answer(
         AdminRequest::Timers(asked) => {
             encode_large(host, ops.report_timers(principal, asked, forwarded).await).await
         }
+        AdminRequest::Decide(asked) => encode(&ops.decide_half_messages(principal, asked).await),
     }
 }
 

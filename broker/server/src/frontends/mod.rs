@@ -6,6 +6,7 @@ pub mod http;
 pub mod kafka;
 pub mod limits;
 pub mod peer;
+pub mod rocketmq;
 
 pub use context::{FrontendContext, Running};
 pub use limits::files_for_logs;

@@ -5,8 +5,7 @@ use std::time::Duration;
 
 use tailrace_metadata::acls::Kind;
 use tailrace_metadata::acls::Operation::{Describe, Read};
-use tailrace_rpc::admin::{MAX_LISTED_TIMERS, ScheduleReport, Timers};
-use tailrace_settings::SCHEDULE_TARGET;
+use tailrace_rpc::admin::{MAX_LISTED_TIMERS, ScheduleReport, TimerCounts, Timers};
 
 use super::changes::{check_count, topic_named};
 use super::{Ops, Report, take_turn};
@@ -26,33 +25,39 @@ impl Ops {
         let (acls, image) = (self.authorizer(principal), self.broker.metadata().image.clone());
         check_count(asked.topics.len()).map_err(|refused| refused.message)?;
         acls.need(Describe, Kind::Topic, &asked.topics)?;
-        let (named, mut topics) =
-            (BTreeSet::from_iter(asked.topics.iter().map(String::as_str)), BTreeSet::new());
-        let mut unknown = named.clone();
-        for schedule in image.schedules().filter(|topic| acls.sees_topic(&topic.name)) {
-            let names = [&*schedule.name, schedule.kind().target().unwrap_or_default()];
-            if named.is_empty() || names.iter().any(|name| named.contains(name)) {
-                topics.insert(schedule.name.to_string());
-                names.iter().for_each(|name| _ = unknown.remove(name));
-            }
+        let timers = &self.services.timers;
+        // Two brokers that ask each other must not wait for each other's turns.
+        let _turn = take_turn(if forwarded { &self.timer_reports } else { &self.reports }).await?;
+        if forwarded {
+            return Ok(Report { answer: timers.report_here(asked).await, _turn });
         }
-        if let Some(name) = unknown.first() {
-            topic_named(&image, name).map_err(|refused| refused.message)?;
-            return Err(format!(
-                "{name} is neither a schedule topic, with {SCHEDULE_TARGET}, nor the target of one"
-            ));
+        let mut topics = BTreeSet::new();
+        for name in BTreeSet::from_iter(&asked.topics) {
+            let topic = topic_named(&image, name).map_err(|refused| refused.message)?;
+            topic
+                .kind()
+                .check_writable()
+                .map_err(|_| format!("{name} takes no writes, and so has no timers"))?;
+            topics.insert(name.clone());
+        }
+        let mut targets = BTreeSet::new();
+        for schedule in image.schedules().filter(|topic| acls.sees_topic(&topic.name)) {
+            if let Some(target) = schedule.kind().target().filter(|target| topics.contains(*target)) {
+                targets.insert(target);
+                topics.insert(schedule.name.to_string());
+            }
         }
         // A listing shows keys.
         if asked.limit > 0 {
+            topics.retain(|name| !targets.contains(&**name) || acls.may(Read, Kind::Topic, name));
             acls.need(Read, Kind::Topic, &topics)?;
         }
-        let limit = asked.limit.min(MAX_LISTED_TIMERS / topics.len().max(1));
-        let (timers, asked) =
-            (&self.services.timers, Timers { topics: Vec::from_iter(topics), limit, ..asked });
-        // Two brokers that ask each other must not wait for each other's turns.
-        let _turn = take_turn(if forwarded { &self.timer_reports } else { &self.reports }).await?;
-        let answer =
-            if forwarded { timers.report_here(asked).await } else { timers.report(asked, PATIENCE).await };
+        let limit = if topics.is_empty() { 0 } else { asked.limit.min(MAX_LISTED_TIMERS / topics.len()) };
+        let mut answer =
+            timers.report(Timers { topics: Vec::from_iter(topics), limit, ..asked }, PATIENCE).await;
+        let is_unused =
+            |it: &ScheduleReport| it.topic == it.target && it.counts == Some(TimerCounts::default());
+        answer.retain(|report| acls.sees_topic(&report.topic) && !is_unused(report));
         Ok(Report { answer, _turn })
     }
 }

@@ -61,7 +61,9 @@ impl GroupCoordinator {
         }
         match error {
             GroupError::InvalidGroupId => ResponseError::InvalidGroupId,
-            GroupError::NameTooLong | GroupError::InvalidRequest(_) => ResponseError::InvalidRequest,
+            GroupError::NameTooLong | GroupError::InvalidRequest(_) | GroupError::OtherFilter { .. } => {
+                ResponseError::InvalidRequest
+            }
             GroupError::NotFound(_) => ResponseError::GroupIdNotFound,
             GroupError::FencedEpoch => ResponseError::FencedMemberEpoch,
             GroupError::StaleEpoch => ResponseError::StaleMemberEpoch,

@@ -11,6 +11,7 @@ pub mod missed;
 mod producer;
 pub mod quotas;
 mod rare_warning;
+pub mod rocketmq;
 pub mod set_aside;
 pub mod shares;
 pub mod timers;
@@ -24,6 +25,7 @@ use groups::GroupCoordinator;
 use lag::LagService;
 use missed::MissedRecords;
 use quotas::QuotaManager;
+use rocketmq::RocketMqService;
 use set_aside::SetAsideService;
 use shares::ShareManager;
 use timers::TimerService;
@@ -43,6 +45,7 @@ pub struct Services {
     pub shares: Arc<ShareManager>,
     pub missed: Arc<MissedRecords>,
     pub timers: Arc<TimerService>,
+    pub rocketmq: Arc<RocketMqService>,
 }
 
 impl Services {
@@ -56,6 +59,12 @@ impl Services {
             set_aside: Arc::new(SetAsideService::new(broker.clone())),
             transactions: Arc::new(TransactionCoordinator::new(broker.clone(), groups.clone())),
             missed: Arc::new(MissedRecords::new(groups.clone(), lag.clone(), shares.clone())),
+            rocketmq: Arc::new(RocketMqService::new(
+                groups.clone(),
+                shares.clone(),
+                timers.clone(),
+                quotas.clone(),
+            )),
             broker,
             quotas,
             groups,
@@ -74,7 +83,8 @@ impl Services {
         env.spawn(self.transactions.clone().follow());
         env.spawn(lag::apply_backpressure(self.lag.clone()));
         self.shares.start(producer.clone());
-        self.timers.start(producer);
+        self.rocketmq.start(producer.clone());
+        self.timers.start(producer, Arc::downgrade(&self.rocketmq) as Weak<RocketMqService>);
         self.missed.start(self.timers.clone());
     }
 }

@@ -11,6 +11,8 @@ use tailrace_types::{Offset, PartitionId};
 #[derive(Clone, Copy, PartialEq)]
 pub enum Origin {
     Client,
+    /// They are held to the same rules, but have been charged where their client is connected.
+    RocketMq,
     /// Only a topic that has opted in takes them. They were within their own topic's limits, and must not be stuck
     /// on that one's, nor wait for its consumers.
     DeadLetters,

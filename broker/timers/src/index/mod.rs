@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 use tailrace_types::Offset;
 
 use crate::engine::Limits;
-use crate::entry::{Entry, KeyHash, Turn, UNDECIDED};
+use crate::entry::{Entry, KeyHash, NEVER, Turn};
 use crate::pages::{Error, Pages};
 use merge::Merge;
 use run::{Order, Rank, Run};
@@ -81,8 +81,7 @@ impl Index {
 
     /// One key's, by time.
     pub fn of_key(&self, pages: &mut Pages, key: KeyHash, after: Turn) -> Result<Reader<'_>, Error> {
-        let ranks =
-            self.recent_by_key.range((Excluded((key, after)), Included((key, Turn::last_at(UNDECIDED)))));
+        let ranks = self.recent_by_key.range((Excluded((key, after)), Included((key, Turn::last_at(NEVER)))));
         let recent = ranks.filter_map(|(_, turn)| self.recent.get(turn).copied());
         Reader::new(pages, self, Order::ByKey, (key, after), Box::new(recent))
     }

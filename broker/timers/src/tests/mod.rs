@@ -1,6 +1,7 @@
 //! An engine on a log in memory, with limits so small that a few records make deep trees and many runs.
 
 mod headers;
+mod messages;
 mod model;
 mod scenarios;
 
@@ -245,7 +246,7 @@ impl Rig {
 
     /// Up to so many steps.
     fn maintain(&mut self, steps: usize) {
-        let reclaimed = self.engine.reclaim();
+        let reclaimed = self.engine.reclaim(Timestamp(self.now));
         self.survive(reclaimed);
         for _ in 0..steps {
             let worked = self.engine.maintain();

@@ -1,6 +1,5 @@
 //! One behaviour each.
 
-use tailrace_log::batch::RecordView;
 use tailrace_types::{LeaderEpoch, Offset, Timestamp, TopicId};
 
 use super::{ORDERS, Rig, SEGMENT_BYTES, by, cancel, marker, record, timer};
@@ -115,38 +114,11 @@ fn a_leader_whose_clock_is_a_little_behind_keeps_the_order_of_writing() {
 }
 
 #[test]
-fn a_held_record_waits_for_its_decision_and_holds_back_nothing() {
-    let mut rig = Rig::new(1);
-    let hold = |rig: &mut Rig, value: &str, due| {
-        let (mut content, now) = (Vec::new(), Timestamp(rig.now));
-        record(Some("a"), value, &[]).for_each_record(|record| record.put_content(&mut content)).unwrap();
-        rig.engine.hold(ORDERS, &RecordView::of_content(&content).unwrap(), Timestamp(due), now).unwrap()
-    };
-    let tickets = [("now", 0), ("never", 0), ("later", 9000)].map(|(value, due)| hold(&mut rig, value, due));
-    for number in 0..300 {
-        rig.write(0, timer("a", "passing", 0));
-        assert_eq!(rig.at(2000 + number), ["passing"]);
-        rig.maintain(usize::MAX);
-    }
-    rig.reload(false);
-    assert!(rig.store.range().start > Offset(3), "they have been copied");
-    assert_eq!((rig.summary().pending, rig.summary().undecided, rig.drain(ORDERS).next), (3, 3, None));
-    let listed = rig.engine.list(ORDERS, Some(b"a"), 10).unwrap();
-    assert!(listed.iter().map(|it| it.state).eq(tickets.map(State::Undecided)));
-
-    for (ticket, committed) in tickets.into_iter().zip([true, false, true]) {
-        assert!(rig.engine.decide(ORDERS, ticket, committed, Timestamp(3000)).unwrap());
-        assert!(!rig.engine.decide(ORDERS, ticket, !committed, Timestamp(3000)).unwrap());
-    }
-    rig.reload(false);
-    assert_eq!((rig.at(8999), rig.at(9000)), (vec!["now".into()], vec!["later".into()]));
-}
-
-#[test]
 fn a_record_that_was_never_checked_is_held_and_can_be_cancelled() {
     let mut rig = Rig::new(1);
     rig.write(0, record(Some("a"), "unchecked", &[(DELIVER_AT, "soon")]));
-    assert_eq!((rig.at(i64::MAX - 1), rig.summary().undecided), (vec![], 1));
+    assert_eq!((rig.at(i64::MAX - 1), rig.summary().pending), (vec![], 1));
+    assert_eq!(rig.engine.list(ORDERS, None, 9).unwrap()[0].state, State::Malformed);
     rig.write(0, cancel("a"));
     assert_eq!(rig.summary().pending, 0);
 }
@@ -283,7 +255,7 @@ fn no_wrong_byte_in_a_page_panics() {
             engine.summary(ORDERS, Timestamp(2020))?;
             engine.next_round(ORDERS, Some(&whole.target), Timestamp(9000))?;
             engine.deliveries(ORDERS, Timestamp(9000))?;
-            engine.reclaim().and_then(|()| engine.maintain())
+            engine.reclaim(Timestamp(9000)).and_then(|()| engine.maintain())
         };
         refused += usize::from(attempt().is_err());
     }

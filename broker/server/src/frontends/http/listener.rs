@@ -153,12 +153,10 @@ impl Site {
     async fn cluster(&self) -> Result<Scrape, &'static str> {
         let services = self.context.running().ok_or_else(|| self.why_unregistered())?.services;
         let turn = take_turn(&self.cluster_turns).await?;
-        let topics =
-            services.broker.brief_metadata().image.schedules().map(|it| it.name.to_string()).collect();
         let (snapshot, schedules) = tokio::join!(
             biased;
             services.lag.snapshot(LagScope::default()),
-            services.timers.report(Timers { topics, ..Timers::default() }, 2 * ROUND_TIMEOUT),
+            services.timers.report(Timers::default(), 2 * ROUND_TIMEOUT),
         );
         let metadata = services.broker.metadata();
         let render = move || {

@@ -1,4 +1,4 @@
-//! The series about schedule topics.
+//! The series about timers and half messages.
 
 use tailrace_rpc::admin::{ScheduleReport, TimerCounts};
 
@@ -25,6 +25,17 @@ pub fn render(page: &mut Page, reports: &[ScheduleReport]) {
     gauge("tailrace_timers_overdue_seconds", "How long the first of those has been due.", |it| {
         it.overdue_seconds
     });
+    gauge("tailrace_half_messages_undecided", "Half messages about which producers are still asked.", |it| {
+        it.undecided as f64
+    });
+    gauge("tailrace_half_messages_parked", "Half messages that wait for a person's decision.", |it| {
+        it.parked as f64
+    });
+    gauge(
+        "tailrace_half_messages_unchecked_seconds",
+        "How long a check has waited for a producer to ask.",
+        |it| it.unchecked_seconds,
+    );
     let mut counter =
         |name, help, value: Value| page.counters(name, help, ["topic"], |series| add(series, value));
     counter("tailrace_timers_delivered_total", "Records that have reached their target.", |it| {

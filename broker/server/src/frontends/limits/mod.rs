@@ -1,7 +1,9 @@
 //! Shares out the process's files among the ports: [`Limits`]. `docs/limits.md` has the numbers.
 //!
-//! `files` divides the descriptors, and `slots` keeps each port within its part.
+//! `files` divides the descriptors, and `slots` keeps each port within its part. The ports for clients share a
+//! `budget` of memory.
 
+pub mod budget;
 mod files;
 mod metrics;
 mod slots;
@@ -21,12 +23,15 @@ use files::FileShares;
 use metrics::Refusals;
 use slots::{Caps, Slots};
 
+pub use budget::{Budget, Grant};
 pub use files::files_for_logs;
 pub use metrics::Refusal;
 pub use slots::{Activity, Eviction, Slot};
 
 /// An idle connection takes about a third of this.
 const MEMORY_PER_CONNECTION: u64 = 32 << 10;
+/// It can hold half of this, in what it has sent ahead and in the calls that it has to itself.
+const MEMORY_PER_ROCKETMQ_CONNECTION: u64 = 512 << 10;
 /// At a limit that the operator chose, only connections this quiet make way.
 const LONG_IDLE: Duration = Duration::from_secs(30);
 const ACCEPT_RETRY_PAUSE: Duration = Duration::from_millis(50);
@@ -36,6 +41,7 @@ const WARN_EVERY: Duration = Duration::from_secs(5);
 #[derive(Clone, Copy, Debug)]
 pub enum Service {
     Clients,
+    RocketMq,
     Peers,
     Http,
 }
@@ -43,8 +49,8 @@ pub enum Service {
 pub struct Limits {
     node: Arc<Node>,
     /// By [`Service`].
-    slots: [Arc<Slots>; 3],
-    warned: [Mutex<Option<Instant>>; 3],
+    slots: [Arc<Slots>; 4],
+    warned: [Mutex<Option<Instant>>; 4],
     /// When the clients' connections so far will have kept to `max.connection.creation.rate`.
     accepted_until: Mutex<Option<Instant>>,
     pub refusals: Refusals,
@@ -97,12 +103,22 @@ pub fn connection_limit(node: &Node, service: Service) -> (usize, &'static str) 
     const FILES: &str = "the limit on open files (ulimit -n)";
     let brokers = node.env.image().brokers.len().max(node.options.peers.len());
     let shares = FileShares::of(node.options.file_limit, node.options.max_open_files, brokers);
+    let (configured, memory) = (node.env.live_settings.load().max_connections, node.options.memory_bytes);
+    let fitted = |files, each| {
+        (configured, "max.connections")
+            .min((files, FILES))
+            .min(((memory / each) as usize, "the broker's memory"))
+    };
+    let rocketmq = node
+        .options
+        .rocketmq
+        .as_ref()
+        .map_or((0, ""), |_| fitted(shares.clients / 2, MEMORY_PER_ROCKETMQ_CONNECTION));
     match service {
         Service::Peers => (shares.peers, FILES),
         Service::Http => (shares.http, FILES),
-        Service::Clients => (node.env.live_settings.load().max_connections, "max.connections")
-            .min((shares.clients, FILES))
-            .min(((node.options.memory_bytes / MEMORY_PER_CONNECTION) as usize, "the broker's memory")),
+        Service::Clients => fitted(shares.clients - rocketmq.0, MEMORY_PER_CONNECTION),
+        Service::RocketMq => rocketmq,
     }
 }
 
@@ -112,15 +128,15 @@ fn caps(node: &Node, service: Service, total: usize, address: IpAddr) -> Caps {
     let (fitted_per_ip, min_idle) = (total - total / 10, Duration::ZERO);
     match service {
         Service::Peers | Service::Http => Caps { total, per_address: total, min_idle },
-        Service::Clients if let Some(own) = settings.max_connections_by_ip.get(&address.to_canonical()) => {
+        _ if let Some(own) = settings.max_connections_by_ip.get(&address.to_canonical()) => {
             Caps { total, per_address: *own, min_idle: LONG_IDLE }
         }
-        Service::Clients if total == configured || per_ip < fitted_per_ip => {
+        _ if total == configured || per_ip < fitted_per_ip => {
             Caps { total, per_address: per_ip, min_idle: LONG_IDLE }
         }
         // The operator lets one address have them all, as a proxy needs.
-        Service::Clients if per_ip >= configured => Caps { total, per_address: total, min_idle },
-        Service::Clients => Caps { total, per_address: fitted_per_ip, min_idle },
+        _ if per_ip >= configured => Caps { total, per_address: total, min_idle },
+        _ => Caps { total, per_address: fitted_per_ip, min_idle },
     }
 }
 
@@ -137,7 +153,7 @@ pub async fn accept(limits: &Limits, listener: &dyn Listener, service: Service) 
     loop {
         let (stream, peer) = next_connection(limits, listener, service).await;
         let rate = node.env.live_settings.load().max_connection_creation_rate;
-        if let (Service::Clients, Some(rate)) = (service, rate) {
+        if let (Service::Clients | Service::RocketMq, Some(rate)) = (service, rate) {
             limits.keep_to_rate(rate).await;
         }
         let (limit, raise) = connection_limit(node, service);

@@ -24,6 +24,7 @@ use crate::ops::peer_port::{self, Watched};
 use crate::services::auth::Principal;
 use crate::services::lag::local;
 use crate::services::missed::{count, losses};
+use crate::services::rocketmq::forward;
 use crate::services::shares::{dead_letter_copies, dead_letters, maintenance, state_store};
 use crate::services::timers::{delivery, intake};
 use crate::services::transactions::{markers, verification};
@@ -348,6 +349,11 @@ impl Peer for Service {
     async fn deliver(&self, request: Request<DeliverRequest>) -> Answer<DeliverResponse> {
         let request = self.of_our_cluster(request)?;
         self.on_data_threads(|it| async move { delivery::answer(&it.services.timers, request).await }).await
+    }
+
+    async fn forward(&self, request: Request<ForwardRequest>) -> Answer<ForwardResponse> {
+        let request = self.of_our_cluster(request)?;
+        self.on_data_threads(|it| async move { forward::answer(&it.services.rocketmq, request).await }).await
     }
 
     async fn group_offsets(&self, request: Request<GroupOffsetsRequest>) -> Answer<GroupOffsetsResponse> {

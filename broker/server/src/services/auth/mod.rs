@@ -6,6 +6,7 @@
 mod listener;
 mod login;
 mod principal;
+mod signatures;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -30,6 +31,8 @@ const LOG_LINES_PER_SECOND: u32 = 20;
 
 /// What a login is counted under if it names a mechanism that the port does not offer.
 const OTHER_MECHANISM: &str = "other";
+/// RocketMQ's.
+const ACCESS_KEY: &str = "access_key";
 
 pub struct Auth {
     broker: Arc<Broker>,
@@ -70,7 +73,8 @@ pub struct AuthLimits {
 
 impl AuthLimits {
     pub fn new(registry: &Registry) -> AuthLimits {
-        let mechanisms = [&Mechanism::ALL.map(Mechanism::name)[..], &[PLAIN, OTHER_MECHANISM]].concat();
+        let mechanisms =
+            [&Mechanism::ALL.map(Mechanism::name)[..], &[PLAIN, ACCESS_KEY, OTHER_MECHANISM]].concat();
         let denials = IntCounter::new("tailrace_authorization_denials_total", "Uses that no ACL allowed.");
         AuthLimits {
             hashing: Arc::new(Semaphore::new(1)),

@@ -20,7 +20,11 @@ impl Principal {
 
     /// For a client of a listener that admits anyone, and for the peer port.
     pub fn unchecked() -> Principal {
-        Principal { caller: Caller::new(ANONYMOUS, Ipv4Addr::UNSPECIFIED.into()), is_checked: false }
+        Principal::anyone_at(Ipv4Addr::UNSPECIFIED.into())
+    }
+
+    pub fn anyone_at(address: IpAddr) -> Principal {
+        Principal { caller: Caller::new(ANONYMOUS, address), is_checked: false }
     }
 
     pub fn user(&self) -> &str {

@@ -126,12 +126,12 @@ impl GroupQueues {
         });
     }
 
-    fn takes_copies(&self, id: PartitionId) -> bool {
+    pub(super) fn takes_copies(&self, id: PartitionId) -> bool {
         self.state.lock().slots.get(&id).is_some_and(|slot| slot.copies_from <= Instant::now())
     }
 
     /// `None` if it cannot be read now.
-    async fn read_copy(
+    pub(super) async fn read_copy(
         &self,
         shares: &ShareManager,
         at: (PartitionId, Offset),
@@ -149,7 +149,7 @@ impl GroupQueues {
     }
 
     /// Finds the keys of a few records that were resent from their copies.
-    async fn look_at_copies(&self, shares: &ShareManager, id: PartitionId, source: &ShareSource) {
+    pub(super) async fn look_at_copies(&self, shares: &ShareManager, id: PartitionId, source: &ShareSource) {
         for _ in 0..MAX_SCANS {
             let next = self.step(id, source, |queue| queue.next_copy()).and_then(|(next, _)| next);
             let Some((offset, place)) = next.filter(|_| self.takes_copies(id)) else { return };

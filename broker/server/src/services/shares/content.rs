@@ -51,6 +51,16 @@ impl Content {
         self.headers.extend(own.map(|(name, value)| (name.into(), Some(value.into_bytes()))));
     }
 
+    /// Shows it as the record that it was.
+    pub fn view<T>(&self, look: impl FnOnce(&RecordView<'_>) -> T) -> Option<T> {
+        let headers = Vec::from_iter(self.headers.iter().map(|(name, value)| (&name[..], value.as_deref())));
+        let mut content = Vec::with_capacity(self.bytes);
+        batch::put_content(&mut content, self.key.as_deref(), self.value.as_deref(), &headers);
+        let mut record = RecordView::of_content(&content)?;
+        record.timestamp = self.timestamp;
+        Some(look(&record))
+    }
+
     pub fn batch(all: &[Content], timestamp: Timestamp) -> CheckedBatch {
         let headers: Vec<Vec<_>> = all
             .iter()

@@ -1,7 +1,7 @@
 //! Share groups' queues, in the partitions that this broker leads: [`ShareManager`].
 //!
-//! The rules are in `tailrace_coordinator::queue`. Consumers come in through `sessions` and `acquire`. Each group has
-//! one task, its `persister`, which stores all its queues' changes in one call at a time (`state_store`), and starts
+//! The rules are in `tailrace_coordinator::queue`. Consumers come in through `sessions` and `acquire`, or `handles`.
+//! Each group has one task, its `persister`, which stores all its queues' changes in one call at a time (`state_store`), and starts
 //! the writing of `dead_letters`. People list and settle those through `dead_letter_admin`, and `dead_letter_copies`
 //! reads a record back from one. `maintenance` sees to queues that nobody fetches from.
 
@@ -10,6 +10,7 @@ mod content;
 pub mod dead_letter_admin;
 pub mod dead_letter_copies;
 pub mod dead_letters;
+pub mod handles;
 pub mod maintenance;
 mod persister;
 mod sessions;
@@ -77,6 +78,9 @@ struct State {
     keeps_traces: bool,
     sessions: BTreeMap<String, sessions::SessionState>,
     last_holder: u64,
+    /// By a consumer without a session.
+    polled_at: Option<Instant>,
+    contenders: Vec<handles::Contender>,
     slots: BTreeMap<PartitionId, Slot>,
     is_coordinator_full: bool,
     has_enough_letters: bool,
@@ -155,6 +159,8 @@ impl ShareManager {
             keeps_traces: metadata.image.format() >= TRACES_FORMAT,
             sessions: BTreeMap::new(),
             last_holder: 0,
+            polled_at: None,
+            contenders: Vec::new(),
             slots: BTreeMap::new(),
             is_coordinator_full: false,
             has_enough_letters: false,

@@ -83,7 +83,8 @@ fn gather(
 ) -> (Vec<QueueWrite>, Option<Instant>) {
     let (mut state, now) = (group.state.lock(), coordinator::now(&shares.broker));
     let (mut writes, mut openings, mut bytes, mut wake_at) = (Vec::new(), 0, 0, None);
-    let (is_check, count) = (is_check && !state.sessions.is_empty(), state.slots.len());
+    let is_read = !state.sessions.is_empty() || state.polled_at.is_some_and(|at| at.elapsed() < IDLE_LIMIT);
+    let (is_check, count) = (is_check && is_read, state.slots.len());
     let letters_may_grow = !state.has_enough_letters && shares.letter_bytes.total() < stored_budget(shares);
     let mut slots: Vec<_> = state.slots.iter_mut().collect();
     // Or the last would never be stored while calls are full.

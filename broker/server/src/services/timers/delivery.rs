@@ -1,4 +1,4 @@
-//! Writing due records to their target: the shard's end, with one task for each schedule topic, and the target's.
+//! Writing due records to their target: the shard's end, with one task for each topic, and the target's.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Weak};
@@ -37,16 +37,19 @@ const LAST_RETRY: Duration = Duration::from_millis(200);
 pub(super) struct Deliverer {
     /// The schedule has changed.
     pub wake: Notify,
+    /// It has new half messages.
+    pub wake_checks: Notify,
     /// Why due records wait, for people.
     pub obstacle: Mutex<Option<String>>,
 }
 
-/// It ends once the schedule topic has been deleted.
+/// It ends once the topic has been deleted.
 pub(super) async fn run(service: &Arc<TimerService>, shard: &Arc<Shard>, id: TopicId, deliverer: &Deliverer) {
     let mut burst_began = None;
     loop {
         let (began, metadata) = (Instant::now(), service.broker.metadata());
-        let Some(name) = metadata.image.topic(id).and_then(|topic| topic.kind().target()).map(str::to_owned)
+        let Some(name) =
+            metadata.image.topic(id).map(|topic| topic.kind().target().unwrap_or(&topic.name).to_owned())
         else {
             // The mere absence of a topic is no order to forget its timers.
             let was_deleted = metadata.image.was_deleted(id);

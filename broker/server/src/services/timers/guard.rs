@@ -70,7 +70,7 @@ async fn check_deletion(
     };
     let (mut reports, by_leader) = sort_by_leader(image, schedules.into_iter());
     for (leader, blanks) in by_leader {
-        let request = Timers { topics: blanks.into_iter().map(|it| it.topic).collect(), key: None, limit: 0 };
+        let request = Timers { topics: blanks.into_iter().map(|it| it.topic).collect(), ..Timers::default() };
         let answer = timeout(PATIENCE, dial(&image.brokers[&leader].peer_address).admin(request, true)).await;
         let answer = answer
             .map_err(|_| format!("broker {leader} is silent"))

@@ -30,23 +30,8 @@ async fn take_in(service: &Arc<TimerService>, request: ScheduleRequest) -> Resul
     let delay_ms = settings
         .ok_or_else(|| format!("broker {} knows no such schedule topic", broker.id))?
         .schedule_delay_ms;
-    let name = &shard.replica.name;
-    if metadata.image.partition(shard.replica.id).is_some_and(|state| !state.has_min_isr()) {
-        return Err(format!("{name}, which holds the timers, has too few replicas in sync"));
-    }
     drop(metadata);
-    // The reserve is left for the flights to targets on other disks, and for cleaning.
-    if !broker
-        .replicas
-        .context
-        .disk
-        .admits_producer(request.parts.iter().map(|part| part.batches.len()).sum())
-    {
-        return Err(format!(
-            "the disk of broker {}, which leads {name}, is nearly full; enlarge it",
-            broker.id
-        ));
-    }
+    shard.admit(request.parts.iter().map(|part| part.batches.len()).sum())?;
     let asked_for = Arc::<[i32]>::from_iter(request.parts.iter().map(|part| part.partition));
     let forwarded = |SchedulePart { partition, expected, from, batches }| {
         Some(Forwarded { partition, expected: expected.map(decode), from: decode(from?), batches })

@@ -4,11 +4,16 @@
 //! send their records there (`forwarder`, `intake`), and a producer is answered only once the shard has them. So
 //! the shard sees records and cancels in the order in which they were acknowledged, whatever their partitions.
 //! Its leader writes them to their target (`delivery`).
+//!
+//! RocketMQ's delayed and half messages go straight to their topic's shard (`orders`), which asks their producers
+//! about those that stay undecided (`checks`). Unless that topic is a schedule topic, it is their target too.
 
+pub mod checks;
 pub mod delivery;
 mod forwarder;
 pub mod guard;
 pub mod intake;
+pub mod orders;
 pub mod reports;
 mod shard;
 mod store;
@@ -23,6 +28,7 @@ use tailrace_metadata::{Image, internal};
 use tailrace_partition::{LocalMetadata, Phase, registered};
 use tailrace_types::{PartitionId, TopicId};
 use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::time::Instant;
 
 use super::BrokerProducer;
 use super::internal_topic::LazyTopic;
@@ -43,6 +49,7 @@ pub struct TimerService {
     /// For the schedule topics that have been written to here.
     forwarders: Mutex<BTreeMap<TopicId, Arc<Forwarder>>>,
     producer: OnceLock<Weak<dyn BrokerProducer>>,
+    producers: OnceLock<Weak<dyn checks::Producers>>,
     /// For records on their way to a shard, and apart from that, for those on their way to a target.
     forwarding: Budget,
     delivering: Budget,
@@ -57,7 +64,7 @@ impl TimerService {
         let help = "From a timer's due time until its target had it.";
         let lateness =
             HistogramOpts::new("tailrace_timers_lateness_seconds", help).buckets(LATENESS_SECONDS.into());
-        let (shards, forwarders, producer, warning, refusals) = Default::default();
+        let (shards, forwarders, producer, producers, warning, refusals) = Default::default();
         TimerService {
             lateness: registered(&broker.env.registry, Histogram::with_opts(lateness)),
             forwarding: Budget::new(broker.env.memory_bytes),
@@ -67,12 +74,18 @@ impl TimerService {
             shards,
             forwarders,
             producer,
+            producers,
             warning,
             refusals,
         }
     }
 
-    pub fn start(self: &Arc<Self>, producer: Weak<dyn BrokerProducer>) {
+    pub fn start(
+        self: &Arc<Self>,
+        producer: Weak<dyn BrokerProducer>,
+        producers: Weak<dyn checks::Producers>,
+    ) {
+        self.producers.get_or_init(|| producers);
         self.producer.get_or_init(|| producer);
         self.broker.env.spawn(self.clone().follow());
     }
@@ -99,7 +112,16 @@ impl TimerService {
         std::mem::take(&mut *self.shards.lock()).values().for_each(|shard| shard.close());
     }
 
-    /// The shard of a schedule topic, if this broker leads it.
+    /// The partition that holds a topic's timers. Its own topic is created if need be.
+    pub async fn shard_for(&self, topic: TopicId, deadline: Instant) -> Result<PartitionId, String> {
+        let find = || self.broker.brief_metadata().image.timer_shard_of(topic);
+        if find().is_none() {
+            Box::pin(self.topic.get(&self.broker, deadline)).await.map_err(|refused| refused.message)?;
+        }
+        find().ok_or_else(|| format!("{} is being created", internal::TIMERS.name))
+    }
+
+    /// The shard of a topic, if this broker leads it.
     fn shard_of(self: &Arc<Self>, schedule: TopicId) -> Result<Arc<Shard>, String> {
         let metadata = self.broker.brief_metadata();
         let shard = metadata.image.timer_shard_of(schedule).and_then(|id| self.open(&metadata, id));

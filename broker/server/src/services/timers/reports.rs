@@ -1,12 +1,12 @@
-//! What schedule topics have pending, as any one broker finds it out.
+//! What topics have pending, as any one broker finds it out.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use tailrace_metadata::{Image, Topic};
-use tailrace_rpc::admin::{PendingTimer, ScheduleReport, TimerCounts, Timers};
+use tailrace_metadata::{Image, Topic, internal};
+use tailrace_rpc::admin::{PendingTimer, ScheduleReport, TimerCounts, TimerState, Timers};
 use tailrace_timers::{Listed, State, Summary};
 use tailrace_types::Timestamp;
 
@@ -16,14 +16,21 @@ use super::{TimerService, delivery, leader_of};
 const OVERDUE_MS: i64 = 1000;
 
 impl TimerService {
-    /// `asked.topics` must be schedule topics. The answer has one report for each that still exists, by name.
+    /// One report for each of the topics that still exists, by name. With none, for each that has had timers.
     pub async fn report(self: &Arc<Self>, asked: Timers, patience: Duration) -> Vec<ScheduleReport> {
         let image = self.broker.metadata().image.clone();
-        let (mut all, by_leader) =
-            sort_by_leader(&image, asked.topics.iter().filter_map(|it| image.topic_named(it)));
+        let (is_of_all, named) =
+            (asked.topics.is_empty(), asked.topics.iter().filter_map(|it| image.topic_named(it)));
+        let (mut all, mut by_leader) =
+            sort_by_leader(&image, named.chain(image.schedules().filter(|_| is_of_all)));
+        // Only the shards know which other topics have delayed or half messages.
+        let shards = image.topic_named(internal::TIMERS.name).filter(|_| is_of_all);
+        for leader in shards.iter().flat_map(|it| &it.partitions).filter_map(|state| state.leader) {
+            by_leader.entry(leader).or_default();
+        }
         let asking = by_leader.into_iter().map(|(leader, topics)| {
-            let request =
-                Timers { topics: topics.iter().map(|it| it.topic.clone()).collect(), ..asked.clone() };
+            let names = topics.iter().map(|it| it.topic.clone()).collect();
+            let request = Timers { topics: names, with_others: is_of_all, ..asked.clone() };
             let here = |request| async { Ok(self.report_here(request).await) };
             async move { (topics, self.broker.ask(leader, patience, request, here).await) }
         });
@@ -34,7 +41,9 @@ impl TimerService {
             };
             all.extend(answer.unwrap_or_else(unknown));
         }
+        // Two brokers may answer for a shard that is moving.
         all.sort_by(|a, b| a.topic.cmp(&b.topic));
+        all.dedup_by(|a, b| a.topic == b.topic);
         all
     }
 
@@ -67,7 +76,16 @@ impl TimerService {
                 }
             }
         };
-        join_all(asked.topics.iter().filter_map(|name| image.topic_named(name)).map(report)).await
+        let mut topics = Vec::from_iter(asked.topics.iter().filter_map(|name| image.topic_named(name)));
+        if asked.with_others {
+            let shards = Vec::from_iter(self.shards.lock().values().cloned());
+            let held =
+                join_all(shards.iter().map(|it| it.with(|engine, _| Ok(Vec::from_iter(engine.schedules())))))
+                    .await;
+            let held = held.into_iter().flatten().flatten().filter_map(|id| image.topic(id));
+            topics.extend(held.filter(|topic| topic.kind().target().is_none()));
+        }
+        join_all(topics.into_iter().map(report)).await
     }
 }
 
@@ -89,7 +107,7 @@ pub(super) fn sort_by_leader<'a>(
 }
 
 fn blank(image: &Image, topic: &Topic) -> ScheduleReport {
-    let target = topic.kind().target().unwrap_or_default();
+    let target = topic.kind().target().unwrap_or(&topic.name);
     let obstacle = image.topic_named(target).is_none().then(|| delivery::missing(target));
     ScheduleReport {
         topic: topic.name.to_string(),
@@ -101,15 +119,28 @@ fn blank(image: &Image, topic: &Topic) -> ScheduleReport {
 }
 
 fn counts(summary: Summary, now: Timestamp) -> TimerCounts {
-    let Summary { pending, undecided, overdue, overdue_since, bytes, delivered, cancelled } = summary;
-    let overdue_seconds = overdue_since.map_or(0.0, |since| now.0.saturating_sub(since.0) as f64 / 1000.0);
-    TimerCounts { pending, undecided, overdue, overdue_seconds, bytes, delivered, cancelled }
+    let Summary { pending, undecided, parked, overdue, bytes, delivered, cancelled, .. } = summary;
+    let [overdue_seconds, unchecked_seconds] = [summary.overdue_since, summary.unchecked_since]
+        .map(|since| since.map_or(0.0, |since| now.0.saturating_sub(since.0) as f64 / 1000.0));
+    TimerCounts {
+        pending,
+        undecided,
+        parked,
+        overdue,
+        overdue_seconds,
+        unchecked_seconds,
+        bytes,
+        delivered,
+        cancelled,
+    }
 }
 
-fn pending(Listed { state, key, bytes }: Listed) -> PendingTimer {
-    let due_ms = match state {
-        State::Due(due) => Some(due.0),
-        State::Undecided(_) => None,
+fn pending(Listed { state, key, message_id, arrived, bytes }: Listed) -> PendingTimer {
+    let state = match state {
+        State::Due(due) => TimerState::Due { ms: due.0 },
+        State::Malformed => TimerState::Malformed,
+        State::Undecided { checks } => TimerState::Undecided { checks },
+        State::Parked => TimerState::Parked,
     };
-    PendingTimer { due_ms, key, bytes }
+    PendingTimer { state, key, message_id, arrived_ms: arrived.map(|time| time.0), bytes }
 }

@@ -15,9 +15,10 @@ use tailrace_types::{LeaderEpoch, Timestamp, TopicId};
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::TimerService;
 use super::delivery::{self, Deliverer};
+use super::orders::Line;
 use super::store::ReplicaStore;
+use super::{TimerService, checks};
 use crate::cluster::Broker;
 
 /// The engines of one broker share this part of its memory, even if it leads all shards.
@@ -36,6 +37,7 @@ pub struct Shard {
     memory_bytes: usize,
     /// Callers take turns in the order in which they came.
     slot: Arc<tokio::sync::Mutex<Slot>>,
+    pub line: Line,
     deliverers: Mutex<BTreeMap<TopicId, Arc<Deliverer>>>,
     /// The engine has been loaded, and its schedules have yet to be woken.
     is_fresh: AtomicBool,
@@ -66,13 +68,14 @@ impl Shard {
     ) -> Arc<Shard> {
         let broker = service.broker.clone();
         let memory_bytes = (broker.env.memory_bytes / MEMORY_SHARE) as usize / shards;
-        let (slot, deliverers, is_fresh, needs_maintenance, is_closed) = Default::default();
+        let (slot, line, deliverers, is_fresh, needs_maintenance, is_closed) = Default::default();
         let shard = Shard {
             broker,
             replica,
             epoch,
             memory_bytes,
             slot,
+            line,
             deliverers,
             is_fresh,
             needs_maintenance,
@@ -121,7 +124,11 @@ impl Shard {
             let (this, service, deliverer) = (self.clone(), service.clone(), Arc::new(Deliverer::default()));
             let own = deliverer.clone();
             self.spawn(async move {
-                delivery::run(&service, &this, id, &own).await;
+                tokio::select! {
+                    biased;
+                    () = delivery::run(&service, &this, id, &own) => {}
+                    never = checks::run(&service, &this, id, &own.wake_checks) => never,
+                }
                 this.deliverers.lock().remove(&id);
             });
             deliverer
@@ -131,6 +138,23 @@ impl Shard {
 
     pub fn obstacle(&self, id: TopicId) -> Option<String> {
         self.deliverers.lock().get(&id)?.obstacle.lock().clone()
+    }
+
+    /// Whether it takes so many bytes of new records now.
+    pub fn admit(&self, bytes: usize) -> Result<(), String> {
+        let (broker, name) = (&self.broker, &self.replica.name);
+        if broker.brief_metadata().image.partition(self.replica.id).is_some_and(|state| !state.has_min_isr())
+        {
+            return Err(format!("{name}, which holds the timers, has too few replicas in sync"));
+        }
+        // The reserve is left for the flights to targets on other disks, and for cleaning.
+        match broker.replicas.context.disk.admits_producer(bytes) {
+            true => Ok(()),
+            false => Err(format!(
+                "the disk of broker {}, which leads {name}, is nearly full; enlarge it",
+                broker.id
+            )),
+        }
     }
 
     /// Runs `work` where it may wait for the disk. What it finds counts only once that is [`Shard::committed`].
@@ -212,13 +236,16 @@ impl Shard {
         if self.is_fresh.swap(false, Relaxed) {
             // If this fails there is no engine, and the next load asks again.
             let schedules = self.with(|engine, _| Ok(Vec::from_iter(engine.schedules()))).await?;
-            schedules.into_iter().for_each(|id| self.deliverer(service, id).wake.notify_one());
+            for deliverer in schedules.into_iter().map(|id| self.deliverer(service, id)) {
+                deliverer.wake.notify_one();
+                deliverer.wake_checks.notify_one();
+            }
         }
         self.committed().await?;
         let (step, start) = self
-            .with(move |engine, _| {
+            .with(move |engine, now| {
                 if reclaims {
-                    engine.reclaim()?;
+                    engine.reclaim(now)?;
                 }
                 let step = match engine.maintain()? {
                     true => Step::Worked,

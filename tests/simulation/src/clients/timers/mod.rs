@@ -14,7 +14,7 @@ use tailrace_client::{Connection, list_offsets};
 use tailrace_metadata::internal;
 use tailrace_rig::scheduled::{DELAY_MS, Delivered, MAX_DISTANT, Outcome, Tally};
 use tailrace_rig::{LATEST, NewTopic, alter_request, batch, check, fetch_request, new, topic_name};
-use tailrace_rpc::admin::Timers;
+use tailrace_rpc::admin::{PendingTimer, TimerState, Timers};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
@@ -143,10 +143,11 @@ async fn fetch(leader: &mut Connection, place: Place, next: &mut i64) -> Result<
 }
 
 async fn outcome(stage: &Stage) -> Result<Outcome> {
-    let asked = Timers { topics: vec![SCHEDULE.into()], key: None, limit: MAX_DISTANT };
+    let asked = Timers { topics: vec![SCHEDULE.into()], limit: MAX_DISTANT, ..Timers::default() };
     let report = stage.any_broker().await?.admin(asked).await?.pop().context("no report")?;
     let counts = report.counts.with_context(|| format!("no counts: {:?}", report.obstacle))?;
-    let listed = Vec::from_iter(report.timers.iter().filter_map(|timer| timer.due_ms));
+    let due = |timer: &PendingTimer| if let TimerState::Due { ms } = timer.state { Some(ms) } else { None };
+    let listed = Vec::from_iter(report.timers.iter().filter_map(due));
     ensure!(
         listed.first().is_none_or(|due| *due > wall_clock_ms() + 3_600_000),
         "{:?} is still pending: {counts:?}, {:?}",

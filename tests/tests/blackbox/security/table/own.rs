@@ -104,8 +104,8 @@ fn questions() -> Vec<Row> {
     let timers = |topics: &[&String], limit| {
         AdminRequest::Timers(admin::Timers {
             topics: topics.iter().copied().cloned().collect(),
-            key: None,
             limit,
+            ..Default::default()
         })
     };
     let name_letters = |admin: &Client, s: &Subject| {
@@ -158,6 +158,13 @@ fn questions() -> Vec<Row> {
             timers(&[&s.topic], 1)
         })
         .after(make_schedule),
+        ask("deciding a half message", &[refused(Topic.to(Write))], |s| {
+            AdminRequest::Decide(admin::Decide {
+                topic: s.topic.clone(),
+                ids: vec!["1".into()],
+                commit: true,
+            })
+        }),
         ask("what is set aside", &[Cluster.to(Describe)], |_| {
             AdminRequest::SetAside(admin::SetAside { topic: None })
         }),
@@ -205,6 +212,7 @@ fn ask(case: &'static str, needs: &[Need], question: impl Fn(&Subject) -> AdminR
         | AdminRequest::Damage(_)
         | AdminRequest::DropDamage(_)
         | AdminRequest::Timers(_)
+        | AdminRequest::Decide(_)
         | AdminRequest::Discard(_)) => AdminCall(ask),
     })
     .case(case)

@@ -77,6 +77,6 @@ fn type_code(kind: Kind) -> i8 {
         Kind::Short(..) => 4,
         Kind::Long(..) => 5,
         Kind::Ratio => 6,
-        Kind::ListOf(_) | Kind::Replicas => 7,
+        Kind::ListOf(_) | Kind::Replicas | Kind::UtcOffsets => 7,
     }
 }

@@ -51,8 +51,8 @@ pub async fn serve(
     let mut connection = Connection {
         server,
         replicas: &broker.replicas.context,
-        memory_share: server.budget.memory_share(),
-        received: ReceiveBuffer::new(server.budget.clone(), request_limit(&session)),
+        memory_share: server.context.budget.memory_share(),
+        received: ReceiveBuffer::new(server.context.budget.clone(), request_limit(&session)),
         session: session.clone(),
         stream,
         unsent: SendBuffer::default(),

@@ -1,6 +1,5 @@
 //! The listeners for Kafka clients: [`KafkaServer`].
 
-mod budget;
 mod connection;
 mod receive_buffer;
 
@@ -9,37 +8,26 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tailrace_host::{Listener, Stream, when};
-use tailrace_partition::Phase;
+use tailrace_host::{Listener, Stream};
 use tokio::time::timeout;
 
 use super::session::Session;
 use super::table::SERVED;
-use crate::cluster::Node;
 use crate::frontends::context::{FrontendContext, Running};
 use crate::frontends::limits::{Accepted, Refusal, Service, Slot, accept};
 use crate::services::auth::{ListenerConfig, Login};
-use budget::Budget;
 
-/// A client that comes early waits this long for the broker to start, and then is sent elsewhere.
-const STARTUP_GRACE: Duration = Duration::from_secs(2);
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 
 /// What all client listeners share.
 pub struct KafkaServer {
     context: Arc<FrontendContext>,
-    budget: Budget,
     metrics: super::metrics::Metrics,
 }
 
 impl KafkaServer {
     pub fn new(context: Arc<FrontendContext>) -> KafkaServer {
-        let Node { options, env, .. } = &*context.node;
-        KafkaServer {
-            budget: Budget::new(options.request_bytes(), options.held_bytes()),
-            metrics: super::metrics::Metrics::new(&env.registry),
-            context,
-        }
+        KafkaServer { metrics: super::metrics::Metrics::new(&context.node.env.registry), context }
     }
 
     pub async fn serve(self: Arc<Self>, listener: Box<dyn Listener>, config: ListenerConfig) {
@@ -64,13 +52,7 @@ impl KafkaServer {
     ) {
         let limits = &self.context.limits;
         stream.buffers().inspect(|buffers| buffers.limit_unsent(limits.socket_bytes));
-        let serving = async {
-            let running = when(&self.context.running, Clone::clone).await;
-            when(&running.services.broker.replicas.phase, |phase| (*phase > Phase::Starting).then_some(()))
-                .await;
-            running
-        };
-        let Ok(Running { ops, services }) = timeout(STARTUP_GRACE, serving).await else { return };
+        let Some(Running { ops, services }) = self.context.serving().await else { return };
         let (auth, mut subject) = (&services.auth, None);
         if let Some(tls) = &config.tls {
             // Boxed, or its kilobytes would stay with every connection's task.

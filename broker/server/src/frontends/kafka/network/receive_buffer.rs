@@ -12,7 +12,7 @@ use tokio::io::AsyncReadExt;
 use tokio::sync::{AcquireError, OwnedSemaphorePermit};
 use tokio::time::{Instant, Sleep, sleep};
 
-use super::budget::{Budget, Grant, ORDINARY_BYTES, price};
+use crate::frontends::limits::budget::{Budget, Grant, ORDINARY_BYTES, price};
 
 /// Every connection has this much without asking, so small requests never wait behind large ones.
 const FREE_BYTES: usize = 4 << 10;

@@ -37,6 +37,7 @@ async fn heartbeat(
     request: &ShareGroupHeartbeatRequest,
 ) -> Result<(ShareHeartbeatReply, Duration), ApiError> {
     let heartbeat = ShareHeartbeat {
+        filters: Default::default(),
         group: &request.group_id,
         member_id: &request.member_id,
         epoch: request.member_epoch,

@@ -48,6 +48,10 @@ impl Budget {
         self.spare.kib.clone().try_acquire_many_owned(permits).ok()
     }
 
+    pub fn is_wanted(&self) -> bool {
+        [&self.ordinary, &self.large].iter().any(|pool| pool.waiting.load(Relaxed) > 0)
+    }
+
     pub fn is_spare_tight(&self) -> bool {
         self.spare.kib.available_permits() < self.spare.total_kib as usize / 4
     }
