@@ -94,7 +94,8 @@ mod tests {
             set(Sha512, "second").await;
             assert_eq!((matching("first").await, matching("second").await), (vec![Sha256], vec![Sha512]));
             let held = serde_json::json!(admin.first_poll().await.unwrap().image).to_string();
-            assert!(held.contains("ann") && !held.contains("salt") && !held.contains("_key"), "{held}");
+            let has_any = ["salt", "stored_key", "server_key"].iter().any(|field| held.contains(field));
+            assert!(held.contains("ann") && !has_any, "{held}");
         }
     }
 }

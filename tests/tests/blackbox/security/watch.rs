@@ -18,6 +18,9 @@ fn the_watch_carries_no_credential_and_a_password_can_still_be_checked() -> Resu
     let address = cluster[0].ports.peer.to_string();
     let set = tailrace_reading(&format!("users set ann --password-file - --peer {address}"), b"kept")?;
     assert_eq!(set.status, 0);
+    let key = tailrace(&format!("users add-key ann --peer {address} -o json"))?;
+    let key: serde_json::Value = serde_json::from_str(&key.stdout)?;
+    let [id, secret] = ["access_key", "secret_key"].map(|field| key[0][field].as_str().unwrap_or_default());
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let peers = Peers::new(Arc::new(OsNetwork), None);
         let founding = peers.client(&address, None).identify().await?.founding.context("it is blank")?;
@@ -27,6 +30,7 @@ fn the_watch_carries_no_credential_and_a_password_can_still_be_checked() -> Resu
         let whole = broker.describe(None, Duration::from_secs(1)).await?.image.context("no image")?;
         let credentials = &whole.users()["ann"];
         assert_eq!(credentials.len(), 2);
+        assert_eq!(whole.access_keys()[id].secret, "");
 
         let request = DescribeRequest { redacted: true, ..DescribeRequest::default() };
         let sent = broker
@@ -36,7 +40,8 @@ fn the_watch_carries_no_credential_and_a_password_can_still_be_checked() -> Resu
         let sent = String::from_utf8_lossy(&sent.redacted_image.context("no image")?).into_owned();
         let secrets = credentials.values().flat_map(|it| [&it.salt, &it.stored_key, &it.server_key]);
         assert!(secrets.into_iter().all(|bytes| !sent.contains(&json!(bytes).to_string())), "{sent}");
-        assert!(sent.contains("ann") && !sent.contains("salt") && !sent.contains("_key"), "{sent}");
+        assert!(sent.contains("ann") && sent.contains(id), "{sent}");
+        assert!(["salt", "stored_key", "server_key", secret].iter().all(|it| !sent.contains(it)), "{sent}");
 
         for (user, password, mechanisms) in [("ann", "kept", 2), ("ann", "other", 0), ("bob", "kept", 0)] {
             assert_eq!(

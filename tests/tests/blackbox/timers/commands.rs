@@ -42,23 +42,27 @@ fn the_command_counts_and_lists_by_topic_target_and_key() -> Result<()> {
     lost.wait_for_problem(1, "does not exist")?;
     orders.wait_for_counts([3, 1, 1])?;
 
-    let heading =
-        ["TOPIC", "TARGET", "PENDING", "OVERDUE", "OVERDUE-FOR", "DELIVERED", "CANCELLED", "PROBLEM"];
+    let heading = "TOPIC TARGET PENDING OVERDUE OVERDUE-FOR UNDECIDED PARKED DELIVERED CANCELLED PROBLEM";
     let all = table(&client, "timers")?;
     assert_eq!(all[1][..4], ["lost", "lost-due", "1", "1"]);
-    assert_eq!(all[1][7], "the target, lost-due, does not exist; create it");
-    assert_eq!(all[0], heading);
+    assert_eq!(all[1][9], "the target, lost-due, does not exist; create it");
+    assert_eq!(all[0].join(" "), heading);
     assert_eq!(
         all[2..],
         [
-            ["orders", "orders-due", "3", "0", "-", "1", "1", "-"],
-            ["refunds", "orders-due", "1", "0", "-", "0", "0", "-"]
+            ["orders", "orders-due", "3", "0", "-", "0", "0", "1", "1", "-"],
+            ["refunds", "orders-due", "1", "0", "-", "0", "0", "0", "0", "-"]
         ]
     );
-    assert_eq!(table(&client, "timers lost")?[4][2..], ["overdue", "k", "5"]);
+    let without_age = |row: &[String]| [&row[..3], &row[4..]].concat();
+    assert_eq!(without_age(&table(&client, "timers lost")?[4])[2..], ["overdue", "k", "-", "5"]);
     let (one, when) = (table(&client, "timers refunds")?, written_out(due[1], "UTC0")?);
     assert_eq!([&one[0], &one[1]], [&all[0], &all[3]]);
-    assert_eq!(one[3..], [["TOPIC", "DUE", "IN", "KEY", "BYTES"], ["refunds", &when, "2d0h", "-", "37"]]);
+    assert_eq!(one[3], ["TOPIC", "DUE", "IN", "AGE", "KEY", "MESSAGE-ID", "BYTES"]);
+    assert_eq!(
+        Vec::from_iter(one[4..].iter().map(|row| without_age(row))),
+        [["refunds", &when, "2d0h", "-", "-", "37"]]
+    );
 
     let listed = |arguments| {
         anyhow::Ok(columns(&rows(&client, &format!("timers {arguments}"))?, &["topic", "key", "due_ms"]))
@@ -93,7 +97,8 @@ fn the_command_counts_and_lists_by_topic_target_and_key() -> Result<()> {
     ["aimed", "aimless"].iter().try_for_each(|topic| client.delete(topic))?;
 
     fails(&client, "timers absent", 1, "does not exist")?;
-    fails(&client, "timers plain", 1, "neither a schedule topic")?;
+    // Any topic may get a delayed message, so a script that watches one must not fail before the first.
+    assert!(warnings(&client, "timers plain")?.contains("neither a schedule topic"));
     fails(&client, "timers --key a", 2, "<TOPIC>")?;
     fails(&client, "timers orders --limit 0", 2, "--limit")?;
     fails(&client, "timers orders --limit 10001", 2, "--limit")?;
@@ -186,7 +191,7 @@ fn timers_that_cannot_be_reached_are_not_taken_for_none() -> Result<()> {
     client.wait_for(TIMERS, "no leader", |it| it.leader < 0)?;
 
     let why = "__tailrace_timers-0 has no leader";
-    assert_eq!(table(&client, "timers")?[1][2..], ["-", "-", "-", "-", "-", why]);
+    assert_eq!(table(&client, "timers")?[1][2..], ["-", "-", "-", "-", "-", "-", "-", why]);
     fails(&client, "timers unseen", 1, why)?;
     fails(&client, "topics delete unseen-due", 1, "cannot be counted now")?;
     let page = cluster[(holder + 1) % 3].get("/metrics/cluster")?;
