@@ -71,6 +71,13 @@ pub const LOCAL: &[&[Step]] = &[
         Given("tailrace topics create orders && test -d kafka-logs/logs"),
     ],
     &[
+        Start("docs/rocketmq.md", "tailrace serve"),
+        Ready("127.0.0.1:9308"),
+        Run("docs/rocketmq.md", "share.delivery.count.limit"),
+        Run("docs/rocketmq.md", "tailrace.share.ordering"),
+        Run("docs/rocketmq.md", "add-key"),
+    ],
+    &[
         Run("docs/security.md", "openssl"),
         Start("docs/security.md", "tailrace serve"),
         Ready("127.0.0.1:9308"),
@@ -126,6 +133,7 @@ const EXCUSED: &[(&str, &str, &str)] = &[
     ("docs/releasing.md", "cargo ", "it makes a release build"),
     ("docs/storage.md", "cargo test", "it writes into the checkout"),
     ("docs/damage.md", "damage drop", "it needs a damaged batch, which `damage` arranges"),
+    ("docs/rocketmq.md", "--commit", "it needs a parked message, which `rocketmq::held` arranges"),
     ("docs/cli.md", "recover-quorum", "it needs lost disks, which `lost_quorum` arranges"),
     ("docs/set-aside.md", "tailrace set-aside", "it needs lost metadata, which `set_aside` arranges"),
     ("docs/kind.md", "cargo xtask kind", "it needs Docker, and images from the internet"),
