@@ -389,6 +389,49 @@ tests:
         eval_time: 11m
         exp_samples: []
 
+  - name: a parked half message alerts at once, and an unchecked one only if no producer comes back
+    interval: 15s
+    input_series:
+      - series: 'tailrace_half_messages_parked{namespace="n",cluster="c",topic="parked",owner_namespace="shop"}'
+        values: 0x4 1x35 0x20
+      - series: 'tailrace_half_messages_undecided{namespace="n",cluster="c",topic="busy"}'
+        values: 5000x60
+      - series: 'tailrace_half_messages_unchecked_seconds{namespace="n",cluster="c",topic="orphaned",owner_namespace="pay"}'
+        values: 0+15x39 0x20
+      - series: 'tailrace_half_messages_unchecked_seconds{namespace="n",cluster="c",topic="restarted"}'
+        values: 0+15x16 0x43
+    promql_expr_test:
+      - expr: *firing_by_topic
+        eval_time: 3m
+        exp_samples:
+          - &parked {labels: '{alertname="TailraceHalfMessagesParked",topic="parked",owner_namespace="shop"}', value: 1}
+      - expr: *firing_by_topic
+        eval_time: 7m
+        exp_samples:
+          - *parked
+          - {labels: '{alertname="TailraceHalfMessagesUnchecked",topic="orphaned",owner_namespace="pay"}', value: 1}
+      - expr: *firing_by_topic
+        eval_time: 11m
+        exp_samples: []
+
+  - name: filters that go on differing alert, also on one broker after another, and a rolling change does not
+    interval: 15s
+    input_series:
+      - series: 'tailrace_rocketmq_filter_conflicts_total{namespace="n",cluster="lasting",instance="0"}'
+        values: 0+1x24 24x76
+      - series: 'tailrace_rocketmq_filter_conflicts_total{namespace="n",cluster="lasting",instance="1"}'
+        values: 0x24 1+1x35 36x40
+      - series: 'tailrace_rocketmq_filter_conflicts_total{namespace="n",cluster="rolling",instance="0"}'
+        values: 0+9x24 216x76
+    promql_expr_test:
+      - expr: group by (alertname, cluster) (ALERTS{alertstate="firing"})
+        eval_time: 12m
+        exp_samples:
+          - {labels: '{alertname="TailraceFilterConflicts",cluster="lasting"}', value: 1}
+      - expr: *firing
+        eval_time: 19m
+        exp_samples: []
+
   - name: a certificate alerts with under two weeks left, until the last broker has the new one
     interval: 15s
     input_series:

@@ -138,6 +138,31 @@ groups:
           summary: >-
             No broker answers for the timers of {{ $labels.topic }} in {{ $labels.namespace }}/{{ $labels.cluster }}.
 
+  - name: tailrace.rocketmq
+    rules:
+      - alert: TailraceHalfMessagesParked
+        expr: last_over_time(tailrace_half_messages_parked[2m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: >-
+            {{ $value }} half messages of {{ $labels.topic }} in {{ $labels.namespace }}/{{ $labels.cluster }} wait for a person to commit them or roll them back.
+      # Checks that reach nobody do not count, so these are never parked.
+      - alert: TailraceHalfMessagesUnchecked
+        expr: last_over_time(tailrace_half_messages_unchecked_seconds[2m]) > 120
+        for: 3m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            For {{ $value | humanizeDuration }} no producer of {{ $labels.topic }} in {{ $labels.namespace }}/{{ $labels.cluster }} has been there to ask about its half messages.
+      # A rolling change of a filter has conflicts until the last old consumer has left.
+      - alert: TailraceFilterConflicts
+        expr: sum by (namespace, cluster) (increase(tailrace_rocketmq_filter_conflicts_total[2m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            Consumers in {{ $labels.namespace }}/{{ $labels.cluster }} are refused, because their group's other members have another filter.
+
   - name: tailrace.brokers
     rules:
       - alert: TailracePartitionsOffline

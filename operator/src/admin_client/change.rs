@@ -67,6 +67,7 @@ fn outward_schedules(image: &RedactedImage) -> impl Iterator<Item = (&str, Optio
 /// The users that have something in `one` which `other` lacks.
 fn changed_users<'a>(one: &'a RedactedImage, other: &'a RedactedImage) -> impl Iterator<Item = &'a str> {
     let logins = one.users().iter().filter(|(name, held)| other.users().get(*name) != Some(held));
+    let keys = one.access_keys().iter().filter(|(id, _)| !other.access_keys().contains_key(*id));
     let acls = one.acls().iter().filter(|acl| !other.acls().contains(acl));
     let has = |quota: &Quota| {
         let at =
@@ -80,6 +81,7 @@ fn changed_users<'a>(one: &'a RedactedImage, other: &'a RedactedImage) -> impl I
         });
     logins
         .map(|(name, _)| &**name)
+        .chain(keys.map(|(_, key)| &*key.user))
         .chain(acls.filter_map(|acl| acl.principal.strip_prefix(USER)))
         .chain(quotas)
 }

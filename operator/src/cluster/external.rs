@@ -8,21 +8,32 @@ use tailrace_metadata::{Command, Endpoint};
 use tailrace_types::BrokerId;
 
 use super::names::{self, EXTERNAL_PORT};
-use super::objects::{Kind, Object, selecting, targets};
+use super::objects::{Kind, Object, rocketmq_port, selecting, targets};
 use super::observe::Observed;
 use super::plan::Plan;
+use super::rocketmq;
 use crate::conditions::{Condition, listed};
 use crate::resources::{Cluster, ExternalType, Key};
 
-pub fn services(cluster: &Cluster, size: i32) -> Vec<Object> {
+const PORT_NAME: &str = "external";
+
+pub fn services(cluster: &Cluster, observed: &Observed, size: i32) -> Vec<Object> {
     let Some(external) = &cluster.spec.external else { return Vec::new() };
     let service = |(name, broker): (String, Option<BrokerId>)| {
-        let mut port = json!({"name": "external", "port": EXTERNAL_PORT, "targetPort": EXTERNAL_PORT});
+        let mut port = json!({"name": PORT_NAME, "port": EXTERNAL_PORT, "targetPort": EXTERNAL_PORT});
         if let Some(first) = external.first_port {
             port[port_field(external.type_)] = (first + broker.map_or(0, |id| 1 + id.0)).into();
         }
+        let mut ports = vec![port];
+        if broker.is_none() && rocketmq::is_external(cluster, observed) {
+            let mut port = rocketmq_port();
+            if let Some(given) = cluster.spec.rocketmq.as_ref().and_then(|it| it.external_port) {
+                port[port_field(external.type_)] = given.into();
+            }
+            ports.push(port);
+        }
         let mut body = json!({"spec": selecting(cluster, broker)});
-        (body["spec"]["type"], body["spec"]["ports"]) = (json!(external.type_), json!([port]));
+        (body["spec"]["type"], body["spec"]["ports"]) = (json!(external.type_), json!(ports));
         for (name, value) in &external.annotations {
             body["metadata"]["annotations"][name] = with_id(value, broker).into();
         }
@@ -36,12 +47,15 @@ pub fn advertise(cluster: &Cluster, observed: &Observed, plan: &mut Plan) {
     let mut missing = Vec::new();
     for (name, broker) in targets(cluster, plan.size) {
         let service = observed.object(Kind::Service, &names::external(&name));
-        let address = service.and_then(|service| address(cluster, observed, service, broker));
+        let at = |port| service.and_then(|service| address(cluster, observed, service, port, broker));
+        let address = at(PORT_NAME);
         let registered = broker.and_then(|id| observed.metadata()?.image.brokers.get(&id));
         if address.is_none() && cluster.spec.external.is_some() {
             missing.push(names::external(&name));
         } else if broker.is_none() {
             plan.external_bootstrap = address.map(|address| address.to_string());
+            plan.external_rocketmq_endpoint =
+                plan.rocketmq_endpoint.as_ref().and(at(rocketmq::PORT_NAME)).map(|it| it.to_string());
         } else if let Some(broker) = registered.filter(|broker| broker.external_address != address) {
             plan.commands.push(Command::SetExternalAddress(broker.id, address));
         }
@@ -57,18 +71,21 @@ pub fn advertise(cluster: &Cluster, observed: &Observed, plan: &mut Plan) {
 
 /// What the certificate must name for these clients. A host that the spec gives is known at once.
 pub fn hosts(cluster: &Cluster, observed: &Observed, size: i32) -> BTreeSet<String> {
-    let Some(external) = cluster.spec.external.as_ref().filter(|it| !it.insecure) else {
-        return BTreeSet::new();
+    let Some(external) = &cluster.spec.external else { return BTreeSet::new() };
+    // RocketMQ's port has TLS even if the others do not. Its address may be that of any broker's node.
+    let follows_nodes = external.type_ == ExternalType::NodePort && external.host.is_none();
+    let has_tls = |(_, broker): &(String, Option<BrokerId>)| {
+        !external.insecure || (cluster.spec.rocketmq.is_some() && (broker.is_none() || follows_nodes))
     };
     let host = |(name, broker): (String, Option<BrokerId>)| {
         external.host.as_ref().map(|host| with_id(host, broker)).or_else(|| {
             let service = observed.object(Kind::Service, &names::external(&name))?;
             // A broker whose pod is being replaced keeps its last address.
             let told = || observed.metadata()?.image.brokers.get(&broker?)?.external_address.clone();
-            Some(address(cluster, observed, service, broker).or_else(told)?.host)
+            Some(address(cluster, observed, service, PORT_NAME, broker).or_else(told)?.host)
         })
     };
-    targets(cluster, size).filter_map(host).collect()
+    targets(cluster, size).filter(has_tls).filter_map(host).collect()
 }
 
 /// `None` stands for the bootstrap Service.
@@ -76,6 +93,7 @@ fn address(
     cluster: &Cluster,
     observed: &Observed,
     service: &Value,
+    port_name: &str,
     broker: Option<BrokerId>,
 ) -> Option<Endpoint> {
     let external = cluster.spec.external.as_ref().filter(|it| service["spec"]["type"] == json!(it.type_))?;
@@ -102,7 +120,8 @@ fn address(
             })
         }
     };
-    let port = service["spec"]["ports"][0][port_field(external.type_)].as_u64()?.try_into().ok()?;
+    let port = service["spec"]["ports"].as_array()?.iter().find(|port| port["name"] == port_name)?;
+    let port = port[port_field(external.type_)].as_u64()?.try_into().ok()?;
     Some(Endpoint { host: host?, port })
 }
 

@@ -30,6 +30,7 @@ pub const CLIENT_PORT: u16 = 9092;
 pub const PEER_PORT: u16 = 9093;
 pub const TLS_PORT: u16 = 9094;
 pub const EXTERNAL_PORT: u16 = 9095;
+pub const ROCKETMQ_PORT: u16 = 8081;
 pub const METRICS_PORT: u16 = 9308;
 
 pub const CONTAINER: &str = "broker";
@@ -131,6 +132,14 @@ pub fn client_port(cluster: &Cluster) -> u16 {
 }
 
 pub fn bootstrap(cluster: &Cluster, environment: &Environment) -> String {
+    format!("{}:{}", bootstrap_host(cluster, environment), client_port(cluster))
+}
+
+pub fn rocketmq_endpoint(cluster: &Cluster, environment: &Environment) -> String {
+    format!("{}:{ROCKETMQ_PORT}", bootstrap_host(cluster, environment))
+}
+
+fn bootstrap_host(cluster: &Cluster, environment: &Environment) -> String {
     let key = Key::of(cluster);
-    format!("{}:{}", client_host(&key, &key.name, environment.domain.as_deref()), client_port(cluster))
+    client_host(&key, &key.name, environment.domain.as_deref())
 }

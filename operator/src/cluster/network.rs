@@ -4,9 +4,12 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::names::{CLIENT_PORT, CLUSTER_LABEL, EXTERNAL_PORT, METRICS_PORT, PEER_PORT, TLS_PORT};
+use super::names::{
+    CLIENT_PORT, CLUSTER_LABEL, EXTERNAL_PORT, METRICS_PORT, PEER_PORT, ROCKETMQ_PORT, TLS_PORT,
+};
 use super::objects::{Kind, Object};
 use super::observe::Observed;
+use super::rocketmq;
 use super::safeguards::Safeguards;
 use super::settings::MECHANISMS;
 use crate::Environment;
@@ -20,7 +23,8 @@ const NAMESPACE_LABEL: &str = "kubernetes.io/metadata.name";
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Listeners {
     tls: bool,
-    logins: bool,
+    pub logins: bool,
+    pub rocketmq: bool,
     allows_plaintext: bool,
     /// Whether the external port is plain and open, if there is one.
     insecure_external: Option<bool>,
@@ -33,6 +37,7 @@ impl Listeners {
         Listeners {
             tls: has("--tls-cert"),
             logins: has(MECHANISMS),
+            rocketmq: has(rocketmq::FLAG),
             allows_plaintext: has("--allow-plaintext"),
             insecure_external: has("--external-listen").then(|| has("--insecure-external")),
         }
@@ -43,6 +48,7 @@ impl Listeners {
         Listeners {
             tls: security.tls.is_some(),
             logins: security.authentication.is_some(),
+            rocketmq: cluster.spec.rocketmq.is_some(),
             allows_plaintext: security.allow_plaintext,
             insecure_external: cluster.spec.external.as_ref().map(|external| external.insecure),
         }
@@ -53,6 +59,7 @@ impl Listeners {
         let ports = [
             (CLIENT_PORT, self.allows_plaintext || !(self.tls || self.logins)),
             (TLS_PORT, self.tls && !self.logins),
+            (ROCKETMQ_PORT, self.rocketmq && !self.logins),
             (EXTERNAL_PORT, self.insecure_external.is_some_and(|is_insecure| is_insecure || !self.logins)),
         ];
         ports.into_iter().filter_map(|(port, is_open)| is_open.then_some(port))
@@ -77,7 +84,14 @@ pub fn policy(
 ) -> Option<Object> {
     let (asked, name) = (cluster.security().network_policy.as_ref(), Key::of(cluster).name);
     let open: BTreeSet<_> = listeners(cluster, observed).flat_map(Listeners::open_ports).collect();
-    let (confined, free): (Vec<_>, Vec<_>) = ([CLIENT_PORT, TLS_PORT].into_iter())
+    let (mut inside, mut outside) =
+        (vec![CLIENT_PORT, TLS_PORT], Vec::from_iter(cluster.spec.external.as_ref().map(|_| EXTERNAL_PORT)));
+    if rocketmq::is_external(cluster, observed) {
+        outside.push(ROCKETMQ_PORT);
+    } else if cluster.spec.rocketmq.is_some() {
+        inside.push(ROCKETMQ_PORT);
+    }
+    let (confined, free): (Vec<_>, Vec<_>) = (inside.iter().copied())
         .partition(|port| open.contains(port) && safeguards.contains(&Safeguard::NetworkPolicy));
     if asked.is_none() && confined.is_empty() {
         return None;
@@ -95,21 +109,21 @@ pub fn policy(
     let with_brokers = |others: Vec<Value>| [vec![json!({"podSelector": pods})], others].concat();
     let mut rules = vec![rule(&[PEER_PORT], Some(with_brokers(vec![operator])))];
     match asked.and_then(|asked| asked.clients.clone()) {
-        Some(clients) => rules.push(rule(&[CLIENT_PORT, TLS_PORT], Some(with_brokers(clients)))),
+        Some(clients) => rules.push(rule(&inside, Some(with_brokers(clients)))),
         None => {
             // A rule with no ports would open them all. One that nothing serves needs no opening.
             let tenants = namespaces(cluster).into_iter().map(within).collect();
             rules.extend((!confined.is_empty()).then(|| rule(&confined, Some(tenants))));
             let is_served = |port: &u16| {
-                confined.is_empty()
-                    || listeners(cluster, observed).any(|it| it.logins && it.tls == (*port == TLS_PORT))
+                let serves = |it: Listeners| *port == ROCKETMQ_PORT || it.tls == (*port == TLS_PORT);
+                confined.is_empty() || listeners(cluster, observed).any(|it| it.logins && serves(it))
             };
             let free: Vec<_> = free.into_iter().filter(is_served).collect();
             rules.extend((!free.is_empty()).then(|| rule(&free, None)));
         }
     }
     rules.push(rule(&[METRICS_PORT], asked.and_then(|asked| asked.metrics.clone())));
-    rules.extend(cluster.spec.external.as_ref().map(|_| rule(&[EXTERNAL_PORT], None)));
+    rules.extend((!outside.is_empty()).then(|| rule(&outside, None)));
     let spec = json!({"podSelector": pods, "policyTypes": ["Ingress"], "ingress": rules});
     Some(Object::new(cluster, Kind::NetworkPolicy, name, "broker", json!({"spec": spec})))
 }

@@ -94,7 +94,8 @@ pub async fn observe(cluster: &Cluster, context: &Arc<Context>) -> Result<Observ
     // Services that are not labelled as ours may still have a name that the cluster needs.
     let size = scaling::size(cluster, &observed);
     for service in
-        [objects::internal_services(cluster, &observed, size), external::services(cluster, size)].concat()
+        [objects::internal_services(cluster, &observed, size), external::services(cluster, &observed, size)]
+            .concat()
     {
         if observed.object(Kind::Service, &service.name).is_none() {
             read_object(context, &key, Kind::Service, service.name, &mut observed).await.map_err(explain)?;

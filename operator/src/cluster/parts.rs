@@ -8,6 +8,7 @@ use kube::ResourceExt;
 
 use super::names;
 use super::network::Listeners;
+use super::rocketmq;
 use super::safeguards::Safeguards;
 use super::volumes::TO_SPREAD;
 
@@ -23,6 +24,8 @@ pub struct BrokerPod {
     pub unready_since: Option<Timestamp>,
     pub leaving: bool,
     pub listeners: Listeners,
+    /// Its broker has stopped because it does not know the flag for that port.
+    pub refuses_rocketmq: bool,
     pub spec: Option<Arc<PodSpec>>,
     pub revision: Option<String>,
     pub is_scheduled: bool,
@@ -75,6 +78,8 @@ impl BrokerPod {
             status.container_statuses.iter().flatten().find(|found| found.name == names::CONTAINER);
         let state = container.and_then(|container| container.state.clone()).unwrap_or_default();
         let last_exit = container.and_then(|container| container.last_state.clone()?.terminated?.message);
+        let complaint = format!("unexpected argument '{}'", rocketmq::FLAG);
+        let refuses_rocketmq = last_exit.as_ref().is_some_and(|log| log.contains(&complaint));
         let waiting = state.waiting.and_then(|waiting| {
             let last_line = last_exit.as_deref().and_then(|log| log.lines().last());
             Some(match last_line.or(waiting.message.as_deref()) {
@@ -93,6 +98,7 @@ impl BrokerPod {
                 .and_then(|ready| Some(ready.last_transition_time.as_ref()?.0)),
             leaving,
             listeners,
+            refuses_rocketmq,
             spec: pod.spec.map(Arc::new),
             revision,
             is_scheduled: node_name.is_some(),

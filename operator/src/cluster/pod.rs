@@ -11,9 +11,11 @@ use serde_json::{Value, json};
 
 use super::certificates::{CERTIFICATE, KEY, Side};
 use super::names::{
-    self, CLIENT_PORT, CLUSTER_LABEL, EXTERNAL_PORT, METRICS_PORT, PEER_PORT, RESTART_ANNOTATION, TLS_PORT,
+    self, CLIENT_PORT, CLUSTER_LABEL, EXTERNAL_PORT, METRICS_PORT, PEER_PORT, RESTART_ANNOTATION,
+    ROCKETMQ_PORT, TLS_PORT,
 };
 use super::objects::digest;
+use super::rocketmq;
 use super::security::served_secret;
 use super::settings::Settings;
 use crate::Environment;
@@ -39,10 +41,11 @@ const SYNC_ALLOWANCE: Duration = Duration::from_secs(15);
 pub fn template(
     cluster: &Cluster,
     settings: &Settings,
+    opens_rocketmq: bool,
     environment: &Environment,
     live: Option<&Value>,
 ) -> Result<Value, String> {
-    let mut own = own_template(cluster, settings, environment);
+    let mut own = own_template(cluster, settings, opens_rocketmq, environment);
     // Removing the annotation orders nothing.
     let earlier =
         live.and_then(|set| set["spec"]["template"]["metadata"]["annotations"][RESTART_ANNOTATION].as_str());
@@ -95,7 +98,12 @@ fn secret_volumes(cluster: &Cluster, key: &Key) -> Vec<(Value, &'static str)> {
     all
 }
 
-fn own_template(cluster: &Cluster, settings: &Settings, environment: &Environment) -> Value {
+fn own_template(
+    cluster: &Cluster,
+    settings: &Settings,
+    opens_rocketmq: bool,
+    environment: &Environment,
+) -> Value {
     let key = Key::of(cluster);
     let brokers = json!({"matchLabels": {CLUSTER_LABEL: key.name}});
     let apart = |label: &str| json!({"weight": 100, "podAffinityTerm": {"topologyKey": label, "labelSelector": brokers}});
@@ -132,13 +140,19 @@ fn own_template(cluster: &Cluster, settings: &Settings, environment: &Environmen
                 "whenUnsatisfiable": "ScheduleAnyway",
                 "labelSelector": brokers,
             }],
-            "containers": [container(cluster, &key, settings, environment)],
+            "containers": [container(cluster, &key, settings, opens_rocketmq, environment)],
             "volumes": volumes,
         },
     })
 }
 
-fn container(cluster: &Cluster, key: &Key, settings: &Settings, environment: &Environment) -> Value {
+fn container(
+    cluster: &Cluster,
+    key: &Key,
+    settings: &Settings,
+    opens_rocketmq: bool,
+    environment: &Environment,
+) -> Value {
     let (any, security) = (environment.any_address(), cluster.security());
     let host = names::client_host(key, "$(POD_NAME)", environment.domain.as_deref());
     let mut flags = vec![
@@ -159,6 +173,11 @@ fn container(cluster: &Cluster, key: &Key, settings: &Settings, environment: &En
     if cluster.spec.external.is_some() {
         flags.push(("--external-listen", format!("{any}:{EXTERNAL_PORT}")));
         ports.push(("external", EXTERNAL_PORT));
+    }
+    if opens_rocketmq {
+        // Nothing is advertised, so each client is sent back to the address that it came by.
+        flags.push((rocketmq::FLAG, format!("{any}:{ROCKETMQ_PORT}")));
+        ports.push((rocketmq::PORT_NAME, ROCKETMQ_PORT));
     }
     if security.tls.is_some() {
         flags.extend([

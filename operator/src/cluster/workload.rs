@@ -26,9 +26,10 @@ pub fn decide<'a>(
     let key = Key::of(cluster);
     let set = observed.object(Kind::StatefulSet, &key.name);
     let workload = settings.and_then(|settings| {
-        let template = pod::template(cluster, settings, environment, set).map_err(|why| {
-            Condition::no("InvalidPodTemplate", format!("spec.podTemplate is not applied: {why}"))
-        })?;
+        let template =
+            pod::template(cluster, settings, plan.opens_rocketmq, environment, set).map_err(|why| {
+                Condition::no("InvalidPodTemplate", format!("spec.podTemplate is not applied: {why}"))
+            })?;
         Ok([
             objects::config_map(cluster, &settings.file),
             objects::stateful_set(cluster, plan.size, template, set),
@@ -48,7 +49,7 @@ pub fn decide<'a>(
         Ok(workload) => wanted.extend(workload),
         Err(obstacle) => plan.obstacle = Some(obstacle),
     }
-    wanted.extend(external::services(cluster, size));
+    wanted.extend(external::services(cluster, observed, size));
 
     let live = |object: &Object| observed.object(object.kind, &object.name);
     let is_foreign = |live: &Value| live["metadata"]["labels"][CLUSTER_LABEL] != key.name;

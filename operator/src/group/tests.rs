@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use tailrace_metadata::owners::{Owned, Owner};
 use tailrace_metadata::{Command, Scope};
 use tailrace_rpc::admin::{GroupReport, GroupReports, PositionReport, Target};
+use tailrace_settings::share;
 
 use super::plan::{Observed, plan};
 use super::rewind;
@@ -163,6 +164,30 @@ fn a_queue_becomes_group_configs_and_a_topic_that_takes_dead_letters() {
         billing.spec.queue = None;
         assert_eq!(settle(&mut billing, &cluster, &mut brokers), json!({}));
     }
+}
+
+#[test]
+fn a_tenant_steers_a_group_that_the_brokers_have_set_up_for_rocketmq() {
+    let (cluster, mut brokers) =
+        (cluster(json!({"allowedNamespaces": [{"name": "shop", "prefix": "bill"}]})), Brokers::racked(3));
+    let topic = brokers.create("dlq.billing", 1, 3);
+    let changes = [(share::TAKES_DEAD_LETTERS.into(), Some("true".into()))].into();
+    brokers.submit(&Command::AlterTopicConfigs { topic, changes, replace: false }).unwrap();
+    let given = [(share::DELIVERY_LIMIT, "17"), (share::DEAD_LETTER_TOPIC, "dlq.billing")];
+    let changes = given.map(|(name, value)| (name.into(), Some(value.into()))).into();
+    let scope = Scope::Group("billing".into());
+    brokers.submit(&Command::AlterConfigs { scope, changes, replace: false }).unwrap();
+
+    let mut billing = group(json!({"cluster": "data/demo", "queue": {"ordering": "Key"}}));
+    billing.metadata.namespace = Some("shop".into());
+    assert_eq!(
+        settle(&mut billing, &cluster, &mut brokers),
+        json!({share::DELIVERY_LIMIT: "17", share::DEAD_LETTER_TOPIC: "dlq.billing", share::ORDERING: "key"})
+    );
+    billing.spec.queue.as_mut().unwrap().dead_letter_topic = Some("dlq.billing".into());
+    settle(&mut billing, &cluster, &mut brokers);
+    assert_eq!(plan(&billing, &observe(&cluster, &brokers)), Ok(Default::default()));
+    assert_eq!(brokers.image.topic_named("dlq.billing").unwrap().id, topic);
 }
 
 #[test]

@@ -33,6 +33,7 @@ use super::{AllowedNamespace, ClusterStatus, Config, Security, config, free_form
     printcolumn(name = "Reason", type_ = "string", json_path = ".status.conditions[?(@.type=='Ready')].reason"),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
     printcolumn(name = "External", type_ = "string", json_path = ".status.externalBootstrap", priority = 1),
+    printcolumn(name = "RocketMQ", type_ = "string", json_path = ".status.rocketmqEndpoint", priority = 1),
     printcolumn(
         name = "Message",
         type_ = "string",
@@ -49,6 +50,11 @@ use super::{AllowedNamespace, ClusterStatus, Config, Security, config, free_form
     "!has(self.external) || self.external.insecure || (has(self.security) && has(self.security.tls) && has(self.security.authentication))"
 ).message(
     "external needs security.tls and security.authentication, or anyone who reaches its ports can read and delete every record; set external.insecure: true to accept that"
+))]
+#[x_kube(validation = Rule::new(
+    "!has(self.rocketmq) || !has(self.rocketmq.externalPort) || !has(self.external) || !has(self.external.firstPort) || self.rocketmq.externalPort < self.external.firstPort || self.rocketmq.externalPort > self.external.firstPort + self.brokers"
+).message(
+    "rocketmq.externalPort is among the ports that external.firstPort gives to bootstrap and the brokers; choose one below firstPort"
 ))]
 #[x_kube(
     validation = Rule::new(stays("has(S.security) && has(S.security.tls)"))
@@ -104,6 +110,9 @@ pub struct ClusterSpec {
     /// Lets clients outside Kubernetes connect.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub external: Option<External>,
+    /// Opens port 8081 for RocketMQ 5's clients, on the bootstrap Service and through external. Write `rocketmq: {}`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rocketmq: Option<RocketMq>,
     /// How replicas are moved between brokers.
     #[serde(default)]
     pub moves: Moves,
@@ -163,6 +172,7 @@ impl Default for ClusterSpec {
             allowed_namespaces: Vec::new(),
             security: None,
             external: None,
+            rocketmq: None,
             moves: Moves::default(),
             format: None,
             logging: None,
@@ -234,7 +244,8 @@ pub struct External {
     /// For the Services. {id} is replaced as in host.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub annotations: BTreeMap<String, String>,
-    /// Leaves these ports with neither TLS nor authentication, whatever spec.security says.
+    /// Leaves these ports with neither TLS nor authentication, whatever spec.security says. RocketMQ's port
+    /// follows spec.security even so.
     #[serde(default)]
     pub insecure: bool,
 }
@@ -243,6 +254,16 @@ pub struct External {
 pub enum ExternalType {
     NodePort,
     LoadBalancer,
+}
+
+#[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RocketMq {
+    /// The port for clients that come through spec.external. Left out, Kubernetes picks a node port, and a load
+    /// balancer listens on 8081.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 65535))]
+    pub external_port: Option<i32>,
 }
 
 #[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -30,6 +30,12 @@ pub struct ClusterStatus {
     /// The address for clients outside Kubernetes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub external_bootstrap: Option<String>,
+    /// The address for RocketMQ's clients inside Kubernetes, once a broker has the port.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rocketmq_endpoint: Option<String>,
+    /// The address for RocketMQ's clients outside Kubernetes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub external_rocketmq_endpoint: Option<String>,
     /// How many broker pods exist.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pods: Option<i32>,

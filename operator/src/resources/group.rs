@@ -51,7 +51,8 @@ pub struct ConsumerGroupSpec {
     /// When the backlog counts as too old.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backlog: Option<BacklogSpec>,
-    /// For share consumers: retries, dead letters and order.
+    /// For share consumers and RocketMQ's: retries, dead letters and order. A group that RocketMQ's clients create
+    /// starts with other values for what is left out: 17 deliveries, RocketMQ's backoff, and dlq.GROUP.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub queue: Option<QueueSpec>,
 }

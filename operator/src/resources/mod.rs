@@ -14,7 +14,7 @@ mod user;
 
 use std::fmt;
 
-pub use cluster::{Cluster, ClusterSpec, External, ExternalType, Resources, Storage};
+pub use cluster::{Cluster, ClusterSpec, External, ExternalType, Resources, RocketMq, Storage};
 pub use cluster_status::{BrokerStatus, ClusterStatus, MovesStatus, Safeguard, SpreadAttempt};
 pub use config::Config;
 pub use group::{
@@ -28,7 +28,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 pub use security::{SaslMechanism, Security};
 pub use tenants::{AllowedNamespace, NamespaceLimits};
 pub use topic::{Assignment, BackpressureSpec, DeletionPolicy, ScheduleSpec, Topic, TopicSpec, TopicStatus};
-pub use user::{Access, Allowed, User, UserSpec, UserStatus};
+pub use user::{Access, Allowed, User, UserRocketMq, UserSpec, UserStatus};
 
 /// Where a resource is found.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -85,7 +85,8 @@ pub struct NetworkPolicy {
     /// out: true, unless 0.5.0 founded the cluster.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub confine: Option<bool>,
-    /// Who may reach ports 9092 and 9094, as in a NetworkPolicy's "from". It takes the place of confine.
+    /// Who may reach ports 9092 and 9094, and 8081 unless there is spec.external, as in a NetworkPolicy's "from".
+    /// It takes the place of confine.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "peers")]
     pub clients: Option<Vec<Value>>,

@@ -18,6 +18,7 @@ fn the_examples_are_valid_and_have_no_stray_fields() {
         include_str!("../../../examples/cluster.yaml"),
         include_str!("../../../examples/kind/cluster.yaml"),
         include_str!("../../../examples/secure-cluster.yaml"),
+        include_str!("../../../examples/rocketmq.yaml").split_once("---\n").unwrap().0,
     ] {
         let example: Cluster = serde_saphyr::from_str(yaml).unwrap();
         validate_cel(&example).unwrap();
@@ -48,6 +49,17 @@ fn a_clusters_name_must_suit_its_pods_and_services() {
     assert_refused(named(&"a".repeat(53)), "at most 52");
     assert_refused(named("my.cluster"), "Service");
     assert_refused(named("1st"), "Service");
+}
+
+#[test]
+fn rocketmqs_external_port_is_none_of_kafkas() {
+    let at = |port: i32| {
+        let external = json!({"type": "NodePort", "firstPort": 30092, "insecure": true});
+        validate_cel(&cluster(json!({"external": external, "rocketmq": {"externalPort": port}})))
+    };
+    at(30091).and(at(30096)).unwrap();
+    assert_refused(at(30092), "below firstPort");
+    assert_refused(at(30095), "below firstPort");
 }
 
 #[test]

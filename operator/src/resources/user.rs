@@ -68,7 +68,14 @@ pub struct UserSpec {
     /// in the Cluster's namespace.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub replace_password: bool,
+    /// Adds accessKey, secretKey and endpoints to the Secret, for RocketMQ's clients. Write `rocketmq: {}`.
+    /// Removing it revokes the key.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rocketmq: Option<UserRocketMq>,
 }
+
+#[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct UserRocketMq {}
 
 #[derive(KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[x_kube(validation = Rule::new(
@@ -175,7 +182,8 @@ pub struct UserStatus {
     /// Set while this resource owns the user.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub user_name: Option<String>,
-    /// The Secret with username, password, ca.crt, bootstrap.servers and client.properties.
+    /// The Secret with username, password, ca.crt, bootstrap.servers and client.properties, and with spec.rocketmq
+    /// also accessKey, secretKey and endpoints.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub secret_name: Option<String>,
 }

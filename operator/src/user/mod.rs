@@ -1,6 +1,7 @@
 //! Keeps a user as its `User` says: observe, plan, apply. [`sweep`] revokes those whose User is gone.
 
 mod access;
+mod access_key;
 mod config_map;
 mod owners;
 mod plan;
@@ -124,8 +125,8 @@ async fn converge(
         Some(secret) => secrets::store(context, &key.namespace, secret).await,
         None => Ok(()),
     };
-    let password = plan.password.filter(|_| stored.is_ok());
-    let (commands, events): (Vec<_>, Vec<_>) = plan.commands.into_iter().chain(password).unzip();
+    let credentials = plan.credentials.into_iter().filter(|_| stored.is_ok());
+    let (commands, events): (Vec<_>, Vec<_>) = plan.commands.into_iter().chain(credentials).unzip();
     submit(admin, &commands).await.map_err(failed)?;
     drop(owners);
     for event in events {

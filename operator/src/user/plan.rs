@@ -6,6 +6,7 @@ use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use tailrace_metadata::Command;
+use tailrace_metadata::access_keys::ROCKETMQ_FORMAT;
 use tailrace_metadata::acls::{ANONYMOUS, USER};
 use tailrace_metadata::owners::Owner;
 use tailrace_metadata::quotas::Flow;
@@ -13,6 +14,7 @@ use tailrace_metadata::users::Mechanism;
 use tailrace_rpc::watch::{Mechanisms, RedactedImage};
 
 use super::access::{self, Rates};
+use super::access_key::{self, SECRET_KEY, SecretKey};
 use super::owners::Entry;
 use crate::cluster::{self, CLUSTER_LABEL};
 use crate::conditions::{Condition, Event, READY};
@@ -72,17 +74,20 @@ impl Secrets {
 pub struct Plan {
     pub entry: Option<Entry>,
     pub secret: Option<Secret>,
-    /// Only once the Secret holds it.
-    pub password: Option<(Command, Event)>,
-    /// ACLs and quotas, whatever becomes of the Secret.
+    /// ACLs, quotas and revoked keys, whatever becomes of the Secret.
     pub commands: Vec<(Command, Event)>,
+    /// The password and the access key, only once the Secret holds them.
+    pub credentials: Vec<(Command, Event)>,
     /// What holds afterwards.
     pub condition: Condition,
 }
 
 impl Plan {
     pub fn has_work(&self) -> bool {
-        self.entry.is_some() || self.secret.is_some() || self.password.is_some() || !self.commands.is_empty()
+        self.entry.is_some()
+            || self.secret.is_some()
+            || !self.credentials.is_empty()
+            || !self.commands.is_empty()
     }
 }
 
@@ -118,7 +123,14 @@ pub fn plan(user: &User, observed: &Observed<'_>) -> Result<Plan, Condition> {
             .collect(),
     };
     let entry = Entry { user: name.into(), owner };
-    let (password, secret) = login.unwrap_or_default();
+    // While the Secret cannot be had, nothing tells which key is in it.
+    let knows_key = login.is_ok() || user.spec.rocketmq.is_none();
+    let Credentials { password, key, secret } = login.unwrap_or_default();
+    let revoked =
+        access_key::obsolete(name, key.as_ref(), image).into_iter().filter(|_| knows_key).map(|id| {
+            let event = Event::normal("AccessKeyRevoked", format!("revoked access key {id} of {name}"));
+            (Command::SetAccessKey(id, None), event)
+        });
     let changes = [
         (access::acl_change(name, &acls, image).filter(|_| entry.owner.acls), "AccessSet", "the ACLs"),
         (access::quota_change(name, &rates, &entry.owner.quotas, image), "QuotasSet", "the quotas"),
@@ -136,14 +148,16 @@ pub fn plan(user: &User, observed: &Observed<'_>) -> Result<Plan, Condition> {
         true => Event::warning("PasswordReplaced", format!("replaced the password that {name} had")),
         false => Event::normal("PasswordSet", format!("set the password of {name}")),
     };
+    let password = password.and_then(|it| login::credential_change(name, &it, observed.matching(&it)));
+    let key = key.and_then(|key| key.registration(name, image));
+    let key =
+        key.map(|command| (command, Event::normal("AccessKeySet", format!("gave {name} an access key"))));
     let plan = Plan {
-        password: password
-            .and_then(|it| login::credential_change(name, &it, observed.matching(&it)))
-            .zip(Some(event)),
-        commands: commands.collect(),
+        commands: commands.chain(revoked).collect(),
+        credentials: password.zip(Some(event)).into_iter().chain(key).collect(),
         entry: Some(entry).filter(|entry| Some(entry) != earlier),
         secret,
-        condition: flaw.unwrap_or_else(|| readiness(cluster, image)),
+        condition: flaw.unwrap_or_else(|| readiness(user, cluster, image)),
     };
     if plan.has_work() {
         ownership::check_not_paused(cluster)?;
@@ -160,7 +174,9 @@ fn check_ownership(user: &User, observed: &Observed<'_>) -> Result<(), Condition
     // Whoever sets the password of a name gets all that the name has been given, whatever its prefix.
     let is_in_use = || {
         let configured = cluster.spec.config.as_text().unwrap_or_default().remove(cluster::SUPER_USERS);
-        let is_taken = image.users().contains_key(name) || !access::live_acls(name, image).is_empty();
+        let is_taken = image.users().contains_key(name)
+            || image.access_keys_of(name).next().is_some()
+            || !access::live_acls(name, image).is_empty();
         // This finds the owner again if its entry has been lost, as it can be before format 5.
         let kept = observed.secrets.own.as_ref().and_then(|own| login::password_in(own, PASSWORD).ok());
         configured.is_some_and(|all| all.split(';').any(|it| it.trim().strip_prefix(USER) == Some(name)))
@@ -172,14 +188,21 @@ fn check_ownership(user: &User, observed: &Observed<'_>) -> Result<(), Condition
         }
         None if ownership::is_guest(user) && is_in_use() => Err(Condition::no(
             "Conflict",
-            format!("{name} already has a password or rights; only the Cluster's namespace can adopt it"),
+            format!("{name} already has a login or rights; only the Cluster's namespace can adopt it"),
         )),
         _ => Ok(()),
     }
 }
 
-/// The password, and the Secret if that has to be written.
-fn login(user: &User, observed: &Observed<'_>) -> Result<(Option<String>, Option<Secret>), Condition> {
+#[derive(Default)]
+struct Credentials {
+    password: Option<String>,
+    key: Option<SecretKey>,
+    /// If it has to be written.
+    secret: Option<Secret>,
+}
+
+fn login(user: &User, observed: &Observed<'_>) -> Result<Credentials, Condition> {
     let (Secrets { own, source, trust, failure }, security) = (observed.secrets, observed.cluster.security());
     if let Some(why) = failure {
         return Err(Condition::no("ApplyFailed", why));
@@ -213,15 +236,23 @@ fn login(user: &User, observed: &Observed<'_>) -> Result<(Option<String>, Option
         security,
         authority: authority.transpose()?,
     };
-    let files = Some(login.files()).filter(|files| match own.as_ref().and_then(|own| own.data.as_ref()) {
+    let key = (user.spec.rocketmq.is_some() && observed.image.format() >= ROCKETMQ_FORMAT)
+        .then(|| SecretKey::kept(user.kafka_name(), own.as_ref(), observed.image));
+    let mut files = login.files();
+    files.extend(
+        key.iter()
+            .flat_map(|key| key.files(cluster::rocketmq_endpoint(observed.cluster, observed.environment))),
+    );
+    let files = Some(files).filter(|files| match own.as_ref().and_then(|own| own.data.as_ref()) {
         // Clients that already mount it are not sent to a port that is still closed.
         Some(held) if awaits_tls(observed.cluster, observed.image) => {
-            held.get(PASSWORD) != files.get(PASSWORD)
+            [PASSWORD, SECRET_KEY].into_iter().any(|name| held.get(name) != files.get(name))
         }
         held => held != Some(files),
     });
     let labels = LABELS.map(|(name, value)| (name.into(), value.into())).into();
-    Ok((password, files.map(|files| secrets::holding(files, own.as_ref(), user.secret_name(), labels))))
+    let secret = files.map(|files| secrets::holding(files, own.as_ref(), user.secret_name(), labels));
+    Ok(Credentials { password, key, secret })
 }
 
 fn is_a_users(secret: &Secret) -> bool {
@@ -233,7 +264,7 @@ fn awaits_tls(cluster: &Cluster, image: &RedactedImage) -> bool {
 }
 
 /// The condition of a User that is applied.
-fn readiness(cluster: &Cluster, image: &RedactedImage) -> Condition {
+fn readiness(user: &User, cluster: &Cluster, image: &RedactedImage) -> Condition {
     let security = cluster.security();
     if security.authentication.is_none() {
         let message = "the user is set up, but has no effect until the Cluster has security.authentication";
@@ -241,7 +272,23 @@ fn readiness(cluster: &Cluster, image: &RedactedImage) -> Condition {
     } else if awaits_tls(cluster, image) {
         Condition::no("WaitingForCluster", "not every broker serves TLS yet")
     } else {
-        Condition::yes("Applied", "the spec is applied")
+        check_rocketmq(user, cluster, image).err().unwrap_or(Condition::yes("Applied", "the spec is applied"))
+    }
+}
+
+fn check_rocketmq(user: &User, cluster: &Cluster, image: &RedactedImage) -> Result<(), Condition> {
+    if user.spec.rocketmq.is_none() {
+        return cluster::check_rocketmq_not_bare(user);
+    }
+    let format = image.require_format(ROCKETMQ_FORMAT, "an access key");
+    format.map_err(|refusal| Condition::no("NotFinalized", refusal.message))?;
+    if cluster.spec.rocketmq.is_none() {
+        let message = "the access key is set up, but has no effect until the Cluster has spec.rocketmq";
+        Err(Condition::no("RocketMqOff", message))
+    } else if cluster.status.as_ref().is_none_or(|status| status.rocketmq_endpoint.is_none()) {
+        Err(Condition::no("WaitingForCluster", "no broker has the port for RocketMQ's clients yet"))
+    } else {
+        Ok(())
     }
 }
 
@@ -263,7 +310,7 @@ pub fn is_upheld(entry: &Entry, owner: Option<&User>, cluster: &Cluster) -> bool
         && owner.is_none_or(|owner| owner.kafka_name() == entry.user && owner.cluster() == Key::of(cluster))
 }
 
-/// Takes away the login, and whatever else the resource had set.
+/// Takes away the password and every access key, and whatever else the resource had set.
 pub fn revocation(entry: &Entry, cluster: &Key, image: &RedactedImage) -> Vec<Command> {
     let user = entry.user.as_str();
     // An ACL that stayed would keep another namespace from having the name again.
@@ -274,5 +321,6 @@ pub fn revocation(entry: &Entry, cluster: &Key, image: &RedactedImage) -> Vec<Co
         access::acl_change(user, &BTreeSet::new(), image).filter(|_| takes_acls),
         access::quota_change(user, &Rates::new(), &entry.owner.quotas, image),
     ];
-    commands.into_iter().flatten().collect()
+    let keys = image.access_keys_of(user).map(|id| Command::SetAccessKey(id.into(), None));
+    keys.chain(commands.into_iter().flatten()).collect()
 }

@@ -7,6 +7,8 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
+use tailrace_rig::rocketmq::proto::Message;
+use tailrace_rig::rocketmq::{Caller, MessageExt, run};
 use tailrace_tests::*;
 
 use crate::clients::printed;
@@ -104,6 +106,7 @@ fn queries() -> Result<Vec<String>> {
 fn every_panel_shows_something_of_a_busy_cluster() -> Result<()> {
     // Only a broker with a certificate tells when it expires.
     let mut cluster = Secured::plan(3, &[])?;
+    cluster.use_rocketmq();
     cluster.start()?;
     let client = cluster.client();
     let job = |name, path, brokers: &[Broker]| {
@@ -128,10 +131,13 @@ fn every_panel_shows_something_of_a_busy_cluster() -> Result<()> {
     let _workers = Workers::start(&client, "jobs")?;
     client.create(NewTopic::new("due", 1))?;
     client.create(NewTopic::new("timeouts", 1).config("tailrace.schedule.target", "due"))?;
+    let producer = Caller::new(&cluster[0].ports.rocketmq);
+    wait::until("a half message", || run(producer.send(Message::new("due", "half", "half").half())))?;
     let mut blank = queries()?;
     wait::until("every query to have an answer", || {
         writer.write(20)?;
         client.append("timeouts", 0, Batch::of(["now"]))?;
+        ensure!(run(producer.route("missing")).is_err());
         poll_until(&[&member], &mut Vec::new(), 100)?;
         member.commit()?;
         blank.retain(|query| {

@@ -5,6 +5,7 @@ mod changes;
 mod external;
 mod quorum_bootstrap;
 mod recheck;
+mod rocketmq;
 mod rolls;
 mod safeguards;
 mod scaling;

@@ -6,7 +6,7 @@ use crate::bare_keys::LAST_APPLIED;
 
 impl World {
     /// Who may reach a port: `None` for anyone.
-    fn admitted(&self, port: u16) -> Option<Vec<String>> {
+    pub(super) fn admitted(&self, port: u16) -> Option<Vec<String>> {
         let rules = self.observed.object(Kind::NetworkPolicy, "demo")?["spec"]["ingress"].as_array().unwrap();
         let mut peers = Vec::new();
         for rule in

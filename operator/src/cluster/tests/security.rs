@@ -14,11 +14,11 @@ pub fn secured() -> Value {
 }
 
 impl World {
-    fn template(&mut self) -> String {
+    pub(super) fn template(&mut self) -> String {
         self.stateful_set()["spec"]["template"].to_string()
     }
 
-    fn names(&self, host: &str) -> bool {
+    pub(super) fn names(&self, host: &str) -> bool {
         covers(&first(&self.observed.secrets["demo-client-tls"], CERTIFICATE).unwrap(), host)
     }
 }

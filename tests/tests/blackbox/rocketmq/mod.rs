@@ -5,6 +5,7 @@ mod held;
 mod logins;
 mod one_system;
 mod refusals;
+mod tenants;
 
 use std::ops::{Deref, DerefMut};
 use std::time::Duration;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use kafka_protocol::ResponseError::TopicAlreadyExists;
 use tailrace_coordinator::{GroupError, Profile, ShareHeartbeat};
+use tailrace_metadata::owners::Owned;
 use tailrace_metadata::{Command, Layout, NewTopic, Scope, policy};
 use tailrace_partition::ApiError;
 use tailrace_rocketmq::{Refusal, names};
@@ -97,7 +98,7 @@ impl RocketMqService {
         );
         if !given.contains_key(DEAD_LETTER_TOPIC) {
             let name = names::dead_letter_topic(&metadata.settings.dead_letter_prefix(), group);
-            match self.provide_dead_letter_topic(&name, deadline).await? {
+            match self.provide_dead_letter_topic(group, &name, deadline).await? {
                 Ok(()) => wanted.extend([(DEAD_LETTER_TOPIC, name), (COPY_DEAD_LETTERS, "true".into())]),
                 // Its letters are still listed, and last as long as their records.
                 Err(why) => tracing::warn!(group, topic = name, why, "a new group gets no dead-letter topic"),
@@ -114,12 +115,20 @@ impl RocketMqService {
     /// The inner error would come again.
     async fn provide_dead_letter_topic(
         &self,
+        group: &str,
         name: &str,
         deadline: Instant,
     ) -> Result<Result<(), String>, ApiError> {
         let env = &self.broker.env;
         if let Err(why) = policy::check_dead_letter_name(name, &env.live_settings.load()) {
             return Ok(Err(why));
+        }
+        // Another namespace may list the name, or have the one that `%` and `|` turn the group's into.
+        let image = env.image();
+        if image.tenants().namespace_of(Owned::Topic, name)
+            != image.tenants().namespace_of(Owned::Group, group)
+        {
+            return Ok(Err("the name is not of the group's namespace".into()));
         }
         let topic = NewTopic {
             id: TopicId::from_random(env.host.system.random()),

@@ -1,5 +1,7 @@
 //! A User's plan, carried out by the controller's real rules.
 
+mod access_keys;
+
 use k8s_openapi::api::core::v1::Secret;
 use kube::core::cel::{validate_cel, validate_cel_update};
 use serde_json::{Value, json};
@@ -73,7 +75,7 @@ impl World {
             self.secrets.own = plan.secret.or(self.secrets.own.take());
             plan.commands
                 .iter()
-                .chain(&plan.password)
+                .chain(&plan.credentials)
                 .for_each(|(command, _)| _ = self.brokers.submit(command).unwrap());
         }
         panic!("the plan never comes to rest");
@@ -109,7 +111,7 @@ impl World {
 #[test]
 fn a_user_gets_what_its_spec_says_and_loses_it_with_the_resource() {
     let mut world = World::new(json!({}));
-    let mut billing: User = serde_saphyr::from_str(include_str!("../../../examples/user.yaml")).unwrap();
+    let mut billing: User = serde_saphyr::from_str(include_str!("../../../../examples/user.yaml")).unwrap();
     billing.metadata.namespace = Some("data".into());
     validate_cel(&billing).unwrap();
     world.grant_by_hand("billing");
@@ -262,7 +264,7 @@ fn access_is_taken_away_whatever_becomes_of_the_secret() {
     // A new password waits for a Secret that may never be written. The ACLs do not.
     world.secrets.own = None;
     let plan = world.plan(&reading(&["orders"])).unwrap();
-    assert!(plan.secret.is_some() && plan.password.is_some());
+    assert!(plan.secret.is_some() && plan.credentials.len() == 1);
     plan.commands.iter().for_each(|(command, _)| _ = world.brokers.submit(command).unwrap());
     assert_eq!(world.acls("billing"), ["Read Topic Literal orders"]);
 
@@ -315,13 +317,7 @@ fn an_existing_password_is_replaced_only_on_request() {
     }
     assert!(world.entry.is_none() && world.secrets.own.is_none());
     assert!(
-        world
-            .plan(&resource("billing", json!({"replacePassword": true})))
-            .unwrap()
-            .password
-            .unwrap()
-            .1
-            .warning
+        world.plan(&resource("billing", json!({"replacePassword": true}))).unwrap().credentials[0].1.warning
     );
 
     world.secrets.source = secret("password", "old");
