@@ -103,11 +103,12 @@ async fn run(host: Host, options: Options, stop: BoxFuture<'static, ()>) -> anyh
         let services = Services::new(broker.clone(), auth_limits, quotas);
         let ops = Arc::new(Ops::new(services.clone()));
         services.start(Arc::downgrade(&ops) as Weak<Ops>);
+        let timers = services.timers.clone();
         frontends.running.send_replace(Some(Running { ops, services: Arc::new(services) }));
         lifecycle::announce(&broker);
         let ending = stop.await;
         tracing::info!("shutting down");
-        lifecycle::shut_down(&broker).await?;
+        lifecycle::shut_down(&broker, || timers.has_waiting_producers()).await?;
         let closed = [Service::Clients, Service::RocketMq].map(|port| frontends.limits.all_closed(port));
         timeout(FAREWELL, join_all(closed)).await.ok();
         anyhow::Ok(ending)

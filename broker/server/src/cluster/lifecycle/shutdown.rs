@@ -15,14 +15,17 @@ use crate::cluster::{Broker, Node};
 /// Followers that take longer than this are not coming, and every writer is being held meanwhile.
 const DRAIN_LIMIT: Duration = Duration::from_secs(1);
 const TRANSFER_LIMIT: Duration = Duration::from_secs(2);
+/// For the writes that are stored, but can be answered only once another partition has a new leader.
+const ANSWER_LIMIT: Duration = Duration::from_secs(5);
 /// For clients to hear of the new leaders from this broker, rather than find its port closed.
 const LINGER: Duration = Duration::from_millis(250);
 const CLOSED_AT_ONCE: usize = 16;
 
-pub async fn shut_down(broker: &Arc<Broker>) -> anyhow::Result<()> {
+/// `owes_answers` tells whether any write is stored, and waits for more than its own partition.
+pub async fn shut_down(broker: &Arc<Broker>, owes_answers: impl Fn() -> bool) -> anyhow::Result<()> {
     let node = &broker.node;
     broker.replicas.enter(Phase::HandingOver);
-    if timeout(node.env.settings().shutdown_timeout, hand_over(broker)).await != Ok(true) {
+    if timeout(node.env.settings().shutdown_timeout, hand_over(broker, owes_answers)).await != Ok(true) {
         tracing::warn!("could not hand over, for want of a controller; stopping all the same");
     }
     let metadata = broker.metadata();
@@ -46,7 +49,7 @@ pub async fn shut_down(broker: &Arc<Broker>) -> anyhow::Result<()> {
 }
 
 /// Returns whether the controller has moved this broker's leaderships.
-async fn hand_over(broker: &Broker) -> bool {
+async fn hand_over(broker: &Broker, owes_answers: impl Fn() -> bool) -> bool {
     let node = &broker.node;
     let began = Instant::now();
     let transfer = async {
@@ -63,19 +66,22 @@ async fn hand_over(broker: &Broker) -> bool {
     };
     timeout(TRANSFER_LIMIT, transfer).await.ok();
     broker.replicas.context.stop_appends();
-    let drained = async {
-        while !broker.metadata().replicas().all(|replica| replica.is_drained()) {
-            sleep(Duration::from_millis(1)).await;
-        }
-    };
-    timeout(DRAIN_LIMIT, drained).await.ok();
+    wait_while(DRAIN_LIMIT, || !broker.metadata().replicas().all(|replica| replica.is_drained())).await;
     // After a session's time the controller, if there is one, fences this broker anyway.
     let deadline = Instant::now() + node.env.settings().broker_session_timeout;
     let stopped = broker.submit_one(Command::Stop(broker.id, broker.epoch), deadline).await.is_ok();
     if stopped && node.env.image().live_brokers().next().is_some() {
+        wait_while(ANSWER_LIMIT, owes_answers).await;
         sleep(LINGER).await;
     }
     stopped
+}
+
+async fn wait_while(limit: Duration, condition: impl Fn() -> bool) {
+    let deadline = Instant::now() + limit;
+    while condition() && Instant::now() < deadline {
+        sleep(Duration::from_millis(1)).await;
+    }
 }
 
 /// If this broker is the controller, has another voter take over without an election's delay.

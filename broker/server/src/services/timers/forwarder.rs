@@ -68,6 +68,13 @@ impl TimerService {
         scheduled
     }
 
+    pub fn has_waiting_producers(&self) -> bool {
+        let is_awaited = |forwarder: &Arc<Forwarder>| {
+            forwarder.state.lock().waiters.values().flatten().any(|(_, waiter)| !waiter.is_closed())
+        };
+        self.forwarders.lock().values().any(is_awaited)
+    }
+
     /// The start, up to `wanted`, that a leader's log may have without losing a record that its shard lacks.
     pub fn safe_start(self: &Arc<Self>, replica: &Replica, epoch: LeaderEpoch, wanted: Offset) -> Offset {
         let id = replica.id;
