@@ -12,6 +12,7 @@ mod measure;
 mod payload;
 mod queues;
 mod report;
+mod rocketmq;
 mod saturation;
 mod scale;
 mod scrapes;
@@ -25,7 +26,7 @@ mod views;
 mod workload;
 
 use std::num::{NonZeroU64, NonZeroUsize};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -39,6 +40,7 @@ use crate::usage::{compiler_seconds, warm_memory};
 use crate::workload::{WORKLOADS, Work, Workload};
 
 const FAILOVER: &str = "failover";
+const ROCKETMQ: &str = "rocketmq";
 const SATURATION: &str = "saturation";
 const SCALE: &str = "scale";
 const SCRAPES: &str = "scrapes";
@@ -47,7 +49,7 @@ const VIEWS: &str = "views";
 const KEY_ORDER: &str = "key-order";
 /// Stands for all the workloads under TLS.
 const TLS: &str = "tls";
-const RUN_ALONE: [&str; 7] = [FAILOVER, KEY_ORDER, SATURATION, SCALE, SCRAPES, TIMERS, VIEWS];
+const RUN_ALONE: [&str; 8] = [FAILOVER, KEY_ORDER, ROCKETMQ, SATURATION, SCALE, SCRAPES, TIMERS, VIEWS];
 /// JVMs are warm when their compilers together use less than this much of one core.
 const WARM_BELOW_CORES: f64 = 0.05;
 
@@ -60,7 +62,7 @@ struct Options {
     /// The length of a round
     #[arg(long, default_value = "2")]
     seconds: NonZeroU64,
-    /// The most seconds of each workload that Kafka gets first. It ends when the JVMs stop compiling
+    /// The most seconds of each workload that Kafka or RocketMQ gets first. It ends when the JVMs stop compiling
     #[arg(long, default_value_t = 240)]
     warm_up: u64,
     /// Run one system alone, to profile it
@@ -69,7 +71,7 @@ struct Options {
     /// Kafka's settings. With both, each figure is compared with the better of the two
     #[arg(long, value_delimiter = ',', default_value = "default,tuned")]
     kafka: Vec<KafkaSettings>,
-    /// Run only these. `tls` is both under TLS. `failover`, which needs root, `key-order`, `saturation`, `scale`, `scrapes`, `timers` and `views` run only when named alone
+    /// Run only these. `tls` is both under TLS. `failover` and `rocketmq`, which need root, `key-order`, `saturation`, `scale`, `scrapes`, `timers` and `views` run only when named alone
     #[arg(long, value_delimiter = ',', value_parser = workload_names())]
     workload: Vec<String>,
     /// In `failover`, Tailrace's trials of each failure
@@ -96,10 +98,15 @@ struct Options {
     /// Each Kafka broker's heap. The default is that of Kafka's start script
     #[arg(long, default_value = "1G")]
     kafka_heap: String,
+    /// In `rocketmq`, the most heap that each of RocketMQ's JVMs may take
+    #[arg(long, default_value = "1G")]
+    rocketmq_heap: String,
     #[arg(long, env = "TAILRACE_BIN", hide = true)]
     tailrace: Option<PathBuf>,
     #[arg(long, env = "KAFKA_CLASSPATH", hide = true)]
     kafka_classpath: Option<String>,
+    #[arg(long, env = "ROCKETMQ_CLASSPATH", hide = true)]
+    rocketmq_classpath: Option<String>,
     /// Where the brokers' own logs go. Their data goes under TMPDIR
     #[arg(long, default_value = "target/bench-logs")]
     logs: PathBuf,
@@ -130,6 +137,7 @@ fn main() -> Result<()> {
     }
     match &options.workload[..] {
         [name] if name == FAILOVER => measure_failover(&options),
+        [name] if name == ROCKETMQ => measure_rocketmq(&options),
         [name] if name == SATURATION => saturate(&options),
         [name] if name == SCALE => scale::run(|brokers| start_tailrace(&options, loopback(brokers)?)),
         [name] if name == SCRAPES => {
@@ -176,6 +184,26 @@ fn measure_failover(options: &Options) -> Result<()> {
     Ok(())
 }
 
+fn measure_rocketmq(options: &Options) -> Result<()> {
+    ensure!(options.only != Some(Only::Kafka), "Kafka does not speak RocketMQ's protocol");
+    let (sandbox, mut entrants) = (Sandbox::enter()?, Vec::new());
+    for brokers in options.brokers.map_or(vec![1, 3], |brokers| vec![brokers.get()]) {
+        let mut cluster =
+            plan_tailrace(options, &options.logs.join(brokers.to_string()), loopback(brokers)?)?;
+        cluster.use_rocketmq();
+        cluster.start().inspect_err(|_| eprintln!("{}", cluster.log_tails()))?;
+        entrants.push(rocketmq::Entrant::tailrace(cluster)?);
+    }
+    if options.only.is_none() {
+        let classpath = options.rocketmq_classpath.as_ref();
+        let classpath = classpath.context("ROCKETMQ_CLASSPATH is not set; use `cargo xtask bench`")?;
+        let servers = rocketmq::RocketMq::start(sandbox, classpath, &options.rocketmq_heap, &options.logs)?;
+        entrants.push(rocketmq::Entrant::rocketmq(servers)?);
+    }
+    let [duration, warm_up] = [options.seconds.get(), options.warm_up].map(Duration::from_secs);
+    rocketmq::run(entrants, options.rounds.get(), duration, warm_up)
+}
+
 fn saturate(options: &Options) -> Result<()> {
     ensure!(options.only != Some(Only::Kafka), "saturation runs Tailrace alone");
     ensure!(options.minutes > 0.0, "--minutes must be more than 0");
@@ -219,10 +247,14 @@ fn start_tailrace(options: &Options, ports: Vec<Ports>) -> Result<Cluster> {
     start_tailrace_with(options, ports, None)
 }
 
-fn start_tailrace_with(options: &Options, ports: Vec<Ports>, tls: Option<&Tls>) -> Result<Cluster> {
+fn plan_tailrace(options: &Options, logs: &Path, ports: Vec<Ports>) -> Result<Cluster> {
     let settings: Vec<_> = options.set.iter().map(String::as_str).collect();
     let program = options.tailrace.as_ref().context("TAILRACE_BIN is not set; use `cargo xtask bench`")?;
-    let mut cluster = Cluster::plan_at(program, &options.logs, ports, &settings)?;
+    Cluster::plan_at(program, logs, ports, &settings)
+}
+
+fn start_tailrace_with(options: &Options, ports: Vec<Ports>, tls: Option<&Tls>) -> Result<Cluster> {
+    let mut cluster = plan_tailrace(options, &options.logs, ports)?;
     tls.iter().try_for_each(|tls| tls.secure(&mut cluster))?;
     cluster.start().inspect_err(|_| eprintln!("{}", cluster.log_tails()))?;
     Ok(cluster)

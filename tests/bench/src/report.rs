@@ -75,7 +75,7 @@ pub fn print(rows: &[Row]) {
 #[derive(Debug, PartialEq)]
 pub struct Spread {
     least: f64,
-    median: f64,
+    pub median: f64,
     pub most: f64,
 }
 
