@@ -15,6 +15,7 @@ mod connection;
 pub mod http;
 mod kafka;
 mod login;
+pub mod messages;
 mod network;
 mod ports;
 mod process;

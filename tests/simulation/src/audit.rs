@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use tailrace_log::batch::{Item, for_each_item};
 use tailrace_log::{Log, LogConfig, Read, Store};
 use tailrace_metadata::{Image, internal};
+use tailrace_rig::messages;
 use tailrace_types::Offset;
 
 use crate::clients::{SCHEDULE, TARGET};
@@ -138,8 +139,13 @@ pub fn check_losses_are_reported(world: &World) -> Result<()> {
         let reported = state(image).and_then(|state| state.possible_loss_at);
         ensure!(reported > epoch_before, "{place} lost records without a word");
     }
-    if let Some(why) = &history.excused_timers {
-        let topics = [SCHEDULE, TARGET, internal::TIMERS.name, internal::TRANSACTIONS.name];
+    let [billing, shipping] = messages::GROUPS.map(|group| group.dead_letter_topic());
+    let of_timers = [SCHEDULE, TARGET, internal::TIMERS.name, internal::TRANSACTIONS.name];
+    let of_messages = [messages::TOPIC, &billing, &shipping, internal::TIMERS.name, internal::OFFSETS.name];
+    for (why, topics) in
+        [(&history.excused_timers, &of_timers[..]), (&history.excused_messages, &of_messages)]
+    {
+        let Some(why) = why else { continue };
         let mut partitions =
             topics.iter().filter_map(|name| image.topic_named(name)).flat_map(|it| &it.partitions);
         ensure!(partitions.any(|state| state.possible_loss_at.is_some()), "without a word of a loss, {why}");

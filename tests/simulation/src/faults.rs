@@ -229,7 +229,8 @@ fn slow_link(world: &mut World, id: usize, time: Duration) {
 /// It jumps the other way when it is set right again. Half of the time it is the clock that the timers go by.
 fn set_clock(world: &mut World, id: usize, time: Duration, by_ms: Range<i64>) {
     let image = world.observed.lock().image.clone();
-    let shard = image.topic_named(SCHEDULE).and_then(|topic| image.timer_shard_of(topic.id));
+    let topic = if world.rng.bool() { SCHEDULE } else { tailrace_rig::messages::TOPIC };
+    let shard = image.topic_named(topic).and_then(|topic| image.timer_shard_of(topic.id));
     let keeper = shard.and_then(|shard| image.partition(shard)?.leader).filter(|_| world.rng.bool());
     let id = keeper.map_or(id, |it| it.0 as usize);
     let clock = world.machines[id].clock_jump_ms.clone();

@@ -27,6 +27,8 @@ pub struct History {
     pub timers: scheduled::History,
     /// A promise about timers that a blackout broke, which the cluster must then report.
     pub excused_timers: Option<String>,
+    /// The same for RocketMQ's messages.
+    pub excused_messages: Option<String>,
     /// Each partition's high watermark when the run ended.
     pub final_ends: BTreeMap<String, i64>,
     /// How often each client has succeeded.

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tailrace_host::{BoxFuture, Host};
 use tailrace_memory_disk::{Backup, MemoryDisk};
 use tailrace_metadata::Endpoint;
-use tailrace_server::{Ending, Options};
+use tailrace_server::{Ending, Options, RocketMq};
 use tailrace_settings::BrokerSettings;
 use tailrace_types::BrokerId;
 use tokio::sync::Notify;
@@ -19,6 +19,7 @@ use crate::network::{Cuts, Gate, Network, Sockets};
 
 pub const CLIENT_PORT: u16 = 9092;
 pub const PEER_PORT: u16 = 9093;
+pub const ROCKETMQ_PORT: u16 = 8081;
 pub const HTTP_PORT: u16 = 9308;
 pub const DATA_DIR: &str = "/data";
 /// When every run begins, since 1970.
@@ -44,7 +45,7 @@ pub struct Machine {
     pub recovers_quorum: bool,
     /// The disk is another cluster's.
     pub is_foreign: bool,
-    /// Otherwise there is room for some sixty clients, which a flood can fill.
+    /// Otherwise there is room for some sixty clients of each protocol, which a flood can fill.
     pub has_many_files: bool,
     pub memory_bytes: u64,
     /// What a fault has added to its clock.
@@ -106,7 +107,12 @@ impl Machine {
             recover_quorum: std::mem::take(&mut self.recovers_quorum),
             memory_bytes: self.memory_bytes,
             max_open_files,
-            file_limit: if self.has_many_files { 4096 } else { max_open_files + max_open_files / 8 + 230 },
+            file_limit: if self.has_many_files { 4096 } else { max_open_files + max_open_files / 8 + 300 },
+            rocketmq: Some(RocketMq {
+                listen: format!("0.0.0.0:{ROCKETMQ_PORT}"),
+                advertise: None,
+                tls: None,
+            }),
             peer_listen: format!("0.0.0.0:{}", peer_ports[self.id]),
             peer_advertise: Some(Endpoint { host: name(self.id), port: peer_ports[self.id] }),
             peers: peer_ports.iter().enumerate().map(|(id, port)| format!("{}:{port}", name(id))).collect(),

@@ -8,6 +8,8 @@ mod deletions;
 mod faults;
 mod history;
 mod machine;
+#[cfg(test)]
+mod message_checks;
 mod mistakes;
 mod network;
 mod quorum_files;
@@ -97,6 +99,7 @@ fn main() -> ExitCode {
 #[cfg(test)]
 mod tests {
     use super::audit::{CLEANED, TRIMMED};
+    use super::clients::message_counts;
     use super::run::run;
 
     /// The seed's remainder chooses the kind of run, so these cover each kind.
@@ -105,7 +108,8 @@ mod tests {
         let reports = Vec::from_iter(
             (1..8).map(|seed| run(seed).unwrap_or_else(|violation| panic!("seed {seed}: {violation:#}"))),
         );
-        for what in ["timers cancelled in time", "timers aborted", "timers left pending", TRIMMED, CLEANED] {
+        let timers = ["timers cancelled in time", "timers aborted", "timers left pending", TRIMMED, CLEANED];
+        for what in timers.into_iter().chain(message_counts(Default::default()).map(|(what, _)| what)) {
             assert!(reports.iter().any(|report| report.counts.get(what) > Some(&0)), "there were no {what}");
         }
     }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use fastrand::Rng;
+use tailrace_rig::messages;
 
 use crate::faults::Kind;
 use crate::world::World;
@@ -42,7 +43,7 @@ pub fn run(seed: u64) -> Result<Report> {
     tracing::info!("seed {seed}: {brokers} brokers, {kind:?}");
     let is_small = seed % 7 == 1;
     let shards = [("tailrace.timers.topic.num.partitions", if is_small { "3" } else { "1" })];
-    let settings = [COMPACTION, flush.as_slice(), &shards].concat();
+    let settings = [COMPACTION, flush.as_slice(), &shards, &messages::SETTINGS].concat();
     let mut world = World::new(Rng::with_seed(seed), brokers, &settings)?;
     if is_small {
         world.machines.iter_mut().for_each(|machine| machine.memory_bytes = SMALL_MEMORY_BYTES);
@@ -70,7 +71,7 @@ pub fn run(seed: u64) -> Result<Report> {
 
     let mut history = world.stage.history.lock();
     history.count(SEEDS);
-    if !history.excused.is_empty() || history.excused_timers.is_some() {
+    if !history.excused.is_empty() || history.excused_timers.is_some() || history.excused_messages.is_some() {
         history.count("seeds that lost records past the promise, and reported it");
     }
     Ok(Report { counts: history.counts.clone(), trace: history.trace() })

@@ -1,4 +1,4 @@
-//! The simulation's Kafka clients. They retry as stock clients do, and write down what they are told.
+//! The simulation's clients. They retry as stock clients do, and write down what they are told.
 
 mod admin;
 mod committer;
@@ -6,6 +6,7 @@ mod connection;
 mod consumer;
 mod deleter;
 mod letters;
+mod messages;
 mod mover;
 mod producer;
 mod queue;
@@ -24,7 +25,7 @@ use tailrace_host::System;
 pub use timers::{SCHEDULE, TARGET};
 use tokio::task::JoinSet;
 #[cfg(test)]
-pub use {admin::create, consumer::read_whole_log};
+pub use {admin::create, consumer::read_whole_log, messages::counts as message_counts};
 
 use crate::deletions::Orders;
 use crate::history::History;
@@ -125,6 +126,7 @@ pub async fn run(stage: Arc<Stage>, has_timer_burst: bool) {
     clients.spawn_local(letters::run(stage.clone()));
     clients.spawn_local(deleter::run(stage.clone()));
     clients.spawn_local(timers::run(stage.clone(), has_timer_burst));
+    clients.spawn_local(messages::run(stage.clone()));
     if stage.brokers > 3 {
         clients.spawn_local(mover::run(stage.clone()));
     }
@@ -136,5 +138,6 @@ pub async fn run(stage: Arc<Stage>, has_timer_burst: bool) {
 }
 
 /// A producer and a consumer for each place, a second producer for the first, the committer,
-/// the transactions' producer and consumer, the share consumers, and those of timers.
-pub const CLIENT_COUNT: usize = 2 * PLACES.len() + 5 + timers::CLIENT_COUNT;
+/// the transactions' producer and consumer, the share consumers, those of timers, and RocketMQ's.
+pub const CLIENT_COUNT: usize =
+    2 * PLACES.len() + 5 + timers::CLIENT_COUNT + tailrace_rig::messages::CLIENTS.len();

@@ -3,6 +3,7 @@
 mod disks;
 mod failovers;
 mod limits;
+mod messages;
 mod partitions;
 mod real_threads;
 mod restores;

@@ -16,7 +16,8 @@ pub fn flood(stage: &Stage, writer: &Writer, victim: i32) -> Result<String> {
     allow_open_files()?;
     let broker = &stage.cluster[victim];
     let before = evicted(broker, "idle")?;
-    let addresses = [broker.ports.kafka.clone(), broker.ports.peer.clone(), broker.ports.http.clone()];
+    let Ports { kafka, rocketmq, peer, http, .. } = &broker.ports;
+    let addresses = [kafka, rocketmq, peer, http].map(String::clone);
     let open = during_flood(&addresses, FILE_LIMIT + 76, || {
         writer.wait_for_progress()?;
         stage.view_of(victim)?;

@@ -8,6 +8,7 @@ mod folders;
 mod freeze;
 mod full_disk;
 mod inflict;
+mod messages;
 mod quorum_log;
 mod replicas;
 mod schedule;
@@ -59,6 +60,8 @@ fn survive(kinds: &[schedule::Kind], count: u64, seed: u64) -> Result<()> {
     let workers = Workers::start(&client, QUEUED)?;
     let timers = timers::Timers::start(&client, seed)?;
     timers.wait_for_progress()?;
+    let messages = messages::Messages::start(&stage.cluster, seed)?;
+    messages.wait_for_progress()?;
     let mut backfill = backfill::Backfill::start(&client)?;
     let mut agreed = Agreed::default();
     let start = Instant::now();
@@ -70,6 +73,7 @@ fn survive(kinds: &[schedule::Kind], count: u64, seed: u64) -> Result<()> {
         transactor.wait_for_progress()?;
         workers.wait_for_progress()?;
         timers.wait_for_progress()?;
+        messages.wait_for_progress()?;
         backfill.go_on(&client)?;
         stage.discard_what_is_set_aside()?;
         agreed.check(&stage.cluster)?;
@@ -98,6 +102,7 @@ fn survive(kinds: &[schedule::Kind], count: u64, seed: u64) -> Result<()> {
     println!("{}", workers.finish()?);
     // The listing before it may be cut short in mid-line.
     println!("\n{}", timers.finish(&client)?);
+    println!("{}", messages.finish()?);
     stage.check_no_panics()?;
     println!(
         "{count} faults in {:.0?}: {} records acknowledged, and none lost, duplicated, reordered or taken back; \

@@ -46,7 +46,10 @@ pub fn mount_volumes(cluster: &mut Cluster, size_bytes: u64) -> Result<Vec<Volum
 impl Stage {
     pub fn set_up(volume_bytes: u64) -> Result<Stage> {
         let network = Network::new(Sandbox::enter()?, BROKERS)?;
-        let mut cluster = Cluster::plan_at(program()?, &log_dir()?, network.ports(), SETTINGS)?;
+        let more = messages::SETTINGS.map(|(name, value)| format!("{name}={value}"));
+        let settings = [SETTINGS, &more.each_ref().map(String::as_str)].concat();
+        let mut cluster = Cluster::plan_at(program()?, &log_dir()?, network.ports(), &settings)?;
+        cluster.use_rocketmq();
         println!("The brokers' logs are in {}", log_dir()?.display());
         let volumes = mount_volumes(&mut cluster, volume_bytes)?;
         cluster.brokers_mut().iter_mut().for_each(|broker| broker.file_limit = Some(FILE_LIMIT));
@@ -67,6 +70,9 @@ impl Stage {
             &Workers::letters(QUEUED),
             super::timers::SCHEDULE,
             super::timers::TARGET,
+            messages::TOPIC,
+            &messages::GROUPS[0].dead_letter_topic(),
+            &messages::GROUPS[1].dead_letter_topic(),
             "__tailrace_timers",
             "__consumer_offsets",
             "__transaction_state",

@@ -128,7 +128,8 @@ impl Drop for Timers {
 }
 
 fn outcome(client: &Client) -> Result<Outcome> {
-    let summary = rows(client, "timers")?.pop().context("no schedule topic is shown")?;
+    let summary = rows(client, "timers")?.into_iter().find(|row| row["topic"] == SCHEDULE);
+    let summary = summary.context("the schedule topic is not shown")?;
     let count = |name: &str| summary[name].as_u64().with_context(|| format!("no counts: {summary}"));
     let listed = rows(client, &format!("timers {SCHEDULE} --limit {MAX_DISTANT}"))?;
     let read = |partition| {

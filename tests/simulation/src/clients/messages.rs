@@ -1,0 +1,100 @@
+//! RocketMQ's producers and consumers. They and their checks are those of [`tailrace_rig::messages`].
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use tailrace_rig::NewTopic;
+use tailrace_rig::messages::{GROUPS, Outcome, PARTITIONS, Site, TOPIC, Tally, Workload};
+use tailrace_rig::rocketmq::Caller;
+use tokio::time::{Instant, sleep};
+
+use super::{Stage, admin, queue};
+use crate::machine::{ROCKETMQ_PORT, name, wall_clock_ms};
+use crate::run::FAULTS_FOR;
+
+const PACE_MS: u64 = 900;
+/// A message whose delivery was lost comes back after ten seconds, and later if a push consumer was thought to have it.
+const DRAIN_LIMIT: Duration = Duration::from_secs(35);
+
+struct Simulated(Arc<Stage>);
+
+impl Site for Simulated {
+    fn caller(&self, broker: usize, client_id: &str) -> Caller {
+        let address = format!("{}:{ROCKETMQ_PORT}", name(broker % self.0.brokers));
+        Caller::over(Arc::new(self.0.network.clone()), &address, client_id)
+    }
+
+    fn now_ms(&self) -> i64 {
+        wall_clock_ms()
+    }
+
+    fn ends_soon(&self) -> bool {
+        turmoil::elapsed() > FAULTS_FOR - Duration::from_secs(5)
+    }
+
+    fn is_stopping(&self) -> bool {
+        self.0.is_stopping()
+    }
+
+    fn progressed(&self, client: &'static str) {
+        self.0.history.lock().progressed(client);
+    }
+
+    fn failed(&self, error: anyhow::Error) {
+        tracing::debug!("a client of RocketMQ: {error:#}");
+        self.0.history.lock().note("a failed call");
+    }
+}
+
+pub async fn run(stage: Arc<Stage>) {
+    for group in &GROUPS {
+        queue::configure(&stage, group.name, &group.configs()).await;
+    }
+    admin::create(&stage, [NewTopic::new(TOPIC, PARTITIONS).replicas(3).config("segment.ms", "9000")]).await;
+    let rng = stage.rng.lock().fork();
+    let workload = Workload::new(Simulated(stage.clone()), rng, PACE_MS);
+    let _clients = workload.run().await;
+
+    // Checks and consumers are still at work, so only a verdict that lasts counts.
+    let deadline = Instant::now() + DRAIN_LIMIT;
+    while let Err(why) = audit(&stage, &workload).await {
+        if Instant::now() > deadline {
+            return stage.history.lock().violated(format!("RocketMQ's messages: {why:#}"));
+        }
+        sleep(Duration::from_millis(400)).await;
+    }
+}
+
+async fn audit(stage: &Stage, workload: &Workload) -> Result<()> {
+    let outcome = Outcome::read(&stage.any_client()).await?;
+    let own = &mut *stage.history.lock();
+    let check = |lost_until| workload.history.borrow().check(&outcome, &own.timers.clocks, lost_until);
+    let tally = match (check(None), own.last_blackout_ms()) {
+        (Err(why), Some(blackout)) => {
+            let tally = check(Some(blackout))?;
+            own.excused_messages = Some(format!("{why:#}"));
+            tally
+        }
+        (verdict, _) => verdict?,
+    };
+    own.note(Vec::from_iter(outcome.log.iter().map(|(place, it)| (place, it.timestamp, &it.value))));
+    own.counts.extend(counts(tally));
+    Ok(())
+}
+
+pub fn counts(tally: Tally) -> [(&'static str, u64); 11] {
+    [
+        ("messages, plain or FIFO", tally.plain),
+        ("messages delayed", tally.delayed),
+        ("messages recalled", tally.recalled),
+        ("half messages committed", tally.committed),
+        ("half messages committed by a check", tally.committed_by_check),
+        ("half messages rolled back", tally.rolled_back),
+        ("half messages rolled back by a check", tally.rolled_back_by_check),
+        ("messages acknowledged by a group", tally.consumed),
+        ("messages delivered again", tally.redelivered),
+        ("messages dead-lettered", tally.dead),
+        ("messages that followed another of their message group", tally.ordered),
+    ]
+}
