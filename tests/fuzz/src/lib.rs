@@ -7,10 +7,19 @@ mod targets;
 #[cfg(test)]
 mod tests;
 
-use targets::{batches, filters, frames, segments, stream};
+use targets::{batches, filters, frames, handles, logins, messages, segments, selectors, stream};
 
-pub const TARGETS: [&Target; 5] =
-    [&frames::TARGET, &batches::TARGET, &segments::TARGET, &stream::TARGET, &filters::TARGET];
+pub const TARGETS: [&Target; 9] = [
+    &frames::TARGET,
+    &batches::TARGET,
+    &segments::TARGET,
+    &stream::TARGET,
+    &filters::TARGET,
+    &selectors::TARGET,
+    &handles::TARGET,
+    &logins::TARGET,
+    &messages::TARGET,
+];
 
 pub struct Target {
     pub name: &'static str,

@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use fastrand::Rng;
 
 use crate::Target;
-use crate::targets::{batches, filters, frames, segments, stream};
+use crate::targets::{batches, filters, frames, handles, logins, messages, segments, selectors, stream};
 
 fn mutated(rng: &mut Rng, seeds: &[Vec<u8>]) -> Vec<u8> {
     const EDGES: [&[u8]; 6] = [
@@ -65,6 +65,26 @@ fn mutated_streams() {
 #[test]
 fn mutated_filters() {
     survives(&filters::TARGET, 3000);
+}
+
+#[test]
+fn mutated_selectors() {
+    survives(&selectors::TARGET, 10_000);
+}
+
+#[test]
+fn mutated_handles() {
+    survives(&handles::TARGET, 10_000);
+}
+
+#[test]
+fn mutated_logins() {
+    survives(&logins::TARGET, 5000);
+}
+
+#[test]
+fn mutated_messages() {
+    survives(&messages::TARGET, 5000);
 }
 
 #[test]

@@ -1,5 +1,9 @@
 pub mod batches;
 pub mod filters;
 pub mod frames;
+pub mod handles;
+pub mod logins;
+pub mod messages;
 pub mod segments;
+pub mod selectors;
 pub mod stream;
