@@ -10,7 +10,8 @@ pub const TOPIC: &str = "faults";
 pub const TRANSACTED: &str = "transacted";
 pub const QUEUED: &str = "queued";
 pub const PARTITIONS: i32 = 6;
-pub const FILE_LIMIT: usize = 1024;
+/// It leaves 349 connections for each of the two protocols, so that a new one has most of a second to speak in a flood.
+pub const FILE_LIMIT: usize = 1792;
 
 /// Short timeouts, so that a fault takes seconds.
 const SETTINGS: &[&str] = &[
