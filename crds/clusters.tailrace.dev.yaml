@@ -37,6 +37,10 @@ spec:
       name: External
       priority: 1
       type: string
+    - jsonPath: .status.rocketmqEndpoint
+      name: RocketMQ
+      priority: 1
+      type: string
     - jsonPath: .status.conditions[?(@.type=='Ready')].message
       name: Message
       priority: 1
@@ -272,9 +276,9 @@ spec:
                     type: string
                   insecure:
                     default: false
-                    description: >-
-                      Leaves these ports with neither TLS nor authentication, whatever spec.security
-                      says.
+                    description: |-
+                      Leaves these ports with neither TLS nor authentication, whatever spec.security says. RocketMQ's port
+                      follows spec.security even so.
                     type: boolean
                   type:
                     description: "The type of the Services: one for bootstrap, and one for each broker."
@@ -393,6 +397,20 @@ spec:
                         thousandth
                       rule: "!('memory' in self) || isQuantity(string(self['memory'])) && !quantity(string(self['memory'])).isLessThan(quantity('16Mi'))"
                 type: object
+              rocketmq:
+                description: "Opens port 8081 for RocketMQ 5's clients, on the bootstrap Service and through external. Write `rocketmq: {}`."
+                nullable: true
+                properties:
+                  externalPort:
+                    description: |-
+                      The port for clients that come through spec.external. Left out, Kubernetes picks a node port, and a load
+                      balancer listens on 8081.
+                    format: int32
+                    maximum: 65535.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                type: object
               security:
                 description: TLS, authentication and a NetworkPolicy.
                 nullable: true
@@ -447,9 +465,9 @@ spec:
                     nullable: true
                     properties:
                       clients:
-                        description: >-
-                          Who may reach ports 9092 and 9094, as in a NetworkPolicy's "from". It takes the
-                          place of confine.
+                        description: |-
+                          Who may reach ports 9092 and 9094, and 8081 unless there is spec.external, as in a NetworkPolicy's "from".
+                          It takes the place of confine.
                         items:
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
@@ -533,6 +551,10 @@ spec:
             x-kubernetes-validations:
             - message: "external needs security.tls and security.authentication, or anyone who reaches its ports can read and delete every record; set external.insecure: true to accept that"
               rule: "!has(self.external) || self.external.insecure || (has(self.security) && has(self.security.tls) && has(self.security.authentication))"
+            - message: >-
+                rocketmq.externalPort is among the ports that external.firstPort gives to
+                bootstrap and the brokers; choose one below firstPort
+              rule: "!has(self.rocketmq) || !has(self.rocketmq.externalPort) || !has(self.external) || !has(self.external.firstPort) || self.rocketmq.externalPort < self.external.firstPort || self.rocketmq.externalPort > self.external.firstPort + self.brokers"
             - message: "this turns TLS off; write `tls: {}` to keep it, or set security.insecure: true"
               rule: "!(has(oldSelf.security) && has(oldSelf.security.tls)) || (has(self.security) && has(self.security.tls)) || (has(self.security) && has(self.security.insecure) && self.security.insecure)"
             - message: "this turns authentication off; write `authentication: {}` to keep it, or set security.insecure: true"
@@ -661,6 +683,10 @@ spec:
                 description: The address for clients outside Kubernetes.
                 nullable: true
                 type: string
+              externalRocketmqEndpoint:
+                description: The address for RocketMQ's clients outside Kubernetes.
+                nullable: true
+                type: string
               format:
                 description: The finalized data format.
                 format: int32
@@ -721,6 +747,12 @@ spec:
                 format: int32
                 nullable: true
                 type: integer
+              rocketmqEndpoint:
+                description: >-
+                  The address for RocketMQ's clients inside Kubernetes, once a broker has the
+                  port.
+                nullable: true
+                type: string
               safeguards:
                 description: >-
                   What has been turned on, and so stays on unless the spec says otherwise

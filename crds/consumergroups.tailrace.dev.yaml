@@ -88,7 +88,9 @@ spec:
                 nullable: true
                 type: string
               queue:
-                description: "For share consumers: retries, dead letters and order."
+                description: |-
+                  For share consumers and RocketMQ's: retries, dead letters and order. A group that RocketMQ's clients create
+                  starts with other values for what is left out: 17 deliveries, RocketMQ's backoff, and dlq.GROUP.
                 nullable: true
                 properties:
                   backoff:

@@ -188,6 +188,12 @@ spec:
                   Takes over a user that already has another password, which shuts out the clients that use it. Only
                   in the Cluster's namespace.
                 type: boolean
+              rocketmq:
+                description: |-
+                  Adds accessKey, secretKey and endpoints to the Secret, for RocketMQ's clients. Write `rocketmq: {}`.
+                  Removing it revokes the key.
+                nullable: true
+                type: object
               userName:
                 description: |-
                   The name to log in with, where Kubernetes does not allow it as the resource's. One with "=", such as
@@ -259,9 +265,9 @@ spec:
                 nullable: true
                 type: integer
               secretName:
-                description: >-
-                  The Secret with username, password, ca.crt, bootstrap.servers and
-                  client.properties.
+                description: |-
+                  The Secret with username, password, ca.crt, bootstrap.servers and client.properties, and with spec.rocketmq
+                  also accessKey, secretKey and endpoints.
                 nullable: true
                 type: string
               userName:
