@@ -23,6 +23,11 @@ pub trait Topics {
         self.name(id).is_none()
     }
 
+    /// A view begins with the records that its source has already.
+    fn begins_empty(&self, _id: TopicId) -> bool {
+        true
+    }
+
     /// Those that a regular expression may subscribe to.
     fn names(&self) -> Box<dyn Iterator<Item = &str> + '_>;
 

@@ -8,7 +8,7 @@ use tailrace_settings::{SettingError, check_dynamic_config, check_group_config};
 use tailrace_types::BrokerId;
 
 use crate::RefusalKind::{InvalidConfig, InvalidRequest, OverLimit};
-use crate::{Image, MetadataDelta, Record, Refusal};
+use crate::{Capacity, Image, MetadataDelta, Record, Refusal};
 
 const MAX_VALUE_BYTES: usize = 4096;
 const MAX_NAME_BYTES: usize = 1024;
@@ -46,6 +46,11 @@ impl Image {
             Scope::Broker(id) => self.configs.brokers.get(id).unwrap_or(&NONE),
             Scope::Group(id) => self.configs.groups.get(id).unwrap_or(&NONE),
         }
+    }
+
+    /// How much of their room the configs of all groups and brokers take.
+    pub fn config_usage(&self, capacity: Capacity) -> f64 {
+        self.configs.bytes as f64 / capacity.fit(MAX_BYTES) as f64
     }
 
     pub fn configured_groups(&self) -> impl Iterator<Item = &str> {

@@ -63,11 +63,41 @@ impl GroupShard {
         let (new, mut records) = (ShareGroup::default(), Vec::new());
         let group = self.share_group_or_room(heartbeat.group)?.unwrap_or(&new);
         let reply = group.heartbeat(heartbeat, topics, (&self.settings, self.room()), now, &mut records)?;
+        if self.pressure == Pressure::None {
+            self.begin_awaited(heartbeat, topics, now, &mut records);
+        }
         // A session needs its member, and replaying these twice does no harm.
         records.iter().for_each(|record| self.replay(record.clone()));
         effects.records.extend(records);
         self.hear_share_member(heartbeat, now);
         Ok(reply)
+    }
+
+    /// A topic that was created while the member waited for it is read from its start. Only until this heartbeat does
+    /// the member show that, so the queues begin now.
+    fn begin_awaited(
+        &self,
+        heartbeat: &ShareHeartbeat,
+        topics: &impl Topics,
+        now: Now,
+        records: &mut Vec<Record>,
+    ) {
+        let Ok(share) = self.share_group(heartbeat.group) else { return };
+        let awaited = share.members().get(heartbeat.member_id).into_iter().flat_map(|it| it.awaited(topics));
+        let partitions =
+            awaited.flat_map(|(topic, count)| (0..count).map(move |index| PartitionId { topic, index }));
+        let unopened =
+            partitions.filter(|id| share.queues().get(id).is_none_or(|queue| queue.head.is_none()));
+        for partition in unopened.take(self.room() / size_of::<StoredQueue>()) {
+            let head = fresh_head(self.groups.get(heartbeat.group), partition, Offset(0), topics, now).ok();
+            let queue = share.queues().get(&partition);
+            queue.unwrap_or(&StoredQueue::default()).replace(
+                &heartbeat.group.into(),
+                partition,
+                head,
+                records,
+            );
+        }
     }
 
     /// A rewind before the first consumer cannot know the group's kind. Its offsets become the queues' starts.
@@ -114,7 +144,8 @@ impl GroupShard {
         now: Now,
         effects: &mut Effects<Self>,
     ) -> Result<Snapshot, GroupError> {
-        let (queues, group) = (self.share_group(id)?.queues(), id.into());
+        let (share, group) = (self.share_group(id)?, id.into());
+        let queues = share.queues();
         if let Some(queue) = queues.get(&partition)
             && let Some(head) = queue.head
         {
@@ -131,7 +162,8 @@ impl GroupShard {
         }
         let mut siblings = queues.range(PartitionId { index: 0, ..partition }..partition);
         let is_added = siblings.any(|(_, it)| it.head.is_some_and(|head| head.partitions <= partition.index));
-        let start = if is_added { Offset(0) } else { start };
+        let is_awaited = share.members().values().any(|member| member.awaits(partition.topic, topics));
+        let start = if is_added || is_awaited { Offset(0) } else { start };
         let head =
             Head { owner, leader_epoch, ..fresh_head(self.groups.get(id), partition, start, topics, now)? };
         queues.get(&partition).unwrap_or(&StoredQueue::default()).replace(

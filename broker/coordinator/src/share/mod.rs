@@ -109,6 +109,18 @@ impl ShareHeartbeat<'_> {
 }
 
 impl ShareMember {
+    /// Whether it has subscribed to the topic's name before there was this topic.
+    pub(crate) fn awaits(&self, id: TopicId, topics: &impl Topics) -> bool {
+        !self.assigned.contains_key(&id)
+            && topics.name(id).is_some_and(|name| self.topics.contains(name))
+            && topics.begins_empty(id)
+    }
+
+    /// All such topics, with their numbers of partitions.
+    pub(crate) fn awaited(&self, topics: &impl Topics) -> impl Iterator<Item = (TopicId, i32)> {
+        self.topics.iter().filter_map(|name| topics.find(name)).filter(|(id, _)| self.awaits(*id, topics))
+    }
+
     fn bytes(&self) -> usize {
         let topics: usize = self.topics.iter().map(|name| ENTRY_BYTES + name.len()).sum();
         let filters: usize =

@@ -31,21 +31,24 @@ impl Ops {
         if forwarded {
             return Ok(Report { answer: timers.report_here(asked).await, _turn });
         }
-        let mut topics = BTreeSet::new();
-        for name in BTreeSet::from_iter(&asked.topics) {
+        let named = BTreeSet::from_iter(asked.topics.iter().map(String::as_str));
+        let (mut topics, mut targets) = (BTreeSet::new(), BTreeSet::new());
+        for schedule in image.schedules().filter(|topic| acls.sees_topic(&topic.name)) {
+            if let Some(target) = schedule.kind().target().filter(|target| named.contains(target)) {
+                targets.insert(target);
+                topics.insert(schedule.name.to_string());
+            }
+        }
+        // A target need not exist yet.
+        for name in
+            named.into_iter().filter(|name| !targets.contains(name) || image.topic_named(name).is_some())
+        {
             let topic = topic_named(&image, name).map_err(|refused| refused.message)?;
             topic
                 .kind()
                 .check_writable()
                 .map_err(|_| format!("{name} takes no writes, and so has no timers"))?;
-            topics.insert(name.clone());
-        }
-        let mut targets = BTreeSet::new();
-        for schedule in image.schedules().filter(|topic| acls.sees_topic(&topic.name)) {
-            if let Some(target) = schedule.kind().target().filter(|target| topics.contains(*target)) {
-                targets.insert(target);
-                topics.insert(schedule.name.to_string());
-            }
+            topics.insert(name.into());
         }
         // A listing shows keys.
         if asked.limit > 0 {

@@ -84,7 +84,8 @@ fn a_forged_or_stale_handle_does_nothing() -> Result<()> {
     }
     let renewed = run(caller.postpone(&ask, &mine[0], 600 * SECOND))?;
     assert_refused(caller.acknowledge(&ask, &mine[..1]), Code::InvalidReceiptHandle, "stale");
-    assert_refused(caller.give_up(&ask, &mine[0]), Code::InvalidReceiptHandle, "stale");
+    // It is not refused, for clients would repeat it for ever. The message stays as it is, as the last lines show.
+    run(caller.give_up(&ask, &mine[0]))?;
     assert_refused(caller.postpone(&ask, &mine[0], SECOND), Code::InvalidReceiptHandle, "stale");
     assert_refused(caller.acknowledge(&ask, &mine), Code::MultipleResults, "");
     scene.wait_for(0, "/metrics/cluster", "kafka_consumergroup_lag", &[("consumergroup", GROUP)], 1.0)?;
@@ -234,4 +235,24 @@ fn a_second_filter_is_refused_and_what_it_would_have_taken_is_counted() -> Resul
         ensure!(taken == ["later"], "{taken:?}");
         Ok(())
     })
+}
+
+#[test]
+fn a_topic_that_is_created_under_a_waiting_consumer_is_read_from_its_start() -> Result<()> {
+    let scene = Scene::new(1, 1, &[])?;
+    let (caller, client) = (&scene.caller(0), scene.client());
+    let ask = join(caller, Ask::new(GROUP, TOPIC))?;
+    let _session = run(caller.subscribe(&ask))?;
+    // Whether the first receive comes before the member's next heartbeat, or after.
+    for waits in [false, true] {
+        client.delete(TOPIC)?;
+        client.create(NewTopic::new(TOPIC, 2))?;
+        send(caller, ["a", "b", "c"].map(|id| message(id).grouped(id)))?;
+        if waits {
+            let labels = [("consumergroup", GROUP)];
+            scene.wait_for(0, "/metrics/cluster", "kafka_consumergroup_lag", &labels, 3.0)?;
+        }
+        assert_eq!(texts(&receive(caller, &ask, 3)?), ["a", "b", "c"]);
+    }
+    Ok(())
 }

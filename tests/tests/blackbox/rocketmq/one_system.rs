@@ -105,3 +105,24 @@ fn a_quota_slows_a_client_and_refuses_only_what_could_not_wait() -> Result<()> {
     assert_eq!(wait::until("the log's end", || scene.client().values(TOPIC, 0))?.len(), 9);
     Ok(())
 }
+
+#[test]
+fn receives_side_by_side_get_no_more_than_the_quota() -> Result<()> {
+    const RATE: usize = 10_000;
+    let scene = Scene::new(1, 1, &[])?;
+    let caller = &scene.caller(0);
+    let ask = &Ask { wait: 2 * SECOND, ..join(caller, Ask::new(GROUP, TOPIC))? };
+    send(caller, (0..100).map(|id| Message::new(TOPIC, &id.to_string(), vec![b'x'; RATE])))?;
+    let quota =
+        crate::throttling::set_quota(Some(&caller.client_id), "consumer_byte_rate", Some(RATE as f64));
+    scene.client().connect()?.call(1, &quota)?;
+    let began = Instant::now();
+    let received = std::thread::scope(|scope| {
+        let polls = Vec::from_iter((0..50).map(|_| scope.spawn(|| run(caller.receive(ask)))));
+        polls.into_iter().map(|poll| Ok(poll.join().unwrap()?.len())).sum::<Result<usize>>()
+    })?;
+    // A second's burst, a second's overdraft, and a reply beyond that for each thread of the broker.
+    let allowed = began.elapsed().as_secs() as usize + 3 + std::thread::available_parallelism()?.get();
+    assert!((1..=allowed).contains(&received), "{received} of {allowed}");
+    Ok(())
+}

@@ -137,3 +137,23 @@ fn one_clients_long_polls_are_bounded_and_leave_room_for_the_others() -> Result<
     send(other, [message("a")])?;
     run(other.acknowledge(&ask, &receive(other, &ask, 1)?))
 }
+
+#[test]
+fn new_groups_leave_room_for_the_configs_that_people_set() -> Result<()> {
+    let mut cluster = TestCluster::plan(1, &[])?;
+    cluster[0].flags.push(format!("--memory-bytes={}", 32 << 20));
+    cluster.use_rocketmq();
+    cluster.start()?;
+    cluster.client().create(NewTopic::new(TOPIC, 1))?;
+    let caller = &Caller::new(&cluster[0].ports.rocketmq);
+    let ask = |index: usize| Ask { wait: Duration::ZERO, ..Ask::new(&format!("{index:0>240}"), TOPIC) };
+    let refused =
+        (0..200).find(|index| code_of(&run(caller.receive(&ask(*index)))) == Some(Code::TooManyRequests));
+    let ask = ask(refused.expect("a refusal"));
+    assert_refused(caller.receive(&ask), Code::TooManyRequests, "no room for a new one");
+    tailrace_tests::rows(
+        &cluster.client(),
+        &format!("groups configure {} share.delivery.count.limit=3", ask.group),
+    )?;
+    join(caller, ask).map(drop)
+}

@@ -62,6 +62,7 @@ pub struct Call {
 pub struct Held {
     pub request: Option<Grant>,
     pub reply: Lease,
+    _more_turns: Option<Turns>,
 }
 
 struct Turns {
@@ -166,6 +167,14 @@ impl Call {
         } else if bytes > SMALL_REQUEST_BYTES {
             self.reserve(COPIES * bytes).await?;
         }
+        Ok(())
+    }
+
+    /// For a long poll, which must not hold the memory that other requests wait for.
+    pub fn keep_only(&self, bytes: usize) -> Result<(), Refusal> {
+        let count = bytes.saturating_sub(SMALL_REQUEST_BYTES).div_ceil(TURN_BYTES);
+        let _more_turns = (count > 0).then(|| Turns::take(&self.connection, count)).transpose()?;
+        *self.held.lock() = Held { _more_turns, ..Held::default() };
         Ok(())
     }
 

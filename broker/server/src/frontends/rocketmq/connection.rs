@@ -36,6 +36,8 @@ const KEEPALIVE: Duration = Duration::from_secs(15);
 /// How long a reply may lie unread, and the same while others wait for memory.
 const UNREAD_LIMIT: Duration = Duration::from_secs(60);
 const CROWDED_UNREAD_LIMIT: Duration = Duration::from_secs(3);
+/// Refusals take no turn, so more replies than this get only the shorter time.
+const MANY_UNREAD: usize = 128;
 const TICK: Duration = Duration::from_secs(1);
 
 /// How HTTP/2 and TLS begin.
@@ -80,7 +82,8 @@ impl Connection {
         let (context, mut active_at) = (&self.server.context, Instant::now());
         loop {
             sleep(TICK).await;
-            let is_wanted = self.env().replies.is_wanted() || context.budget.is_wanted();
+            let has_many = self.unsent.lock().1.len() > MANY_UNREAD;
+            let is_wanted = has_many || self.env().replies.is_wanted() || context.budget.is_wanted();
             let unread = self.unsent.lock().1.first_key_value().map(|(_, since)| since.elapsed());
             if unread.is_some_and(|it| it > if is_wanted { CROWDED_UNREAD_LIMIT } else { UNREAD_LIMIT }) {
                 self.env().metrics.closed(Closure::UnreadReplies, 1);

@@ -76,15 +76,14 @@ async fn poll(
     let receive = Receive {
         group: &group,
         topic: &call.topic(resource.as_ref())?,
-        selector: Selector::of(filter_expression.as_ref())?,
+        filter: Selector::of(filter_expression.as_ref())?.canonical().into(),
         messages: batch_size.try_into().unwrap_or(0),
         invisible: Some(invisible).filter(|_| !request.auto_renew),
         attempt: request.attempt_id.filter(|id| id.len() <= 255),
         until: Instant::now().checked_add(wait).map_or(call.expires, |until| until.min(call.expires)),
     };
-    // Others wait for that memory, and the filter now counts as the member's.
     drop(filter_expression);
-    call.held.lock().request = None;
+    call.keep_only(receive.filter.len())?;
     let received = call.ops().receive_messages(call.client(), receive).await?;
     call.check_login()?;
     Ok((group, resource.unwrap_or_default(), received))

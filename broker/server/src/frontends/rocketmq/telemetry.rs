@@ -142,7 +142,7 @@ impl Session {
                     filters.extend(
                         call.topic(topic.as_ref())
                             .ok()
-                            .zip(Selector::of(expression.as_ref()).ok().map(Arc::new)),
+                            .zip(Selector::of(expression.as_ref()).ok().map(|it| it.canonical().into())),
                     );
                 }
                 let attendance = ops.attend_group(call.client(), &group)?;

@@ -1,6 +1,5 @@
 //! Receiving messages, and settling them by their receipt handles.
 
-use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,24 +8,26 @@ use tailrace_coordinator::queue::{Holder, Settlement};
 use tailrace_metadata::acls::Kind;
 use tailrace_metadata::acls::Operation::Read;
 use tailrace_metadata::quotas::Flow;
-use tailrace_rocketmq::{Code, MAX_BATCH_MESSAGES, ReceiptHandle, Refusal, Selector};
+use tailrace_rocketmq::{Code, MAX_BATCH_MESSAGES, ReceiptHandle, Refusal};
 use tailrace_settings::share::ShareConfig;
 use tokio::time::{Instant, sleep_until};
 
 use super::MessageClient;
 use crate::ops::Ops;
 use crate::services::quotas::Slowdown;
-use crate::services::rocketmq::{Attendance, Consumer, Poll, Received};
+use crate::services::rocketmq::{Attendance, Consumer, Filter, Filters, Poll, Received};
 use crate::services::shares::config_of;
 
 /// RocketMQ's limits. A message that is out may be given less.
 const INVISIBLE: RangeInclusive<Duration> = Duration::from_secs(10)..=Duration::from_secs(12 * 3600);
+/// How far receives that run side by side may take a client beyond its quota. It then waits for longer.
+const OVERDRAFT: Duration = Duration::from_secs(1);
 const MAX_POLL: Duration = Duration::from_secs(60);
 
 pub struct Receive<'a> {
     pub group: &'a str,
     pub topic: &'a str,
-    pub selector: Selector,
+    pub filter: Filter,
     pub messages: usize,
     /// `None` for a push consumer, whose messages are kept invisible while it lives.
     pub invisible: Option<Duration>,
@@ -74,7 +75,7 @@ impl Ops {
         &self,
         client: MessageClient<'_>,
         attendance: &Attendance,
-        mut filters: BTreeMap<String, Arc<Selector>>,
+        mut filters: Filters,
         deadline: Instant,
     ) -> Result<(), Refusal> {
         filters.retain(|topic, _| self.authorizer(client.principal).may(Read, Kind::Topic, topic));
@@ -111,35 +112,39 @@ impl Ops {
         let (service, quotas) = (&self.services.rocketmq, &self.services.quotas);
         let (attendance, quota) =
             (service.attend(client.in_group(asked.group), false)?, self.message_quota(client, Flow::Fetch));
-        let mut bytes = self.broker.env.settings().fetch_max_bytes;
-        if let Some(quota) = &quota {
-            bytes = bytes.min(quota.bytes_per_second().try_into().unwrap_or(usize::MAX));
-            // Its other receives may use the quota up meanwhile.
-            while let Some(owed) = Some(quotas.clients.charge(quota, 0)).filter(|owed| !owed.is_zero()) {
-                quotas
-                    .slowed(Slowdown::FetchQuota, owed.min(until.saturating_duration_since(Instant::now())));
-                sleep_until(until.min(Instant::now() + owed)).await;
-                if Instant::now() >= until {
-                    return Ok(None);
-                }
-            }
-        }
+        let allowed = quota.as_ref().and_then(|quota| quota.bytes_per_second().try_into().ok());
         let poll = Poll {
             topic,
-            selector: asked.selector.into(),
+            filter: asked.filter,
             records: asked.messages.min(MAX_BATCH_MESSAGES),
-            bytes,
+            bytes: self.broker.env.settings().fetch_max_bytes.min(allowed.unwrap_or(usize::MAX)),
             invisible: asked.invisible,
             attempt: asked.attempt,
             until,
         };
-        let Some(received) = service.receive(&attendance, poll).await? else { return Ok(None) };
-        // The poll may have outlasted a right.
-        check()?;
-        quota.map(|quota| {
-            quotas.clients.charge(&quota, received.records.iter().map(|it| it.content.len()).sum())
-        });
-        Ok(Some(received))
+        let charge =
+            |bytes| quota.as_ref().map_or(Duration::ZERO, |quota| quotas.clients.charge(quota, bytes));
+        loop {
+            let owed = charge(0);
+            if !owed.is_zero() {
+                quotas
+                    .slowed(Slowdown::FetchQuota, owed.min(until.saturating_duration_since(Instant::now())));
+                sleep_until(until.min(Instant::now() + owed)).await;
+            } else if let Some(received) = service.receive(&attendance, &poll).await? {
+                // The poll may have outlasted a right.
+                check()?;
+                // Its other receives may have used the quota up meanwhile. These messages are then offered again.
+                if charge(0) <= OVERDRAFT {
+                    charge(received.records.iter().map(|it| it.content.len()).sum());
+                    return Ok(Some(received));
+                }
+            } else {
+                return Ok(None);
+            }
+            if Instant::now() >= until {
+                return Ok(None);
+            }
+        }
     }
 
     /// An answer for each handle.
@@ -193,7 +198,11 @@ impl Ops {
         deadline: Instant,
     ) -> Result<(), Refusal> {
         let handle = self.handle_reader(client, (group, topic))?(handle)?;
-        self.settle_one(client, group, (handle, Settlement::GiveUp { deliveries }), deadline).await
+        match self.settle_one(client, group, (handle, Settlement::GiveUp { deliveries }), deadline).await {
+            // The official clients would repeat this call for ever.
+            Err(refusal) if refusal.code == Code::InvalidReceiptHandle => Ok(()),
+            outcome => outcome,
+        }
     }
 
     async fn settle_one(

@@ -88,6 +88,10 @@ impl Topics for Context<'_> {
         self.image.topic(id).is_none() && self.image.was_deleted(id)
     }
 
+    fn begins_empty(&self, id: TopicId) -> bool {
+        self.image.topic(id).is_some_and(|topic| topic.kind().stores_records())
+    }
+
     fn names(&self) -> Box<dyn Iterator<Item = &str> + '_> {
         Box::new(self.image.topics().map(|topic| &*topic.name))
     }

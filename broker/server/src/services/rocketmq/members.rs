@@ -10,7 +10,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tailrace_coordinator::queue::Settlement;
 use tailrace_host::when;
-use tailrace_rocketmq::{Code, ReceiptHandle, Refusal, Selector};
+use tailrace_rocketmq::{Code, ReceiptHandle, Refusal};
 use tailrace_rpc::peer::SubscribeCall;
 use tailrace_settings::share::ShareConfig;
 use tailrace_types::{Offset, PartitionId};
@@ -24,7 +24,7 @@ use crate::services::shares::config_of;
 
 const TICK: Duration = Duration::from_secs(1);
 const PATIENCE: Duration = Duration::from_secs(2);
-/// A client that has lost its stream opens another after a second.
+/// For a client that has lost its stream to open another, or to poll again.
 const STREAM_GRACE: Duration = Duration::from_secs(3);
 /// Renewals need a few ticks' room.
 const LEAST_LOCK: Duration = Duration::from_secs(10);
@@ -32,10 +32,11 @@ const LEAST_LOCK: Duration = Duration::from_secs(10);
 const RENEWED_FOR: Duration = Duration::from_secs(3 * 3600);
 const MAX_PUSHED: usize = 100_000;
 const PUSHED_BYTES: usize = 128;
-/// What a filter takes once it is parsed, as a multiple of its text.
-const FILTER_GROWTH: usize = 32;
 
-pub type Filters = BTreeMap<String, Arc<Selector>>;
+/// A selector's canonical text. Only leaders parse it, and not for long, since it then takes many times the memory.
+pub type Filter = Arc<str>;
+/// By topic.
+pub type Filters = BTreeMap<String, Filter>;
 
 #[derive(Clone, Copy)]
 pub struct Consumer<'a> {
@@ -105,8 +106,7 @@ pub(super) fn lock_of(config: &ShareConfig) -> Duration {
 
 impl State {
     fn count_bytes(&mut self) {
-        let filters =
-            self.filters.iter().map(|(topic, it)| 128 + topic.len() + FILTER_GROWTH * it.canonical().len());
+        let filters = self.filters.iter().map(|(topic, it)| 128 + topic.len() + it.len());
         self.bytes.set(filters.sum::<usize>() + PUSHED_BYTES * self.pushed.len());
     }
 
@@ -129,10 +129,10 @@ impl Member {
     }
 
     /// Whether the coordinator still counts it as a member with this filter, and so admits none with another.
-    pub(super) fn follows(&self, topic: &str, selector: &Selector, config: &ShareConfig) -> bool {
+    pub(super) fn follows(&self, topic: &str, filter: &str, config: &ShareConfig) -> bool {
         let state = self.state.lock();
         state.accepted_at.elapsed() < config.session_timeout
-            && state.filters.get(topic).is_some_and(|own| **own == *selector)
+            && state.filters.get(topic).is_some_and(|own| **own == *filter)
     }
 
     pub(super) fn note_pushed(&self, handles: impl Iterator<Item = ReceiptHandle>, attempt: Option<u64>) {
@@ -255,7 +255,7 @@ impl RocketMqService {
             member_id: member.id.clone(),
             client_id: member.name[2].clone(),
             client_host: format!("/{}", member.address),
-            filters: filters.iter().map(|(topic, it)| (topic.clone(), it.canonical().into())).collect(),
+            filters: filters.iter().map(|(topic, it)| (topic.clone(), it.to_string())).collect(),
         };
         let attempt = || async {
             self.groups.topic(deadline).await.map_err(refusal)?;

@@ -27,7 +27,7 @@ use super::shares::ShareManager;
 use super::timers::TimerService;
 use crate::cluster::Broker;
 
-pub use members::{Attendance, Consumer};
+pub use members::{Attendance, Consumer, Filter, Filters};
 pub use producers::{Checks, Registration};
 pub use receive::{Poll, Received};
 
@@ -57,20 +57,20 @@ impl RocketMqService {
     ) -> RocketMqService {
         let broker = groups.broker().clone();
         let counter = |name, help| registered(&broker.env.registry, IntCounter::new(name, help));
-        let (producer, producers, members, watches, turn, warning) = Default::default();
+        let (producer, members, watches, turn, warning) = Default::default();
         RocketMqService {
             checks: counter("tailrace_rocketmq_checks_total", "Questions to producers about half messages."),
             filter_conflicts: counter(
                 "tailrace_rocketmq_filter_conflicts_total",
                 "Receives that were refused, since the group's members have another filter.",
             ),
+            producers: producers::Registry::new(broker.env.memory_bytes),
             broker,
             groups,
             shares,
             timers,
             quotas,
             producer,
-            producers,
             members,
             watches,
             turn,

@@ -21,18 +21,32 @@ const PATIENCE: Duration = Duration::from_secs(2);
 /// shown that it does, so many of the others are asked.
 const MAX_UNPROVEN: usize = 4;
 const MAX_TOPICS: usize = 1000;
+/// What a stream's own memory pays for. Further topics share a part of the broker's.
+const OWN_TOPICS: usize = 16;
+const MEMORY_SHARE: u64 = 64;
+/// At most, for one topic of one producer.
+const TOPIC_BYTES: usize = 1536;
 
 /// A user, and the id that its client has given itself.
 type Name = (String, String);
 
-#[derive(Default)]
 pub(super) struct Registry(Mutex<Inner>);
+
+impl Registry {
+    pub(super) fn new(memory_bytes: u64) -> Registry {
+        let max_entries = (memory_bytes / MEMORY_SHARE) as usize / TOPIC_BYTES;
+        Registry(Mutex::new(Inner { max_entries, ..Inner::default() }))
+    }
+}
 
 #[derive(Default)]
 struct Inner {
     by_name: BTreeMap<Name, Producer>,
     /// The next to be asked comes first.
     by_topic: BTreeMap<String, VecDeque<Name>>,
+    /// The topics of all producers together, and how many the shared memory holds.
+    entries: usize,
+    max_entries: usize,
 }
 
 struct Producer {
@@ -60,7 +74,8 @@ impl Inner {
         let Some(Producer { topics, .. }) = self.by_name.get_mut(name) else { return };
         if let Some(was_proven) = topics.get_mut(topic) {
             *was_proven |= is_proven;
-        } else if topics.len() < MAX_TOPICS {
+        } else if topics.len() < if self.entries < self.max_entries { MAX_TOPICS } else { OWN_TOPICS } {
+            self.entries += 1;
             topics.insert(topic.into(), is_proven);
             self.by_topic.entry(topic.into()).or_default().push_front(name.clone());
         }
@@ -69,7 +84,9 @@ impl Inner {
     fn remove_topic(&mut self, name: &Name, topic: &str) {
         self.by_name.get_mut(name).map(|producer| producer.topics.remove(topic));
         let Some(names) = self.by_topic.get_mut(topic) else { return };
+        let before = names.len();
         names.retain(|other| other != name);
+        self.entries -= before - names.len();
         if names.is_empty() {
             self.by_topic.remove(topic);
         }
@@ -126,12 +143,12 @@ impl RocketMqService {
             return CheckBackAnswer::default();
         }
         let checks = Arc::new(Checks { topic, messages, _lease: lease });
-        let Inner { by_name, by_topic } = &mut *self.producers.0.lock();
+        let Inner { by_name, by_topic, .. } = &mut *self.producers.0.lock();
         let Some(names) = by_topic.get_mut(&checks.topic) else { return CheckBackAnswer::default() };
         // By whether they are proven.
         let (mut room, mut asked) = ([MAX_UNPROVEN, 1], Vec::new());
         names.retain(|name| {
-            let Some(producer) = by_name.get(name) else { return false };
+            let Some(producer) = by_name.get(name) else { return true };
             let room = &mut room[usize::from(producer.topics.get(&checks.topic) == Some(&true))];
             let is_asked = *room > 0 && producer.checks.try_send(checks.clone()).is_ok();
             *room -= usize::from(is_asked);

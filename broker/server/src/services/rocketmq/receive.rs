@@ -22,7 +22,7 @@ use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use super::forward::topic_id;
-use super::members::{Attendance, Filters, Member, lock_of};
+use super::members::{Attendance, Filter, Filters, Member, lock_of};
 use super::{RocketMqService, refusal, unavailable};
 use crate::services::shares::handles::Receive;
 
@@ -48,7 +48,7 @@ pub(super) struct Watch {
 
 pub struct Poll {
     pub topic: Arc<Topic>,
-    pub selector: Arc<Selector>,
+    pub filter: Filter,
     pub records: usize,
     pub bytes: usize,
     /// `None` for a push consumer, whose messages are kept invisible.
@@ -127,12 +127,12 @@ impl RocketMqService {
     ) -> Result<(), Refusal> {
         let conflicts = self.subscribe(member, |own| own.clone_from(&filters), deadline).await?;
         let image = self.broker.env.image();
-        let known = filters.iter().filter_map(|(name, selector)| Some((image.topic_named(name)?, selector)));
-        let open = known.map(|(topic, selector)| {
+        let known = filters.iter().filter_map(|(name, filter)| Some((image.topic_named(name)?, filter)));
+        let open = known.map(|(topic, filter)| {
             self.open_queues(
                 member,
                 topic.id,
-                conflicts.contains_key(&*topic.name).then_some(selector),
+                conflicts.contains_key(&*topic.name).then_some(filter),
                 deadline,
             )
         });
@@ -145,14 +145,14 @@ impl RocketMqService {
         self: &Arc<Self>,
         member: &Member,
         topic: TopicId,
-        refused: Option<&Arc<Selector>>,
+        refused: Option<&Filter>,
         deadline: Instant,
     ) {
         let call = WatchCall {
             group_id: member.group().into(),
             topic_id: topic.to_bytes().to_vec().into(),
             wait_ms: 0,
-            refused_filter: refused.map(|selector| selector.canonical().into()),
+            refused_filter: refused.map(|filter| filter.to_string()),
         };
         join_all(
             self.leaders_of(topic).into_iter().map(|leader| self.forward(leader, call.clone(), deadline)),
@@ -169,9 +169,9 @@ impl RocketMqService {
     async fn follow(
         self: &Arc<Self>,
         member: &Member,
-        Poll { topic, selector, .. }: &Poll,
+        Poll { topic, filter, .. }: &Poll,
     ) -> Result<(), Refusal> {
-        let add = |own: &mut Filters| drop(own.insert(topic.name.to_string(), selector.clone()));
+        let add = |own: &mut Filters| drop(own.insert(topic.name.to_string(), filter.clone()));
         let conflict = || async {
             Ok::<_, Refusal>(
                 self.subscribe(member, add, Instant::now() + PATIENCE).await?.remove(&*topic.name),
@@ -180,7 +180,7 @@ impl RocketMqService {
         if conflict().await?.is_none() {
             return Ok(());
         }
-        let opened = self.open_queues(member, topic.id, Some(selector), Instant::now() + SECOND_TRY_AFTER);
+        let opened = self.open_queues(member, topic.id, Some(filter), Instant::now() + SECOND_TRY_AFTER);
         tokio::join!(biased; opened, sleep(SECOND_TRY_AFTER));
         let Some(why) = conflict().await? else { return Ok(()) };
         self.filter_conflicts.inc();
@@ -192,12 +192,12 @@ impl RocketMqService {
     pub async fn receive(
         self: &Arc<Self>,
         Attendance(member): &Attendance,
-        poll: Poll,
+        poll: &Poll,
     ) -> Result<Option<Received>, Refusal> {
         let group = self.shares.group(member.group());
         let config = || group.config(&self.broker.brief_metadata());
-        if !member.follows(&poll.topic.name, &poll.selector, &config()) {
-            Box::pin(self.follow(member, &poll)).await?;
+        if !member.follows(&poll.topic.name, &poll.filter, &config()) {
+            Box::pin(self.follow(member, poll)).await?;
         }
         let attempt = poll.attempt.as_ref().filter(|id| !id.is_empty()).map(|id| {
             let mut hasher = DefaultHasher::new();
@@ -214,6 +214,10 @@ impl RocketMqService {
         );
         let (mut failure, is_glance) = (None, Instant::now() + TICK > poll.until);
         loop {
+            // The next receive finds the topic that has its name now, or says that there is none.
+            if self.broker.brief_metadata().image.topic(poll.topic.id).is_none() {
+                return Ok(None);
+            }
             let mut leaders = self.leaders_of(poll.topic.id);
             let first = self.turn.fetch_add(1, Relaxed) % leaders.len().max(1);
             leaders.rotate_left(first);
@@ -222,13 +226,13 @@ impl RocketMqService {
             }
             for leader in leaders {
                 if *self.broker.replicas.phase.borrow() >= Phase::Closing
-                    || !member.follows(&poll.topic.name, &poll.selector, &config())
+                    || !member.follows(&poll.topic.name, &poll.filter, &config())
                 {
                     return Ok(None);
                 } else if !is_glance && watch.quiet.lock().contains(&leader) {
                     continue;
                 }
-                failure = match self.take(leader, member, &poll, invisible, attempt).await {
+                failure = match self.take(leader, member, poll, invisible, attempt).await {
                     Ok(received) if !received.records.is_empty() => return Ok(Some(received)),
                     Err(refusal) if !refusal.is_passing() => return Err(refusal),
                     outcome => outcome.err(),
@@ -264,7 +268,7 @@ impl RocketMqService {
         let call = ReceiveCall {
             group_id: member.group().into(),
             topic_id: topic.to_bytes().to_vec().into(),
-            filter: poll.selector.canonical().into(),
+            filter: poll.filter.to_string(),
             max_records: poll.records as u32,
             max_bytes: bytes as u32,
             invisible_ms: invisible.as_millis() as u32,

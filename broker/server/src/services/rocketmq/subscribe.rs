@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use kafka_protocol::ResponseError::TopicAlreadyExists;
+use kafka_protocol::ResponseError::{PolicyViolation, TopicAlreadyExists};
 use tailrace_coordinator::{GroupError, Profile, ShareHeartbeat};
 use tailrace_metadata::owners::Owned;
-use tailrace_metadata::{Command, Layout, NewTopic, Scope, policy};
-use tailrace_partition::ApiError;
+use tailrace_metadata::{Capacity, Command, Layout, NewTopic, Scope, policy};
+use tailrace_partition::{ApiError, refuse};
 use tailrace_rocketmq::{Refusal, names};
 use tailrace_rpc::peer::{SubscribeAnswer, SubscribeCall};
 use tailrace_settings::rocketmq::{BACKOFF_MS, DELIVERIES};
@@ -19,8 +19,14 @@ use tokio::time::Instant;
 use super::{RocketMqService, refusal};
 use crate::services::shares::config_of;
 
+const FULL: &str = "the configs of the cluster's groups leave no room for a new one; remove those of unused groups, \
+                    or give this one a config first";
 const JOIN: i32 = 0;
 const LEAVE: i32 = -1;
+/// Making a group needs no right to change configs, so new groups may fill only this part of the room for those. One
+/// that gets no dead-letter topic is not bounded by its tenant's partitions, and leaves room for the other tenants.
+const CONFIG_SHARE: f64 = 0.5;
+const CONFIG_SHARE_WITHOUT_TOPIC: f64 = 0.25;
 
 impl RocketMqService {
     pub(super) async fn answer_subscribe(
@@ -96,12 +102,21 @@ impl RocketMqService {
             metadata.image.configs(&scope),
             vec![(DELIVERY_LIMIT, DELIVERIES.to_owned()), (BACKOFF, BACKOFF_MS.into())],
         );
+        let usage = metadata.image.config_usage(Capacity::of(self.broker.env.memory_bytes));
+        let check_room = |share: f64| match usage < share || !given.is_empty() {
+            true => Ok(()),
+            false => refuse(PolicyViolation, FULL),
+        };
+        check_room(CONFIG_SHARE)?;
         if !given.contains_key(DEAD_LETTER_TOPIC) {
             let name = names::dead_letter_topic(&metadata.settings.dead_letter_prefix(), group);
             match self.provide_dead_letter_topic(group, &name, deadline).await? {
                 Ok(()) => wanted.extend([(DEAD_LETTER_TOPIC, name), (COPY_DEAD_LETTERS, "true".into())]),
                 // Its letters are still listed, and last as long as their records.
-                Err(why) => tracing::warn!(group, topic = name, why, "a new group gets no dead-letter topic"),
+                Err(why) => {
+                    check_room(CONFIG_SHARE_WITHOUT_TOPIC)?;
+                    tracing::warn!(group, topic = name, why, "a new group gets no dead-letter topic");
+                }
             }
         }
         let missing = wanted.into_iter().filter(|(name, _)| !given.contains_key(*name));
