@@ -48,6 +48,8 @@ pub struct Call {
     pub connection: Arc<Connection>,
     pub method: Method,
     pub namespace: String,
+    /// Node's client up to 1.0.8 knows only exponential ones, and takes their seconds for milliseconds.
+    pub misreads_backoffs: bool,
     /// When the client gives up, and for all but a long poll, when the broker does.
     pub expires: Instant,
     pub deadline: Instant,
@@ -126,6 +128,11 @@ impl Call {
             connection: connection.clone(),
             method,
             namespace: header(NAMESPACE).filter(|it| it.len() <= MAX_NAME_BYTES).unwrap_or_default().into(),
+            // That is how it names its language.
+            misreads_backoffs: header("x-mq-language") == Some("HTTP")
+                && header("x-mq-client-version")
+                    .and_then(|version| version.strip_prefix("1.0.")?.parse::<u32>().ok())
+                    .is_some_and(|patch| patch <= 8),
             expires: now + own.unwrap_or(Duration::from_secs(3600)),
             deadline: now + own.unwrap_or(USUAL_TIMEOUT).min(USUAL_TIMEOUT),
             held: Mutex::default(),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::{StreamExt, stream};
 use tailrace_rocketmq::proto::receive_message_response::Content;
 use tailrace_rocketmq::proto::*;
-use tailrace_rocketmq::{ReceiptHandle, Refusal, Selector, made_up_id, names, to_message};
+use tailrace_rocketmq::{ReceiptHandle, Refusal, Selector, made_up_id, to_message};
 use tailrace_rpc::peer::ReceivedRecord;
 use tokio::time::Instant;
 
@@ -18,16 +18,16 @@ use crate::services::rocketmq::Received;
 const USUAL_POLL: std::time::Duration = std::time::Duration::from_secs(20);
 
 /// A producer has none.
-fn group_of(GroupRequest { group }: &GroupRequest) -> Result<Option<String>, Refusal> {
-    group.as_ref().filter(|it| !it.name.is_empty()).map(|it| names::group(Some(it))).transpose()
+fn group_of(call: &Call, GroupRequest { group }: &GroupRequest) -> Result<Option<String>, Refusal> {
+    group.as_ref().filter(|it| !it.name.is_empty()).map(|it| call.group(Some(it))).transpose()
 }
 
 pub fn heartbeat(call: &Call, request: GroupRequest) -> Result<(), Refusal> {
-    group_of(&request)?.map_or(Ok(()), |group| call.ops().hear_consumer(call.client(), &group))
+    group_of(call, &request)?.map_or(Ok(()), |group| call.ops().hear_consumer(call.client(), &group))
 }
 
 pub async fn leave(call: &Call, request: GroupRequest) -> Result<(), Refusal> {
-    if let Some(group) = group_of(&request)? {
+    if let Some(group) = group_of(call, &request)? {
         call.ops().leave_group_of_messages(call.client(), &group).await;
     }
     Ok(())
@@ -69,7 +69,7 @@ async fn poll(
     request: ReceiveMessageRequest,
 ) -> Result<(String, Resource, Option<Received>), Refusal> {
     let ReceiveMessageRequest { group, message_queue, filter_expression, batch_size, .. } = request;
-    let (group, resource) = (names::group(group.as_ref())?, message_queue.and_then(|queue| queue.topic));
+    let (group, resource) = (call.group(group.as_ref())?, message_queue.and_then(|queue| queue.topic));
     let wait = request.long_polling_timeout.map_or(Some(USUAL_POLL), Duration::to_std);
     let wait = wait.ok_or_else(|| Code::IllegalPollingTime.refusal("the time to wait is negative"))?;
     let invisible = request.invisible_duration.and_then(Duration::to_std).unwrap_or_default();
@@ -112,7 +112,7 @@ fn names_of(
     group: &Option<Resource>,
     topic: &Option<Resource>,
 ) -> Result<(String, String), Refusal> {
-    Ok((names::group(group.as_ref())?, call.topic(topic.as_ref())?))
+    Ok((call.group(group.as_ref())?, call.topic(topic.as_ref())?))
 }
 
 pub async fn acknowledge(call: &Call, request: AckMessageRequest) -> Result<AckMessageResponse, Refusal> {

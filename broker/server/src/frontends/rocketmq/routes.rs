@@ -3,8 +3,8 @@
 use std::net::IpAddr;
 
 use tailrace_metadata::Endpoint;
+use tailrace_rocketmq::Refusal;
 use tailrace_rocketmq::proto::*;
-use tailrace_rocketmq::{Refusal, names};
 
 use super::call::Call;
 
@@ -25,7 +25,7 @@ pub fn route(
 
 /// In an ordered group a push consumer works through each queue's messages one by one, so it gets several.
 pub fn assignments(call: &Call, request: QueryAssignmentRequest) -> Result<Vec<Assignment>, Refusal> {
-    let (group, topic) = (names::group(request.group.as_ref())?, call.topic(request.topic.as_ref())?);
+    let (group, topic) = (call.group(request.group.as_ref())?, call.topic(request.topic.as_ref())?);
     let ids = match call.ops().ordered_partitions(call.client(), &group, &topic)? {
         Some(partitions) => 0..partitions.min(MAX_QUEUES) as i32,
         None => ANY_QUEUE..0,

@@ -1,5 +1,6 @@
 //! The calls that are served, as tonic wants them: [`Methods`].
 
+use std::borrow::Cow;
 use std::convert::Infallible;
 use std::sync::Arc;
 
@@ -84,7 +85,19 @@ pub fn refuse(method: Method, refusal: Refusal) -> http::Response<Body> {
 
 impl Call {
     pub fn topic(&self, resource: Option<&Resource>) -> Result<String, Refusal> {
-        names::topic(resource, || self.ops().dead_letter_prefix())
+        names::topic(self.in_namespace(resource).as_deref(), || self.ops().dead_letter_prefix())
+    }
+
+    pub fn group(&self, resource: Option<&Resource>) -> Result<String, Refusal> {
+        names::group(self.in_namespace(resource).as_deref())
+    }
+
+    /// Node's consumers name their namespace only in the call's header.
+    fn in_namespace<'a>(&self, resource: Option<&'a Resource>) -> Option<Cow<'a, Resource>> {
+        resource.map(|it| match it.namespace.is_empty() && !self.namespace.is_empty() {
+            true => Cow::Owned(Resource { namespace: self.namespace.clone(), name: it.name.clone() }),
+            false => Cow::Borrowed(it),
+        })
     }
 
     pub fn status<T>(&self, outcome: &Result<T, Refusal>) -> Option<Status> {

@@ -123,7 +123,8 @@ impl Session {
             Some(PubSub::Publishing(publishing)) => {
                 if !matches!(self.role, Role::Producer { .. }) {
                     let named = publishing.topics.first().map(|topic| topic.namespace.clone());
-                    let namespace = named.unwrap_or_else(|| call.namespace.clone());
+                    let namespace =
+                        named.filter(|it| !it.is_empty()).unwrap_or_else(|| call.namespace.clone());
                     self.role =
                         Role::Producer { registration: ops.register_producer(call.client()), namespace };
                 }
@@ -135,7 +136,7 @@ impl Session {
                 settings.backoff_policy = Some(producers_backoff(settings.backoff_policy.as_ref()));
             }
             Some(PubSub::Subscription(subscription)) => {
-                let (group, mut filters) = (names::group(subscription.group.as_ref())?, BTreeMap::new());
+                let (group, mut filters) = (call.group(subscription.group.as_ref())?, BTreeMap::new());
                 // One that is at fault is refused with each receive, where the program hears of it.
                 for SubscriptionEntry { topic, expression } in std::mem::take(&mut subscription.subscriptions)
                 {
@@ -151,7 +152,7 @@ impl Session {
                 {
                     tracing::debug!(group, client, %refusal, "a consumer will join with its first receive");
                 }
-                fill_in(&mut settings, &*ops.consumer_config(call.client(), &group)?);
+                fill_in(&mut settings, &call, &*ops.consumer_config(call.client(), &group)?);
                 self.role =
                     Role::Consumer { group, _attendance: attendance, told: Box::new(settings.clone()) };
             }
@@ -168,7 +169,7 @@ impl Session {
         self.call.check_login()?;
         let Role::Consumer { group, told, .. } = &mut self.role else { return Ok(()) };
         let mut settings = Settings::clone(told);
-        fill_in(&mut settings, &*self.call.ops().consumer_config(self.call.client(), group)?);
+        fill_in(&mut settings, &self.call, &*self.call.ops().consumer_config(self.call.client(), group)?);
         if settings != **told {
             told.as_mut().clone_from(&settings);
             self.send(Command::Settings(settings), None).await;
@@ -215,18 +216,34 @@ fn producers_backoff(own: Option<&RetryPolicy>) -> RetryPolicy {
     }
 }
 
-fn fill_in(settings: &mut Settings, config: &ShareConfig) {
+fn fill_in(settings: &mut Settings, call: &Call, config: &ShareConfig) {
     // Clients throw on an empty list.
     let pauses = if config.backoff.is_empty() { &[Duration::ZERO][..] } else { &config.backoff };
-    let next = pauses.iter().map(|pause| (*pause).into()).collect();
-    settings.backoff_policy = Some(RetryPolicy {
-        max_attempts: config.max_deliveries.into(),
-        strategy: Some(retry_policy::Strategy::CustomizedBackoff(CustomizedBackoff { next })),
-    });
+    let strategy = if call.misreads_backoffs {
+        retry_policy::Strategy::ExponentialBackoff(backoff_for_node(pauses))
+    } else {
+        let next = pauses.iter().map(|pause| (*pause).into()).collect();
+        retry_policy::Strategy::CustomizedBackoff(CustomizedBackoff { next })
+    };
+    settings.backoff_policy =
+        Some(RetryPolicy { max_attempts: config.max_deliveries.into(), strategy: Some(strategy) });
     if let Some(PubSub::Subscription(subscription)) = &mut settings.pub_sub {
         subscription.fifo = Some(config.by_key);
         // It would make the messages of other keys wait for one that fails.
         subscription.receive_batch_size = Some(if config.by_key { 1 } else { BATCH_MESSAGES });
         subscription.long_polling_timeout = Some(LONG_POLL.into());
+    }
+}
+
+/// Given a list of pauses, that client would retry at once, and give a FIFO message up at its first failure. So it
+/// gets a curve from the first pause to the last, with milliseconds where the seconds belong.
+fn backoff_for_node(pauses: &[Duration]) -> ExponentialBackoff {
+    let [first, last] =
+        [pauses.first(), pauses.last()].map(|it| it.map_or(0, Duration::as_millis).max(1) as u64);
+    let steps = pauses.len().saturating_sub(1).max(1);
+    ExponentialBackoff {
+        initial: Some(Duration::from_secs(first).into()),
+        max: Some(Duration::from_secs(first.max(last)).into()),
+        multiplier: (last as f32 / first as f32).powf(1.0 / steps as f32),
     }
 }
