@@ -11,9 +11,9 @@ use crate::definition::items;
 pub const UTC_OFFSETS: &str = "tailrace.rocketmq.client.utc.offsets";
 pub const MAX_CHECKS: i64 = 100;
 
-/// RocketMQ's 16 retries, as its gRPC clients are told them.
+/// RocketMQ's 16 retries, as its gRPC clients are told them. The last two pauses are for a group with more.
 pub const DELIVERIES: &str = "17";
-pub const BACKOFF_MS: &str = "1000,5000,10000,30000,60000,120000,180000,240000,300000,360000,420000,480000,540000,600000,1200000,1800000";
+pub const BACKOFF_MS: &str = "1000,5000,10000,30000,60000,120000,180000,240000,300000,360000,420000,480000,540000,600000,1200000,1800000,3600000,7200000";
 
 #[derive(Clone, Debug)]
 pub struct RocketMqSettings {

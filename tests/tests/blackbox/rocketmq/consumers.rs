@@ -123,7 +123,7 @@ fn a_new_group_has_rocketmqs_schedule_and_its_failures_become_dead_letters() -> 
     let policy = session.settings.backoff_policy.clone().unwrap();
     let Some(Strategy::CustomizedBackoff(pauses)) = policy.strategy else { panic!("{policy:?}") };
     let seconds = Vec::from_iter(pauses.next.iter().map(|pause| pause.seconds));
-    assert_eq!((policy.max_attempts, &seconds[..4], seconds.len()), (17, &[1, 5, 10, 30][..], 16));
+    assert_eq!((policy.max_attempts, &seconds[..4], seconds.len()), (17, &[1, 5, 10, 30][..], 18));
 
     client.configure_group(GROUP, &[("share.delivery.count.limit", "3")])?;
     let Command::Settings(newer) = run(session.next())? else { panic!("not settings") };
