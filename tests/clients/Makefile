@@ -1,32 +1,38 @@
 # Installs the pinned clients that the `clients::` black-box tests run, and lints their drivers.
 # Whatever is fetched or built stays under target/, so each driver is copied to its dependencies.
 out := ../../target/clients
-aiokafka_sources := python ../../examples/outbox.py
+aiokafka_sources := python/driver.py ../../examples/outbox.py
 confluent_sources := ../../examples/worker.py ../../examples/order_timeouts.py
-python_sources := $(aiokafka_sources) $(confluent_sources)
+rocketmq_sources := python/rocketmq_driver.py
+python_sources := $(aiokafka_sources) $(confluent_sources) $(rocketmq_sources)
 node_sources := $(wildcard node/*.ts node/*.js) node/tsconfig.json
 
-.PHONY: go kafka-go python confluent-kafka node lint
+.PHONY: go kafka-go rocketmq-go python confluent-kafka rocketmq-python node lint
 .DELETE_ON_ERROR:
 
 go: $(out)/kgo.test
 kafka-go: $(out)/kafka-go
+rocketmq-go: $(out)/rocketmq-go
+rocketmq-python: $(out)/rocketmq-python/installed
 confluent-kafka: $(out)/confluent-kafka/installed
 python: $(out)/aiokafka-old/installed $(out)/aiokafka-current/installed
 node: $(out)/node/built
 
-lint: $(out)/linters/installed $(out)/aiokafka-current/installed confluent-kafka node
+lint: $(out)/linters/installed $(out)/aiokafka-current/installed confluent-kafka rocketmq-python node
 	$(out)/linters/bin/ruff check --no-cache --config python/pyproject.toml $(python_sources)
 	$(out)/linters/bin/ruff format --no-cache --config python/pyproject.toml --diff $(python_sources)
 	$(out)/linters/bin/mypy --config-file python/pyproject.toml --cache-dir $(out)/mypy \
 		--python-executable $(out)/aiokafka-current/bin/python $(aiokafka_sources)
 	$(out)/linters/bin/mypy --config-file python/pyproject.toml --cache-dir $(out)/mypy-confluent \
 		--python-executable $(out)/confluent-kafka/bin/python $(confluent_sources)
+	$(out)/linters/bin/mypy --config-file python/pyproject.toml --cache-dir $(out)/mypy-rocketmq \
+		--python-executable $(out)/rocketmq-python/bin/python $(rocketmq_sources)
 	cd $(out)/node && node_modules/.bin/eslint --max-warnings 0 *.ts
 	go vet -C ../monitoring/schema
 	go vet -C kafka-go
+	go vet -C rocketmq-go
 	go vet -C ../../xtask/kind-config
-	test -z "$$(gofmt -l go kafka-go ../monitoring/schema ../../xtask/kind-config)"
+	test -z "$$(gofmt -l go kafka-go rocketmq-go ../monitoring/schema ../../xtask/kind-config)"
 
 # Only one of franz-go's tests uses KGO_TEST_SCRAM, so a copy gets a line that gives it to every client.
 $(out)/kgo.test: $(wildcard go/*) Makefile
@@ -42,6 +48,10 @@ $(out)/kgo.test: $(wildcard go/*) Makefile
 
 $(out)/kafka-go: $(wildcard kafka-go/*)
 	go build -C kafka-go -o $(abspath $@)
+	touch $@
+
+$(out)/rocketmq-go: $(wildcard rocketmq-go/*)
+	go build -C rocketmq-go -o $(abspath $@)
 	touch $@
 
 # Without --no-deps, a package that the list forgot would come unpinned.

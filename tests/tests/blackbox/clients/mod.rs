@@ -1,4 +1,4 @@
-//! Clients in Go, Python and Node, and transactions with Debian's old librdkafka.
+//! Clients in Go, Python and Node, transactions with Debian's old librdkafka, and RocketMQ's clients.
 //!
 //! `tests/clients` pins their versions and holds the programs that drive them.
 
@@ -10,6 +10,7 @@ pub mod mailers;
 mod order_timeouts;
 mod outbox;
 mod programs;
+pub mod rocketmq;
 mod scenarios;
 
 pub use programs::printed;

@@ -12,5 +12,7 @@ mod spring;
 mod streams;
 mod timers;
 
+pub use program::{Program, ROCKETMQ};
+
 /// These programs end before an optimising compiler or a parallel collector would pay off.
 pub const QUICK_START: [&str; 2] = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"];

@@ -28,6 +28,9 @@ pub struct Project {
 const KAFKA: Project = Project { name: "kafka", folder: ".", options: &[] };
 pub const DEBEZIUM: Project = Project { name: "debezium", folder: "debezium", options: &[] };
 pub const FLINK: Project = Project { name: "flink", folder: "flink", options: &[] };
+/// Its client would keep a log in the user's home.
+pub const ROCKETMQ: Project =
+    Project { name: "rocketmq", folder: "rocketmq", options: &["-Drocketmq.log.root=${java.io.tmpdir}"] };
 pub const SPARK: Project =
     Project { name: "spark", folder: "spark", options: &["--add-opens=java.base/sun.nio.ch=ALL-UNNAMED"] };
 
@@ -114,7 +117,7 @@ impl Project {
     }
 
     /// Builds it, once in a run.
-    fn classpath(&self) -> Result<String> {
+    pub fn classpath(&self) -> Result<String> {
         static BUILT: Mutex<BTreeMap<&str, Result<String>>> = Mutex::new(BTreeMap::new());
         let mut built = BUILT.lock().unwrap_or_else(PoisonError::into_inner);
         built

@@ -60,7 +60,10 @@ impl Language {
             Language::Go => vec![installed("rocketmq-go", "rocketmq-go")?],
             Language::Python => vec![
                 installed("rocketmq-python", "rocketmq-python/bin/python")?,
-                tailrace_tests::workspace().join("tests/clients/python/rocketmq_driver.py").display().to_string(),
+                tailrace_tests::workspace()
+                    .join("tests/clients/python/rocketmq_driver.py")
+                    .display()
+                    .to_string(),
             ],
             Language::Node => vec!["node".into(), installed("node", "node/dist/rocketmq.js")?],
         })
@@ -119,7 +122,10 @@ impl Driver {
             command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(File::create(&log)?).spawn()?;
         let (output, (sender, lines)) = (child.stdout.take().context("no output")?, mpsc::channel());
         thread::spawn(move || {
-            BufReader::new(output).lines().map_while(Result::ok).try_for_each(|it| sender.send((it, Instant::now())))
+            BufReader::new(output)
+                .lines()
+                .map_while(Result::ok)
+                .try_for_each(|it| sender.send((it, Instant::now())))
         });
         Ok(Driver { child, lines, events: Vec::new(), log })
     }
@@ -156,7 +162,8 @@ impl Driver {
             if enough(&taken) {
                 return Ok(taken);
             }
-            let answer = self.read(deadline).with_context(|| format!("only these were {kind}: {taken:#?}"))?;
+            let answer =
+                self.read(deadline).with_context(|| format!("only these were {kind}: {taken:#?}"))?;
             ensure!(answer.is_none(), "an answer has come without a command");
         }
     }
@@ -175,6 +182,12 @@ impl Driver {
             all.extend(self.take("received", 0)?);
         }
         Ok(all)
+    }
+
+    /// In the client's own log.
+    pub fn has_logged(&self, text: &str) -> bool {
+        let mut grep = Command::new("grep");
+        grep.args(["-rqF", text]).arg(self.log.with_file_name("logs")).status().is_ok_and(|it| it.success())
     }
 
     /// Reads one line, and returns it if it is an answer.
