@@ -55,6 +55,11 @@ enum Task {
         #[arg(value_name = "FILTER", default_values = clients::MODULES)]
         filters: Vec<String>,
     },
+    /// Run the same programs and calls against a real RocketMQ 5.5.1 and against Tailrace
+    ///
+    /// RocketMQ must have one broker in DefaultCluster, with enablePropertyFilter and recallMessageEnable.
+    /// The test leaves its topics and groups there. Needs a JDK, Maven, Go, Python and Node, as `clients` does.
+    Rocketmq(clients::RocketMq),
     /// Test real brokers under kills, pauses, dropped packets, full volumes and damaged folders
     ///
     /// Needs Linux, root, iproute2 and nftables. It works in namespaces of its own, and leaves the
@@ -127,6 +132,7 @@ fn main() -> Result<()> {
             command(cargo::build("simulation", &["tailrace-simulation"])?.remove(0), &[]).args(options).run()
         }
         Task::Clients { filters } => clients::run(&filters),
+        Task::Rocketmq(rocketmq) => clients::compare(&rocketmq),
         Task::Bench { options } => kafka::bench(&options),
     }
 }

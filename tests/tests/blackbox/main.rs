@@ -2,12 +2,13 @@
 //!
 //! `cargo test --workspace` runs all but the modules that need other programs: `cargo xtask clients` runs
 //! `tools`, `jvm`, `clients`, `differential`, `monitoring` and `manual::local`, `cargo xtask faults` runs
-//! `faults`, and `cargo xtask e2e` runs `kubernetes`.
+//! `faults`, `cargo xtask rocketmq` runs `beside_rocketmq`, and `cargo xtask e2e` runs `kubernetes`.
 
 mod addresses;
 mod administration;
 mod bad_requests;
 mod bad_starts;
+mod beside_rocketmq;
 mod clients;
 mod commands;
 mod compaction;

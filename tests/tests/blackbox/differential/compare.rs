@@ -7,7 +7,6 @@ use anyhow::{Result, ensure};
 use super::scene::{BROKE_OFF, Exchange};
 use super::tree::Tree;
 
-/// Fails on a difference that the table lacks, and on a line of the table that matches none.
 pub fn check(kafka: &[Exchange], tailrace: &[Exchange], table: &str) -> Result<()> {
     let mut pairs = BTreeMap::<_, [Option<&Tree>; 2]>::new();
     let mut found = BTreeMap::<String, Vec<i16>>::new();
@@ -28,16 +27,27 @@ pub fn check(kafka: &[Exchange], tailrace: &[Exchange], table: &str) -> Result<(
         // Breaking off in the same way is no agreement, and the table cannot excuse it.
         if label == BROKE_OFF { note("", theirs, ours) } else { walk("", theirs, ours, &mut note) }
     }
+    let found = found.iter().map(|(line, versions)| (&**line, format!("    at versions {versions:?}")));
+    check_table("script | request | field | Kafka | Tailrace", found, table)
+}
+
+/// Fails on a difference that the table lacks, and on a line of the table that matches none. Each difference comes
+/// with a remark for the report.
+pub fn check_table<'a>(
+    heading: &str,
+    found: impl Iterator<Item = (&'a str, String)>,
+    table: &str,
+) -> Result<()> {
     let patterns: Vec<_> = table.lines().filter(|line| !line.is_empty() && !line.starts_with('#')).collect();
     let (mut unused, mut faults) = (BTreeSet::from_iter(&patterns), Vec::new());
-    for (line, versions) in &found {
+    for (line, remark) in found {
         match patterns.iter().find(|pattern| !line.contains(BROKE_OFF) && matches(pattern, line)) {
             Some(pattern) => _ = unused.remove(pattern),
-            None => faults.push(format!("{line}    at versions {versions:?}")),
+            None => faults.push(format!("{line}{remark}")),
         }
     }
     faults.extend(unused.iter().map(|pattern| format!("listed, but no longer a difference: {pattern}")));
-    ensure!(faults.is_empty(), "script | request | field | Kafka | Tailrace\n{}", faults.join("\n"));
+    ensure!(faults.is_empty(), "{heading}\n{}", faults.join("\n"));
     Ok(())
 }
 

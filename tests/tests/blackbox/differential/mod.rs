@@ -18,6 +18,7 @@ use anyhow::{Context, Result, anyhow};
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest};
 use tailrace_tests::*;
 
+pub use compare::check_table;
 pub use scene::{Exchange, is_hang_up};
 use scene::{Scene, Stage};
 pub use tree::Tree;
