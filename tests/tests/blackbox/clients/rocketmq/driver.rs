@@ -173,12 +173,22 @@ impl Driver {
         self.take_when(kind, |events| events.len() >= count)
     }
 
+    /// One that is answered. A broker that is still making the group asks the program to try again.
+    pub fn poll(&mut self, invisible_seconds: u32) -> Result<()> {
+        let answer =
+            wait::until("a poll", || match self.attempt(&format!("receive 32 {invisible_seconds}")) {
+                Ok(Err(Failure { code: 50002, text })) => bail!(text),
+                answer => Ok(answer),
+            });
+        answer??.or_else(|failure| bail!("a poll has failed: {failure:?}"))
+    }
+
     /// Has the simple consumer poll until it has at least so many.
     pub fn receive(&mut self, count: usize, invisible_seconds: u32) -> Result<Vec<Event>> {
         let (mut all, deadline) = (Vec::new(), Instant::now() + wait::DEADLINE);
         while all.len() < count {
             ensure!(Instant::now() < deadline, "only these were received: {all:#?}");
-            self.run(&format!("receive 32 {invisible_seconds}"))?;
+            self.poll(invisible_seconds)?;
             all.extend(self.take("received", 0)?);
         }
         Ok(all)

@@ -73,12 +73,10 @@ fn messages_arrive_whole_and_once(language: Language) -> Result<()> {
     let (cluster, mut driver) = start(language, &[])?;
     cluster.client().set_config("orders", "max.message.bytes", Some("5000000"))?;
     let burst = Vec::from_iter((0..100).map(|number| format!("burst-{number}"))).join(" ");
+    driver.run("producer orders\nsend orders before-the-group\nsimple fresh orders tag *")?;
+    driver.poll(600)?;
     driver.run(&format!(
-        "producer orders
-         send orders before-the-group
-         simple fresh orders tag *
-         receive 32 600
-         send orders bare
+        "send orders bare
          send orders größe,keys=a+b,region=北京,tag=paid
          send orders ordered,group=customer,keys=a
          send orders large,pad=4000000

@@ -23,7 +23,10 @@ fn java_loses_nothing_acknowledged_while_each_broker_is_killed_and_restarted() -
     let (rounds, is_over) = (AtomicUsize::new(0), AtomicBool::new(false));
     let wait_for_progress = || {
         let goal = rounds.load(Relaxed) + 20;
-        wait::until("sends to succeed", || Ok(ensure!(rounds.load(Relaxed) >= goal)))
+        wait::until("sends to succeed", || {
+            ensure!(rounds.load(Relaxed) >= goal);
+            Ok(())
+        })
     };
     thread::scope(|scope| {
         let sending = scope.spawn(|| {
