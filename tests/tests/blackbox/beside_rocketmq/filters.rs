@@ -8,8 +8,10 @@ use super::calls::drain;
 use super::stage::{Needs, Stage};
 use super::{Notes, Script, in_threads, told};
 
+type Properties = &'static [(&'static str, &'static str)];
+
 /// The id, the tag, and the properties.
-const MESSAGES: [(&str, &str, &[(&str, &str)]); 10] = [
+const MESSAGES: [(&str, &str, Properties); 10] = [
     ("bare", "", &[]),
     ("five", "paid", &[("n", "5"), ("m", "5"), ("s", "abc"), ("b", "true")]),
     ("ten", "Paid", &[("n", "10"), ("m", "9"), ("s", "it's"), ("b", "TRUE")]),
@@ -78,7 +80,7 @@ fn play(kind: FilterType, expressions: &[&str], stage: &Stage, notes: &mut Notes
     let mut members = Vec::new();
     for (group, expression) in expressions.iter().enumerate() {
         let ask = stage.ask(group).by(kind, expression);
-        // RocketMQ refuses the settings for a bad filter, and has no code for that.
+        // RocketMQ refuses the settings for some bad filters, and has no code for that.
         members.push((stage.consumer(&ask).or_else(|_| stage.consumer(&stage.ask(group)))?, ask));
     }
     // A group of RocketMQ's begins with its first poll. A bad filter is noted at the next.

@@ -23,10 +23,12 @@ use stage::{Needs, Stage};
 /// Scripts mostly wait, so several play at once.
 const THREADS: usize = 6;
 
+type Play = dyn Fn(&Stage, &mut Notes) -> Result<()> + Sync;
+
 struct Script {
     name: String,
     needs: Needs,
-    play: Box<dyn Fn(&Stage, &mut Notes) -> Result<()> + Sync>,
+    play: Box<Play>,
 }
 
 /// What a script has seen at each of its steps.
@@ -59,6 +61,8 @@ fn answers_agree_with_rocketmq() -> Result<()> {
     let scripts = Vec::from_iter(programs::scripts().chain(calls::scripts()).chain(filters::scripts()));
     let needs = Vec::from_iter(scripts.iter().map(|script| (&*script.name, &script.needs)));
 
+    // Otherwise all that wait for a driver to be built would start at once.
+    programs::LANGUAGES.iter().try_for_each(|language| language.program().map(drop))?;
     let mut cluster = TestCluster::plan(1, &[])?;
     cluster.use_rocketmq();
     cluster.start()?;

@@ -12,7 +12,7 @@ use super::stage::{Needs, Stage};
 use super::{Notes, Script};
 use crate::clients::rocketmq::{Driver, Language, now_seconds};
 
-const LANGUAGES: [Language; 4] = [Language::Java, Language::Go, Language::Python, Language::Node];
+pub const LANGUAGES: [Language; 4] = [Language::Java, Language::Go, Language::Python, Language::Node];
 const SOON_SECONDS: u64 = 6;
 
 const SCRIPTS: [(&str, Needs, &str); 7] = [
