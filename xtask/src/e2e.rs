@@ -24,9 +24,9 @@ const NEXT_IMAGE: &str = "docker.io/library/tailrace:e2e-next";
 const EARLIER_IMAGE: &str = "docker.io/library/tailrace:e2e-earlier";
 
 const ONLY_WHEN_NAMED: [&str; 3] = ["upgrade", "soak", "bench"];
-const TESTS: [&str; 10] = [
-    "install", "day_two", "topics", "backlog", "repairs", "security", "slips", "tenants", "manual",
-    "operator",
+const TESTS: [&str; 11] = [
+    "install", "day_two", "topics", "backlog", "repairs", "security", "slips", "tenants", "rocketmq",
+    "manual", "operator",
 ];
 /// Go modules, which hold the CRDs too.
 const PROMETHEUS_OPERATOR: &str = "github.com/prometheus-operator/prometheus-operator@v0.92.1";
@@ -112,6 +112,13 @@ fn test(
     test.arg(program).args(["--ignored", "--nocapture", &format!("kubernetes::{name}::")]);
     if ["security", "tenants", "manual"].contains(&name) {
         require(&["kcat"])?;
+    }
+    if name == "rocketmq" {
+        // The test builds the Java driver, and may run where Maven can fetch nothing.
+        require(&["java", "mvn"])?;
+        command("mvn", &["--quiet", "--batch-mode", "--file", "tests/jvm/rocketmq/pom.xml"])
+            .args(["checkstyle:check", "compile", "dependency:build-classpath"])
+            .run()?;
     }
     if name == "backlog" {
         require(&["go"])?;

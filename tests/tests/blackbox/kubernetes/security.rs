@@ -256,7 +256,7 @@ fn turn_off(client: &Client) -> Result<()> {
     wait::until("the plain port to serve", || client.connect()?.metadata(&[])).map(drop)
 }
 
-fn keeps_quiet_about(passwords: &[String]) -> Result<()> {
+pub(super) fn keeps_quiet_about(passwords: &[String]) -> Result<()> {
     let said = [
         OPERATOR.run("logs -l app.kubernetes.io/name=tailrace-operator --tail=-1")?,
         DEMO.run("logs -l tailrace.dev/cluster=demo --tail=-1")?,
