@@ -133,6 +133,7 @@ const EXCUSED: &[(&str, &str, &str)] = &[
     ("docs/releasing.md", "cargo ", "it makes a release build"),
     ("docs/storage.md", "cargo test", "it writes into the checkout"),
     ("docs/damage.md", "damage drop", "it needs a damaged batch, which `damage` arranges"),
+    ("docs/rocketmq.md", "OrderPayment.java", "`clients::rocketmq::order_payment` runs it, and kills it too"),
     ("docs/rocketmq.md", "--commit", "it needs a parked message, which `rocketmq::held` arranges"),
     ("docs/cli.md", "recover-quorum", "it needs lost disks, which `lost_quorum` arranges"),
     ("docs/set-aside.md", "tailrace set-aside", "it needs lost metadata, which `set_aside` arranges"),

@@ -256,3 +256,20 @@ fn a_topic_that_is_created_under_a_waiting_consumer_is_read_from_its_start() -> 
     }
     Ok(())
 }
+
+#[test]
+fn a_new_group_begins_when_its_consumer_starts_however_long_joining_takes() -> Result<()> {
+    let mut scene =
+        Scene::new(3, 1, &["offsets.topic.num.partitions=1", "offsets.topic.replication.factor=1"])?;
+    scene.wait_for_voters()?;
+    join(&scene.caller(0), Ask::new("other", TOPIC))?;
+    let coordinator = scene.client().partitions("__consumer_offsets")?[0].leader;
+    let (caller, ask) = (&scene.caller((coordinator + 1) % 3), Ask::new(GROUP, TOPIC));
+    send(caller, [message("before")])?;
+    scene[coordinator].terminate()?;
+    let _session = run(caller.subscribe(&ask))?;
+    send(caller, [message("after")])?;
+    scene.start()?;
+    assert_eq!(texts(&receive(caller, &ask, 1)?), ["after"]);
+    Ok(())
+}

@@ -141,7 +141,7 @@ fn one_clients_long_polls_are_bounded_and_leave_room_for_the_others() -> Result<
 #[test]
 fn new_groups_leave_room_for_the_configs_that_people_set() -> Result<()> {
     let mut cluster = TestCluster::plan(1, &[])?;
-    cluster[0].flags.push(format!("--memory-bytes={}", 32 << 20));
+    cluster[0].flags.push(format!("--memory-bytes={}", 64 << 20));
     cluster.use_rocketmq();
     cluster.start()?;
     cluster.client().create(NewTopic::new(TOPIC, 1))?;

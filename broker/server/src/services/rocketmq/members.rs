@@ -30,6 +30,9 @@ const STREAM_GRACE: Duration = Duration::from_secs(3);
 const LEAST_LOCK: Duration = Duration::from_secs(10);
 /// RocketMQ's limit. A consumer that retries by itself gets its pauses on top.
 const RENEWED_FOR: Duration = Duration::from_secs(3 * 3600);
+/// A group whose queues have not begun by then begins at the end after all.
+const NEW_FOR: Duration = Duration::from_secs(300);
+const MAX_NEW_TOPICS: usize = 1000;
 const MAX_PUSHED: usize = 100_000;
 const PUSHED_BYTES: usize = 128;
 
@@ -66,6 +69,8 @@ struct State {
     /// As the coordinator has accepted them, and when the heartbeat for that was sent.
     filters: Filters,
     accepted_at: Instant,
+    /// When it first asked for each of its newest topics.
+    wanted_at: BTreeMap<String, Instant>,
     /// Its streams and long polls.
     attendances: usize,
     has_had_stream: bool,
@@ -107,7 +112,8 @@ pub(super) fn lock_of(config: &ShareConfig) -> Duration {
 impl State {
     fn count_bytes(&mut self) {
         let filters = self.filters.iter().map(|(topic, it)| 128 + topic.len() + it.len());
-        self.bytes.set(filters.sum::<usize>() + PUSHED_BYTES * self.pushed.len());
+        let wanted = self.wanted_at.keys().map(|topic| 128 + topic.len());
+        self.bytes.set(filters.chain(wanted).sum::<usize>() + PUSHED_BYTES * self.pushed.len());
     }
 
     fn take_pushed(&mut self, pick: impl Fn(&Pushed) -> bool) -> Vec<ReceiptHandle> {
@@ -133,6 +139,13 @@ impl Member {
         let state = self.state.lock();
         state.accepted_at.elapsed() < config.session_timeout
             && state.filters.get(topic).is_some_and(|own| **own == *filter)
+    }
+
+    /// Joining may take longer than a client waits, and what is sent meanwhile must not be missed.
+    pub(super) fn subscribed_ms(&self, topic: &str) -> u32 {
+        // Rounding must not reach back to a message that was sent before.
+        let since = |at: &Instant| (at.elapsed().as_millis() as u32).saturating_sub(1);
+        self.state.lock().wanted_at.get(topic).map_or(0, since)
     }
 
     pub(super) fn note_pushed(&self, handles: impl Iterator<Item = ReceiptHandle>, attempt: Option<u64>) {
@@ -178,10 +191,11 @@ impl RocketMqService {
         }
         let member = all.entry(name.clone()).or_insert_with(|| {
             let (now, bytes) = (Instant::now(), self.members.bytes.part(0));
-            let (filters, attendances, has_had_stream, has_ended, pushed) = Default::default();
+            let (filters, wanted_at, attendances, has_had_stream, has_ended, pushed) = Default::default();
             let state = State {
                 filters,
                 accepted_at: now,
+                wanted_at,
                 attendances,
                 has_had_stream,
                 seen_at: now,
@@ -225,6 +239,17 @@ impl RocketMqService {
             false => Code::TooManyRequests
                 .because(format!("the consumer has {limit} messages that it has not settled")),
         }
+    }
+
+    pub(super) fn note_wanted<'a>(&self, member: &Member, topics: impl IntoIterator<Item = &'a str>) {
+        let (state, now) = (&mut *member.state.lock(), Instant::now());
+        let limit = if self.is_short_of_memory() { 1 } else { MAX_NEW_TOPICS };
+        for topic in topics {
+            if state.wanted_at.len() < limit && !state.filters.contains_key(topic) {
+                state.wanted_at.entry(topic.into()).or_insert(now);
+            }
+        }
+        state.count_bytes();
     }
 
     /// Sends a heartbeat with the filters as `change` leaves them. Returns the topics that were refused, with why.
@@ -281,7 +306,10 @@ impl RocketMqService {
             sleep(TICK).await;
             let config = config_of(&self.broker.metadata(), member.group()).1;
             let (has_gone, is_due) = {
-                let (mut all, state) = (self.members.all.lock(), member.state.lock());
+                let (mut all, mut state) = (self.members.all.lock(), member.state.lock());
+                if state.wanted_at.extract_if(.., |_, at| at.elapsed() > NEW_FOR).count() > 0 {
+                    state.count_bytes();
+                }
                 if all.get(&member.name).is_none_or(|current| !Arc::ptr_eq(current, &member)) {
                     return;
                 }

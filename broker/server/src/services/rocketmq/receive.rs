@@ -125,16 +125,12 @@ impl RocketMqService {
         filters: Filters,
         deadline: Instant,
     ) -> Result<(), Refusal> {
+        self.note_wanted(member, filters.keys().map(String::as_str));
         let conflicts = self.subscribe(member, |own| own.clone_from(&filters), deadline).await?;
         let image = self.broker.env.image();
         let known = filters.iter().filter_map(|(name, filter)| Some((image.topic_named(name)?, filter)));
         let open = known.map(|(topic, filter)| {
-            self.open_queues(
-                member,
-                topic.id,
-                conflicts.contains_key(&*topic.name).then_some(filter),
-                deadline,
-            )
+            self.open_queues(member, topic, conflicts.contains_key(&*topic.name).then_some(filter), deadline)
         });
         join_all(open).await;
         Ok(())
@@ -144,18 +140,19 @@ impl RocketMqService {
     async fn open_queues(
         self: &Arc<Self>,
         member: &Member,
-        topic: TopicId,
+        topic: &Topic,
         refused: Option<&Filter>,
         deadline: Instant,
     ) {
         let call = WatchCall {
             group_id: member.group().into(),
-            topic_id: topic.to_bytes().to_vec().into(),
+            topic_id: topic.id.to_bytes().to_vec().into(),
             wait_ms: 0,
+            subscribed_ms: member.subscribed_ms(&topic.name),
             refused_filter: refused.map(|filter| filter.to_string()),
         };
         join_all(
-            self.leaders_of(topic).into_iter().map(|leader| self.forward(leader, call.clone(), deadline)),
+            self.leaders_of(topic.id).into_iter().map(|leader| self.forward(leader, call.clone(), deadline)),
         )
         .await;
     }
@@ -171,6 +168,7 @@ impl RocketMqService {
         member: &Member,
         Poll { topic, filter, .. }: &Poll,
     ) -> Result<(), Refusal> {
+        self.note_wanted(member, [&*topic.name]);
         let add = |own: &mut Filters| drop(own.insert(topic.name.to_string(), filter.clone()));
         let conflict = || async {
             Ok::<_, Refusal>(
@@ -180,7 +178,7 @@ impl RocketMqService {
         if conflict().await?.is_none() {
             return Ok(());
         }
-        let opened = self.open_queues(member, topic.id, Some(filter), Instant::now() + SECOND_TRY_AFTER);
+        let opened = self.open_queues(member, topic, Some(filter), Instant::now() + SECOND_TRY_AFTER);
         tokio::join!(biased; opened, sleep(SECOND_TRY_AFTER));
         let Some(why) = conflict().await? else { return Ok(()) };
         self.filter_conflicts.inc();
@@ -238,7 +236,12 @@ impl RocketMqService {
                     outcome => outcome.err(),
                 };
                 if Instant::now() < poll.until {
-                    self.start_watch(watch, leader, failure.is_some());
+                    self.start_watch(
+                        watch,
+                        leader,
+                        member.subscribed_ms(&poll.topic.name),
+                        failure.is_some(),
+                    );
                 }
             }
             timeout_at(poll.until.min(Instant::now() + TICK), watch.ready.notified()).await.ok();
@@ -273,6 +276,7 @@ impl RocketMqService {
             max_bytes: bytes as u32,
             invisible_ms: invisible.as_millis() as u32,
             token,
+            subscribed_ms: member.subscribed_ms(&poll.topic.name),
         };
         let (done, taken) = oneshot::channel();
         env.spawn(async move {
@@ -309,7 +313,13 @@ impl RocketMqService {
         })
     }
 
-    fn start_watch(self: &Arc<Self>, watch: &Arc<Watch>, leader: BrokerId, has_failed: bool) {
+    fn start_watch(
+        self: &Arc<Self>,
+        watch: &Arc<Watch>,
+        leader: BrokerId,
+        subscribed_ms: u32,
+        has_failed: bool,
+    ) {
         if !watch.quiet.lock().insert(leader) {
             return;
         }
@@ -321,6 +331,7 @@ impl RocketMqService {
                 topic_id: topic.to_bytes().to_vec().into(),
                 wait_ms: WATCH_FOR.as_millis() as u32,
                 refused_filter: None,
+                subscribed_ms,
             };
             if this.forward(leader, call, began + WATCH_FOR + PATIENCE).await.is_err() || has_failed {
                 sleep_until(began + REST).await;
@@ -342,6 +353,7 @@ impl RocketMqService {
             bytes: call.max_bytes as usize,
             invisible: Duration::from_millis(call.invisible_ms.into()),
             holder: Holder(call.token),
+            subscribed_for: Duration::from_millis(call.subscribed_ms.into()),
         };
         let records = self.shares.group(&call.group_id).receive(&self.shares, receive, deadline).await;
         Ok(ReceiveAnswer { records: records.map_err(refusal)? })
@@ -357,6 +369,11 @@ impl RocketMqService {
             group.note_contender(topic, Selector::from_canonical(filter)?);
         }
         let until = Instant::now() + Duration::from_millis(call.wait_ms.into());
-        group.watch(&self.shares, topic, until, deadline).await.map_err(refusal).map(|()| WatchAnswer {})
+        let subscribed_for = Duration::from_millis(call.subscribed_ms.into());
+        group
+            .watch(&self.shares, (topic, subscribed_for), until, deadline)
+            .await
+            .map_err(refusal)
+            .map(|()| WatchAnswer {})
     }
 }

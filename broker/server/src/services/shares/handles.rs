@@ -10,6 +10,7 @@ use tailrace_log::batch::RecordView;
 use tailrace_partition::{ApiError, DelayedFetch, FetchWatcher, ShareSource, refuse};
 use tailrace_rocketmq::{Selector, Verdict};
 use tailrace_rpc::peer::ReceivedRecord;
+use tailrace_settings::share::Start;
 use tailrace_types::{Offset, PartitionId, Timestamp, TopicId};
 use tokio::time::{Instant, timeout_at};
 
@@ -31,6 +32,7 @@ pub struct Receive {
     pub bytes: usize,
     pub invisible: Duration,
     pub holder: Holder,
+    pub subscribed_for: Duration,
 }
 
 /// The filter of a consumer that was refused, since the group's members have another.
@@ -51,14 +53,15 @@ enum Judged {
 type Led = Vec<(PartitionId, ShareSource)>;
 
 impl GroupQueues {
-    /// The topic's partitions that this broker leads, once their queues are open.
+    /// The topic's partitions that this broker leads, once their queues are open. For a new one, the end of its log is
+    /// where that was when the consumer subscribed.
     async fn open_topic(
         &self,
         shares: &ShareManager,
-        topic: TopicId,
+        (topic, subscribed_for): (TopicId, Duration),
         deadline: Instant,
     ) -> Result<Led, ApiError> {
-        let mut news = self.news();
+        let (mut news, began) = (self.news(), Instant::now());
         loop {
             let metadata = shares.broker.metadata();
             let (config, image) = (self.config(&metadata), &metadata.image);
@@ -70,7 +73,13 @@ impl GroupQueues {
             self.state.lock().polled_at = Some(Instant::now());
             let (mut open, mut is_opening, mut refusal) = (Vec::new(), false, None);
             for (id, source) in led {
-                match self.open(shares, id, &source, config.start).await {
+                let start = match config.start {
+                    Start::Latest if !subscribed_for.is_zero() => {
+                        Start::Ago(subscribed_for + began.elapsed())
+                    }
+                    start => start,
+                };
+                match self.open(shares, id, &source, start).await {
                     Ok(true) => open.push((id, source)),
                     Ok(false) => is_opening = true,
                     Err(refused) => refusal = Some(refused),
@@ -93,7 +102,7 @@ impl GroupQueues {
         mut receive: Receive,
         deadline: Instant,
     ) -> Result<Vec<ReceivedRecord>, ApiError> {
-        let mut led = self.open_topic(shares, receive.topic, deadline).await?;
+        let mut led = self.open_topic(shares, (receive.topic, receive.subscribed_for), deadline).await?;
         let first = receive.holder.0 as usize % led.len();
         led.rotate_left(first);
         let (mut taken, mut failure) = (Vec::new(), None);
@@ -233,7 +242,7 @@ impl GroupQueues {
     pub async fn watch(
         &self,
         shares: &ShareManager,
-        topic: TopicId,
+        (topic, subscribed_for): (TopicId, Duration),
         until: Instant,
         deadline: Instant,
     ) -> Result<(), ApiError> {
@@ -241,7 +250,7 @@ impl GroupQueues {
         let delayed = Arc::new(DelayedFetch::default());
         let mut watchers = Vec::new();
         loop {
-            let led = self.open_topic(shares, topic, deadline).await?;
+            let led = self.open_topic(shares, (topic, subscribed_for), deadline).await?;
             if Instant::now() >= until {
                 return Ok(());
             }

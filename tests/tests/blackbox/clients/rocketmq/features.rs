@@ -233,7 +233,6 @@ fn a_fifo_push_consumer_keeps_each_message_groups_order_through_failures(languag
 
 fn tags_and_sql_choose_a_groups_messages(language: Language) -> Result<()> {
     let (cluster, mut driver) = start(language, &[])?;
-    begin_at_the_start(&cluster, &["by-tag", "by-sql"])?;
     driver.run(
         "producer orders
          simple by-tag orders tag paid || void
@@ -259,7 +258,6 @@ fn namespaces_keep_topics_and_groups_apart(language: Language) -> Result<()> {
     cluster.client().create(NewTopic::new("shop.orders", 3))?;
     let configs = [("tailrace.share.backoff.ms", "1000"), ("share.delivery.count.limit", "2")];
     cluster.client().configure_group("shop.mail", &configs)?;
-    begin_at_the_start(&cluster, &["shop.billing", "shop.mail"])?;
     let mut outsider = Driver::start(language, &[&endpoints(&cluster, language)])?;
     outsider.run("producer orders\nsimple billing orders tag *")?;
     driver.run(&format!(
@@ -295,7 +293,6 @@ fn an_access_key_gets_in_and_a_wrong_secret_does_not(language: Language) -> Resu
     cluster.access = cluster.access(CERTIFICATE, "admin")?;
     cluster.start()?;
     cluster.client().create(NewTopic::new("orders", 3))?;
-    begin_at_the_start(&cluster, &["billing"])?;
     let rights = [
         (acl::Operation::Write, acl::Kind::Topic, "orders"),
         (acl::Operation::Read, acl::Kind::Topic, "orders"),

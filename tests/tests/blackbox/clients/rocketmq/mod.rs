@@ -17,17 +17,16 @@ const QUICK_CHECKS: &[&str] = &[
     "tailrace.rocketmq.transaction.check.interval.ms=1000",
 ];
 
-/// With the topic `orders`, and the group `billing`.
+/// With the topic `orders`.
 fn three_brokers(settings: &[&str]) -> Result<TestCluster> {
     let mut cluster = TestCluster::plan(3, settings)?;
     cluster.use_rocketmq();
     cluster.start()?;
     cluster.client().create(NewTopic::new("orders", 3))?;
-    begin_at_the_start(&cluster, &["billing"])?;
     Ok(cluster)
 }
 
-/// A busy broker lets a consumer start before its new group has begun, which would then miss the first messages.
+/// For groups that must get what was sent before their consumers started.
 pub fn begin_at_the_start(cluster: &Cluster, groups: &[&str]) -> Result<()> {
     let configs = [("share.auto.offset.reset", "earliest")];
     groups.iter().try_for_each(|group| cluster.client().configure_group(group, &configs))

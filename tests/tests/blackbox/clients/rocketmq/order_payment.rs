@@ -20,7 +20,6 @@ fn expect_lines(program: &Program, expected: &[&str]) -> Result<()> {
 #[ignore = "needs RocketMQ's clients; run `cargo xtask clients`"]
 fn exactly_the_stored_orders_are_charged_wherever_the_order_service_dies() -> Result<()> {
     let (cluster, store) = (three_brokers(QUICK_CHECKS)?, tempfile::tempdir()?);
-    begin_at_the_start(&cluster, &["payments"])?;
     let example = fs::read_to_string(workspace().join("examples/OrderPayment.java"))?;
     let start = |name: &str, source: &str, arguments: &[&str]| {
         let (file, endpoints) =
