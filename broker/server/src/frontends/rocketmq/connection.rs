@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
+use std::future::poll_fn;
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -15,7 +17,7 @@ use futures_util::stream::{FuturesUnordered, StreamExt};
 use hyper::server::conn::http2;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use parking_lot::Mutex;
-use tailrace_host::{Stream, when};
+use tailrace_host::{BoxFuture, Stream, when};
 use tailrace_partition::{Closure, Environment, Phase};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::time::{Instant, sleep, timeout};
@@ -184,8 +186,9 @@ async fn run(connection: Arc<Connection>, io: Box<dyn Duplex>, slot: Slot) -> io
     let service = hyper::service::service_fn(move |request| {
         call::answer(this.clone(), request).map(Ok::<_, Infallible>).boxed()
     });
+    let (starter, mut calls) = (Starter::default(), FuturesUnordered::new());
     let mut serving = pin!(
-        http2::Builder::new(Spawner(connection.env().clone()))
+        http2::Builder::new(starter.clone())
             .timer(TokioTimer::new())
             .auto_date_header(false)
             .initial_connection_window_size(WINDOW_BYTES)
@@ -196,24 +199,31 @@ async fn run(connection: Arc<Connection>, io: Box<dyn Duplex>, slot: Slot) -> io
             .keep_alive_timeout(KEEPALIVE)
             .serve_connection(TokioIo::new(io), service)
     );
+    let mut poll = |serving: Pin<&mut _>, context: &mut Context| {
+        let ended = Future::poll(serving, context);
+        calls.extend(starter.0.lock().drain(..));
+        while let Poll::Ready(Some(())) = calls.poll_next_unpin(context) {}
+        ended
+    };
     // Polled only when they are woken, and not with each frame.
     let mut watched = FuturesUnordered::from_iter([connection.watch(slot)]);
     let mut closing = FuturesUnordered::from_iter([connection.until_closing()]);
     let _slot = tokio::select! {
         biased;
-        ended = &mut serving => return ended.map_err(io::Error::other),
+        ended = poll_fn(|context| poll(serving.as_mut(), context)) => return ended.map_err(io::Error::other),
         slot = watched.next() => slot.transpose()?,
         _ = closing.next() => None,
     };
     serving.as_mut().graceful_shutdown();
-    timeout(TICK, serving).await?.map_err(io::Error::other)
+    timeout(TICK, poll_fn(|context| poll(serving.as_mut(), context))).await?.map_err(io::Error::other)
 }
 
-#[derive(Clone)]
-struct Spawner(Arc<Environment>);
+/// Has calls run in their connection's task. Those that end together then share one write to the socket.
+#[derive(Clone, Default)]
+struct Starter(Arc<Mutex<Vec<BoxFuture<'static, ()>>>>);
 
-impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for Spawner {
+impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for Starter {
     fn execute(&self, call: F) {
-        self.0.spawn(call);
+        self.0.lock().push(call.boxed());
     }
 }
