@@ -62,7 +62,9 @@ impl RocketMq {
 
     /// With a group of the same name.
     pub fn create_topic(&self, name: &str, kind: &str, queues: i32) -> Result<()> {
-        self.administer(&format!("updateTopic -t {name} -a +message.type={kind} -r {queues} -w {queues}"))?;
+        let line = format!("updateTopic -t {name} -a +message.type={kind} -r {queues} -w {queues}");
+        // The port is open before the name server knows the broker.
+        wait::until("RocketMQ to make a topic", || self.administer(&line))?;
         self.administer(&format!("updateSubGroup -g {name}"))
     }
 

@@ -17,7 +17,7 @@ use crate::measure::LONG_WAIT;
 const BODY_BYTES: usize = 1024;
 const CONNECTIONS: usize = 4;
 /// On each connection.
-const SENDS_IN_FLIGHT: usize = 16;
+const SENDS_IN_FLIGHT: usize = 32;
 const PACED_PER_SECOND: f64 = 1000.0;
 /// The least that RocketMQ takes. It ends each drain, and is not timed.
 const POLL: Duration = Duration::from_secs(5);
@@ -125,7 +125,7 @@ impl Channel {
                 };
                 calls.call("SendMessage", &SendMessageRequest { messages: vec![message] }, ())?;
                 calls.flush()?;
-                while calls.in_flight() > if index + 1 < count { 2 * SENDS_IN_FLIGHT } else { 0 } {
+                while calls.in_flight() > if index + 1 < count { SENDS_IN_FLIGHT } else { 0 } {
                     sent(&calls.reply()?.1)?;
                 }
             }

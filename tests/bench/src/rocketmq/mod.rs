@@ -19,6 +19,7 @@ use load::Channel;
 pub use apache::RocketMq;
 
 const QUEUES: i32 = 8;
+const RESTING_CORES: f64 = 0.1;
 /// Each with its type in RocketMQ.
 const TOPICS: [(&str, &str); 3] = [("plain", "NORMAL"), ("half", "TRANSACTION"), ("delayed", "DELAY")];
 const FIGURES: [(&str, Option<Target>); 11] = [
@@ -142,12 +143,26 @@ impl Entrant {
     }
 }
 
+/// Work that a system has put off must not fall into the next turn.
+fn wait_for_rest(entrants: &[Entrant]) -> Result<()> {
+    const WATCH: Duration = Duration::from_millis(500);
+    let processes = Vec::from_iter(entrants.iter().flat_map(|it| it.processes.iter().copied()));
+    wait::within(LONG_WAIT, "the brokers to rest", || {
+        let before = cpu_seconds(&processes)?;
+        std::thread::sleep(WATCH);
+        let cores = (cpu_seconds(&processes)? - before) / WATCH.as_secs_f64();
+        ensure!(cores < RESTING_CORES, "they use {cores:.2} cores");
+        Ok(())
+    })
+}
+
 /// If RocketMQ is among them, the first is compared with it.
 pub fn run(mut entrants: Vec<Entrant>, rounds: usize, duration: Duration, warm_up: Duration) -> Result<()> {
     entrants.iter().try_for_each(|entrant| entrant.warm_up(duration, warm_up))?;
     for turn in 0..rounds * entrants.len() {
         // Who goes first changes, so that a steady drift favours nobody.
         let place = (turn + turn / entrants.len()) % entrants.len();
+        wait_for_rest(&entrants)?;
         let round = entrants[place].round(duration)?;
         entrants[place].rounds.push(round);
     }
