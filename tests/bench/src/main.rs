@@ -201,7 +201,7 @@ fn measure_rocketmq(options: &Options) -> Result<()> {
         entrants.push(rocketmq::Entrant::rocketmq(servers)?);
     }
     let [duration, warm_up] = [options.seconds.get(), options.warm_up].map(Duration::from_secs);
-    rocketmq::run(entrants, options.rounds.get(), duration, warm_up)
+    rocketmq::run(&entrants, options.rounds.get(), duration, warm_up)
 }
 
 fn saturate(options: &Options) -> Result<()> {

@@ -7,6 +7,7 @@ mod pipeline;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use rustix::process::{Pid, Signal, kill_process};
 use tailrace_rig::{Cluster, LATEST, NewTopic, Process, wait};
 
 use crate::measure::LONG_WAIT;
@@ -22,27 +23,50 @@ const QUEUES: i32 = 8;
 const RESTING_CORES: f64 = 0.1;
 /// Each with its type in RocketMQ.
 const TOPICS: [(&str, &str); 3] = [("plain", "NORMAL"), ("half", "TRANSACTION"), ("delayed", "DELAY")];
-const FIGURES: [(&str, Option<Target>); 11] = [
-    ("1 KiB sends a second", Some(AtLeast(3.0))),
-    ("Brokers' CPU, µs a send", None),
-    ("Receives with acknowledgement a second", Some(AtLeast(3.0))),
-    ("Brokers' CPU, µs a receive with acknowledgement", None),
-    ("Half messages committed a second", Some(AtLeast(3.0))),
-    ("Brokers' CPU, µs a half message", None),
-    ("Send to receive, p50, ms", None),
-    ("Send to receive, p99, ms", Some(AtMost(1.0 / 3.0))),
-    ("A delayed message's lateness, p50, ms", None),
-    ("A delayed message's lateness, p99, ms", Some(AtMost(0.1))),
-    ("Anonymous memory of all processes, MiB", Some(AtMost(0.1))),
+const PLAIN: usize = 0;
+const HALF: usize = 1;
+const DELAYED: usize = 2;
+
+/// Work that has its own warm-up and rounds. A round returns a value for each figure.
+struct Part {
+    round: fn(&Entrant, Duration) -> Result<Vec<f64>>,
+    figures: &'static [(&'static str, Option<Target>)],
+    /// Once RocketMQ has had half messages, one of its threads spins for good. So those come last, and it is
+    /// stopped between its turns.
+    freezes_rocketmq: bool,
+}
+
+const PARTS: [Part; 2] = [
+    Part {
+        round: Entrant::messages,
+        figures: &[
+            ("1 KiB sends a second", Some(AtLeast(3.0))),
+            ("Brokers' CPU, µs a send", None),
+            ("Receives with acknowledgement a second", Some(AtLeast(3.0))),
+            ("Brokers' CPU, µs a receive with acknowledgement", None),
+            ("Send to receive, p50, ms", None),
+            ("Send to receive, p99, ms", Some(AtMost(1.0 / 3.0))),
+            ("A delayed message's lateness, p50, ms", None),
+            ("A delayed message's lateness, p99, ms", Some(AtMost(0.1))),
+        ],
+        freezes_rocketmq: false,
+    },
+    Part {
+        round: Entrant::half_messages,
+        figures: &[
+            ("Half messages committed a second", Some(AtLeast(3.0))),
+            ("Brokers' CPU, µs a half message", None),
+            ("Anonymous memory of all processes, MiB", Some(AtMost(0.1))),
+        ],
+        freezes_rocketmq: true,
+    },
 ];
-type Round = [f64; FIGURES.len()];
 
 pub struct Entrant {
     name: &'static str,
     addresses: Vec<String>,
     processes: Vec<u32>,
     servers: Servers,
-    rounds: Vec<Round>,
 }
 
 enum Servers {
@@ -79,13 +103,13 @@ impl Entrant {
     ) -> Result<Entrant> {
         eprintln!("{name} runs as processes {processes:?}");
         TOPICS.iter().try_for_each(|(topic, _)| Channel::open(&addresses, topic)?.begin())?;
-        Ok(Entrant { name, addresses, processes, servers, rounds: Vec::new() })
+        Ok(Entrant { name, addresses, processes, servers })
     }
 
     /// How many committed half messages are in their topic. RocketMQ has put each there before it answers.
     fn delivered(&self) -> Result<Option<u64>> {
         let Servers::Tailrace(cluster) = &self.servers else { return Ok(None) };
-        let ends = (0..QUEUES).map(|partition| cluster.client().offset_at(TOPICS[1].0, partition, LATEST));
+        let ends = (0..QUEUES).map(|partition| cluster.client().offset_at(TOPICS[HALF].0, partition, LATEST));
         Ok(Some(ends.sum::<Result<i64>>()? as u64))
     }
 
@@ -97,14 +121,23 @@ impl Entrant {
         Ok((count, rate, (cpu_seconds(&self.processes)? - cpu_before) * 1e6 / count as f64))
     }
 
-    fn round(&self, duration: Duration) -> Result<Round> {
-        let open = |index: usize| Channel::open(&self.addresses, TOPICS[index].0);
-        let plain = open(0)?;
-        warm_memory(1e9);
+    fn open(&self, topic: usize) -> Result<Channel> {
+        Channel::open(&self.addresses, TOPICS[topic].0)
+    }
+
+    fn messages(&self, duration: Duration) -> Result<Vec<f64>> {
+        let plain = self.open(PLAIN)?;
         let (count, sends, send_cpu) = self.timed(|| Ok((plain.flood(duration, false)?, None)))?;
         let (_, receives, receive_cpu) = self.timed(|| Ok((count, Some(plain.drain(count)?.seconds))))?;
-        let (half, before) = (open(1)?, self.delivered()?);
-        let (count, commits, commit_cpu) = self.timed(|| {
+        let quantiles = |sorted: Vec<f64>| [50, 99].map(|percent| sorted[sorted.len() * percent / 100]);
+        let [p50, p99] = quantiles(self.open(PLAIN)?.pace(duration, None)?);
+        let [late_p50, late_p99] = quantiles(self.open(DELAYED)?.pace(duration, Some(2000..3000))?);
+        Ok(vec![sends, send_cpu, receives, receive_cpu, p50, p99, late_p50, late_p99])
+    }
+
+    fn half_messages(&self, duration: Duration) -> Result<Vec<f64>> {
+        let (half, before) = (self.open(HALF)?, self.delivered()?);
+        let (count, commits, cpu) = self.timed(|| {
             let count = half.flood(duration, true)?;
             wait::within(LONG_WAIT, "the committed messages", || {
                 ensure!(self.delivered()? == before.map(|it| it + count), "some are missing");
@@ -112,23 +145,34 @@ impl Entrant {
             })
         })?;
         half.drain(count)?;
-        let quantiles = |sorted: Vec<f64>| [50, 99].map(|percent| sorted[sorted.len() * percent / 100]);
-        let [p50, p99] = quantiles(open(0)?.pace(duration, None)?);
-        let [late_p50, late_p99] = quantiles(open(2)?.pace(duration, Some(2000..3000))?);
         let memory = self.processes.iter().map(|id| Ok(memory_bytes(*id)?.1)).sum::<Result<u64>>()?;
-        let mib = memory as f64 / f64::from(1 << 20);
-        let round =
-            [sends, send_cpu, receives, receive_cpu, commits, commit_cpu, p50, p99, late_p50, late_p99, mib];
-        eprintln!("{:20} {round:.2?}", self.name);
-        Ok(round)
+        Ok(vec![commits, cpu, memory as f64 / f64::from(1 << 20)])
     }
 
-    /// Runs rounds until its JVMs, if it has any, have all but stopped compiling.
-    fn warm_up(&self, duration: Duration, at_most: Duration) -> Result<()> {
+    fn is_rocketmq(&self) -> bool {
+        matches!(self.servers, Servers::RocketMq { .. })
+    }
+
+    fn signal(&self, signal: Signal) -> Result<()> {
+        let mut ids = self.processes.iter().filter_map(|id| Pid::from_raw(*id as i32));
+        ids.try_for_each(|id| Ok(kill_process(id, signal)?))
+    }
+
+    fn turn(&self, part: &Part, duration: Duration) -> Result<Vec<f64>> {
+        let is_frozen = part.freezes_rocketmq && self.is_rocketmq();
+        is_frozen.then(|| self.signal(Signal::CONT)).transpose()?;
+        warm_memory(1e9);
+        let round = (part.round)(self, duration)?;
+        eprintln!("{:20} {round:.2?}", self.name);
+        is_frozen.then(|| self.signal(Signal::STOP)).transpose().map(|_| round)
+    }
+
+    /// Takes turns until its JVMs, if it has any, have all but stopped compiling.
+    fn warm_up(&self, part: &Part, duration: Duration, at_most: Duration) -> Result<()> {
         let began = Instant::now();
         while began.elapsed() < at_most {
             let (start, before) = (Instant::now(), compiler_seconds(&self.processes));
-            self.round(duration)?;
+            self.turn(part, duration)?;
             let compiling = (compiler_seconds(&self.processes) - before) / start.elapsed().as_secs_f64();
             eprintln!("    {compiling:.2} s of compiling for each second");
             if compiling < crate::WARM_BELOW_CORES {
@@ -137,17 +181,13 @@ impl Entrant {
         }
         Ok(())
     }
-
-    fn figures(&self, index: usize) -> Vec<f64> {
-        self.rounds.iter().map(|round| round[index]).collect()
-    }
 }
 
 /// Work that a system has put off must not fall into the next turn.
 fn wait_for_rest(entrants: &[Entrant]) -> Result<()> {
     const WATCH: Duration = Duration::from_millis(500);
     let processes = Vec::from_iter(entrants.iter().flat_map(|it| it.processes.iter().copied()));
-    wait::within(LONG_WAIT, "the brokers to rest", || {
+    wait::until("the brokers to rest", || {
         let before = cpu_seconds(&processes)?;
         std::thread::sleep(WATCH);
         let cores = (cpu_seconds(&processes)? - before) / WATCH.as_secs_f64();
@@ -157,25 +197,28 @@ fn wait_for_rest(entrants: &[Entrant]) -> Result<()> {
 }
 
 /// If RocketMQ is among them, the first is compared with it.
-pub fn run(mut entrants: Vec<Entrant>, rounds: usize, duration: Duration, warm_up: Duration) -> Result<()> {
-    entrants.iter().try_for_each(|entrant| entrant.warm_up(duration, warm_up))?;
-    for turn in 0..rounds * entrants.len() {
-        // Who goes first changes, so that a steady drift favours nobody.
-        let place = (turn + turn / entrants.len()) % entrants.len();
-        wait_for_rest(&entrants)?;
-        let round = entrants[place].round(duration)?;
-        entrants[place].rounds.push(round);
+pub fn run(entrants: &[Entrant], rounds: usize, duration: Duration, warm_up: Duration) -> Result<()> {
+    let (theirs, mut rows) = (entrants.iter().position(Entrant::is_rocketmq), String::new());
+    for part in &PARTS {
+        entrants.iter().try_for_each(|entrant| entrant.warm_up(part, duration, warm_up))?;
+        let mut results = vec![Vec::new(); entrants.len()];
+        for turn in 0..rounds * entrants.len() {
+            // Who goes first changes, so that a steady drift favours nobody.
+            let place = (turn + turn / entrants.len()) % entrants.len();
+            wait_for_rest(entrants)?;
+            results[place].push(entrants[place].turn(part, duration)?);
+        }
+        for (index, (figure, target)) in part.figures.iter().enumerate() {
+            let values = |place: usize| Vec::from_iter(results[place].iter().map(|round| round[index]));
+            let ratio = theirs.map(|place| Spread::of_ratios(&values(0), &values(place)));
+            let verdict = target.zip(ratio.as_ref()).map(|(target, ratio)| target.verdict(ratio.median));
+            let cells = (0..entrants.len()).map(|place| Spread::of(values(place)).to_string());
+            let compared = [ratio.map(|it| it.to_string()), verdict].map(Option::unwrap_or_default);
+            rows += &format!("| {figure} | {} |\n", Vec::from_iter(cells.chain(compared)).join(" | "));
+        }
     }
     let names = Vec::from_iter(entrants.iter().map(|it| it.name));
     println!("\nMedian (least to most).\n\n| Figure | {} | Ratio | Target |", names.join(" | "));
-    println!("|{}", "---|".repeat(names.len() + 3));
-    let theirs = entrants[1..].iter().find(|it| matches!(it.servers, Servers::RocketMq { .. }));
-    for (index, (figure, target)) in FIGURES.into_iter().enumerate() {
-        let ratio = theirs.map(|it| Spread::of_ratios(&entrants[0].figures(index), &it.figures(index)));
-        let verdict = target.zip(ratio.as_ref()).map(|(target, ratio)| target.verdict(ratio.median));
-        let cells = entrants.iter().map(|it| Spread::of(it.figures(index)).to_string());
-        let compared = [ratio.map(|it| it.to_string()), verdict].map(Option::unwrap_or_default);
-        println!("| {figure} | {} |", Vec::from_iter(cells.chain(compared)).join(" | "));
-    }
+    print!("|{}\n{rows}", "---|".repeat(names.len() + 3));
     Ok(())
 }
