@@ -112,14 +112,17 @@ impl Create {
     }
 }
 
-/// A warning, if it is a schedule topic that has timers pending.
+/// A warning, if it has timers pending or half messages undecided.
 async fn timers_at_stake(topic: &str, broker: &mut Connection) -> Result<Option<String>> {
     let reports = broker.try_admin(Timers { topics: vec![topic.into()], ..Timers::default() }).await?;
     let own = reports.into_iter().flatten().find(|report| report.topic == topic);
-    let pending =
-        own.and_then(|report| report.counts).map(|counts| counts.pending).filter(|count| *count > 0);
-    Ok(pending.map(|count| {
-        format!("topic {topic} has {}, which will never be delivered", counted(count, "pending timer"))
+    Ok(own.and_then(|report| report.counts).filter(|counts| counts.pending > 0).map(|counts| {
+        let halves = counts.undecided + counts.parked;
+        let kinds =
+            [(counts.pending.saturating_sub(halves), "pending timer"), (halves, "undecided half message")];
+        let held =
+            kinds.into_iter().filter(|(count, _)| *count > 0).map(|(count, kind)| counted(count, kind));
+        format!("topic {topic} has {}, which will never be delivered", Vec::from_iter(held).join(" and "))
     }))
 }
 

@@ -273,3 +273,22 @@ fn a_new_group_begins_when_its_consumer_starts_however_long_joining_takes() -> R
     assert_eq!(texts(&receive(caller, &ask, 1)?), ["after"]);
     Ok(())
 }
+
+#[test]
+fn a_new_group_begins_when_a_running_consumer_asks_for_the_route() -> Result<()> {
+    let scene = Scene::new(1, 1, &[])?;
+    let (producer, consumer) = (&scene.caller(0), &scene.caller(0));
+    send(producer, [message("before")])?;
+    run(consumer.route(TOPIC))?;
+    assert_refused(consumer.route("late"), Code::TopicNotFound, "late");
+    scene.client().create(NewTopic::new("late", 1))?;
+    // A group begins to the millisecond.
+    std::thread::sleep(Duration::from_millis(5));
+    for topic in [TOPIC, "late"] {
+        send(producer, [Message::new(topic, "after", "after")])?;
+        // As clients do to refresh it.
+        run(consumer.route(topic))?;
+        assert_eq!(texts(&receive(consumer, &Ask::new(GROUP, topic), 1)?), ["after"]);
+    }
+    Ok(())
+}

@@ -189,3 +189,13 @@ fn in_a_schedule_topic_messages_are_timers_like_any_other() -> Result<()> {
     assert_eq!(client.values(TOPIC, 0)?, ["now"]);
     Ok(())
 }
+
+#[test]
+fn deleting_a_topic_warns_of_its_half_messages() -> Result<()> {
+    let scene = Scene::new(1, 1, &[])?;
+    let distant = message("later").due_at(tailrace_rig::batch::now_ms() + 3_600_000);
+    send(&scene.caller(0), [message("a").half(), message("b").half(), distant])?;
+    let warning = tailrace_tests::warnings(&scene.client(), &format!("topics delete {TOPIC}"))?;
+    assert!(warning.contains("1 pending timer and 2 undecided half messages"), "{warning}");
+    Ok(())
+}

@@ -157,3 +157,13 @@ fn new_groups_leave_room_for_the_configs_that_people_set() -> Result<()> {
     )?;
     join(caller, ask).map(drop)
 }
+
+#[test]
+fn kafkas_port_names_the_right_one_in_the_log() -> Result<()> {
+    let scene = Scene::new(1, 1, &[])?;
+    assert!(run(Caller::new(&scene[0].ports.kafka).route(TOPIC)).is_err());
+    wait::until("the cause", || {
+        ensure!(std::fs::read_to_string(&scene[0].log)?.contains("RocketMQ's need --rocketmq-listen"));
+        Ok(())
+    })
+}

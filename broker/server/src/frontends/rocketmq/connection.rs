@@ -22,6 +22,7 @@ use tailrace_partition::{Closure, Environment, Phase};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::time::{Instant, sleep, timeout};
 
+use super::routes::Routes;
 use super::{RocketMqServer, call};
 use crate::frontends::Running;
 use crate::frontends::limits::{Activity, Refusal, Slot};
@@ -56,6 +57,7 @@ pub struct Connection {
     pub turns: AtomicUsize,
     /// A call has been admitted since the last tick.
     pub is_active: AtomicBool,
+    pub routes: Routes,
     unsent: Mutex<(u64, BTreeMap<u64, Instant>)>,
 }
 
@@ -128,9 +130,18 @@ pub async fn serve(server: Arc<RocketMqServer>, stream: Box<dyn Stream>, peer: S
     let ended = match opened.unwrap_or_else(|elapsed| Err(elapsed.into())) {
         Ok((io, is_encrypted)) => {
             server.metrics.connections.inc();
-            let (turns, is_active, unsent) = Default::default();
+            let (turns, is_active, routes, unsent) = Default::default();
             run(
-                Arc::new(Connection { server, running, peer, is_encrypted, turns, is_active, unsent }),
+                Arc::new(Connection {
+                    server,
+                    running,
+                    peer,
+                    is_encrypted,
+                    turns,
+                    is_active,
+                    routes,
+                    unsent,
+                }),
                 io,
                 slot,
             )

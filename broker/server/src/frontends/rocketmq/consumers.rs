@@ -73,9 +73,11 @@ async fn poll(
     let wait = request.long_polling_timeout.map_or(Some(USUAL_POLL), Duration::to_std);
     let wait = wait.ok_or_else(|| Code::IllegalPollingTime.refusal("the time to wait is negative"))?;
     let invisible = request.invisible_duration.and_then(Duration::to_std).unwrap_or_default();
+    let topic = &call.topic(resource.as_ref())?;
     let receive = Receive {
         group: &group,
-        topic: &call.topic(resource.as_ref())?,
+        topic,
+        subscribed_at: call.subscribed_at(topic),
         filter: Selector::of(filter_expression.as_ref())?.canonical().into(),
         messages: batch_size.try_into().unwrap_or(0),
         invisible: Some(invisible).filter(|_| !request.auto_renew),

@@ -1,10 +1,13 @@
 //! QueryRoute and QueryAssignment. Any broker serves any partition, so a queue only tells a client where to call.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 
+use parking_lot::Mutex;
 use tailrace_metadata::Endpoint;
 use tailrace_rocketmq::Refusal;
 use tailrace_rocketmq::proto::*;
+use tokio::time::Instant;
 
 use super::call::Call;
 
@@ -14,13 +17,43 @@ const MAX_QUEUES: usize = 16;
 const ANY_QUEUE: i32 = -1;
 const MAX_ADDRESSES: usize = 32;
 const MAX_ADDRESSES_BYTES: usize = 2048;
+const MAX_NOTED: usize = 64;
+
+/// When a connection's clients have asked for their latest routes. A running consumer that subscribes to a topic asks
+/// for nothing else until seconds later, so this is where its new group must begin.
+#[derive(Default)]
+pub struct Routes(Mutex<BTreeMap<(String, String), Instant>>);
+
+impl Routes {
+    /// The first time counts, or the last at which there was no route.
+    fn note(&self, client: &str, topic: String, was_found: bool) {
+        let (all, now) = (&mut *self.0.lock(), Instant::now());
+        let at = all.entry((client.into(), topic)).or_insert(now);
+        if !was_found {
+            *at = now;
+        }
+        if all.len() > MAX_NOTED {
+            let oldest = all.iter().min_by_key(|(_, at)| **at).map(|(key, _)| key.clone());
+            oldest.map(|key| all.remove(&key));
+        }
+    }
+}
+
+impl Call {
+    pub fn subscribed_at(&self, topic: &str) -> Instant {
+        let asked = self.connection.routes.0.lock().get(&(self.client().id.into(), topic.into())).copied();
+        asked.unwrap_or_else(Instant::now)
+    }
+}
 
 pub fn route(
     call: &Call,
     QueryRouteRequest { topic, endpoints }: QueryRouteRequest,
 ) -> Result<Vec<MessageQueue>, Refusal> {
-    let partitions = call.ops().route(call.client(), &call.topic(topic.as_ref())?)?;
-    queues(call, topic, endpoints, 0..partitions.min(MAX_QUEUES) as i32)
+    let name = call.topic(topic.as_ref())?;
+    let partitions = call.ops().route(call.client(), &name);
+    call.connection.routes.note(call.client().id, name, partitions.is_ok());
+    queues(call, topic, endpoints, 0..partitions?.min(MAX_QUEUES) as i32)
 }
 
 /// In an ordered group a push consumer works through each queue's messages one by one, so it gets several.

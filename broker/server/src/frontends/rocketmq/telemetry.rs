@@ -147,8 +147,15 @@ impl Session {
                     );
                 }
                 let attendance = ops.attend_group(call.client(), &group)?;
-                if let Err(refusal) =
-                    ops.subscribe(call.client(), &attendance, filters, Instant::now() + SUBSCRIBE_TIME).await
+                if let Err(refusal) = ops
+                    .subscribe(
+                        call.client(),
+                        &attendance,
+                        filters,
+                        |topic| call.subscribed_at(topic),
+                        Instant::now() + SUBSCRIBE_TIME,
+                    )
+                    .await
                 {
                     tracing::debug!(group, client, %refusal, "a consumer will join with its first receive");
                 }

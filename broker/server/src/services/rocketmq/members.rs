@@ -69,8 +69,8 @@ struct State {
     /// As the coordinator has accepted them, and when the heartbeat for that was sent.
     filters: Filters,
     accepted_at: Instant,
-    /// When it first asked for each of its newest topics.
-    wanted_at: BTreeMap<String, Instant>,
+    /// Its newest topics.
+    wanted: BTreeMap<String, Wanted>,
     /// Its streams and long polls.
     attendances: usize,
     has_had_stream: bool,
@@ -78,6 +78,11 @@ struct State {
     has_ended: bool,
     pushed: BTreeMap<(PartitionId, Offset), Pushed>,
     bytes: Part,
+}
+
+struct Wanted {
+    since: Instant,
+    noted_at: Instant,
 }
 
 struct Pushed {
@@ -112,7 +117,7 @@ pub(super) fn lock_of(config: &ShareConfig) -> Duration {
 impl State {
     fn count_bytes(&mut self) {
         let filters = self.filters.iter().map(|(topic, it)| 128 + topic.len() + it.len());
-        let wanted = self.wanted_at.keys().map(|topic| 128 + topic.len());
+        let wanted = self.wanted.keys().map(|topic| 128 + topic.len());
         self.bytes.set(filters.chain(wanted).sum::<usize>() + PUSHED_BYTES * self.pushed.len());
     }
 
@@ -144,8 +149,9 @@ impl Member {
     /// Joining may take longer than a client waits, and what is sent meanwhile must not be missed.
     pub(super) fn subscribed_ms(&self, topic: &str) -> u32 {
         // Rounding must not reach back to a message that was sent before.
-        let since = |at: &Instant| (at.elapsed().as_millis() as u32).saturating_sub(1);
-        self.state.lock().wanted_at.get(topic).map_or(0, since)
+        let since =
+            |it: &Wanted| u32::try_from(it.since.elapsed().as_millis()).unwrap_or(u32::MAX).saturating_sub(1);
+        self.state.lock().wanted.get(topic).map_or(0, since)
     }
 
     pub(super) fn note_pushed(&self, handles: impl Iterator<Item = ReceiptHandle>, attempt: Option<u64>) {
@@ -191,11 +197,11 @@ impl RocketMqService {
         }
         let member = all.entry(name.clone()).or_insert_with(|| {
             let (now, bytes) = (Instant::now(), self.members.bytes.part(0));
-            let (filters, wanted_at, attendances, has_had_stream, has_ended, pushed) = Default::default();
+            let (filters, wanted, attendances, has_had_stream, has_ended, pushed) = Default::default();
             let state = State {
                 filters,
                 accepted_at: now,
-                wanted_at,
+                wanted,
                 attendances,
                 has_had_stream,
                 seen_at: now,
@@ -241,15 +247,19 @@ impl RocketMqService {
         }
     }
 
-    pub(super) fn note_wanted<'a>(&self, member: &Member, topics: impl IntoIterator<Item = &'a str>) {
-        let (state, now) = (&mut *member.state.lock(), Instant::now());
+    /// Each topic with when the consumer has subscribed to it.
+    pub fn note_wanted<'a>(&self, member: &Attendance, topics: impl IntoIterator<Item = (&'a str, Instant)>) {
+        let state = &mut *member.0.state.lock();
         let limit = if self.is_short_of_memory() { 1 } else { MAX_NEW_TOPICS };
-        for topic in topics {
-            if state.wanted_at.len() < limit && !state.filters.contains_key(topic) {
-                state.wanted_at.entry(topic.into()).or_insert(now);
+        let before = state.wanted.len();
+        for (topic, since) in topics {
+            if state.wanted.len() < limit && !state.filters.contains_key(topic) {
+                state.wanted.entry(topic.into()).or_insert(Wanted { since, noted_at: Instant::now() });
             }
         }
-        state.count_bytes();
+        if state.wanted.len() > before {
+            state.count_bytes();
+        }
     }
 
     /// Sends a heartbeat with the filters as `change` leaves them. Returns the topics that were refused, with why.
@@ -307,7 +317,7 @@ impl RocketMqService {
             let config = config_of(&self.broker.metadata(), member.group()).1;
             let (has_gone, is_due) = {
                 let (mut all, mut state) = (self.members.all.lock(), member.state.lock());
-                if state.wanted_at.extract_if(.., |_, at| at.elapsed() > NEW_FOR).count() > 0 {
+                if state.wanted.extract_if(.., |_, it| it.noted_at.elapsed() > NEW_FOR).count() > 0 {
                     state.count_bytes();
                 }
                 if all.get(&member.name).is_none_or(|current| !Arc::ptr_eq(current, &member)) {

@@ -125,7 +125,6 @@ impl RocketMqService {
         filters: Filters,
         deadline: Instant,
     ) -> Result<(), Refusal> {
-        self.note_wanted(member, filters.keys().map(String::as_str));
         let conflicts = self.subscribe(member, |own| own.clone_from(&filters), deadline).await?;
         let image = self.broker.env.image();
         let known = filters.iter().filter_map(|(name, filter)| Some((image.topic_named(name)?, filter)));
@@ -168,7 +167,6 @@ impl RocketMqService {
         member: &Member,
         Poll { topic, filter, .. }: &Poll,
     ) -> Result<(), Refusal> {
-        self.note_wanted(member, [&*topic.name]);
         let add = |own: &mut Filters| drop(own.insert(topic.name.to_string(), filter.clone()));
         let conflict = || async {
             Ok::<_, Refusal>(

@@ -74,6 +74,11 @@ impl ReceiveBuffer {
             Ok(length) if (MIN_FRAME_BYTES..=limit).contains(&length) => {
                 Ok(api_key.map(|_| LENGTH_BYTES + length))
             }
+            // How HTTP/2 begins.
+            _ if claimed.to_be_bytes() == *b"PRI " => Err(io::Error::new(
+                io::ErrorKind::InvalidData,
+                "it speaks gRPC. This port is for Kafka's clients, and RocketMQ's need --rocketmq-listen",
+            )),
             _ => Err(io::Error::new(
                 io::ErrorKind::InvalidData,
                 format!(
