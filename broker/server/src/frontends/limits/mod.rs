@@ -31,7 +31,7 @@ pub use slots::{Activity, Eviction, Slot};
 /// An idle connection takes about a third of this.
 const MEMORY_PER_CONNECTION: u64 = 32 << 10;
 /// It can hold half of this, in what it has sent ahead and in the calls that it has to itself.
-const MEMORY_PER_ROCKETMQ_CONNECTION: u64 = 512 << 10;
+const MEMORY_PER_ROCKETMQ_CONNECTION: u64 = 768 << 10;
 /// At a limit that the operator chose, only connections this quiet make way.
 const LONG_IDLE: Duration = Duration::from_secs(30);
 const ACCEPT_RETRY_PAUSE: Duration = Duration::from_millis(50);

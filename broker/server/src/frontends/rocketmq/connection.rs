@@ -29,11 +29,12 @@ use crate::frontends::limits::{Activity, Refusal, Slot};
 
 /// For the handshake, and again for the first call that is admitted.
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
-/// What a client may send before the broker has found room for it.
-const WINDOW_BYTES: u32 = 128 << 10;
+/// What a client may send before the broker has found room for it. h2 ends a connection whose unread frames, each
+/// counted as 256 bytes, come to half of this. A burst of as many small calls as are allowed must stay below that.
+const WINDOW_BYTES: u32 = 2 * 256 * MAX_CALLS;
 const MAX_HEADER_BYTES: u32 = 8 << 10;
 /// Clients hold further calls back.
-const MAX_CALLS: u32 = 1024;
+const MAX_CALLS: u32 = 512;
 /// Finds a consumer that has vanished, whose messages would otherwise be kept invisible.
 const KEEPALIVE: Duration = Duration::from_secs(15);
 /// How long a reply may lie unread, and the same while others wait for memory.
