@@ -1,7 +1,5 @@
 //! Making the access keys that RocketMQ's clients log in with.
 
-use std::fmt::Write;
-
 use ring::digest::{SHA256, digest};
 
 use crate::scram::random;
@@ -13,8 +11,5 @@ pub fn new_secret() -> String {
 /// A key's id follows from its secret. So whoever holds a secret can tell whether a cluster has it, although no call
 /// returns one.
 pub fn id_of(secret: &str) -> String {
-    digest(&SHA256, secret.as_bytes()).as_ref()[..10].iter().fold("TR".into(), |mut id, byte| {
-        write!(id, "{byte:02X}").expect("a string takes any text");
-        id
-    })
+    format!("TR{}", hex::encode_upper(&digest(&SHA256, secret.as_bytes()).as_ref()[..10]))
 }

@@ -52,6 +52,22 @@ pub fn check(status: Option<Status>) -> Result<()> {
     }
 }
 
+/// What a receive has brought. Finding nothing is no error.
+pub fn messages_in(replies: Vec<ReceiveMessageResponse>) -> Result<Vec<Message>> {
+    let (mut status, mut messages) = (None, Vec::new());
+    for reply in replies {
+        match reply.content {
+            Some(Content::Status(own)) => status = Some(own),
+            Some(Content::Message(message)) => messages.push(message),
+            _ => {}
+        }
+    }
+    match check(status) {
+        refused if code_of(&refused) == Some(Code::MessageNotFound) => Ok(messages),
+        outcome => outcome.map(|()| messages),
+    }
+}
+
 /// Builds a message, and reads one.
 pub trait MessageExt: Sized {
     fn new(topic: &str, id: &str, body: impl Into<Bytes>) -> Self;
@@ -348,23 +364,15 @@ impl Caller {
             attempt_id: None,
         });
         request.set_timeout(self.timeout + ask.wait);
-        let (mut status, mut messages) = (None, Vec::new());
         let read = async {
-            let mut replies = self.stub.clone().receive_message(request).await?.into_inner();
+            let (mut replies, mut all) =
+                (self.stub.clone().receive_message(request).await?.into_inner(), Vec::new());
             while let Some(reply) = replies.message().await? {
-                match reply.content {
-                    Some(Content::Status(own)) => status = Some(own),
-                    Some(Content::Message(message)) => messages.push(message),
-                    _ => {}
-                }
+                all.push(reply);
             }
-            anyhow::Ok(())
+            messages_in(all)
         };
-        tokio::time::timeout(self.timeout + ask.wait, read).await.context("the reply has not ended")??;
-        match check(status) {
-            refused if code_of(&refused) == Some(Code::MessageNotFound) => Ok(messages),
-            outcome => outcome.map(|()| messages),
-        }
+        tokio::time::timeout(self.timeout + ask.wait, read).await.context("the reply has not ended")?
     }
 
     /// Fails unless all are taken.

@@ -3,16 +3,16 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use tailrace_rig::rocketmq::proto::receive_message_response::Content;
 use tailrace_rig::rocketmq::proto::*;
-use tailrace_rig::rocketmq::{Ask, Caller, MessageExt, Session, check, code_of, resource, run};
+use tailrace_rig::rocketmq::{Ask, Caller, MessageExt, Session, check, messages_in, resource, run};
 use tailrace_rig::wait;
 
 use super::pipeline::{Pipeline, Reply};
 use crate::measure::LONG_WAIT;
+use crate::timers::traffic::now_ms;
 
 const BODY_BYTES: usize = 1024;
 const CONNECTIONS: usize = 4;
@@ -28,10 +28,6 @@ const INVISIBLE: Duration = Duration::from_secs(600);
 pub struct Channel {
     ask: Ask,
     consumers: Vec<(Caller, Session)>,
-}
-
-fn now_ms() -> f64 {
-    SystemTime::UNIX_EPOCH.elapsed().expect("it is after 1970").as_secs_f64() * 1e3
 }
 
 fn sent(reply: &Reply) -> Result<SendResultEntry> {
@@ -176,7 +172,7 @@ impl Channel {
                     continue;
                 }
                 is_receiving = false;
-                for message in messages_in(&reply)? {
+                for message in messages_in(reply.messages()?)? {
                     let due = message.body.first_chunk().filter(|_| message.body.len() == BODY_BYTES);
                     done.lateness_ms.push(now_ms() - f64::from_be_bytes(*due.context("a body has changed")?));
                     let entry = AckMessageEntry {
@@ -207,19 +203,4 @@ pub struct Drained {
     pub seconds: f64,
     /// Sorted.
     pub lateness_ms: Vec<f64>,
-}
-
-fn messages_in(reply: &Reply) -> Result<Vec<Message>> {
-    let (mut status, mut messages) = (None, Vec::new());
-    for ReceiveMessageResponse { content } in reply.messages()? {
-        match content {
-            Some(Content::Status(own)) => status = Some(own),
-            Some(Content::Message(message)) => messages.push(message),
-            _ => {}
-        }
-    }
-    match check(status) {
-        refused if code_of(&refused) == Some(Code::MessageNotFound) => Ok(messages),
-        outcome => outcome.map(|()| messages),
-    }
 }

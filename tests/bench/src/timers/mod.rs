@@ -1,6 +1,6 @@
 //! Schedule topics: lateness, a burst, the rate of scheduling, and ten million pending timers.
 
-mod traffic;
+pub mod traffic;
 
 use std::thread;
 use std::time::Duration;
