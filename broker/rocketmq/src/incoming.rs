@@ -60,7 +60,7 @@ pub fn to_message(
         keys,
         dead_letter_queue: origin.map(|topic| DeadLetterQueue { topic, message_id: message_id.clone() }),
         message_id,
-        // The official clients spell a CRC-32 in three ways.
+        // RocketMQ's choice, and so the one that all clients agree on. They spell a CRC-32 in three ways.
         body_digest: Some(Digest {
             r#type: DigestType::Md5.into(),
             checksum: hex::encode_upper(Md5::digest(body)),

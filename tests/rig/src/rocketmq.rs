@@ -160,6 +160,7 @@ impl Ask {
 #[derive(Clone)]
 pub struct Caller {
     pub stub: MessagingServiceClient<Channel>,
+    pub channel: Channel,
     pub address: String,
     pub client_id: String,
     /// An access key and its secret.
@@ -217,8 +218,16 @@ impl Caller {
         let channel = Endpoint::from_static("http://broker")
             .connect_timeout(timeout)
             .connect_with_connector_lazy(connector);
-        let stub = MessagingServiceClient::new(channel).max_decoding_message_size(usize::MAX);
-        Caller { stub, address: address.into(), client_id: client_id.into(), key: None, skew_ms: 0, timeout }
+        let stub = MessagingServiceClient::new(channel.clone()).max_decoding_message_size(usize::MAX);
+        Caller {
+            stub,
+            channel,
+            address: address.into(),
+            client_id: client_id.into(),
+            key: None,
+            skew_ms: 0,
+            timeout,
+        }
     }
 
     /// With its headers, and without a deadline.
@@ -244,6 +253,15 @@ impl Caller {
         let mut request = self.signed(message);
         request.set_timeout(self.timeout);
         request
+    }
+
+    /// Sends any method a request that is only a number.
+    pub async fn call_with_a_number(&self, method: &str) -> Result<()> {
+        let mut grpc = tonic::client::Grpc::new(self.channel.clone());
+        grpc.ready().await?;
+        let path = format!("/apache.rocketmq.v2.MessagingService/{method}").parse()?;
+        let codec = tonic_prost::ProstCodec::<u32, StatusResponse>::new();
+        check(grpc.unary(self.request(7), path, codec).await?.into_inner().status)
     }
 
     fn endpoints(&self) -> Option<Endpoints> {

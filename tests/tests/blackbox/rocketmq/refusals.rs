@@ -103,6 +103,64 @@ fn a_bad_receive_is_refused_with_its_cause() -> Result<()> {
 }
 
 #[test]
+fn a_request_that_cannot_be_decoded_is_refused_with_its_cause() -> Result<()> {
+    let scene = Scene::new(1, 1, &[])?;
+    let caller = scene.caller(0);
+    for method in ["QueryRoute", "EndTransaction", "ReceiveMessage", "AckMessage"] {
+        assert_refused(caller.call_with_a_number(method), Code::BadRequest, "invalid wire type");
+    }
+    assert_refused(caller.call_with_a_number("PullMessage"), Code::NotImplemented, "does not serve");
+    send(&caller, [message("a")])
+}
+
+/// Has all under way at once, and returns their outcomes in order.
+fn at_once<T: Send + 'static>(calls: impl Iterator<Item: Future<Output = T> + Send + 'static>) -> Vec<T> {
+    let tasks = run(async { Vec::from_iter(calls.map(tokio::spawn)) });
+    tasks.into_iter().map(|task| run(task).unwrap()).collect()
+}
+
+#[test]
+fn calls_that_share_a_batch_get_their_own_answers() -> Result<()> {
+    const COUNT: usize = 200;
+    let scene = Scene::new(3, 1, &[])?;
+    let (caller, client) = (&scene.caller(0), scene.client());
+    let ask = join(caller, Ask::new(GROUP, TOPIC))?;
+    let sending = |message| {
+        let caller = caller.clone();
+        async move { caller.send(message).await }
+    };
+    let sent = at_once((0..COUNT).map(|at| sending(message(&at.to_string()))));
+    let stored = client.values(TOPIC, 0)?;
+    for (at, entry) in sent.into_iter().enumerate() {
+        assert_eq!(stored[entry?.offset as usize], at.to_string());
+    }
+    assert!(stored.len() == COUNT && client.batches(TOPIC, 0)?.len() < COUNT);
+
+    let twice = receive(caller, &ask, COUNT)?.into_iter().flat_map(|it| [it.clone(), it]);
+    let acknowledged = at_once(twice.map(|message| {
+        let (caller, ask) = (caller.clone(), ask.clone());
+        async move { code_of(&caller.acknowledge(&ask, &[message]).await) }
+    }));
+    let expected = [None, Some(Code::InvalidReceiptHandle)];
+    assert!(
+        acknowledged.chunks(2).all(|pair| expected.iter().all(|it| pair.contains(it))),
+        "{acknowledged:?}"
+    );
+
+    client.create(NewTopic::new("later", 1).config("tailrace.schedule.target", TOPIC))?;
+    let timer = |at: usize| Message {
+        user_properties: (at.is_multiple_of(10))
+            .then(|| ("tailrace-cancle".into(), "1".into()))
+            .into_iter()
+            .collect(),
+        ..Message::new("later", &at.to_string(), "timer")
+    };
+    let refused = at_once((0..COUNT).map(|at| sending(timer(at)))).into_iter().map(|it| it.is_err());
+    assert!(refused.eq((0..COUNT).map(|at| at.is_multiple_of(10))));
+    Ok(())
+}
+
+#[test]
 fn other_protocols_are_turned_away_with_a_line_in_the_log() -> Result<()> {
     let scene = Scene::new(1, 1, &[])?;
     let mut remoting = TcpStream::connect(&scene[0].ports.rocketmq)?;

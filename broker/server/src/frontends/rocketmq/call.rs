@@ -1,12 +1,14 @@
-//! One call, before tonic sees it and after: who is asking, by when, and the memory that it holds. See [`Call`].
+//! One call, from its headers until its reply has left: who is asking, by when, and the memory that it holds. See [`Call`].
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use bytes::{Bytes, BytesMut};
+use bytes::{Buf, Bytes, BytesMut};
+use futures_util::future::poll_immediate;
 use http::{HeaderMap, Request, Response};
-use http_body_util::{BodyExt, Full};
+use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use parking_lot::Mutex;
 use tailrace_rocketmq::login::{AUTHORIZATION, CLIENT_ID, DATE, NAMESPACE, Signature};
@@ -17,7 +19,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 use tonic::body::Body;
 
 use super::connection::{Connection, Unsent};
-use super::service::{self, Method};
+use super::service::{self, Method, Reply};
 use crate::frontends::limits::Grant;
 use crate::ops::{MessageClient, Ops};
 use crate::services::auth::Principal;
@@ -33,7 +35,7 @@ const CROWDED_TURNS: usize = 64;
 /// A request is held as it came, as it is decoded, and as a batch.
 const COPIES: usize = 3;
 /// A flag and a length.
-const PREFIX_BYTES: usize = 5;
+pub const PREFIX_BYTES: usize = 5;
 const MAX_NAME_BYTES: usize = 255;
 
 /// Unless the client says how long it waits.
@@ -142,8 +144,20 @@ impl Call {
         })
     }
 
-    /// tonic would take all of it before anybody had counted it.
-    async fn read(&self, mut body: Incoming) -> Result<Bytes, Refusal> {
+    pub async fn read<T: prost::Message + Default>(&self, body: Incoming) -> Result<T, Refusal> {
+        let mut reading = pin!(self.read_bytes(body));
+        // Nearly every request has come with its headers, and needs no timer.
+        let bytes = match poll_immediate(&mut reading).await {
+            Some(read) => read?,
+            None => timeout_at(self.deadline.min(Instant::now() + READ_TIME), reading)
+                .await
+                .or_else(|_| Code::RequestTimeout.because("the request has not arrived in time"))??,
+        };
+        T::decode(bytes).or_else(|error| Code::BadRequest.because(error.to_string()))
+    }
+
+    /// Its memory is counted before it is taken.
+    async fn read_bytes(&self, mut body: Incoming) -> Result<Bytes, Refusal> {
         let (mut bytes, mut expected) = (BytesMut::new(), None);
         let malformed = || Code::BadRequest.refusal("the call does not hold one whole, uncompressed request");
         while let Some(frame) = body.frame().await {
@@ -163,6 +177,7 @@ impl Call {
         } else if self.method == Method::SendMessage {
             check_send(&bytes[PREFIX_BYTES..])?;
         }
+        bytes.advance(PREFIX_BYTES);
         Ok(bytes.freeze())
     }
 
@@ -172,7 +187,7 @@ impl Call {
             return Code::PayloadTooLarge
                 .because(format!("the request has {bytes} bytes, and may have {limit}"));
         } else if bytes > SMALL_REQUEST_BYTES {
-            self.reserve(COPIES * bytes).await?;
+            Box::pin(self.reserve(COPIES * bytes)).await?;
         }
         Ok(())
     }
@@ -215,25 +230,16 @@ fn parse_timeout(text: &str) -> Option<Duration> {
 
 pub async fn answer(connection: Arc<Connection>, request: Request<Incoming>) -> Response<Body> {
     let (began, method, server) = (Instant::now(), Method::of(request.uri().path()), &connection.server);
-    let admitted = async {
-        let (mut head, body) = request.into_parts();
-        let call = Arc::new(Call::admit(&connection, method, &head.headers)?);
-        let body = match method {
-            Method::Other => return Code::NotImplemented.because("Tailrace does not serve this call"),
-            Method::Telemetry => Body::new(body),
-            _ => {
-                let read = timeout_at(call.deadline.min(began + READ_TIME), call.read(body)).await;
-                Body::new(Full::new(
-                    read.or_else(|_| Code::RequestTimeout.because("the request has not arrived in time"))??,
-                ))
-            }
-        };
-        head.extensions.insert(call.clone());
-        Ok((server.methods.call(method, Request::from_parts(head, body)).await, Some(call)))
+    let (head, body) = request.into_parts();
+    let admitted = Call::admit(&connection, method, &head.headers).map(Arc::new);
+    drop(head);
+    let (reply, call) = match admitted {
+        Ok(call) => (service::answer(&call, body).await, Some(call)),
+        Err(refusal) => (Err(refusal), None),
     };
-    let (response, call) = admitted.await.unwrap_or_else(|refusal: Refusal| {
+    let reply = reply.unwrap_or_else(|refusal| {
         server.metrics.refused(method, refusal.code);
-        (service::refuse(method, refusal), None)
+        Reply::refusal(method, refusal)
     });
     server.metrics.answered(method, began.elapsed());
     // A stream's commands wait one by one.
@@ -242,7 +248,7 @@ pub async fn answer(connection: Arc<Connection>, request: Request<Incoming>) -> 
         let _unsent = whole.clone().unwrap_or_else(|| Arc::new(connection.unsent()));
         Bytes::from_owner(Kept { bytes, _unsent, _call: call.clone() })
     };
-    response.map(|body| Body::new(body.map_frame(move |frame| frame.map_data(&keep))))
+    reply.into_http(keep)
 }
 
 /// Part of a reply. HTTP/2 takes it long before the client has room for it.

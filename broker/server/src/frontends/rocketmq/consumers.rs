@@ -77,7 +77,7 @@ async fn poll(
     let receive = Receive {
         group: &group,
         topic,
-        subscribed_at: call.subscribed_at(topic),
+        subscribed_at: &|topic| call.subscribed_at(topic),
         filter: Selector::of(filter_expression.as_ref())?.canonical().into(),
         messages: batch_size.try_into().unwrap_or(0),
         invisible: Some(invisible).filter(|_| !request.auto_renew),

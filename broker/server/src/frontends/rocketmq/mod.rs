@@ -1,6 +1,6 @@
 //! RocketMQ 5's gRPC protocol: [`RocketMqServer`].
 //!
-//! A `connection` admits each `call`, which bounds it and finds out who is asking. tonic then decodes it for the
+//! A `connection` admits each `call`, which bounds it and finds out who is asking. It then goes to the
 //! `service`, whose methods are in `routes`, `producers`, `consumers` and `telemetry`.
 
 mod call;
@@ -27,7 +27,6 @@ pub struct RocketMqServer {
     /// For the calls beyond those that each connection has to itself.
     turns: Arc<Semaphore>,
     all_turns: usize,
-    methods: service::Methods,
     metrics: metrics::Metrics,
 }
 
@@ -36,7 +35,6 @@ impl RocketMqServer {
         let all_turns = (context.node.env.memory_bytes / 16).min(1 << 30) as usize / call::TURN_BYTES;
         RocketMqServer {
             turns: Arc::new(Semaphore::new(all_turns)),
-            methods: service::Methods::default(),
             metrics: metrics::Metrics::new(&context.node.env.registry),
             all_turns,
             options,

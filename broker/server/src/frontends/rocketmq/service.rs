@@ -1,4 +1,7 @@
-//! The calls that are served, as tonic wants them: [`Methods`].
+//! The calls that are served, and how their requests and replies are framed: [`Method`] and [`Reply`].
+//!
+//! tonic frames the two streams. For one small request and its reply, its buffers and conversions would cost more than
+//! the broker's own work.
 
 use std::borrow::Cow;
 use std::convert::Infallible;
@@ -7,17 +10,17 @@ use std::sync::Arc;
 use bytes::{BufMut, Bytes};
 use futures_util::stream::{self, BoxStream};
 use http::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
-use http_body_util::StreamBody;
-use hyper::body::Frame;
+use http_body_util::{BodyExt, StreamBody};
+use hyper::body::{Frame, Incoming};
 use prost::Message;
-use tailrace_rocketmq::proto::messaging_service_server::{MessagingService, MessagingServiceServer};
 use tailrace_rocketmq::proto::*;
-use tailrace_rocketmq::{MAX_SEND_BYTES, Refusal, names};
+use tailrace_rocketmq::{Refusal, names};
+use tonic::Streaming;
 use tonic::body::Body;
-use tonic::codegen::Service;
-use tonic::{Request, Response, Streaming};
+use tonic::codec::{BufferSettings, EncodeBody};
+use tonic_prost::{ProstDecoder, ProstEncoder};
 
-use super::call::{Call, MAX_COMMAND_BYTES};
+use super::call::{Call, MAX_COMMAND_BYTES, PREFIX_BYTES};
 use super::{consumers, producers, routes, telemetry};
 
 macro_rules! methods {
@@ -44,43 +47,112 @@ methods! {
     QueryAssignment ReceiveMessage AckMessage ChangeInvisibleDuration ForwardMessageToDeadLetterQueue
 }
 
-pub struct Methods {
-    streams: MessagingServiceServer<Handlers>,
-    /// Their requests have been read, within their own limits.
-    others: MessagingServiceServer<Handlers>,
+pub type Replies<T> = BoxStream<'static, Result<T, tonic::Status>>;
+
+pub enum Reply {
+    One(Bytes),
+    Stream(Body),
+    Failure(tonic::Status),
 }
 
-impl Default for Methods {
-    fn default() -> Methods {
-        let taking = |bytes| MessagingServiceServer::new(Handlers).max_decoding_message_size(bytes);
-        Methods { streams: taking(MAX_COMMAND_BYTES), others: taking(MAX_SEND_BYTES) }
+impl Reply {
+    fn one(message: impl Message) -> Reply {
+        let length = message.encoded_len();
+        let mut bytes = Vec::with_capacity(PREFIX_BYTES + length);
+        bytes.put_u8(0);
+        bytes.put_u32(length as u32);
+        message.encode(&mut bytes).expect("a vector grows");
+        Reply::One(bytes.into())
     }
-}
 
-impl Methods {
-    /// The request has its [`Call`] as an extension.
-    pub async fn call(&self, method: Method, request: http::Request<Body>) -> http::Response<Body> {
-        let Ok(response) = if method == Method::Telemetry { &self.streams } else { &self.others }
-            .clone()
-            .call(request)
-            .await;
+    fn stream<T: Message + 'static>(replies: Replies<T>) -> Reply {
+        let encoder = ProstEncoder::new(BufferSettings::default());
+        Reply::Stream(Body::new(EncodeBody::new_server(encoder, replies, None, Default::default(), None)))
+    }
+
+    /// Every kind of reply begins with its status.
+    pub fn refusal(method: Method, refusal: Refusal) -> Reply {
+        match method {
+            Method::Telemetry => Reply::Failure(telemetry::failure(refusal)),
+            _ => Reply::one(StatusResponse { status: Some(refusal.into()) }),
+        }
+    }
+
+    /// Each of its parts passes through `keep`.
+    pub fn into_http(self, keep: impl Fn(Bytes) -> Bytes + Send + 'static) -> http::Response<Body> {
+        let mut response = http::Response::new(match self {
+            Reply::One(bytes) => {
+                let trailers =
+                    HeaderMap::from_iter([(tonic::Status::GRPC_STATUS, HeaderValue::from_static("0"))]);
+                let frames = [Frame::data(keep(bytes)), Frame::trailers(trailers)].map(Ok::<_, Infallible>);
+                Body::new(StreamBody::new(stream::iter(frames)))
+            }
+            Reply::Stream(body) => Body::new(body.map_frame(move |frame| frame.map_data(&keep))),
+            Reply::Failure(status) => return status.into_http(),
+        });
+        response.headers_mut().insert(CONTENT_TYPE, tonic::metadata::GRPC_CONTENT_TYPE);
         response
     }
 }
 
-/// For a call that has not been decoded.
-pub fn refuse(method: Method, refusal: Refusal) -> http::Response<Body> {
-    if method == Method::Telemetry {
-        return telemetry::failure(refusal).into_http();
-    }
-    let (reply, mut bytes) = (StatusResponse { status: Some(refusal.into()) }.encode_to_vec(), vec![0]);
-    bytes.put_u32(reply.len() as u32);
-    bytes.extend(reply);
-    let trailers = HeaderMap::from_iter([(tonic::Status::GRPC_STATUS, HeaderValue::from(0))]);
-    let frames = [Frame::data(Bytes::from(bytes)), Frame::trailers(trailers)].map(Ok::<_, Infallible>);
-    let mut response = http::Response::new(Body::new(StreamBody::new(stream::iter(frames))));
-    response.headers_mut().insert(CONTENT_TYPE, tonic::metadata::GRPC_CONTENT_TYPE);
-    response
+/// The rarer calls are boxed, so that the others carry no room for them.
+pub async fn answer(call: &Arc<Call>, body: Incoming) -> Result<Reply, Refusal> {
+    let status = |outcome: Result<(), Refusal>| Reply::one(StatusResponse { status: call.status(&outcome) });
+    Ok(match call.method {
+        Method::Other => return Code::NotImplemented.because("Tailrace does not serve this call"),
+        Method::Telemetry => {
+            let decoder = ProstDecoder::new(BufferSettings::default());
+            let commands = Streaming::new_request(decoder, body, None, Some(MAX_COMMAND_BYTES));
+            Reply::stream(telemetry::open(call.clone(), commands))
+        }
+        Method::QueryRoute => {
+            let message_queues = routes::route(call, call.read(body).await?)?;
+            Reply::one(QueryRouteResponse { status: Some(Code::Ok.into()), message_queues })
+        }
+        Method::Heartbeat => status(consumers::heartbeat(call, call.read(body).await?)),
+        Method::NotifyClientTermination => {
+            let request = call.read(body).await?;
+            status(Box::pin(consumers::leave(call, request)).await)
+        }
+        Method::SendMessage => {
+            let request = call.read(body).await?;
+            Reply::one(producers::send(call, request).await?)
+        }
+        Method::EndTransaction => {
+            let request = call.read(body).await?;
+            status(producers::end_transaction(call, request).await)
+        }
+        Method::RecallMessage => {
+            let request = call.read(body).await?;
+            let message_id = Box::pin(producers::recall(call, request)).await?;
+            Reply::one(RecallMessageResponse { status: Some(Code::Ok.into()), message_id })
+        }
+        Method::QueryAssignment => {
+            let assignments = routes::assignments(call, call.read(body).await?)?;
+            Reply::one(QueryAssignmentResponse { status: Some(Code::Ok.into()), assignments })
+        }
+        Method::ReceiveMessage => {
+            let request = call.read(body).await?;
+            Reply::stream(Box::pin(consumers::receive(call.clone(), request)).await)
+        }
+        Method::AckMessage => {
+            let request = call.read(body).await?;
+            Reply::one(consumers::acknowledge(call, request).await?)
+        }
+        Method::ChangeInvisibleDuration => {
+            let request: ChangeInvisibleDurationRequest = call.read(body).await?;
+            let handle = Box::pin(consumers::change_invisibility(call, &request)).await;
+            // Clients take the handle of a refusal too.
+            Reply::one(ChangeInvisibleDurationResponse {
+                status: call.status(&handle),
+                receipt_handle: handle.unwrap_or(request.receipt_handle),
+            })
+        }
+        Method::ForwardMessageToDeadLetterQueue => {
+            let request = call.read(body).await?;
+            status(Box::pin(consumers::give_up(call, request)).await)
+        }
+    })
 }
 
 impl Call {
@@ -105,116 +177,5 @@ impl Call {
             self.connection.server.metrics.refused(self.method, refusal.code);
         }
         Some(Status::of(outcome))
-    }
-}
-
-type Answer<T> = Result<Response<T>, tonic::Status>;
-pub type Replies<T> = BoxStream<'static, Result<T, tonic::Status>>;
-
-fn parts<T>(request: Request<T>) -> (Arc<Call>, T) {
-    let (_, mut extensions, request) = request.into_parts();
-    (extensions.remove().expect("every request has been admitted"), request)
-}
-
-fn reply<T>(response: T) -> Answer<T> {
-    Ok(Response::new(response))
-}
-
-struct Handlers;
-
-#[tonic::async_trait]
-impl MessagingService for Handlers {
-    type TelemetryStream = Replies<TelemetryCommand>;
-    type ReceiveMessageStream = Replies<ReceiveMessageResponse>;
-
-    async fn query_route(&self, request: Request<QueryRouteRequest>) -> Answer<QueryRouteResponse> {
-        let (call, request) = parts(request);
-        let queues = routes::route(&call, request);
-        reply(QueryRouteResponse { status: call.status(&queues), message_queues: queues.unwrap_or_default() })
-    }
-
-    async fn telemetry(
-        &self,
-        request: Request<Streaming<TelemetryCommand>>,
-    ) -> Answer<Self::TelemetryStream> {
-        let (call, commands) = parts(request);
-        reply(telemetry::open(call, commands))
-    }
-
-    async fn heartbeat(&self, request: Request<GroupRequest>) -> Answer<StatusResponse> {
-        let (call, request) = parts(request);
-        reply(StatusResponse { status: call.status(&consumers::heartbeat(&call, request)) })
-    }
-
-    async fn notify_client_termination(&self, request: Request<GroupRequest>) -> Answer<StatusResponse> {
-        let (call, request) = parts(request);
-        reply(StatusResponse { status: call.status(&consumers::leave(&call, request).await) })
-    }
-
-    async fn send_message(&self, request: Request<SendMessageRequest>) -> Answer<SendMessageResponse> {
-        let (call, request) = parts(request);
-        let sent = producers::send(&call, request).await;
-        reply(sent.unwrap_or_else(|refusal| SendMessageResponse {
-            status: call.status(&Err::<(), _>(refusal)),
-            entries: Vec::new(),
-        }))
-    }
-
-    async fn end_transaction(&self, request: Request<EndTransactionRequest>) -> Answer<StatusResponse> {
-        let (call, request) = parts(request);
-        reply(StatusResponse { status: call.status(&producers::end_transaction(&call, request).await) })
-    }
-
-    async fn recall_message(&self, request: Request<RecallMessageRequest>) -> Answer<RecallMessageResponse> {
-        let (call, request) = parts(request);
-        let id = producers::recall(&call, request).await;
-        reply(RecallMessageResponse { status: call.status(&id), message_id: id.unwrap_or_default() })
-    }
-
-    async fn query_assignment(
-        &self,
-        request: Request<QueryAssignmentRequest>,
-    ) -> Answer<QueryAssignmentResponse> {
-        let (call, request) = parts(request);
-        let all = routes::assignments(&call, request);
-        reply(QueryAssignmentResponse { status: call.status(&all), assignments: all.unwrap_or_default() })
-    }
-
-    async fn receive_message(
-        &self,
-        request: Request<ReceiveMessageRequest>,
-    ) -> Answer<Self::ReceiveMessageStream> {
-        let (call, request) = parts(request);
-        reply(consumers::receive(call, request).await)
-    }
-
-    async fn ack_message(&self, request: Request<AckMessageRequest>) -> Answer<AckMessageResponse> {
-        let (call, request) = parts(request);
-        let settled = consumers::acknowledge(&call, request).await;
-        reply(settled.unwrap_or_else(|refusal| AckMessageResponse {
-            status: call.status(&Err::<(), _>(refusal)),
-            entries: Vec::new(),
-        }))
-    }
-
-    async fn change_invisible_duration(
-        &self,
-        request: Request<ChangeInvisibleDurationRequest>,
-    ) -> Answer<ChangeInvisibleDurationResponse> {
-        let (call, request) = parts(request);
-        let handle = consumers::change_invisibility(&call, &request).await;
-        // Clients take the handle of a refusal too.
-        reply(ChangeInvisibleDurationResponse {
-            status: call.status(&handle),
-            receipt_handle: handle.unwrap_or(request.receipt_handle),
-        })
-    }
-
-    async fn forward_message_to_dead_letter_queue(
-        &self,
-        request: Request<ForwardMessageToDeadLetterQueueRequest>,
-    ) -> Answer<StatusResponse> {
-        let (call, request) = parts(request);
-        reply(StatusResponse { status: call.status(&consumers::give_up(&call, request).await) })
     }
 }

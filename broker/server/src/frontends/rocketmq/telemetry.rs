@@ -152,7 +152,7 @@ impl Session {
                         call.client(),
                         &attendance,
                         filters,
-                        |topic| call.subscribed_at(topic),
+                        &|topic| call.subscribed_at(topic),
                         Instant::now() + SUBSCRIBE_TIME,
                     )
                     .await

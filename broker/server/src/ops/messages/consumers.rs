@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep_until};
 use super::MessageClient;
 use crate::ops::Ops;
 use crate::services::quotas::Slowdown;
-use crate::services::rocketmq::{Attendance, Consumer, Filter, Filters, Poll, Received};
+use crate::services::rocketmq::{Attendance, Consumer, Filter, Filters, Poll, Received, SubscribedAt};
 use crate::services::shares::config_of;
 
 /// RocketMQ's limits. A message that is out may be given less.
@@ -27,7 +27,7 @@ const MAX_POLL: Duration = Duration::from_secs(60);
 pub struct Receive<'a> {
     pub group: &'a str,
     pub topic: &'a str,
-    pub subscribed_at: Instant,
+    pub subscribed_at: SubscribedAt<'a>,
     pub filter: Filter,
     pub messages: usize,
     /// `None` for a push consumer, whose messages are kept invisible while it lives.
@@ -77,12 +77,11 @@ impl Ops {
         client: MessageClient<'_>,
         attendance: &Attendance,
         mut filters: Filters,
-        subscribed_at: impl Fn(&str) -> Instant,
+        subscribed_at: SubscribedAt<'_>,
         deadline: Instant,
     ) -> Result<(), Refusal> {
         filters.retain(|topic, _| self.authorizer(client.principal).may(Read, Kind::Topic, topic));
-        let wanted = filters.keys().map(|topic| (&**topic, subscribed_at(topic)));
-        self.services.rocketmq.note_wanted(attendance, wanted);
+        self.services.rocketmq.note_wanted(attendance, filters.keys().map(String::as_str), subscribed_at);
         self.services.rocketmq.subscribe_to_all(attendance, filters, deadline).await
     }
 
@@ -116,7 +115,7 @@ impl Ops {
         let (service, quotas) = (&self.services.rocketmq, &self.services.quotas);
         let (attendance, quota) =
             (service.attend(client.in_group(asked.group), false)?, self.message_quota(client, Flow::Fetch));
-        service.note_wanted(&attendance, [(asked.topic, asked.subscribed_at)]);
+        service.note_wanted(&attendance, [asked.topic], asked.subscribed_at);
         let allowed = quota.as_ref().and_then(|quota| quota.bytes_per_second().try_into().ok());
         let poll = Poll {
             topic,

@@ -48,16 +48,16 @@ impl Ops {
         for message in messages {
             match order_for(message) {
                 Some(order) => orders.push(order),
-                None => plain.push(&message.content),
+                None => plain.push(message.content.clone()),
             }
         }
         if orders.iter().any(|order| matches!(order, Order::Hold(_))) {
             service.note_checker(client.principal.user(), client.id, &topic.name);
         }
-        let mut appended = service.append(&topic, max_batch_bytes, &plain, deadline).await.into_iter();
+        let mut appended = service.append(&topic, max_batch_bytes, plain, deadline).await.into_iter();
         let mut held = match orders.is_empty() {
             true => Vec::new().into_iter(),
-            false => Box::pin(service.order(topic.id, orders, deadline)).await.into_iter(),
+            false => service.order(topic.id, orders, deadline).await.into_iter(),
         };
         let answer = |message: &Outgoing| match message.kind {
             Kind::Plain => appended.next().map(|outcome| outcome.map(Some)),

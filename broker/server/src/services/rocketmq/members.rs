@@ -40,6 +40,8 @@ const PUSHED_BYTES: usize = 128;
 pub type Filter = Arc<str>;
 /// By topic.
 pub type Filters = BTreeMap<String, Filter>;
+/// When a consumer has subscribed to a topic.
+pub type SubscribedAt<'a> = &'a (dyn Fn(&str) -> Instant + Sync);
 
 #[derive(Clone, Copy)]
 pub struct Consumer<'a> {
@@ -119,6 +121,12 @@ impl State {
         let filters = self.filters.iter().map(|(topic, it)| 128 + topic.len() + it.len());
         let wanted = self.wanted.keys().map(|topic| 128 + topic.len());
         self.bytes.set(filters.chain(wanted).sum::<usize>() + PUSHED_BYTES * self.pushed.len());
+    }
+
+    fn prune_wanted(&mut self) {
+        if self.wanted.extract_if(.., |_, it| it.noted_at.elapsed() > NEW_FOR).count() > 0 {
+            self.count_bytes();
+        }
     }
 
     fn take_pushed(&mut self, pick: impl Fn(&Pushed) -> bool) -> Vec<ReceiptHandle> {
@@ -247,14 +255,19 @@ impl RocketMqService {
         }
     }
 
-    /// Each topic with when the consumer has subscribed to it.
-    pub fn note_wanted<'a>(&self, member: &Attendance, topics: impl IntoIterator<Item = (&'a str, Instant)>) {
+    pub fn note_wanted<'a>(
+        &self,
+        member: &Attendance,
+        topics: impl IntoIterator<Item = &'a str>,
+        since: SubscribedAt,
+    ) {
         let state = &mut *member.0.state.lock();
         let limit = if self.is_short_of_memory() { 1 } else { MAX_NEW_TOPICS };
         let before = state.wanted.len();
-        for (topic, since) in topics {
+        for topic in topics {
             if state.wanted.len() < limit && !state.filters.contains_key(topic) {
-                state.wanted.entry(topic.into()).or_insert(Wanted { since, noted_at: Instant::now() });
+                let wanted = || Wanted { since: since(topic), noted_at: Instant::now() };
+                state.wanted.entry(topic.into()).or_insert_with(wanted);
             }
         }
         if state.wanted.len() > before {
@@ -315,11 +328,9 @@ impl RocketMqService {
         loop {
             sleep(TICK).await;
             let config = config_of(&self.broker.metadata(), member.group()).1;
+            member.state.lock().prune_wanted();
             let (has_gone, is_due) = {
-                let (mut all, mut state) = (self.members.all.lock(), member.state.lock());
-                if state.wanted.extract_if(.., |_, it| it.noted_at.elapsed() > NEW_FOR).count() > 0 {
-                    state.count_bytes();
-                }
+                let (mut all, state) = (self.members.all.lock(), member.state.lock());
                 if all.get(&member.name).is_none_or(|current| !Arc::ptr_eq(current, &member)) {
                     return;
                 }

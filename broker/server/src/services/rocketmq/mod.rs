@@ -1,8 +1,10 @@
 //! What RocketMQ's clients need of the cluster, through whichever broker they have reached: [`RocketMqService`].
 //!
 //! That broker keeps what belongs to a live client: its `producers`, who are asked about half messages, and its
-//! groups' `members`. The rest it has the leaders do (`forward`): `send`, `subscribe`, `receive` and `settle`.
+//! groups' `members`. The rest it has the leaders do (`forward`): `send`, `subscribe`, `receive` and `settle`. Calls
+//! about one message each share their way there (`batcher`).
 
+mod batcher;
 pub mod forward;
 mod members;
 mod producers;
@@ -27,7 +29,7 @@ use super::shares::ShareManager;
 use super::timers::TimerService;
 use crate::cluster::Broker;
 
-pub use members::{Attendance, Consumer, Filter, Filters};
+pub use members::{Attendance, Consumer, Filter, Filters, SubscribedAt};
 pub use producers::{Checks, Registration};
 pub use receive::{Poll, Received};
 
@@ -41,6 +43,9 @@ pub struct RocketMqService {
     producers: producers::Registry,
     members: members::Registry,
     watches: Arc<receive::Watches>,
+    appends: send::Appends,
+    orders: send::Orders,
+    settlements: settle::Settlements,
     /// Spreads messages without a key over the partitions, and receives over the brokers.
     turn: AtomicUsize,
     checks: IntCounter,
@@ -57,7 +62,7 @@ impl RocketMqService {
     ) -> RocketMqService {
         let broker = groups.broker().clone();
         let counter = |name, help| registered(&broker.env.registry, IntCounter::new(name, help));
-        let (producer, members, watches, turn, warning) = Default::default();
+        let (producer, members, watches, appends, orders, settlements, turn, warning) = Default::default();
         RocketMqService {
             checks: counter("tailrace_rocketmq_checks_total", "Questions to producers about half messages."),
             filter_conflicts: counter(
@@ -73,6 +78,9 @@ impl RocketMqService {
             producer,
             members,
             watches,
+            appends,
+            orders,
+            settlements,
             turn,
             warning,
         }

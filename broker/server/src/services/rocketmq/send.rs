@@ -18,6 +18,7 @@ use tailrace_timers::{Objection, Order, Outcome, REMEMBERED_MS};
 use tailrace_types::{Offset, PartitionId, Timestamp, TopicId};
 use tokio::time::{Instant, sleep, timeout_at};
 
+use super::batcher::{Answers, Batcher, Item};
 use super::forward::{self, leader_of, through_failover, topic_id};
 use super::{RocketMqService, refusal, unavailable};
 use crate::services::Origin;
@@ -27,46 +28,66 @@ use crate::services::timers::orders;
 /// What a call needs after it has been slowed.
 const TIME_TO_WRITE: Duration = Duration::from_millis(500);
 
+/// By topic and partition, if a key chooses one, with the size of the largest batch that the topic takes.
+pub(super) type Appends = Batcher<(TopicId, Option<usize>, usize), Bytes, Offset>;
+/// By topic, and whether they bring a message: backpressure and a full disk refuse those, and must not hold up the rest.
+pub(super) type Orders = Batcher<(TopicId, bool), Ordered, ()>;
+
 impl RocketMqService {
     /// An offset for each content. Those of one key are written in order, and none after one that has failed.
     pub async fn append(
         self: &Arc<Self>,
         topic: &Topic,
         max_batch_bytes: usize,
-        contents: &[&Bytes],
+        contents: Vec<Bytes>,
         deadline: Instant,
-    ) -> Vec<Result<Offset, Refusal>> {
-        let mut by_partition = BTreeMap::<_, Vec<_>>::new();
-        for (place, content) in contents.iter().enumerate() {
+    ) -> Answers<Offset> {
+        let way = |content: &Bytes| {
             let key = RecordView::of_content(content).and_then(|record| record.key);
             let partition = key.and_then(|key| tailrace_timers::partition_of(key, topic.partitions.len()));
-            by_partition.entry(partition).or_default().push(place);
-        }
-        let write = |(partition, places): (Option<usize>, Vec<usize>)| async move {
-            let mut outcomes = Vec::with_capacity(places.len());
-            while outcomes.len() < places.len() {
-                let rest = &places[outcomes.len()..];
-                let (batch, count) =
-                    self.batch_of(rest.iter().map(|place| contents[*place]), max_batch_bytes);
-                match through_failover(deadline, || {
-                    self.append_batch(topic.id, partition, batch.clone(), deadline)
-                })
-                .await
-                {
-                    Ok(base) => outcomes.extend((0..count).map(|step| Ok(base + step))),
-                    Err(refusal) => outcomes.resize(places.len(), Err(refusal)),
-                }
-            }
-            places.into_iter().zip(outcomes)
+            (topic.id, partition, max_batch_bytes)
         };
-        let mut all: Vec<_> =
-            join_all(by_partition.into_iter().map(write)).await.into_iter().flatten().collect();
+        // A schedule topic checks a record only as it is written, and refuses its whole batch.
+        if let ([content], None) = (&contents[..], topic.kind().target()) {
+            let item = Item { key: way(content), value: content.clone(), bytes: content.len(), deadline };
+            let sender = || {
+                let this = self.clone();
+                async move |way, all: Vec<Bytes>, deadline| this.append_in_order(way, &all, deadline).await
+            };
+            return vec![self.appends.submit(item, |task| self.broker.env.spawn(task), sender).await];
+        }
+        let mut by_way = BTreeMap::<_, (Vec<_>, Vec<_>)>::new();
+        for (place, content) in contents.into_iter().enumerate() {
+            by_way.entry(way(&content)).or_default().extend([(place, content)]);
+        }
+        let write = |(way, (places, contents)): (_, (Vec<usize>, Vec<Bytes>))| async move {
+            places.into_iter().zip(self.append_in_order(way, &contents, deadline).await)
+        };
+        let mut all = Vec::from_iter(join_all(by_way.into_iter().map(write)).await.into_iter().flatten());
         all.sort_unstable_by_key(|(place, _)| *place);
         all.into_iter().map(|(_, outcome)| outcome).collect()
     }
 
+    async fn append_in_order(
+        self: &Arc<Self>,
+        (topic, partition, max_batch_bytes): (TopicId, Option<usize>, usize),
+        contents: &[Bytes],
+        deadline: Instant,
+    ) -> Answers<Offset> {
+        let mut outcomes = Vec::with_capacity(contents.len());
+        while outcomes.len() < contents.len() {
+            let (batch, count) = self.batch_of(&contents[outcomes.len()..], max_batch_bytes);
+            let attempt = || self.append_batch(topic, partition, batch.clone(), deadline);
+            match through_failover(deadline, attempt).await {
+                Ok(base) => outcomes.extend((0..count).map(|step| Ok(base + step))),
+                Err(refusal) => outcomes.resize(contents.len(), Err(refusal)),
+            }
+        }
+        outcomes
+    }
+
     /// Of as many as fit, and how many that are.
-    fn batch_of<'a>(&self, contents: impl Iterator<Item = &'a Bytes>, max_bytes: usize) -> (Bytes, i64) {
+    fn batch_of(&self, contents: &[Bytes], max_bytes: usize) -> (Bytes, i64) {
         let (mut builder, mut bytes, mut count) = (Builder::default(), Builder::EMPTY_BYTES, 0);
         for content in contents {
             bytes += Builder::record_bytes(count, content.len());
@@ -167,7 +188,30 @@ impl RocketMqService {
         topic: TopicId,
         orders: Vec<Ordered>,
         deadline: Instant,
-    ) -> Vec<Result<(), Refusal>> {
+    ) -> Answers<()> {
+        let [value] = match <[Ordered; 1]>::try_from(orders) {
+            Ok(one) => one,
+            // Boxed, so that the usual call carries no room for it.
+            Err(orders) => return Box::pin(self.order_at_leader(topic, orders, deadline)).await,
+        };
+        let held = match &value {
+            Ordered::Delay(held) | Ordered::Hold(held) => Some(held.content.len()),
+            _ => None,
+        };
+        let sender = || {
+            let this = self.clone();
+            async move |(topic, _), all, deadline| this.order_at_leader(topic, all, deadline).await
+        };
+        let item = Item { key: (topic, held.is_some()), value, bytes: held.unwrap_or(0), deadline };
+        vec![self.orders.submit(item, |task| self.broker.env.spawn(task), sender).await]
+    }
+
+    async fn order_at_leader(
+        self: &Arc<Self>,
+        topic: TopicId,
+        orders: Vec<Ordered>,
+        deadline: Instant,
+    ) -> Answers<()> {
         let orders: Vec<_> = orders.into_iter().map(|order| MessageOrder { order: Some(order) }).collect();
         let attempt = || async {
             let shard = self.timers.shard_for(topic, deadline).await.map_err(unavailable)?;

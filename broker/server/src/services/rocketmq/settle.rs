@@ -12,12 +12,16 @@ use tailrace_rpc::peer::{HandleSettlement, Postponement, SettleAnswer, SettleCal
 use tailrace_types::{Offset, PartitionId};
 use tokio::time::Instant;
 
+use super::batcher::{Answers, Batcher, Item};
 use super::forward::{leader_of, through_failover, topic_id};
 use super::{Consumer, RocketMqService, refusal, unavailable};
 use crate::services::shares::handles;
 
 const STALE: &str = "the receipt handle is stale: the message has been settled, has a newer handle, or has become \
                      visible again";
+
+/// By partition, so that one which is down holds up no other, and group.
+pub(super) type Settlements = Batcher<(PartitionId, String), (ReceiptHandle, Settlement), ()>;
 
 impl RocketMqService {
     /// One answer for each.
@@ -26,12 +30,23 @@ impl RocketMqService {
         consumer: Consumer<'_>,
         all: &[(ReceiptHandle, Settlement)],
         deadline: Instant,
-    ) -> Vec<Result<(), Refusal>> {
+    ) -> Answers<()> {
         // The consumer is done with them even if this fails. It tries again, or they become visible.
         if all.iter().any(|(handle, _)| handle.is_pushed) {
             self.member(consumer).inspect(|member| member.forget(all.iter().map(|(handle, _)| *handle)));
         }
-        self.settle_at_leaders(consumer.group, all, deadline).await
+        let &[value] = all else {
+            // Boxed, so that the usual call carries no room for it.
+            return Box::pin(self.settle_at_leaders(consumer.group, all, deadline)).await;
+        };
+        let sender = || {
+            let this = self.clone();
+            async move |(_, group): (_, String), all: Vec<_>, deadline| {
+                this.settle_at_leaders(&group, &all, deadline).await
+            }
+        };
+        let item = Item { key: (value.0.partition, consumer.group.into()), value, bytes: 0, deadline };
+        vec![self.settlements.submit(item, |task| self.broker.env.spawn(task), sender).await]
     }
 
     pub(super) async fn settle_at_leaders(
@@ -39,7 +54,7 @@ impl RocketMqService {
         group: &str,
         all: &[(ReceiptHandle, Settlement)],
         deadline: Instant,
-    ) -> Vec<Result<(), Refusal>> {
+    ) -> Answers<()> {
         let mut by_partition = BTreeMap::<_, Vec<_>>::new();
         all.iter()
             .enumerate()
