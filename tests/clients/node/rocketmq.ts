@@ -31,6 +31,7 @@ const transactions = new Map<string, Transaction>();
 const received = new Map<string, MessageView>();
 let producer: Producer | undefined;
 let consumer: SimpleConsumer | undefined;
+let pushConsumer: PushConsumer | undefined;
 
 function known<T>(value: T | undefined): T {
   if (value === undefined) throw new Error("the command needs something that an earlier one has not made");
@@ -133,7 +134,10 @@ async function obey([command, ...words]: string[]): Promise<unknown> {
     case "hide":
       return known(consumer).changeInvisibleDuration(known(received.get(first)), Number(second) * 1000);
     case "push":
-      return start(new PushConsumer({ ...subscriber(words), messageListener: { consume } }));
+      pushConsumer = await start(new PushConsumer({ ...subscriber(words), messageListener: { consume } }));
+      return;
+    case "subscribe":
+      return known(pushConsumer).subscribe(first, new FilterExpression("*"));
     case "close":
       return Promise.all(clients.splice(0).map((client) => client.shutdown()));
     default:

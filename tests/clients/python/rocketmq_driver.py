@@ -98,6 +98,7 @@ def filter_of(kind: str, words: list[str]) -> FilterExpression:
 class Driver:
     producer: Producer
     consumer: SimpleConsumer
+    push_consumer: PushConsumer
 
     def __init__(self, endpoints: str, *key: str) -> None:
         self.config = ClientConfiguration(endpoints, Credentials(*key))
@@ -144,7 +145,11 @@ class Driver:
             case ["hide", body, seconds]:
                 self.consumer.change_invisible_duration(self.received[body], int(seconds))
             case ["push", group, topic, kind, *expression]:
-                self.start(PushConsumer(self.config, group, Listener(), {topic: filter_of(kind, expression)}))
+                subscription = {topic: filter_of(kind, expression)}
+                self.push_consumer = PushConsumer(self.config, group, Listener(), subscription)
+                self.start(self.push_consumer)
+            case ["subscribe", topic]:
+                self.push_consumer.subscribe(topic)
             case ["close"]:
                 while self.clients:
                     self.clients.pop().shutdown()

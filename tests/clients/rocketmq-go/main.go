@@ -29,6 +29,7 @@ type driver struct {
 	clients      []client
 	producer     rocketmq.Producer
 	consumer     rocketmq.SimpleConsumer
+	pushConsumer rocketmq.PushConsumer
 	receipts     map[string]*rocketmq.SendReceipt
 	transactions map[string]rocketmq.Transaction
 	received     map[string]*rocketmq.MessageView
@@ -92,9 +93,12 @@ func (d *driver) obey(ctx context.Context, command string, words []string) (err 
 	case "hide":
 		return d.consumer.ChangeInvisibleDuration(d.received[words[0]], seconds(words[1]))
 	case "push":
-		return d.start(rocketmq.NewPushConsumer(d.configFor(words[0]),
+		d.pushConsumer, err = rocketmq.NewPushConsumer(d.configFor(words[0]),
 			rocketmq.WithPushSubscriptionExpressions(subscription(words)),
-			rocketmq.WithPushMessageListener(&rocketmq.FuncMessageListener{Consume: consume})))
+			rocketmq.WithPushMessageListener(&rocketmq.FuncMessageListener{Consume: consume}))
+		return d.start(d.pushConsumer, err)
+	case "subscribe":
+		return d.pushConsumer.Subscribe(words[0], rocketmq.SUB_ALL)
 	case "close":
 		for _, client := range d.clients {
 			err = errors.Join(err, client.GracefulStop())

@@ -21,6 +21,7 @@
 //! | `ack BODY` | |
 //! | `hide BODY SECONDS` | Changes the invisibility. |
 //! | `push GROUP TOPIC tag\|sql EXPRESSION` | Starts a push consumer, which fails as many attempts as the property `fail` says. |
+//! | `subscribe TOPIC` | Adds a topic to the newest push consumer. |
 //! | `close` | Shuts all clients down. |
 //!
 //! What happens to a message is printed at once, as `sent|checked|received|consumed ID ATTEMPT MESSAGE`.

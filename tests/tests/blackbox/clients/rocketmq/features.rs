@@ -39,6 +39,7 @@ in_each_language!(
     a_message_comes_back_when_its_invisibility_ends,
     a_push_consumer_retries_on_the_groups_schedule_and_then_gives_up,
     a_fifo_push_consumer_keeps_each_message_groups_order_through_failures,
+    a_running_consumer_misses_nothing_of_a_new_topic,
     tags_and_sql_choose_a_groups_messages,
     namespaces_keep_topics_and_groups_apart,
     an_access_key_gets_in_and_a_wrong_secret_does_not,
@@ -228,6 +229,22 @@ fn a_fifo_push_consumer_keeps_each_message_groups_order_through_failures(languag
         assert_eq!(Vec::from_iter(own), expected, "in message group {group}");
     }
     assert_eq!(stored(&cluster, "dlq.billing")?, ["a3", "b3", "c3", "d3"]);
+    Ok(())
+}
+
+fn a_running_consumer_misses_nothing_of_a_new_topic(language: Language) -> Result<()> {
+    let (cluster, mut driver) = start(language, &[])?;
+    let client = cluster.client();
+    client.create(NewTopic::new("refunds", 3))?;
+    driver.run("producer orders refunds\npush billing orders tag *\nsend orders running")?;
+    assert_eq!(bodies(&driver.take("consumed", 1)?), ["running"]);
+    driver.run("send refunds before\nsubscribe refunds\nsend refunds subscribed")?;
+    assert_eq!(bodies(&driver.take("consumed", 1)?), ["subscribed"]);
+
+    client.delete("refunds")?;
+    client.create(NewTopic::new("refunds", 3))?;
+    driver.run("send refunds created")?;
+    assert_eq!(bodies(&driver.take("consumed", 1)?), ["created"]);
     Ok(())
 }
 

@@ -23,6 +23,7 @@ import org.apache.rocketmq.client.apis.StaticSessionCredentialsProvider;
 import org.apache.rocketmq.client.apis.consumer.ConsumeResult;
 import org.apache.rocketmq.client.apis.consumer.FilterExpression;
 import org.apache.rocketmq.client.apis.consumer.FilterExpressionType;
+import org.apache.rocketmq.client.apis.consumer.PushConsumer;
 import org.apache.rocketmq.client.apis.consumer.SimpleConsumer;
 import org.apache.rocketmq.client.apis.message.Message;
 import org.apache.rocketmq.client.apis.message.MessageView;
@@ -49,6 +50,7 @@ final class Driver {
     private final Map<String, MessageView> received = new HashMap<>();
     private Producer producer;
     private SimpleConsumer consumer;
+    private PushConsumer pushConsumer;
 
     public static void main(String[] arguments) throws IOException {
         var driver = new Driver();
@@ -104,12 +106,13 @@ final class Driver {
             case "receive" -> receive(Integer.parseInt(words[0]), seconds(words[1]));
             case "ack" -> consumer.ack(received.get(words[0]));
             case "hide" -> consumer.changeInvisibleDuration(received.get(words[0]), seconds(words[1]));
-            case "push" -> keep(PROVIDER.newPushConsumerBuilder()
+            case "push" -> pushConsumer = keep(PROVIDER.newPushConsumerBuilder()
                 .setClientConfiguration(settings.build())
                 .setConsumerGroup(words[0])
                 .setSubscriptionExpressions(subscription(words))
                 .setMessageListener(Driver::consume)
                 .build());
+            case "subscribe" -> pushConsumer.subscribe(words[0], FilterExpression.SUB_ALL);
             case "close" -> close();
             default -> throw new IllegalArgumentException("there is no command " + command);
         }
@@ -173,7 +176,8 @@ final class Driver {
     private static Map<String, FilterExpression> subscription(String[] words) {
         var type = "sql".equals(words[2]) ? FilterExpressionType.SQL92 : FilterExpressionType.TAG;
         String expression = String.join(" ", Arrays.copyOfRange(words, 3, words.length));
-        return Map.of(words[1], new FilterExpression(expression, type));
+        // A consumer keeps this map, and adds to it.
+        return new HashMap<>(Map.of(words[1], new FilterExpression(expression, type)));
     }
 
     private static Duration seconds(String word) {
