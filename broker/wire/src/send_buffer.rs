@@ -17,9 +17,11 @@ const COPY_BELOW_BYTES: usize = 16 << 10;
 /// With this much waiting in memory, even small ranges stay in their files.
 const COPY_UNTIL_BYTES: usize = 1 << 20;
 
-/// An empty send buffer keeps no more memory than this, since a broker may have thousands of idle ones.
-const KEEP_BYTES: usize = 64 << 10;
+/// An empty send buffer keeps no more than this. Nothing counts it, so it must fit in what each connection is allowed.
+const KEEP_BYTES: usize = 4 << 10;
 const KEEP_RANGES: usize = 64;
+/// Less that has been sent is not worth moving the rest for.
+const DRAIN_BYTES: usize = 64 << 10;
 
 /// It has no bound of its own: its owner stops adding while [`SendBuffer::len`] is high.
 #[derive(Default)]
@@ -204,7 +206,7 @@ impl SendBuffer {
             self.bytes.clear();
             self.sent = 0;
             self.files.shrink_to(KEEP_RANGES);
-        } else if self.sent >= KEEP_BYTES.max(self.bytes.len() / 2) {
+        } else if self.sent >= DRAIN_BYTES.max(self.bytes.len() / 2) {
             // A busy send buffer may never run empty. Moving less than was sent keeps this linear.
             self.bytes.drain(..self.sent);
             self.files.iter_mut().for_each(|(after, _)| *after -= self.sent);

@@ -63,6 +63,16 @@ fn memory_follows_what_is_waiting() {
 }
 
 #[test]
+fn one_that_has_sent_everything_keeps_at_most_4_kib() {
+    let mut out = SendBuffer::default();
+    for bytes in [100, 4000, 5000, 16_000, 100, 60_000, 100] {
+        out.buffer().resize(bytes, 0);
+        drained(&mut out);
+        assert!(out.capacity() <= 4096, "after {bytes} bytes it keeps {}", out.capacity());
+    }
+}
+
+#[test]
 fn a_reply_that_cannot_be_encoded_leaves_nothing_behind() {
     let mut out = SendBuffer::default();
     out.buffer().extend(b"before");
