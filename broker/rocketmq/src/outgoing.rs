@@ -19,7 +19,7 @@ const MAX_PROPERTIES: usize = 128;
 const MAX_PROPERTY_BYTES: usize = 16 << 10;
 const MAX_POSTPONEMENT: Duration = Duration::from_secs(3600);
 /// It is also the transaction's id.
-pub(crate) const MAX_ID_BYTES: usize = 128;
+pub const MAX_ID_BYTES: usize = 128;
 /// The names by which filters know the system properties.
 const RESERVED: [&str; 3] = ["TAGS", "KEYS", "UNIQ_KEY"];
 

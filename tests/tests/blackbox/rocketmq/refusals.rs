@@ -109,6 +109,11 @@ fn a_request_that_cannot_be_decoded_is_refused_with_its_cause() -> Result<()> {
     for method in ["QueryRoute", "EndTransaction", "ReceiveMessage", "AckMessage"] {
         assert_refused(caller.call_with_a_number(method), Code::BadRequest, "invalid wire type");
     }
+    assert_refused(
+        caller.decide(TOPIC, "a", &"a".repeat(129), true),
+        Code::InvalidTransactionId,
+        "128 bytes",
+    );
     assert_refused(caller.call_with_a_number("PullMessage"), Code::NotImplemented, "does not serve");
     send(&caller, [message("a")])
 }

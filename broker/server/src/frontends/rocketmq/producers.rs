@@ -2,7 +2,7 @@
 
 use tailrace_rocketmq::proto::*;
 use tailrace_rocketmq::{
-    Kind, MAX_BODY_BYTES, MAX_SEND_BYTES, Outgoing, Refusal, recall_handle, recalled_id,
+    Kind, MAX_BODY_BYTES, MAX_ID_BYTES, MAX_SEND_BYTES, Outgoing, Refusal, recall_handle, recalled_id,
 };
 
 use super::call::Call;
@@ -48,8 +48,9 @@ pub async fn send(
 
 pub async fn end_transaction(call: &Call, request: EndTransactionRequest) -> Result<(), Refusal> {
     let topic = call.topic(request.topic.as_ref())?;
-    if request.transaction_id.is_empty() {
-        return Code::InvalidTransactionId.because("no transaction is named");
+    if !(1..=MAX_ID_BYTES).contains(&request.transaction_id.len()) {
+        return Code::InvalidTransactionId
+            .because(format!("a transaction's id has 1 to {MAX_ID_BYTES} bytes"));
     }
     let commit = match request.resolution() {
         TransactionResolution::Commit => true,

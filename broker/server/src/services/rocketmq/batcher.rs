@@ -16,7 +16,7 @@ use tokio::time::Instant;
 use super::unavailable;
 
 /// A consumer that wants one record of a batch reads all of it.
-const MAX_BYTES: usize = 16 << 10;
+pub const MAX_BYTES: usize = 16 << 10;
 const MAX_ITEMS: usize = 256;
 /// A batch ends at its first deadline, which must not cut another call much shorter.
 const DEADLINE_SPREAD: Duration = Duration::from_millis(100);
@@ -34,7 +34,8 @@ struct Batch<T, A> {
     items: Vec<T>,
     callers: Vec<oneshot::Sender<Result<A, Refusal>>>,
     bytes: usize,
-    deadline: Instant,
+    first_deadline: Instant,
+    last_deadline: Instant,
 }
 
 pub struct Item<K, T> {
@@ -68,13 +69,17 @@ impl<K: Ord + Clone + Send + 'static, T: Send + 'static, A: Send + 'static> Batc
             let all = &mut *self.open.lock();
             let open = all.get(&key).map(|batch| batch.lock()).filter(|it| it.has_room(bytes, deadline));
             if let Some(mut batch) = open {
-                (batch.bytes, batch.deadline) = (batch.bytes + bytes, batch.deadline.min(deadline));
+                batch.bytes += bytes;
+                batch.first_deadline = batch.first_deadline.min(deadline);
+                batch.last_deadline = batch.last_deadline.max(deadline);
                 batch.items.push(value);
                 batch.callers.push(caller);
                 None
             } else {
                 drop(open);
-                let batch = Batch { items: vec![value], callers: vec![caller], bytes, deadline };
+                let (items, callers) = (vec![value], vec![caller]);
+                let batch =
+                    Batch { items, callers, bytes, first_deadline: deadline, last_deadline: deadline };
                 let batch = Arc::new(Mutex::new(batch));
                 all.insert(key.clone(), batch.clone());
                 Some(batch)
@@ -91,7 +96,7 @@ impl<T, A> Batch<T, A> {
     fn has_room(&self, bytes: usize, deadline: Instant) -> bool {
         self.items.len() < MAX_ITEMS
             && self.bytes + bytes <= MAX_BYTES
-            && self.deadline.max(deadline) - self.deadline.min(deadline) <= DEADLINE_SPREAD
+            && self.last_deadline.max(deadline) - self.first_deadline.min(deadline) <= DEADLINE_SPREAD
     }
 }
 
@@ -107,9 +112,14 @@ async fn run<K: Ord, T, A, F: Future<Output = Answers<A>>>(
         if all.get(&key).is_some_and(|newest| Arc::ptr_eq(newest, &batch)) {
             all.remove(&key);
         }
-        let Batch { items, callers, deadline, .. } = &mut *batch.lock();
-        (std::mem::take(items), std::mem::take(callers), *deadline)
+        let Batch { items, callers, first_deadline, .. } = &mut *batch.lock();
+        let waiting = items.drain(..).zip(callers.drain(..)).filter(|(_, caller)| !caller.is_closed());
+        let (items, callers): (Vec<_>, Vec<_>) = waiting.unzip();
+        (items, callers, *first_deadline)
     };
+    if items.is_empty() {
+        return;
+    }
     // Its memory is counted as theirs.
     let abandoned = async {
         for caller in &mut callers {
@@ -166,6 +176,13 @@ mod tests {
             join_all(calls.map(|(at, (key, bytes, ms))| submit(&batcher, key, (at, bytes), ms, &held)));
         assert_eq!(sizes.await, [2, 1, 2, 1, 2, 2]);
         assert!(batcher.open.lock().is_empty());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn deadlines_that_creep_down_do_not_cut_the_first_short() {
+        let (batcher, held) = (Echo::default(), Arc::default());
+        let sizes = join_all((0..4).map(|at| submit(&batcher, 1, (at, 0), 3000 - 100 * at as u64, &held)));
+        assert_eq!(sizes.await, [2; 4]);
     }
 
     #[tokio::test(start_paused = true)]

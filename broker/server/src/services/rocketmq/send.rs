@@ -18,7 +18,7 @@ use tailrace_timers::{Objection, Order, Outcome, REMEMBERED_MS};
 use tailrace_types::{Offset, PartitionId, Timestamp, TopicId};
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::batcher::{Answers, Batcher, Item};
+use super::batcher::{self, Answers, Batcher, Item};
 use super::forward::{self, leader_of, through_failover, topic_id};
 use super::{RocketMqService, refusal, unavailable};
 use crate::services::Origin;
@@ -28,8 +28,9 @@ use crate::services::timers::orders;
 /// What a call needs after it has been slowed.
 const TIME_TO_WRITE: Duration = Duration::from_millis(500);
 
-/// By topic and partition, if a key chooses one, with the size of the largest batch that the topic takes.
-pub(super) type Appends = Batcher<(TopicId, Option<usize>, usize), Bytes, Offset>;
+/// With the partition, if a key chooses one.
+type Destination = (TopicId, Option<usize>);
+pub(super) type Appends = Batcher<Destination, Bytes, Offset>;
 /// By topic, and whether they bring a message: backpressure and a full disk refuse those, and must not hold up the rest.
 pub(super) type Orders = Batcher<(TopicId, bool), Ordered, ()>;
 
@@ -42,42 +43,60 @@ impl RocketMqService {
         contents: Vec<Bytes>,
         deadline: Instant,
     ) -> Answers<Offset> {
-        let way = |content: &Bytes| {
+        let partition_of = |content: &Bytes| {
             let key = RecordView::of_content(content).and_then(|record| record.key);
-            let partition = key.and_then(|key| tailrace_timers::partition_of(key, topic.partitions.len()));
-            (topic.id, partition, max_batch_bytes)
+            key.and_then(|key| tailrace_timers::partition_of(key, topic.partitions.len()))
         };
-        // A schedule topic checks a record only as it is written, and refuses its whole batch.
-        if let ([content], None) = (&contents[..], topic.kind().target()) {
-            let item = Item { key: way(content), value: content.clone(), bytes: content.len(), deadline };
-            let sender = || {
-                let this = self.clone();
-                async move |way, all: Vec<Bytes>, deadline| this.append_in_order(way, &all, deadline).await
-            };
-            return vec![self.appends.submit(item, |task| self.broker.env.spawn(task), sender).await];
+        // One message must not get another's batch refused. A schedule topic checks records only as it writes them.
+        let may_share = topic.kind().target().is_none() && max_batch_bytes >= 2 * batcher::MAX_BYTES;
+        if let ([content], true) = (&contents[..], may_share) {
+            // Each tries again for itself. A message whose sender has given up must not arrive after its later ones.
+            let attempt = || self.append_shared((topic.id, partition_of(content)), content, deadline);
+            return vec![through_failover(deadline, attempt).await];
         }
-        let mut by_way = BTreeMap::<_, (Vec<_>, Vec<_>)>::new();
+        let mut by_partition = BTreeMap::<_, (Vec<_>, Vec<_>)>::new();
         for (place, content) in contents.into_iter().enumerate() {
-            by_way.entry(way(&content)).or_default().extend([(place, content)]);
+            by_partition.entry(partition_of(&content)).or_default().extend([(place, content)]);
         }
-        let write = |(way, (places, contents)): (_, (Vec<usize>, Vec<Bytes>))| async move {
-            places.into_iter().zip(self.append_in_order(way, &contents, deadline).await)
+        let write = |(partition, (places, contents)): (_, (Vec<usize>, Vec<Bytes>))| async move {
+            let outcomes = self.append_in_order((topic.id, partition), max_batch_bytes, &contents, deadline);
+            places.into_iter().zip(outcomes.await)
         };
-        let mut all = Vec::from_iter(join_all(by_way.into_iter().map(write)).await.into_iter().flatten());
+        let all = join_all(by_partition.into_iter().map(write)).await;
+        let mut all = Vec::from_iter(all.into_iter().flatten());
         all.sort_unstable_by_key(|(place, _)| *place);
         all.into_iter().map(|(_, outcome)| outcome).collect()
     }
 
+    async fn append_shared(
+        self: &Arc<Self>,
+        key: Destination,
+        content: &Bytes,
+        deadline: Instant,
+    ) -> Result<Offset, Refusal> {
+        let sender = || {
+            let this = self.clone();
+            async move |to, contents: Vec<Bytes>, deadline| {
+                let (batch, count) = this.batch_of(&contents, usize::MAX);
+                let base = this.append_batch(to, batch, deadline).await;
+                Vec::from_iter((0..count).map(|step| base.clone().map(|base| base + step)))
+            }
+        };
+        let item = Item { key, value: content.clone(), bytes: content.len(), deadline };
+        self.appends.submit(item, |task| self.broker.env.spawn(task), sender).await
+    }
+
     async fn append_in_order(
         self: &Arc<Self>,
-        (topic, partition, max_batch_bytes): (TopicId, Option<usize>, usize),
+        to: Destination,
+        max_batch_bytes: usize,
         contents: &[Bytes],
         deadline: Instant,
     ) -> Answers<Offset> {
         let mut outcomes = Vec::with_capacity(contents.len());
         while outcomes.len() < contents.len() {
             let (batch, count) = self.batch_of(&contents[outcomes.len()..], max_batch_bytes);
-            let attempt = || self.append_batch(topic, partition, batch.clone(), deadline);
+            let attempt = || self.append_batch(to, batch.clone(), deadline);
             match through_failover(deadline, attempt).await {
                 Ok(base) => outcomes.extend((0..count).map(|step| Ok(base + step))),
                 Err(refusal) => outcomes.resize(contents.len(), Err(refusal)),
@@ -102,8 +121,7 @@ impl RocketMqService {
 
     async fn append_batch(
         self: &Arc<Self>,
-        topic: TopicId,
-        partition: Option<usize>,
+        (topic, partition): Destination,
         batch: Bytes,
         deadline: Instant,
     ) -> Result<Offset, Refusal> {
