@@ -105,7 +105,7 @@ enum Stage {
     Opening(Offset),
     Open(Box<Queue>),
     /// The coordinator will be asked again.
-    Refused(String),
+    Refused(ApiError),
 }
 
 /// Changes of one queue, which count once they are stored.
@@ -250,9 +250,7 @@ impl GroupQueues {
         if let Some(slot) = self.state.lock().slots.get_mut(&id).filter(|slot| slot.source == *source) {
             slot.used_at = Instant::now();
             return match &slot.stage {
-                Stage::Refused(why) => {
-                    Err(ApiError { error: ResponseError::UnknownServerError, message: why.clone() })
-                }
+                Stage::Refused(refused) => Err(refused.clone()),
                 stage => Ok(matches!(stage, Stage::Open(_))),
             };
         }

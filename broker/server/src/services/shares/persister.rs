@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use kafka_protocol::ResponseError::{NotLeaderOrFollower, UnknownServerError};
 use tailrace_coordinator::queue::{Queue, Rules};
 use tailrace_coordinator::{Now, Snapshot};
-use tailrace_partition::Phase;
+use tailrace_partition::{ApiError, Phase};
 use tailrace_rpc::peer::queue_write::Kind;
 use tailrace_rpc::peer::{QueueResult, QueueWrite, StoreQueuesResponse};
 use tokio::time::{Instant, sleep, sleep_until};
@@ -170,13 +171,15 @@ impl GroupQueues {
 
 fn opened(slot: &Slot, result: QueueResult, rules: &Rules, now: Now) -> Stage {
     if !result.refusal.is_empty() {
-        return Stage::Refused(result.refusal);
+        // Consumers take the first for a reason to ask again, and show the second to their programs.
+        let error = if result.is_passing { NotLeaderOrFollower } else { UnknownServerError };
+        return Stage::Refused(ApiError { error, message: result.refusal });
     }
     match Snapshot::decode(&result.opened) {
         Ok(snapshot) => {
             let log_end = slot.source.replica.with_log(|log| log.end());
             Stage::Open(Box::new(Queue::restore(&snapshot, log_end, rules.clone(), now)))
         }
-        Err(error) => Stage::Refused(error.to_string()),
+        Err(error) => Stage::Refused(ApiError { error: UnknownServerError, message: error.to_string() }),
     }
 }

@@ -1,6 +1,7 @@
 //! Both ends of the call in which a leader opens and saves a group's queues at its coordinator.
 
 use std::collections::BTreeSet;
+use std::convert::identity;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -53,18 +54,18 @@ pub async fn answer(shares: &Arc<ShareManager>, request: StoreQueuesRequest) -> 
             let results = request.writes.iter().map(|write| {
                 let is_first = seen.insert(write.partition.as_ref().and_then(|it| it.id()));
                 let outcome = match write.kind {
-                    _ if !is_first => Err("it is named twice".into()),
+                    _ if !is_first => Err(lasting("it is named twice")),
                     Some(Kind::OpenAt(_)) if opened_bytes > MAX_OPENED_BYTES => {
-                        Err("other queues open first".into())
+                        Err(passing("other queues open first"))
                     }
                     _ => {
                         decide(groups, group, write, context, effects).inspect(|it| opened_bytes += it.len())
                     }
                 };
-                outcome.map_or_else(
-                    |refusal| QueueResult { refusal, ..QueueResult::default() },
-                    |opened| QueueResult { opened: opened.into(), ..QueueResult::default() },
-                )
+                outcome.map_or_else(identity, |opened| QueueResult {
+                    opened: opened.into(),
+                    ..QueueResult::default()
+                })
             });
             let (results, own, all) = (results.collect(), groups.share_group(group).ok(), &shares);
             StoreQueuesResponse {
@@ -99,13 +100,16 @@ fn decide(
     write: &QueueWrite,
     context: &Context,
     effects: &mut Effects<GroupShard>,
-) -> Result<Vec<u8>, String> {
-    let id = write.partition.as_ref().and_then(|it| it.id()).ok_or("no partition is named")?;
-    let outcome = match write.kind.as_ref().ok_or("the coordinator does not know this kind of write")? {
+) -> Result<Vec<u8>, QueueResult> {
+    let id =
+        write.partition.as_ref().and_then(|it| it.id()).ok_or_else(|| lasting("no partition is named"))?;
+    let kind =
+        write.kind.as_ref().ok_or_else(|| lasting("the coordinator does not know this kind of write"))?;
+    let outcome = match kind {
         Kind::OpenAt(_)
             if context.image.shown_partition(id).is_some_and(|it| it.leader_epoch.0 > write.leader_epoch) =>
         {
-            return Err("the partition has a newer leader".into());
+            return Err(passing("the partition has a newer leader"));
         }
         Kind::OpenAt(start) => {
             let opening = Opening {
@@ -118,9 +122,17 @@ fn decide(
                 .map(|snapshot| snapshot.encode())
         }
         Kind::Save(bytes) => {
-            let snapshot = Snapshot::decode(bytes).map_err(|error| error.to_string())?;
+            let snapshot = Snapshot::decode(bytes).map_err(lasting)?;
             groups.save_queue(group, id, write.owner, snapshot, context.now, effects).map(|()| Vec::new())
         }
     };
-    outcome.map_err(|error| error.to_string())
+    outcome.map_err(|error| if error.is_limit() { lasting(error) } else { passing(error) })
+}
+
+fn lasting(why: impl ToString) -> QueueResult {
+    QueueResult { refusal: why.to_string(), ..QueueResult::default() }
+}
+
+fn passing(why: impl ToString) -> QueueResult {
+    QueueResult { is_passing: true, ..lasting(why) }
 }
