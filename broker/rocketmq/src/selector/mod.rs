@@ -87,7 +87,10 @@ impl Selector {
         let Some(FilterExpression { r#type, expression }) = filter else { return Ok(Selector::default()) };
         let parsed = match FilterType::try_from(*r#type) {
             _ if expression.len() > MAX_BYTES => Err(format!("it has more than {MAX_BYTES} bytes")),
-            Ok(FilterType::Unspecified | FilterType::Tag) => Selector::of_tags(expression),
+            Ok(FilterType::Unspecified | FilterType::Tag) => match expression.trim() {
+                "" | "*" => Ok(Selector::default()),
+                tags => Selector::of_tags(tags),
+            },
             Ok(FilterType::Sql) => Selector::of_sql(expression),
             Err(_) => Err("it is neither by tag nor SQL92".into()),
         };
@@ -102,15 +105,14 @@ impl Selector {
     pub fn from_canonical(text: &str) -> Result<Selector, Refusal> {
         let parsed = match text.strip_prefix("SQL ") {
             Some(sql) => Selector::of_sql(sql),
+            None if text.is_empty() => Ok(Selector::default()),
             None => Selector::of_tags(text.strip_prefix("TAG ").unwrap_or(text)),
         };
         parsed.map_err(|why| Code::IllegalFilterExpression.refusal(why))
     }
 
+    /// In a list, `*` is a tag like any other.
     fn of_tags(text: &str) -> Result<Selector, String> {
-        if ["", "*"].contains(&text.trim()) {
-            return Ok(Selector::default());
-        }
         let tags: BTreeSet<_> = text.split("||").map(str::trim).filter(|tag| !tag.is_empty()).collect();
         // No tag has one, so the filter would pass over the messages that it was meant for.
         if tags.is_empty() || tags.iter().any(|tag| tag.contains('|')) {

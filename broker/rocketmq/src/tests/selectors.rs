@@ -69,6 +69,13 @@ fn filters_are_the_same_whatever_their_spacing() {
 }
 
 #[test]
+fn a_star_in_a_list_stays_a_tag_on_its_way_to_a_leader() {
+    let at_leader =
+        |text| Selector::from_canonical(parse(FilterType::Tag, text).unwrap().canonical()).unwrap();
+    assert_eq!(["*", "||*", "* || *"].map(|text| at_leader(text).takes_all()), [true, false, false]);
+}
+
+#[test]
 fn a_bad_filter_is_refused_with_its_fault() {
     let (deep, chained) = ("(".repeat(1000), format!("a{}", " = a".repeat(1000)));
     let cases = [
