@@ -48,7 +48,7 @@ fn a_compressed_batch_that_has_lost_its_last_record() -> Result<()> {
     driver.run("write", &["gzip", "a=1", "b=1", "gone"])?;
     compact_now(client, topic)?;
     wait::until("the tombstone to expire", || {
-        ensure!(client.leader(topic, 0)?.fetch(topic, 0, 0)?[0].count == 2);
+        ensure!(client.leader(topic, 0)?.fetch(topic, 0, 0)?.first().is_some_and(|batch| batch.count == 2));
         Ok(())
     })?;
     reads_once_and_rests(&driver, &["a=1", "b=1"])
