@@ -1,7 +1,7 @@
 //! The calls that are served, and how their requests and replies are framed: [`Method`] and [`Reply`].
 //!
-//! tonic frames the two streams. For one small request and its reply, its buffers and conversions would cost more than
-//! the broker's own work.
+//! tonic frames the two streams. The other calls are framed here, since their requests are counted and read before they
+//! are decoded, and each refusal must be a reply with RocketMQ's code.
 
 use std::borrow::Cow;
 use std::convert::Infallible;

@@ -151,8 +151,7 @@ mod tests {
         ms: u64,
         held: &Arc<()>,
     ) -> usize {
-        let (item, held) =
-            (Item { key, value, bytes, deadline: Instant::now() + Duration::from_millis(ms) }, held);
+        let item = Item { key, value, bytes, deadline: Instant::now() + Duration::from_millis(ms) };
         let sender = || {
             let held = held.clone();
             async move |_, all: Vec<usize>, _| {
