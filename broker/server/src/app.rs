@@ -18,7 +18,7 @@ use crate::cluster::{Node, Options, gossip, lifecycle};
 use crate::frontends::kafka::KafkaServer;
 use crate::frontends::limits::Service;
 use crate::frontends::rocketmq::RocketMqServer;
-use crate::frontends::{FrontendContext, Running, http, peer};
+use crate::frontends::{FrontendContext, Running, metrics, peer};
 use crate::ops::Ops;
 use crate::services::Services;
 use crate::services::auth::{AuthLimits, ListenerConfig, Port};
@@ -78,7 +78,7 @@ async fn run(host: Host, options: Options, stop: BoxFuture<'static, ()>) -> anyh
     let grpc = rocketmq.as_ref().map(|(listener, _)| listener.local_address().map(display)).transpose()?;
     tracing::info!(clients, tls, rocketmq = grpc, peers = node.peer_address, metrics = %scrapes.local_address()?, "listening");
     node.env.spawn_control(peer::serve(frontends.clone(), peers));
-    node.env.spawn(http::serve(frontends.clone(), scrapes));
+    node.env.spawn(metrics::serve(frontends.clone(), scrapes));
     for (config, listener) in listeners {
         node.env.spawn(kafka.clone().serve(listener, config));
     }

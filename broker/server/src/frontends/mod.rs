@@ -2,9 +2,9 @@
 
 mod admin;
 mod context;
-pub mod http;
 pub mod kafka;
 pub mod limits;
+pub mod metrics;
 pub mod peer;
 pub mod rocketmq;
 
