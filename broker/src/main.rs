@@ -48,7 +48,7 @@ enum Command {
     Cluster(cluster::Flags),
     /// Write each line of standard input as a record.
     Produce(produce::Flags),
-    /// Print a topic's records.
+    /// Print or search a topic's records.
     Consume(consume::Flags),
     /// List the damaged batches that no copy has mended, and give them up.
     Damage(damage::Flags),
@@ -73,7 +73,10 @@ fn main() -> ExitCode {
         Command::Lag(flags) => block_on(lag::run(flags)),
         Command::Timers(flags) => block_on(timers::run(flags)),
         Command::Cluster(flags) => block_on(cluster::run(flags)),
-        Command::Produce(flags) => block_on(produce::run(flags)),
+        Command::Produce(flags) => {
+            flags.check().unwrap_or_else(|error| wrong_call(&error));
+            block_on(produce::run(flags))
+        }
         Command::Consume(flags) => block_on(consume::run(flags)),
         Command::Damage(flags) => block_on(damage::run(flags)),
         Command::SetAside(flags) => block_on(set_aside::run(flags)),

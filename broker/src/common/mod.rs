@@ -4,11 +4,13 @@ pub mod address;
 pub mod args;
 pub mod bootstrap;
 mod command_config;
+pub mod configs;
 pub mod confirm;
 pub mod errors;
 pub mod output;
 pub mod peer_tls;
 pub mod pem_files;
+pub mod progress;
 
 use std::path::Path;
 

@@ -43,6 +43,8 @@ pub fn put_content(out: &mut Vec<u8>, key: Field<'_>, value: Field<'_>, headers:
 pub struct Builder {
     body: Vec<u8>,
     record_count: i32,
+    /// How much later than the batch's timestamp its latest record is.
+    max_delta_ms: i64,
 }
 
 impl Builder {
@@ -57,8 +59,17 @@ impl Builder {
 
     /// Adds a record with a key, a value and headers as [`RecordView::put_content`] writes them.
     pub fn push(&mut self, content: &[u8]) {
-        put_varint(&mut self.body, (2 + varint_bytes(self.record_count as usize) + content.len()) as i64);
-        self.body.extend([0, 0]); // No attributes, and the batch's timestamp.
+        self.push_later(content, 0);
+    }
+
+    /// Likewise, stamped so long after the batch's timestamp, which must be that of one of its records.
+    pub fn push_later(&mut self, content: &[u8], delta_ms: i64) {
+        let delta_bytes = varint_bytes(if delta_ms < 0 { !delta_ms } else { delta_ms } as usize);
+        let size = 1 + delta_bytes + varint_bytes(self.record_count as usize) + content.len();
+        put_varint(&mut self.body, size as i64);
+        self.body.push(0); // No attributes.
+        put_varint(&mut self.body, delta_ms);
+        self.max_delta_ms = self.max_delta_ms.max(delta_ms);
         put_varint(&mut self.body, self.record_count.into());
         self.body.extend_from_slice(content);
         self.record_count += 1;
@@ -71,7 +82,7 @@ impl Builder {
     /// # Panics
     /// If there are no records, or 2 GiB of them.
     pub fn finish(self, timestamp: Timestamp) -> CheckedBatch {
-        let Builder { body, record_count } = self;
+        let Builder { body, record_count, max_delta_ms } = self;
         let size = HEADER_BYTES + body.len();
         assert!(
             record_count > 0 && i32::try_from(size).is_ok(),
@@ -85,7 +96,7 @@ impl Builder {
             attributes: 0,
             last_offset_delta: record_count - 1,
             base_timestamp: timestamp,
-            max_timestamp: timestamp,
+            max_timestamp: Timestamp(timestamp.0 + max_delta_ms),
             producer: None,
             producer_epoch: -1,
             base_sequence: -1,

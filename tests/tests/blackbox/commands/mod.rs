@@ -1,5 +1,7 @@
 //! The `tailrace` commands that show a cluster, and write and read its records.
 
+mod records;
+
 use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};

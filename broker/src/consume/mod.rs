@@ -1,11 +1,16 @@
 //! `tailrace consume`: reads committed records without joining a group.
 
+mod last;
+mod search;
+
 use std::collections::BTreeMap;
 use std::io::IsTerminal;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use clap::Args;
+use search::Search;
 use serde_json::json;
 use tailrace_client::Leaders;
 use tailrace_client::list_offsets::{EARLIEST, LATEST};
@@ -13,10 +18,13 @@ use tailrace_log::batch::RecordView;
 use tailrace_rpc::admin::parse_time;
 
 use crate::common::output::{self, field};
-use crate::common::{Remote, args};
+use crate::common::{Remote, args, now_ms};
 
 /// Longer than most transactions last.
 const WATCH_EVERY: Duration = Duration::from_secs(5);
+
+/// By partition.
+type Unread = BTreeMap<i32, Range<i64>>;
 
 #[derive(Args)]
 pub struct Flags {
@@ -36,6 +44,11 @@ pub struct Flags {
     /// Likewise, at a time as long ago as 90s, 1h30m or 2d; 0s shows only new records
     #[arg(long, group = "start", value_name = "DURATION", value_parser = args::ago)]
     ago: Option<i64>,
+    #[command(flatten)]
+    search: search::Flags,
+    /// Only the latest of the records that match, from all partitions, in the order of their timestamps
+    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..))]
+    last: Option<u32>,
     /// Wait for new records instead of stopping at the end
     #[arg(short, long)]
     follow: bool,
@@ -51,32 +64,99 @@ pub struct Flags {
 
 pub async fn run(flags: Flags) -> Result<()> {
     let mut leaders = flags.remote.bootstrap.leaders(&flags.topic).await?;
-    let mut unread = BTreeMap::new();
+    let mut unread = Unread::new();
     for partition in leaders.partitions(flags.partition)? {
         unread.insert(partition, flags.range(&mut leaders, partition).await?);
     }
-    let (mut left, is_terminal) = (flags.count.unwrap_or(u64::MAX), std::io::stdout().is_terminal());
-    let ends: Vec<_> = unread.iter().map(|(partition, range)| (*partition, range.end)).collect();
-    // Where each partition stood at the last look, and whether that has been explained.
-    let mut stood: BTreeMap<_, _> =
-        unread.iter().map(|(partition, range)| (*partition, (range.start, false))).collect();
-    let mut watched_at = Instant::now();
-    while !unread.is_empty() && left > 0 {
+    let (left, is_terminal) = (flags.count.unwrap_or(u64::MAX), std::io::stdout().is_terminal());
+    let mut reader = Reader { flags: &flags, leaders, search: Search::new(&flags.search), left, is_terminal };
+    let outcome = reader.read(unread).await;
+    reader.search.tell_of_unreadable();
+    outcome
+}
+
+fn offsets_in(unread: &Unread) -> u64 {
+    unread.values().map(|range| (range.end - range.start).max(0) as u64).fold(0, u64::saturating_add)
+}
+
+struct Reader<'a> {
+    flags: &'a Flags,
+    leaders: Leaders,
+    search: Search<'a>,
+    /// How many more records may be printed.
+    left: u64,
+    is_terminal: bool,
+}
+
+impl Reader<'_> {
+    async fn read(&mut self, mut unread: Unread) -> Result<()> {
+        if let Some(count) = self.flags.last {
+            self.print_last(unread.clone(), count as usize).await?;
+            unread.values_mut().for_each(|range| range.start = range.start.max(range.end));
+        }
+        if self.flags.follow {
+            self.follow(&mut unread).await?;
+        }
+        let ends: Vec<_> = unread.iter().map(|(partition, range)| (*partition, range.end)).collect();
+        let total = offsets_in(&unread);
+        while !unread.is_empty() && self.left > 0 {
+            self.print_next(&mut unread).await?;
+            self.search.show_progress(offsets_in(&unread), total);
+        }
+        self.search.progress.erase();
+        for (partition, end) in ends.into_iter().filter(|_| self.left > 0) {
+            tell_of_transaction(&mut self.leaders, partition, end).await?;
+        }
+        Ok(())
+    }
+
+    async fn print_last(&mut self, unread: Unread, count: usize) -> Result<()> {
+        let (flags, is_terminal) = (self.flags, self.is_terminal);
+        let show = |partition, record: &RecordView<'_>, text: &mut Vec<u8>| {
+            flags.show(partition, record, is_terminal, text)
+        };
+        let found =
+            Vec::from_iter(last::find(&mut self.leaders, unread, count, &mut self.search, show).await?);
+        self.search.progress.erase();
+        for text in found.into_iter().take(self.left.try_into().unwrap_or(usize::MAX)) {
+            self.left -= 1;
+            output::write(text)?;
+        }
+        Ok(())
+    }
+
+    async fn print_next(&mut self, unread: &mut Unread) -> Result<()> {
         let mut text = Vec::new();
-        leaders
-            .poll(&mut unread, |partition, record| {
-                if left > 0 {
-                    left -= 1;
-                    flags.show(partition, &record, is_terminal, &mut text);
-                }
-            })
-            .await?;
-        output::write(text)?;
-        if flags.follow && watched_at.elapsed() >= WATCH_EVERY {
-            for (&partition, range) in &unread {
+        let visit = |partition, record: RecordView<'_>| {
+            if self.left > 0 && self.search.takes(&record) {
+                self.left -= 1;
+                self.flags.show(partition, &record, self.is_terminal, &mut text);
+            }
+        };
+        self.leaders.poll(unread, visit).await?;
+        if !text.is_empty() {
+            self.search.progress.erase();
+        }
+        output::write(text)
+    }
+
+    /// Until enough are printed or `--until` has come. It leaves `unread` with what has been written by then.
+    async fn follow(&mut self, unread: &mut Unread) -> Result<()> {
+        unread.values_mut().for_each(|range| range.end = i64::MAX);
+        // Where each partition stood at the last look, and whether that has been explained.
+        let mut stood: BTreeMap<_, _> =
+            unread.iter().map(|(partition, range)| (*partition, (range.start, false))).collect();
+        let mut watched_at = Instant::now();
+        while self.left > 0 && self.flags.search.until.is_none_or(|until| now_ms() < until) {
+            self.print_next(unread).await?;
+            if watched_at.elapsed() < WATCH_EVERY {
+                continue;
+            }
+            self.search.tell_of_unreadable();
+            for (&partition, range) in &*unread {
                 let is_told = match stood[&partition] {
                     (offset, is_told) if offset == range.start => {
-                        is_told || tell_of_transaction(&mut leaders, partition, offset).await?
+                        is_told || tell_of_transaction(&mut self.leaders, partition, offset).await?
                     }
                     _ => false,
                 };
@@ -84,11 +164,11 @@ pub async fn run(flags: Flags) -> Result<()> {
             }
             watched_at = Instant::now();
         }
+        for (&partition, range) in unread.iter_mut().filter(|_| self.left > 0) {
+            range.end = self.leaders.offset_at(partition, LATEST).await?;
+        }
+        Ok(())
     }
-    for (partition, end) in ends.into_iter().filter(|_| left > 0) {
-        tell_of_transaction(&mut leaders, partition, end).await?;
-    }
-    Ok(())
 }
 
 /// Says so if an open transaction keeps a reader from getting past `offset`.
@@ -105,7 +185,7 @@ async fn tell_of_transaction(leaders: &mut Leaders, partition: i32, offset: i64)
 }
 
 impl Flags {
-    async fn range(&self, leaders: &mut Leaders, partition: i32) -> Result<std::ops::Range<i64>> {
+    async fn range(&self, leaders: &mut Leaders, partition: i32) -> Result<Range<i64>> {
         let end = leaders.offset_at(partition, LATEST).await?;
         let found =
             leaders.offset_at(partition, self.time.or(self.ago).map_or(EARLIEST, |ms| ms.max(0))).await?;
@@ -121,7 +201,7 @@ impl Flags {
             None if found < 0 => end,
             None => found,
         };
-        Ok(start..if self.follow { i64::MAX } else { end })
+        Ok(start..end)
     }
 
     fn show(&self, partition: i32, record: &RecordView<'_>, is_terminal: bool, out: &mut Vec<u8>) {

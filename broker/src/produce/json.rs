@@ -1,0 +1,85 @@
+//! Reading the records that `consume -o json` prints.
+
+use anyhow::{Context, Result, bail, ensure};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
+
+use super::Entry;
+
+/// Other fields are passed over.
+#[derive(Deserialize)]
+struct Printed {
+    #[serde(default)]
+    key: Value,
+    /// Were it optional, any other JSON document would pass for a tombstone.
+    #[serde(default, deserialize_with = "present")]
+    value: Option<Value>,
+    headers: Option<Vec<Header>>,
+    partition: Option<i32>,
+    timestamp: Option<i64>,
+}
+
+#[derive(Deserialize)]
+#[serde(expecting = r#"a header such as {"key": "region", "value": "eu"}"#)]
+struct Header {
+    key: Value,
+    #[serde(default)]
+    value: Value,
+}
+
+fn present<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Value>, D::Error> {
+    Value::deserialize(deserializer).map(Some)
+}
+
+/// `None` while the lines so far are only the beginning of a record, as jq prints one.
+pub fn parse(lines: &[u8]) -> Result<Option<Entry>> {
+    match lines.trim_ascii() {
+        [b'{', .., b'}'] => {}
+        [b'{', ..] => return Ok(None),
+        [b'[', ..] => bail!("it is an array; `jq '.[]'` gives its records one by one"),
+        _ => bail!("it is no JSON object; without --input json, each line is a value"),
+    }
+    let printed: Printed = match serde_json::from_slice(lines) {
+        Err(error) if error.is_eof() => return Ok(None),
+        parsed => parsed.context("within the record that begins there")?,
+    };
+    let value = printed.value.context(
+        r#"it has no "value", as what `consume -o json` prints has; without --input json, each line is a value"#,
+    )?;
+    let header = |Header { key, value }| {
+        let key = bytes(key, "a header's key")?.context("a header's key is null")?;
+        Ok((key, bytes(value, "a header's value")?))
+    };
+    ensure!(printed.partition.is_none_or(|number| number >= 0), "its partition is negative");
+    Ok(Some(Entry {
+        key: bytes(printed.key, "its key")?,
+        value: bytes(value, "its value")?,
+        headers: printed.headers.into_iter().flatten().map(header).collect::<Result<_>>()?,
+        partition: printed.partition,
+        timestamp_ms: printed.timestamp.filter(|ms| *ms >= 0),
+    }))
+}
+
+/// For lines that [`parse`] still waits to see the end of.
+pub fn fault(lines: &[u8]) -> anyhow::Error {
+    let error = serde_json::from_slice::<Value>(lines).err().map(anyhow::Error::from);
+    error.unwrap_or_else(|| anyhow::anyhow!("it does not end")).context("within the record that begins there")
+}
+
+/// Undoes [`field`](crate::common::output::field).
+fn bytes(field: Value, what: &str) -> Result<Option<Vec<u8>>> {
+    let encoded =
+        field.as_object().filter(|fields| fields.len() == 1).and_then(|it| it.get("base64")?.as_str());
+    if let Some(encoded) = encoded {
+        return BASE64_STANDARD.decode(encoded).map(Some).with_context(|| format!("{what} is not base64"));
+    }
+    match field {
+        Value::Null => Ok(None),
+        Value::String(text) => Ok(Some(text.into())),
+        _ => bail!(
+            r#"{what} must be a string, null or {{"base64": "..."}}; jq's tojson makes a string of JSON"#
+        ),
+    }
+}
