@@ -1,17 +1,22 @@
 //! The `tailrace` command: a file for each subcommand, or a folder for a large one.
 
+mod acls;
+mod brokers;
 mod cluster;
 mod common;
 mod consume;
 mod damage;
 mod groups;
 mod lag;
+mod moves;
 mod produce;
+mod quotas;
 mod recover_quorum;
 mod serve;
 mod set_aside;
 mod timers;
 mod topics;
+mod transactions;
 mod users;
 
 use std::process::ExitCode;
@@ -36,9 +41,9 @@ struct Cli {
 enum Command {
     /// Run a broker. With no flags it is a whole one-broker cluster on loopback.
     Serve(Box<serve::Flags>),
-    /// List, describe, create and delete topics.
+    /// List, describe, create, change and delete topics.
     Topics(topics::Flags),
-    /// List, describe and rewind groups, and see to their dead letters.
+    /// List, describe, configure, rewind and delete groups, and see to their dead letters.
     Groups(groups::Flags),
     /// Show how far behind the groups are, and why.
     Lag(lag::Flags),
@@ -46,6 +51,16 @@ enum Command {
     Timers(timers::Flags),
     /// Show the brokers, hold elections and finalize an upgrade.
     Cluster(cluster::Flags),
+    /// List the brokers, show and change their settings, even them out and remove one.
+    Brokers(brokers::Flags),
+    /// List, start and cancel moves of replicas.
+    Moves(moves::Flags),
+    /// List the open transactions, and abort them.
+    Transactions(transactions::Flags),
+    /// List, add and remove ACLs.
+    Acls(acls::Flags),
+    /// List, set and remove the limits on clients' rates.
+    Quotas(quotas::Flags),
     /// Write each line of standard input as a record.
     Produce(produce::Flags),
     /// Print or search a topic's records.
@@ -73,6 +88,14 @@ fn main() -> ExitCode {
         Command::Lag(flags) => block_on(lag::run(flags)),
         Command::Timers(flags) => block_on(timers::run(flags)),
         Command::Cluster(flags) => block_on(cluster::run(flags)),
+        Command::Brokers(flags) => block_on(brokers::run(flags)),
+        Command::Moves(flags) => block_on(moves::run(flags)),
+        Command::Transactions(flags) => block_on(transactions::run(flags)),
+        Command::Acls(flags) => {
+            flags.check().unwrap_or_else(|error| wrong_call(&error));
+            block_on(acls::run(flags))
+        }
+        Command::Quotas(flags) => block_on(quotas::run(flags)),
         Command::Produce(flags) => {
             flags.check().unwrap_or_else(|error| wrong_call(&error));
             block_on(produce::run(flags))

@@ -113,7 +113,7 @@ impl TakeBack {
             (
                 open > 0,
                 format!(
-                    "{open} transactions are open in these logs; abort any that do not end by themselves"
+                    "{open} transactions are open in these logs; `tailrace transactions` shows which hang"
                 ),
             ),
             (

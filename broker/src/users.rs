@@ -1,4 +1,4 @@
-//! `tailrace users`. It goes through the peer port, so it needs no user to exist yet.
+//! `tailrace users`. It goes through the peer port, so it needs no user to exist yet. `set` can use a login instead.
 
 use std::collections::BTreeMap;
 use std::io::Read;
@@ -8,16 +8,21 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::{Args, Subcommand};
+use kafka_protocol::messages::AlterUserScramCredentialsRequest;
+use kafka_protocol::messages::alter_user_scram_credentials_request::ScramCredentialUpsertion;
 use serde::Serialize;
+use tailrace_client::{Connection, check_explained};
 use tailrace_host::os::OsNetwork;
 use tailrace_metadata::access_keys::AccessKey;
-use tailrace_metadata::users::Mechanism;
+use tailrace_metadata::owners::Owned;
+use tailrace_metadata::users::{Credential, Mechanism};
 use tailrace_metadata::{Command, Endpoint};
+use tailrace_rpc::admin::OwnerOf;
 use tailrace_rpc::{PeerClient, Peers};
 use tailrace_security::{access_key, scram};
 
 use crate::common::address::reachable;
-use crate::common::{confirm, output, peer_tls};
+use crate::common::{bootstrap, confirm, managed, output, peer_tls};
 
 #[derive(Args)]
 pub struct Flags {
@@ -30,6 +35,7 @@ pub struct Flags {
 struct Peer {
     /// The peer address of any broker
     #[arg(long, default_value = "127.0.0.1:9093", value_name = "HOST:PORT", value_parser = reachable)]
+    #[arg(env = "TAILRACE_PEER")]
     peer: Endpoint,
     #[command(flatten)]
     tls: peer_tls::Flags,
@@ -43,6 +49,13 @@ enum Action {
         /// A file whose one line is the password, or - for standard input
         #[arg(long, value_name = "FILE")]
         password_file: PathBuf,
+        /// Go through a client port, as a user that may alter the cluster, and not through the peer port
+        #[arg(short, long, value_name = "HOST:PORT,...", value_delimiter = ',', value_parser = reachable)]
+        #[arg(visible_alias = "bootstrap-server")]
+        bootstrap: Vec<Endpoint>,
+        /// With -b, a Kafka client.properties
+        #[arg(long, value_name = "FILE", env = "TAILRACE_COMMAND_CONFIG")]
+        command_config: Option<PathBuf>,
         #[command(flatten)]
         peer: Peer,
     },
@@ -113,9 +126,16 @@ pub fn run(flags: Flags) -> Result<()> {
 
 async fn act(action: Action) -> Result<()> {
     match action {
-        Action::Set { name, password_file, peer } => {
-            let credentials = scram::credentials(&password(&password_file)?);
-            submit(&peer.connect().await?, &[Command::AlterUser(name, credentials)]).await
+        Action::Set { name, password_file, bootstrap, command_config, peer } => {
+            let password = password(&password_file)?;
+            if !bootstrap.is_empty() {
+                let broker = &mut bootstrap::Flags::new(bootstrap, command_config).connect().await?;
+                managed::warn(broker, Owned::User, &name).await?;
+                return set_with_login(broker, &name, &password).await;
+            }
+            let broker = peer.connect().await?;
+            warn_if_managed(&broker, &name).await;
+            submit(&broker, &[Command::AlterUser(name, scram::credentials(&password))]).await
         }
         Action::AddKey { name, peer, output } => {
             let secret = access_key::new_secret();
@@ -140,6 +160,7 @@ async fn act(action: Action) -> Result<()> {
             let broker = peer.connect().await?;
             let row = list(&broker).await?.into_iter().find(|row| row.user == name);
             let keys = row.with_context(|| format!("user {name:?} does not exist"))?.access_keys;
+            warn_if_managed(&broker, &name).await;
             let password = Command::AlterUser(name, Mechanism::ALL.map(|mechanism| (mechanism, None)).into());
             let keys = keys.into_iter().map(|id| Command::SetAccessKey(id, None));
             submit(&broker, &Vec::from_iter(keys.chain([password]))).await
@@ -156,6 +177,33 @@ impl Peer {
             .context("cannot reach a peer port; name one with --peer, and its certificates if it has any")?;
         let founding = identity.founding.context("the broker has not joined a cluster yet")?;
         Ok(peers.client(&address, Some(founding.cluster)))
+    }
+}
+
+/// Kafka's request takes one mechanism at a time, and a password that the client has salted.
+async fn set_with_login(broker: &mut Connection, name: &str, password: &str) -> Result<()> {
+    let credentials =
+        scram::credentials(password).into_iter().filter_map(|(mechanism, it)| Some((mechanism, it?)));
+    for (mechanism, Credential { salt, iterations, .. }) in credentials {
+        let upsertion = ScramCredentialUpsertion::default()
+            .with_name(name.to_owned().into())
+            .with_mechanism(mechanism as i8)
+            .with_iterations(iterations as i32)
+            .with_salted_password(scram::salted(mechanism, password.as_bytes(), &salt, iterations).into())
+            .with_salt(salt.into());
+        let request = AlterUserScramCredentialsRequest::default().with_upsertions(vec![upsertion]);
+        for result in broker.call(0, &request).await?.results {
+            check_explained(result.error_code, result.error_message)
+                .with_context(|| format!("cannot set the password for {}", mechanism.name()))?;
+        }
+    }
+    Ok(())
+}
+
+/// This is the way back in after a fault, so it goes on without an answer.
+async fn warn_if_managed(broker: &PeerClient, name: &str) {
+    if let Ok(Ok(Some(owner))) = broker.admin(OwnerOf::Named(Owned::User, name.into()), false).await {
+        managed::tell(Owned::User, name, owner);
     }
 }
 

@@ -44,6 +44,22 @@ coded!(Operation {
     TwoPhaseCommit = 15
 });
 
+impl Kind {
+    /// Those that mean something for it.
+    pub fn operations(self) -> &'static [Operation] {
+        use Operation::*;
+        match self {
+            Kind::Topic => &[Read, Write, Create, Delete, Alter, Describe, DescribeConfigs, AlterConfigs],
+            Kind::Group => &[Read, Delete, Describe, DescribeConfigs, AlterConfigs],
+            Kind::Cluster => {
+                &[Create, Alter, Describe, ClusterAction, DescribeConfigs, AlterConfigs, IdempotentWrite]
+            }
+            Kind::TransactionalId => &[Write, Describe],
+            Kind::DelegationToken | Kind::User => &[],
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Acl {
     /// Such as `User:billing`.

@@ -9,7 +9,7 @@ use elect::Elect;
 use tailrace_rpc::admin::{BrokerReport, Brokers};
 
 use crate::common::Remote;
-use crate::common::output::{Row, or_dash};
+use crate::common::output::{Row, joined, or_dash};
 
 #[derive(Args)]
 pub struct Flags {
@@ -49,7 +49,7 @@ impl Row for BrokerReport {
             self.id.to_string(),
             self.address.clone(),
             or_dash(self.rack.as_ref()),
-            self.state.clone(),
+            joined([&self.state].into_iter().chain(&self.leaving)),
             or_dash(role),
         ];
         about.into_iter().chain(counts).collect()

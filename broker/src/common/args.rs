@@ -14,6 +14,10 @@ pub fn partition() -> RangedI64ValueParser<i32> {
     RangedI64ValueParser::new().range(0..=i32::MAX.into())
 }
 
+pub fn broker() -> RangedI64ValueParser<i32> {
+    partition()
+}
+
 pub fn offset() -> RangedI64ValueParser<i64> {
     RangedI64ValueParser::new().range(0..)
 }

@@ -34,6 +34,10 @@ pub struct Flags {
 }
 
 impl Flags {
+    pub fn new(bootstrap: Vec<Endpoint>, command_config: Option<PathBuf>) -> Flags {
+        Flags { bootstrap, command_config }
+    }
+
     pub fn client(&self) -> Client {
         let timeouts =
             Timeouts { connect: None, handshake: Some(CONNECT_TIMEOUT), request: Some(REPLY_TIMEOUT) };

@@ -7,6 +7,8 @@ mod command_config;
 pub mod configs;
 pub mod confirm;
 pub mod errors;
+pub mod managed;
+pub mod moving;
 pub mod output;
 pub mod peer_tls;
 pub mod pem_files;

@@ -11,13 +11,13 @@ use super::pem_files::PemFiles;
 #[group(skip)]
 pub struct Flags {
     /// A certificate for the peer port (PEM); a broker's is valid for its advertised host
-    #[arg(long, value_name = "FILE", requires_all = ["peer_key", "peer_ca"])]
+    #[arg(long, value_name = "FILE", requires_all = ["peer_key", "peer_ca"], env = "TAILRACE_PEER_CERT")]
     pub peer_cert: Option<PathBuf>,
     /// The key of --peer-cert (PEM)
-    #[arg(long, value_name = "FILE", requires = "peer_cert")]
+    #[arg(long, value_name = "FILE", requires = "peer_cert", env = "TAILRACE_PEER_KEY")]
     peer_key: Option<PathBuf>,
     /// The authority that signs this cluster's peer certificates, and nothing else (PEM)
-    #[arg(long, value_name = "FILE", requires = "peer_cert")]
+    #[arg(long, value_name = "FILE", requires = "peer_cert", env = "TAILRACE_PEER_CA")]
     peer_ca: Option<PathBuf>,
 }
 

@@ -27,6 +27,17 @@ impl Progress {
         Progress { is_terminal, is_logged: false, due, is_drawn: false }
     }
 
+    /// Without a terminal, it writes a line now and then.
+    pub fn anywhere() -> Progress {
+        let mut progress = Progress::at_terminal();
+        (progress.is_logged, progress.due) = (true, Instant::now());
+        progress
+    }
+
+    pub fn is_due(&self) -> bool {
+        Instant::now() >= self.due
+    }
+
     pub fn show(&mut self, words: impl FnOnce() -> String) {
         let now = Instant::now();
         if now >= self.due && self.is_terminal {

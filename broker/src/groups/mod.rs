@@ -1,22 +1,22 @@
 //! `tailrace groups`.
 
 mod dead_letters;
+mod delete;
 mod rewind;
 
 use anyhow::{Result, bail};
 use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, Subcommand};
-use kafka_protocol::messages::IncrementalAlterConfigsRequest;
-use kafka_protocol::messages::incremental_alter_configs_request::{AlterConfigsResource, AlterableConfig};
 use rewind::Rewind;
 use serde::Serialize;
-use tailrace_client::{Connection, Error, check_explained};
-use tailrace_rpc::admin::{GroupReport, Groups, PositionReport, show_seconds};
+use tailrace_client::{Connection, Error};
+use tailrace_metadata::owners::Owned;
+use tailrace_rpc::admin::{ConfigsOf, GroupReport, Groups, PositionReport, show_seconds};
 use tailrace_rpc::diagnosis::Backlog;
 use tailrace_settings::share::{DEAD_LETTER_TOPIC, are_a_queues};
 
 use crate::common::output::{Row, joined, or_dash};
-use crate::common::{Remote, args};
+use crate::common::{Remote, args, configs, managed};
 
 #[derive(Args)]
 pub struct Flags {
@@ -37,6 +37,15 @@ enum Command {
     },
     /// Move a group back or ahead, even while its consumers run
     Rewind(Rewind),
+    /// Delete a group that has no members, or its offsets in one topic
+    Delete(delete::Delete),
+    /// Show a group's configs, with their defaults and where each comes from
+    Config {
+        #[arg(value_parser = NonEmptyStringValueParser::new())]
+        group: String,
+        #[command(flatten)]
+        show: configs::Show,
+    },
     /// Set a group's configs, such as a share group's backoff
     Configure {
         #[arg(value_parser = NonEmptyStringValueParser::new())]
@@ -66,13 +75,14 @@ pub async fn run(Flags { remote, command }: Flags) -> Result<()> {
             }
         }
         Command::Rewind(rewind) => rewind.run(broker, &remote.output).await,
+        Command::Delete(delete) => delete.run(broker, &remote.output).await,
+        Command::Config { group, show } => show.print(broker, ConfigsOf::Group(group), &remote.output).await,
         Command::Configure { group, configs } => configure(broker, group, configs).await,
         Command::DeadLetters(letters) => letters.run(&remote).await,
     }
 }
 
 async fn configure(broker: &mut Connection, group: String, configs: Vec<(String, String)>) -> Result<()> {
-    const GROUP: i8 = 32;
     let letters = configs.iter().find(|(name, value)| name == DEAD_LETTER_TOPIC && !value.trim().is_empty());
     let letters = letters.map(|(_, topic)| topic.trim().to_owned());
     if are_a_queues(&configs.iter().filter(|(_, value)| !value.is_empty()).cloned().collect()) {
@@ -81,16 +91,8 @@ async fn configure(broker: &mut Connection, group: String, configs: Vec<(String,
             eprintln!("warning: {group:?} is a consumer group, so a queue's configs do nothing for it");
         }
     }
-    let change = |(name, value): (String, String)| {
-        let change =
-            AlterableConfig::default().with_name(name.into()).with_config_operation(value.is_empty().into());
-        change.with_value(Some(value.into()))
-    };
-    let resource = AlterConfigsResource::default().with_resource_type(GROUP).with_resource_name(group.into());
-    let resources = vec![resource.with_configs(configs.into_iter().map(change).collect())];
-    let reply =
-        broker.call(0..=1, &IncrementalAlterConfigsRequest::default().with_resources(resources)).await?;
-    reply.responses.into_iter().try_for_each(|it| check_explained(it.error_code, it.error_message))?;
+    managed::warn(broker, Owned::Group, &group).await?;
+    configs::alter(broker, &ConfigsOf::Group(group), &configs, false).await?;
     if let Some(topic) = letters
         && let Err(error @ Error::NoSuchTopic(_)) = broker.topic_metadata(&topic, false).await
     {

@@ -1,6 +1,6 @@
 //! Reading the records that `consume -o json` prints.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde::{Deserialize, Deserializer};
@@ -17,8 +17,10 @@ struct Printed {
     #[serde(default, deserialize_with = "present")]
     value: Option<Value>,
     headers: Option<Vec<Header>>,
-    partition: Option<i32>,
-    timestamp: Option<i64>,
+    #[serde(default)]
+    partition: Value,
+    #[serde(default)]
+    timestamp: Value,
 }
 
 #[derive(Deserialize)]
@@ -52,13 +54,14 @@ pub fn parse(lines: &[u8]) -> Result<Option<Entry>> {
         let key = bytes(key, "a header's key")?.context("a header's key is null")?;
         Ok((key, bytes(value, "a header's value")?))
     };
-    ensure!(printed.partition.is_none_or(|number| number >= 0), "its partition is negative");
+    let partition = whole(&printed.partition, "partition")?
+        .map(|it| i32::try_from(it).ok().filter(|it| *it >= 0).context("its partition is out of range"));
     Ok(Some(Entry {
         key: bytes(printed.key, "its key")?,
         value: bytes(value, "its value")?,
         headers: printed.headers.into_iter().flatten().map(header).collect::<Result<_>>()?,
-        partition: printed.partition,
-        timestamp_ms: printed.timestamp.filter(|ms| *ms >= 0),
+        partition: partition.transpose()?,
+        timestamp_ms: whole(&printed.timestamp, "timestamp")?.filter(|ms| *ms >= 0),
     }))
 }
 
@@ -66,6 +69,15 @@ pub fn parse(lines: &[u8]) -> Result<Option<Entry>> {
 pub fn fault(lines: &[u8]) -> anyhow::Error {
     let error = serde_json::from_slice::<Value>(lines).err().map(anyhow::Error::from);
     error.unwrap_or_else(|| anyhow::anyhow!("it does not end")).context("within the record that begins there")
+}
+
+/// Spreadsheets and pandas write a whole number as "7" or 7.0.
+fn whole(field: &Value, name: &str) -> Result<Option<i64>> {
+    let from_float = || field.as_f64().filter(|it| it.fract() == 0.0).map(|it| it as i64);
+    match field.as_i64().or_else(from_float).or_else(|| field.as_str()?.parse().ok()) {
+        None if !field.is_null() => bail!("its {name} is no whole number"),
+        number => Ok(number),
+    }
 }
 
 /// Undoes [`field`](crate::common::output::field).

@@ -13,10 +13,11 @@ use serde::Serialize;
 use tailrace_client::produce::{self, Acks};
 use tailrace_client::{Leaders, check};
 use tailrace_log::batch::{Builder, put_content};
+use tailrace_rpc::admin::ConfigsOf;
 use tailrace_types::{LeaderEpoch, Offset, ProducerId, Timestamp};
 
 use crate::common::bootstrap::REQUEST_TIMEOUT_MS;
-use crate::common::configs::Resource;
+use crate::common::configs::value_of;
 use crate::common::output::Row;
 use crate::common::{Remote, args, now_ms};
 
@@ -94,9 +95,8 @@ impl Flags {
     /// The topic's, if it deletes by age.
     async fn retention_ms(&self) -> Result<Option<i64>> {
         let configs =
-            Resource::Topic(&self.topic).describe(&mut self.remote.bootstrap.connect().await?).await?;
-        let value =
-            |name: &str| configs.iter().find(|it| *it.name == *name).and_then(|it| it.value.as_deref());
+            self.remote.bootstrap.connect().await?.admin(ConfigsOf::Topic(self.topic.clone())).await?;
+        let value = |name| value_of(&configs, name);
         let expires = value("cleanup.policy").is_some_and(|policy| policy.contains("delete"))
             && value("message.timestamp.type") != Some("LogAppendTime");
         Ok(value("retention.ms").and_then(|ms| ms.parse().ok()).filter(|ms| expires && *ms >= 0))

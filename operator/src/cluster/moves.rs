@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use tailrace_metadata::balance::{self, Goal};
 use tailrace_metadata::owners::Owned;
-use tailrace_metadata::{Command, Move, TopicKind, internal};
+use tailrace_metadata::{Command, Move, TopicKind};
 use tailrace_rpc::watch::RedactedImage;
 use tailrace_types::{BrokerId, PartitionId, TopicId};
 
@@ -21,14 +21,13 @@ use crate::resources::{Cluster, MovesStatus};
 use crate::tenants;
 
 const MAX_SHOWN: usize = 20;
-const INTERNAL_REPLICAS: usize = 3;
 
 pub fn decide(cluster: &Cluster, observed: &Observed, plan: &mut Plan) {
     let Some(image) = observed.metadata().map(|metadata| &*metadata.image) else { return };
     let (options, is_due) = (&cluster.spec.moves, is_balance_due(cluster, image));
     let have_arrived = image.staying_brokers().map(|it| it.id.0).eq(0..cluster.spec.brokers);
     let have_answered = image.staying_brokers().all(|broker| observed.sizes.contains_key(&broker.id));
-    let sizes = partition_sizes(observed);
+    let sizes = balance::partition_sizes(observed.sizes.values());
     // A scale-down that is refused must not cost the brokers' own topics their replicas.
     let brokers = image.staying_brokers().count().max(cluster.spec.brokers as usize);
     let goal = Goal {
@@ -87,15 +86,7 @@ pub fn prescribed(
     brokers: usize,
 ) -> BTreeMap<TopicId, usize> {
     let config = cluster.spec.config.as_text().unwrap_or_default();
-    let internal = internal::ALL.iter().filter_map(|row| {
-        let topic = image.topic_named(row.name)?;
-        let least = config
-            .get(row.replicas_setting)
-            .and_then(|count| count.parse().ok())
-            .unwrap_or(INTERNAL_REPLICAS);
-        let present = topic.partitions.iter().map(|partition| partition.original().len());
-        Some((topic.id, present.fold(least, usize::max).min(brokers)))
-    });
+    let internal = balance::internal_replicas(image, brokers, |name| config.get(name).cloned());
     let tenants = &tenants::of(cluster, image);
     let limited = image
         .topics()
@@ -115,16 +106,6 @@ pub fn prescribed(
 pub fn cancellations(image: &RedactedImage, chosen: impl Fn(&Move) -> bool) -> impl Iterator<Item = Command> {
     let moving = image.partitions().filter(move |(_, state)| state.moving.as_deref().is_some_and(&chosen));
     moving.map(|(partition, _)| Command::Reassign { partition, replicas: None })
-}
-
-/// Each partition's largest replica.
-fn partition_sizes(observed: &Observed) -> BTreeMap<PartitionId, u64> {
-    let mut sizes = BTreeMap::new();
-    for (partition, bytes) in observed.sizes.values().flatten() {
-        let largest = sizes.entry(*partition).or_default();
-        *largest = *bytes.max(largest);
-    }
-    sizes
 }
 
 fn progress(image: &RedactedImage, observed: &Observed, sizes: &BTreeMap<PartitionId, u64>) -> MovesStatus {

@@ -215,10 +215,17 @@ fn container(
         field("POD_NAME", "metadata.name"),
         field("ORDINAL", "metadata.labels['apps.kubernetes.io/pod-index']"),
     ];
+    // For the commands that people run in the pod.
+    let peer = [
+        ("TAILRACE_PEER", names::address(key, "$(POD_NAME)", PEER_PORT)),
+        ("TAILRACE_PEER_CERT", format!("{TLS_FOLDER}/{CERTIFICATE}")),
+        ("TAILRACE_PEER_KEY", format!("{TLS_FOLDER}/{KEY}")),
+        ("TAILRACE_PEER_CA", format!("{TLS_FOLDER}/{AUTHORITY}")),
+    ];
+    env.extend(peer.map(|(name, value)| json!({"name": name, "value": value})));
     if security.is_on() {
         args.extend(security.allow_plaintext.then_some("--allow-plaintext"));
         args.extend(cluster.spec.external.iter().filter(|it| it.insecure).map(|_| "--insecure-external"));
-        // For the commands that people run in the pod.
         env.extend([
             json!({"name": "TAILRACE_BOOTSTRAP", "value": format!("{host}:{}", names::client_port(cluster))}),
             json!({"name": "TAILRACE_COMMAND_CONFIG", "value": format!("{ADMIN_FOLDER}/{PROPERTIES}")}),

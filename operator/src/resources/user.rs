@@ -54,7 +54,7 @@ pub struct UserSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 80), regex(pattern = "^[A-Za-z0-9][ -~]*$"))]
     pub user_name: Option<String>,
-    /// All that the user may do: its other ACLs are removed. Left out, its ACLs are left to Kafka's tools.
+    /// All that the user may do: its other ACLs are removed. Left out, its ACLs are left as they are.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 200))]
     pub access: Option<Vec<Access>>,

@@ -46,7 +46,7 @@ fn find(bytes: &[u8], text: &str) -> Option<usize> {
 }
 
 /// Kills the broker once its catalog, which it writes in the background, has this text.
-fn kill_when_noted(broker: &mut Broker, text: &str) -> Result<()> {
+pub fn kill_when_noted(broker: &mut Broker, text: &str) -> Result<()> {
     wait::until("the catalog", || {
         ensure!(find(&fs::read(broker.data_dir.join("logs/catalog"))?, text).is_some(), "it lacks {text}");
         Ok(())

@@ -2,15 +2,20 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use tailrace_types::{BrokerId, TopicId};
 
 use super::model::{ClusterModel, Row};
 
 /// Returns how many partitions have to wait.
-pub fn meet(model: &mut ClusterModel<'_>, prescribed: &BTreeMap<TopicId, usize>) -> usize {
+pub fn meet(
+    model: &mut ClusterModel<'_>,
+    rows: Range<usize>,
+    prescribed: &BTreeMap<TopicId, usize>,
+) -> usize {
     let mut waiting = 0;
-    for index in 0..model.rows.len() {
+    for index in rows {
         let row = &model.rows[index];
         let possible = prescribed.get(&row.id.topic).filter(|count| **count <= model.brokers.len());
         let count = possible.copied().unwrap_or(row.target.len());

@@ -4,9 +4,12 @@
 
 mod damage;
 mod dead_letters;
+mod moves;
 mod set_aside;
+mod subjects;
 mod timers;
 mod times;
+mod transactions;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -15,11 +18,18 @@ pub use damage::{Damage, DamageReport, DamagedPlace, DropDamage, Dropped};
 pub use dead_letters::{
     Action, DeadLetterReport, DeadLetters, LetterRun, LetterStatus, QueueLetters, Settle, Settled, Written,
 };
+pub use moves::{
+    MoveReport, MoveStep, MoveTopic, Moves, Rebalance, Removal, RemovalAction, RemovalState, RemoveBroker,
+    SetReplicas,
+};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 pub use set_aside::{Claim, Content, Discard, Entry, Listing, SetAside, TakeBack, TakenBack};
+pub use subjects::{ConfigReport, ConfigsOf, DeleteGroup, OwnerOf};
+use tailrace_metadata::owners::Owner;
 pub use timers::{Decide, MAX_LISTED_TIMERS, PendingTimer, ScheduleReport, TimerCounts, TimerState, Timers};
 pub use times::{parse_duration, parse_time, show_seconds};
+pub use transactions::{AbortTransaction, OpenInLog, OpenTransaction, TransactionReports, Transactions};
 
 /// Longer than a broker takes to give up.
 pub const TIMEOUT: Duration = Duration::from_secs(35);
@@ -40,6 +50,16 @@ pub enum AdminRequest {
     DropDamage(DropDamage),
     Timers(Timers),
     Decide(Decide),
+    Moves(Moves),
+    SetReplicas(SetReplicas),
+    MoveTopic(MoveTopic),
+    Rebalance(Rebalance),
+    RemoveBroker(RemoveBroker),
+    ConfigsOf(ConfigsOf),
+    OwnerOf(OwnerOf),
+    DeleteGroup(DeleteGroup),
+    Transactions(Transactions),
+    AbortTransaction(AbortTransaction),
 }
 
 pub trait AdminCall {
@@ -75,6 +95,16 @@ calls! {
     DropDamage -> Dropped,
     Timers -> Vec<ScheduleReport>,
     Decide -> Vec<Result<(), String>>,
+    Moves -> Vec<MoveReport>,
+    SetReplicas -> Vec<MoveReport>,
+    MoveTopic -> Vec<MoveReport>,
+    Rebalance -> MoveStep,
+    RemoveBroker -> Removal,
+    ConfigsOf -> Vec<ConfigReport>,
+    OwnerOf -> Option<Owner>,
+    DeleteGroup -> (),
+    Transactions -> TransactionReports,
+    AbortTransaction -> (),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -87,6 +117,8 @@ pub struct BrokerReport {
     pub rack: Option<String>,
     /// `live`, `fenced` or `stopped`.
     pub state: String,
+    /// `draining` or `released`, while it is being removed.
+    pub leaving: Option<String>,
     pub controller: bool,
     pub voter: bool,
     pub leaders: usize,

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use tailrace_host::Host;
 use tailrace_metadata::encoding::{decode, encode};
-use tailrace_rpc::admin::AdminRequest;
+use tailrace_rpc::admin::{AdminRequest, SetReplicas};
 
 use crate::ops::{Ops, Report};
 use crate::services::auth::Principal;
@@ -46,6 +46,27 @@ pub async fn answer(
             encode_large(host, ops.report_timers(principal, asked, forwarded).await).await
         }
         AdminRequest::Decide(asked) => encode(&ops.decide_half_messages(principal, asked).await),
+        AdminRequest::Moves(_) => encode_large(host, ops.report_moves(principal).await).await,
+        AdminRequest::SetReplicas(SetReplicas { topic, count, validate_only }) => {
+            let moves = ops.set_replication_factor(principal, &topic, count, validate_only).await;
+            encode(&moves.map_err(|why| why.to_string()))
+        }
+        AdminRequest::MoveTopic(asked) => {
+            encode(&ops.move_topic(principal, asked).await.map_err(|why| why.to_string()))
+        }
+        AdminRequest::Rebalance(asked) => encode(&ops.rebalance(principal, asked).await),
+        AdminRequest::RemoveBroker(asked) => encode(&ops.remove_broker(principal, asked).await),
+        AdminRequest::ConfigsOf(asked) => encode(&ops.report_configs(principal, asked, forwarded).await),
+        AdminRequest::OwnerOf(asked) => encode(&ops.report_owner(principal, &asked)),
+        AdminRequest::DeleteGroup(asked) => {
+            encode(&ops.delete_group_anywhere(principal, asked, forwarded).await)
+        }
+        AdminRequest::Transactions(_) => {
+            encode_large(host, ops.report_transactions(principal, forwarded).await).await
+        }
+        AdminRequest::AbortTransaction(asked) => {
+            encode(&ops.abort_transaction(principal, asked, forwarded).await)
+        }
     }
 }
 

@@ -26,12 +26,8 @@ impl Ops {
     /// What the principal may do with a resource (KIP-430).
     pub fn authorized_operations(&self, principal: &Principal, kind: Kind, name: &str) -> Vec<Operation> {
         let acls = self.authorizer(principal);
-        let possible: &[_] = match kind {
-            Kind::Topic => &[Read, Write, Create, Delete, Alter, Describe, DescribeConfigs, AlterConfigs],
-            Kind::Group => &[Read, Delete, Describe, DescribeConfigs, AlterConfigs],
-            _ if !acls.may(Describe, kind, name) => &[],
-            _ => &[Create, Alter, Describe, ClusterAction, DescribeConfigs, AlterConfigs, IdempotentWrite],
-        };
+        let is_hidden = kind == Kind::Cluster && !acls.may(Describe, kind, name);
+        let possible = if is_hidden { &[] } else { kind.operations() };
         possible.iter().copied().filter(|it| acls.may(*it, kind, name)).collect()
     }
 }

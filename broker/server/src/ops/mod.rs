@@ -7,17 +7,22 @@
 
 mod acls;
 mod authorizer;
+mod balancing;
 mod changes;
 mod cluster;
 mod configs;
 mod connection;
 mod damage;
 mod dead_letters;
+mod decommission;
 mod elections;
 mod fetch;
+mod group_deletion;
 mod groups;
 mod messages;
 mod offsets;
+mod open_transactions;
+mod owners;
 pub mod peer_port;
 mod produce;
 mod quotas;
@@ -82,7 +87,7 @@ pub struct Ops {
     recompressions: produce::Recompressions,
     reports: Arc<Semaphore>,
     /// For those that other brokers ask for.
-    timer_reports: Arc<Semaphore>,
+    forwarded_reports: Arc<Semaphore>,
     rewinds: Arc<Semaphore>,
 }
 
@@ -93,7 +98,7 @@ impl Ops {
             fetch_allowance: FetchAllowance::new(options.memory_bytes),
             recompressions: produce::Recompressions::new(options),
             reports: Arc::new(Semaphore::new(MAX_REPORTS)),
-            timer_reports: Arc::new(Semaphore::new(MAX_REPORTS)),
+            forwarded_reports: Arc::new(Semaphore::new(MAX_REPORTS)),
             rewinds: Arc::new(Semaphore::new(MAX_REWINDS)),
             broker: services.broker.clone(),
             services,

@@ -98,6 +98,7 @@ fn broker_reports(me: &Broker) -> Vec<BrokerReport> {
             BrokerState::Stopped => "stopped",
         }
         .into(),
+        leaving: broker.leaving.map(|leaving| format!("{leaving:?}").to_lowercase()),
         controller: controller == Some(broker.id),
         voter: voters.contains(&broker.disk),
         leaders: count(&|state| state.leader == Some(broker.id)),

@@ -27,7 +27,7 @@ impl Ops {
         acls.need(Describe, Kind::Topic, &asked.topics)?;
         let timers = &self.services.timers;
         // Two brokers that ask each other must not wait for each other's turns.
-        let _turn = take_turn(if forwarded { &self.timer_reports } else { &self.reports }).await?;
+        let _turn = take_turn(if forwarded { &self.forwarded_reports } else { &self.reports }).await?;
         if forwarded {
             return Ok(Report { answer: timers.report_here(asked).await, _turn });
         }

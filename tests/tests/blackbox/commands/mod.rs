@@ -1,6 +1,10 @@
 //! The `tailrace` commands that show a cluster, and write and read its records.
 
+mod access;
+mod changes;
+mod moves;
 mod records;
+mod transactions;
 
 use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader};

@@ -92,6 +92,7 @@ fn queue(client: &Client) -> Result<()> {
         ensure!(DEMO.run("exec demo-0 -- tailrace groups dead-letters mailers")?.contains("malformed"));
         Ok(())
     })?;
+    ensure!(DEMO.run("exec demo-0 -- tailrace users list")?.starts_with("USER"));
     DEMO.edit(GROUP, json!({"queue": {"maxDeliveries": 3}}))?;
     DEMO.wait_reason(GROUP, "QueueUnused", "NotAShareGroup", "classic").map(drop)
 }

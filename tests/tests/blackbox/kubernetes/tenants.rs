@@ -246,12 +246,8 @@ fn owners_in_metrics() -> Result<()> {
 }
 
 fn existing_password() -> Result<()> {
-    let peer = "--peer-cert /etc/tailrace-peer/tls.crt --peer-key /etc/tailrace-peer/tls.key --peer-ca /etc/tailrace-peer/ca.crt";
-    let set = format!(
-        "exec -i demo-0 -- tailrace users set by-hand --password-file - --peer demo-0.{}.svc:9093 {peer}",
-        DEMO.0
-    );
-    DEMO.pipe_text(&set, "an old secret")?;
+    DEMO.pipe_text("exec -i demo-0 -- tailrace users set by-hand --password-file -", "an old secret")?;
+    ensure!(DEMO.run("exec demo-1 -- tailrace users list")?.contains("by-hand"));
     let old = login(0)?.with("sasl.username", "by-hand").with("sasl.password", "an old secret");
     DEMO.apply("User", "by-hand", json!({"cluster": "demo"}))?;
     DEMO.wait_reason("tru/by-hand", "Ready", "Conflict", "replacePassword")?;

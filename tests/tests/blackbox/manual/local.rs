@@ -18,8 +18,6 @@ export PATH=$PWD/target/release:$PWD/python/bin:$PATH KAFKA=$PWD/kafka
 export PYTHONPATH=$(echo "$PWD"/confluent-kafka/lib/*/site-packages)
 unset TAILRACE_BOOTSTRAP TAILRACE_COMMAND_CONFIG
 cargo() { [[ $* == "run --release -- "* ]] && tailrace "${@:4}"; }
-kafka-acls.sh() { java -cp "$KAFKA/libs/*" org.apache.kafka.tools.AclCommand "$@"; }
-kafka-configs.sh() { java -cp "$KAFKA/libs/*" org.apache.kafka.tools.ConfigCommand "$@"; }
 "#;
 
 #[test]

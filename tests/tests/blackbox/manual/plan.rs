@@ -27,6 +27,8 @@ pub const LOCAL: &[&[Step]] = &[
         Run("docs/cli.md", "--header region"),
         Run("docs/cli.md", "--last 1"),
         Run("docs/cli.md", "--input json"),
+        Run("docs/cli.md", "tailrace transactions"),
+        Run("docs/cli.md", "tailrace quotas"),
         Run("docs/cli.md", "--unclean"),
         Run("docs/cli.md", "tailrace cluster finalize"),
         Run("docs/cli.md", "tailrace users"),
@@ -35,7 +37,7 @@ pub const LOCAL: &[&[Step]] = &[
         Given("tailrace groups rewind billing --topic orders --to-latest"),
         Run("docs/backlogs.md", "tailrace lag"),
         Run("docs/backlogs.md", "--dry-run"),
-        Run("docs/backlogs.md", "kafka-configs.sh"),
+        Run("docs/backlogs.md", "tailrace quotas"),
         Run("docs/queues.md", "groups configure"),
         Start("docs/queues.md", "Worker.java"),
         Run("docs/queues.md", "--resend"),
@@ -52,15 +54,17 @@ pub const LOCAL: &[&[Step]] = &[
         Ready("127.0.0.1:9294"),
         Given("tailrace topics create orders --partitions 3 --replicas 3"),
         Run("docs/cli.md", "elect --topic orders\n"),
+        Run("docs/cli.md", "tailrace moves"),
+        Run("docs/cli.md", "topics alter"),
     ],
     &[
         Given("echo num.partitions=3 >server.properties"),
         Start("docs/configuration.md", "--set log.retention"),
         Ready("127.0.0.1:9308"),
         Given("tailrace topics create orders"),
-        Run("docs/configuration.md", "--broker-defaults"),
-        Run("docs/configuration.md", "--topic orders"),
-        Run("docs/configuration.md", "--group billing"),
+        Run("docs/configuration.md", "brokers configure"),
+        Run("docs/configuration.md", "topics alter"),
+        Run("docs/configuration.md", "groups configure"),
     ],
     &[
         Given(
@@ -83,8 +87,8 @@ pub const LOCAL: &[&[Step]] = &[
         Run("docs/security.md", "openssl"),
         Start("docs/security.md", "tailrace serve"),
         Ready("127.0.0.1:9308"),
-        Run("docs/security.md", "tailrace users set"),
-        Run("docs/security.md", "kafka-acls.sh"),
+        Run("docs/security.md", "users set admin"),
+        Run("docs/security.md", "acls add"),
     ],
 ];
 
@@ -146,7 +150,6 @@ const EXCUSED: &[(&str, &str, &str)] = &[
     ("docs/operations.md", "kubectl delete pvc data-demo-1", DAY_TWO),
     ("docs/operations.md", "kubectl drain", DAY_TWO),
     ("docs/operations.md", "replace=accept-loss", "`kubernetes::repairs` does it"),
-    ("docs/users.md", "kafka-console-consumer.sh", "the cluster tests have no Java"),
 ];
 
 /// All that is run or excused.

@@ -1,6 +1,7 @@
 //! The configs of topics, brokers and groups: describing them here, and changing them in `alter`.
 
 mod alter;
+mod report;
 pub(super) mod shown;
 
 use std::collections::BTreeMap;

@@ -1,13 +1,14 @@
 //! Rows for what Kafka lacks: views, schedule topics, dead letters, and the questions of the `tailrace` command.
 
-use tailrace_rpc::admin::{self, AdminRequest, Target};
+use tailrace_metadata::owners::Owned;
+use tailrace_rpc::admin::{self, AbortTransaction, AdminRequest, ConfigsOf, OwnerOf, RemovalAction, Target};
 use tailrace_tests::acl::Operation::*;
-use tailrace_tests::{Client, NewTopic, alter_request};
+use tailrace_tests::{Batch, Client, NewTopic, Protocol, Session, alter_request};
 
 use super::admin::AdminCall;
 use super::administration::{create, replace};
 use super::groups::{commit, start_queue};
-use super::row::On::{Cluster, Group, Other, Topic};
+use super::row::On::{Cluster, Group, Other, Topic, Transaction};
 use super::row::{Need, Row, Subject, row};
 use crate::timers::{DELAY, TARGET};
 
@@ -17,7 +18,7 @@ const LETTERS: &str = "errors.deadletterqueue.topic.name";
 const COPY: &str = "errors.deadletterqueue.copy.record.enable";
 
 pub fn rows() -> Vec<Row> {
-    [views(), schedules(), dead_letters(), questions()].into_iter().flatten().collect()
+    [views(), schedules(), dead_letters(), questions(), chores()].into_iter().flatten().collect()
 }
 
 fn views() -> Vec<Row> {
@@ -185,6 +186,72 @@ fn questions() -> Vec<Row> {
     ]
 }
 
+fn chores() -> Vec<Row> {
+    let (refused, alters) = (|need: Need| need.denied_as(Cluster), &[Cluster.to(Alter)]);
+    let delete =
+        |s: &Subject, topic| AdminRequest::DeleteGroup(admin::DeleteGroup { group: s.group.clone(), topic });
+    let owner = |kind, name: &String| AdminRequest::OwnerOf(OwnerOf::Named(kind, name.clone()));
+    let begin = |admin: &Client, s: &Subject| {
+        Session::start(admin, &s.transaction, Protocol::New, 60_000)?
+            .write(&s.topic, Batch::of(["open"]), 0)
+            .map(drop)
+    };
+    vec![
+        ask("moves", &[Cluster.to(Describe)], |_| AdminRequest::Moves(admin::Moves {})),
+        ask("setting replicas", alters, |s| {
+            AdminRequest::SetReplicas(admin::SetReplicas {
+                topic: s.topic.clone(),
+                count: 1,
+                validate_only: false,
+            })
+        }),
+        ask("moving a topic", alters, |s| {
+            AdminRequest::MoveTopic(admin::MoveTopic {
+                topic: s.topic.clone(),
+                partition: None,
+                brokers: vec![0],
+            })
+        }),
+        ask("rebalancing", alters, |_| AdminRequest::Rebalance(admin::Rebalance { at_once: 1 })),
+        ask("removing a broker", alters, |_| {
+            AdminRequest::RemoveBroker(admin::RemoveBroker {
+                id: 7,
+                action: RemovalAction::Advance { at_once: 1 },
+            })
+        }),
+        ask("a topic's configs", &[refused(Topic.to(DescribeConfigs))], |s| {
+            AdminRequest::ConfigsOf(ConfigsOf::Topic(s.topic.clone()))
+        }),
+        ask("a group's configs", &[refused(Group.to(DescribeConfigs))], |s| {
+            AdminRequest::ConfigsOf(ConfigsOf::Group(s.group.clone()))
+        }),
+        ask("a broker's configs", &[Cluster.to(DescribeConfigs)], |_| {
+            AdminRequest::ConfigsOf(ConfigsOf::Broker(0))
+        }),
+        ask("a topic's owner", &[refused(Topic.to(Describe))], move |s| owner(Owned::Topic, &s.topic)),
+        ask("a group's owner", &[refused(Group.to(Describe))], move |s| owner(Owned::Group, &s.group)),
+        ask("a user's owner", &[Cluster.to(Describe)], move |s| owner(Owned::User, &s.group)),
+        ask("deleting a group", &[refused(Group.to(Delete))], move |s| delete(s, None)).after(commit),
+        ask("deleting offsets", &[refused(Group.to(Delete)), refused(Topic.to(Read))], move |s| {
+            delete(s, Some(s.topic.clone()))
+        })
+        .after(commit),
+        ask(
+            "transactions",
+            &[Transaction.to(Describe).hiding(Transaction), Topic.to(Describe).hiding(Topic)],
+            |_| AdminRequest::Transactions(admin::Transactions {}),
+        )
+        .after(begin),
+        ask("aborting a transaction", &[refused(Transaction.to(Write))], |s| {
+            AdminRequest::AbortTransaction(AbortTransaction::Open(s.transaction.clone()))
+        })
+        .after(begin),
+        ask("aborting what hangs", alters, |_| {
+            AdminRequest::AbortTransaction(AbortTransaction::Hanging(vec![]))
+        }),
+    ]
+}
+
 fn settle(s: &Subject, action: admin::Action) -> AdminRequest {
     let (group, topic) = (s.group.clone(), s.topic.clone());
     AdminRequest::Settle(admin::Settle {
@@ -213,6 +280,16 @@ fn ask(case: &'static str, needs: &[Need], question: impl Fn(&Subject) -> AdminR
         | AdminRequest::DropDamage(_)
         | AdminRequest::Timers(_)
         | AdminRequest::Decide(_)
+        | AdminRequest::Moves(_)
+        | AdminRequest::SetReplicas(_)
+        | AdminRequest::MoveTopic(_)
+        | AdminRequest::Rebalance(_)
+        | AdminRequest::RemoveBroker(_)
+        | AdminRequest::ConfigsOf(_)
+        | AdminRequest::OwnerOf(_)
+        | AdminRequest::DeleteGroup(_)
+        | AdminRequest::Transactions(_)
+        | AdminRequest::AbortTransaction(_)
         | AdminRequest::Discard(_)) => AdminCall(ask),
     })
     .case(case)

@@ -1,17 +1,20 @@
 //! `tailrace topics`.
 
+mod alter;
+
 use anyhow::{Context, Result};
 use clap::{Args, Subcommand};
 use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
 use kafka_protocol::messages::{CreateTopicsRequest, DeleteTopicsRequest};
 use serde::Serialize;
 use tailrace_client::{Connection, check_explained, topic_name};
-use tailrace_rpc::admin::{Groups, PartitionReport, Partitions, Timers};
+use tailrace_metadata::owners::Owned;
+use tailrace_rpc::admin::{ConfigsOf, Groups, PartitionReport, Partitions, Timers};
 use tailrace_settings::SCHEDULE_TARGET;
 
 use crate::common::bootstrap::REQUEST_TIMEOUT_MS;
 use crate::common::output::{Row, counted, harmless, joined, or_dash};
-use crate::common::{Remote, args, confirm};
+use crate::common::{Remote, args, configs, confirm, managed};
 
 #[derive(Args)]
 pub struct Flags {
@@ -33,6 +36,15 @@ enum Command {
     },
     /// Create a topic
     Create(Create),
+    /// Change a topic's partitions, replicas or configs
+    Alter(alter::Alter),
+    /// Show a topic's configs, with their defaults and where each comes from
+    Config {
+        #[arg(value_parser = args::topic)]
+        topic: String,
+        #[command(flatten)]
+        show: configs::Show,
+    },
     /// Delete a topic and all its records
     Delete {
         #[arg(value_parser = args::topic)]
@@ -68,7 +80,10 @@ pub async fn run(Flags { remote, command }: Flags) -> Result<()> {
         }
         Command::Describe { topics } => remote.output.print(&broker.admin(Partitions { topics }).await?),
         Command::Create(create) => remote.output.print(&[create.run(broker).await?]),
+        Command::Alter(alter) => alter.run(broker, &remote).await,
+        Command::Config { topic, show } => show.print(broker, ConfigsOf::Topic(topic), &remote.output).await,
         Command::Delete { topic, confirm } => {
+            managed::warn(broker, Owned::Topic, &topic).await?;
             let groups = broker.try_admin(Groups { groups: Vec::new() }).await?;
             if let Some(warning) = groups.ok().and_then(|all| all.letters_at_stake(&topic)) {
                 confirm.warn(&warning, "Delete it all the same?")?;
