@@ -51,7 +51,7 @@ spec:
           spec:
             properties:
               access:
-                description: "All that the user may do: its other ACLs are removed. Left out, its ACLs are left to Kafka's tools."
+                description: "All that the user may do: its other ACLs are removed. Left out, its ACLs are left as they are."
                 items:
                   properties:
                     allow:

@@ -10,18 +10,12 @@ use tailrace_rpc::admin::{
 
 use crate::common::moving::Watcher;
 use crate::common::output::{Row, counted};
-use crate::common::{Remote, args, configs, confirm, managed};
+use crate::common::{Family, Remote, args, configs, confirm, managed};
 
-#[derive(Args)]
-pub struct Flags {
-    #[command(flatten)]
-    remote: Remote,
-    #[command(subcommand)]
-    command: Option<Command>,
-}
+pub type Flags = Family<Command>;
 
 #[derive(Subcommand)]
-enum Command {
+pub enum Command {
     /// Show each broker (the default)
     List,
     /// Show a broker's settings, with their defaults and where each comes from
@@ -49,14 +43,14 @@ enum Command {
 
 #[derive(Args)]
 #[group(skip)]
-struct Pace {
+pub struct Pace {
     /// How many partitions are copied at a time
     #[arg(long, default_value_t = 32, value_name = "COUNT", value_parser = clap::value_parser!(u16).range(1..=1000))]
     max_partitions: u16,
 }
 
 #[derive(Args)]
-struct Remove {
+pub struct Remove {
     #[arg(value_parser = args::broker())]
     id: i32,
     /// Let it stay after all. Replicas that have moved already stay where they are

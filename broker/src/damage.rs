@@ -1,24 +1,18 @@
 //! `tailrace damage`.
 
 use anyhow::{Result, ensure};
-use clap::{Args, Subcommand};
+use clap::Subcommand;
 use serde::Serialize;
 use tailrace_client::Connection;
 use tailrace_rpc::admin::{Damage, DamagedPlace, DropDamage};
 
 use crate::common::output::{self, Row, harmless};
-use crate::common::{Remote, args, confirm};
+use crate::common::{Family, args, confirm};
 
-#[derive(Args)]
-pub struct Flags {
-    #[command(flatten)]
-    remote: Remote,
-    #[command(subcommand)]
-    command: Option<Command>,
-}
+pub type Flags = Family<Command>;
 
 #[derive(Subcommand)]
-enum Command {
+pub enum Command {
     /// Show the damaged batches that no copy has mended (the default)
     List,
     /// Give up a partition's damaged batches, so that readers and replicas get past them

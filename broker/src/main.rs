@@ -92,7 +92,7 @@ fn main() -> ExitCode {
         Command::Moves(flags) => block_on(moves::run(flags)),
         Command::Transactions(flags) => block_on(transactions::run(flags)),
         Command::Acls(flags) => {
-            flags.check().unwrap_or_else(|error| wrong_call(&error));
+            acls::check(&flags).unwrap_or_else(|error| wrong_call(&error));
             block_on(acls::run(flags))
         }
         Command::Quotas(flags) => block_on(quotas::run(flags)),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, bail, ensure};
-use clap::{Args, Subcommand};
+use clap::Subcommand;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::AlterPartitionReassignmentsRequest;
 use kafka_protocol::messages::alter_partition_reassignments_request::{
@@ -13,18 +13,12 @@ use tailrace_client::{Connection, check_explained, topic_name};
 use tailrace_rpc::admin::{MoveReport, MoveTopic, Moves};
 
 use crate::common::bootstrap::REQUEST_TIMEOUT_MS;
-use crate::common::{Remote, args, moving};
+use crate::common::{Family, args, moving};
 
-#[derive(Args)]
-pub struct Flags {
-    #[command(flatten)]
-    remote: Remote,
-    #[command(subcommand)]
-    command: Option<Command>,
-}
+pub type Flags = Family<Command>;
 
 #[derive(Subcommand)]
-enum Command {
+pub enum Command {
     /// Show the moves under way, and how much each has copied (the default)
     List,
     /// Move a topic, or one partition, to other brokers

@@ -11,7 +11,7 @@ use tailrace_metadata::owners::Owned;
 use tailrace_metadata::quotas::Flow;
 
 use crate::common::output::{Row, or_dash};
-use crate::common::{Remote, managed};
+use crate::common::{Family, managed};
 
 // Kafka's names.
 const USER: &str = "user";
@@ -20,16 +20,10 @@ const PRODUCE: &str = "producer_byte_rate";
 const CONSUME: &str = "consumer_byte_rate";
 const DEFAULT: &str = "<default>";
 
-#[derive(Args)]
-pub struct Flags {
-    #[command(flatten)]
-    remote: Remote,
-    #[command(subcommand)]
-    command: Option<Command>,
-}
+pub type Flags = Family<Command>;
 
 #[derive(Subcommand)]
-enum Command {
+pub enum Command {
     /// Show every quota, in bytes a second (the default)
     List,
     /// Limit a user, a client id, or the two together
@@ -59,7 +53,7 @@ enum Command {
 
 #[derive(Args)]
 #[group(required = true, multiple = true)]
-struct Entity {
+pub struct Entity {
     #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     user: Option<String>,
     /// Each user that has no quota of its own

@@ -8,18 +8,12 @@ use tailrace_rpc::admin::{self, Entry, Listing, SetAside, TakenBack};
 use tailrace_types::BrokerId;
 
 use crate::common::output::{self, Row, harmless, or_dash};
-use crate::common::{Remote, args, confirm};
+use crate::common::{Family, Remote, args, confirm};
 
-#[derive(Args)]
-pub struct Flags {
-    #[command(flatten)]
-    remote: Remote,
-    #[command(subcommand)]
-    command: Option<Command>,
-}
+pub type Flags = Family<Command>;
 
 #[derive(Subcommand)]
-enum Command {
+pub enum Command {
     /// Show what the brokers have set aside (the default)
     List {
         /// Only the logs of the topic with this name or id
@@ -32,7 +26,7 @@ enum Command {
 }
 
 #[derive(Args)]
-struct TakeBack {
+pub struct TakeBack {
     /// The name that the topic had, or its id
     topic: String,
     /// The name that it is to have
@@ -50,7 +44,7 @@ struct TakeBack {
 }
 
 #[derive(Args)]
-struct Discard {
+pub struct Discard {
     #[command(flatten)]
     which: Which,
     /// Only on this broker

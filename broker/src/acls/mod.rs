@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, ensure};
 use choice::{Choice, Scope};
-use clap::{Args, Subcommand};
+use clap::Subcommand;
 use kafka_protocol::messages::create_acls_request::AclCreation;
 use kafka_protocol::messages::delete_acls_request::DeleteAclsFilter;
 use kafka_protocol::messages::{CreateAclsRequest, DeleteAclsRequest, DescribeAclsRequest};
@@ -15,7 +15,7 @@ use tailrace_metadata::acls::{Acl, Kind, Operation, Pattern, Permission, USER};
 use tailrace_metadata::owners::Owned;
 
 use crate::common::output::{self, Row};
-use crate::common::{Remote, confirm, managed};
+use crate::common::{Family, confirm, managed};
 
 const VERSIONS: std::ops::RangeInclusive<i16> = 1..=3;
 /// Kafka's code for any value, in a filter.
@@ -23,16 +23,10 @@ const ANY: i8 = 1;
 /// Each filter is held against every ACL, so a request with many would take long.
 const REMOVED_AT_ONCE: usize = 500;
 
-#[derive(Args)]
-pub struct Flags {
-    #[command(flatten)]
-    remote: Remote,
-    #[command(subcommand)]
-    command: Option<Command>,
-}
+pub type Flags = Family<Command>;
 
 #[derive(Subcommand)]
-enum Command {
+pub enum Command {
     /// Show the ACLs (the default), or those that apply to a user or a resource
     List(Scope),
     /// Let a user produce, consume or do single operations, or deny those
@@ -46,14 +40,12 @@ enum Command {
     },
 }
 
-impl Flags {
-    /// What clap cannot see.
-    pub fn check(&self) -> Result<()> {
-        match &self.command {
-            Some(Command::Add(choice)) => choice.to_add().map(drop),
-            Some(Command::Remove { choice, .. }) => choice.check_removal(),
-            _ => Ok(()),
-        }
+/// What clap cannot see.
+pub fn check(flags: &Flags) -> Result<()> {
+    match &flags.command {
+        Some(Command::Add(choice)) => choice.to_add().map(drop),
+        Some(Command::Remove { choice, .. }) => choice.check_removal(),
+        _ => Ok(()),
     }
 }
 

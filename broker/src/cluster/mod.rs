@@ -4,23 +4,17 @@ mod elect;
 mod finalize;
 
 use anyhow::Result;
-use clap::{Args, Subcommand};
+use clap::Subcommand;
 use elect::Elect;
 use tailrace_rpc::admin::{BrokerReport, Brokers};
 
-use crate::common::Remote;
+use crate::common::Family;
 use crate::common::output::{Row, joined, or_dash};
 
-#[derive(Args)]
-pub struct Flags {
-    #[command(flatten)]
-    remote: Remote,
-    #[command(subcommand)]
-    command: Option<Command>,
-}
+pub type Flags = Family<Command>;
 
 #[derive(Subcommand)]
-enum Command {
+pub enum Command {
     /// Show each broker (the default)
     Describe,
     /// Give partitions to their preferred leaders, or with --unclean revive those that have no leader

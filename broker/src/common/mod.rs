@@ -17,7 +17,7 @@ pub mod progress;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use clap::Args;
+use clap::{Args, Subcommand};
 
 /// The flags of every command that talks to a cluster.
 #[derive(Args)]
@@ -27,6 +27,16 @@ pub struct Remote {
     pub bootstrap: bootstrap::Flags,
     #[command(flatten)]
     pub output: output::Flags,
+}
+
+/// The flags of a command whose subcommands all talk to a cluster, and one of which is the default.
+#[derive(Args)]
+#[group(skip)]
+pub struct Family<C: Subcommand> {
+    #[command(flatten)]
+    pub remote: Remote,
+    #[command(subcommand)]
+    pub command: Option<C>,
 }
 
 /// Runs a command. It is the only task, so it may block on the terminal or a pipe.

@@ -5,8 +5,8 @@ mod delete;
 mod rewind;
 
 use anyhow::{Result, bail};
+use clap::Subcommand;
 use clap::builder::NonEmptyStringValueParser;
-use clap::{Args, Subcommand};
 use rewind::Rewind;
 use serde::Serialize;
 use tailrace_client::{Connection, Error};
@@ -16,18 +16,12 @@ use tailrace_rpc::diagnosis::Backlog;
 use tailrace_settings::share::{DEAD_LETTER_TOPIC, are_a_queues};
 
 use crate::common::output::{Row, joined, or_dash};
-use crate::common::{Remote, args, configs, managed};
+use crate::common::{Family, args, configs, managed};
 
-#[derive(Args)]
-pub struct Flags {
-    #[command(flatten)]
-    remote: Remote,
-    #[command(subcommand)]
-    command: Option<Command>,
-}
+pub type Flags = Family<Command>;
 
 #[derive(Subcommand)]
-enum Command {
+pub enum Command {
     /// Show each group in a line (the default)
     List,
     /// Show where a group is in each partition, and which member reads it

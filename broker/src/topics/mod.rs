@@ -14,18 +14,12 @@ use tailrace_settings::SCHEDULE_TARGET;
 
 use crate::common::bootstrap::REQUEST_TIMEOUT_MS;
 use crate::common::output::{Row, counted, harmless, joined, or_dash};
-use crate::common::{Remote, args, configs, confirm, managed};
+use crate::common::{Family, args, configs, confirm, managed};
 
-#[derive(Args)]
-pub struct Flags {
-    #[command(flatten)]
-    remote: Remote,
-    #[command(subcommand)]
-    command: Option<Command>,
-}
+pub type Flags = Family<Command>;
 
 #[derive(Subcommand)]
-enum Command {
+pub enum Command {
     /// Show each topic in a line (the default)
     List,
     /// Show each partition's replicas and offsets
@@ -55,7 +49,7 @@ enum Command {
 }
 
 #[derive(Args)]
-struct Create {
+pub struct Create {
     #[arg(value_parser = args::topic)]
     topic: String,
     /// Left out: the cluster's default
