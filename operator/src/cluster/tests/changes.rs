@@ -160,7 +160,7 @@ fn a_pod_template_is_merged_and_a_mistake_in_it_is_named() {
     let [container] = &template["spec"]["containers"].as_array().unwrap()[..] else { panic!("{template}") };
     assert_eq!(
         (container["env"].as_array().unwrap().len(), &container["image"]),
-        (3, &json!("tailrace:test"))
+        (7, &json!("tailrace:test"))
     );
 
     world.edit(json!({"podTemplate": {"spec": {"tolerations": [{"keys": "a"}]}}}));

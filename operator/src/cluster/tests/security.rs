@@ -43,6 +43,20 @@ fn without_security_the_pods_and_their_certificate_stay_as_they_are() {
 }
 
 #[test]
+fn commands_in_a_pod_find_the_peer_port_where_its_broker_has_it() {
+    let mut world = World::running(json!({}));
+    let container = world.stateful_set()["spec"]["template"]["spec"]["containers"][0].clone();
+    let [args, env] = ["args", "env"].map(|list| container[list].as_array().unwrap());
+    for (name, flag) in [("", "advertise"), ("_CERT", "cert"), ("_KEY", "key"), ("_CA", "ca")] {
+        let given = args.iter().position(|it| *it == format!("--peer-{flag}")).unwrap() + 1;
+        assert!(
+            env.contains(&json!({"name": format!("TAILRACE_PEER{name}"), "value": args[given]})),
+            "{flag}"
+        );
+    }
+}
+
+#[test]
 fn a_running_cluster_has_its_secrets_and_its_super_user_before_any_restart() {
     let mut world = World::running(json!({}));
     let mut spec = secured();
