@@ -16,8 +16,10 @@ pub struct Scope {
     /// A topic, or * for all. Like the others, it may be repeated
     #[arg(long = "topic", value_name = "NAME", value_parser = topic)]
     topics: Vec<String>,
+    /// A group, or * for all
     #[arg(long = "group", value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     groups: Vec<String>,
+    /// A transactional id, or * for all
     #[arg(long = "transactional-id", value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     transactional_ids: Vec<String>,
     /// The cluster itself
