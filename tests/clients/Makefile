@@ -4,10 +4,11 @@ out := ../../target/clients
 aiokafka_sources := python/driver.py ../../examples/outbox.py
 confluent_sources := ../../examples/worker.py ../../examples/order_timeouts.py
 rocketmq_sources := python/rocketmq_driver.py
-python_sources := $(aiokafka_sources) $(confluent_sources) $(rocketmq_sources)
+serializer_sources := python/serializers.py
+python_sources := $(aiokafka_sources) $(confluent_sources) $(serializer_sources) $(rocketmq_sources)
 node_sources := $(wildcard node/*.ts node/*.js) node/tsconfig.json
 
-.PHONY: go kafka-go rocketmq-go python confluent-kafka rocketmq-python node lint
+.PHONY: go kafka-go rocketmq-go python confluent-kafka confluent-serializers rocketmq-python node lint
 .DELETE_ON_ERROR:
 
 go: $(out)/kgo.test
@@ -15,16 +16,19 @@ kafka-go: $(out)/kafka-go
 rocketmq-go: $(out)/rocketmq-go
 rocketmq-python: $(out)/rocketmq-python/installed
 confluent-kafka: $(out)/confluent-kafka/installed
+confluent-serializers: $(out)/confluent-serializers/installed
 python: $(out)/aiokafka-old/installed $(out)/aiokafka-current/installed
 node: $(out)/node/built
 
-lint: $(out)/linters/installed $(out)/aiokafka-current/installed confluent-kafka rocketmq-python node
+lint: $(out)/linters/installed $(out)/aiokafka-current/installed confluent-kafka confluent-serializers rocketmq-python node
 	$(out)/linters/bin/ruff check --no-cache --config python/pyproject.toml $(python_sources)
 	$(out)/linters/bin/ruff format --no-cache --config python/pyproject.toml --diff $(python_sources)
 	$(out)/linters/bin/mypy --config-file python/pyproject.toml --cache-dir $(out)/mypy \
 		--python-executable $(out)/aiokafka-current/bin/python $(aiokafka_sources)
 	$(out)/linters/bin/mypy --config-file python/pyproject.toml --cache-dir $(out)/mypy-confluent \
 		--python-executable $(out)/confluent-kafka/bin/python $(confluent_sources)
+	$(out)/linters/bin/mypy --config-file python/pyproject.toml --cache-dir $(out)/mypy-serializers \
+		--python-executable $(out)/confluent-serializers/bin/python $(serializer_sources)
 	$(out)/linters/bin/mypy --config-file python/pyproject.toml --cache-dir $(out)/mypy-rocketmq \
 		--python-executable $(out)/rocketmq-python/bin/python $(rocketmq_sources)
 	cd $(out)/node && node_modules/.bin/eslint --max-warnings 0 *.ts

@@ -281,6 +281,23 @@ tests:
         eval_time: 70m
         exp_samples: []
 
+  - name: a wait for the schema registry is told once it has outlasted a restart
+    interval: 15s
+    input_series:
+      - series: 'tailrace_schema_wait_seconds{namespace="n",cluster="c"}'
+        values: 0+15x20 0x20
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 2m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 5m
+        exp_samples:
+          - {labels: '{alertname="TailraceSchemaRegistryFailing"}', value: 1}
+      - expr: *firing
+        eval_time: 7m
+        exp_samples: []
+
   - name: a refill counts as damage
     interval: 15s
     input_series:

@@ -8,8 +8,18 @@ use anyhow::{Context, Result};
 use crate::scratch;
 use crate::shell::{Run, command};
 
-pub const TARGETS: [&str; 9] =
-    ["frames", "batches", "segments", "stream", "filters", "selectors", "handles", "logins", "messages"];
+pub const TARGETS: [&str; 10] = [
+    "frames",
+    "batches",
+    "segments",
+    "stream",
+    "filters",
+    "selectors",
+    "handles",
+    "logins",
+    "messages",
+    "schemas",
+];
 
 /// What cargo-fuzz passes without a sanitizer, all of which stable Rust has.
 const INSTRUMENTED: [&str; 5] = [

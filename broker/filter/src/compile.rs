@@ -12,7 +12,7 @@ use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
 
 use crate::json::Wanted;
 use crate::number::Number;
-use crate::{Condition, Filter, FilterError, Operand};
+use crate::{Condition, Filter, FilterError, Operand, Part};
 
 const MAX_BYTES: usize = 4096;
 /// With the next, it bounds the depth of the parser's tree, and the work for a record.
@@ -48,9 +48,15 @@ impl Filter {
             Some(parser.peek_token().span.start).filter(|at| at.line > 0).unwrap_or(end_of(text));
         match parsed {
             Ok(expr) => {
-                let (condition, mut wanted) = (condition(&expr)?, Wanted::default());
-                wanted.add(&condition);
-                Ok(Filter { condition, wanted })
+                let (condition, mut wanted, mut reads) =
+                    (condition(&expr)?, <[Wanted; 2]>::default(), [false; 2]);
+                condition.each_operand(&mut |operand| {
+                    if let Operand::Part(part, path) = operand {
+                        wanted[*part as usize].add(path);
+                        reads[*part as usize] = true;
+                    }
+                });
+                Ok(Filter { condition, wanted, reads })
             }
             Err(ParserError::RecursionLimitExceeded) => fault(stopped_at, "it is nested too deeply"),
             Err(ParserError::ParserError(why) | ParserError::TokenizerError(why))
@@ -198,10 +204,9 @@ fn field(names: &[Ident]) -> Option<Operand> {
     let (first, rest) = names.split_first()?;
     let path: Vec<_> = rest.iter().map(|name| name.value.clone()).collect();
     Some(match (&*first.value.to_lowercase(), path.is_empty()) {
-        ("key", true) => Operand::Key,
+        ("key", _) => Operand::Part(Part::Key, path),
         ("timestamp", true) => Operand::Timestamp,
-        ("value", true) => Operand::Value,
-        ("value", false) => Operand::Field(path),
+        ("value", _) => Operand::Part(Part::Value, path),
         ("headers", false) => Operand::Header(path.join(".")),
         _ => return None,
     })

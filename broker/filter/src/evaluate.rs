@@ -1,11 +1,12 @@
 //! Whether a record matches. As in SQL, a condition may be unknown.
 
+use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::cmp::Ordering;
 
-use crate::json::{Content, Found, Wanted, unframed};
+use crate::json::{self, Content, Found, Wanted, unframed};
 use crate::number::Number;
-use crate::{Condition, Filter, Operand, Record, Verdict};
+use crate::{Condition, Filter, Operand, Part, Reading, Record, Verdict};
 
 #[derive(Clone, Copy)]
 enum Datum<'a> {
@@ -23,9 +24,17 @@ enum Datum<'a> {
 
 struct Subject<'a, 'r> {
     record: &'a Record<'r>,
+    parts: [Bytes<'a>; 2],
+    timestamp: OnceCell<String>,
+}
+
+/// The key or the value.
+struct Bytes<'a> {
+    stored: Option<&'a [u8]>,
+    reading: Reading<'a>,
     wanted: &'a Wanted,
     json: OnceCell<Option<Found<'a>>>,
-    timestamp: OnceCell<String>,
+    unquoted: OnceCell<Option<Cow<'a, str>>>,
 }
 
 /// In the order in which AND takes the least, and OR the greatest.
@@ -56,8 +65,20 @@ impl Answer {
 
 impl Filter {
     pub fn judge(&self, record: &Record<'_>) -> Verdict {
-        let (json, timestamp) = Default::default();
-        let subject = Subject { record, wanted: &self.wanted, json, timestamp };
+        self.judge_as(record, [Reading::Plain; 2])
+    }
+
+    /// With its key and its value read in these ways.
+    pub fn judge_as(&self, record: &Record<'_>, readings: [Reading<'_>; 2]) -> Verdict {
+        let part = |stored, part: Part| Bytes {
+            stored,
+            reading: readings[part as usize],
+            wanted: &self.wanted[part as usize],
+            json: OnceCell::new(),
+            unquoted: OnceCell::new(),
+        };
+        let parts = [part(record.key, Part::Key), part(record.value, Part::Value)];
+        let subject = Subject { record, parts, timestamp: OnceCell::new() };
         match subject.test(&self.condition) {
             Answer(Truth::True, _) => Verdict::Match,
             Answer(_, Truth::True) => Verdict::Unreadable,
@@ -66,7 +87,7 @@ impl Filter {
     }
 }
 
-impl<'a> Subject<'a, '_> {
+impl Subject<'_, '_> {
     fn test(&self, condition: &Condition) -> Answer {
         use Datum::{Malformed, Null, Unreadable};
         match condition {
@@ -104,22 +125,40 @@ impl<'a> Subject<'a, '_> {
     }
 
     fn read<'s>(&'s self, operand: &'s Operand) -> Datum<'s> {
-        let text = |bytes: Option<&'s [u8]>| {
-            bytes.map_or(Datum::Null, |it| str::from_utf8(it).map_or(Datum::Malformed, Datum::Text))
-        };
         match operand {
-            Operand::Key => text(self.record.key),
-            Operand::Value => text(self.record.value.map(unframed)),
-            Operand::Header(name) => text((self.record.header)(name)),
+            Operand::Part(part, path) if path.is_empty() => self.parts[*part as usize].whole(*part),
+            Operand::Part(part, path) => self.parts[*part as usize].field(path),
+            Operand::Header(name) => (self.record.header)(name).map_or(Datum::Null, text),
             Operand::Timestamp => number(self.timestamp.get_or_init(|| self.record.timestamp_ms.to_string())),
-            Operand::Field(path) => self.record.value.map_or(Datum::Null, |value| self.field(value, path)),
             Operand::Text(text) => Datum::Text(text),
             Operand::Number(text) => number(text),
             Operand::Boolean(truth) => Datum::Boolean(*truth),
         }
     }
+}
 
-    fn field(&self, value: &'a [u8], path: &[String]) -> Datum<'_> {
+impl Bytes<'_> {
+    fn whole(&self, part: Part) -> Datum<'_> {
+        match (self.stored, self.reading, part) {
+            (None, ..) => Datum::Null,
+            (Some(key), Reading::Plain, Part::Key) => text(key),
+            (Some(value), Reading::Plain, Part::Value) => text(unframed(value)),
+            (_, Reading::Json(quoted @ [b'"', ..]), _) => self
+                .unquoted
+                .get_or_init(|| json::text(quoted))
+                .as_deref()
+                .map_or(Datum::Malformed, Datum::Text),
+            (_, Reading::Json(document), _) => text(document),
+            (_, Reading::Sealed, _) => Datum::Malformed,
+        }
+    }
+
+    fn field(&self, path: &[String]) -> Datum<'_> {
+        let value = match (self.stored, self.reading) {
+            (None, _) => return Datum::Null,
+            (Some(value), Reading::Plain) | (_, Reading::Json(value)) => value,
+            (_, Reading::Sealed) => return Datum::Unreadable,
+        };
         let Some(json) = self.json.get_or_init(|| self.wanted.parse(value)) else { return Datum::Unreadable };
         match path.iter().try_fold(json, |object, name| object.fields.get(&**name)).map(|it| &it.content) {
             None | Some(Content::Word(b"null")) => Datum::Null,
@@ -131,6 +170,10 @@ impl<'a> Subject<'a, '_> {
             Some(Content::Malformed) => Datum::Malformed,
         }
     }
+}
+
+fn text(bytes: &[u8]) -> Datum<'_> {
+    str::from_utf8(bytes).map_or(Datum::Malformed, Datum::Text)
 }
 
 fn number(text: &str) -> Datum<'_> {

@@ -1,4 +1,4 @@
-//! Finding the fields of a value's JSON that a filter names: [`Wanted`].
+//! Finding the fields of a key's or a value's JSON that a filter names: [`Wanted`].
 //!
 //! Only those are decoded. Of the others it finds just where they end, so that nothing in them matters: not
 //! half a surrogate pair, Python's `NaN`, a stray byte, or their depth or size. No JSON parser offers that.
@@ -8,8 +8,6 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::de::{Deserializer, IgnoredAny, Visitor};
-
-use crate::{Condition, Operand};
 
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
@@ -43,20 +41,18 @@ pub fn unframed(value: &[u8]) -> &[u8] {
     }
 }
 
+/// Whether a filter reads it as JSON even without its schema.
+pub fn is_framed_json(value: &[u8]) -> bool {
+    unframed(value).len() < value.len()
+}
+
 impl Wanted {
-    pub(crate) fn add(&mut self, condition: &Condition) {
-        match condition {
-            Condition::All(parts) | Condition::Any(parts) => parts.iter().for_each(|part| self.add(part)),
-            Condition::Not(inner) => self.add(inner),
-            Condition::Compare(left, _, right) => [left, right].into_iter().for_each(|it| self.add_path(it)),
-            Condition::Like(operand, _) | Condition::IsNull(operand) => self.add_path(operand),
-        }
+    pub fn add(&mut self, path: &[String]) {
+        path.iter().fold(self, |wanted, name| wanted.0.entry(name.clone()).or_default());
     }
 
-    fn add_path(&mut self, operand: &Operand) {
-        if let Operand::Field(path) = operand {
-            path.iter().fold(self, |wanted, name| wanted.0.entry(name.clone()).or_default());
-        }
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
     /// `None` unless the value is one JSON document.
@@ -136,7 +132,7 @@ fn skip<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
 }
 
 /// What is not Unicode becomes U+FFFD. `None` if it has an escape that JSON lacks.
-fn text(quoted: &[u8]) -> Option<Cow<'_, str>> {
+pub fn text(quoted: &[u8]) -> Option<Cow<'_, str>> {
     struct Lossy;
 
     impl<'de> Visitor<'de> for Lossy {

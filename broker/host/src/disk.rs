@@ -23,6 +23,8 @@ pub fn is_out_of_files(error: &io::Error) -> bool {
 pub enum Open {
     /// Fail with `NotFound` if there is no such file.
     Existing,
+    /// Likewise, for a file that is only read, and may be on a read-only volume.
+    Read,
     /// Create the file if there is none, and keep what an existing one holds.
     OrCreate,
 }

@@ -1,6 +1,7 @@
 //! When, roughly, each offset was appended: [`AppendTimeIndex`], of [`AppendTime`] entries.
 
 use std::ops::Range;
+use std::time::Duration;
 
 use bytes::{Buf, BufMut};
 use tailrace_types::{Offset, Timestamp};
@@ -28,6 +29,21 @@ impl AppendTime {
         let age = now.0.saturating_sub(self.time.0).max(0);
         let error = RESOLUTION_MS as i64 + age / (AGE_PER_ERROR as i64 / 2);
         Timestamp(self.time.0.saturating_add(error.min(age)))
+    }
+}
+
+/// How long a log has had its records, as of one moment.
+#[derive(Default)]
+pub struct Ages {
+    pub(crate) index: AppendTimeIndex,
+    pub(crate) now_ms: i64,
+}
+
+impl Ages {
+    pub fn at_least(&self, offset: Offset) -> Duration {
+        let Some(time) = self.index.time_of(offset) else { return Duration::MAX };
+        let latest = AppendTime { offset, time }.latest_arrival(Timestamp(self.now_ms));
+        Duration::from_millis(self.now_ms.saturating_sub(latest.0).max(0) as u64)
     }
 }
 

@@ -7,7 +7,7 @@ use tailrace_types::{Offset, Timestamp};
 use crate::error::overtaken;
 use crate::segment::Segment;
 use crate::walk::Access;
-use crate::{Log, TimeQuery, TimeSearch};
+use crate::{Ages, Log, TimeQuery, TimeSearch};
 
 /// A reader this near the end may have only markers left, even those of producers long forgotten.
 const NEAR_THE_END: i64 = 16;
@@ -60,6 +60,10 @@ impl Log {
                 self.search_time_in(TimeQuery::AtOrAfter(time), entry.offset.max(self.start())..certain)
             });
         ArrivalSearch { certain, doubtful }
+    }
+
+    pub fn ages(&self, now: Timestamp) -> Ages {
+        Ages { index: self.state.append_times.clone(), now_ms: now.0 }
     }
 
     /// Whether batches without a record may lie anywhere in it. It looks at every producer.

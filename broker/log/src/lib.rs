@@ -48,7 +48,7 @@ mod walk;
 
 pub use aborts::{AbortSearch, Aborted};
 pub use append::Appended;
-pub use append_times::AppendTime;
+pub use append_times::{Ages, AppendTime};
 pub use backlog::{ArrivalSearch, FirstRecord, RecordSearch};
 pub use cleaner::{Compaction, CompactionLimits, Progress};
 pub use config::{CompactionConfig, LogConfig};

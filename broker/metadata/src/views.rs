@@ -29,9 +29,11 @@ impl Image {
             (Some(source), Some(filter)) => (source, filter),
             _ => return InvalidConfig.because(format!("a view needs both {SOURCE} and {FILTER}")),
         };
-        Filter::parse(filter)
-            .map(drop)
+        let filter = Filter::parse(filter)
             .or_else(|error| InvalidConfig.because(format!("the filter is not valid: {error}")))?;
+        if filter.names_fields_of_key() {
+            self.require_format(5, "a filter on key.FIELD")?;
+        }
         if let Some(other) = configs.keys().find(|name| ![SOURCE, FILTER].contains(&name.as_str())) {
             return InvalidConfig.because(format!("a view stores nothing, so set {other} on its source"));
         }

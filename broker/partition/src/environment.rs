@@ -15,6 +15,7 @@ use tailrace_wire::ReplyMemory;
 use tokio::sync::watch;
 
 use crate::metrics::Metrics;
+use crate::schemas::Schemas;
 use crate::storage::{DataDir, Inventory};
 
 /// Has the cluster's controller decide commands.
@@ -49,6 +50,7 @@ pub struct Environment {
     /// Each broker has its own, because a simulation runs several in one process.
     pub registry: Registry,
     pub metrics: Metrics,
+    pub schemas: Arc<Schemas>,
     /// Why the process must stop.
     pub failure: watch::Sender<Option<String>>,
     pub(crate) peer_tls: Option<PeerTls>,
@@ -71,6 +73,7 @@ impl Environment {
             live_settings: ArcSwap::from_pointee(settings.clone()),
             replies: ReplyMemory::new((memory_bytes / 8).min(1 << 30) as usize),
             metrics: Metrics::new(&registry),
+            schemas: Arc::new(Schemas::new(!settings.schema_registry.urls.is_empty(), memory_bytes)),
             inventory: Inventory::default(),
             images: watch::Sender::default(),
             failure: watch::Sender::default(),

@@ -10,6 +10,7 @@ mod error;
 mod log_loader;
 mod metrics;
 mod replica;
+mod schemas;
 mod set_aside;
 mod slow_reader;
 mod storage;
@@ -26,6 +27,7 @@ pub use replica::{
     ReplicaContext, ReplicaManager, Scanned, ShareSource, VerificationGuard, ViewSearch, ViewSearches,
     copy_batches, spawn_maintenance,
 };
+pub use schemas::{RecordDecoder, Schemas};
 pub use set_aside::{Reason, set_cut_quorum_logs_aside};
 pub use slow_reader::ReaderPace;
 pub use storage::{DataDir, KeptLogs, PeerTable};

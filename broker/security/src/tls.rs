@@ -136,10 +136,28 @@ pub fn connector(
     identity: Option<Identity>,
     protocols: &[&str],
 ) -> Result<TlsConnector, Error> {
+    connector_for(roots(authority)?, identity, protocols)
+}
+
+/// Trusts the system's authorities, or those that `SSL_CERT_FILE` names. It reads them from the disk.
+pub fn system_connector() -> Result<TlsConnector, Error> {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    if roots.is_empty() {
+        return Err(blame("the system's authorities")("it has none"));
+    }
+    connector_for(roots.into(), None, &[])
+}
+
+fn connector_for(
+    roots: Arc<RootCertStore>,
+    identity: Option<Identity>,
+    protocols: &[&str],
+) -> Result<TlsConnector, Error> {
     let builder = ClientConfig::builder_with_provider(Arc::new(crypto_provider()))
         .with_safe_default_protocol_versions()
         .map_err(blame("TLS setup"))?
-        .with_root_certificates(roots(authority)?);
+        .with_root_certificates(roots);
     let mut config = match identity.map(Identity::parse).transpose()? {
         Some((chain, key)) => builder.with_client_auth_cert(chain, key).map_err(blame("key"))?,
         None => builder.with_no_client_auth(),

@@ -9,6 +9,7 @@ use crate::broker_table::{BROKER, RACK_AWARE, definitions};
 use crate::definition::counts_by_address;
 use crate::error::{SettingError, closest, shortened};
 use crate::rocketmq::RocketMqSettings;
+use crate::schema_registry::{self, SchemaRegistry};
 use crate::{Source, foreign, topic_definition};
 
 /// Stands for "never", and is short enough to add to any instant.
@@ -73,6 +74,7 @@ pub struct BrokerSettings {
     pub timers_topic_replication_factor: Option<i16>,
     pub timers_topic_segment_bytes: u64,
     pub rocketmq: RocketMqSettings,
+    pub schema_registry: SchemaRegistry,
     pub cleaner_backoff: Duration,
     pub cleaner_key_bytes: usize,
     /// Whether a consumer reads from a replica in its own rack.
@@ -91,8 +93,14 @@ pub struct BrokerSettings {
 }
 
 /// The values that were set, in their usual spelling.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Given(pub BTreeMap<&'static str, String>);
+
+impl std::fmt::Debug for Given {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_map().entries(self.0.keys().map(|name| (name, self.shown(name)))).finish()
+    }
+}
 
 impl Default for BrokerSettings {
     fn default() -> Self {
@@ -165,6 +173,7 @@ impl BrokerSettings {
             timers_topic_replication_factor: given.optional("tailrace.timers.topic.replication.factor"),
             timers_topic_segment_bytes: given.get("tailrace.timers.topic.segment.bytes"),
             rocketmq: RocketMqSettings::of(&given),
+            schema_registry: SchemaRegistry::of(&given).unwrap_or_default(),
             cleaner_backoff: given.millis("log.cleaner.backoff.ms"),
             cleaner_key_bytes: given.get("log.cleaner.dedupe.buffer.size"),
             rack_aware_reads: given.get::<String>("replica.selector.class") == RACK_AWARE,
@@ -200,6 +209,13 @@ impl BrokerSettings {
         if self.consumer_assignors.is_empty() {
             all.push("group.consumer.assignors must name an assignor".into());
         }
+        if SchemaRegistry::of(&self.given).is_none() {
+            // The value may hold a password, and so is not repeated.
+            all.push(format!(
+                "{} must be URLs such as http://registry:8081 or https://USER:PASSWORD@registry, separated by commas",
+                schema_registry::URL
+            ));
+        }
         let is_bad = |name: &&String| !name.starts_with("User:") || name.matches("User:").count() > 1;
         if let Some(bad) = self.super_users.iter().find(is_bad) {
             all.push(format!("super.users holds {:?}; write it as User:admin;User:backup", shortened(bad)));
@@ -225,6 +241,16 @@ impl BrokerSettings {
 }
 
 impl Given {
+    /// Without its secrets.
+    pub fn shown(&self, name: &str) -> Option<String> {
+        let value = self.0.get(name)?;
+        Some(if name == schema_registry::URL {
+            schema_registry::without_logins(value)
+        } else {
+            value.clone()
+        })
+    }
+
     /// `None` for a setting without a value, and for a `-1` that is read as an unsigned number.
     fn optional<T: FromStr>(&self, name: &str) -> Option<T> {
         let definition =

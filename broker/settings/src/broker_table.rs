@@ -3,8 +3,8 @@
 use crate::definition::Kind::{AddressCounts, Boolean, Int, ListOf, Long, OneOf, Short, Text};
 use crate::definition::{BrokerSynonym, Definition, INT_MAX};
 use crate::group::{LOCK_MS, LOCKS};
-use crate::share;
 use crate::topic_table::TOPIC;
+use crate::{schema_registry, share};
 
 const MAX: i64 = i64::MAX;
 const SHORT_MAX: i64 = i16::MAX as i64;
@@ -131,6 +131,10 @@ pub(crate) static BROKER: &[Definition] = &[
         "How often producers are asked about a half message before it is parked."),
     Definition::new("tailrace.rocketmq.transaction.timeout.ms", Long(1000, 3_600_000), "6000",
         "How long a half message may be undecided before its first check."),
+    Definition::new(schema_registry::SECRET_DIR, Text, "",
+        "A folder with the files username and password for the schema registry, ca.crt for its certificate, or all three."),
+    Definition::new(schema_registry::URL, Text, "",
+        "The schema registry by which records are decoded, or several of its replicas, separated by commas."),
     Definition::new("tailrace.scrub.bytes.per.second", Long(0, MAX), "4194304",
         "The rate at which stored batches are checked for damage in the background. 0 is off."),
     Definition::new("tailrace.shutdown.timeout.ms", Long(0, MAX), "15000",

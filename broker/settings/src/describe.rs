@@ -100,7 +100,7 @@ impl BrokerSettings {
             let value = values.get(name)?;
             Some((*source, broker_definition(name)?.kind.normalise(value)?))
         });
-        let given = self.given.0.get(name).map(|value| (Source::Broker, value.clone()));
+        let given = self.given.shown(name).map(|value| (Source::Broker, value));
         dynamic.chain(given).map(move |(source, value)| Synonym { name, value, source })
     }
 }

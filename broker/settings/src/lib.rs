@@ -18,6 +18,7 @@ mod reading;
 #[cfg(test)]
 mod reference;
 pub mod rocketmq;
+pub mod schema_registry;
 pub mod share;
 #[cfg(test)]
 mod tests;

@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use tailrace_client::Leaders;
 use tailrace_client::list_offsets::EARLIEST;
 use tailrace_log::batch::RecordView;
+use tailrace_schema::DecodedRecord;
 
 use super::search::Search;
 use super::{Unread, offsets_in};
@@ -30,7 +31,7 @@ pub async fn find(
     mut unread: Unread,
     count: usize,
     search: &mut Search<'_>,
-    show: impl Fn(i32, &RecordView<'_>, &mut Vec<u8>),
+    show: impl Fn(i32, &RecordView<'_>, &DecodedRecord, &mut Vec<u8>),
 ) -> Result<impl Iterator<Item = Vec<u8>>> {
     let mut latest = Latest { count, held: BTreeMap::new(), bytes: 0 };
     let (total, mut step) = (offsets_in(&unread), FIRST_STEP);
@@ -47,13 +48,11 @@ pub async fn find(
         }
         unread.retain(|_, range| !range.is_empty());
         while !window.is_empty() {
-            let visit = |partition, record: RecordView<'_>| {
-                if search.takes(&record) {
-                    let place = (record.timestamp.0, record.offset.0, partition);
-                    latest.offer(place, |text| show(partition, &record, text));
-                }
+            let found = |partition, record: &RecordView<'_>, decoded: &DecodedRecord| {
+                let place = (record.timestamp.0, record.offset.0, partition);
+                latest.offer(place, |text| show(partition, record, decoded, text));
             };
-            leaders.poll(&mut window, visit).await?;
+            search.poll(leaders, &mut window, u64::MAX, found).await?;
             ensure!(
                 latest.bytes <= MAX_HELD_BYTES,
                 "--last {count} would hold more than {} MiB; ask for fewer, or begin with --time or --ago",

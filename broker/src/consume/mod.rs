@@ -1,6 +1,7 @@
 //! `tailrace consume`: reads committed records without joining a group.
 
 mod last;
+mod schemas;
 mod search;
 
 use std::collections::BTreeMap;
@@ -11,11 +12,13 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use clap::Args;
 use search::Search;
+use serde::Serialize;
 use serde_json::json;
 use tailrace_client::Leaders;
 use tailrace_client::list_offsets::{EARLIEST, LATEST};
 use tailrace_log::batch::RecordView;
 use tailrace_rpc::admin::parse_time;
+use tailrace_schema::{Decoded, DecodedRecord};
 
 use crate::common::output::{self, field};
 use crate::common::{Remote, args, now_ms};
@@ -75,6 +78,19 @@ pub async fn run(flags: Flags) -> Result<()> {
     outcome
 }
 
+/// A record under `-o json`.
+#[derive(Serialize)]
+struct Line<'a> {
+    #[serde(flatten)]
+    object: serde_json::Value,
+    #[serde(flatten)]
+    decoded: &'a DecodedRecord,
+}
+
+fn json_of(decoded: &Option<Decoded>) -> Option<&[u8]> {
+    Some(decoded.as_ref()?.value.as_ref()?.get().as_bytes())
+}
+
 fn offsets_in(unread: &Unread) -> u64 {
     unread.values().map(|range| (range.end - range.start).max(0) as u64).fold(0, u64::saturating_add)
 }
@@ -112,8 +128,8 @@ impl Reader<'_> {
 
     async fn print_last(&mut self, unread: Unread, count: usize) -> Result<()> {
         let (flags, is_terminal) = (self.flags, self.is_terminal);
-        let show = |partition, record: &RecordView<'_>, text: &mut Vec<u8>| {
-            flags.show(partition, record, is_terminal, text)
+        let show = |partition, record: &RecordView<'_>, decoded: &DecodedRecord, text: &mut Vec<u8>| {
+            flags.show(partition, record, decoded, is_terminal, text)
         };
         let found =
             Vec::from_iter(last::find(&mut self.leaders, unread, count, &mut self.search, show).await?);
@@ -127,17 +143,16 @@ impl Reader<'_> {
 
     async fn print_next(&mut self, unread: &mut Unread) -> Result<()> {
         let mut text = Vec::new();
-        let visit = |partition, record: RecordView<'_>| {
-            if self.left > 0 && self.search.takes(&record) {
-                self.left -= 1;
-                self.flags.show(partition, &record, self.is_terminal, &mut text);
-            }
+        let found = |partition, record: &RecordView<'_>, decoded: &DecodedRecord| {
+            self.flags.show(partition, record, decoded, self.is_terminal, &mut text)
         };
-        self.leaders.poll(unread, visit).await?;
+        let printed = self.search.poll(&mut self.leaders, unread, self.left, found).await;
         if !text.is_empty() {
             self.search.progress.erase();
         }
-        output::write(text)
+        output::write(text)?;
+        self.left -= printed?;
+        Ok(())
     }
 
     /// Until enough are printed or `--until` has come. It leaves `unread` with what has been written by then.
@@ -204,7 +219,16 @@ impl Flags {
         Ok(start..end)
     }
 
-    fn show(&self, partition: i32, record: &RecordView<'_>, is_terminal: bool, out: &mut Vec<u8>) {
+    fn show(
+        &self,
+        partition: i32,
+        record: &RecordView<'_>,
+        decoded: &DecodedRecord,
+        is_terminal: bool,
+        out: &mut Vec<u8>,
+    ) {
+        let key = json_of(&decoded.decoded_key).or(record.key);
+        let value = json_of(&decoded.decoded_value).or(record.value);
         let mut put = |bytes: Option<&[u8]>| match (bytes.unwrap_or_default(), is_terminal) {
             (bytes, true) => out.extend(output::harmless(&String::from_utf8_lossy(bytes)).as_bytes()),
             (bytes, false) => out.extend(bytes),
@@ -219,11 +243,12 @@ impl Flags {
                 "timestamp": record.timestamp.0,
                 "key": field(record.key), "value": field(record.value), "headers": headers,
             });
-            put(Some(output::harmless_json(&object.to_string()).as_bytes()));
+            let line = serde_json::to_string(&Line { object, decoded }).expect("its keys are strings");
+            put(Some(output::harmless_json(&line).as_bytes()));
         } else if let Some(separator) = &self.key_separator {
-            [record.key, Some(separator.as_bytes()), record.value].into_iter().for_each(put);
+            [key, Some(separator.as_bytes()), value].into_iter().for_each(put);
         } else {
-            put(record.value);
+            put(value);
         }
         out.push(b'\n');
     }

@@ -2,11 +2,16 @@
 
 use std::sync::Arc;
 
+use anyhow::Result;
 use clap::Args;
+use tailrace_client::Leaders;
 use tailrace_filter::{Filter, Record, Verdict};
 use tailrace_log::batch::RecordView;
 use tailrace_rpc::admin::parse_time;
+use tailrace_schema::{DecodedRecord, SchemaId};
 
+use super::Unread;
+use super::schemas::Schemas;
 use crate::common::output::counted;
 use crate::common::progress::{Progress, percent};
 
@@ -26,6 +31,9 @@ pub struct Flags {
 
 pub struct Search<'a> {
     flags: &'a Flags,
+    /// `--key`, for keys that have a schema.
+    decoded_key: Option<Filter>,
+    schemas: Schemas,
     searched: u64,
     matched: u64,
     /// Since the last warning.
@@ -33,34 +41,88 @@ pub struct Search<'a> {
     pub progress: Progress,
 }
 
+struct Lacking {
+    id: SchemaId,
+    /// To judge the record, and not just to show it.
+    is_needed: bool,
+}
+
 impl Search<'_> {
     pub fn new(flags: &Flags) -> Search<'_> {
-        Search { flags, searched: 0, matched: 0, unreadable: 0, progress: Progress::at_terminal() }
+        let equals = |key: &String| Filter::parse(&format!("key = '{}'", key.replace('\'', "''"))).ok();
+        Search {
+            flags,
+            decoded_key: flags.key.as_ref().and_then(equals),
+            schemas: Schemas::new(),
+            searched: 0,
+            matched: 0,
+            unreadable: 0,
+            progress: Progress::at_terminal(),
+        }
     }
 
-    pub fn takes(&mut self, record: &RecordView<'_>) -> bool {
-        let verdict = self.judge(record);
+    /// Reads on, and hands `found` the records that match, until it has had `wanted`. Returns how many it got.
+    pub async fn poll(
+        &mut self,
+        leaders: &mut Leaders,
+        unread: &mut Unread,
+        wanted: u64,
+        mut found: impl FnMut(i32, &RecordView<'_>, &DecodedRecord),
+    ) -> Result<u64> {
+        let before = self.matched;
+        let mut offer = |this: &mut Self, partition, record: &RecordView<'_>| {
+            if this.matched - before < wanted {
+                this.take(record)?.inspect(|decoded| found(partition, record, decoded));
+            }
+            Ok::<_, Lacking>(())
+        };
+        // From the first record on that lacks its schema.
+        let mut held = Vec::new();
+        let visit = |partition, record: RecordView<'_>| {
+            if !held.is_empty() || offer(self, partition, &record).is_err() {
+                let mut content = Vec::new();
+                record.put_content(&mut content);
+                held.push((partition, record.offset, record.timestamp, content));
+            }
+        };
+        leaders.poll(unread, visit).await?;
+        for (partition, offset, timestamp, content) in held {
+            let mut record = RecordView::of_content(&content).expect("it was written just now");
+            (record.offset, record.timestamp) = (offset, timestamp);
+            while let Err(Lacking { id, is_needed }) = offer(self, partition, &record) {
+                self.progress.erase();
+                self.schemas.fetch(leaders, partition, id, is_needed).await?;
+            }
+        }
+        Ok(self.matched - before)
+    }
+
+    /// `None` if it does not match.
+    fn take(&mut self, record: &RecordView<'_>) -> Result<Option<DecodedRecord>, Lacking> {
+        let header = &|name: &str| record.header(name);
+        let record =
+            Record { key: record.key, value: record.value, timestamp_ms: record.timestamp.0, header };
+        let verdict = self.judge(&record).map_err(|id| Lacking { id, is_needed: true })?;
+        let decoded = (verdict == Verdict::Match).then(|| self.schemas.decode(&record)).transpose();
+        let decoded = decoded.map_err(|id| Lacking { id, is_needed: false })?;
         self.searched += 1;
         self.matched += u64::from(verdict == Verdict::Match);
         self.unreadable += u64::from(verdict == Verdict::Unreadable);
-        verdict == Verdict::Match
+        Ok(decoded)
     }
 
-    fn judge(&self, record: &RecordView<'_>) -> Verdict {
+    fn judge(&mut self, record: &Record<'_>) -> Result<Verdict, SchemaId> {
         let Flags { key, filter, until } = self.flags;
-        if until.is_some_and(|until| record.timestamp.0 >= until)
-            || key.as_ref().is_some_and(|key| record.key != Some(key.as_bytes()))
-        {
-            return Verdict::NoMatch;
+        if until.is_some_and(|until| record.timestamp_ms >= until) {
+            return Ok(Verdict::NoMatch);
         }
-        let Some(filter) = filter else { return Verdict::Match };
-        let header = &|name: &str| record.headers().filter(|it| it.0 == name.as_bytes()).last()?.1;
-        filter.judge(&Record {
-            key: record.key,
-            value: record.value,
-            timestamp_ms: record.timestamp.0,
-            header,
-        })
+        if key.as_ref().is_some_and(|key| record.key != Some(key.as_bytes())) {
+            let decoded = self.decoded_key.as_ref().map(|it| self.schemas.judge(it, record)).transpose()?;
+            if decoded != Some(Verdict::Match) {
+                return Ok(Verdict::NoMatch);
+            }
+        }
+        filter.as_ref().map_or(Ok(Verdict::Match), |filter| self.schemas.judge(filter, record))
     }
 
     /// Both count offsets.

@@ -262,6 +262,13 @@ groups:
         annotations:
           summary: >-
             Broker {{ $labels.instance }} in {{ $labels.namespace }}/{{ $labels.cluster }} makes new producers wait for room.
+      - alert: TailraceSchemaRegistryFailing
+        expr: last_over_time(tailrace_schema_wait_seconds[2m]) > 120
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            Readers at broker {{ $labels.instance }} in {{ $labels.namespace }}/{{ $labels.cluster }} have waited {{ $value | humanizeDuration }} for the schema registry.
       - alert: TailraceDataSetAside
         expr: last_over_time(tailrace_set_aside_entries[2m]) > 0
         for: 5m

@@ -7,9 +7,9 @@ mod targets;
 #[cfg(test)]
 mod tests;
 
-use targets::{batches, filters, frames, handles, logins, messages, segments, selectors, stream};
+use targets::{batches, filters, frames, handles, logins, messages, schemas, segments, selectors, stream};
 
-pub const TARGETS: [&Target; 9] = [
+pub const TARGETS: [&Target; 10] = [
     &frames::TARGET,
     &batches::TARGET,
     &segments::TARGET,
@@ -19,6 +19,7 @@ pub const TARGETS: [&Target; 9] = [
     &handles::TARGET,
     &logins::TARGET,
     &messages::TARGET,
+    &schemas::TARGET,
 ];
 
 pub struct Target {

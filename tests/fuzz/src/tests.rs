@@ -5,7 +5,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use fastrand::Rng;
 
 use crate::Target;
-use crate::targets::{batches, filters, frames, handles, logins, messages, segments, selectors, stream};
+use crate::targets::{
+    batches, filters, frames, handles, logins, messages, schemas, segments, selectors, stream,
+};
 
 fn mutated(rng: &mut Rng, seeds: &[Vec<u8>]) -> Vec<u8> {
     const EDGES: [&[u8]; 6] = [
@@ -65,6 +67,11 @@ fn mutated_streams() {
 #[test]
 fn mutated_filters() {
     survives(&filters::TARGET, 3000);
+}
+
+#[test]
+fn mutated_schemas() {
+    survives(&schemas::TARGET, 10_000);
 }
 
 #[test]

@@ -51,7 +51,7 @@ impl State {
         match self.find(path)? {
             (.., Some(Node::File(file))) => Ok(file),
             (.., Some(Node::Dir(_))) => Err(ErrorKind::IsADirectory.into()),
-            (.., None) if mode == Open::Existing => Err(ErrorKind::NotFound.into()),
+            (.., None) if mode != Open::OrCreate => Err(ErrorKind::NotFound.into()),
             (dir, name, None) => {
                 let file = Inode::default();
                 self.create(&dir, &name, Node::File(file.clone())).map(|()| file)

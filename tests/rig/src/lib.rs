@@ -19,6 +19,7 @@ pub mod messages;
 mod network;
 mod ports;
 mod process;
+pub mod registry;
 pub mod rocketmq;
 mod sandbox;
 pub mod scheduled;

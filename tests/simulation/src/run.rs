@@ -43,7 +43,8 @@ pub fn run(seed: u64) -> Result<Report> {
     tracing::info!("seed {seed}: {brokers} brokers, {kind:?}");
     let is_small = seed % 7 == 1;
     let shards = [("tailrace.timers.topic.num.partitions", if is_small { "3" } else { "1" })];
-    let settings = [COMPACTION, flush.as_slice(), &shards, &messages::SETTINGS].concat();
+    let settings =
+        [COMPACTION, flush.as_slice(), &shards, &[clients::REGISTRY_SETTING], &messages::SETTINGS].concat();
     let mut world = World::new(Rng::with_seed(seed), brokers, &settings)?;
     if is_small {
         world.machines.iter_mut().for_each(|machine| machine.memory_bytes = SMALL_MEMORY_BYTES);

@@ -16,6 +16,7 @@ const CRATES: [&[&str]; 5] = [
         "settings",
         "wire",
         "filter",
+        "schema",
         "security",
         "log",
         "replication",

@@ -17,7 +17,7 @@ pub struct OsDisk;
 
 fn open(path: &Path, mode: Open) -> io::Result<fs::File> {
     let create = mode == Open::OrCreate;
-    fs::File::options().read(true).write(true).create(create).truncate(false).open(path)
+    fs::File::options().read(true).write(mode != Open::Read).create(create).truncate(false).open(path)
 }
 
 impl Disk for OsDisk {

@@ -42,6 +42,11 @@ impl<'a> RecordView<'a> {
         8 + [self.key, self.value, Some(self.headers)].into_iter().flatten().map(<[u8]>::len).sum::<usize>()
     }
 
+    /// The value of the last header of this name.
+    pub fn header(&self, name: &str) -> Option<&'a [u8]> {
+        self.headers().filter(|(own, _)| *own == name.as_bytes()).last()?.1
+    }
+
     pub fn headers(&self) -> impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> + use<'a> {
         let (bytes, mut parser) = (self.headers, Parser::new(Whole(self.headers)));
         let count = parser.length().ok().flatten().unwrap_or(0);

@@ -45,21 +45,46 @@ pub fn select(
     reader: Reader,
     mut keep: impl FnMut(&RecordView) -> bool,
 ) -> io::Result<usize> {
+    select_until(batches, out, reader, |record| Some(keep(record)))
+}
+
+/// The same, and it ends before the first record of which `keep` cannot tell, so that the reader asks for that next.
+pub fn select_until(
+    batches: &Bytes,
+    out: &mut Vec<u8>,
+    reader: Reader,
+    mut keep: impl FnMut(&RecordView) -> Option<bool>,
+) -> io::Result<usize> {
+    let mut until = None;
     let (mut rest, mut left_out, mut looked_at, start) = (&batches[..], None, 0, out.len());
     while looked_at < MAX_LOOKED_AT
-        && let Some((header, batch)) = split_first(&mut rest).map_err(damage)?
+        && until.is_none()
+        && let Some((mut header, batch)) = split_first(&mut rest).map_err(damage)?
     {
         // A new checksum must not vouch for damage.
         header.verify(batch).map_err(damage)?;
         let (records, is_aborted) =
             (batches.slice_ref(&batch[HEADER_BYTES..]), reader.aborted.contains(&header));
-        let (new, records) = match header.is_control() {
+        let (mut new, records) = match header.is_control() {
             true => (header, records),
             false => thin(&header, records, |record| {
                 looked_at += record.size();
-                !is_aborted && record.offset >= reader.from && keep(record)
+                if is_aborted || record.offset < reader.from || until.is_some() {
+                    return false;
+                }
+                let is_kept = keep(record);
+                until = is_kept.is_none().then_some(record.offset);
+                is_kept == Some(true)
             })?,
         };
+        if let Some(until) = until {
+            if until <= reader.from.max(header.base) {
+                break;
+            }
+            header.last_offset_delta = (until - header.base - 1) as i32;
+            new.last_offset_delta = header.last_offset_delta;
+            new.seal(&records);
+        }
         // No aborted transaction is listed for the reader, so it needs none of their markers.
         let is_sent = new.record_count > 0 && !new.is_control();
         if is_sent {

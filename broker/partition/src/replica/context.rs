@@ -16,6 +16,7 @@ use tokio::time::Instant;
 
 use super::damage::DamageTracker;
 use super::producer_budget::ProducerBudget;
+use super::schema_waits::SchemaWaits;
 use super::sequence_gaps::SequenceGaps;
 use super::unreadable::Unreadable;
 use crate::disk_health::DiskHealth;
@@ -34,6 +35,7 @@ pub struct ReplicaContext {
     pub disk: Arc<DiskHealth>,
     pub damage: DamageTracker,
     pub unreadable: Unreadable,
+    pub(super) schema_waits: SchemaWaits,
     pub(super) rules: Rules,
     pub(super) producers: ProducerBudget,
     pub(super) gaps: Mutex<SequenceGaps>,
@@ -69,6 +71,7 @@ impl ReplicaContext {
             disk,
             damage,
             unreadable: Unreadable::default(),
+            schema_waits: SchemaWaits::default(),
             rules,
             filtering: Semaphore::new(filtering as usize),
             proposals,

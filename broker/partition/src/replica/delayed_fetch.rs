@@ -19,13 +19,13 @@ pub struct DelayedFetch {
 pub struct FetchWatcher {
     fetch: Arc<DelayedFetch>,
     number: usize,
-    /// Whether a leader's [`Watchers`] hold it. It changes under that partition's lock.
-    listed: AtomicBool,
+    /// Whether a partition's [`Watchers`] hold it, and whether those for schemas do. Each changes under their lock.
+    listed: [AtomicBool; 2],
 }
 
 impl DelayedFetch {
     pub fn watcher(self: &Arc<Self>, number: usize) -> Arc<FetchWatcher> {
-        Arc::new(FetchWatcher { fetch: self.clone(), number, listed: AtomicBool::new(false) })
+        Arc::new(FetchWatcher { fetch: self.clone(), number, listed: Default::default() })
     }
 
     /// The numbers of the partitions that have changed since they were last looked at.
@@ -40,13 +40,17 @@ impl DelayedFetch {
     }
 }
 
-/// The fetches that wait for one partition's watermark or start to move, or its leadership to end.
-#[derive(Default)]
-pub(super) struct Watchers(Vec<Weak<FetchWatcher>>);
+const FOR_PARTITION: usize = 0;
+pub(super) const FOR_SCHEMAS: usize = 1;
 
-impl Watchers {
+/// The fetches that wait for one partition's watermark or start to move or its leadership to end, or else those
+/// that may wait for a schema.
+#[derive(Default)]
+pub(super) struct Watchers<const FOR: usize = FOR_PARTITION>(Vec<Weak<FetchWatcher>>);
+
+impl<const FOR: usize> Watchers<FOR> {
     pub fn add(&mut self, watcher: &Arc<FetchWatcher>) {
-        if watcher.listed.swap(true, Relaxed) {
+        if watcher.listed[FOR].swap(true, Relaxed) {
             return;
         }
         // Fetches that ended are dropped whenever the list would have to grow.
@@ -60,14 +64,14 @@ impl Watchers {
 
     pub fn wake(&mut self) {
         for watcher in self.0.drain(..).filter_map(|reader| reader.upgrade()) {
-            watcher.listed.store(false, Relaxed);
+            watcher.listed[FOR].store(false, Relaxed);
             watcher.fetch.ready.lock().push(watcher.number);
             watcher.fetch.wake.notify_one();
         }
     }
 }
 
-impl Drop for Watchers {
+impl<const FOR: usize> Drop for Watchers<FOR> {
     fn drop(&mut self) {
         self.wake();
     }

@@ -16,6 +16,7 @@ const MAINTAIN_EVERY: Duration = Duration::from_secs(1);
 
 pub fn spawn_maintenance(manager: &Arc<ReplicaManager>) {
     manager.env.spawn(manager.context.clone().send_proposals());
+    manager.env.spawn(manager.context.clone().wake_for_schemas());
     manager.env.spawn(review_roles(manager.clone()));
     manager.env.spawn(maintain_logs(manager.clone()));
     manager.env.spawn(super::producer_budget::run(manager.clone()));

@@ -3,7 +3,7 @@
 //! The rules are in `tailrace-replication`; these files carry them out.
 //!
 //! - For producers: `append`, with `producer_admission` and `txn_verification`.
-//! - For consumers: `fetch`, `delayed_fetch`, `share_fetch`, and for views `view_filter` and `unreadable`.
+//! - For consumers: `fetch`, `delayed_fetch`, `share_fetch`, and for views `view_filter`, `schema_waits` and `unreadable`.
 //! - For tools: `delete_records` and `lag`.
 //! - For other replicas: `leader`, `follower` and `truncation`, and a `work_queue` to their streams.
 //! - In the background: `maintenance`, `flush` and `cleaner`.
@@ -34,6 +34,7 @@ mod producer_admission;
 mod producer_budget;
 mod refill;
 mod repair;
+mod schema_waits;
 mod scrubber;
 mod sequence_gaps;
 mod share_fetch;

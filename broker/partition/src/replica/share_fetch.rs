@@ -10,15 +10,16 @@ use tailrace_coordinator::queue::{Key, Scan, Seen};
 use tailrace_filter::{Filter, Verdict};
 use tailrace_log::batch::{self, Listed, Listing, Reader, RecordView};
 use tailrace_log::{AbortSearch, Aborted, Read, Slice};
+use tailrace_schema::SchemaId;
 use tailrace_types::{LeaderEpoch, Offset, PartitionId};
 use tailrace_wire::fetch::Records;
 use tailrace_wire::{Lease, TopicRef};
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout_at};
 
 use super::Replica;
 use super::delayed_fetch::FetchWatcher;
 use super::local_metadata::LocalMetadata;
-use super::view_filter::{judge, matches};
+use super::view_filter::Judge;
 
 const SCAN_BYTES: usize = 256 << 10;
 const SPARSE_SCAN_BYTES: usize = 16 << 10;
@@ -72,8 +73,11 @@ impl ShareSource {
         key.filter(|_| self.by_key).map(hash)
     }
 
-    /// The offsets that may be read. It wakes `watcher` once they change.
+    /// The offsets that may be read. It wakes `watcher` once they change, or a schema comes.
     pub fn readable(&self, watcher: Option<&Arc<FetchWatcher>>) -> Result<Range<Offset>, ResponseError> {
+        if let (Some(filter), Some(watcher)) = (&self.filter, watcher) {
+            self.replica.context.watch_schemas(filter, watcher);
+        }
         let inner = &mut *self.replica.inner.lock();
         let leading = inner.role.leading(Some(self.epoch), inner.state.leader_epoch).ok();
         let is_cut_off = inner.state.has_successor() && self.replica.context.is_isolated();
@@ -112,25 +116,37 @@ impl ShareSource {
         context.env.host.blocking(work).await.map_err(|error| self.replica.unreadable(&error))
     }
 
+    fn lacking_at(&self, offset: Offset) -> Option<SchemaId> {
+        self.replica.context.stall(self.replica.id, offset, self.filter.as_ref()?)
+    }
+
+    fn judge(&self) -> Option<Judge> {
+        self.filter.as_ref().map(|filter| self.replica.judge(filter))
+    }
+
+    /// It ends before a record that lacks its schema. `None` if it gets nowhere now.
     pub async fn scan(&self, scan: Scan, end: Offset) -> Result<Option<Scanned>, ResponseError> {
+        if self.lacking_at(scan.from).is_some() {
+            return Ok(None);
+        }
         let max_bytes = if scan.is_again { SPARSE_SCAN_BYTES } else { SCAN_BYTES };
         let Some((slice, aborts)) = self.slice(scan.from, end, max_bytes).await? else { return Ok(None) };
         let Some(spans) = self.replica.find_aborts(aborts, scan.from, slice.next).await? else {
             return Ok(None);
         };
-        let (filter, by_key) = (self.filter.clone(), self.by_key);
+        let (mut judge, by_key) = (self.judge(), self.by_key);
         let listing = Listing {
             from: scan.from,
             aborted: Aborted::of(spans),
-            needs_records: by_key || filter.is_some(),
+            needs_records: by_key || judge.is_some(),
         };
         let is_quick = !listing.needs_records && !self.replica.inner.lock().settings.compact;
         let list = move || {
             let (mut stored, mut seen, mut unreadable) = (Vec::new(), Vec::new(), Vec::new());
             slice.range.read_into(&mut stored)?;
             let reached = batch::list(&stored, &listing, |Listed { offset, begins_batch, record }| {
-                let verdict =
-                    filter.as_ref().zip(record).map_or(Verdict::Match, |(it, record)| judge(it, &record));
+                let verdict = judge.as_mut().zip(record).map(|(judge, record)| judge.verdict(&record));
+                let Some(verdict) = verdict.unwrap_or(Some(Verdict::Match)) else { return false };
                 unreadable.extend((verdict == Verdict::Unreadable).then_some(offset));
                 if verdict == Verdict::Match {
                     let key = record.and_then(|record| record.key).filter(|_| by_key).map(hash);
@@ -138,14 +154,15 @@ impl ShareSource {
                 }
                 seen.len() < scan.max_records
             })?;
-            Ok(Scanned { records: seen, unreadable, reached })
+            let stop = judge.and_then(|judge| judge.finish(&stored));
+            let reached = stop.unwrap_or(reached);
+            Ok((stop != Some(scan.from)).then_some(Scanned { records: seen, unreadable, reached }))
         };
         if is_quick {
             list().map_err(|error| self.replica.unreadable(&error))
         } else {
             self.aside(list).await
         }
-        .map(Some)
     }
 
     /// The records that a group would get at these offsets. Of those that have left the log it takes each for a
@@ -165,13 +182,22 @@ impl ShareSource {
     }
 
     /// What it cannot read in time is taken to match as often as the rest, and if it can read nothing, always.
+    /// So is all from a record on whose schema it cannot get.
     async fn count_matches(&self, Range { start, end }: Range<Offset>, deadline: Instant) -> u64 {
         let (mut from, mut found) = (start, 0);
-        while from < end
-            && (from == start || Instant::now() < deadline)
-            && let Ok(Some(scanned)) =
-                self.scan(Scan { from, max_records: usize::MAX, is_again: false }, Offset(i64::MAX)).await
-        {
+        while from < end && (from == start || Instant::now() < deadline) {
+            let scan =
+                || self.scan(Scan { from, max_records: usize::MAX, is_again: false }, Offset(i64::MAX));
+            let mut scanned = scan().await;
+            if let (Ok(None), Some(lacks)) = (&scanned, self.lacking_at(from)) {
+                timeout_at(deadline, self.replica.context.env.schemas.fetch(lacks)).await.ok();
+                scanned = scan().await;
+                // The records before it say nothing about those of another schema.
+                if matches!(scanned, Ok(None)) {
+                    return found as u64 + (end - from) as u64;
+                }
+            }
+            let Ok(Some(scanned)) = scanned else { break };
             found += scanned.records.partition_point(|it| it.offset < end) as u128;
             from = scanned.reached.min(end);
         }
@@ -260,15 +286,27 @@ impl ShareSource {
         offsets: &[Offset],
         take: fn(&RecordView<'_>) -> T,
     ) -> Result<Vec<Option<T>>, ResponseError> {
-        self.read_records(offsets, usize::MAX, false, take).await
+        self.read_chosen(offsets, usize::MAX, false, self.judge(), take).await
     }
 
-    /// The same, up to the record that passes `max_bytes`. A `take` that `is_quick` may run on this thread.
+    /// The same for records that the queue has just offered, and so has judged already, up to the one that passes
+    /// `max_bytes`. A `take` that `is_quick` may run on this thread.
     pub async fn read_records<T: Send + 'static>(
         &self,
         offsets: &[Offset],
         max_bytes: usize,
         is_quick: bool,
+        take: impl FnMut(&RecordView<'_>) -> T + Send + 'static,
+    ) -> Result<Vec<Option<T>>, ResponseError> {
+        self.read_chosen(offsets, max_bytes, is_quick, None, take).await
+    }
+
+    async fn read_chosen<T: Send + 'static>(
+        &self,
+        offsets: &[Offset],
+        max_bytes: usize,
+        is_quick: bool,
+        mut judge: Option<Judge>,
         mut take: impl FnMut(&RecordView<'_>) -> T + Send + 'static,
     ) -> Result<Vec<Option<T>>, ResponseError> {
         let log_start = self.readable(None)?.start;
@@ -290,12 +328,12 @@ impl ShareSource {
         };
         let Some((Slice { range, .. }, _)) = slice else { return Ok(Vec::new()) };
         let mut stored = Vec::new();
-        if is_quick && self.filter.is_none() && range.len <= SCAN_BYTES {
+        if is_quick && judge.is_none() && range.len <= SCAN_BYTES {
             range.read_into(&mut stored).map_err(|error| self.replica.unreadable(&error))?;
         }
         let is_quick = !stored.is_empty() && batch::are_uncompressed(&stored);
-        let (offsets, filter) = (offsets.to_vec(), self.filter.clone());
-        let mut read = move || {
+        let offsets = offsets.to_vec();
+        let read = move || {
             if stored.is_empty() {
                 range.read_into(&mut stored)?;
             }
@@ -303,13 +341,14 @@ impl ShareSource {
             let listing = Listing { from, aborted: Aborted::default(), needs_records: true };
             let reached = batch::list(&stored, &listing, |Listed { offset, record, .. }| {
                 if let Ok(at) = offsets.binary_search(&offset)
-                    && let Some(record) =
-                        record.filter(|it| filter.as_ref().is_none_or(|filter| matches(filter, it)))
+                    && let Some(record) = record
+                    && judge.as_mut().is_none_or(|judge| judge.verdict(&record) == Some(Verdict::Match))
                 {
                     (found[at], bytes) = (Some(take(&record)), bytes + record.size());
                 }
                 bytes < max_bytes && offsets.last().is_some_and(|last| offset < *last)
             })?;
+            let reached = judge.and_then(|judge| judge.finish(&stored)).unwrap_or(reached);
             found.truncate(offsets.partition_point(|offset| *offset < reached));
             Ok(found)
         };

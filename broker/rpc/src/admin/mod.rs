@@ -5,6 +5,7 @@
 mod damage;
 mod dead_letters;
 mod moves;
+mod schemas;
 mod set_aside;
 mod subjects;
 mod timers;
@@ -22,6 +23,7 @@ pub use moves::{
     MoveReport, MoveStep, MoveTopic, Moves, Rebalance, Removal, RemovalAction, RemovalState, RemoveBroker,
     SetReplicas,
 };
+pub use schemas::{FoundSchema, Schema};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 pub use set_aside::{Claim, Content, Discard, Entry, Listing, SetAside, TakeBack, TakenBack};
@@ -60,6 +62,7 @@ pub enum AdminRequest {
     DeleteGroup(DeleteGroup),
     Transactions(Transactions),
     AbortTransaction(AbortTransaction),
+    Schema(Schema),
 }
 
 pub trait AdminCall {
@@ -94,6 +97,7 @@ calls! {
     Damage -> DamageReport,
     DropDamage -> Dropped,
     Timers -> Vec<ScheduleReport>,
+    Schema -> FoundSchema,
     Decide -> Vec<Result<(), String>>,
     Moves -> Vec<MoveReport>,
     SetReplicas -> Vec<MoveReport>,

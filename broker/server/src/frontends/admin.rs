@@ -45,6 +45,7 @@ pub async fn answer(
         AdminRequest::Timers(asked) => {
             encode_large(host, ops.report_timers(principal, asked, forwarded).await).await
         }
+        AdminRequest::Schema(asked) => encode(&ops.find_schema(principal, asked).await),
         AdminRequest::Decide(asked) => encode(&ops.decide_half_messages(principal, asked).await),
         AdminRequest::Moves(_) => encode_large(host, ops.report_moves(principal).await).await,
         AdminRequest::SetReplicas(SetReplicas { topic, count, validate_only }) => {

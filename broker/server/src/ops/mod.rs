@@ -30,6 +30,7 @@ mod reassignments;
 mod records;
 mod reports;
 mod rewind;
+mod schemas;
 mod set_aside;
 mod share_fetch;
 mod share_groups;

@@ -12,6 +12,7 @@ mod producer;
 pub mod quotas;
 mod rare_warning;
 pub mod rocketmq;
+mod schema_registry;
 pub mod set_aside;
 pub mod shares;
 pub mod timers;
@@ -82,6 +83,7 @@ impl Services {
         env.spawn(self.groups.clone().follow());
         env.spawn(self.transactions.clone().follow());
         env.spawn(lag::apply_backpressure(self.lag.clone()));
+        env.spawn(schema_registry::fetch_wanted(env.clone()));
         self.shares.start(producer.clone());
         self.rocketmq.start(producer.clone());
         self.timers.start(producer, Arc::downgrade(&self.rocketmq) as Weak<RocketMqService>);

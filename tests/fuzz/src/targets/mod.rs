@@ -4,6 +4,7 @@ pub mod frames;
 pub mod handles;
 pub mod logins;
 pub mod messages;
+pub mod schemas;
 pub mod segments;
 pub mod selectors;
 pub mod stream;

@@ -52,7 +52,7 @@ pub async fn run(stage: Arc<Stage>) {
         }
     };
     let feed = async {
-        tokio::join!(biased; queue::produce(stage, CHORES), operate);
+        tokio::join!(biased; queue::produce(stage, CHORES, |number, _| format!("job {number}")), operate);
         let counts = stage.insist(async || drained(stage, ledger).await).await;
         is_drained.set(true);
         counts

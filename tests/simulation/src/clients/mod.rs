@@ -10,6 +10,7 @@ mod messages;
 mod mover;
 mod producer;
 mod queue;
+mod registry;
 mod timers;
 mod transactor;
 
@@ -21,6 +22,7 @@ use std::time::Duration;
 pub use admin::{Observed, observe};
 use fastrand::Rng;
 use parking_lot::Mutex;
+pub use registry::REGISTRY_SETTING;
 use tailrace_host::System;
 pub use timers::{SCHEDULE, TARGET};
 use tokio::task::JoinSet;
@@ -138,6 +140,6 @@ pub async fn run(stage: Arc<Stage>, has_timer_burst: bool) {
 }
 
 /// A producer and a consumer for each place, a second producer for the first, the committer,
-/// the transactions' producer and consumer, the share consumers, those of timers, and RocketMQ's.
+/// the transactions' producer and consumer, the share consumers, their view's reader, those of timers, and RocketMQ's.
 pub const CLIENT_COUNT: usize =
-    2 * PLACES.len() + 5 + timers::CLIENT_COUNT + tailrace_rig::messages::CLIENTS.len();
+    2 * PLACES.len() + 6 + timers::CLIENT_COUNT + tailrace_rig::messages::CLIENTS.len();

@@ -1,16 +1,19 @@
 //! A share group in key order on a view, with retries and dead letters: its producer and its consumers.
+//! The view's filter needs schemas from a registry that often fails, and a plain consumer reads it too.
 
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
+use kafka_protocol::ResponseError;
 use tailrace_client::{Connection, CoordinatorKey};
+use tailrace_rig::registry::Registry;
 use tailrace_rig::share::{self, DescribeOffsets, History, ShareSession, VERSION};
 use tailrace_rig::{
     Acks, Batch, Entry, NewTopic, alter_request, check, committed_entries, fetch_request, produce_request,
 };
 
-use super::{Place, Stage, admin};
+use super::{Place, Stage, admin, registry};
 use crate::machine::wall_clock_ms;
 
 const GROUP: &str = "workers";
@@ -46,20 +49,31 @@ pub async fn run(stage: Arc<Stage>) {
     let letters =
         NewTopic::new(LETTERS.topic, 1).replicas(3).config("errors.deadletterqueue.group.enable", "true");
     admin::create(stage, [NewTopic::new(JOBS.topic, 1).replicas(3), letters]).await;
-    admin::create(stage, [NewTopic::view(VIEW.topic, JOBS.topic, "key <> 'unwanted'")]).await;
+    admin::create(stage, [NewTopic::view(VIEW.topic, JOBS.topic, "value.kind <> 'unwanted'")]).await;
 
     let (history, is_drained) = (&RefCell::default(), &Cell::new(false));
+    let schemas = &Registry::default();
     let feed = async {
-        produce(stage, JOBS).await;
+        let jobs = produce(stage, JOBS, |number, key| registry::job(schemas, number, key));
+        let (viewed, (), ()) = tokio::join!(biased; follow_view(stage), jobs, registry::run(stage, schemas));
         // A write that was given up may still arrive, so the log is read before the queue is found empty.
         let log = stage.insist(async || drained_log(stage).await).await;
         is_drained.set(true);
-        log
+        (log, viewed)
     };
-    let (log, (), ()) = tokio::join!(biased; feed, consume(stage, "one", history, is_drained), consume(stage, "two", history, is_drained));
+    let ((log, (viewed, viewed_to)), (), ()) = tokio::join!(biased; feed, consume(stage, "one", history, is_drained), consume(stage, "two", history, is_drained));
     let letters = stage.insist(async || read(stage, LETTERS).await.map(|(entries, _)| entries)).await;
     let wanted: Vec<_> = log.into_iter().filter(|it| it.key != "unwanted").collect();
     let mut own = stage.history.lock();
+    let expected = &wanted[..wanted.partition_point(|it| it.offset < viewed_to)];
+    if viewed != expected && own.blackouts.is_empty() {
+        let first = viewed.iter().zip(expected).find(|(got, due)| got != due);
+        own.violated(format!(
+            "the view gave {} records of {}, and first differs in {first:?}",
+            viewed.len(),
+            expected.len()
+        ));
+    }
     match history.borrow().check(&wanted, &letters) {
         Ok((accepted, dead)) => {
             *own.counts.entry("queued records accepted").or_default() += accepted as u64;
@@ -71,13 +85,15 @@ pub async fn run(stage: Arc<Stage>) {
     }
 }
 
-pub async fn produce(stage: &Stage, place: Place) {
+/// `value` gets each job's number and key.
+pub async fn produce(stage: &Stage, place: Place, value: impl Fn(usize, &str) -> String) {
     let (mut epoch, mut number) = (0, 0);
     let write = async || {
         let mut leader = stage.leader(place, &mut epoch).await?;
         while !stage.is_stopping() {
             let jobs: Vec<_> = (number..number + 3)
-                .map(|it| (KEYS[stage.rng.lock().usize(..KEYS.len())], format!("job {it}")))
+                .map(|it| (it, KEYS[stage.rng.lock().usize(..KEYS.len())]))
+                .map(|(it, key)| (key, value(it, key)))
                 .collect();
             number += 3;
             let batch = Batch::keyed(wall_clock_ms(), jobs.iter().map(|(key, value)| (*key, Some(&**value))));
@@ -90,6 +106,33 @@ pub async fn produce(stage: &Stage, place: Place) {
         Ok(())
     };
     stage.insist(write).await;
+}
+
+/// What a consumer gets of the view while the faults last, and how far it has come.
+async fn follow_view(stage: &Stage) -> (Vec<Entry>, i64) {
+    let (mut entries, mut next, mut epoch) = (Vec::new(), 0, 0);
+    let follow = async || {
+        let mut leader = stage.leader(VIEW, &mut epoch).await?;
+        while !stage.is_stopping() {
+            let mut request = fetch_request(VIEW.topic, [(0, next)], 300);
+            request.topics[0].partitions[0].current_leader_epoch = epoch;
+            let reply = leader.call(12, &request).await?;
+            let fetched =
+                reply.responses.first().and_then(|it| it.partitions.first()).context("no answer")?;
+            // Past the promise, the log may have lost what was read.
+            if fetched.error_code == ResponseError::OffsetOutOfRange.code() {
+                next = 0;
+            }
+            let new = committed_entries(fetched, &mut next)?;
+            if !new.is_empty() {
+                stage.history.lock().progressed("the view's reader");
+            }
+            entries.extend(new);
+        }
+        Ok(())
+    };
+    stage.insist(follow).await;
+    (entries, next)
 }
 
 async fn coordinator(stage: &Stage) -> Result<Connection> {

@@ -12,5 +12,6 @@ mod outbox;
 mod programs;
 pub mod rocketmq;
 mod scenarios;
+mod serializers;
 
 pub use programs::printed;

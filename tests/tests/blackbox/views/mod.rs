@@ -1,6 +1,7 @@
 //! Views: read-only topics that show what matches a filter in another.
 
 mod equivalence;
+mod schemas;
 
 use anyhow::{Result, ensure};
 use kafka_protocol::ResponseError;

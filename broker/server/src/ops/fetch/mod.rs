@@ -251,6 +251,10 @@ impl Pass<'_> {
         {
             return Err(OffsetOutOfRange);
         }
+        if filter.is_some_and(|filter| replica.awaits_schema(filter, params.from, &asked.watcher)) {
+            slice = None;
+        }
+        let was_final = self.final_answer;
         let granted = slice.as_ref().filter(|_| form != Form::Stored).map_or(0, |slice| slice.range.len);
         if granted > 0 {
             // To wait for more would be to filter or copy the same records again.
@@ -284,10 +288,15 @@ impl Pass<'_> {
         let (cost, count, records) = if form == Form::Rebuilt {
             let reader = Reader { from: asked.from, aborted: Aborted::of(spans), skip: self.options.skip };
             let (batches, looked_at) = match filter {
-                Some(filter) => replica.filtered(slice, filter.clone(), reader).await?,
+                Some(filter) => replica.filtered(slice, filter.clone(), params.from, reader).await?,
                 None => replica.without_gaps(slice, reader).await?,
             };
             self.lease.settle(granted, batches.len());
+            if batches.is_empty() && filter.is_some() {
+                // Its next record lacks its schema, which is worth waiting for.
+                self.final_answer = was_final;
+                return Ok(None);
+            }
             let (count, end) = count_selected(&batches);
             if let (0, Some(end), Some(reading)) = (count, end, reading) {
                 let stretch = Stretch { reading, offsets: asked.from..end, reply: batches.clone() };

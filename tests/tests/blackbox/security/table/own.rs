@@ -166,6 +166,12 @@ fn questions() -> Vec<Row> {
                 commit: true,
             })
         }),
+        ask("a schema", &[refused(Topic.to(Read))], |s| {
+            AdminRequest::Schema(admin::Schema {
+                topic: s.topic.clone(),
+                id: tailrace_schema::SchemaId::Number(1),
+            })
+        }),
         ask("what is set aside", &[Cluster.to(Describe)], |_| {
             AdminRequest::SetAside(admin::SetAside { topic: None })
         }),
@@ -290,6 +296,7 @@ fn ask(case: &'static str, needs: &[Need], question: impl Fn(&Subject) -> AdminR
         | AdminRequest::DeleteGroup(_)
         | AdminRequest::Transactions(_)
         | AdminRequest::AbortTransaction(_)
+        | AdminRequest::Schema(_)
         | AdminRequest::Discard(_)) => AdminCall(ask),
     })
     .case(case)
