@@ -411,6 +411,29 @@ spec:
                     nullable: true
                     type: integer
                 type: object
+              schemaRegistry:
+                description: >-
+                  The registry by which views, searches and the console decode Avro, Protobuf and
+                  JSON Schema records.
+                nullable: true
+                properties:
+                  secretName:
+                    description: >-
+                      A Secret with the keys username and password, ca.crt, or all three. An https
+                      URL needs ca.crt.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                    type: string
+                  url:
+                    description: >-
+                      Such as http://registry.data.svc:8081, or several replicas separated by commas.
+                      A login goes in the Secret.
+                    maxLength: 2048
+                    pattern: ^https?://[^@]+$
+                    type: string
+                required:
+                - url
+                type: object
               security:
                 description: TLS, authentication and a NetworkPolicy.
                 nullable: true

@@ -28,6 +28,7 @@ const SETTINGS_FOLDER: &str = "/etc/tailrace";
 const TLS_FOLDER: &str = "/etc/tailrace-peer";
 const SERVED_FOLDER: &str = "/etc/tailrace-tls";
 const CLIENT_AUTHORITY_FOLDER: &str = "/etc/tailrace-client-ca";
+pub const REGISTRY_FOLDER: &str = "/etc/tailrace-schema-registry";
 const ADMIN_FOLDER: &str = "/etc/tailrace-admin";
 /// What `cargo xtask image` builds. No registry has it, so no node should ask one for it.
 const LOCAL_IMAGE: &str = "tailrace:dev";
@@ -93,6 +94,14 @@ fn secret_volumes(cluster: &Cluster, key: &Key) -> Vec<(Value, &'static str)> {
         let mut volume = volume("client-ca", name);
         volume["secret"]["items"] = json!([{"key": AUTHORITY, "path": AUTHORITY}]);
         (volume, CLIENT_AUTHORITY_FOLDER)
+    }));
+    all.extend(cluster.spec.schema_registry.as_ref().and_then(|it| it.secret_name.as_ref()).map(|name| {
+        // It may lack any of these keys, and brokers must start even without it.
+        let mut volume = volume("schema-registry", name);
+        volume["secret"]["items"] =
+            json!(["username", "password", AUTHORITY].map(|key| json!({"key": key, "path": key})));
+        volume["secret"]["optional"] = true.into();
+        (volume, REGISTRY_FOLDER)
     }));
     all.extend(security.is_on().then(|| (volume("admin", &names::admin_secret(key)), ADMIN_FOLDER)));
     all

@@ -6,12 +6,12 @@ use tailrace_metadata::acls::USER;
 use tailrace_metadata::encoding::{FIRST_FORMAT, FORMAT};
 use tailrace_metadata::{Command, Scope, format_for_setting};
 use tailrace_rpc::watch::RedactedImage;
-use tailrace_settings::{BrokerSettings, Flags, Reading, check_dynamic_config, is_foreign};
+use tailrace_settings::{BrokerSettings, Flags, Reading, check_dynamic_config, is_foreign, schema_registry};
 
 use super::names;
 use super::objects::Kind;
 use super::observe::Observed;
-use super::pod::SETTINGS_FILE;
+use super::pod::{REGISTRY_FOLDER, SETTINGS_FILE};
 use crate::bare_keys;
 use crate::conditions::Condition;
 use crate::configs::{self, Configs};
@@ -49,13 +49,21 @@ impl Settings {
         if pairs.remove(MECHANISMS).is_some() {
             faults.push(format!("set spec.security.authentication in place of {MECHANISMS}"));
         }
+        let mut arguments = Vec::new();
+        if let Some(registry) = &cluster.spec.schema_registry {
+            if pairs.contains_key(schema_registry::URL) {
+                faults.push(format!("set spec.schemaRegistry or {}, but not both", schema_registry::URL));
+            }
+            arguments.push((schema_registry::URL.to_owned(), registry.url.clone()));
+            let folder = |_| (schema_registry::SECRET_DIR.into(), REGISTRY_FOLDER.into());
+            arguments.extend(registry.secret_name.as_ref().map(folder));
+        }
         let Reading { settings: checked, faults: in_settings, .. } =
-            Reading::of(pairs.clone(), Flags::MANAGED);
+            Reading::of(pairs.clone().into_iter().chain(arguments.clone()), Flags::MANAGED);
         faults.extend(in_settings.messages());
         // Brokers need not hear of these, and an earlier release would refuse some.
         pairs.retain(|name, _| !is_foreign(name));
         let mechanisms: Vec<_> = cluster.security().mechanisms().iter().map(|it| it.name()).collect();
-        let mut arguments = Vec::new();
         if !mechanisms.is_empty() {
             arguments.push((MECHANISMS.into(), mechanisms.join(",")));
             let others = pairs.get(SUPER_USERS).map(|others| format!(";{others}")).unwrap_or_default();

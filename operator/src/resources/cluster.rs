@@ -10,7 +10,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::tenants::allowed_namespaces;
-use super::{AllowedNamespace, ClusterStatus, Config, Security, config, free_form, quantities, quantity};
+use super::{
+    AllowedNamespace, ClusterStatus, Config, Security, config, free_form, quantities, quantity, secret_name,
+};
 
 #[derive(CustomResource, KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[kube(
@@ -113,6 +115,9 @@ pub struct ClusterSpec {
     /// Opens port 8081 for RocketMQ 5's clients, on the bootstrap Service and through external. Write `rocketmq: {}`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rocketmq: Option<RocketMq>,
+    /// The registry by which views, searches and the console decode Avro, Protobuf and JSON Schema records.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub schema_registry: Option<SchemaRegistry>,
     /// How replicas are moved between brokers.
     #[serde(default)]
     pub moves: Moves,
@@ -173,6 +178,7 @@ impl Default for ClusterSpec {
             security: None,
             external: None,
             rocketmq: None,
+            schema_registry: None,
             moves: Moves::default(),
             format: None,
             logging: None,
@@ -264,6 +270,18 @@ pub struct RocketMq {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 65535))]
     pub external_port: Option<i32>,
+}
+
+#[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SchemaRegistry {
+    /// Such as http://registry.data.svc:8081, or several replicas separated by commas. A login goes in the Secret.
+    #[schemars(length(max = 2048), regex(pattern = "^https?://[^@]+$"))]
+    pub url: String,
+    /// A Secret with the keys username and password, ca.crt, or all three. An https URL needs ca.crt.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "secret_name")]
+    pub secret_name: Option<String>,
 }
 
 #[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -9,6 +9,7 @@ mod rocketmq;
 mod rolls;
 mod safeguards;
 mod scaling;
+mod schema_registry;
 mod security;
 mod spread;
 mod tenants;
