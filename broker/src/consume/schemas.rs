@@ -60,7 +60,12 @@ impl Schemas {
     ) -> Result<()> {
         let (request, began) = (admin::Schema { topic: leaders.topic().name.clone(), id }, Instant::now());
         let answer = loop {
-            match leaders.admin(partition, &request, Ok).await? {
+            let answer = match leaders.admin(partition, &request, Ok).await {
+                // Apache Kafka closes the connection. Any other cause will stop the next fetch.
+                Err(error) if !is_needed => Err(error.to_string()),
+                answer => answer?,
+            };
+            match answer {
                 Ok(FoundSchema::Source(source)) => break Answer::Found(Schema::compile(source)),
                 Ok(FoundSchema::Unknown) => break Answer::Unknown,
                 Ok(FoundSchema::NotNow(why)) => {

@@ -104,7 +104,9 @@ def protobuf(registry: SchemaRegistryClient, config: Config) -> Writer:
     for module in (timestamp_pb2, wrappers_pb2, struct_pb2):
         pool.AddSerializedFile(module.DESCRIPTOR.serialized_pb)
     for text in (BUYER_FILE, ORDER_FILE):
-        pool.AddSerializedFile(text_format.Parse(text, descriptor_pb2.FileDescriptorProto()).SerializeToString())
+        pool.AddSerializedFile(
+            text_format.Parse(text, descriptor_pb2.FileDescriptorProto()).SerializeToString()
+        )
     order_type: Any = message_factory.GetMessageClass(pool.FindMessageTypeByName("shop.Events.Order"))
     serializer: Any = ProtobufSerializer(order_type, registry, config)
 
@@ -149,7 +151,9 @@ def main() -> None:
     for number, (region, total) in enumerate(ORDERS):
         headers: list[tuple[str, str | bytes | None]] = []
         key = write_key(f"order-{number}", SerializationContext(arguments.format, MessageField.KEY, headers))
-        value = write_value(region, total, SerializationContext(arguments.format, MessageField.VALUE, headers))
+        value = write_value(
+            region, total, SerializationContext(arguments.format, MessageField.VALUE, headers)
+        )
         producer.produce(arguments.format, value, key, headers=headers)
     if producer.flush(30):
         raise SystemExit("some orders were not written")

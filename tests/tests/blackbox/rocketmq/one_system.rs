@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use anyhow::Result;
 use serde_json::json;
+use tailrace_rig::registry::{Health, Registry, framed};
 use tailrace_rig::rocketmq::proto::{FilterType, Message};
 use tailrace_rig::rocketmq::{Ask, Code, MessageExt, code_of, run};
 use tailrace_rig::{Batch, NewTopic, share, wait};
@@ -124,5 +125,23 @@ fn receives_side_by_side_get_no_more_than_the_quota() -> Result<()> {
     // A second's burst, a second's overdraft, and a reply beyond that for each thread of the broker.
     let allowed = began.elapsed().as_secs() as usize + 3 + std::thread::available_parallelism()?.get();
     assert!((1..=allowed).contains(&received), "{received} of {allowed}");
+    Ok(())
+}
+
+#[test]
+fn a_long_poll_on_a_view_waits_for_a_schema_and_ends_when_it_comes() -> Result<()> {
+    let registry = Registry::default();
+    let served = registry.on_loopback(None)?;
+    let scene = Scene::new(1, 1, &[&format!("tailrace.schema.registry.url=http://{}", served.address)])?;
+    let (caller, client) = (&scene.caller(0), scene.client());
+    client.create(NewTopic::view("sevens", TOPIC, "value = 7"))?;
+    let (ask, id) =
+        (join(caller, Ask::new(GROUP, "sevens"))?, registry.register("n", json!({"schema": r#""int""#})));
+    registry.set_health(Health::Away);
+    client.append(TOPIC, 0, Batch::of([framed(id, &[2]), framed(id, &[14])]))?;
+    assert_nothing_comes(caller, &ask);
+    registry.set_health(Health::Slow(SECOND));
+    let messages = run(caller.receive(&Ask { wait: 30 * SECOND, ..ask }))?;
+    assert_eq!(Vec::from_iter(messages.iter().map(|it| it.body.to_vec())), [framed(id, &[14])]);
     Ok(())
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
-use tailrace_tests::registry::{Health, Registry, framed};
+use tailrace_tests::registry::{Health, Registry, Served, framed};
 use tailrace_tests::*;
 
 use crate::missed::wait_for_missed;
@@ -31,6 +31,13 @@ fn broker_with(settings: &[&str]) -> Result<TestCluster> {
     Ok(cluster)
 }
 
+fn broker_and_registry() -> Result<(Registry, Served, TestCluster)> {
+    let registry = Registry::default();
+    let served = registry.on_loopback(None)?;
+    let cluster = broker_with(&[&format!("{URL}=http://{}", served.address)])?;
+    Ok((registry, served, cluster))
+}
+
 /// One fetch's offsets. It moves `next` on.
 fn fetch(client: &Client, view: &str, next: &mut i64, wait_ms: i32) -> Result<Vec<i64>> {
     let reply =
@@ -46,9 +53,7 @@ fn lookups(broker: &Broker, outcome: &str) -> Result<f64> {
 
 #[test]
 fn a_view_waits_in_the_middle_of_a_batch_for_a_schema_whatever_ails_the_registry() -> Result<()> {
-    let registry = Registry::default();
-    let served = registry.on_loopback(None)?;
-    let cluster = broker_with(&[&format!("{URL}=http://{}", served.address)])?;
+    let (registry, _served, cluster) = broker_and_registry()?;
     let (client, broker, known) = (cluster.client(), &cluster[0], register(&registry, "Known"));
     client.create(NewTopic::view("stamped", "orders", "timestamp > 0 OR value.total > 10"))?;
     client.append("orders", 0, Batch::of([order(known, 20)]))?;
@@ -124,6 +129,33 @@ fn binary_values_are_passed_in_the_end_and_a_replica_that_is_behind_costs_no_rec
     assert_eq!((2..=1000).map(|number| register(&registry, &format!("Order{number}"))).max(), Some(1000));
     client.append("orders", 0, Batch::of([order(1000, 40)]))?;
     assert_eq!(fetch(&client, "large", &mut 1002, 60_000)?, [1002]);
+    Ok(())
+}
+
+#[test]
+fn a_skip_counts_the_matches_and_without_their_schema_all_that_might_be() -> Result<()> {
+    let (registry, _served, cluster) = broker_and_registry()?;
+    let (client, old, new) = (cluster.client(), register(&registry, "Old"), register(&registry, "New"));
+    client.append("orders", 0, Batch::of([1, 20, 1].map(|total| order(old, total))))?;
+    Group::find(&client, "g", "large")?.commit(&Membership::outsider(), 0, 0)?;
+    let skip = || warnings(&client, "groups rewind g --to-latest --dry-run");
+    assert!(skip()?.contains("would give up 1 record"));
+    registry.set_health(Health::Failing);
+    client.append("orders", 0, Batch::of([1, 20, 1].map(|total| order(new, total))))?;
+    assert!(skip()?.contains("would give up 4 records"));
+    Ok(())
+}
+
+#[test]
+fn a_url_that_is_not_valid_is_refused_without_being_repeated() -> Result<()> {
+    for url in [
+        "reader:s3cret@registry:8081",
+        "http://reader:s3cret@registry:port",
+        "http://reader:s3,cret@registry",
+    ] {
+        let ran = tailrace(&format!("serve --set {URL}={url}"))?;
+        assert!(ran.status != 0 && ran.stderr.contains("must be URLs") && !ran.stderr.contains("s3"));
+    }
     Ok(())
 }
 

@@ -90,6 +90,10 @@ fn with_secrets(
     mut url: RegistryUrl,
     dir: Option<&Path>,
 ) -> Result<(RegistryUrl, Option<TlsConnector>), String> {
+    if let Some(dir) = dir {
+        // Each of its files may be absent, so a wrong name would otherwise pass for an empty folder.
+        host.disk.list(dir).map_err(|why| format!("cannot read {}: {why}", dir.display()))?;
+    }
     let read = |name| dir.map_or(Ok(None), |dir| read(host, &dir.join(name)));
     match [read("username")?, read("password")?] {
         [Some(user), Some(password)] => url.login = Some([line(&user), b":", line(&password)].concat()),
