@@ -19,24 +19,42 @@ const TIME_LABELS = 4;
  */
 export function chart({ label, points, series, format, isBytes }) {
   const [first, last] = [points[0], points.at(-1)];
-  if (!first || !last || first === last) return empty("No history yet", "The brokers gather it as they run, and keep the last hour.");
+  if (!first || !last || first === last)
+    return empty("No history yet", "The brokers gather it as they run, and keep the last hour.");
   const span = last.time_ms - first.time_ms;
   const top = roundUp(Math.max(1, ...series.flatMap(({ value }) => points.map((point) => value(point) ?? 0))), isBytes);
   /** @param {Point} point */
   const x = (point) => ((point.time_ms - first.time_ms) / span) * WIDTH;
 
   const shapes = series.map(({ tone, value }) => {
-    const stretches = unbroken(points.map((point) => {
-      const figure = value(point);
-      return figure == null ? null : { x: x(point), y: HEIGHT * (1 - figure / top) };
-    }));
+    const stretches = unbroken(
+      points.map((point) => {
+        const figure = value(point);
+        return figure == null ? null : { x: x(point), y: HEIGHT * (1 - figure / top) };
+      }),
+    );
     return svg("g", { class: tone }, stretches.flatMap(lineAndArea));
   });
   const grid = [0, HEIGHT / 2, HEIGHT].map((y) => svg("path", { class: "grid", d: `M0 ${y}H${WIDTH}` }));
   const cursor = svg("path", { class: "cursor" });
   const legend = h("div", { class: "legend" });
-  const plot = h("div", { class: "plot", tabindex: 0, role: "slider", "aria-label": label, "aria-valuemin": 0, "aria-valuemax": points.length - 1 },
-    svg("svg", { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, preserveAspectRatio: "none", "aria-hidden": "true" }, grid, shapes, cursor),
+  const plot = h(
+    "div",
+    {
+      class: "plot",
+      tabindex: 0,
+      role: "slider",
+      "aria-label": label,
+      "aria-valuemin": 0,
+      "aria-valuemax": points.length - 1,
+    },
+    svg(
+      "svg",
+      { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, preserveAspectRatio: "none", "aria-hidden": "true" },
+      grid,
+      shapes,
+      cursor,
+    ),
   );
 
   let picked = 0;
@@ -46,9 +64,16 @@ export function chart({ label, points, series, format, isBytes }) {
     const point = points[picked] ?? last;
     const when = point === last ? "now" : clock(point.time_ms, true);
     cursor.setAttribute("d", point === last ? "" : `M${x(point)} 0V${HEIGHT}`);
-    fill(legend, series.map((it) => h("span", { class: `key ${it.tone}` }, it.label, h("b", {}, format(it.value(point))))), h("span", { class: "when" }, when));
+    fill(
+      legend,
+      series.map((it) => h("span", { class: `key ${it.tone}` }, it.label, h("b", {}, format(it.value(point))))),
+      h("span", { class: "when" }, when),
+    );
     plot.setAttribute("aria-valuenow", String(picked));
-    plot.setAttribute("aria-valuetext", `${when}: ${series.map((it) => `${it.label} ${format(it.value(point))}`).join(", ")}`);
+    plot.setAttribute(
+      "aria-valuetext",
+      `${when}: ${series.map((it) => `${it.label} ${format(it.value(point))}`).join(", ")}`,
+    );
   };
   plot.addEventListener("pointermove", (event) => {
     const box = plot.getBoundingClientRect();
@@ -64,12 +89,24 @@ export function chart({ label, points, series, format, isBytes }) {
   });
   pick(Infinity);
 
-  const times = Array.from({ length: TIME_LABELS }, (_, i) => clock(first.time_ms + (span * i) / (TIME_LABELS - 1), span < 300_000));
-  return h("div", { class: "chart" },
+  const times = Array.from({ length: TIME_LABELS }, (_, i) =>
+    clock(first.time_ms + (span * i) / (TIME_LABELS - 1), span < 300_000),
+  );
+  return h(
+    "div",
+    { class: "chart" },
     legend,
-    h("div", { class: "y-axis", "aria-hidden": "true" }, [top, top / 2, 0].map((mark) => h("span", {}, format(mark)))),
+    h(
+      "div",
+      { class: "y-axis", "aria-hidden": "true" },
+      [top, top / 2, 0].map((mark) => h("span", {}, format(mark))),
+    ),
     plot,
-    h("div", { class: "x-axis", "aria-hidden": "true" }, times.map((text) => h("span", {}, text))),
+    h(
+      "div",
+      { class: "x-axis", "aria-hidden": "true" },
+      times.map((text) => h("span", {}, text)),
+    ),
   );
 }
 
@@ -92,7 +129,10 @@ function unbroken(spots) {
 /** @param {Spot[]} spots */
 function lineAndArea(spots) {
   const line = `M${spots.map(({ x, y }) => `${x.toFixed(1)} ${y.toFixed(1)}`).join("L")}h0`;
-  return [svg("path", { class: "area", d: `${line}V${HEIGHT}H${spots[0]?.x}Z` }), svg("path", { class: "line", d: line })];
+  return [
+    svg("path", { class: "area", d: `${line}V${HEIGHT}H${spots[0]?.x}Z` }),
+    svg("path", { class: "line", d: line }),
+  ];
 }
 
 /**

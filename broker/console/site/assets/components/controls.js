@@ -39,7 +39,11 @@ export function linkButton(label, href, tone = "") {
  */
 export function copyButton(what, text) {
   if (!navigator.clipboard) return null;
-  const copy = () => navigator.clipboard.writeText(text).then(() => toast("Copied."), () => toast("The browser did not allow copying."));
+  const copy = () =>
+    navigator.clipboard.writeText(text).then(
+      () => toast("Copied."),
+      () => toast("The browser did not allow copying."),
+    );
   return button([icon("copy"), "Copy"], copy, { class: "small quiet", "aria-label": `Copy ${what}` });
 }
 
@@ -73,7 +77,11 @@ export function textArea(attributes, value) {
  */
 export function select(choices, chosen, attributes) {
   const pairs = choices.map((choice) => (typeof choice === "string" ? [choice, choice] : choice));
-  return h("select", attributes, pairs.map(([value, label]) => h("option", { value, selected: value === chosen }, label)));
+  return h(
+    "select",
+    attributes,
+    pairs.map(([value, label]) => h("option", { value, selected: value === chosen }, label)),
+  );
 }
 
 /**
@@ -84,7 +92,13 @@ export function select(choices, chosen, attributes) {
 export function field(label, control, hint) {
   control.id = uniqueId();
   if (hint) control.setAttribute("aria-describedby", `${control.id}-hint`);
-  return h("div", { class: "field" }, h("label", { for: control.id }, label), control, hint && h("small", { id: `${control.id}-hint` }, hint));
+  return h(
+    "div",
+    { class: "field" },
+    h("label", { for: control.id }, label),
+    control,
+    hint && h("small", { id: `${control.id}-hint` }, hint),
+  );
 }
 
 /** @param {...Child} children */
@@ -112,7 +126,10 @@ export function checkbox(label, checked, onChange) {
  */
 export function searchBox(signal, label, name, narrow) {
   const box = input({ type: "search", "aria-label": label, placeholder: label, value: currentQuery()[name] });
-  box.addEventListener("input", debounce(() => narrow({ [name]: box.value }), signal));
+  box.addEventListener(
+    "input",
+    debounce(() => narrow({ [name]: box.value }), signal),
+  );
   return h("div", { class: "search-box" }, icon("search"), box);
 }
 
@@ -124,7 +141,13 @@ export function searchBox(signal, label, name, narrow) {
  */
 export function form(submit, content, buttons) {
   const problem = h("div");
-  const element = h("form", { class: "stack" }, content, problem, buttons && h("div", { class: "row buttons" }, buttons));
+  const element = h(
+    "form",
+    { class: "stack" },
+    content,
+    problem,
+    buttons && h("div", { class: "row buttons" }, buttons),
+  );
   element.addEventListener("submit", async (event) => {
     event.preventDefault();
     if (element.hasAttribute("aria-busy")) return;

@@ -11,7 +11,12 @@ import { button, field, form, input, submitButton } from "./controls.js";
  */
 export function openDialog(title, content) {
   const id = uniqueId();
-  const dialog = h("dialog", { "aria-labelledby": id }, h("h2", { id }, title), content(() => dialog.close()));
+  const dialog = h(
+    "dialog",
+    { "aria-labelledby": id },
+    h("h2", { id }, title),
+    content(() => dialog.close()),
+  );
   dialog.addEventListener("close", () => dialog.remove());
   document.body.append(dialog);
   dialog.showModal();
@@ -23,7 +28,9 @@ export function openDialog(title, content) {
  * @param {...Child} content
  */
 export function inform(title, ...content) {
-  openDialog(title, (close) => h("div", { class: "stack" }, ...content, h("div", { class: "row buttons" }, button("Close", close))));
+  openDialog(title, (close) =>
+    h("div", { class: "stack" }, ...content, h("div", { class: "row buttons" }, button("Close", close))),
+  );
 }
 
 /**
@@ -47,9 +54,10 @@ export function ask({ title, content, verb, action, done, isDestructive, nameToT
       close();
       done(result);
     };
-    return form(submit, [h("div", { class: "stack" }, content), nameToType && field("Type its name to confirm", typed)], [
-      button("Cancel", close),
-      submitButton(verb, isDestructive ? "destructive" : "primary"),
-    ]);
+    return form(
+      submit,
+      [h("div", { class: "stack" }, content), nameToType && field("Type its name to confirm", typed)],
+      [button("Cancel", close), submitButton(verb, isDestructive ? "destructive" : "primary")],
+    );
   });
 }

@@ -11,9 +11,18 @@ import { icon } from "./icons.js";
  * @param {{trail?: [label: string, href: string][], badges?: Child, about?: Child, actions?: Child}} [options]
  */
 export function pageHeader(title, { trail, badges, about, actions } = {}) {
-  return h("header", { class: "page-header" },
-    h("div", {},
-      trail && h("nav", { class: "trail", "aria-label": "Breadcrumb" }, trail.map(([label, href]) => [h("a", { href }, label), icon("chevron")])),
+  return h(
+    "header",
+    { class: "page-header" },
+    h(
+      "div",
+      {},
+      trail &&
+        h(
+          "nav",
+          { class: "trail", "aria-label": "Breadcrumb" },
+          trail.map(([label, href]) => [h("a", { href }, label), icon("chevron")]),
+        ),
       h("div", { class: "row" }, h("h1", {}, title), badges),
       about && h("p", { class: "muted" }, about),
     ),
@@ -26,7 +35,9 @@ export function pageHeader(title, { trail, badges, about, actions } = {}) {
  * @param {([label: string, href: string] | false)[]} entries
  */
 export function tabs(current, entries) {
-  const links = entries.map((entry) => entry && h("a", { href: entry[1], "aria-current": entry[0] === current && "page" }, entry[0]));
+  const links = entries.map(
+    (entry) => entry && h("a", { href: entry[1], "aria-current": entry[0] === current && "page" }, entry[0]),
+  );
   return h("nav", { class: "tabs", "aria-label": "Sections" }, links);
 }
 
@@ -35,7 +46,9 @@ export function tabs(current, entries) {
  * @param {...Child} content
  */
 export function card({ title, actions }, ...content) {
-  return h("section", { class: "card", "aria-label": title },
+  return h(
+    "section",
+    { class: "card", "aria-label": title },
     title && h("header", {}, h("h2", {}, title), h("div", { class: "row" }, actions)),
     ...content,
   );
@@ -48,8 +61,13 @@ export function padded(...content) {
 
 /** @param {([label: string, value: Child, note?: Child] | false | null | undefined)[]} entries */
 export function figures(entries) {
-  return h("dl", { class: "figures" },
-    entries.map((entry) => entry && h("div", {}, h("dt", {}, entry[0]), h("dd", {}, entry[1], entry[2] && h("small", {}, entry[2])))),
+  return h(
+    "dl",
+    { class: "figures" },
+    entries.map(
+      (entry) =>
+        entry && h("div", {}, h("dt", {}, entry[0]), h("dd", {}, entry[1], entry[2] && h("small", {}, entry[2]))),
+    ),
   );
 }
 

@@ -8,7 +8,10 @@ import { icon } from "./icons.js";
 
 /** @param {Api.ManagedBy | null | undefined} owner */
 export function managedBadge(owner) {
-  return owner && h("span", { class: "badge plain", title: `Managed by ${resourceName(owner)}` }, icon("managed"), "Kubernetes");
+  return (
+    owner &&
+    h("span", { class: "badge plain", title: `Managed by ${resourceName(owner)}` }, icon("managed"), "Kubernetes")
+  );
 }
 
 /** @param {Api.ManagedBy} owner */
@@ -22,10 +25,26 @@ function resourceName({ kind, namespace, name }) {
  */
 export function resourceYaml(owner, spec) {
   const { kind, name, namespace } = owner;
-  const yaml = toYaml({ apiVersion: "tailrace.dev/v1alpha1", kind, metadata: { name, namespace: namespace ?? undefined }, spec });
-  return h("div", { class: "stack" },
-    h("p", {}, `This is managed by ${resourceName(owner)}, which would undo a change made here. Set this in it, and keep its other fields:`),
-    h("div", { class: "code" }, h("pre", { tabindex: 0, role: "group", "aria-label": "YAML" }, yaml), copyButton("the YAML", yaml)),
+  const yaml = toYaml({
+    apiVersion: "tailrace.dev/v1alpha1",
+    kind,
+    metadata: { name, namespace: namespace ?? undefined },
+    spec,
+  });
+  return h(
+    "div",
+    { class: "stack" },
+    h(
+      "p",
+      {},
+      `This is managed by ${resourceName(owner)}, which would undo a change made here. Set this in it, and keep its other fields:`,
+    ),
+    h(
+      "div",
+      { class: "code" },
+      h("pre", { tabindex: 0, role: "group", "aria-label": "YAML" }, yaml),
+      copyButton("the YAML", yaml),
+    ),
   );
 }
 
@@ -44,8 +63,11 @@ export function showResourceYaml(owner, spec) {
 export function showResourceDeletion(owner, spec) {
   const { kind, name, namespace } = owner;
   const command = `kubectl delete ${kind.toLowerCase()}s.tailrace.dev ${name}${namespace ? ` --namespace ${namespace}` : ""}`;
-  inform("Delete it in Kubernetes",
-    spec ? [resourceYaml(owner, spec), h("p", {}, "Then delete the resource:")] : h("p", {}, `This is managed by ${resourceName(owner)}. Delete that:`),
+  inform(
+    "Delete it in Kubernetes",
+    spec
+      ? [resourceYaml(owner, spec), h("p", {}, "Then delete the resource:")]
+      : h("p", {}, `This is managed by ${resourceName(owner)}. Delete that:`),
     h("div", { class: "code" }, h("pre", {}, command), copyButton("the command", command)),
   );
 }

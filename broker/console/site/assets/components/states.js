@@ -20,7 +20,14 @@ export function empty(title, ...advice) {
 }
 
 /** @type {Record<number, string>} */
-const TITLES = { 0: "No answer", 400: "Not understood", 403: "Not allowed", 404: "Not found", 422: "Refused", 503: "Not available now" };
+const TITLES = {
+  0: "No answer",
+  400: "Not understood",
+  403: "Not allowed",
+  404: "Not found",
+  422: "Refused",
+  503: "Not available now",
+};
 
 /**
  * @param {unknown} error
@@ -29,7 +36,9 @@ const TITLES = { 0: "No answer", 400: "Not understood", 403: "Not allowed", 404:
  */
 export function failure(error, retry, titleTag = "p") {
   const title = (error instanceof ApiError && TITLES[error.status]) || "Something went wrong";
-  return h("div", { class: "state failed", role: "alert" },
+  return h(
+    "div",
+    { class: "state failed", role: "alert" },
     icon("danger"),
     h(titleTag, { class: "state-title" }, title),
     h("p", {}, prose(messageOf(error))),
@@ -65,5 +74,7 @@ export function messageOf(error) {
  * @param {string} text
  */
 export function prose(text) {
-  return sentence(text).split(/`([^`]+)`/).map((part, i) => (i % 2 ? h("code", {}, part) : part));
+  return sentence(text)
+    .split(/`([^`]+)`/)
+    .map((part, i) => (i % 2 ? h("code", {}, part) : part));
 }

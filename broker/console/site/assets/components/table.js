@@ -31,11 +31,28 @@ const PAGE_ROWS = 50;
 export function table(label, rows, columns, order) {
   const shown = columns.filter((column) => column !== false);
   /** @param {Row} row */
-  const cells = (row) => shown.map((column) => h("td", { class: column.kind, "data-label": column.label }, column.cell(row)));
-  return h("div", { class: "table" },
-    h("table", { "aria-label": label },
-      h("thead", {}, h("tr", {}, shown.map((column) => heading(column, order)))),
-      h("tbody", {}, rows.map((row) => h("tr", {}, cells(row)))),
+  const cells = (row) =>
+    shown.map((column) => h("td", { class: column.kind, "data-label": column.label }, column.cell(row)));
+  return h(
+    "div",
+    { class: "table" },
+    h(
+      "table",
+      { "aria-label": label },
+      h(
+        "thead",
+        {},
+        h(
+          "tr",
+          {},
+          shown.map((column) => heading(column, order)),
+        ),
+      ),
+      h(
+        "tbody",
+        {},
+        rows.map((row) => h("tr", {}, cells(row))),
+      ),
     ),
   );
 }
@@ -50,7 +67,9 @@ function heading({ label, kind, sort }, order) {
   if (!sort || !order) return h("th", attributes, h("span", { class: kind === "actions" && "unseen" }, label));
   const isCurrent = order.by === sort;
   const onclick = () => order.change(sort, isCurrent ? !order.isDescending : kind === "number");
-  return h("th", { ...attributes, "aria-sort": isCurrent && (order.isDescending ? "descending" : "ascending") },
+  return h(
+    "th",
+    { ...attributes, "aria-sort": isCurrent && (order.isDescending ? "descending" : "ascending") },
     h("button", { type: "button", onclick }, label),
   );
 }
@@ -94,9 +113,13 @@ export function pagedTable(signal, { label, load, columns, empty, refreshes }) {
       earlier.push(cursor);
       turnTo(next);
     };
-    return h("footer", {},
+    return h(
+      "footer",
+      {},
       h("span", { class: "muted" }, `${count(items.length)} of ${count(total)}`),
-      h("div", { class: "row" },
+      h(
+        "div",
+        { class: "row" },
         button(cursor && !earlier.length ? "First" : "Previous", () => turnTo(earlier.pop()), { disabled: !cursor }),
         button("Next", forward, { disabled: !next }),
       ),
@@ -106,7 +129,11 @@ export function pagedTable(signal, { label, load, columns, empty, refreshes }) {
   /** @returns {Order} */
   function order() {
     const { sort = "name", descending } = currentQuery();
-    return { by: sort, isDescending: descending === "true", change: (by, isDescending) => narrow({ sort: by, descending: isDescending }) };
+    return {
+      by: sort,
+      isDescending: descending === "true",
+      change: (by, isDescending) => narrow({ sort: by, descending: isDescending }),
+    };
   }
 
   const region = live(signal, {

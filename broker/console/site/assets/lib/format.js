@@ -50,7 +50,12 @@ export function byteRate(value) {
 }
 
 /** @type {[string, number][]} */
-const TIME_UNITS = [["d", 86400], ["h", 3600], ["m", 60], ["s", 1]];
+const TIME_UNITS = [
+  ["d", 86400],
+  ["h", 3600],
+  ["m", 60],
+  ["s", 1],
+];
 
 /**
  * The two largest units, such as 3h 20m.
@@ -60,11 +65,13 @@ export function duration(seconds) {
   if (seconds == null) return NONE;
   if (seconds > 0 && seconds < 1) return `${Math.round(seconds * 1000)}ms`;
   let rest = Math.round(seconds);
-  const parts = TIME_UNITS.filter(([, size]) => size <= rest).slice(0, 2).map(([unit, size]) => {
-    const whole = Math.floor(rest / size);
-    rest %= size;
-    return whole ? `${whole}${unit}` : "";
-  });
+  const parts = TIME_UNITS.filter(([, size]) => size <= rest)
+    .slice(0, 2)
+    .map(([unit, size]) => {
+      const whole = Math.floor(rest / size);
+      rest %= size;
+      return whole ? `${whole}${unit}` : "";
+    });
   return parts.join(" ").trim() || "0s";
 }
 
