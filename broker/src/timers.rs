@@ -210,12 +210,7 @@ struct Timer<'a> {
 
 impl Timer<'_> {
     fn of<'a>(report: &'a ScheduleReport, timer: &PendingTimer) -> Timer<'a> {
-        let (state, due_ms, checks) = match timer.state {
-            TimerState::Parked => ("parked", None, None),
-            TimerState::Undecided { checks } => ("undecided", None, Some(checks)),
-            TimerState::Due { ms } => ("pending", Some(ms), None),
-            TimerState::Malformed => ("malformed", None, None),
-        };
+        let (state, due_ms, checks) = timer.state.parts();
         Timer {
             topic: &report.topic,
             target: &report.target,

@@ -36,6 +36,8 @@ enum Task {
     Package(package::Options),
     /// Generate crds/ and docs/resources.md from the operator's types, and the chart's copies of the CRDs and runbooks
     Crds,
+    /// Generate docs/openapi.json from the HTTP API's types
+    Openapi,
     /// Start a kind cluster with Tailrace and an example in it
     ///
     /// Needs Docker or Podman, kind, kubectl and helm. KIND_EXPERIMENTAL_PROVIDER chooses between the two.
@@ -123,6 +125,9 @@ fn main() -> Result<()> {
             let mut folders = ["crds", "charts/tailrace/crds"].into_iter();
             folders.try_for_each(|folder| command(&operator, &["crds", "--out", folder]).run())
         }
+        Task::Openapi => command(cargo::blackbox_tests()?, &["api::the_committed_description"])
+            .env("WRITE_OPENAPI", "1")
+            .run(),
         Task::Kind => kind::up(),
         Task::E2e(options) => e2e::run(&options),
         Task::Faults(options) => faults::run(&options),

@@ -1,23 +1,20 @@
 //! Reading a topic's records from its [`Leaders`], without joining a group.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ops::Range;
 
-use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchResponse;
 use kafka_protocol::messages::fetch_response::PartitionData;
 use tailrace_log::batch::RecordView;
 
 use crate::fetch::Isolation::{ReadCommitted, ReadUncommitted};
 use crate::fetch::{self, FetchLimits, Isolation, for_each_committed};
-use crate::list_offsets::{self, EARLIEST, LATEST};
+use crate::list_offsets::{self, LATEST};
 use crate::{Leaders, Result, check};
 
 /// Leaders are asked in turn, so each holds the others up for as long as it may wait.
 const LIMITS: FetchLimits =
     FetchLimits { max_wait_ms: 100, max_bytes: 16 << 20, partition_max_bytes: 1 << 20 };
-/// For records that may lie far apart.
-const SPARSE_LIMITS: FetchLimits = FetchLimits { partition_max_bytes: 64 << 10, ..LIMITS };
 
 impl Leaders {
     /// Asks each leader once for committed records. It shortens each partition's range by what it visits, and
@@ -43,34 +40,6 @@ impl Leaders {
             }
         }
         unread.retain(|_, range| !range.is_empty());
-        Ok(())
-    }
-
-    /// Visits the records that the partition has at these offsets, whatever became of their transactions.
-    pub async fn read_at(
-        &mut self,
-        partition: i32,
-        offsets: BTreeSet<i64>,
-        mut visit: impl FnMut(RecordView<'_>),
-    ) -> Result<()> {
-        let mut from = self.offset_at(partition, EARLIEST).await?;
-        let end = self.high_watermark(partition).await?;
-        while let Some(&next) = offsets.range(from..end.max(from)).next() {
-            match self.fetch(&[(partition, next)], ReadUncommitted, SPARSE_LIMITS).await {
-                // Retention has moved on.
-                Err(error) if error.code() == Some(ResponseError::OffsetOutOfRange) => from = next + 1,
-                fetched => {
-                    for data in fetched? {
-                        let reached = for_each_committed(&data, |record| {
-                            if record.offset.0 >= next && offsets.contains(&record.offset.0) {
-                                visit(record);
-                            }
-                        })?;
-                        from = reached.unwrap_or(from);
-                    }
-                }
-            }
-        }
         Ok(())
     }
 

@@ -1,6 +1,6 @@
 //! What a client makes of servers that are slow, old or wrong. The black-box tests have the real ones.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll};
@@ -166,7 +166,6 @@ fn calls_can_be_spawned(client: Client) {
         client.connect_to_coordinator(CoordinatorKey::Group("g")).await?.admin(Brokers {}).await?;
         let mut leaders = Leaders::find(client, "t", false).await?;
         leaders.admin(0, &Brokers {}, |_| Ok(())).await?;
-        leaders.read_at(0, BTreeSet::new(), |_| {}).await?;
         leaders.poll(&mut BTreeMap::new(), |_, _| {}).await
     });
 }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::RefusalKind::{InvalidRequest, OverLimit};
@@ -24,7 +25,7 @@ pub const USER: &str = "User:";
 /// Defines an enum whose variants have the codes that Kafka's protocol gives them.
 macro_rules! coded {
     ($name:ident { $($variant:ident = $code:literal),* }) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
         pub enum $name { $($variant = $code),* }
 
         impl $name {
@@ -60,7 +61,7 @@ impl Kind {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct Acl {
     /// Such as `User:billing`.
     pub principal: String,
@@ -125,6 +126,10 @@ impl Acl {
         self.host.parse().ok().map(|address: IpAddr| address.to_canonical())
     }
 
+    fn applies_at(&self, address: IpAddr) -> bool {
+        self.host == WILDCARD || self.address() == Some(address)
+    }
+
     /// An allowance implies others; a denial does not.
     fn concerns(&self, operation: Operation) -> bool {
         use Operation::*;
@@ -184,6 +189,20 @@ impl Acls {
         allowed || (open && !self.names(kind, name))
     }
 
+    /// Those that have a say when the caller asks for this, from whatever host, each with whether it applies to the
+    /// caller's.
+    pub fn bearing_on<'a>(
+        &'a self,
+        caller: &'a Caller,
+        operation: Operation,
+        kind: Kind,
+        name: &'a str,
+    ) -> impl Iterator<Item = (&'a Acl, bool)> {
+        let acls = self.of(&caller.principal).chain(self.of("User:*"));
+        acls.filter(move |acl| acl.kind == kind && acl.concerns(operation) && acl.covers(name))
+            .map(|acl| (acl, acl.applies_at(caller.address)))
+    }
+
     /// [`Self::allows`] for many names. It reads the caller's ACLs once.
     pub fn allowing<'a>(
         &'a self,
@@ -231,7 +250,7 @@ impl Acls {
     fn concerning(&self, caller: &Caller, kind: Kind) -> impl Iterator<Item = &Acl> + use<'_> {
         let address = caller.address;
         let acls = self.of(&caller.principal).chain(self.of("User:*"));
-        acls.filter(move |acl| acl.kind == kind && (acl.host == WILDCARD || acl.address() == Some(address)))
+        acls.filter(move |acl| acl.kind == kind && acl.applies_at(address))
     }
 
     fn names(&self, kind: Kind, name: &str) -> bool {

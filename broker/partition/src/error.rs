@@ -41,6 +41,13 @@ impl From<ResponseError> for ApiError {
     }
 }
 
+/// For the answers that are only words.
+impl From<ApiError> for String {
+    fn from(refused: ApiError) -> String {
+        refused.to_string()
+    }
+}
+
 impl std::fmt::Display for ApiError {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         if self.message.is_empty() { self.error.fmt(f) } else { f.write_str(&self.message) }

@@ -22,10 +22,10 @@ pub use error::{ApiError, refuse};
 pub use log_loader::{CleanShutdown, Recovered, open_logs};
 pub use metrics::{BUCKETS_SECONDS, Closure, Traffic, labelled_counters, registered};
 pub use replica::{
-    Acks, AppendInfo, AppendOptions, Commit, DelayedFetch, FetchInfo, FetchParams, FetchWatcher, FollowerLag,
-    FoundOffset, Lane, LedPartition, LocalMetadata, OffsetQuery, Phase, ProducerStatus, ReadBudget, Replica,
-    ReplicaContext, ReplicaManager, Scanned, ShareSource, VerificationGuard, ViewSearch, ViewSearches,
-    copy_batches, spawn_maintenance,
+    Acks, AppendInfo, AppendOptions, Bounds, Commit, DelayedFetch, FetchInfo, FetchParams, FetchWatcher,
+    FollowerLag, FoundOffset, Lane, LedPartition, LocalMetadata, OffsetQuery, Phase, ProducerStatus,
+    ReadBudget, Replica, ReplicaContext, ReplicaManager, Scanned, ShareSource, Stretch, VerificationGuard,
+    ViewSearch, ViewSearches, Visited, copy_batches, spawn_maintenance,
 };
 pub use schemas::{RecordDecoder, Schemas};
 pub use set_aside::{Reason, set_cut_quorum_logs_aside};

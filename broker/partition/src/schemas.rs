@@ -166,6 +166,17 @@ impl RecordDecoder {
         as_seen(record, |record| self.decoder.decode(record, |id| schemas.cache.lock().glance(id, now())))
     }
 
+    /// Decodes nothing: each part that has a schema gets `why` as its error.
+    pub fn pass_over(&self, record: &RecordView<'_>, why: &str) -> DecodedRecord {
+        let (mut named, _) = as_seen(record, |record| Decoder::default().decode(record, |_| Lookup::Lacking));
+        named
+            .decoded_key
+            .iter_mut()
+            .chain(&mut named.decoded_value)
+            .for_each(|it| it.error = Some(why.into()));
+        named
+    }
+
     /// The bytes of JSON that it has made. A small record may give many, so they count as work too.
     pub fn spent(&self) -> usize {
         self.decoder.spent()

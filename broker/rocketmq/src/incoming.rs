@@ -21,6 +21,12 @@ pub fn made_up_id(partition: PartitionId, offset: Offset) -> String {
     format!("{:016X}{:08X}{:016X}", partition.topic.0 as u64, partition.index, offset.0)
 }
 
+/// The offset in this partition that [`made_up_id`] would give the id.
+pub fn made_up_offset(id: &str, partition: PartitionId) -> Option<Offset> {
+    let offset = Offset(i64::from_str_radix(id.get(24..)?, 16).ok()?);
+    (made_up_id(partition, offset) == id).then_some(offset)
+}
+
 /// The caller adds what belongs to one delivery. `None` if the content is not a record's.
 pub fn to_message(
     topic: Resource,

@@ -21,7 +21,8 @@ pub mod proto {
 
 pub use guard::{MAX_BATCH_MESSAGES, MAX_CALL_BYTES, MAX_SEND_BYTES, check_send};
 pub use handle::{ReceiptHandle, recall_handle, recalled_id};
-pub use incoming::{made_up_id, to_message};
+pub use headers::KEYS;
+pub use incoming::{made_up_id, made_up_offset, to_message};
 pub use outgoing::{Kind, MAX_BODY_BYTES, MAX_ID_BYTES, Outgoing};
 pub use proto::Code;
 pub use refusal::Refusal;

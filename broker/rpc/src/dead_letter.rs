@@ -20,3 +20,13 @@ pub const EXPIRED: &str = "Offset deleted by retention between deliveries.";
 pub fn is_own(name: &[u8]) -> bool {
     HEADERS.iter().any(|own| own.as_bytes() == name)
 }
+
+/// One word for a letter's message.
+pub fn short_cause(message: &str) -> &str {
+    match message {
+        REJECTED => "rejected",
+        EXHAUSTED => "exhausted",
+        EXPIRED => "expired",
+        other => other,
+    }
+}

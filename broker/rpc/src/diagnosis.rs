@@ -109,6 +109,57 @@ impl Backlog {
     }
 }
 
+impl Cause {
+    /// As in JSON.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Cause::DeadLettersBlocked { .. } => "dead-letters-blocked",
+            Cause::OpenTransaction { .. } => "open-transaction",
+            Cause::AwaitsRestart => "awaits-restart",
+            Cause::NoMembers => "no-members",
+            Cause::Rebalancing { .. } => "rebalancing",
+            Cause::NeverCommitted { .. } => "never-committed",
+            Cause::StuckPartition { .. } => "stuck-partition",
+            Cause::Stalled { .. } => "stalled",
+            Cause::HotPartition { .. } => "hot-partition",
+            Cause::MoreConsumersThanPartitions { .. } => "more-consumers-than-partitions",
+            Cause::TooSlow => "too-slow",
+        }
+    }
+
+    pub fn remedy(&self) -> &'static str {
+        match self {
+            Cause::DeadLettersBlocked { .. } => {
+                "Create the dead-letter topic, or correct the group's configs."
+            }
+            Cause::OpenTransaction { .. } => {
+                "Find its producer with `tailrace transactions`. It is aborted after its transaction.timeout.ms."
+            }
+            Cause::AwaitsRestart => {
+                "Restart the consumers. They assign partitions themselves, and so have not moved."
+            }
+            Cause::NoMembers => "Start the consumers, or delete the group if it is no longer used.",
+            Cause::Rebalancing { .. } => {
+                "Look for consumers that crash, or that take longer than max.poll.interval.ms for a batch."
+            }
+            Cause::NeverCommitted { .. } => {
+                "See that the consumers commit. Until then the lag counts only new records."
+            }
+            Cause::StuckPartition { .. } => {
+                "Read its consumer's log, and look at the record at its offset. Skip that record if you must."
+            }
+            Cause::Stalled { .. } => "Look at what the consumers depend on.",
+            Cause::HotPartition { .. } => {
+                "More consumers will not help. Spread the key, or slow the producers."
+            }
+            Cause::MoreConsumersThanPartitions { .. } => {
+                "Add partitions, which moves keys, or stop the idle consumers."
+            }
+            Cause::TooSlow => "Add consumers.",
+        }
+    }
+}
+
 /// Consumers that assign partitions to themselves are no members, and show only by their commits.
 fn is_read(group: &GroupReport, positions: &[PositionReport]) -> bool {
     let advances = |it: &PositionReport| it.read_per_second > 0.0 && it.stalled_seconds < HEALTHY_SECONDS;

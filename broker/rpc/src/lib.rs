@@ -12,6 +12,7 @@ mod history;
 mod partitions;
 pub mod passwords;
 mod peers;
+pub mod record;
 mod recovery;
 mod tls;
 pub mod watch;

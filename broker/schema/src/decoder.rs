@@ -3,7 +3,8 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use tailrace_filter::{Filter, Reading, Record, Verdict, is_framed_json};
 
@@ -23,25 +24,30 @@ pub enum Lookup {
 }
 
 /// A key or a value as users are shown it. It has either `value` or `error`.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Decoded {
-    /// `None` only with an error that kept the schema from being read.
+    /// Absent only with an error that kept the schema from being read.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub format: Option<Format>,
     /// Its id or GUID.
     pub schema: String,
     /// On one line, with numbers as exact as the record has them.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<serde_json::Value>")]
+    #[serde(default, deserialize_with = "present")]
     pub value: Option<Box<RawValue>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
 }
 
-#[derive(Clone, Debug, Default, Serialize)]
+/// A null is a value too.
+fn present<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<Box<RawValue>>, D::Error> {
+    Deserialize::deserialize(from).map(Some)
+}
+
+#[derive(Clone, Debug, Default)]
 pub struct DecodedRecord {
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub decoded_key: Option<Decoded>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub decoded_value: Option<Decoded>,
 }
 

@@ -17,8 +17,9 @@ const MAX_COMPILED_BYTES: usize = 6 << 20;
 /// What a type, a field or a symbol counts for, beside its name.
 const DEFINITION_BYTES: usize = 128;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "lowercase")]
+#[schemars(rename = "SchemaFormat")]
 pub enum Format {
     Avro,
     Protobuf,

@@ -6,6 +6,7 @@
 pub mod access_key;
 pub mod certificate;
 pub mod scram;
+pub mod session;
 mod stream;
 pub mod tls;
 

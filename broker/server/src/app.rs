@@ -15,6 +15,7 @@ use tracing::field::display;
 
 use crate::cluster::controller::ControllerChannel;
 use crate::cluster::{Node, Options, gossip, lifecycle};
+use crate::frontends::http::HttpServer;
 use crate::frontends::kafka::KafkaServer;
 use crate::frontends::limits::Service;
 use crate::frontends::rocketmq::RocketMqServer;
@@ -46,7 +47,7 @@ pub fn serve(
     Box::pin(run(host, options, stop))
 }
 
-async fn run(host: Host, options: Options, stop: BoxFuture<'static, ()>) -> anyhow::Result<Ending> {
+async fn run(host: Host, mut options: Options, stop: BoxFuture<'static, ()>) -> anyhow::Result<Ending> {
     let (this, dir, id) = (host.clone(), options.data_dir.clone(), options.id);
     let data = host.blocking(move || DataDir::open(&this, &dir, id)).await?;
     let clients = Clients::listen(&host, &options).await?;
@@ -55,6 +56,7 @@ async fn run(host: Host, options: Options, stop: BoxFuture<'static, ()>) -> anyh
         Some(own) => Some((listen(&host, &own.listen, "--rocketmq-listen").await?, own)),
         None => None,
     };
+    let http = listen_for_http(&host, &mut options).await?;
     // A socket belongs to the runtime that opened it.
     let (opened, peers) = oneshot::channel();
     let (this, address) = (host.clone(), options.peer_listen.clone());
@@ -76,7 +78,11 @@ async fn run(host: Host, options: Options, stop: BoxFuture<'static, ()>) -> anyh
     let (plain, tls) = (listeners.iter().any(|(config, _)| config.port == Port::Plain), tls_address.as_ref());
     let (clients, tls) = (plain.then(|| display(&address)), tls.map(display));
     let grpc = rocketmq.as_ref().map(|(listener, _)| listener.local_address().map(display)).transpose()?;
-    tracing::info!(clients, tls, rocketmq = grpc, peers = node.peer_address, metrics = %scrapes.local_address()?, "listening");
+    let http = http
+        .map(|listener| anyhow::Ok((HttpServer::new(frontends.clone(), listener.local_address()?), listener)))
+        .transpose()?;
+    let console = http.as_ref().map(|(server, _)| display(&server.url));
+    tracing::info!(clients, tls, rocketmq = grpc, console, peers = node.peer_address, metrics = %scrapes.local_address()?, "listening");
     node.env.spawn_control(peer::serve(frontends.clone(), peers));
     node.env.spawn(metrics::serve(frontends.clone(), scrapes));
     for (config, listener) in listeners {
@@ -84,6 +90,9 @@ async fn run(host: Host, options: Options, stop: BoxFuture<'static, ()>) -> anyh
     }
     if let Some((listener, options)) = rocketmq {
         node.env.spawn(Arc::new(RocketMqServer::new(frontends.clone(), options)).serve(listener));
+    }
+    if let Some((server, listener)) = http {
+        node.env.spawn(Arc::new(server).serve(listener));
     }
 
     let run = async {
@@ -109,7 +118,8 @@ async fn run(host: Host, options: Options, stop: BoxFuture<'static, ()>) -> anyh
         let ending = stop.await;
         tracing::info!("shutting down");
         lifecycle::shut_down(&broker, || timers.has_waiting_producers()).await?;
-        let closed = [Service::Clients, Service::RocketMq].map(|port| frontends.limits.all_closed(port));
+        let closed = [Service::Clients, Service::RocketMq, Service::Http]
+            .map(|port| frontends.limits.all_closed(port));
         timeout(FAREWELL, join_all(closed)).await.ok();
         anyhow::Ok(ending)
     };
@@ -166,6 +176,18 @@ impl Clients {
         // Every broker registers a plain address, even one that does not listen there.
         let address = address.or(options.advertise.clone()).or(tls_address.clone());
         Ok(Clients { listeners, address: address.expect("one of the two listens"), tls_address })
+    }
+}
+
+async fn listen_for_http(host: &Host, options: &mut Options) -> anyhow::Result<Option<Box<dyn Listener>>> {
+    let Some(http) = &options.http else { return Ok(None) };
+    match listen(host, &http.listen, "--http-listen").await {
+        Err(error) if http.is_optional => {
+            tracing::warn!(why = format!("{error:#}"), "going without the console");
+            options.http = None;
+            Ok(None)
+        }
+        listener => listener.map(Some),
     }
 }
 

@@ -10,5 +10,5 @@ mod ops;
 mod services;
 
 pub use app::{Ending, serve};
-pub use cluster::{External, Options, RocketMq, Tls};
+pub use cluster::{External, Http, Options, RocketMq, Tls};
 pub use frontends::files_for_logs;

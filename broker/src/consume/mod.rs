@@ -12,15 +12,14 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use clap::Args;
 use search::Search;
-use serde::Serialize;
-use serde_json::json;
 use tailrace_client::Leaders;
 use tailrace_client::list_offsets::{EARLIEST, LATEST};
 use tailrace_log::batch::RecordView;
 use tailrace_rpc::admin::parse_time;
+use tailrace_rpc::record::Record;
 use tailrace_schema::{Decoded, DecodedRecord};
 
-use crate::common::output::{self, field};
+use crate::common::output;
 use crate::common::{Remote, args, now_ms};
 
 /// Longer than most transactions last.
@@ -76,15 +75,6 @@ pub async fn run(flags: Flags) -> Result<()> {
     let outcome = reader.read(unread).await;
     reader.search.tell_of_unreadable();
     outcome
-}
-
-/// A record under `-o json`.
-#[derive(Serialize)]
-struct Line<'a> {
-    #[serde(flatten)]
-    object: serde_json::Value,
-    #[serde(flatten)]
-    decoded: &'a DecodedRecord,
 }
 
 fn json_of(decoded: &Option<Decoded>) -> Option<&[u8]> {
@@ -234,16 +224,8 @@ impl Flags {
             (bytes, false) => out.extend(bytes),
         };
         if self.remote.output.is_json() {
-            let headers: Vec<_> = record
-                .headers()
-                .map(|(key, value)| json!({"key": field(Some(key)), "value": field(value)}))
-                .collect();
-            let object = json!({
-                "topic": self.topic, "partition": partition, "offset": record.offset.0,
-                "timestamp": record.timestamp.0,
-                "key": field(record.key), "value": field(record.value), "headers": headers,
-            });
-            let line = serde_json::to_string(&Line { object, decoded }).expect("its keys are strings");
+            let shown = Record::of(&self.topic, partition, record, decoded.clone());
+            let line = serde_json::to_string(&shown).expect("its keys are strings");
             put(Some(output::harmless_json(&line).as_bytes()));
         } else if let Some(separator) = &self.key_separator {
             [key, Some(separator.as_bytes()), value].into_iter().for_each(put);

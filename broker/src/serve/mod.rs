@@ -15,7 +15,7 @@ use faults::Faults;
 use port::Port;
 use tailrace_metadata::Endpoint;
 use tailrace_security::tls::ServerTls;
-use tailrace_server::{External, Options, RocketMq, Tls};
+use tailrace_server::{External, Http, Options, RocketMq, Tls};
 use tailrace_settings::{Addresses, BrokerSettings, Deployment, Reading, parse_properties};
 use tailrace_types::BrokerId;
 
@@ -46,6 +46,12 @@ pub struct Flags {
     /// The address that RocketMQ's clients are told [default: the one that each has used]
     #[arg(long, value_name = "HOST:PORT", value_parser = reachable, requires = "rocketmq_listen")]
     rocketmq_advertise: Option<Endpoint>,
+    /// Where the console and the HTTP API are served [default: 127.0.0.1:9380 if no --listen is given]
+    #[arg(long, value_name = "HOST:PORT", value_parser = endpoint)]
+    http_listen: Option<Endpoint>,
+    /// The names that browsers reach the console by, beside localhost, IP addresses and the advertised hosts
+    #[arg(long, value_name = "HOST:PORT,...", value_delimiter = ',', value_parser = reachable, requires = "http_listen")]
+    http_advertise: Vec<Endpoint>,
     /// Where other brokers and the operator connect
     #[arg(long, default_value = "127.0.0.1:9093", value_name = "HOST:PORT", value_parser = endpoint)]
     peer_listen: Endpoint,
@@ -120,6 +126,17 @@ impl Flags {
         faults.note(self.check_peer_port());
         let external = faults.note(self.external(id, deployment.external.as_ref()));
         let tls = faults.note(self.tls.follow(&settings, deployment.tls.as_ref()));
+        let is_local = self.listen.is_none() && deployment.plain.is_none() && matches!(tls, Some(None));
+        let http = match &self.http_listen {
+            Some(listen) => {
+                Some(Http { listen: listen.to_string(), advertise: self.http_advertise, is_optional: false })
+            }
+            None => is_local.then(|| Http {
+                listen: "127.0.0.1:9380".into(),
+                advertise: Vec::new(),
+                is_optional: true,
+            }),
+        };
         let rocketmq = faults.note(rocketmq(
             self.rocketmq_listen,
             self.rocketmq_advertise,
@@ -131,6 +148,7 @@ impl Flags {
             external: external.flatten(),
             tls: tls.flatten(),
             rocketmq: rocketmq.flatten(),
+            http,
             allow_plaintext: self.allow_plaintext,
             settings,
             id: BrokerId(id),

@@ -248,6 +248,21 @@ spec:
                     x-kubernetes-int-or-string: true
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              console:
+                description: "Opens port 9380 on the bootstrap Service, for the console and the HTTP API. Write `console: {}`."
+                nullable: true
+                properties:
+                  hosts:
+                    description: |-
+                      The names that an Ingress or a proxy gives it, such as tailrace.example.com. It refuses any other name but
+                      localhost, an IP address and its Service's. Changing them restarts the brokers, one at a time.
+                    items:
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                      type: string
+                    maxItems: 16
+                    type: array
+                type: object
               external:
                 description: Lets clients outside Kubernetes connect.
                 nullable: true
@@ -697,6 +712,12 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              consoleUrl:
+                description: >-
+                  The address of the console and the HTTP API inside Kubernetes, once a broker
+                  has the port.
+                nullable: true
+                type: string
               controller:
                 description: The broker that leads the metadata quorum.
                 format: int32

@@ -8,10 +8,10 @@ use tailrace_metadata::{Command, Endpoint};
 use tailrace_types::BrokerId;
 
 use super::names::{self, EXTERNAL_PORT};
-use super::objects::{Kind, Object, rocketmq_port, selecting, targets};
+use super::objects::{Kind, Object, selecting, targets};
 use super::observe::Observed;
+use super::optional_ports::{ROCKETMQ, is_rocketmq_external};
 use super::plan::Plan;
-use super::rocketmq;
 use crate::conditions::{Condition, listed};
 use crate::resources::{Cluster, ExternalType, Key};
 
@@ -25,8 +25,8 @@ pub fn services(cluster: &Cluster, observed: &Observed, size: i32) -> Vec<Object
             port[port_field(external.type_)] = (first + broker.map_or(0, |id| 1 + id.0)).into();
         }
         let mut ports = vec![port];
-        if broker.is_none() && rocketmq::is_external(cluster, observed) {
-            let mut port = rocketmq_port();
+        if broker.is_none() && is_rocketmq_external(cluster, observed) {
+            let mut port = ROCKETMQ.of_service();
             if let Some(given) = cluster.spec.rocketmq.as_ref().and_then(|it| it.external_port) {
                 port[port_field(external.type_)] = given.into();
             }
@@ -55,7 +55,7 @@ pub fn advertise(cluster: &Cluster, observed: &Observed, plan: &mut Plan) {
         } else if broker.is_none() {
             plan.external_bootstrap = address.map(|address| address.to_string());
             plan.external_rocketmq_endpoint =
-                plan.rocketmq_endpoint.as_ref().and(at(rocketmq::PORT_NAME)).map(|it| it.to_string());
+                plan.rocketmq_endpoint.as_ref().and(at(ROCKETMQ.name)).map(|it| it.to_string());
         } else if let Some(broker) = registered.filter(|broker| broker.external_address != address) {
             plan.commands.push(Command::SetExternalAddress(broker.id, address));
         }

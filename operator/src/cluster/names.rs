@@ -31,6 +31,7 @@ pub const PEER_PORT: u16 = 9093;
 pub const TLS_PORT: u16 = 9094;
 pub const EXTERNAL_PORT: u16 = 9095;
 pub const ROCKETMQ_PORT: u16 = 8081;
+pub const CONSOLE_PORT: u16 = 9380;
 pub const METRICS_PORT: u16 = 9308;
 
 pub const CONTAINER: &str = "broker";
@@ -139,7 +140,7 @@ pub fn rocketmq_endpoint(cluster: &Cluster, environment: &Environment) -> String
     format!("{}:{ROCKETMQ_PORT}", bootstrap_host(cluster, environment))
 }
 
-fn bootstrap_host(cluster: &Cluster, environment: &Environment) -> String {
+pub fn bootstrap_host(cluster: &Cluster, environment: &Environment) -> String {
     let key = Key::of(cluster);
     client_host(&key, &key.name, environment.domain.as_deref())
 }

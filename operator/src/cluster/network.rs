@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use super::names::{
-    CLIENT_PORT, CLUSTER_LABEL, EXTERNAL_PORT, METRICS_PORT, PEER_PORT, ROCKETMQ_PORT, TLS_PORT,
+    CLIENT_PORT, CLUSTER_LABEL, CONSOLE_PORT, EXTERNAL_PORT, METRICS_PORT, PEER_PORT, ROCKETMQ_PORT, TLS_PORT,
 };
 use super::objects::{Kind, Object};
 use super::observe::Observed;
-use super::rocketmq;
+use super::optional_ports::{CONSOLE, OptionalPort, ROCKETMQ, is_rocketmq_external};
 use super::safeguards::Safeguards;
 use super::settings::MECHANISMS;
 use crate::Environment;
@@ -22,9 +22,10 @@ const NAMESPACE_LABEL: &str = "kubernetes.io/metadata.name";
 /// How a broker treats its clients.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Listeners {
-    tls: bool,
+    pub tls: bool,
     pub logins: bool,
     pub rocketmq: bool,
+    console: bool,
     allows_plaintext: bool,
     /// Whether the external port is plain and open, if there is one.
     insecure_external: Option<bool>,
@@ -37,18 +38,24 @@ impl Listeners {
         Listeners {
             tls: has("--tls-cert"),
             logins: has(MECHANISMS),
-            rocketmq: has(rocketmq::FLAG),
+            rocketmq: has(ROCKETMQ.flag),
+            console: has(CONSOLE.flag),
             allows_plaintext: has("--allow-plaintext"),
             insecure_external: has("--external-listen").then(|| has("--insecure-external")),
         }
     }
 
-    fn asked(cluster: &Cluster) -> Listeners {
+    pub fn has(self, port: OptionalPort) -> bool {
+        if port == ROCKETMQ { self.rocketmq } else { self.console }
+    }
+
+    pub fn asked(cluster: &Cluster) -> Listeners {
         let security = cluster.security();
         Listeners {
             tls: security.tls.is_some(),
             logins: security.authentication.is_some(),
             rocketmq: cluster.spec.rocketmq.is_some(),
+            console: cluster.spec.console.is_some(),
             allows_plaintext: security.allow_plaintext,
             insecure_external: cluster.spec.external.as_ref().map(|external| external.insecure),
         }
@@ -60,6 +67,7 @@ impl Listeners {
             (CLIENT_PORT, self.allows_plaintext || !(self.tls || self.logins)),
             (TLS_PORT, self.tls && !self.logins),
             (ROCKETMQ_PORT, self.rocketmq && !self.logins),
+            (CONSOLE_PORT, self.console && !self.logins),
             (EXTERNAL_PORT, self.insecure_external.is_some_and(|is_insecure| is_insecure || !self.logins)),
         ];
         ports.into_iter().filter_map(|(port, is_open)| is_open.then_some(port))
@@ -86,11 +94,12 @@ pub fn policy(
     let open: BTreeSet<_> = listeners(cluster, observed).flat_map(Listeners::open_ports).collect();
     let (mut inside, mut outside) =
         (vec![CLIENT_PORT, TLS_PORT], Vec::from_iter(cluster.spec.external.as_ref().map(|_| EXTERNAL_PORT)));
-    if rocketmq::is_external(cluster, observed) {
+    if is_rocketmq_external(cluster, observed) {
         outside.push(ROCKETMQ_PORT);
     } else if cluster.spec.rocketmq.is_some() {
         inside.push(ROCKETMQ_PORT);
     }
+    inside.extend(cluster.spec.console.as_ref().map(|_| CONSOLE_PORT));
     let (confined, free): (Vec<_>, Vec<_>) = (inside.iter().copied())
         .partition(|port| open.contains(port) && safeguards.contains(&Safeguard::NetworkPolicy));
     if asked.is_none() && confined.is_empty() {
@@ -115,7 +124,9 @@ pub fn policy(
             let tenants = namespaces(cluster).into_iter().map(within).collect();
             rules.extend((!confined.is_empty()).then(|| rule(&confined, Some(tenants))));
             let is_served = |port: &u16| {
-                let serves = |it: Listeners| *port == ROCKETMQ_PORT || it.tls == (*port == TLS_PORT);
+                let serves = |it: Listeners| {
+                    [ROCKETMQ_PORT, CONSOLE_PORT].contains(port) || it.tls == (*port == TLS_PORT)
+                };
                 confined.is_empty() || listeners(cluster, observed).any(|it| it.logins && serves(it))
             };
             let free: Vec<_> = free.into_iter().filter(is_served).collect();

@@ -9,10 +9,11 @@ use kube::api::ApiResource;
 use serde_json::{Value, json};
 use tailrace_types::BrokerId;
 
-use super::names::{self, CLIENT_PORT, CLUSTER_LABEL, METRICS_PORT, PEER_PORT, ROCKETMQ_PORT, TLS_PORT};
+use super::names::{self, CLIENT_PORT, CLUSTER_LABEL, METRICS_PORT, PEER_PORT, TLS_PORT};
+use super::network::Listeners;
 use super::observe::Observed;
+use super::optional_ports::{self, OptionalPort};
 use super::pod::SETTINGS_FILE;
-use super::rocketmq::PORT_NAME;
 use crate::resources::{Cluster, Key};
 
 /// A digest of what was last applied, which shows when a field has since been dropped from it.
@@ -117,17 +118,14 @@ pub fn internal_services(cluster: &Cluster, observed: &Observed, size: i32) -> V
         ports.map(|(name, port)| json!({"name": name, "port": port, "targetPort": port})).collect();
     let service = |(name, broker): (String, Option<BrokerId>)| {
         let mut spec = selecting(cluster, broker);
-        let rocketmq = (broker.is_none() && cluster.spec.rocketmq.is_some()).then(rocketmq_port);
-        spec["ports"] = ports.iter().cloned().chain(rocketmq).collect();
+        let optional = optional_ports::ALL
+            .into_iter()
+            .filter(|port| broker.is_none() && Listeners::asked(cluster).has(*port));
+        spec["ports"] = ports.iter().cloned().chain(optional.map(OptionalPort::of_service)).collect();
         let component = if broker.is_some() { "broker" } else { "bootstrap" };
         Object::new(cluster, Kind::Service, name, component, json!({"spec": spec}))
     };
     targets(cluster, size).map(service).chain([pod_list(cluster)]).collect()
-}
-
-/// Any broker answers any of RocketMQ's calls, so only the bootstrap Services have it.
-pub fn rocketmq_port() -> Value {
-    json!({"name": PORT_NAME, "port": ROCKETMQ_PORT, "targetPort": PORT_NAME})
 }
 
 /// Lets a Prometheus find every broker, ready or not, with no access to Kubernetes' API.

@@ -8,7 +8,7 @@ use kube::ResourceExt;
 
 use super::names;
 use super::network::Listeners;
-use super::rocketmq;
+use super::optional_ports;
 use super::safeguards::Safeguards;
 use super::volumes::TO_SPREAD;
 
@@ -25,7 +25,7 @@ pub struct BrokerPod {
     pub leaving: bool,
     pub listeners: Listeners,
     /// Its broker has stopped because it does not know the flag for that port.
-    pub refuses_rocketmq: bool,
+    pub refuses_optional_ports: bool,
     pub spec: Option<Arc<PodSpec>>,
     pub revision: Option<String>,
     pub is_scheduled: bool,
@@ -78,8 +78,9 @@ impl BrokerPod {
             status.container_statuses.iter().flatten().find(|found| found.name == names::CONTAINER);
         let state = container.and_then(|container| container.state.clone()).unwrap_or_default();
         let last_exit = container.and_then(|container| container.last_state.clone()?.terminated?.message);
-        let complaint = format!("unexpected argument '{}'", rocketmq::FLAG);
-        let refuses_rocketmq = last_exit.as_ref().is_some_and(|log| log.contains(&complaint));
+        let complaints = optional_ports::ALL.map(|port| format!("unexpected argument '{}'", port.flag));
+        let refuses_optional_ports =
+            last_exit.as_ref().is_some_and(|log| complaints.iter().any(|it| log.contains(it)));
         let waiting = state.waiting.and_then(|waiting| {
             let last_line = last_exit.as_deref().and_then(|log| log.lines().last());
             Some(match last_line.or(waiting.message.as_deref()) {
@@ -98,7 +99,7 @@ impl BrokerPod {
                 .and_then(|ready| Some(ready.last_transition_time.as_ref()?.0)),
             leaving,
             listeners,
-            refuses_rocketmq,
+            refuses_optional_ports,
             spec: pod.spec.map(Arc::new),
             revision,
             is_scheduled: node_name.is_some(),

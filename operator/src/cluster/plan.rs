@@ -16,7 +16,7 @@ use super::roll::{self, Restart};
 use super::safeguards::{self, Safeguards};
 use super::settings::Settings;
 use super::volumes::Discard;
-use super::{external, moves, owners, rocketmq, scaling, security, spread, volumes, workload};
+use super::{external, moves, optional_ports, owners, scaling, security, spread, volumes, workload};
 use crate::Environment;
 use crate::admin_client::ClusterMetadata;
 use crate::conditions::Condition;
@@ -43,8 +43,8 @@ pub struct Plan {
     pub unapplied: Vec<Condition>,
     /// Settings that are accepted and have no effect.
     pub ignored_settings: Vec<String>,
-    /// The pods are to have the port for RocketMQ's clients.
-    pub opens_rocketmq: bool,
+    /// Those that the pods are to have.
+    pub optional_ports: Vec<optional_ports::OptionalPort>,
     /// When the next certificate is due.
     pub next_renewal: Option<Timestamp>,
     // The rest goes to the status.
@@ -52,6 +52,7 @@ pub struct Plan {
     pub external_bootstrap: Option<String>,
     pub rocketmq_endpoint: Option<String>,
     pub external_rocketmq_endpoint: Option<String>,
+    pub console_url: Option<String>,
     pub moves: Option<MovesStatus>,
     pub managed_config: Vec<String>,
     pub balanced_for: Option<String>,
@@ -101,7 +102,7 @@ pub fn plan(cluster: &Cluster, observed: &Observed, environment: &Environment, n
     let secrets = if guarded.is_ok() { secrets } else { Vec::new() };
     plan.is_spec_unsafe = guarded.is_err();
     let usable = guarded.and(settings.as_ref().map_err(Condition::clone)).and_then(|it| secured.map(|()| it));
-    rocketmq::decide(cluster, observed, environment, &mut plan);
+    optional_ports::decide(cluster, observed, environment, &mut plan);
     let revision = workload::decide(cluster, observed, usable, secrets, environment, &mut plan);
     safeguards::record(cluster, observed, &mut plan);
     owners::decide(cluster, observed, environment, &mut plan);

@@ -11,11 +11,10 @@ use serde_json::{Value, json};
 
 use super::certificates::{CERTIFICATE, KEY, Side};
 use super::names::{
-    self, CLIENT_PORT, CLUSTER_LABEL, EXTERNAL_PORT, METRICS_PORT, PEER_PORT, RESTART_ANNOTATION,
-    ROCKETMQ_PORT, TLS_PORT,
+    self, CLIENT_PORT, CLUSTER_LABEL, EXTERNAL_PORT, METRICS_PORT, PEER_PORT, RESTART_ANNOTATION, TLS_PORT,
 };
 use super::objects::digest;
-use super::rocketmq;
+use super::optional_ports::{CONSOLE, OptionalPort, console_addresses};
 use super::security::served_secret;
 use super::settings::Settings;
 use crate::Environment;
@@ -42,11 +41,11 @@ const SYNC_ALLOWANCE: Duration = Duration::from_secs(15);
 pub fn template(
     cluster: &Cluster,
     settings: &Settings,
-    opens_rocketmq: bool,
+    optional: &[OptionalPort],
     environment: &Environment,
     live: Option<&Value>,
 ) -> Result<Value, String> {
-    let mut own = own_template(cluster, settings, opens_rocketmq, environment);
+    let mut own = own_template(cluster, settings, optional, environment);
     // Removing the annotation orders nothing.
     let earlier =
         live.and_then(|set| set["spec"]["template"]["metadata"]["annotations"][RESTART_ANNOTATION].as_str());
@@ -110,7 +109,7 @@ fn secret_volumes(cluster: &Cluster, key: &Key) -> Vec<(Value, &'static str)> {
 fn own_template(
     cluster: &Cluster,
     settings: &Settings,
-    opens_rocketmq: bool,
+    optional: &[OptionalPort],
     environment: &Environment,
 ) -> Value {
     let key = Key::of(cluster);
@@ -149,7 +148,7 @@ fn own_template(
                 "whenUnsatisfiable": "ScheduleAnyway",
                 "labelSelector": brokers,
             }],
-            "containers": [container(cluster, &key, settings, opens_rocketmq, environment)],
+            "containers": [container(cluster, &key, settings, optional, environment)],
             "volumes": volumes,
         },
     })
@@ -159,7 +158,7 @@ fn container(
     cluster: &Cluster,
     key: &Key,
     settings: &Settings,
-    opens_rocketmq: bool,
+    optional: &[OptionalPort],
     environment: &Environment,
 ) -> Value {
     let (any, security) = (environment.any_address(), cluster.security());
@@ -183,11 +182,14 @@ fn container(
         flags.push(("--external-listen", format!("{any}:{EXTERNAL_PORT}")));
         ports.push(("external", EXTERNAL_PORT));
     }
-    if opens_rocketmq {
-        // Nothing is advertised, so each client is sent back to the address that it came by.
-        flags.push((rocketmq::FLAG, format!("{any}:{ROCKETMQ_PORT}")));
-        ports.push((rocketmq::PORT_NAME, ROCKETMQ_PORT));
+    // RocketMQ's port advertises nothing, so each client is sent back to the address that it came by.
+    for port in optional {
+        flags.push((port.flag, format!("{any}:{}", port.number)));
+        ports.push((port.name, port.number));
     }
+    flags.extend(
+        optional.contains(&CONSOLE).then(|| ("--http-advertise", console_addresses(cluster, environment))),
+    );
     if security.tls.is_some() {
         flags.extend([
             ("--tls-listen", format!("{any}:{TLS_PORT}")),

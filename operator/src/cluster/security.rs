@@ -159,6 +159,14 @@ impl<'a> SecretPlanner<'a> {
                     .flat_map(|zone| [format!("*.{zone}"), format!("{name}.{zone}")])
                     .chain([name.clone(), format!("{name}.{namespace}")])
                     .chain(external)
+                    // `kubectl port-forward` shows the console at localhost.
+                    .chain(
+                        self.cluster
+                            .spec
+                            .console
+                            .iter()
+                            .flat_map(|it| it.hosts.iter().cloned().chain(["localhost".into()])),
+                    )
                     .collect();
                 let hosts = hosts.into_iter().collect();
                 self.keep_certificate(&Request { side: Side::Client, hosts, lifetime: Some(lifetime) })?

@@ -91,6 +91,7 @@ pub fn status(
         cluster_id: earlier.cluster_id.or(plan.quorum_bootstrap.cluster.map(Into::into)),
         bootstrap: Some(plan.bootstrap.clone()),
         external_bootstrap: plan.external_bootstrap.clone(),
+        console_url: plan.console_url.clone(),
         rocketmq_endpoint: plan.rocketmq_endpoint.clone(),
         external_rocketmq_endpoint: plan.external_rocketmq_endpoint.clone(),
         pods: Some(observed.pods.len() as i32),

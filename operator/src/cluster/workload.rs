@@ -27,7 +27,7 @@ pub fn decide<'a>(
     let set = observed.object(Kind::StatefulSet, &key.name);
     let workload = settings.and_then(|settings| {
         let template =
-            pod::template(cluster, settings, plan.opens_rocketmq, environment, set).map_err(|why| {
+            pod::template(cluster, settings, &plan.optional_ports, environment, set).map_err(|why| {
                 Condition::no("InvalidPodTemplate", format!("spec.podTemplate is not applied: {why}"))
             })?;
         Ok([

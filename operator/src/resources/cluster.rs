@@ -115,6 +115,9 @@ pub struct ClusterSpec {
     /// Opens port 8081 for RocketMQ 5's clients, on the bootstrap Service and through external. Write `rocketmq: {}`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rocketmq: Option<RocketMq>,
+    /// Opens port 9380 on the bootstrap Service, for the console and the HTTP API. Write `console: {}`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub console: Option<Console>,
     /// The registry by which views, searches and the console decode Avro, Protobuf and JSON Schema records.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub schema_registry: Option<SchemaRegistry>,
@@ -178,6 +181,7 @@ impl Default for ClusterSpec {
             security: None,
             external: None,
             rocketmq: None,
+            console: None,
             schema_registry: None,
             moves: Moves::default(),
             format: None,
@@ -270,6 +274,21 @@ pub struct RocketMq {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 65535))]
     pub external_port: Option<i32>,
+}
+
+#[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Console {
+    /// The names that an Ingress or a proxy gives it, such as tailrace.example.com. It refuses any other name but
+    /// localhost, an IP address and its Service's. Changing them restarts the brokers, one at a time.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(
+        length(max = 16),
+        inner(
+            length(max = 253),
+            regex(pattern = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$")
+        )
+    )]
+    pub hosts: Vec<String>,
 }
 
 #[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -36,6 +36,9 @@ pub struct ClusterStatus {
     /// The address for RocketMQ's clients outside Kubernetes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub external_rocketmq_endpoint: Option<String>,
+    /// The address of the console and the HTTP API inside Kubernetes, once a broker has the port.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub console_url: Option<String>,
     /// How many broker pods exist.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pods: Option<i32>,

@@ -278,7 +278,7 @@ fn readiness(user: &User, cluster: &Cluster, image: &RedactedImage) -> Condition
 
 fn check_rocketmq(user: &User, cluster: &Cluster, image: &RedactedImage) -> Result<(), Condition> {
     if user.spec.rocketmq.is_none() {
-        return cluster::check_rocketmq_not_bare(user);
+        return cluster::ROCKETMQ.check_not_bare(user);
     }
     let format = image.require_format(ROCKETMQ_FORMAT, "an access key");
     format.map_err(|refusal| Condition::no("NotFinalized", refusal.message))?;

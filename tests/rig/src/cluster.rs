@@ -9,6 +9,7 @@ use anyhow::{Context, Result, ensure};
 use rustix::process::Signal;
 use tempfile::TempDir;
 
+use crate::api::Api;
 use crate::{Access, Authority, Client, Connection, Identity, Ports, Process, http, tail, wait};
 
 /// Brokers, indexed by id. Dropping it kills them and deletes their data, but keeps their logs.
@@ -84,6 +85,11 @@ impl Cluster {
         self.brokers
             .iter_mut()
             .for_each(|it| it.flags.push(format!("--rocketmq-listen={}", it.ports.rocketmq)));
+    }
+
+    /// Opens each broker's port for the HTTP API and the console at its next start.
+    pub fn use_api(&mut self) {
+        self.brokers.iter_mut().for_each(|it| it.flags.push(format!("--http-listen={}", it.ports.api)));
     }
 
     /// Starts every broker that is down, and waits until all are ready and know one another.
@@ -301,6 +307,11 @@ impl Broker {
 
     pub fn connect(&self) -> Result<Connection> {
         Connection::open(&self.ports.kafka)
+    }
+
+    /// Plain and anonymous.
+    pub fn api(&self) -> Api {
+        Api::at(&self.ports.api)
     }
 
     /// A page from the metrics port.

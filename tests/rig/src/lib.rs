@@ -5,6 +5,7 @@
 
 pub mod acl;
 mod admin;
+pub mod api;
 mod authority;
 pub mod batch;
 mod calls;

@@ -9,8 +9,8 @@ use anyhow::{Context, Result};
 
 /// The blocks end below Kubernetes's node ports, and so below every system's ephemeral ports.
 const FIRST_PORT: u32 = 20_000;
-const BLOCKS: u32 = 2_000;
-const BLOCK_PORTS: u32 = 5;
+const BLOCKS: u32 = 1_660;
+const BLOCK_PORTS: u32 = 6;
 
 /// Addresses that stay reserved while their broker is down.
 pub struct Ports {
@@ -19,6 +19,8 @@ pub struct Ports {
     pub http: String,
     /// It is open only after [`Cluster::use_rocketmq`](crate::Cluster::use_rocketmq).
     pub rocketmq: String,
+    /// It is open only after [`Cluster::use_api`](crate::Cluster::use_api).
+    pub api: String,
     /// The network namespace that they are in, unless they are on loopback.
     pub(crate) namespace: Option<String>,
     /// Holding the block's first port locks the rest against other threads and processes.
@@ -45,14 +47,16 @@ impl Ports {
             peer: free(2)?,
             http: free(3)?,
             rocketmq: free(4)?,
+            api: free(5)?,
             namespace: None,
             _lock: Some(lock),
         })
     }
 
     pub(crate) fn of_host(namespace: String, address: &str) -> Ports {
-        let [kafka, peer, http, rocketmq] = [9092, 9093, 9308, 8081].map(|port| format!("{address}:{port}"));
-        Ports { kafka, peer, http, rocketmq, namespace: Some(namespace), _lock: None }
+        let [kafka, peer, http, rocketmq, api] =
+            [9092, 9093, 9308, 8081, 9380].map(|port| format!("{address}:{port}"));
+        Ports { kafka, peer, http, rocketmq, api, namespace: Some(namespace), _lock: None }
     }
 
     /// Runs a program where it can listen on these ports. The child is the program itself.

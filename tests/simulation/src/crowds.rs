@@ -11,7 +11,7 @@ use tokio::time::{sleep, timeout};
 use turmoil::net::TcpStream;
 
 use crate::clients::{PLACES, Place};
-use crate::machine::{CLIENT_PORT, HTTP_PORT, PEER_PORT, ROCKETMQ_PORT, name};
+use crate::machine::{CLIENT_PORT, HTTP_PORT, METRICS_PORT, PEER_PORT, ROCKETMQ_PORT, name};
 use crate::network::Sockets;
 use crate::world::World;
 
@@ -20,7 +20,7 @@ const FLOOD: usize = 90;
 
 /// Silent connections to every port.
 pub fn flood(world: &mut World, id: usize, time: Duration) {
-    for port in [CLIENT_PORT, ROCKETMQ_PORT, PEER_PORT, HTTP_PORT].repeat(FLOOD) {
+    for port in [CLIENT_PORT, ROCKETMQ_PORT, HTTP_PORT, PEER_PORT, METRICS_PORT].repeat(FLOOD) {
         world.start(async move |stage| {
             let address = format!("{}:{port}", name(id));
             let hold = async {

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tailrace_host::{BoxFuture, Host};
 use tailrace_memory_disk::{Backup, MemoryDisk};
 use tailrace_metadata::Endpoint;
-use tailrace_server::{Ending, Options, RocketMq};
+use tailrace_server::{Ending, Http, Options, RocketMq};
 use tailrace_settings::BrokerSettings;
 use tailrace_types::BrokerId;
 use tokio::sync::Notify;
@@ -19,8 +19,9 @@ use crate::network::{Cuts, Gate, Network, Sockets};
 
 pub const CLIENT_PORT: u16 = 9092;
 pub const PEER_PORT: u16 = 9093;
+pub const HTTP_PORT: u16 = 9380;
 pub const ROCKETMQ_PORT: u16 = 8081;
-pub const HTTP_PORT: u16 = 9308;
+pub const METRICS_PORT: u16 = 9308;
 pub const DATA_DIR: &str = "/data";
 /// When every run begins, since 1970.
 pub const EPOCH: Duration = Duration::from_secs(1_800_000_000);
@@ -113,6 +114,11 @@ impl Machine {
                 advertise: None,
                 tls: None,
             }),
+            http: Some(Http {
+                listen: format!("0.0.0.0:{HTTP_PORT}"),
+                advertise: Vec::new(),
+                is_optional: false,
+            }),
             peer_listen: format!("0.0.0.0:{}", peer_ports[self.id]),
             peer_advertise: Some(Endpoint { host: name(self.id), port: peer_ports[self.id] }),
             peers: peer_ports.iter().enumerate().map(|(id, port)| format!("{}:{port}", name(id))).collect(),
@@ -161,9 +167,10 @@ pub fn options(id: usize, brokers: usize, settings: &BrokerSettings) -> Options 
         allow_plaintext: false,
         external: None,
         rocketmq: None,
+        http: None,
         peer_listen: format!("0.0.0.0:{PEER_PORT}"),
         peer_advertise: address(PEER_PORT),
-        metrics_listen: format!("0.0.0.0:{HTTP_PORT}"),
+        metrics_listen: format!("0.0.0.0:{METRICS_PORT}"),
         peers: (0..brokers).map(|id| format!("{}:{PEER_PORT}", name(id))).collect(),
         peer_tls: None,
         managed: false,

@@ -11,6 +11,7 @@ use tailrace_tests::workspace;
 const CRATES: [&[&str]; 5] = [
     &[
         "types",
+        "console",
         "host",
         "logging",
         "settings",

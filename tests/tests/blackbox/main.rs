@@ -6,6 +6,7 @@
 
 mod addresses;
 mod administration;
+mod api;
 mod bad_requests;
 mod bad_starts;
 mod beside_rocketmq;

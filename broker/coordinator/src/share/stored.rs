@@ -177,9 +177,14 @@ impl StoredQueue {
     }
 
     fn is_pending(&self, offset: Offset) -> bool {
+        self.pending_at(offset).is_some()
+    }
+
+    /// The unfinished records that this one is among.
+    pub fn pending_at(&self, offset: Offset) -> Option<&Pending> {
         let ranges = self.pages.get(&page_of(offset)).map_or(&[][..], Vec::as_slice);
         let earlier = ranges[..ranges.partition_point(|it| it.first <= offset)].last();
-        earlier.is_some_and(|it| offset - it.first < it.count.into())
+        earlier.filter(|it| offset - it.first < it.count.into())
     }
 
     pub(super) fn pending(&self) -> impl Iterator<Item = &Pending> {

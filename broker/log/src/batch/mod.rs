@@ -23,7 +23,7 @@ pub use recompress::{Compression, recompress};
 pub use records::{Item, RecordView, decompressed, for_each_item, split_batch};
 pub(crate) use records::{for_each_record, for_each_time};
 pub(crate) use rewrite::rewrite;
-pub use select::{Reader, Skip, count_selected, select, select_until};
+pub use select::{Reader, Skip, count_selected, for_each_committed, select, select_until};
 use tailrace_types::Timestamp;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -7,7 +7,7 @@ use tailrace_types::Offset;
 
 use super::header::{HEADER_BYTES, Header, split_first};
 use super::marker::idle_marker;
-use super::records::RecordView;
+use super::records::{RecordView, for_each_record};
 use super::rewrite::thin;
 use crate::Aborted;
 use crate::error::damage;
@@ -104,6 +104,34 @@ pub fn select_until(
         (Some(last), Skip::EarlierMarker) => push_marker(out, Offset(reader.from.0 - 1), &last),
     }
     Ok(looked_at)
+}
+
+/// Visits the records that no aborted transaction holds, in the batches that begin before `until`. Like [`select`]
+/// it may stop early. It returns where the last batch that it looked at ends, and the bytes of those batches.
+pub fn for_each_committed(
+    mut batches: &[u8],
+    aborted: &Aborted,
+    until: Offset,
+    mut visit: impl FnMut(&RecordView),
+) -> io::Result<(Option<Offset>, usize)> {
+    let (mut end, mut bytes, mut looked_at) = (None, 0, 0);
+    while looked_at < MAX_LOOKED_AT
+        && let Some((header, batch)) = split_first(&mut batches).map_err(damage)?
+    {
+        if header.base >= until {
+            return Ok((Some(header.base), bytes));
+        }
+        header.verify(batch).map_err(damage)?;
+        (end, bytes) = (Some(header.end()), bytes + batch.len());
+        if !header.is_control() && !aborted.contains(&header) {
+            let each = |record: RecordView<'_>, encoded: &[u8]| {
+                looked_at += encoded.len();
+                visit(&record)
+            };
+            for_each_record(&header, &batch[HEADER_BYTES..], each).map_err(damage)?;
+        }
+    }
+    Ok((end, bytes))
 }
 
 /// Its batch ends with `last`, or as near as one batch can reach.

@@ -20,6 +20,10 @@ pub struct Traffic {
 pub struct TrafficByTopic(Mutex<(Traffic, BTreeMap<TopicId, Traffic>)>);
 
 impl TrafficByTopic {
+    pub fn total(&self) -> Traffic {
+        self.0.lock().0
+    }
+
     /// The totals, and those of the topics that `image` has. It forgets the others.
     pub fn read(&self, image: &Image) -> (Traffic, BTreeMap<TopicId, Traffic>) {
         let mut counted = self.0.lock();

@@ -17,12 +17,15 @@ use std::time::Duration;
 
 pub use damage::{Damage, DamageReport, DamagedPlace, DropDamage, Dropped};
 pub use dead_letters::{
-    Action, DeadLetterReport, DeadLetters, LetterRun, LetterStatus, QueueLetters, Settle, Settled, Written,
+    Action, DeadLetterReport, DeadLetters, Letter, LetterChoice, LetterCursor, LetterId, LetterPage,
+    LetterRun, LetterStatus, Letters, MAX_LETTERS, QueueLetters, Settle, SettleLetters, Settled,
+    SettledLetters, Written,
 };
 pub use moves::{
     MoveReport, MoveStep, MoveTopic, Moves, Rebalance, Removal, RemovalAction, RemovalState, RemoveBroker,
     SetReplicas,
 };
+use schemars::JsonSchema;
 pub use schemas::{FoundSchema, Schema};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -44,6 +47,8 @@ pub enum AdminRequest {
     Rewind(Rewind),
     DeadLetters(DeadLetters),
     Settle(Settle),
+    Letters(Letters),
+    SettleLetters(SettleLetters),
     SetAside(SetAside),
     TakeBack(TakeBack),
     Claim(Claim),
@@ -90,6 +95,8 @@ calls! {
     Rewind -> Rewound,
     DeadLetters -> DeadLetterReport,
     Settle -> Settled,
+    Letters -> LetterPage,
+    SettleLetters -> SettledLetters,
     SetAside -> Listing,
     TakeBack -> TakenBack,
     Claim -> (),
@@ -114,7 +121,7 @@ calls! {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Brokers {}
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct BrokerReport {
     pub id: i32,
     pub address: String,
@@ -137,7 +144,7 @@ pub struct Partitions {
 }
 
 /// What only the leader knows is `None` without its answer.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct PartitionReport {
     pub topic: String,
     pub view_of: Option<String>,
@@ -194,7 +201,7 @@ pub struct GroupReport {
 }
 
 /// The records of a topic that a group will never get.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct MissedReport {
     pub topic: String,
     pub expired: u64,
@@ -235,7 +242,7 @@ impl GroupReport {
 
 /// A partition that the group has committed to, that a member holds, or that has had records since the group
 /// began to read its topic.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct PositionReport {
     pub topic: String,
     pub partition: i32,
@@ -257,7 +264,7 @@ pub struct PositionReport {
     pub queue: Option<QueueReport>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct QueueReport {
     pub in_flight: u64,
     /// For their next delivery.
@@ -272,7 +279,7 @@ pub struct QueueReport {
     pub waiting_letters: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct MemberReport {
     pub member_id: String,
     pub instance_id: Option<String>,
@@ -322,7 +329,7 @@ pub enum Rewound {
     NotNow(String),
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct OffsetReset {
     pub topic: String,
     pub partition: i32,

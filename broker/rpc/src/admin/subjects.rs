@@ -1,5 +1,6 @@
 //! Questions about one topic, group, user or broker: its configs, its owner, and deleting a group.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tailrace_metadata::owners::Owned;
 
@@ -12,7 +13,8 @@ pub enum ConfigsOf {
     AllBrokers,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "Config")]
 pub struct ConfigReport {
     pub name: String,
     pub value: Option<String>,
@@ -20,6 +22,8 @@ pub struct ConfigReport {
     pub default: Option<String>,
     /// `topic`, `group`, `this-broker`, `all-brokers`, `startup` or `default`.
     pub source: String,
+    /// Null for a setting of Kafka's that has no effect here.
+    pub description: Option<String>,
 }
 
 /// Which Kubernetes resource manages it, if any.

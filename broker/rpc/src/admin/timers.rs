@@ -1,5 +1,6 @@
 //! The questions behind `tailrace timers` and the timers' metrics.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// In one answer.
@@ -29,7 +30,7 @@ pub struct ScheduleReport {
     pub timers: Vec<PendingTimer>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct TimerCounts {
     /// Committed records that have not reached the target. The next three are among them.
     pub pending: u64,
@@ -71,6 +72,18 @@ pub enum TimerState {
     },
     /// Its time could not be read.
     Malformed,
+}
+
+impl TimerState {
+    /// Its name, with the time that it is due and the checks that it has had.
+    pub fn parts(self) -> (&'static str, Option<i64>, Option<u8>) {
+        match self {
+            TimerState::Parked => ("parked", None, None),
+            TimerState::Undecided { checks } => ("undecided", None, Some(checks)),
+            TimerState::Due { ms } => ("pending", Some(ms), None),
+            TimerState::Malformed => ("malformed", None, None),
+        }
+    }
 }
 
 /// Commits half messages, or rolls them back.

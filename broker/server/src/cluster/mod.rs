@@ -12,4 +12,4 @@ mod options;
 
 pub use broker::Broker;
 pub use node::Node;
-pub use options::{External, Options, RocketMq, Tls};
+pub use options::{External, Http, Options, RocketMq, Tls};

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 use tailrace_host::Host;
 use tailrace_metadata::{Commit, Image, encoding};
-use tailrace_partition::{DataDir, Environment, ReplicaManager, Setup};
+use tailrace_partition::{DataDir, Environment, Phase, ReplicaManager, Setup};
 use tailrace_quorum::{Quorum, StateMachine, Status};
 use tailrace_rpc::Peers;
 use tailrace_types::DiskId;
@@ -64,6 +64,30 @@ impl Node {
             last_controller_answer: Mutex::default(),
             recover_quorum: watch::Sender::default(),
             start_over: watch::Sender::default(),
+        }
+    }
+
+    /// The error says what the broker waits for.
+    pub fn readiness(&self) -> Result<(), String> {
+        if let Some(why) = self.gossip.obstacle(self.options.id) {
+            return Err(why);
+        }
+        let replicas = self.replicas.borrow().clone().ok_or_else(|| self.why_unregistered())?;
+        let phase = *replicas.phase.borrow();
+        Err(match phase {
+            Phase::Starting => "waiting for the controller to count this broker as live",
+            Phase::CatchingUp => "some replicas are still catching up",
+            Phase::Ready if replicas.is_refilling() => "a damaged replica is being refilled",
+            Phase::Ready => return Ok(()),
+            Phase::HandingOver | Phase::Closing => "shutting down",
+        }
+        .into())
+    }
+
+    pub fn why_unregistered(&self) -> &'static str {
+        match self.env.cluster() {
+            None => "waiting to found or join a cluster",
+            Some(_) => "opening the logs, or waiting to register with the controller",
         }
     }
 }

@@ -21,6 +21,7 @@ pub struct Options {
     pub allow_plaintext: bool,
     pub external: Option<External>,
     pub rocketmq: Option<RocketMq>,
+    pub http: Option<Http>,
     pub peer_listen: String,
     pub peer_advertise: Option<Endpoint>,
     pub metrics_listen: String,
@@ -57,6 +58,16 @@ pub struct RocketMq {
     pub advertise: Option<Endpoint>,
     /// For the clients that begin with it.
     pub tls: Option<ServerTls>,
+}
+
+/// The listener for the API and the console.
+#[derive(Clone)]
+pub struct Http {
+    pub listen: String,
+    /// The further names that browsers reach it by.
+    pub advertise: Vec<Endpoint>,
+    /// Nobody has asked for it, so the broker goes without if the address is taken.
+    pub is_optional: bool,
 }
 
 #[derive(Clone)]

@@ -5,7 +5,7 @@ use tailrace_host::Host;
 use tailrace_metadata::encoding::{decode, encode};
 use tailrace_rpc::admin::{AdminRequest, SetReplicas};
 
-use crate::ops::{Ops, Report};
+use crate::ops::{Client, Connection, Ops, Report};
 use crate::services::auth::Principal;
 
 /// Answers an encoded [`AdminRequest`] with its encoded result. One that another broker has `forwarded` goes
@@ -29,11 +29,20 @@ pub async fn answer(
             encode_large(host, ops.report_partitions(principal, asked).await).await
         }
         AdminRequest::Groups(asked) => encode_large(host, ops.report_groups(principal, asked).await).await,
-        AdminRequest::Rewind(asked) => encode(&ops.rewind(principal, asked, forwarded).await),
+        AdminRequest::Rewind(asked) => {
+            encode(&ops.rewind(principal, asked, forwarded).await.map_err(String::from))
+        }
         AdminRequest::DeadLetters(asked) => {
             encode_large(host, ops.list_dead_letters(principal, asked).await).await
         }
         AdminRequest::Settle(asked) => encode(&ops.settle_dead_letters(principal, asked).await),
+        AdminRequest::Letters(asked) => {
+            let client = Client { principal, id: b"tailrace", connection: &Connection::default() };
+            encode_large(host, ops.find_dead_letters(client, asked).await).await
+        }
+        AdminRequest::SettleLetters(asked) => {
+            encode(&ops.settle_letters(principal, asked).await.map_err(String::from))
+        }
         AdminRequest::SetAside(asked) => {
             encode_large(host, ops.list_set_aside(principal, asked, forwarded).await).await
         }
@@ -46,7 +55,6 @@ pub async fn answer(
             encode_large(host, ops.report_timers(principal, asked, forwarded).await).await
         }
         AdminRequest::Schema(asked) => encode(&ops.find_schema(principal, asked).await),
-        AdminRequest::Decide(asked) => encode(&ops.decide_half_messages(principal, asked).await),
         AdminRequest::Moves(_) => encode_large(host, ops.report_moves(principal).await).await,
         AdminRequest::SetReplicas(SetReplicas { topic, count, validate_only }) => {
             let moves = ops.set_replication_factor(principal, &topic, count, validate_only).await;
@@ -57,10 +65,12 @@ pub async fn answer(
         }
         AdminRequest::Rebalance(asked) => encode(&ops.rebalance(principal, asked).await),
         AdminRequest::RemoveBroker(asked) => encode(&ops.remove_broker(principal, asked).await),
-        AdminRequest::ConfigsOf(asked) => encode(&ops.report_configs(principal, asked, forwarded).await),
+        AdminRequest::ConfigsOf(asked) => {
+            encode(&ops.report_configs(principal, asked, forwarded).await.map_err(String::from))
+        }
         AdminRequest::OwnerOf(asked) => encode(&ops.report_owner(principal, &asked)),
         AdminRequest::DeleteGroup(asked) => {
-            encode(&ops.delete_group_anywhere(principal, asked, forwarded).await)
+            encode(&ops.delete_group(principal, asked).await.map_err(String::from))
         }
         AdminRequest::Transactions(_) => {
             encode_large(host, ops.report_transactions(principal, forwarded).await).await
@@ -68,13 +78,17 @@ pub async fn answer(
         AdminRequest::AbortTransaction(asked) => {
             encode(&ops.abort_transaction(principal, asked, forwarded).await)
         }
+        AdminRequest::Decide(asked) => {
+            encode(&ops.decide_half_messages(principal, asked).await.map_err(|it| it.message))
+        }
     }
 }
 
 /// It takes too long for a thread that serves sockets.
 async fn encode_large<T: Serialize + Send + 'static>(
     host: &Host,
-    report: Result<Report<T>, String>,
+    report: Result<Report<T>, impl Into<String>>,
 ) -> Vec<u8> {
+    let report: Result<_, String> = report.map_err(Into::into);
     host.blocking(move || encode(&report.as_ref().map(|report| &report.answer))).await
 }

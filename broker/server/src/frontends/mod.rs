@@ -2,6 +2,7 @@
 
 mod admin;
 mod context;
+pub mod http;
 pub mod kafka;
 pub mod limits;
 pub mod metrics;

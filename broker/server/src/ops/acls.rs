@@ -71,6 +71,17 @@ impl Ops {
         self.decide(&numbered, |(place, _)| *place, plan, options).await
     }
 
+    /// All or none: an Allow without the Deny that was sent with it would open too much.
+    pub async fn add_acls(
+        &self,
+        principal: &Principal,
+        add: Vec<Acl>,
+        options: ChangeOptions,
+    ) -> Result<(), ApiError> {
+        self.check_acls_apply(principal, Operation::Alter)?;
+        self.decide_all(vec![Command::AlterAcls { add, remove: Vec::new() }], options).await
+    }
+
     /// Returns what each filter matched.
     pub async fn delete_acls(
         &self,

@@ -1,10 +1,12 @@
 //! The questions that operations put to the ACLs: [`Authorizer`].
 
+use std::sync::Arc;
+
 use kafka_protocol::ResponseError;
 use tailrace_metadata::acls::Operation::{self, *};
 use tailrace_metadata::acls::{Acls, CLUSTER, Kind};
 use tailrace_metadata::{Image, internal};
-use tailrace_partition::LocalMetadata;
+use tailrace_partition::{ApiError, LocalMetadata, refuse};
 use tailrace_wire::TopicRef;
 
 use super::Ops;
@@ -32,7 +34,28 @@ impl Ops {
     }
 }
 
+/// What one principal may know of, for going through very many names on another thread.
+pub(super) struct Sight {
+    principal: Principal,
+    image: Arc<Image>,
+    is_open: bool,
+}
+
+impl Sight {
+    pub fn of(&self, kind: Kind) -> impl Fn(&str) -> bool + use<'_> {
+        let allows = self.image.acls().allowing(self.principal.caller(), Describe, kind, self.is_open);
+        move |name| !self.principal.is_checked() || allows(name)
+    }
+}
+
 impl Authorizer<'_> {
+    pub fn sight(&self) -> Sight {
+        let broker = &self.ops.broker;
+        let (image, is_open) =
+            (broker.brief_metadata().image.clone(), broker.env.settings().allow_everyone_without_acl);
+        Sight { principal: self.principal.clone(), image, is_open }
+    }
+
     /// For choosing what to show, and for a right that another can stand in for. It leaves no trace.
     pub fn may(&self, operation: Operation, kind: Kind, name: &str) -> bool {
         self.allows(|acls, open| acls.allows(self.principal.caller(), operation, kind, name, open))
@@ -41,7 +64,11 @@ impl Authorizer<'_> {
     }
 
     pub fn may_write_some_topic(&self) -> bool {
-        self.allows(|acls, open| acls.allows_some(self.principal.caller(), Write, Kind::Topic, open))
+        self.may_on_some_topic(Write)
+    }
+
+    pub fn may_on_some_topic(&self, operation: Operation) -> bool {
+        self.allows(|acls, open| acls.allows_some(self.principal.caller(), operation, Kind::Topic, open))
     }
 
     fn allows(&self, ask: impl FnOnce(&Acls, bool) -> bool) -> bool {
@@ -69,17 +96,18 @@ impl Authorizer<'_> {
         })
     }
 
-    /// For the operations whose refusals are only words.
+    /// Its refusal names the right that is missing.
     pub fn need(
         &self,
         operation: Operation,
         kind: Kind,
         names: impl IntoIterator<Item: AsRef<str>>,
-    ) -> Result<(), String> {
+    ) -> Result<(), ApiError> {
         names.into_iter().try_for_each(|name| {
             let name = name.as_ref();
-            self.require(operation, kind, name)
-                .map_err(|_| format!("not authorized: this needs {operation:?} on {kind:?} {name:?}"))
+            self.require(operation, kind, name).or_else(|error| {
+                refuse(error, format!("not authorized: this needs {operation:?} on {kind:?} {name:?}"))
+            })
         })
     }
 

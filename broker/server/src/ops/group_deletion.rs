@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use kafka_protocol::ResponseError::{GroupSubscribedToTopic, NonEmptyGroup};
+use kafka_protocol::ResponseError::{
+    CoordinatorNotAvailable, GroupIdNotFound, GroupSubscribedToTopic, NonEmptyGroup,
+};
 use tailrace_metadata::acls::Kind;
 use tailrace_metadata::acls::Operation::{Delete, Read};
 use tailrace_partition::{ApiError, refuse};
@@ -12,31 +14,39 @@ use super::Ops;
 use super::changes::topic_named;
 use crate::services::auth::Principal;
 use crate::services::groups::coordinator_of;
+use crate::services::relay::{Relayed, relay};
 
 const PATIENCE: Duration = Duration::from_secs(20);
 
+impl Relayed for DeleteGroup {
+    const NAME: &str = "delete-group";
+    type Answer = ();
+}
+
 impl Ops {
-    /// One that was `forwarded` goes no further.
-    pub async fn delete_group_anywhere(
-        &self,
-        principal: &Principal,
-        asked: DeleteGroup,
-        forwarded: bool,
-    ) -> Result<(), String> {
-        let acls = self.authorizer(principal);
-        acls.need(Delete, Kind::Group, [&asked.group])?;
+    /// Like [`Ops::delete_groups`], through any broker.
+    pub async fn delete_group(&self, principal: &Principal, asked: DeleteGroup) -> Result<(), ApiError> {
+        let (acls, name) = (self.authorizer(principal), asked.group.clone());
+        acls.need(Delete, Kind::Group, [&name])?;
         acls.need(Read, Kind::Topic, &asked.topic)?;
-        let coordinator = match forwarded {
-            true => self.broker.id,
-            false => coordinator_of(&self.broker.env.image(), &asked.group)
-                .ok_or("the group does not exist, or has no coordinator now")?,
+        self.services.groups.topic(self.coordinator_deadline()).await?;
+        let Some(coordinator) = coordinator_of(&self.broker.env.image(), &name) else {
+            return refuse(CoordinatorNotAvailable, "the group has no coordinator now; try again");
         };
-        let here = async |asked| self.delete_here(principal, &asked).await.map_err(|why| why.to_string());
-        self.broker.ask(coordinator, PATIENCE, asked, here).await
+        let deleted =
+            relay(&self.broker, coordinator, asked, PATIENCE, |asked| self.delete_group_here(asked));
+        deleted.await.or_else(|refused| match refused.error {
+            GroupIdNotFound => refuse(GroupIdNotFound, format!("group {name:?} does not exist")),
+            NonEmptyGroup => {
+                refuse(NonEmptyGroup, format!("group {name:?} has members; stop its consumers first"))
+            }
+            _ => Err(refused),
+        })
     }
 
-    async fn delete_here(&self, principal: &Principal, asked: &DeleteGroup) -> Result<(), ApiError> {
-        let DeleteGroup { group, topic } = asked;
+    pub(super) async fn delete_group_here(&self, asked: DeleteGroup) -> Result<(), ApiError> {
+        let principal = &Principal::unchecked();
+        let DeleteGroup { group, topic } = &asked;
         let Some(topic) = topic else {
             return self.delete_groups(principal, &[group]).await.into_iter().collect();
         };

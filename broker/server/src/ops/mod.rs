@@ -5,6 +5,7 @@
 //! act on. A part of a request that its front end could not translate comes as an `Err`, and is refused only after
 //! that check, as in Kafka.
 
+mod access;
 mod acls;
 mod authorizer;
 mod balancing;
@@ -19,6 +20,7 @@ mod elections;
 mod fetch;
 mod group_deletion;
 mod groups;
+mod inspect;
 mod messages;
 mod offsets;
 mod open_transactions;
@@ -28,9 +30,11 @@ mod produce;
 mod quotas;
 mod reassignments;
 mod records;
+mod relayed;
 mod reports;
 mod rewind;
 mod schemas;
+mod search;
 mod set_aside;
 mod share_fetch;
 mod share_groups;
@@ -44,6 +48,7 @@ use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
 use tailrace_metadata::Image;
+use tailrace_partition::{ApiError, refuse};
 use tailrace_types::PartitionId;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
@@ -53,6 +58,9 @@ use crate::services::Services;
 use crate::services::lag::ROUND_TIMEOUT;
 
 pub use crate::services::Origin;
+pub use crate::services::history::{LagPoint, TrafficPoint};
+pub use crate::services::search::{Criteria, Scope as SearchScope};
+pub use access::{Abilities, AccessCheck, UserReport};
 pub use acls::{AclFilter, PatternFilter};
 pub use changes::{ChangeOptions, check_count};
 pub use cluster::QuorumMember;
@@ -61,13 +69,19 @@ pub use connection::{Client, Connection, FetchAllowance};
 pub use elections::Election;
 pub use fetch::{FetchOptions, Fetched, Subscription};
 pub use groups::{CoordinatorKind, JoinError};
+pub use inspect::{
+    BrokerDetail, GroupDetail, GroupFate, GroupSummary, Listed, ManagedBy, Member, Overview, TopicDetail,
+    TopicSummary,
+};
 pub use messages::{MessageClient, Receive};
 pub use offsets::{OffsetsQuery, TopicOffsets};
 pub use produce::{Commits, ProduceRequest, Produced, Rejection};
+pub use produce::{NewRecord, Placed};
 pub use quotas::QuotaChange;
 pub use reassignments::Reassignment;
 pub use records::OffsetRequest;
 pub use reports::group_reports;
+pub use search::{Results, Search, Searched, Unavailable};
 pub use share_fetch::{ShareFetch, ShareOutcome, ShareRequest, ShareResponse};
 pub use share_groups::QueueStart;
 pub use topic_metadata::TopicMetadata;
@@ -79,6 +93,8 @@ pub use users::{CredentialChange, SaltedPassword};
 const MAX_REPORTS: usize = 8;
 /// Apart from the reports, since each may wait for a transaction.
 const MAX_REWINDS: usize = 64;
+/// Pages of records and of dead letters that are being put together.
+const MAX_SEARCHES: usize = 8;
 const BUSY: &str = "the broker is busy with other questions; try again";
 
 pub struct Ops {
@@ -90,6 +106,8 @@ pub struct Ops {
     /// For those that other brokers ask for.
     forwarded_reports: Arc<Semaphore>,
     rewinds: Arc<Semaphore>,
+    searches: Arc<Semaphore>,
+    surveys: inspect::Surveys,
 }
 
 impl Ops {
@@ -101,6 +119,8 @@ impl Ops {
             reports: Arc::new(Semaphore::new(MAX_REPORTS)),
             forwarded_reports: Arc::new(Semaphore::new(MAX_REPORTS)),
             rewinds: Arc::new(Semaphore::new(MAX_REWINDS)),
+            searches: Arc::new(Semaphore::new(MAX_SEARCHES)),
+            surveys: inspect::Surveys::default(),
             broker: services.broker.clone(),
             services,
         }
@@ -113,8 +133,14 @@ pub struct Report<T> {
     _turn: OwnedSemaphorePermit,
 }
 
-async fn take_turn(turns: &Arc<Semaphore>) -> Result<OwnedSemaphorePermit, &'static str> {
-    timeout(ROUND_TIMEOUT, turns.clone().acquire_owned()).await.ok().and_then(Result::ok).ok_or(BUSY)
+async fn take_turn(turns: &Arc<Semaphore>) -> Result<OwnedSemaphorePermit, ApiError> {
+    let turn = timeout(ROUND_TIMEOUT, turns.clone().acquire_owned()).await.ok().and_then(Result::ok);
+    turn.map_or_else(|| refuse(ResponseError::RequestTimedOut, BUSY), Ok)
+}
+
+/// For a request that is understood, and cannot be right.
+fn invalid(why: impl Into<String>) -> ApiError {
+    ApiError { error: ResponseError::InvalidRequest, message: why.into() }
 }
 
 /// Finds a partition that a request names.

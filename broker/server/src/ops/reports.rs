@@ -11,7 +11,6 @@ use tailrace_rpc::admin::{
 };
 use tailrace_types::{BrokerId, TopicId};
 
-use super::authorizer::Authorizer;
 use super::{Ops, Report, take_turn};
 use crate::cluster::{Broker, controller};
 use crate::services::auth::Principal;
@@ -69,21 +68,21 @@ impl Ops {
         };
         let mut groups = self.broker.env.host.blocking(report).await;
         groups.retain(|report| acls.may(Operation::Describe, Kind::Group, &report.group));
-        groups.iter_mut().for_each(|report| hide_topics(acls, report));
+        groups.iter_mut().for_each(|report| hide_topics(|name| acls.sees_topic(name), report));
         Ok(Report { answer: GroupReports { groups, is_complete }, _turn })
     }
 }
 
-fn hide_topics(acls: Authorizer, report: &mut GroupReport) {
-    report.positions.retain(|position| acls.sees_topic(&position.topic));
-    report.missed.retain(|missed| acls.sees_topic(&missed.topic));
-    if report.dead_letter_topic.take_if(|topic| !acls.sees_topic(topic)).is_some() {
+pub(super) fn hide_topics(sees_topic: impl Fn(&str) -> bool, report: &mut GroupReport) {
+    report.positions.retain(|position| sees_topic(&position.topic));
+    report.missed.retain(|missed| sees_topic(&missed.topic));
+    if report.dead_letter_topic.take_if(|topic| !sees_topic(topic)).is_some() {
         let hidden = |_| "the group's dead-letter topic does not take them".into();
         report.dead_letter_fault = report.dead_letter_fault.take().map(hidden);
     }
 }
 
-fn broker_reports(me: &Broker) -> Vec<BrokerReport> {
+pub(super) fn broker_reports(me: &Broker) -> Vec<BrokerReport> {
     let (image, voters) = (me.env.image(), me.node.quorum_status.borrow().settled_voters.clone());
     let controller = controller::id(&me.node, &image);
     let count =
@@ -119,7 +118,7 @@ pub(super) fn topic_ids<'a>(
     names.into_iter().map(id).collect()
 }
 
-fn partition_reports(snapshot: &LagSnapshot) -> Vec<PartitionReport> {
+pub(super) fn partition_reports(snapshot: &LagSnapshot) -> Vec<PartitionReport> {
     let numbers = |ids: &[BrokerId]| ids.iter().map(|id| id.0).collect();
     let is_wanted = |id| snapshot.scope.topics.as_ref().is_none_or(|topics| topics.contains(&id));
     let mut reports = Vec::new();

@@ -7,13 +7,14 @@ use Setback::{Lasting, Passing};
 use tailrace_coordinator::{GroupError, Keep, Move, Moved};
 use tailrace_metadata::acls::{Kind, Operation};
 use tailrace_metadata::{Scope, Topic};
+use tailrace_partition::{ApiError, refuse};
 use tailrace_rpc::admin::{OffsetReset, Rewind, Rewound, Target};
 use tailrace_settings::share::are_a_queues;
 use tailrace_types::{Offset, PartitionId};
 use tokio::time::{Instant, sleep};
 
 use super::reports::topic_ids;
-use super::{Ops, take_turn};
+use super::{Ops, invalid, take_turn};
 use crate::cluster::Broker;
 use crate::services::auth::Principal;
 use crate::services::groups::coordinator_of;
@@ -40,7 +41,7 @@ impl Ops {
         principal: &Principal,
         mut asked: Rewind,
         forwarded: bool,
-    ) -> Result<Rewound, String> {
+    ) -> Result<Rewound, ApiError> {
         let acls = self.authorizer(principal);
         acls.need(Operation::Read, Kind::Group, [&asked.group])?;
         acls.need(Operation::Read, Kind::Topic, asked.named_topics())?;
@@ -52,17 +53,18 @@ impl Ops {
             let trial = Rewind { to: Target::Earliest, partition: None, dry_run: true, ..asked.clone() };
             // Its reasons could name topics that the principal may not know of.
             let why = "the group's topics cannot be found now; name them with --topic";
-            let resets = match run(self, trial, forwarded).await.map_err(|_| why)? {
+            let resets = match run(self, trial, forwarded).await.map_err(|_| invalid(why))? {
                 Rewound::Done(resets) => resets,
                 Rewound::NotNow(_) => return Ok(Rewound::NotNow(why.into())),
                 settled => return Ok(settled),
             };
             asked.topics =
                 Vec::from_iter(resets.into_iter().map(|reset| reset.topic).collect::<BTreeSet<_>>());
-            acls.need(Operation::Read, Kind::Topic, &asked.topics)
-                .map_err(|_| "not authorized: this needs Read on every topic that the group reads")?;
+            acls.need(Operation::Read, Kind::Topic, &asked.topics).or_else(|it| {
+                refuse(it.error, "not authorized: this needs Read on every topic that the group reads")
+            })?;
         }
-        run(self, asked, forwarded).await
+        run(self, asked, forwarded).await.map_err(invalid)
     }
 }
 

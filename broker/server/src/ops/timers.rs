@@ -4,11 +4,13 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use tailrace_metadata::acls::Kind;
-use tailrace_metadata::acls::Operation::{Describe, Read};
+use tailrace_metadata::acls::Operation::{Describe, Read, Write};
+use tailrace_partition::ApiError;
 use tailrace_rpc::admin::{MAX_LISTED_TIMERS, ScheduleReport, TimerCounts, Timers};
+use tailrace_timers::CANCEL;
 
 use super::changes::{check_count, topic_named};
-use super::{Ops, Report, take_turn};
+use super::{Client, NewRecord, Ops, Report, invalid, take_turn};
 use crate::services::auth::Principal;
 
 /// For one broker's answer.
@@ -21,9 +23,9 @@ impl Ops {
         principal: &Principal,
         asked: Timers,
         forwarded: bool,
-    ) -> Result<Report<Vec<ScheduleReport>>, String> {
+    ) -> Result<Report<Vec<ScheduleReport>>, ApiError> {
         let (acls, image) = (self.authorizer(principal), self.broker.metadata().image.clone());
-        check_count(asked.topics.len()).map_err(|refused| refused.message)?;
+        check_count(asked.topics.len())?;
         acls.need(Describe, Kind::Topic, &asked.topics)?;
         let timers = &self.services.timers;
         // Two brokers that ask each other must not wait for each other's turns.
@@ -43,11 +45,11 @@ impl Ops {
         for name in
             named.into_iter().filter(|name| !targets.contains(name) || image.topic_named(name).is_some())
         {
-            let topic = topic_named(&image, name).map_err(|refused| refused.message)?;
+            let topic = topic_named(&image, name)?;
             topic
                 .kind()
                 .check_writable()
-                .map_err(|_| format!("{name} takes no writes, and so has no timers"))?;
+                .map_err(|_| invalid(format!("{name} takes no writes, and so has no timers")))?;
             topics.insert(name.into());
         }
         // A listing shows keys.
@@ -62,5 +64,22 @@ impl Ops {
             |it: &ScheduleReport| it.topic == it.target && it.counts == Some(TimerCounts::default());
         answer.retain(|report| acls.sees_topic(&report.topic) && !is_unused(report));
         Ok(Report { answer, _turn })
+    }
+
+    /// Cancels all that a schedule topic has pending under a key.
+    pub async fn cancel_timers(&self, client: Client<'_>, topic: &str, key: Vec<u8>) -> Result<(), ApiError> {
+        self.authorizer(client.principal).need(Write, Kind::Topic, [topic])?;
+        // Any other topic would keep the cancel as a record.
+        if topic_named(&self.broker.brief_metadata().image, topic)?.kind().target().is_none() {
+            return Err(invalid(format!(
+                "{topic} is not a schedule topic, so its timers are cancelled by their message ids"
+            )));
+        }
+        let headers = vec![(CANCEL.into(), Some(b"true".into()))];
+        let cancel = NewRecord { partition: None, key: Some(key), value: None, headers };
+        self.write_records(client, topic, vec![cancel])
+            .await?
+            .into_iter()
+            .try_for_each(|placed| placed.map(drop))
     }
 }

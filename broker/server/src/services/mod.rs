@@ -5,32 +5,39 @@ pub mod auth;
 pub mod coordinator;
 mod gauge;
 pub mod groups;
+pub mod history;
 mod internal_topic;
 pub mod lag;
 pub mod missed;
 mod producer;
 pub mod quotas;
 mod rare_warning;
+pub mod relay;
 pub mod rocketmq;
 mod schema_registry;
+pub mod search;
 pub mod set_aside;
 pub mod shares;
 pub mod timers;
 pub mod transactions;
+pub mod vitals;
 
 use std::sync::{Arc, Weak};
 
 use crate::cluster::Broker;
 use auth::{Auth, AuthLimits};
 use groups::GroupCoordinator;
+use history::History;
 use lag::LagService;
 use missed::MissedRecords;
 use quotas::QuotaManager;
 use rocketmq::RocketMqService;
+use search::SearchService;
 use set_aside::SetAsideService;
 use shares::ShareManager;
 use timers::TimerService;
 use transactions::TransactionCoordinator;
+use vitals::VitalsService;
 
 pub use producer::{BrokerProducer, Origin};
 
@@ -47,6 +54,9 @@ pub struct Services {
     pub missed: Arc<MissedRecords>,
     pub timers: Arc<TimerService>,
     pub rocketmq: Arc<RocketMqService>,
+    pub search: Arc<SearchService>,
+    pub vitals: Arc<VitalsService>,
+    pub history: Arc<History>,
 }
 
 impl Services {
@@ -55,7 +65,11 @@ impl Services {
         let lag = Arc::new(LagService::new(groups.clone(), quotas.clone()));
         let shares = Arc::new(ShareManager::new(groups.clone(), lag.clone()));
         let timers = Arc::new(TimerService::new(broker.clone()));
+        let vitals = Arc::new(VitalsService::new(broker.clone()));
         Services {
+            search: Arc::new(SearchService::new(broker.clone())),
+            history: Arc::new(History::new(broker.clone(), lag.clone(), vitals.clone())),
+            vitals,
             auth: Arc::new(Auth::new(broker.clone(), auth_limits)),
             set_aside: Arc::new(SetAsideService::new(broker.clone())),
             transactions: Arc::new(TransactionCoordinator::new(broker.clone(), groups.clone())),
@@ -84,6 +98,7 @@ impl Services {
         env.spawn(self.transactions.clone().follow());
         env.spawn(lag::apply_backpressure(self.lag.clone()));
         env.spawn(schema_registry::fetch_wanted(env.clone()));
+        env.spawn(self.history.clone().sample());
         self.shares.start(producer.clone());
         self.rocketmq.start(producer.clone());
         self.timers.start(producer, Arc::downgrade(&self.rocketmq) as Weak<RocketMqService>);

@@ -12,7 +12,7 @@ use tailrace_types::{Offset, PartitionId};
 pub enum Origin {
     Client,
     /// They are held to the same rules, but have been charged where their client is connected.
-    RocketMq,
+    Relayed,
     /// Only a topic that has opted in takes them. They were within their own topic's limits, and must not be stuck
     /// on that one's, nor wait for its consumers.
     DeadLetters,

@@ -8,13 +8,10 @@ use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
 use letter::Letter;
 use listing::{Choice, Listing};
-use tailrace_client::Error;
-use tailrace_rpc::admin::{Action, LetterStatus, Settle, Settled};
+use tailrace_rpc::admin::{Action, LetterStatus, MAX_LETTERS, SettleLetters};
 
 use crate::common::output::{counted, harmless};
 use crate::common::{Remote, confirm};
-
-const AT_ONCE: usize = 1000;
 
 #[derive(Args)]
 pub struct Flags {
@@ -105,34 +102,17 @@ impl Flags {
     }
 }
 
-/// The letters are in the order of their records.
 async fn settle(remote: &Remote, group: &str, letters: &mut [Letter], action: Action) -> Result<()> {
-    for letters in letters.chunk_by_mut(Letter::shares_topic).filter(|all| !all[0].is_orphan) {
-        let (topic, topic_id) = (letters[0].topic.clone(), letters[0].topic_id);
-        let mut leaders = remote.bootstrap.leaders(&topic).await?;
-        for letters in
-            letters.chunk_by_mut(|a, b| a.partition == b.partition).flat_map(|all| all.chunks_mut(AT_ONCE))
-        {
-            let (partition, named) =
-                (letters[0].partition, letters.iter().map(|it| (it.offset, it.written)).collect());
-            let asked = Settle {
-                group: group.into(),
-                topic: topic.clone(),
-                topic_id,
-                partition,
-                action,
-                letters: named,
-            };
-            let outcome = |answer| match answer {
-                Ok(Settled::Done(statuses, why_not)) => Ok((statuses, why_not)),
-                Ok(Settled::NotNow(why)) => Err(Error::AdminRefused(why)),
-                Err(why) => Ok((Vec::new(), Some(why))),
-            };
-            let (statuses, why_not) = leaders.admin(partition, &asked, outcome).await?;
-            letters.iter_mut().zip(statuses).for_each(|(letter, status)| letter.status = status);
-            if let Some(why) = why_not {
-                bail!("partition {partition} of {topic}: {why}");
-            }
+    let (mut broker, mut within_reach) =
+        (remote.bootstrap.connect().await?, Vec::from_iter(letters.iter_mut().filter(|it| !it.is_orphan)));
+    for part in within_reach.chunks_mut(MAX_LETTERS) {
+        let letters = part.iter().map(|it| it.id.clone()).collect();
+        let settled = broker.admin(SettleLetters { group: group.into(), action, letters }).await?;
+        part.iter_mut()
+            .zip(settled.statuses)
+            .for_each(|(letter, status)| letter.status = status.unwrap_or(letter.status));
+        if let Some(why) = settled.why_not {
+            bail!(why);
         }
     }
     Ok(())

@@ -2,6 +2,7 @@
 
 mod certificates;
 mod changes;
+mod console;
 mod external;
 mod quorum_bootstrap;
 mod recheck;

@@ -3,7 +3,8 @@
 use super::security::secured;
 use super::*;
 use crate::bare_keys::LAST_APPLIED;
-use crate::cluster::rocketmq::FLAG;
+
+const FLAG: &str = "--rocketmq-listen";
 
 fn with_port(mut spec: Value) -> Value {
     spec["rocketmq"] = json!({});
@@ -21,7 +22,7 @@ impl World {
         json!([status.rocketmq_endpoint, status.external_rocketmq_endpoint])
     }
 
-    fn restart_all(&mut self) {
+    pub(super) fn restart_all(&mut self) {
         self.settle();
         (0..3).for_each(|id| self.start_broker(id));
         self.settle();
@@ -142,9 +143,9 @@ fn a_new_cluster_whose_image_lacks_the_flag_starts_without_it() {
     let log = "error: unexpected argument '--rocketmq-listen' found\n\nFor more information, try '--help'.\n";
     let container = json!({"name": "broker", "lastState": {"terminated": {"exitCode": 2, "message": log}}});
     let crashed = serde_json::from_value(json!({"status": {"containerStatuses": [container]}})).unwrap();
-    let refuses_rocketmq = BrokerPod::of(crashed, None, "zone").refuses_rocketmq;
+    let refuses_optional_ports = BrokerPod::of(crashed, None, "zone").refuses_optional_ports;
     for pod in world.observed.pods.values_mut() {
-        (pod.running_since, pod.refuses_rocketmq) = (None, refuses_rocketmq);
+        (pod.running_since, pod.refuses_optional_ports) = (None, refuses_optional_ports);
     }
     world.observed.identities.clear();
     assert_eq!(world.apply(), ["StatefulSet demo"]);

@@ -128,7 +128,7 @@ impl Ledger {
 
 async fn settle_letters(stage: &Stage, ledger: &RefCell<Ledger>) -> Result<()> {
     let mut coordinator = stage.coordinator(CoordinatorKey::Group(GROUP)).await?;
-    let report = coordinator.admin(DeadLetters { group: GROUP.into(), from: None }).await?;
+    let report = coordinator.admin(DeadLetters { group: GROUP.into(), ..Default::default() }).await?;
     let runs = report.queues.iter().flat_map(|it| &it.runs).filter(|run| run.status == LetterStatus::Waiting);
     let waiting: Vec<_> = runs.flat_map(|run| run.first..run.first + run.count).take(1000).collect();
     let (discarded, resent): (Vec<i64>, _) = waiting.iter().partition(|offset| *offset % 4 == 0);

@@ -1,6 +1,7 @@
 //! The simulation's clients. They retry as stock clients do, and write down what they are told.
 
 mod admin;
+mod browser;
 mod committer;
 mod connection;
 mod consumer;
@@ -125,6 +126,7 @@ pub async fn run(stage: Arc<Stage>, has_timer_burst: bool) {
     clients.spawn_local(committer::run(stage.clone()));
     clients.spawn_local(transactor::run(stage.clone()));
     clients.spawn_local(queue::run(stage.clone()));
+    clients.spawn_local(browser::run(stage.clone()));
     clients.spawn_local(letters::run(stage.clone()));
     clients.spawn_local(deleter::run(stage.clone()));
     clients.spawn_local(timers::run(stage.clone(), has_timer_burst));
@@ -140,6 +142,6 @@ pub async fn run(stage: Arc<Stage>, has_timer_burst: bool) {
 }
 
 /// A producer and a consumer for each place, a second producer for the first, the committer,
-/// the transactions' producer and consumer, the share consumers, their view's reader, those of timers, and RocketMQ's.
+/// the transactions' producer and consumer, the share consumers, their view's reader, the browser, those of timers, and RocketMQ's.
 pub const CLIENT_COUNT: usize =
-    2 * PLACES.len() + 6 + timers::CLIENT_COUNT + tailrace_rig::messages::CLIENTS.len();
+    2 * PLACES.len() + 7 + timers::CLIENT_COUNT + tailrace_rig::messages::CLIENTS.len();

@@ -94,6 +94,20 @@ fn groups_and_brokers_are_reached_through_any_broker() -> Result<()> {
     fails(&first, "brokers config 9", 1, "no broker 9")
 }
 
+/// As the operator would: the topic, the group and the user `owned` belong to resources named `shop/mine`.
+pub fn claim_for_shop(broker: &Broker) -> Result<()> {
+    let (address, quotas) = (&broker.ports.peer, vec![tailrace_metadata::quotas::Flow::Produce]);
+    let owner = Owner { namespace: "shop".into(), name: "mine".into(), acls: false, quotas };
+    let claim = |kind| Command::SetOwner(kind, "owned".into(), Some(owner.clone()));
+    let decided = tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        let peers = Peers::new(Arc::new(OsNetwork), None);
+        let cluster = peers.client(address, None).identify().await?.founding.map(|it| it.cluster);
+        peers.client(address, cluster).submit(&[Owned::Topic, Owned::Group, Owned::User].map(claim)).await
+    })?;
+    ensure!(decided.results.iter().all(Result::is_ok));
+    Ok(())
+}
+
 #[test]
 fn what_the_operator_manages_is_warned_of_or_refused() -> Result<()> {
     let mut cluster = TestCluster::running(1, &[])?;
@@ -103,15 +117,7 @@ fn what_the_operator_manages_is_warned_of_or_refused() -> Result<()> {
     cluster[0].terminate()?;
     cluster[0].flags.push("--managed".into());
     cluster.start()?;
-    let (address, quotas) = (&cluster[0].ports.peer, vec![tailrace_metadata::quotas::Flow::Produce]);
-    let owner = Owner { namespace: "shop".into(), name: "mine".into(), acls: false, quotas };
-    let claim = |kind| Command::SetOwner(kind, "owned".into(), Some(owner.clone()));
-    let decided = tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let peers = Peers::new(Arc::new(OsNetwork), None);
-        let cluster = peers.client(address, None).identify().await?.founding.map(|it| it.cluster);
-        peers.client(address, cluster).submit(&[Owned::Topic, Owned::Group, Owned::User].map(claim)).await
-    })?;
-    ensure!(decided.results.iter().all(Result::is_ok));
+    claim_for_shop(&cluster[0])?;
 
     for (arguments, warning) in [
         ("topics alter owned --config segment.ms=900000", "Topic shop/mine manages"),
@@ -123,7 +129,10 @@ fn what_the_operator_manages_is_warned_of_or_refused() -> Result<()> {
     }
     assert_eq!(warnings(&client, "quotas set --user owned --consume 1Mi")?, "");
     assert_eq!(warnings(&client, "groups configure free consumer.session.timeout.ms=50000")?, "");
-    let set = tailrace_reading(&format!("users set owned --password-file - --peer {address}"), b"secret")?;
+    let set = tailrace_reading(
+        &format!("users set owned --password-file - --peer {}", cluster[0].ports.peer),
+        b"secret",
+    )?;
     assert!(set.status == 0 && set.stderr.contains("User shop/mine manages"));
     fails(&client, "brokers remove 0 --yes", 1, "spec.brokers")?;
     fails(&client, "brokers rebalance", 1, "tailrace.dev/rebalance")

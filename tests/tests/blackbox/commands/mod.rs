@@ -6,6 +6,8 @@ mod moves;
 mod records;
 mod transactions;
 
+pub use changes::claim_for_shop;
+
 use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};

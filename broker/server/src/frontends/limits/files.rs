@@ -19,7 +19,7 @@ pub fn files_for_logs(file_limit: usize) -> usize {
 pub struct FileShares {
     pub clients: usize,
     pub peers: usize,
-    pub http: usize,
+    pub metrics: usize,
 }
 
 impl FileShares {
@@ -27,10 +27,10 @@ impl FileShares {
     pub fn of(file_limit: usize, log_files: usize, brokers: usize) -> FileShares {
         let dialled = CONNECTIONS_PER_BROKER * brokers;
         let peers = (file_limit / 16).min(1024).max(dialled + OTHER_PEERS);
-        let http = (file_limit / 16).clamp(MIN_CONNECTIONS, 128);
+        let metrics = (file_limit / 16).clamp(MIN_CONNECTIONS, 128);
         // A log's file stays open a little past its share.
-        let taken = RESERVED + log_files + log_files / 8 + dialled + peers + http;
-        FileShares { clients: file_limit.saturating_sub(taken).max(MIN_CONNECTIONS), peers, http }
+        let taken = RESERVED + log_files + log_files / 8 + dialled + peers + metrics;
+        FileShares { clients: file_limit.saturating_sub(taken).max(MIN_CONNECTIONS), peers, metrics }
     }
 }
 
@@ -41,7 +41,7 @@ mod tests {
     #[test]
     fn a_larger_cluster_takes_its_connections_from_the_clients() {
         let shares = |brokers| FileShares::of(1024, files_for_logs(1024), brokers);
-        assert_eq!(shares(3), FileShares { clients: 350, peers: 64, http: 64 });
-        assert_eq!(shares(20), FileShares { clients: 184, peers: 128, http: 64 });
+        assert_eq!(shares(3), FileShares { clients: 350, peers: 64, metrics: 64 });
+        assert_eq!(shares(20), FileShares { clients: 184, peers: 128, metrics: 64 });
     }
 }

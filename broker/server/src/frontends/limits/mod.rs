@@ -7,6 +7,7 @@ pub mod budget;
 mod files;
 mod metrics;
 mod slots;
+mod unread;
 
 use std::io::ErrorKind;
 use std::net::{IpAddr, SocketAddr};
@@ -27,11 +28,17 @@ pub use budget::{Budget, Grant};
 pub use files::files_for_logs;
 pub use metrics::Refusal;
 pub use slots::{Activity, Eviction, Slot};
+pub use unread::{UnreadReplies, Unsent};
 
 /// An idle connection takes about a third of this.
 const MEMORY_PER_CONNECTION: u64 = 32 << 10;
 /// It can hold half of this, in what it has sent ahead and in the calls that it has to itself.
 const MEMORY_PER_ROCKETMQ_CONNECTION: u64 = 768 << 10;
+/// It can hold an eighth of this, in its request's head and a small reply.
+const MEMORY_PER_HTTP_CONNECTION: u64 = 2 << 20;
+/// A browser opens six.
+const MIN_HTTP_CONNECTIONS: usize = 6;
+const MAX_HTTP_CONNECTIONS: usize = 512;
 /// At a limit that the operator chose, only connections this quiet make way.
 const LONG_IDLE: Duration = Duration::from_secs(30);
 const ACCEPT_RETRY_PAUSE: Duration = Duration::from_millis(50);
@@ -42,15 +49,16 @@ const WARN_EVERY: Duration = Duration::from_secs(5);
 pub enum Service {
     Clients,
     RocketMq,
-    Peers,
     Http,
+    Peers,
+    Metrics,
 }
 
 pub struct Limits {
     node: Arc<Node>,
     /// By [`Service`].
-    slots: [Arc<Slots>; 4],
-    warned: [Mutex<Option<Instant>>; 4],
+    slots: [Arc<Slots>; 5],
+    warned: [Mutex<Option<Instant>>; 5],
     /// When the clients' connections so far will have kept to `max.connection.creation.rate`.
     accepted_until: Mutex<Option<Instant>>,
     pub refusals: Refusals,
@@ -114,10 +122,17 @@ pub fn connection_limit(node: &Node, service: Service) -> (usize, &'static str) 
         .rocketmq
         .as_ref()
         .map_or((0, ""), |_| fitted(shares.clients / 2, MEMORY_PER_ROCKETMQ_CONNECTION));
+    let http = node.options.http.as_ref().map_or((0, ""), |_| {
+        fitted(
+            (shares.clients / 8).clamp(MIN_HTTP_CONNECTIONS, MAX_HTTP_CONNECTIONS),
+            MEMORY_PER_HTTP_CONNECTION,
+        )
+    });
     match service {
         Service::Peers => (shares.peers, FILES),
-        Service::Http => (shares.http, FILES),
-        Service::Clients => fitted(shares.clients - rocketmq.0, MEMORY_PER_CONNECTION),
+        Service::Metrics => (shares.metrics, FILES),
+        Service::Http => http,
+        Service::Clients => fitted(shares.clients - rocketmq.0 - http.0, MEMORY_PER_CONNECTION),
         Service::RocketMq => rocketmq,
     }
 }
@@ -127,7 +142,7 @@ fn caps(node: &Node, service: Service, total: usize, address: IpAddr) -> Caps {
     let (configured, per_ip) = (settings.max_connections, settings.max_connections_per_ip);
     let (fitted_per_ip, min_idle) = (total - total / 10, Duration::ZERO);
     match service {
-        Service::Peers | Service::Http => Caps { total, per_address: total, min_idle },
+        Service::Peers | Service::Metrics => Caps { total, per_address: total, min_idle },
         _ if let Some(own) = settings.max_connections_by_ip.get(&address.to_canonical()) => {
             Caps { total, per_address: *own, min_idle: LONG_IDLE }
         }

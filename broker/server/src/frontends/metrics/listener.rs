@@ -14,7 +14,6 @@ use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use tailrace_host::{Listener, Stream};
-use tailrace_partition::Phase;
 use tailrace_rpc::admin::Timers;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{sleep, timeout};
@@ -67,7 +66,7 @@ pub async fn serve(context: Arc<FrontendContext>, listener: Box<dyn Listener>) {
     let site = Arc::new(Site { context, own_turns: turns(), cluster_turns: turns() });
     loop {
         let Accepted { stream, slot, eviction, .. } =
-            accept(&site.context.limits, &*listener, Service::Http).await;
+            accept(&site.context.limits, &*listener, Service::Metrics).await;
         site.context.node.env.spawn(eviction.or(connection(site.clone(), stream, slot)));
     }
 }
@@ -105,38 +104,15 @@ impl Site {
         }
         let answer = match path {
             "/healthz" => Ok(plain(StatusCode::OK, "ok")),
-            "/readyz" => match self.context.node.gossip.obstacle(self.context.node.options.id) {
-                Some(why) => Ok(plain(StatusCode::SERVICE_UNAVAILABLE, &why)),
-                None => self.readiness().map(|()| plain(StatusCode::OK, "ready")),
-            },
+            "/readyz" => Ok(match self.context.node.readiness() {
+                Ok(()) => plain(StatusCode::OK, "ready"),
+                Err(why) => plain(StatusCode::SERVICE_UNAVAILABLE, &why),
+            }),
             "/metrics" => self.own().await.map(metrics),
             "/metrics/cluster" => self.cluster().await.map(metrics),
             _ => Ok(plain(StatusCode::NOT_FOUND, "try /metrics, /metrics/cluster, /healthz or /readyz")),
         };
         answer.unwrap_or_else(|why| plain(StatusCode::SERVICE_UNAVAILABLE, why))
-    }
-
-    fn readiness(&self) -> Result<(), &'static str> {
-        let phase = self.context.node.replicas.borrow().as_ref().map(|replicas| *replicas.phase.borrow());
-        match phase {
-            None => Err(self.why_unregistered()),
-            Some(Phase::Starting) => Err("waiting for the controller to count this broker as live"),
-            Some(Phase::CatchingUp) => Err("some replicas are still catching up"),
-            Some(Phase::Ready)
-                if self.context.node.replicas.borrow().as_ref().is_some_and(|it| it.is_refilling()) =>
-            {
-                Err("a damaged replica is being refilled")
-            }
-            Some(Phase::Ready) => Ok(()),
-            Some(Phase::HandingOver | Phase::Closing) => Err("shutting down"),
-        }
-    }
-
-    fn why_unregistered(&self) -> &'static str {
-        match self.context.node.env.cluster() {
-            None => "waiting to found or join a cluster",
-            Some(_) => "opening the logs, or waiting to register with the controller",
-        }
     }
 
     async fn own(&self) -> Result<Scrape, &'static str> {
@@ -151,7 +127,7 @@ impl Site {
     }
 
     async fn cluster(&self) -> Result<Scrape, &'static str> {
-        let services = self.context.running().ok_or_else(|| self.why_unregistered())?.services;
+        let services = self.context.running().ok_or_else(|| self.context.node.why_unregistered())?.services;
         let turn = take_turn(&self.cluster_turns).await?;
         let (snapshot, schedules) = tokio::join!(
             biased;

@@ -356,6 +356,15 @@ impl Peer for Service {
         self.on_data_threads(|it| async move { forward::answer(&it.services.rocketmq, request).await }).await
     }
 
+    async fn relay(&self, request: Request<RelayRequest>) -> Answer<RelayResponse> {
+        let RelayRequest { call, request } = self.of_our_cluster(request)?;
+        let answer =
+            self.on_data_threads(|it| async move { it.ops.answer_relayed(&call, request).await }).await?;
+        let answer =
+            answer.into_inner().ok_or_else(|| Status::unimplemented("the call is not known here"))?;
+        Ok(Response::new(RelayResponse { answer: answer.into() }))
+    }
+
     async fn group_offsets(&self, request: Request<GroupOffsetsRequest>) -> Answer<GroupOffsetsResponse> {
         let request = self.of_our_cluster(request)?;
         self.on_data_threads(|it| async move { local::group_offsets(&it.services.lag, request).await }).await

@@ -18,9 +18,10 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, timeout, timeout_at};
 use tonic::body::Body;
 
-use super::connection::{Connection, Unsent};
+use super::connection::Connection;
 use super::service::{self, Method, Reply};
 use crate::frontends::limits::Grant;
+use crate::frontends::limits::Unsent;
 use crate::ops::{MessageClient, Ops};
 use crate::services::auth::Principal;
 
@@ -243,9 +244,9 @@ pub async fn answer(connection: Arc<Connection>, request: Request<Incoming>) -> 
     });
     server.metrics.answered(method, began.elapsed());
     // A stream's commands wait one by one.
-    let whole = (method != Method::Telemetry).then(|| Arc::new(connection.unsent()));
+    let whole = (method != Method::Telemetry).then(|| Arc::new(connection.unsent.add()));
     let keep = move |bytes| {
-        let _unsent = whole.clone().unwrap_or_else(|| Arc::new(connection.unsent()));
+        let _unsent = whole.clone().unwrap_or_else(|| Arc::new(connection.unsent.add()));
         Bytes::from_owner(Kept { bytes, _unsent, _call: call.clone() })
     };
     reply.into_http(keep)

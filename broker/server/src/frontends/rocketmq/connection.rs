@@ -1,6 +1,5 @@
 //! One client's connection, with TLS or without, from its first byte until it has to close.
 
-use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::future::poll_fn;
 use std::io::{self, ErrorKind};
@@ -18,14 +17,14 @@ use hyper::server::conn::http2;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use parking_lot::Mutex;
 use tailrace_host::{BoxFuture, Stream, when};
-use tailrace_partition::{Closure, Environment, Phase};
+use tailrace_partition::{Environment, Phase};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::routes::Routes;
 use super::{RocketMqServer, call};
 use crate::frontends::Running;
-use crate::frontends::limits::{Activity, Refusal, Slot};
+use crate::frontends::limits::{Activity, Refusal, Slot, UnreadReplies};
 
 /// For the handshake, and again for the first call that is admitted.
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
@@ -37,11 +36,6 @@ const MAX_HEADER_BYTES: u32 = 8 << 10;
 const MAX_CALLS: u32 = 512;
 /// Finds a consumer that has vanished, whose messages would otherwise be kept invisible.
 const KEEPALIVE: Duration = Duration::from_secs(15);
-/// How long a reply may lie unread, and the same while others wait for memory.
-const UNREAD_LIMIT: Duration = Duration::from_secs(60);
-const CROWDED_UNREAD_LIMIT: Duration = Duration::from_secs(3);
-/// Refusals take no turn, so more replies than this get only the shorter time.
-const MANY_UNREAD: usize = 128;
 const TICK: Duration = Duration::from_secs(1);
 
 /// How HTTP/2 and TLS begin.
@@ -59,22 +53,12 @@ pub struct Connection {
     /// A call has been admitted since the last tick.
     pub is_active: AtomicBool,
     pub routes: Routes,
-    unsent: Mutex<(u64, BTreeMap<u64, Instant>)>,
+    pub unsent: UnreadReplies,
 }
-
-/// A reply that the socket has not taken yet.
-pub struct Unsent(Arc<Connection>, u64);
 
 impl Connection {
     pub fn env(&self) -> &Arc<Environment> {
         &self.server.context.node.env
-    }
-
-    pub fn unsent(self: &Arc<Self>) -> Unsent {
-        let (count, all) = &mut *self.unsent.lock();
-        *count += 1;
-        all.insert(*count, Instant::now());
-        Unsent(self.clone(), *count)
     }
 
     pub async fn until_closing(&self) {
@@ -87,13 +71,7 @@ impl Connection {
         let (context, mut active_at) = (&self.server.context, Instant::now());
         loop {
             sleep(TICK).await;
-            let has_many = self.unsent.lock().1.len() > MANY_UNREAD;
-            let is_wanted = has_many || self.env().replies.is_wanted() || context.budget.is_wanted();
-            let unread = self.unsent.lock().1.first_key_value().map(|(_, since)| since.elapsed());
-            if unread.is_some_and(|it| it > if is_wanted { CROWDED_UNREAD_LIMIT } else { UNREAD_LIMIT }) {
-                self.env().metrics.closed(Closure::UnreadReplies, 1);
-                return Err(io::Error::new(ErrorKind::InvalidData, "it does not read its replies"));
-            }
+            self.unsent.check(self.env(), &context.budget)?;
             if self.is_active.swap(false, Relaxed) || self.turns.load(Relaxed) > 0 {
                 active_at = Instant::now();
                 slot.set(Activity::Busy);
@@ -106,12 +84,6 @@ impl Connection {
                 slot.set(Activity::Resting);
             }
         }
-    }
-}
-
-impl Drop for Unsent {
-    fn drop(&mut self) {
-        self.0.unsent.lock().1.remove(&self.1);
     }
 }
 

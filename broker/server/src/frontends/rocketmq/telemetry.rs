@@ -110,7 +110,7 @@ impl Session {
 
     async fn send(&self, command: Command, checks: Option<Arc<Checks>>) {
         // A client that does not read loses its connection.
-        let _unsent = self.call.connection.unsent();
+        let _unsent = self.call.connection.unsent.add();
         let command = TelemetryCommand { status: Some(Code::Ok.into()), command: Some(command) };
         self.out.send((Ok(command), checks)).await.ok();
     }

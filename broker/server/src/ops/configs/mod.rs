@@ -20,6 +20,7 @@ use crate::services::auth::Principal;
 
 pub use alter::{AlterConfigs, ConfigEdit, EditKind};
 pub(super) use alter::{check_backpressure, check_target, check_view, required};
+pub(super) use report::config_report;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ConfigResource<'a> {

@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use kafka_protocol::ResponseError::{BrokerNotAvailable, ResourceNotFound};
 use tailrace_metadata::acls::Operation::DescribeConfigs;
 use tailrace_metadata::acls::{CLUSTER, Kind};
+use tailrace_partition::{ApiError, refuse};
 use tailrace_rpc::admin::{ConfigReport, ConfigsOf};
 use tailrace_settings::{Described, Source};
 use tailrace_types::BrokerId;
@@ -22,27 +24,29 @@ impl Ops {
         principal: &Principal,
         asked: ConfigsOf,
         forwarded: bool,
-    ) -> Result<Vec<ConfigReport>, String> {
+    ) -> Result<Vec<ConfigReport>, ApiError> {
         let (kind, name) = match &asked {
             ConfigsOf::Topic(name) => (Kind::Topic, name.as_str()),
             ConfigsOf::Group(name) => (Kind::Group, name.as_str()),
             ConfigsOf::Broker(_) | ConfigsOf::AllBrokers => (Kind::Cluster, CLUSTER),
         };
         self.authorizer(principal).need(DescribeConfigs, kind, [name])?;
-        let here = async |asked| self.configs_here(principal, &asked);
         match asked {
             ConfigsOf::Broker(id) if !self.broker.env.image().brokers.contains_key(&BrokerId(id)) => {
-                Err(format!("there is no broker {id}"))
+                refuse(ResourceNotFound, format!("there is no broker {id}"))
             }
             ConfigsOf::Broker(id) if !forwarded => {
+                let here = async |asked| Ok(self.configs_here(principal, &asked)?);
                 let answer = self.broker.ask(BrokerId(id), PATIENCE, asked, here).await;
-                answer.map_err(|why| format!("broker {id} did not tell its settings: {why}"))
+                answer.or_else(|why| {
+                    refuse(BrokerNotAvailable, format!("broker {id} did not tell its settings: {why}"))
+                })
             }
-            _ => here(asked).await,
+            _ => self.configs_here(principal, &asked),
         }
     }
 
-    fn configs_here(&self, principal: &Principal, asked: &ConfigsOf) -> Result<Vec<ConfigReport>, String> {
+    fn configs_here(&self, principal: &Principal, asked: &ConfigsOf) -> Result<Vec<ConfigReport>, ApiError> {
         let (metadata, none) = (self.broker.metadata(), BTreeMap::new());
         let (kind, name, unset) = match asked {
             ConfigsOf::Topic(name) => {
@@ -57,24 +61,38 @@ impl Ops {
             ConfigsOf::AllBrokers => (ResourceKind::Broker, String::new(), Vec::new()),
         };
         let described = self.describe_configs(principal, ConfigResource { kind, name: &name });
-        let Configs { known, foreign } = described.map_err(|why| why.to_string())?;
-        let known = known.into_iter().map(|Described { definition, value, source, .. }| {
-            let default = match unset.iter().find(|it| it.definition.name == definition.name) {
+        let Configs { known, foreign } = described?;
+        let known = known.into_iter().map(|config| {
+            let default = match unset.iter().find(|it| it.definition.name == config.definition.name) {
                 Some(unset) => unset.value.clone(),
-                None if source == Source::Default => value.clone(),
-                None => definition.default.map(String::from),
+                None if config.source == Source::Default => config.value.clone(),
+                None => config.definition.default.map(String::from),
             };
-            ConfigReport { name: definition.name.into(), value, default, source: source_name(source) }
+            config_report(default, config)
         });
         let foreign = foreign.into_iter().map(|(name, (value, source))| ConfigReport {
             name,
             value: Some(value),
             default: None,
             source: source_name(source),
+            description: None,
         });
         let mut all = Vec::from_iter(known.chain(foreign));
         all.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(all)
+    }
+}
+
+pub fn config_report(
+    default: Option<String>,
+    Described { definition, value, source, .. }: Described,
+) -> ConfigReport {
+    ConfigReport {
+        name: definition.name.into(),
+        value,
+        default,
+        source: source_name(source),
+        description: Some(definition.doc.into()),
     }
 }
 

@@ -46,7 +46,7 @@ impl Ops {
     ) -> Result<(), Refusal> {
         self.authorizer(client.principal)
             .need(operation, kind, [name])
-            .or_else(|why| Code::Forbidden.because(why))?;
+            .or_else(|why| Code::Forbidden.because(why.message))?;
         let format =
             self.broker.brief_metadata().image.require_format(ROCKETMQ_FORMAT, "RocketMQ's protocol");
         format.or_else(|refusal| Code::Unsupported.because(refusal.message))

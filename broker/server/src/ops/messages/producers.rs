@@ -135,16 +135,20 @@ impl Ops {
         &self,
         principal: &Principal,
         Decide { topic, ids, commit }: Decide,
-    ) -> Result<Vec<Result<(), String>>, String> {
-        let topic = self
-            .writable_topic(MessageClient { principal, id: "" }, &topic)
-            .map_err(|refusal| refusal.message)?;
+    ) -> Result<Vec<Result<(), String>>, Refusal> {
+        let topic = self.writable_topic(MessageClient { principal, id: "" }, &topic)?;
         if ids.len() > MAX_BATCH_MESSAGES {
-            return Err(format!("a request decides at most {MAX_BATCH_MESSAGES} messages"));
+            return Code::BadRequest
+                .because(format!("a request decides at most {MAX_BATCH_MESSAGES} messages"));
         }
         let orders = ids.iter().map(|id| decision(id, commit)).collect();
         let answers = self.services.rocketmq.order(topic.id, orders, Instant::now() + PATIENCE).await;
         Ok(answers.into_iter().map(|answer| answer.map_err(|refusal| refusal.message)).collect())
+    }
+
+    /// A person's cancel of a delayed message.
+    pub async fn recall_for(&self, principal: &Principal, topic: &str, id: &str) -> Result<(), Refusal> {
+        self.recall_message(MessageClient { principal, id: "" }, topic, id, Instant::now() + PATIENCE).await
     }
 
     pub fn register_producer(&self, client: MessageClient) -> Registration {

@@ -205,7 +205,7 @@ impl<'a> Appender<'a> {
             log_append_time: settings.log_append_time,
         };
         let (rules, limit) = match self.request.origin {
-            Origin::Client | Origin::RocketMq => (rules, settings.max_decompressed_record_bytes),
+            Origin::Client | Origin::Relayed => (rules, settings.max_decompressed_record_bytes),
             Origin::DeadLetters | Origin::Timers => (
                 batch::Rules { max_decompressed_bytes: usize::MAX, ..lenient(&rules, usize::MAX) },
                 usize::MAX,

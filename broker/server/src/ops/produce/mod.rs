@@ -8,6 +8,7 @@ mod appender;
 mod in_flight;
 mod recompression;
 mod schedule;
+mod through_any;
 
 use std::time::Duration;
 
@@ -31,6 +32,8 @@ use crate::services::{BrokerProducer, Origin};
 pub use appender::Rejection;
 pub use in_flight::{Commits, InFlight};
 pub(super) use recompression::Recompressions;
+pub(super) use through_any::Append;
+pub use through_any::{NewRecord, Placed};
 
 pub struct ProduceRequest {
     pub origin: Origin,

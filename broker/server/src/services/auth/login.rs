@@ -8,12 +8,13 @@ use std::time::Duration;
 use kafka_protocol::ResponseError;
 use parking_lot::Mutex;
 use tailrace_host::when;
-use tailrace_metadata::users::{Credential, Mechanism, Users};
+use tailrace_metadata::users::Mechanism;
 use tailrace_security::PLAIN;
 use tailrace_security::scram::{self, Hello, Server};
 use tokio::sync::SetOnce;
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
+use super::claim::Claim;
 use super::listener::ListenerConfig;
 use super::principal::Principal;
 use super::{Auth, OTHER_MECHANISM};
@@ -46,14 +47,6 @@ enum Stage {
         challenged: Option<Box<(Server, Claim)>>,
     },
     Over,
-}
-
-/// Who the client says that it is, and the credential that decides.
-struct Claim {
-    user: String,
-    mechanism: Mechanism,
-    credential: Credential,
-    exists: bool,
 }
 
 /// Why a login failed, as the client is told.
@@ -180,14 +173,9 @@ impl Login {
         Err(AuthError { error: ResponseError::SaslAuthenticationFailed, message })
     }
 
-    /// The delay counts from `began`, which hides how long the checks took.
     async fn fail(&self, began: Instant, mechanism: &str, user: Option<&str>, why: &str) {
         *self.stage.lock() = Stage::Over;
-        self.auth.limits.failed_logins.with_label_values(&[mechanism]).inc();
-        if self.auth.limits.may_log() {
-            tracing::warn!(peer = %self.peer, mechanism, user = user.map(super::shortened), why, "a login failed");
-        }
-        sleep_until(began + self.auth.broker.env.settings().failed_login_delay).await;
+        self.auth.fail(began, self.peer, mechanism, user, why).await
     }
 
     /// Resolves, with the reason, when the connection has lost its right to stay.
@@ -203,27 +191,6 @@ impl Login {
     }
 }
 
-impl Claim {
-    /// By the first of `mechanisms` that the user has a credential for, or else by a decoy.
-    fn of(auth: &Auth, user: &str, mechanisms: &[Mechanism]) -> Claim {
-        // Made for every user, so that those who exist take no less time. All brokers know the
-        // founders' disks, and no stranger does.
-        let founding = auth.broker.env.data.founding().borrow().clone();
-        let founders = founding.iter().flat_map(|founding| &founding.founders);
-        let secret: Vec<_> = founders.flat_map(|founder| founder.disk.0.to_be_bytes()).collect();
-        let decoy = (mechanisms[0], scram::decoy(mechanisms[0], &secret, user));
-        let credentials = auth.users().get(user).cloned().unwrap_or_default();
-        let known = mechanisms.iter().find_map(|it| Some((*it, credentials.get(it)?.clone())));
-        let (exists, (mechanism, credential)) = (known.is_some(), known.unwrap_or(decoy));
-        Claim { user: user.into(), mechanism, credential, exists }
-    }
-
-    fn holds_among(&self, users: &Users) -> bool {
-        users.get(&*self.user).and_then(|credentials| credentials.get(&self.mechanism))
-            == Some(&self.credential)
-    }
-}
-
 /// RFC 4616. The password is checked against the user's SCRAM credential.
 async fn check_plain(auth: &Auth, token: &[u8]) -> Result<(Claim, Vec<u8>), (Option<Claim>, scram::Error)> {
     let parts: Vec<_> = str::from_utf8(token).unwrap_or_default().split('\0').collect();
@@ -231,18 +198,10 @@ async fn check_plain(auth: &Auth, token: &[u8]) -> Result<(Claim, Vec<u8>), (Opt
     if !["", user].contains(&identity) {
         return Err((None, scram::Error::OtherIdentity));
     }
-    let (claim, password) =
-        (Claim::of(auth, user, &[Mechanism::Sha512, Mechanism::Sha256]), password.to_owned());
-    let turn = auth.limits.hashing.clone().acquire_owned().await;
-    let check = move || {
-        // The job goes on if the client hangs up, so it holds the turn.
-        let _turn = turn;
-        match scram::matches(claim.mechanism, &claim.credential, password.as_bytes()) {
-            true => Ok((claim, Vec::new())),
-            false => Err((Some(claim), scram::Error::WrongProof)),
-        }
-    };
-    auth.broker.env.host.blocking(check).await
+    Claim::prove(auth, user, password)
+        .await
+        .map(|claim| (claim, Vec::new()))
+        .map_err(|claim| (Some(claim), scram::Error::WrongProof))
 }
 
 fn out_of_turn() -> AuthError {

@@ -3,11 +3,14 @@
 //! A [`ListenerConfig`] says what a listener demands, and a [`Login`] takes one connection through that. The
 //! [`Principal`] that results is what the operations hold to the ACLs.
 
+mod claim;
+mod http;
 mod listener;
 mod login;
 mod principal;
 mod signatures;
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,10 +21,11 @@ use tailrace_metadata::users::{Mechanism, Users};
 use tailrace_partition::{LocalMetadata, labelled_counters, registered};
 use tailrace_security::PLAIN;
 use tokio::sync::{Semaphore, watch};
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep_until};
 
 use crate::cluster::Broker;
 
+pub use http::{Admitted, Proof, Visitor};
 pub use listener::{ListenerConfig, Port};
 pub use login::{AuthError, Expulsion, Login};
 pub use principal::Principal;
@@ -33,6 +37,9 @@ const LOG_LINES_PER_SECOND: u32 = 20;
 const OTHER_MECHANISM: &str = "other";
 /// RocketMQ's.
 const ACCESS_KEY: &str = "access_key";
+/// The HTTP port's.
+const BASIC: &str = "basic";
+const BEARER: &str = "bearer";
 
 pub struct Auth {
     broker: Arc<Broker>,
@@ -48,6 +55,22 @@ impl Auth {
 
     fn users(&self) -> Arc<Users> {
         self.broker.brief_metadata().image.users().clone()
+    }
+
+    /// All brokers know the founders' disks, and no stranger does.
+    fn cluster_secret(&self) -> Vec<u8> {
+        let founding = self.broker.env.data.founding().borrow().clone();
+        let founders = founding.iter().flat_map(|founding| &founding.founders);
+        founders.flat_map(|founder| founder.disk.0.to_be_bytes()).collect()
+    }
+
+    /// Counts a failed login. The delay counts from `began`, which hides how long the checks took.
+    async fn fail(&self, began: Instant, peer: SocketAddr, mechanism: &str, user: Option<&str>, why: &str) {
+        self.limits.failed_logins.with_label_values(&[mechanism]).inc();
+        if self.limits.may_log() {
+            tracing::warn!(%peer, mechanism, user = user.map(shortened), why, "a login failed");
+        }
+        sleep_until(began + self.broker.env.settings().failed_login_delay).await;
     }
 
     pub async fn follow_credentials(self: Arc<Self>) {
@@ -74,7 +97,8 @@ pub struct AuthLimits {
 impl AuthLimits {
     pub fn new(registry: &Registry) -> AuthLimits {
         let mechanisms =
-            [&Mechanism::ALL.map(Mechanism::name)[..], &[PLAIN, ACCESS_KEY, OTHER_MECHANISM]].concat();
+            [&Mechanism::ALL.map(Mechanism::name)[..], &[PLAIN, ACCESS_KEY, BASIC, BEARER, OTHER_MECHANISM]]
+                .concat();
         let denials = IntCounter::new("tailrace_authorization_denials_total", "Uses that no ACL allowed.");
         AuthLimits {
             hashing: Arc::new(Semaphore::new(1)),

@@ -149,7 +149,7 @@ impl RocketMqService {
         let producer = self.producer.get().and_then(Weak::upgrade);
         let producer = producer.ok_or_else(|| unavailable("the broker is shutting down"))?;
         let written = producer.write(
-            Origin::RocketMq,
+            Origin::Relayed,
             id,
             call.batch,
             deadline.saturating_duration_since(Instant::now()),

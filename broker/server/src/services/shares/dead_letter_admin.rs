@@ -2,32 +2,35 @@
 
 use std::sync::Arc;
 
+use kafka_protocol::ResponseError::{CoordinatorNotAvailable, GroupIdNotFound, InvalidRequest};
 use tailrace_coordinator::queue::{Action, Cause, Chosen};
 use tailrace_coordinator::{Letter, Place, ShareGroup, Status, TRACES_FORMAT, Topics};
-use tailrace_partition::ShareSource;
+use tailrace_partition::{ApiError, ShareSource, refuse};
 use tailrace_rpc::admin::{
-    self, DeadLetterReport, DeadLetters, LetterRun, LetterStatus, QueueLetters, Settle, Settled, Written,
+    self, DeadLetterReport, DeadLetters, LetterRun, LetterStatus, MAX_LETTERS, QueueLetters, Settle, Settled,
+    Written,
 };
 use tailrace_types::{Offset, PartitionId};
 use tokio::time::timeout_at;
 
 use super::dead_letters::{fault, message_of};
 use super::{ShareManager, config_of, maintenance};
+use crate::services::relay::Relayed;
 
-const MAX_SETTLED: usize = 1000;
 /// In one answer, which is put together under its shard's lock.
-const MAX_LISTED: usize = 50_000;
+const MAX_LISTED: usize = 5000;
 /// Past this, a queue first makes room for the states that it is about to store.
 const MANY_LETTER_BYTES: usize = 1 << 20;
 
 /// As the group's coordinator.
 pub async fn list(
     shares: &Arc<ShareManager>,
-    DeadLetters { group, from }: DeadLetters,
-) -> Result<DeadLetterReport, String> {
+    DeadLetters { group, from, only }: DeadLetters,
+) -> Result<DeadLetterReport, ApiError> {
     let (metadata, deadline) = (shares.broker.metadata(), shares.coordinator.deadline());
     let config = config_of(&metadata, &group).1;
     let (topic, fault) = (config.dead_letter_topic.clone(), fault(&metadata, &config));
+    let tag = topic.as_ref().and_then(|name| metadata.image.topic_named(name)).map(|it| Place::tag_of(it.id));
     let read = shares.coordinator.read(&group, deadline, |groups, context| {
         let mut report = DeadLetterReport { topic, fault, ..DeadLetterReport::default() };
         match groups.group(&group).map(|it| (it, it.share())) {
@@ -35,26 +38,36 @@ pub async fn list(
                 let marks =
                     group.offsets(context).filter(|(name, ..)| report.topic.as_deref() == Some(&***name));
                 report.marks = marks.map(|(_, index, position)| (index, position.offset.0)).collect();
-                add_queues(&mut report, share, from, context);
+                add_queues(&mut report, share, (from, only.as_deref()), tag, context);
             }
             // Its letters outlast it in their topic.
             _ if report.topic.is_some() => {}
             Some(_) => {
-                return Err(format!("group {group:?} is not a share group, and so has no dead letters"));
+                return refuse(
+                    InvalidRequest,
+                    format!("group {group:?} is not a share group, and so has no dead letters"),
+                );
             }
             None => {
-                return Err(format!("group {group:?} does not exist; `tailrace groups` lists those that do"));
+                return refuse(
+                    GroupIdNotFound,
+                    format!("group {group:?} does not exist; `tailrace groups` lists those that do"),
+                );
             }
         }
         Ok(report)
     });
-    read.await.map_err(|error| format!("the coordinator is not ready: {error}"))?
+    read.await
+        .or_else(|error| refuse(CoordinatorNotAvailable, format!("the coordinator is not ready: {error}")))?
 }
+
+type Record = (PartitionId, i64);
 
 fn add_queues(
     report: &mut DeadLetterReport,
     group: &ShareGroup,
-    from: Option<(PartitionId, i64)>,
+    (from, only): (Option<Record>, Option<&[Record]>),
+    topic_tag: Option<u16>,
     topics: &impl Topics,
 ) {
     let mut listed = 0;
@@ -65,15 +78,20 @@ fn add_queues(
         let start = from.filter(|(first, _)| *first == partition).map_or(0, |(_, offset)| offset.max(0));
         let mut runs = Vec::<LetterRun>::new();
         let mut last = None;
-        for (offset, letter) in queue.letters_from(Offset(start)) {
+        let named =
+            only.into_iter().flatten().filter(|(id, _)| *id == partition).filter_map(|(_, offset)| {
+                queue.letters_from(Offset(*offset.max(&0))).next().filter(|(found, _)| found.0 == *offset)
+            });
+        for (offset, letter) in queue.letters_from(Offset(start)).take_while(|_| only.is_none()).chain(named)
+        {
             if listed == MAX_LISTED {
                 report.next = Some((partition, offset.0));
                 break;
             }
             listed += 1;
-            let alike = Letter { place: None, ..letter };
-            match (runs.last_mut(), last.replace((offset.next(), alike))) {
-                (Some(run), Some(expected)) if expected == (offset, alike) => run.count += 1,
+            let place = letter.place.map(|place| Place { offset: place.offset.next(), ..place });
+            match (runs.last_mut(), last.replace((offset.next(), Letter { place, ..letter }))) {
+                (Some(run), Some(expected)) if expected == (offset, letter) => run.count += 1,
                 _ => runs.push(LetterRun {
                     first: offset.0,
                     count: 1,
@@ -81,6 +99,14 @@ fn add_queues(
                     cause: message_of(letter.cause).into(),
                     deliveries: letter.deliveries,
                     at_seconds: letter.at_seconds,
+                    written: letter.place.filter(|place| Some(place.topic_tag) == topic_tag).map(|place| {
+                        Written {
+                            partition: place.partition,
+                            offset: place.offset.0,
+                            has_copy: place.has_copy,
+                            deliveries: letter.deliveries,
+                        }
+                    }),
                 }),
             }
         }
@@ -99,7 +125,7 @@ fn add_queues(
     }
 }
 
-fn shown(status: Status) -> LetterStatus {
+pub fn shown(status: Status) -> LetterStatus {
     match status {
         Status::Waiting => LetterStatus::Waiting,
         Status::Resent => LetterStatus::Resent,
@@ -116,11 +142,11 @@ pub async fn settle(shares: &Arc<ShareManager>, asked: Settle) -> Result<Settled
     let offsets: Vec<_> = asked.letters.iter().map(|(offset, _)| Offset(*offset)).collect();
     let places = asked.letters.iter().filter_map(|(_, written)| Some(written.as_ref()?.offset));
     let is_offset = |offset: i64| (0..i64::MAX / 2).contains(&offset);
-    if offsets.len() > MAX_SETTLED
+    if offsets.len() > MAX_LETTERS
         || !offsets.is_sorted_by(|a, b| a < b)
         || !offsets.iter().map(|it| it.0).chain(places).all(is_offset)
     {
-        return Err(format!("name at most {MAX_SETTLED} letters at once, by rising offsets"));
+        return Err(format!("name at most {MAX_LETTERS} letters at once, by rising offsets"));
     }
     let topic = image.topic_named(&asked.topic).map(|topic| topic.id);
     let Some(topic) = topic.filter(|id| asked.topic_id.is_none_or(|named| named == *id)) else {
@@ -194,4 +220,9 @@ async fn find(source: &ShareSource, offsets: &[Offset]) -> Result<Vec<bool>, Str
     }
     found.resize(offsets.len(), None);
     Ok(found.iter().map(Option::is_some).collect())
+}
+
+impl Relayed for DeadLetters {
+    const NAME: &str = "dead-letters";
+    type Answer = DeadLetterReport;
 }

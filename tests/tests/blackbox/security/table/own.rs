@@ -135,12 +135,36 @@ fn questions() -> Vec<Row> {
             rewind(s, Target::Offsets(vec![(s.topic.clone(), 0, 1)]), vec![])
         }),
         ask("dead letters", &[refused(Group.to(Describe)), refused(Other.to(Describe))], |s| {
-            AdminRequest::DeadLetters(admin::DeadLetters { group: s.group.clone(), from: None })
+            AdminRequest::DeadLetters(admin::DeadLetters { group: s.group.clone(), ..Default::default() })
         })
         .after(name_letters),
         ask("resending", reads, |s| settle(s, admin::Action::Resend)).after(start_queue),
         ask("discarding letters", &[reads[0], reads[1], refused(Other.to(Read))], |s| {
             settle(s, admin::Action::Discard)
+        })
+        .after(name_letters),
+        ask("a page of dead letters", &[refused(Group.to(Describe)), refused(Other.to(Read))], |s| {
+            AdminRequest::Letters(admin::Letters {
+                group: s.group.clone(),
+                choice: Default::default(),
+                limit: 1,
+                from: None,
+            })
+        })
+        .after(name_letters),
+        ask("settling letters through any broker", &[reads[0], reads[1], refused(Other.to(Read))], |s| {
+            let letter = admin::LetterId {
+                topic: s.topic.clone(),
+                topic_id: None,
+                partition: 0,
+                offset: 0,
+                written: None,
+            };
+            AdminRequest::SettleLetters(admin::SettleLetters {
+                group: s.group.clone(),
+                action: admin::Action::Discard,
+                letters: vec![letter],
+            })
         })
         .after(name_letters),
         ask("all timers' counts", &[Other.to(Describe).hiding(Other)], move |_| timers(&[], 0))
@@ -279,6 +303,8 @@ fn ask(case: &'static str, needs: &[Need], question: impl Fn(&Subject) -> AdminR
         | AdminRequest::Rewind(_)
         | AdminRequest::DeadLetters(_)
         | AdminRequest::Settle(_)
+        | AdminRequest::Letters(_)
+        | AdminRequest::SettleLetters(_)
         | AdminRequest::SetAside(_)
         | AdminRequest::TakeBack(_)
         | AdminRequest::Claim(_)

@@ -1,0 +1,214 @@
+//! A whole search as one file, sent while it runs. One that fails midway breaks off, and so never looks complete.
+
+use std::io;
+use std::time::Duration;
+
+use axum::response::{IntoResponse, Response};
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
+use http::StatusCode;
+use http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use tailrace_rpc::record::{Field, Record};
+use tailrace_schema::Decoded;
+use tokio::time::{Instant, sleep};
+
+use super::OfTopic;
+use super::records::Choice;
+use crate::frontends::http::input::{Path, Query};
+use crate::frontends::http::login::Call;
+use crate::frontends::http::openapi::Operation;
+use crate::frontends::http::output::{Output, encode};
+use crate::frontends::http::paging::MAX_LIMIT;
+use crate::frontends::http::problem::Problem;
+use crate::frontends::http::routes::Routes;
+use crate::frontends::http::turns::Turn;
+use crate::ops::Search;
+
+const JSON_LINES: &str = "application/x-ndjson";
+const CSV: &str = "text/csv; charset=utf-8";
+/// Without its byte order mark, Excel would not read it as UTF-8.
+const CSV_HEAD: &str = "\u{feff}partition,offset,time,key,value,headers\r\n";
+/// How long a page that cannot be read is tried, and how often.
+const FAILOVER: Duration = Duration::from_secs(30);
+const RETRY: Duration = Duration::from_millis(500);
+/// A spreadsheet rounds longer numbers.
+const EXACT_DIGITS: usize = 15;
+
+pub fn add(routes: &mut Routes) {
+    routes.add("GET /topics/{topic}/export", export_records, "All that a search finds, as a file");
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Shape {
+    /// `jsonl` is exact, and `tailrace produce --input json` reads it. `csv` is for spreadsheets.
+    #[serde(default)]
+    format: Format,
+    /// The most records; all.
+    #[schemars(range(min = 1))]
+    limit: Option<std::num::NonZeroUsize>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Format {
+    #[default]
+    Jsonl,
+    Csv,
+}
+
+struct Export {
+    call: Call,
+    format: Format,
+    search: Search,
+    /// How many more records it may have.
+    room: usize,
+    _turn: Turn,
+}
+
+/// An export whose first page is read, so that a refusal still has its status.
+struct File(Export, Bytes);
+
+async fn export_records(
+    call: Call,
+    Path(OfTopic { topic }): Path<OfTopic>,
+    Query(choice): Query<Choice>,
+    Query(shape): Query<Shape>,
+) -> Result<File, Problem> {
+    let (search, room) = (choice.into_search(topic, MAX_LIMIT)?, shape.limit.map_or(usize::MAX, usize::from));
+    let mut export = Export { _turn: call.take_turn()?, call, format: shape.format, search, room };
+    let first = export.page().await?;
+    Ok(File(export, first))
+}
+
+impl Export {
+    async fn page(&mut self) -> Result<Bytes, Problem> {
+        let Export { call, format, .. } = self;
+        if !call.running.services.auth.still_admits(&call.admitted) {
+            return Err(Problem::new(StatusCode::UNAUTHORIZED, "the login has ended"));
+        }
+        let found = call
+            .ops()
+            .search(call.client(), Search { limit: self.room.min(MAX_LIMIT), ..self.search.clone() })
+            .await?;
+        let (count, format) = (found.records.len(), *format);
+        let text = call.connection.env().host.blocking(move || format.write(&found.records)).await;
+        let text = call.hold(text).await?;
+        self.room = if found.next.is_some() { self.room - count } else { 0 };
+        self.search.cursor = found.next;
+        Ok(text)
+    }
+
+    async fn next(mut self) -> io::Result<Option<(Bytes, Export)>> {
+        let deadline = Instant::now() + FAILOVER;
+        while self.room > 0 {
+            match self.page().await {
+                Ok(text) => return Ok(Some((text, self))),
+                Err(problem) if problem.is_passing() && Instant::now() < deadline => sleep(RETRY).await,
+                Err(problem) => return Err(io::Error::other(problem.detail)),
+            }
+        }
+        Ok(None)
+    }
+}
+
+impl IntoResponse for File {
+    fn into_response(self) -> Response {
+        let File(export, first) = self;
+        let (media_type, ending, head) = match export.format {
+            Format::Jsonl => (JSON_LINES, "jsonl", ""),
+            Format::Csv => (CSV, "csv", CSV_HEAD),
+        };
+        // A topic's name needs no quoting.
+        let name = format!("attachment; filename=\"{}.{ending}\"", export.search.topic);
+        let pages =
+            stream::iter([Ok(head.into()), Ok(first)]).chain(stream::try_unfold(export, Export::next));
+        ([(CONTENT_TYPE, media_type), (CONTENT_DISPOSITION, &name)], axum::body::Body::from_stream(pages))
+            .into_response()
+    }
+}
+
+impl Output for File {
+    fn describe(operation: &mut Operation) {
+        operation.add_response(StatusCode::OK, "A record on each line.", json!({JSON_LINES: {}, CSV: {}}));
+    }
+}
+
+impl Format {
+    fn write(self, records: &[Record]) -> Vec<u8> {
+        if self == Format::Jsonl {
+            return records.iter().flat_map(encode).collect();
+        }
+        let mut rows = csv::WriterBuilder::new()
+            .quote_style(csv::QuoteStyle::Always)
+            .terminator(csv::Terminator::CRLF)
+            .from_writer(Vec::new());
+        for record in records {
+            let time = jiff::Timestamp::from_millisecond(record.timestamp)
+                .map_or(String::new(), |time| format!("{time:.3}"));
+            let headers = Some(json!(record.headers).to_string()).filter(|_| !record.headers.is_empty());
+            let [key, value] =
+                [cell(&record.key, &record.decoded_key), cell(&record.value, &record.decoded_value)];
+            let row = [
+                record.partition.to_string(),
+                record.offset.to_string(),
+                time,
+                key,
+                value,
+                headers.unwrap_or_default(),
+            ];
+            rows.write_record(row).expect("it writes to memory");
+        }
+        rows.into_inner().expect("it writes to memory")
+    }
+}
+
+fn cell(field: &Option<Field>, decoded: &Option<Decoded>) -> String {
+    match (decoded.as_ref().and_then(|it| it.value.as_ref()), field) {
+        (Some(json), _) => as_text(json.get()),
+        (None, Some(Field::Text(text))) => as_text(text),
+        (None, Some(binary)) => json!(binary).to_string(),
+        (None, None) => String::new(),
+    }
+}
+
+/// Puts an apostrophe before what a spreadsheet would run as a formula, or would change as a number or a date.
+fn as_text(text: &str) -> String {
+    let start = text.trim_start_matches(|it: char| it.is_whitespace() || it.is_control());
+    let is_formula = text.starts_with(['\t', '\r', '\n', '\''])
+        || start.starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
+    let is_numeric = text.contains(|it: char| it.is_ascii_digit())
+        && text.chars().all(|it| it.is_ascii_digit() || " .,:/-+%$()eE".contains(it));
+    let is_exact =
+        text.len() <= EXACT_DIGITS && text.parse::<u64>().is_ok_and(|number| number.to_string() == text);
+    format!("{}{text}", if is_formula || (is_numeric && !is_exact) { "'" } else { "" })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::as_text;
+
+    #[test]
+    fn a_spreadsheet_neither_runs_nor_changes_a_cell() {
+        for text in [
+            "=1+1",
+            " @SUM(A1)",
+            "\0-2+3",
+            "\tx",
+            "＝1",
+            "'quoted",
+            "007",
+            "1e5",
+            "1-2",
+            "1234567890123456",
+            "+49",
+        ] {
+            assert_eq!(as_text(text), format!("'{text}"));
+        }
+        for text in ["", "0", "1042", "order-7", "3f2a-11", "a=b", r#"{"total": -1}"#] {
+            assert_eq!(as_text(text), text);
+        }
+    }
+}
