@@ -104,10 +104,10 @@ function inUnits(name, value) {
  */
 function actions(config, editing) {
   const { name } = config;
-  const isOwnersField = editing.owner && editing.spec(name, "");
+  if (editing.owner && !editing.spec(name, "")) return null;
   return [
     config.source === editing.source &&
-      !isOwnersField &&
+      !editing.owner &&
       button("Reset", () => reset(config, editing), { class: "small quiet", "aria-label": `Reset ${name}` }),
     button("Change", () => change(config, editing), { class: "small", "aria-label": `Change ${name}` }),
   ];
@@ -135,7 +135,7 @@ function change({ name, value, description }, { save, owner, spec }) {
     warning(name),
   ];
   const title = `Change ${name}`;
-  if (owner && spec(name, "")) {
+  if (owner) {
     ask({
       title,
       content,

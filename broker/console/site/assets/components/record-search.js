@@ -203,8 +203,8 @@ function recordRow(record) {
     [
       h("span", { class: "when" }, time(record.timestamp)),
       h("span", { class: "place", title: `Partition ${partition}, offset ${offset}` }, `${partition} @ ${offset}`),
-      h("span", { class: "key" }, fieldPreview(record.key)),
-      h("span", { class: "value" }, fieldPreview(record.value)),
+      h("span", { class: "key" }, fieldPreview(record.key, record.decoded_key)),
+      h("span", { class: "value" }, fieldPreview(record.value, record.decoded_value)),
     ],
     () => [
       recordContent(record),

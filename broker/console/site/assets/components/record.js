@@ -6,6 +6,7 @@ import { layOutJson } from "../lib/json.js";
 import { button, copyButton } from "./controls.js";
 import { icon } from "./icons.js";
 import { badge, muted } from "./layout.js";
+import { notice } from "./states.js";
 import { table } from "./table.js";
 
 /** @typedef {import("../lib/dom.js").Child} Child */
@@ -15,28 +16,35 @@ const PREVIEW_BYTES = 24;
 /** More than this is drawn only when asked for, and without colours, which cost an element for each token. */
 const SHOWN_CHARACTERS = 64_000;
 const HEX_ROW_BYTES = 16;
+/** Bytes such as those of a small integer are valid UTF-8, but would show as nothing. */
+// eslint-disable-next-line no-control-regex
+const CONTROL = /[\x00-\x08\x0e-\x1a]/;
 
 /**
  * One line of a key, a value or a header.
  * @param {Api.Field | null | undefined} field
+ * @param {Api.Decoded | null} [decoded]
+ * @returns {import("../lib/dom.js").Leaf | import("../lib/dom.js").Leaf[]}
  */
-export function fieldPreview(field) {
+export function fieldPreview(field, decoded) {
+  if (typeof decoded?.value === "string") return fieldPreview(decoded.value);
   if (field == null) return muted("null");
   if (field === "") return muted("empty");
   if (typeof field !== "string")
     return [badge("binary"), " ", hex(decodeBase64(field.base64.slice(0, (PREVIEW_BYTES / 3) * 4)))];
+  if (CONTROL.test(field)) return [badge("binary"), " ", hex(new TextEncoder().encode(field.slice(0, PREVIEW_BYTES)))];
   if (field.length > PREVIEW_CHARACTERS) return `${field.slice(0, PREVIEW_CHARACTERS)}…`;
   const tokens = layOutJson(field, { isIndented: false });
   return tokens ? coloured(tokens) : field;
 }
 
-/** @param {Pick<Api.Record, "key" | "value" | "headers">} record */
-export function recordContent({ key, value, headers }) {
+/** @param {Api.Record | Api.Letter} record */
+export function recordContent({ key, value, headers, decoded_key, decoded_value }) {
   return h(
     "div",
     { class: "stack" },
-    fieldBlock("Key", key),
-    fieldBlock("Value", value),
+    part("Key", key, decoded_key),
+    part("Value", value, decoded_value),
     headers.length > 0 &&
       h(
         "div",
@@ -67,18 +75,44 @@ function wholeField(field) {
   return h(
     "span",
     { class: "mono" },
-    typeof field === "string" ? field : [badge("binary"), " ", hex(decodeBase64(field.base64))],
+    typeof field === "string" && !CONTROL.test(field) ? field : [badge("binary"), " ", hex(bytesOf(field))],
   );
+}
+
+/**
+ * A key or a value, by its schema if it has one.
+ * @param {string} label
+ * @param {Api.Field | null | undefined} field
+ * @param {Api.Decoded | null | undefined} decoded
+ */
+function part(label, field, decoded) {
+  if (!decoded) return fieldBlock(label, field);
+  if (typeof decoded.value !== "string") {
+    return [
+      notice("warning", `Schema ${decoded.schema} does not decode the ${label.toLowerCase()}: ${decoded.error}`),
+      fieldBlock(label, field),
+    ];
+  }
+  return [
+    fieldBlock(label, decoded.value, `${decoded.format}, schema ${decoded.schema}`),
+    h(
+      "details",
+      {},
+      h("summary", { class: "muted" }, `The ${label.toLowerCase()} as it is stored`),
+      fieldBlock(`Stored ${label.toLowerCase()}`, field),
+    ),
+  ];
 }
 
 /**
  * @param {string} label
  * @param {Api.Field | null | undefined} field
+ * @param {string} [origin] Stands in place of its kind and its size.
  */
-function fieldBlock(label, field) {
+function fieldBlock(label, field, origin) {
   if (!field) return h("div", { class: "block-title" }, h("b", {}, label), fieldPreview(field));
-  const isText = typeof field === "string";
-  const content = isText ? new TextEncoder().encode(field) : decodeBase64(field.base64);
+  const isText = typeof field === "string" && !CONTROL.test(field);
+  const content = bytesOf(field);
   const tokens = isText ? layOutJson(field, { isIndented: true }) : null;
   const text = () => (isText ? (tokens?.map((token) => token.text).join("") ?? field) : hexDump(content));
   const isLong = (isText ? field.length : content.length * 5) > SHOWN_CHARACTERS;
@@ -99,8 +133,10 @@ function fieldBlock(label, field) {
       "div",
       { class: "block-title" },
       h("b", {}, label),
-      muted(`${tokens ? "JSON" : isText ? "text" : "binary"} · ${bytes(content.length)}`),
-      copyButton(`the ${label.toLowerCase()}${isText ? "" : " as base64"}`, isText ? field : field.base64),
+      muted(origin ?? `${tokens ? "JSON" : isText ? "text" : "binary"} · ${bytes(content.length)}`),
+      typeof field === "string"
+        ? copyButton(`the ${label.toLowerCase()}`, field)
+        : copyButton(`the ${label.toLowerCase()} as base64`, field.base64),
     ),
     block,
     isLong && showAll,
@@ -110,6 +146,11 @@ function fieldBlock(label, field) {
 /** @param {import("../lib/json.js").Token[]} tokens */
 function coloured(tokens) {
   return tokens.map(({ kind, text }) => (kind === "plain" ? text : h("span", { class: `json-${kind}` }, text)));
+}
+
+/** @param {Api.Field} field */
+export function bytesOf(field) {
+  return typeof field === "string" ? new TextEncoder().encode(field) : decodeBase64(field.base64);
 }
 
 /** @param {string} text */

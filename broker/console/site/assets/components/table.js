@@ -76,16 +76,17 @@ function heading({ label, kind, sort }, order) {
 
 /**
  * A table of one page of a list. Its order and its page are kept in the address.
- * @template Row
+ * @template {Api.List} List
  * @param {AbortSignal} signal
  * @param {object} options
  * @param {string} options.label
- * @param {(page: {limit: number, cursor?: string}, signal: AbortSignal) => Promise<Api.List<Row>>} options.load
- * @param {(Column<Row> | false)[]} options.columns
+ * @param {(page: {limit: number, cursor?: string}, signal: AbortSignal) => Promise<List>} options.load
+ * @param {(Column<List["items"][number]> | false)[]} options.columns
+ * @param {(list: List) => Child} [options.above]
  * @param {() => Child} options.empty
  * @param {boolean} [options.refreshes]
  */
-export function pagedTable(signal, { label, load, columns, empty, refreshes }) {
+export function pagedTable(signal, { label, load, columns, above, empty, refreshes }) {
   /**
    * The cursors of the pages before this one.
    * @type {(string | undefined)[]}
@@ -105,7 +106,7 @@ export function pagedTable(signal, { label, load, columns, empty, refreshes }) {
     return turnTo(null);
   }
 
-  /** @param {Api.List<Row>} list */
+  /** @param {List} list */
   function pager({ items, next, total }) {
     const { cursor } = currentQuery();
     if (!cursor && !next) return null;
@@ -141,6 +142,7 @@ export function pagedTable(signal, { label, load, columns, empty, refreshes }) {
     load: (signal) => load({ limit: PAGE_ROWS, cursor: currentQuery().cursor }, signal),
     render: (list) => [
       incomplete(list),
+      above?.(list),
       card({}, list.items.length ? table(label, list.items, columns, order()) : empty(), pager(list)),
     ],
   });

@@ -1,5 +1,7 @@
 // Calls the broker's HTTP API. Routes, parameters and answers are typed from its OpenAPI document.
 
+import { quoteDecodedValues } from "./json.js";
+
 const TOKEN = "tailrace.token";
 
 /** Tells of a 401 with the event `unauthorized`. */
@@ -125,7 +127,7 @@ function unreachable() {
 
 /** @param {Response} response */
 async function read(response) {
-  const text = await response.text().catch(unreachable);
+  const text = quoteDecodedValues(await response.text().catch(unreachable));
   if (!text) return undefined;
   return /\d{16}/.test(text) ? JSON.parse(text, keepLongIntegers) : JSON.parse(text);
 }

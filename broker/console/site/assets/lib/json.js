@@ -33,6 +33,41 @@ export function layOutJson(text, { isIndented }) {
   });
 }
 
+/**
+ * Rewrites an answer so that the `value` of each decoded key or value is a string that holds its JSON, digit for digit.
+ * @param {string} answer
+ */
+export function quoteDecodedValues(answer) {
+  const opening = /"decoded_(?:key|value)":\{/g;
+  let [rewritten, copied] = ["", 0];
+  while (opening.test(answer)) {
+    const [start, end] = memberSpan(answer, opening.lastIndex, '"value"') ?? [];
+    if (start === undefined || end === undefined) continue;
+    rewritten += answer.slice(copied, start) + JSON.stringify(answer.slice(start, end));
+    opening.lastIndex = copied = end;
+  }
+  return rewritten + answer.slice(copied);
+}
+
+/**
+ * Where the value of an object's member begins and ends.
+ * @param {string} text
+ * @param {number} from Just inside the object.
+ * @param {string} quotedName
+ */
+function memberSpan(text, from, quotedName) {
+  const tokens = new RegExp(TOKEN);
+  tokens.lastIndex = from;
+  let [depth, start, previous] = [0, -1, ""];
+  for (let match; depth >= 0 && (match = tokens.exec(text)); previous = match[0]) {
+    const [word] = match;
+    if (depth === 0 && start >= 0 && (word === "," || word === "}")) return [start, match.index];
+    if (depth === 0 && word === ":" && previous === quotedName) start = tokens.lastIndex;
+    depth += Number(isOpening(word)) - Number(isClosing(word));
+  }
+  return null;
+}
+
 /** @param {string} text */
 function isJson(text) {
   if (!/^\s*[{[]/.test(text)) return false;

@@ -22,10 +22,10 @@ import { path } from "../lib/urls.js";
 export async function newTopicPage(signal) {
   const defaults = await get("/topic-defaults", {}, signal);
   const name = input({ required: true, maxlength: 249 });
-  const partitions = wholeNumberInput({ min: 1, placeholder: defaults.partitions });
-  const replicas = wholeNumberInput({ min: 1, placeholder: defaults.replicas });
+  const partitions = wholeNumberInput({ min: 1, placeholder: "The cluster's default" });
+  const replicas = wholeNumberInput({ min: 1, placeholder: "The cluster's default" });
   const configs = pairsEditor("Config", {
-    suggestions: new Map(defaults.configs.map((config) => [config.name, config.value ?? ""])),
+    suggestions: new Map(defaults.items.map((config) => [config.name, config.value ?? ""])),
   });
 
   async function create() {

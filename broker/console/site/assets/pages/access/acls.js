@@ -43,7 +43,7 @@ export function aclsPage(signal) {
       "div",
       { class: "toolbar" },
       searchBox(signal, "A user's whole name", "user", list.narrow),
-      searchBox(signal, "A resource's whole name", "name", list.narrow),
+      searchBox(signal, "A topic or a group", "name", list.narrow),
       kind,
     ),
     list.element,

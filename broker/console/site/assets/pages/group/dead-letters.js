@@ -18,6 +18,12 @@ import { askToSettle, askToSettleAll } from "./settle.js";
 /** @typedef {(action: "resend" | "discard", letters: Api.Letter[] | "all") => unknown} Settle */
 
 const PAGE_LETTERS = 50;
+/** @type {Record<string, string>} */
+const CAUSES = {
+  rejected: "A consumer rejected it.",
+  exhausted: "Its deliveries were used up.",
+  expired: "Retention deleted it before it was finished.",
+};
 
 /**
  * @param {AbortSignal} signal
@@ -196,12 +202,12 @@ function letterRow(letter, settle) {
     [
       h("span", { class: "when" }, timeToSecond(letter.given_up_ms)),
       h("span", { class: "place" }, `${partition} @ ${offset}`),
-      h("span", { class: "key" }, has_content && fieldPreview(letter.key)),
+      h("span", { class: "key" }, has_content && fieldPreview(letter.key, letter.decoded_key)),
       h(
         "span",
         { class: "value" },
         !isWaiting && [badge(status), " "],
-        has_content ? fieldPreview(letter.value) : muted("The record cannot be read"),
+        has_content ? fieldPreview(letter.value, letter.decoded_value) : muted("The record cannot be read"),
       ),
     ],
     () => [
@@ -211,14 +217,17 @@ function letterRow(letter, settle) {
         `From ${topic}`,
         deliveries ? `, after ${plural(deliveries, "delivery", "deliveries")}` : null,
         ". ",
-        prose(letter.cause),
+        CAUSES[letter.cause] ?? prose(letter.cause),
       ),
       has_content && recordContent(letter),
       h(
         "div",
         { class: "row" },
-        settle && status !== "gone" && button(isWaiting ? "Resend" : "Resend again", () => settle("resend", [letter])),
-        settle && isWaiting && button("Discard", () => settle("discard", [letter])),
+        settle &&
+          !letter.is_orphan &&
+          status !== "gone" &&
+          button(isWaiting ? "Resend" : "Resend again", () => settle("resend", [letter])),
+        settle && !letter.is_orphan && isWaiting && button("Discard", () => settle("discard", [letter])),
         has_content &&
           !letter.is_orphan &&
           linkButton("Open the record", path`/topics/${topic}/records/${partition}/${offset}`, "quiet"),

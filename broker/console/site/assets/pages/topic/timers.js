@@ -2,19 +2,19 @@
 
 import { button, searchBox } from "../../components/controls.js";
 import { ask } from "../../components/dialog.js";
-import { badge, card, muted } from "../../components/layout.js";
-import { live } from "../../components/live.js";
-import { fieldPreview } from "../../components/record.js";
+import { badge, muted } from "../../components/layout.js";
+import { bytesOf, fieldPreview } from "../../components/record.js";
 import { empty, notice, prose } from "../../components/states.js";
-import { table } from "../../components/table.js";
+import { pagedTable } from "../../components/table.js";
 import { toast } from "../../components/toast.js";
 import { get, send } from "../../lib/api.js";
 import { h } from "../../lib/dom.js";
 import { NONE, bytes, count, fromNow, plural, timeToSecond } from "../../lib/format.js";
-import { currentQuery, path, updateQuery } from "../../lib/urls.js";
+import { currentQuery, path } from "../../lib/urls.js";
 import { loadTopic, topicFrame } from "./frame.js";
 
-const SHOWN_TIMERS = 100;
+/** The API lists only so much of a key, which is then no use for cancelling. */
+const LISTED_KEY_BYTES = 1024;
 
 /**
  * @param {AbortSignal} signal
@@ -23,67 +23,58 @@ const SHOWN_TIMERS = 100;
 export async function topicTimersPage(signal, name) {
   const topic = await loadTopic(signal, name);
 
-  /** @param {Api.PendingTimer} timer */
-  const actions = (timer) =>
-    isHalf(timer) ? decisions(name, timer, region.reload) : cancelButton(topic, timer, region.reload);
+  /**
+   * @param {Api.PendingTimer} timer
+   * @returns {import("../../lib/dom.js").Child}
+   */
+  function actions(timer) {
+    // What the user may do with a schedule topic is known only on that topic's page.
+    if (timer.topic !== name) return h("a", { href: path`/topics/${timer.topic}/timers` }, `In ${timer.topic}`);
+    if (!topic.may.includes("Write")) return null;
+    return isHalf(timer) ? decisions(name, timer, list.reload) : cancelButton(topic, timer, list.reload);
+  }
 
-  /** @type {ReturnType<typeof live>} */
-  const region = live(signal, {
-    load: (signal) =>
-      get("/topics/{topic}/timers", { topic: name, key: currentQuery().key, limit: SHOWN_TIMERS }, signal),
-    render: ({ counts, obstacle, items }) => [
-      obstacle && notice("warning", prose(obstacle)),
-      card(
-        {},
-        counts && h("div", { class: "search-status" }, tally(counts)),
-        items.length === 0
-          ? none(topic)
-          : table("Timers", items, [
-              { label: "Key", cell: (timer) => h("span", { class: "mono" }, fieldPreview(timer.key)) },
-              { label: "State", cell: state },
-              {
-                label: "Message id",
-                cell: ({ message_id }) => h("span", { class: "mono" }, message_id ? fieldPreview(message_id) : NONE),
-              },
-              { label: "Arrived", cell: ({ arrived_ms }) => (arrived_ms == null ? NONE : fromNow(arrived_ms)) },
-              { label: "Size", kind: "number", cell: (timer) => bytes(timer.bytes) },
-              topic.may.includes("Write") && { label: "Actions", kind: "actions", cell: actions },
-            ]),
-        items.length >= SHOWN_TIMERS &&
-          h("footer", {}, muted(`These are the next ${SHOWN_TIMERS}. Find any other by its key.`)),
-      ),
+  const list = pagedTable(signal, {
+    label: "Timers",
+    load: (page, signal) => get("/topics/{topic}/timers", { topic: name, key: currentQuery().key, ...page }, signal),
+    above: ({ schedules }) => schedules.map((schedule) => tally(schedule, name)),
+    columns: [
+      { label: "Key", cell: (timer) => h("span", { class: "mono" }, fieldPreview(timer.key)) },
+      { label: "State", cell: state },
+      {
+        label: "Message id",
+        cell: ({ message_id }) => (message_id ? h("span", { class: "mono" }, fieldPreview(message_id)) : NONE),
+      },
+      { label: "Written", cell: ({ written_ms }) => (written_ms == null ? NONE : fromNow(written_ms)) },
+      { label: "Size", kind: "number", cell: (timer) => bytes(timer.bytes) },
+      { label: "Actions", kind: "actions", cell: actions },
     ],
+    empty: () => empty(currentQuery().key ? "No timer has this key" : "No pending timers"),
   });
-  /** @param {Record<string, string>} changes */
-  const narrow = (changes) => {
-    updateQuery(changes);
-    region.reload();
-  };
   return [
     topicFrame(signal, topic, "Timers"),
-    h("div", { class: "toolbar" }, searchBox(signal, "Find by the whole key", "key", narrow)),
-    region.element,
+    h("div", { class: "toolbar" }, searchBox(signal, "Find by the whole key", "key", list.narrow)),
+    list.element,
   ];
 }
 
-/** @param {Api.TimerCounts} counts */
-function tally({ pending, overdue, undecided, parked, delivered, cancelled }) {
-  return Object.entries({ pending, overdue, undecided, parked, delivered, cancelled }).map(([label, figure]) =>
-    h("span", {}, h("b", {}, count(figure)), ` ${label}`),
-  );
-}
-
-/** @param {Api.TopicDetail} topic */
-function none({ schedules }) {
-  if (currentQuery().key) return empty("No timer has this key");
-  const [schedule] = schedules;
-  return empty(
-    "No pending timers",
-    schedule && [
-      "Timers for this topic also wait in ",
-      h("a", { href: path`/topics/${schedule}/timers` }, schedule),
-      ".",
-    ],
+/**
+ * @param {Api.Schedule} schedule
+ * @param {string} shownTopic
+ */
+function tally({ topic, counts, obstacle }, shownTopic) {
+  const names = /** @type {const} */ (["pending", "overdue", "undecided", "parked", "delivered", "cancelled"]);
+  return h(
+    "div",
+    { class: "stack" },
+    obstacle && notice("warning", prose(obstacle)),
+    counts &&
+      h(
+        "p",
+        { class: "muted" },
+        topic !== shownTopic && `In ${topic}: `,
+        names.map((name) => `${count(counts[name])} ${name}`).join(" · "),
+      ),
   );
 }
 
@@ -110,6 +101,7 @@ function state({ state, due_ms, checks }) {
 function cancelButton({ name, kind }, { key, message_id }, reload) {
   const byId = typeof message_id === "string" && kind !== "schedule";
   if (!byId && key == null) return muted("Has no key to cancel by");
+  if (!byId && key && bytesOf(key).length >= LISTED_KEY_BYTES) return muted("Its key is too long to cancel here");
   const cancel = () =>
     ask({
       title: byId ? "Cancel this timer?" : "Cancel this key's timers?",
@@ -122,7 +114,8 @@ function cancelButton({ name, kind }, { key, message_id }, reload) {
       ),
       verb: "Drop for good",
       isDestructive: true,
-      action: () => send("post", "/topics/{topic}/timers/cancel", { topic: name }, byId ? { message_id } : { key }),
+      action: () =>
+        send("post", "/topics/{topic}/timers/cancel", { topic: name }, byId ? { message_id } : { key: key ?? "" }),
       done: () => {
         toast("Cancelled.");
         reload();
@@ -154,13 +147,15 @@ function decisions(topic, { message_id }, reload) {
       ],
       verb: commits ? "Commit" : "Roll back",
       isDestructive: !commits,
-      action: () =>
-        send(
+      action: async () => {
+        const { items } = await send(
           "post",
           `/topics/{topic}/half-messages/${commits ? "commit" : "rollback"}`,
           { topic },
           { message_ids: [message_id] },
-        ),
+        );
+        if (items[0]?.error) throw new Error(items[0].error);
+      },
       done: () => {
         toast(commits ? "Committed." : "Rolled back.");
         reload();
