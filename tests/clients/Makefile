@@ -8,7 +8,7 @@ serializer_sources := python/serializers.py
 python_sources := $(aiokafka_sources) $(confluent_sources) $(serializer_sources) $(rocketmq_sources)
 node_sources := $(wildcard node/*.ts node/*.js) node/tsconfig.json
 
-.PHONY: go kafka-go rocketmq-go python confluent-kafka confluent-serializers rocketmq-python node lint
+.PHONY: go kafka-go rocketmq-go python confluent-kafka confluent-serializers rocketmq-python node schemathesis console lint
 .DELETE_ON_ERROR:
 
 go: $(out)/kgo.test
@@ -19,8 +19,10 @@ confluent-kafka: $(out)/confluent-kafka/installed
 confluent-serializers: $(out)/confluent-serializers/installed
 python: $(out)/aiokafka-old/installed $(out)/aiokafka-current/installed
 node: $(out)/node/built
+schemathesis: $(out)/schemathesis/installed
+console: ../console/node_modules/.package-lock.json
 
-lint: $(out)/linters/installed $(out)/aiokafka-current/installed confluent-kafka confluent-serializers rocketmq-python node
+lint: $(out)/linters/installed $(out)/aiokafka-current/installed confluent-kafka confluent-serializers rocketmq-python node console
 	$(out)/linters/bin/ruff check --no-cache --config python/pyproject.toml $(python_sources)
 	$(out)/linters/bin/ruff format --no-cache --config python/pyproject.toml --diff $(python_sources)
 	$(out)/linters/bin/mypy --config-file python/pyproject.toml --cache-dir $(out)/mypy \
@@ -32,6 +34,7 @@ lint: $(out)/linters/installed $(out)/aiokafka-current/installed confluent-kafka
 	$(out)/linters/bin/mypy --config-file python/pyproject.toml --cache-dir $(out)/mypy-rocketmq \
 		--python-executable $(out)/rocketmq-python/bin/python $(rocketmq_sources)
 	cd $(out)/node && node_modules/.bin/eslint --max-warnings 0 *.ts
+	npm --prefix ../console run --silent lint
 	go vet -C ../monitoring/schema
 	go vet -C kafka-go
 	go vet -C rocketmq-go
@@ -74,3 +77,7 @@ $(out)/node/built: $(out)/node/installed $(node_sources)
 	cp $(node_sources) $(@D)
 	cd $(@D) && node_modules/.bin/tsc
 	touch $@
+
+# Its tests and linters find their packages beside them.
+../console/node_modules/.package-lock.json: ../console/package.json ../console/package-lock.json
+	cd ../console && npm ci --ignore-scripts --no-audit --no-fund

@@ -298,6 +298,25 @@ tests:
         eval_time: 7m
         exp_samples: []
 
+  - name: the API's failures are told once they last, and its users' mistakes never
+    interval: 15s
+    input_series:
+      - series: 'tailrace_http_request_errors_total{namespace="n",cluster="c",status="503"}'
+        values: 0+15x60 900x40
+      - series: 'tailrace_http_request_errors_total{namespace="n",cluster="c",status="404"}'
+        values: 0+15x100
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 8m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 14m
+        exp_samples:
+          - {labels: '{alertname="TailraceApiFailing"}', value: 1}
+      - expr: *firing
+        eval_time: 24m
+        exp_samples: []
+
   - name: a refill counts as damage
     interval: 15s
     input_series:

@@ -6,11 +6,21 @@ use clap::Args;
 use crate::shell::{Run, command, prefixed, require};
 use crate::{cargo, kafka};
 
-pub const MODULES: [&str; 6] =
-    ["tools::", "jvm::", "clients::", "differential::", "monitoring::", "manual::local::"];
+pub const MODULES: [&str; 8] = [
+    "tools::",
+    "jvm::",
+    "clients::",
+    "differential::",
+    "monitoring::",
+    "manual::local::",
+    "console::",
+    "api::schemathesis::",
+];
 
 pub fn run(filters: &[String]) -> Result<()> {
     require(&[
+        "chromium",
+        "curl",
         "go",
         "java",
         "javac",

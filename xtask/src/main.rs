@@ -49,7 +49,7 @@ enum Task {
     E2e(e2e::Options),
     /// Test with Kafka's own tools and frameworks, with clients in other languages, and against Kafka
     ///
-    /// Needs kcat, a JDK, Maven, Go 1.26, Python 3.11 with venv, Node 20 with npm, OpenSSL 3 and make.
+    /// Needs kcat, a JDK, Maven, Go 1.26, Python 3.11 with venv, Node 20 with npm, Chromium, curl, OpenSSL 3 and make.
     /// Debezium's test also needs PostgreSQL's server, where pg_config finds it.
     /// The clients themselves are fetched into target/.
     Clients {

@@ -269,6 +269,13 @@ groups:
         annotations:
           summary: >-
             Readers at broker {{ $labels.instance }} in {{ $labels.namespace }}/{{ $labels.cluster }} have waited {{ $value | humanizeDuration }} for the schema registry.
+      - alert: TailraceApiFailing
+        expr: sum without (status) (rate(tailrace_http_request_errors_total{status=~"429|5.."}[5m])) > 0.1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            Broker {{ $labels.instance }} in {{ $labels.namespace }}/{{ $labels.cluster }} keeps failing requests to its HTTP API.
       - alert: TailraceDataSetAside
         expr: last_over_time(tailrace_set_aside_entries[2m]) > 0
         for: 5m

@@ -5,6 +5,7 @@
 
 mod backlog;
 mod commits;
+mod console;
 mod failover;
 mod floor;
 mod load;
@@ -39,6 +40,7 @@ use crate::tls::Tls;
 use crate::usage::{compiler_seconds, warm_memory};
 use crate::workload::{WORKLOADS, Work, Workload};
 
+const CONSOLE: &str = "console";
 const FAILOVER: &str = "failover";
 const ROCKETMQ: &str = "rocketmq";
 const SATURATION: &str = "saturation";
@@ -49,7 +51,8 @@ const VIEWS: &str = "views";
 const KEY_ORDER: &str = "key-order";
 /// Stands for all the workloads under TLS.
 const TLS: &str = "tls";
-const RUN_ALONE: [&str; 8] = [FAILOVER, KEY_ORDER, ROCKETMQ, SATURATION, SCALE, SCRAPES, TIMERS, VIEWS];
+const RUN_ALONE: [&str; 9] =
+    [CONSOLE, FAILOVER, KEY_ORDER, ROCKETMQ, SATURATION, SCALE, SCRAPES, TIMERS, VIEWS];
 /// JVMs are warm when their compilers together use less than this much of one core.
 const WARM_BELOW_CORES: f64 = 0.05;
 
@@ -71,7 +74,7 @@ struct Options {
     /// Kafka's settings. With both, each figure is compared with the better of the two
     #[arg(long, value_delimiter = ',', default_value = "default,tuned")]
     kafka: Vec<KafkaSettings>,
-    /// Run only these. `tls` is both under TLS. `failover` and `rocketmq`, which need root, `key-order`, `saturation`, `scale`, `scrapes`, `timers` and `views` run only when named alone
+    /// Run only these. `tls` is both under TLS. `failover` and `rocketmq`, which need root, `console`, `key-order`, `saturation`, `scale`, `scrapes`, `timers` and `views` run only when named alone
     #[arg(long, value_delimiter = ',', value_parser = workload_names())]
     workload: Vec<String>,
     /// In `failover`, Tailrace's trials of each failure
@@ -136,6 +139,12 @@ fn main() -> Result<()> {
         println!("These figures are from a build with the profile {}.", options.profile);
     }
     match &options.workload[..] {
+        [name] if name == CONSOLE => {
+            let mut cluster = plan_tailrace(&options, &options.logs, loopback(3)?)?;
+            cluster.use_api();
+            cluster.start().inspect_err(|_| eprintln!("{}", cluster.log_tails()))?;
+            console::run(&cluster, options.rounds.get())
+        }
         [name] if name == FAILOVER => measure_failover(&options),
         [name] if name == ROCKETMQ => measure_rocketmq(&options),
         [name] if name == SATURATION => saturate(&options),

@@ -1,8 +1,9 @@
 //! Tailrace from the outside: real processes, real clients, and a real Kubernetes cluster.
 //!
 //! `cargo test --workspace` runs all but the modules that need other programs: `cargo xtask clients` runs
-//! `tools`, `jvm`, `clients`, `differential`, `monitoring` and `manual::local`, `cargo xtask faults` runs
-//! `faults`, `cargo xtask rocketmq` runs `beside_rocketmq`, and `cargo xtask e2e` runs `kubernetes`.
+//! `tools`, `jvm`, `clients`, `differential`, `monitoring`, `manual::local`, `console` and `api::schemathesis`,
+//! `cargo xtask faults` runs `faults`, `cargo xtask rocketmq` runs `beside_rocketmq`, and `cargo xtask e2e`
+//! runs `kubernetes`.
 
 mod addresses;
 mod administration;
@@ -15,6 +16,7 @@ mod commands;
 mod compaction;
 mod compression;
 mod configs;
+mod console;
 mod consumer_protocol;
 mod damage;
 mod differential;

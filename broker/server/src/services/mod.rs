@@ -98,7 +98,9 @@ impl Services {
         env.spawn(self.transactions.clone().follow());
         env.spawn(lag::apply_backpressure(self.lag.clone()));
         env.spawn(schema_registry::fetch_wanted(env.clone()));
-        env.spawn(self.history.clone().sample());
+        if self.broker.node.options.http.is_some() {
+            env.spawn(self.history.clone().sample());
+        }
         self.shares.start(producer.clone());
         self.rocketmq.start(producer.clone());
         self.timers.start(producer, Arc::downgrade(&self.rocketmq) as Weak<RocketMqService>);

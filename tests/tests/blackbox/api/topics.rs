@@ -19,7 +19,7 @@ fn a_topic_is_created_changed_and_deleted_through_different_brokers() -> Result<
     let config =
         |name: &str| anyhow::Ok(b.all("topics/orders/configs")?.into_iter().find(|it| it["name"] == name));
     let retention = |fields| anyhow::Ok(columns(config("retention.ms")?.as_slice(), fields));
-    b.call("PATCH topics/orders", json!({"partitions": 3}))?;
+    b.call("PATCH topics/orders", json!({"partitions": 3.0}))?;
     assert_eq!(retention(&["value", "default", "source"])?, json!([["600000", "604800000", "topic"]]));
     b.refuses(
         "PATCH topics/orders/configs",

@@ -14,4 +14,4 @@ pub mod rocketmq;
 mod scenarios;
 mod serializers;
 
-pub use programs::printed;
+pub use programs::{install, printed};

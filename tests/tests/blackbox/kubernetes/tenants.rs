@@ -1,7 +1,10 @@
 //! Ten teams share a cluster, within their names and limits, and come back from its volumes and Git.
 
+use std::process::Command;
+
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
+use tailrace_tests::api::Api;
 use tailrace_tests::*;
 
 use super::kcat::Kcat;
@@ -22,7 +25,7 @@ fn cluster() -> Value {
     let mut allowed: Vec<_> = (0..TEAMS).map(entry).collect();
     (allowed[0]["prefixes"], allowed[0]["names"]) = (json!(["web-"]), json!(["t1.legacy"]));
     allowed.push(json!({"name": OTHER.0, "unrestricted": true}));
-    json!({"security": {"tls": {}, "authentication": {}}, "allowedNamespaces": allowed})
+    json!({"security": {"tls": {}, "authentication": {}}, "console": {}, "allowedNamespaces": allowed})
 }
 
 fn in_cluster(mut spec: Value) -> Value {
@@ -73,6 +76,7 @@ fn ten_teams_share_a_cluster_and_are_restored_from_volumes_and_git() -> Result<(
     DEMO.apply("Cluster", "demo", cluster())?;
     step("each team gets a topic, a user and a group", apply_manifests)?;
     step("none reaches another's names", names_are_kept_apart)?;
+    step("a forwarded port shows a team its own, marked as managed", console)?;
     step("a schedule topic's target is one of its team's names", targets_are_kept_apart)?;
     step("a topic that is handed over closes its old owner's view and schedule topic", hand_over)?;
     step("limits hold for resources and for Kafka's tools", limits)?;
@@ -114,6 +118,33 @@ fn names_are_kept_apart() -> Result<()> {
     team(1).edit("trt/t1.orders", json!({"backpressure": {"group": "t0.billing"}}))?;
     team(1).wait_reason("trt/t1.orders", "Ready", "NotAllowed", "backpressure group t0.billing")?;
     team(1).edit("trt/t1.orders", json!({"backpressure": null}))
+}
+
+fn console() -> Result<()> {
+    assert_eq!(DEMO.get(CLUSTER)?["status"]["consoleUrl"], "https://demo.tailrace-e2e.svc:9380");
+    let (ports, mut kubectl) = (Ports::reserve()?, Command::new("kubectl"));
+    let forwarded = ports.api.replace("127.0.0.1", "localhost");
+    kubectl.args([
+        "--namespace",
+        DEMO.0,
+        "port-forward",
+        "service/demo",
+        &(forwarded.replace("localhost:", "") + ":9380"),
+    ]);
+    let _forward = Process::spawn(&mut kubectl, &log_dir()?.join("port-forward.log"))?;
+    let secret = |file| team(1).secret("t1.app-tailrace", file);
+    for address in [&*forwarded, "demo.tailrace-e2e.svc:9380"] {
+        let api = Api::at(address)
+            .over(Some(trusting(&secret("ca.crt")?, None)?))
+            .logged_in("t1.app", &secret("password")?);
+        let topics = wait::until("the console's port", || api.all("topics?search=orders"))?;
+        let owner = json!({"kind": "Topic", "namespace": team(1).0, "name": "t1.orders"});
+        assert_eq!(columns(&topics, &["name", "managed_by"]), json!([["t1.orders", owner]]));
+        assert_eq!(api.all("topics/t1.orders/records")?[0]["value"], "own");
+        api.refuses("DELETE topics/t1.orders", Value::Null, 409, "change that instead")?;
+        api.refuses("GET topics/t0.orders/records", Value::Null, 403, "not authorized")?;
+    }
+    Ok(())
 }
 
 fn targets_are_kept_apart() -> Result<()> {

@@ -32,6 +32,7 @@ pub const LOCAL: &[&[Step]] = &[
         Run("docs/cli.md", "--unclean"),
         Run("docs/cli.md", "tailrace cluster finalize"),
         Run("docs/cli.md", "tailrace users"),
+        Run("docs/api.md", "invoices"),
         Run("docs/damage.md", "tailrace damage\n"),
         Run("docs/views.md", "topics create"),
         Given("tailrace groups rewind billing --topic orders --to-latest"),

@@ -9,7 +9,8 @@ use http::request::Parts;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::Body as _;
 use schemars::JsonSchema;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, Error as _};
+use serde::{Deserialize, Deserializer};
 use tokio::time::timeout;
 
 use super::login::Call;
@@ -156,10 +157,26 @@ fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T, String> {
     reader.end().map(|()| parsed).map_err(|error| error.to_string())
 }
 
+/// An integer in a body. Some programs write 7 as 7.0, which JSON Schema takes for the same.
+#[derive(Clone, Copy, JsonSchema)]
+#[schemars(transparent)]
+pub struct Whole<T>(pub T);
+
+impl<'de, T: TryFrom<i128>> Deserialize<'de> for Whole<T> {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Whole<T>, D::Error> {
+        let number = serde_json::Number::deserialize(from)?;
+        let whole = number.as_i128().or_else(|| {
+            number.as_f64().filter(|it| it.fract() == 0.0 && it.abs() < i64::MAX as f64).map(|it| it as i128)
+        });
+        let fitting = whole.and_then(|it| it.try_into().ok());
+        fitting
+            .map(Whole)
+            .ok_or_else(|| D::Error::custom(format!("{number} is no whole number in the field's range")))
+    }
+}
+
 /// For a field whose null differs from its absence.
-pub fn present<'de, T: serde::Deserialize<'de>, D: serde::Deserializer<'de>>(
-    from: D,
-) -> Result<Option<T>, D::Error> {
+pub fn present<'de, T: Deserialize<'de>, D: Deserializer<'de>>(from: D) -> Result<Option<T>, D::Error> {
     T::deserialize(from).map(Some)
 }
 

@@ -30,7 +30,7 @@ impl Metrics {
             errors: registered(registry, IntCounterVec::new(errors, &["status"])),
         };
         // An alert on a rise needs the series before the first failure.
-        for status in ["401", "403", "500", "503"] {
+        for status in ["401", "403", "429", "500", "503"] {
             metrics.errors.with_label_values(&[status]);
         }
         metrics

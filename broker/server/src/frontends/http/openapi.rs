@@ -85,6 +85,9 @@ impl Operation<'_> {
             let description = schema.as_object_mut().and_then(|it| it.remove("description"));
             let is_required = required.as_array().is_some_and(|all| all.iter().any(|it| it == name));
             let mut parameter = json!({"name": name, "in": place, "required": is_required, "schema": without_null(schema.take())});
+            if !is_required {
+                parameter["allowEmptyValue"] = true.into();
+            }
             description.into_iter().for_each(|text| parameter["description"] = text);
             self.object["parameters"].as_array_mut().expect("it began as one").push(parameter);
         }
@@ -116,9 +119,10 @@ fn of_request<T: JsonSchema>() -> Value {
 
 /// Many tools take a format for a hint.
 fn bound(schema: &mut Schema) {
-    let (least, most) = match schema.get("format").and_then(Value::as_str) {
-        Some("int32") => (i32::MIN.into(), i32::MAX.into()),
-        Some("int64" | "uint64" | "uint") => (i64::MIN, i64::MAX),
+    let (least, most): (i64, u64) = match schema.get("format").and_then(Value::as_str) {
+        Some("int32") => (i32::MIN.into(), i32::MAX as u64),
+        Some("int64") => (i64::MIN, i64::MAX as u64),
+        Some("uint64" | "uint") => (0, u64::MAX),
         _ => return,
     };
     schema.ensure_object().entry("minimum").or_insert(least.into());

@@ -52,44 +52,51 @@ impl Auth {
                         give the brokers a certificate, or forward the port",
             );
         }
-        let (mechanism, told, proven) = match (proof.filter(|_| self.takes_passwords()), &visitor.subject) {
-            (None, Some(subject)) => return unproven(Principal::of(settings, subject, address)),
-            (None, None) => return Err("log in with a user's name and password, or with a token"),
-            (Some(Proof::Password { user, password }), _) => {
-                let proven = Claim::prove(self, user, password).await.map(|claim| (claim, None));
-                (
-                    BASIC,
-                    "wrong user name or password",
-                    proven.map_err(|claim| (Some(claim), "the password is wrong")),
-                )
+        let (mechanism, told, (claim, proven)) =
+            match (proof.filter(|_| self.takes_passwords()), &visitor.subject) {
+                (None, Some(subject)) => return unproven(Principal::of(settings, subject, address)),
+                (None, None) => return Err("log in with a user's name and password, or with a token"),
+                (Some(Proof::Password { user, password }), _) => {
+                    let checked = match Claim::prove(self, user, password).await {
+                        Ok(claim) => (Some(claim), Ok(None)),
+                        Err(claim) => (Some(claim), Err("the password is wrong")),
+                    };
+                    (BASIC, "wrong user name or password", checked)
+                }
+                (Some(Proof::Token(token)), _) => {
+                    (BEARER, "the token is not valid, or has expired; log in again", self.check_token(token))
+                }
+            };
+        let why = match (&claim, proven) {
+            (Some(own), Ok(expires_ms)) if own.holds_among(&self.users()) => {
+                return Ok(Admitted {
+                    principal: Principal::of(settings, &own.user, address),
+                    claim,
+                    expires_ms,
+                });
             }
-            (Some(Proof::Token(token)), _) => {
-                (BEARER, "the token is not valid, or has expired; log in again", self.check_token(token))
-            }
-        };
-        let (claim, why) = match proven {
-            Ok((claim, expires_ms)) if claim.holds_among(&self.users()) => {
-                let principal = Principal::of(settings, &claim.user, address);
-                return Ok(Admitted { principal, claim: Some(claim), expires_ms });
-            }
-            Ok((claim, _)) => (Some(claim), "the credential has just changed"),
-            Err((Some(claim), _)) if !claim.exists => (Some(claim), "the user has no such credential"),
-            Err(refused) => refused,
+            (_, Ok(_)) => "the credential has just changed",
+            (Some(own), Err(_)) if !own.exists => "the user has no such credential",
+            (_, Err(why)) => why,
         };
         self.fail(began, visitor.address, mechanism, claim.as_ref().map(|claim| &*claim.user), why).await;
         Err(told)
     }
 
-    fn check_token(&self, token: &str) -> Result<(Claim, Option<i64>), (Option<Claim>, &'static str)> {
-        let (session, signature) = Session::parse(token).ok_or((None, "the token is malformed"))?;
+    /// Whom it names, and when it ends if it is valid.
+    fn check_token(&self, token: &str) -> (Option<Claim>, Result<Option<i64>, &'static str>) {
+        let Some((session, signature)) = Session::parse(token) else {
+            return (None, Err("the token is malformed"));
+        };
         let claim = Claim::of(self, &session.user, &ANY_MECHANISM);
-        if !session.is_signed(&signature, &claim.credential, &self.cluster_secret()) {
-            Err((Some(claim), "the token is forged, or older than the password"))
+        let proven = if !session.is_signed(&signature, &claim.credential, &self.cluster_secret()) {
+            Err("the token is forged, or older than the password")
         } else if session.expires_ms <= self.broker.env.now().0 {
-            Err((Some(claim), "the token has expired"))
+            Err("the token has expired")
         } else {
-            Ok((claim, Some(session.expires_ms)))
-        }
+            Ok(Some(session.expires_ms))
+        };
+        (Some(claim), proven)
     }
 
     /// False once its password has changed, or its token has expired.

@@ -12,7 +12,7 @@ use crate::frontends::http::output::{Answer, Done};
 use crate::frontends::http::paging::{List, MAX_LIMIT, Paging};
 use crate::frontends::http::problem::{Problem, check_unmanaged};
 use crate::frontends::http::routes::Routes;
-use crate::ops::{AccessCheck, AclFilter, PatternFilter};
+use crate::ops::{AccessCheck, AclFilter, ManagedBy, PatternFilter};
 
 pub fn add(routes: &mut Routes) {
     routes.add("GET /acls", list_acls, "The ACLs");
@@ -38,6 +38,13 @@ struct Named {
 }
 
 #[derive(Serialize, JsonSchema)]
+struct ListedAcl {
+    #[serde(flatten)]
+    acl: Acl,
+    managed_by: Option<ManagedBy>,
+}
+
+#[derive(Serialize, JsonSchema)]
 struct DeletedAcls {
     /// Those that existed.
     items: Vec<Acl>,
@@ -60,18 +67,19 @@ impl Named {
         if self.acls.len() > MAX_LIMIT {
             return Err(Problem::malformed(format!("name at most {MAX_LIMIT} ACLs at once")));
         }
-        let mut users = self.acls.iter().filter_map(|acl| acl.principal.strip_prefix(USER));
-        users.try_for_each(|user| {
-            check_unmanaged("this user's ACLs", call.ops().rights_managed_by(call.principal(), user, None))
-        })
+        self.acls.iter().try_for_each(|acl| check_unmanaged("this user's ACLs", owner(call, acl)))
     }
+}
+
+fn owner(call: &Call, acl: &Acl) -> Option<ManagedBy> {
+    call.ops().rights_managed_by(call.principal(), acl.principal.strip_prefix(USER)?, None)
 }
 
 async fn list_acls(
     call: Call,
     Query(Choice { principal, kind, name }): Query<Choice>,
     Query(paging): Query<Paging>,
-) -> Answer<List<Acl>> {
+) -> Answer<List<ListedAcl>> {
     let (name, principal) = (name.as_deref(), principal.as_deref());
     let filter = AclFilter {
         kind,
@@ -82,7 +90,13 @@ async fn list_acls(
         operation: None,
         permission: None,
     };
-    call.list(call.ops().describe_acls(call.principal(), Ok(filter))?, paging, |acl| Some(acl.clone())).await
+    let all = call.ops().describe_acls(call.principal(), Ok(filter))?;
+    let of_one_user = |acls: &[Acl]| {
+        let managed_by = owner(&call, &acls[0]);
+        Vec::from_iter(acls.iter().map(|acl| ListedAcl { acl: acl.clone(), managed_by: managed_by.clone() }))
+    };
+    let all = Vec::from_iter(all.chunk_by(|a, b| a.principal == b.principal).flat_map(of_one_user));
+    call.list(all, paging, |it| Some(it.acl.clone())).await
 }
 
 async fn create_acls(call: Call, Body(named, _memory): Body<Named>) -> Result<Done, Problem> {

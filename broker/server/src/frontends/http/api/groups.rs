@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use tailrace_rpc::admin::{DeleteGroup, OffsetReset, PositionReport, Rewind, Rewound, Target};
 
 use super::OfGroup;
-use crate::frontends::http::input::{Body, Path, Query, time};
+use crate::frontends::http::input::{Body, Path, Query, Whole, time};
 use crate::frontends::http::login::Call;
 use crate::frontends::http::output::{Answer, Done};
 use crate::frontends::http::paging::{List, Paging, finder, rank};
@@ -76,7 +76,7 @@ struct Order {
     /// With none, all that the group reads.
     #[serde(default)]
     topics: Vec<String>,
-    partition: Option<i32>,
+    partition: Option<Whole<i32>>,
     /// Only tell what it would do.
     #[serde(default)]
     dry_run: bool,
@@ -91,7 +91,7 @@ enum To {
     Latest,
     Time(Time),
     /// The same in every partition.
-    Offset(i64),
+    Offset(Whole<i64>),
     /// They alone are moved.
     Offsets(Vec<Place>),
 }
@@ -101,15 +101,15 @@ enum To {
 #[serde(untagged, expecting = "expected a time, as text or in milliseconds")]
 enum Time {
     Text(String),
-    Ms(i64),
+    Ms(Whole<i64>),
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Place {
     topic: String,
-    partition: i32,
-    offset: i64,
+    partition: Whole<i32>,
+    offset: Whole<i64>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -191,14 +191,15 @@ async fn rewind_group(
     Body(order, _memory): Body<Order>,
 ) -> Answer<Moved> {
     let Order { to, topics, partition, dry_run, id } = order;
+    let partition = partition.map(|it| it.0);
     let to = match to {
         To::Earliest => Target::Earliest,
         To::Latest => Target::Latest,
         To::Time(Time::Text(text)) => Target::Time(time("to.time", &text)?),
-        To::Time(Time::Ms(ms)) => Target::Time(ms.max(0)),
-        To::Offset(offset) => Target::Offset(offset),
+        To::Time(Time::Ms(Whole(ms))) => Target::Time(ms.max(0)),
+        To::Offset(Whole(offset)) => Target::Offset(offset),
         To::Offsets(places) => {
-            Target::Offsets(places.into_iter().map(|it| (it.topic, it.partition, it.offset)).collect())
+            Target::Offsets(places.into_iter().map(|it| (it.topic, it.partition.0, it.offset.0)).collect())
         }
     };
     match call

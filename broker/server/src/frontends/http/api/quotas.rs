@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use tailrace_metadata::quotas::{self, Entity, Flow};
 
 use super::only;
-use crate::frontends::http::input::{Body, Query, present};
+use crate::frontends::http::input::{Body, Query, Whole, present};
 use crate::frontends::http::login::Call;
 use crate::frontends::http::output::{Answer, Done};
 use crate::frontends::http::paging::{List, Paging};
@@ -50,9 +50,9 @@ struct Change {
     client_id: Pick,
     /// For each of the two, null removes the limit, and without the field it stays.
     #[serde(default, deserialize_with = "present")]
-    produce_bytes_per_second: Option<Option<u64>>,
+    produce_bytes_per_second: Option<Option<Whole<u64>>>,
     #[serde(default, deserialize_with = "present")]
-    fetch_bytes_per_second: Option<Option<u64>>,
+    fetch_bytes_per_second: Option<Option<Whole<u64>>>,
 }
 
 impl From<quotas::Pick> for Pick {
@@ -101,7 +101,8 @@ async fn change_quota(call: Call, Body(change, _memory): Body<Change>) -> Result
     let entity = Entity { user: change.user.into(), client: change.client_id.into() };
     let rates =
         [(Flow::Produce, change.produce_bytes_per_second), (Flow::Fetch, change.fetch_bytes_per_second)];
-    let rates: Vec<_> = rates.into_iter().filter_map(|(flow, rate)| Some((flow, rate?))).collect();
+    let rates: Vec<_> =
+        rates.into_iter().filter_map(|(flow, rate)| Some((flow, rate?.map(|it| it.0)))).collect();
     rates.iter().try_for_each(|(flow, _)| check_unmanaged("this quota", owner(&call, &entity, *flow)))?;
     only(call.ops().alter_quotas(call.principal(), &[((), Ok((entity, rates)))], call.change(false)).await)
         .map(|_| Done)

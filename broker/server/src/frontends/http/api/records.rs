@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use tailrace_rpc::record::{Field, Header, Record};
 
 use super::{OfTopic, Outcomes};
-use crate::frontends::http::input::{Body, Path, Query, time};
+use crate::frontends::http::input::{Body, Path, Query, Whole, time};
 use crate::frontends::http::login::Call;
 use crate::frontends::http::output::Answer;
 use crate::frontends::http::paging::{List, MAX_LIMIT, Paging, sealed};
@@ -111,7 +111,7 @@ struct Given {
     #[serde(default)]
     headers: Vec<Header>,
     /// Without one, a key goes where the Java client puts it.
-    partition: Option<i32>,
+    partition: Option<Whole<i32>>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -225,7 +225,7 @@ async fn write_records(
             headers.into_iter().map(|Header { key, value }| Ok((bytes(&name, key)?, optional(value)?)));
         let value = if let Nullable::Some(value) = value { Some(value) } else { None };
         Ok(NewRecord {
-            partition,
+            partition: partition.map(|it: Whole<i32>| it.0),
             key: optional(key)?,
             value: optional(value)?,
             headers: headers.collect::<Result<_, Problem>>()?,

@@ -11,7 +11,7 @@ use tailrace_rpc::admin::{MoveReport, PartitionReport};
 
 use super::configs::ConfigValue;
 use super::{OfTopic, only};
-use crate::frontends::http::input::{Body, Path, Query};
+use crate::frontends::http::input::{Body, Path, Query, Whole};
 use crate::frontends::http::login::Call;
 use crate::frontends::http::output::{Answer, Created, Done};
 use crate::frontends::http::paging::{List, Paging, finder, rank};
@@ -59,9 +59,9 @@ struct NewTopic {
     name: String,
     /// These two have the cluster's defaults.
     #[schemars(range(min = 1))]
-    partitions: Option<i32>,
+    partitions: Option<Whole<i32>>,
     #[schemars(range(min = 1))]
-    replicas: Option<i16>,
+    replicas: Option<Whole<i16>>,
     #[serde(default)]
     configs: BTreeMap<String, ConfigValue>,
     /// Only check it.
@@ -81,8 +81,8 @@ struct CreatedTopic {
 #[serde(deny_unknown_fields)]
 struct Change {
     /// The new total. It cannot be lowered again, and keys then go to other partitions.
-    partitions: Option<i32>,
-    replicas: Option<u16>,
+    partitions: Option<Whole<i32>>,
+    replicas: Option<Whole<u16>>,
     /// Only check it.
     #[serde(default)]
     dry_run: bool,
@@ -128,7 +128,10 @@ async fn create_topic(
     Body(new, _memory): Body<NewTopic>,
 ) -> Result<Created<CreatedTopic>, Problem> {
     let configs = new.configs.iter().map(|(name, value)| (&**name, Some(&*value.0))).collect();
-    let layout = Ok(Layout::Spread { partitions: new.partitions, replicas: new.replicas });
+    let layout = Ok(Layout::Spread {
+        partitions: new.partitions.map(|it| it.0),
+        replicas: new.replicas.map(|it| it.0),
+    });
     let asked = [CreateTopic { name: &new.name, layout, configs }];
     let made = only(call.ops().create_topics(call.principal(), &asked, call.change(new.dry_run)).await)?;
     let created =
@@ -148,11 +151,11 @@ async fn change_topic(
     let (ops, principal) = (call.ops(), call.principal());
     check_unmanaged("this topic", ops.managed_by(principal, Owned::Topic, &topic))?;
     let moves = match (change.partitions, change.replicas) {
-        (Some(total), None) => {
+        (Some(Whole(total)), None) => {
             let asked = [GrowTopic { name: &topic, total, assignments: None }];
             only(ops.grow_topics(principal, &asked, call.change(change.dry_run)).await).map(|_| Vec::new())?
         }
-        (None, Some(count)) => {
+        (None, Some(Whole(count))) => {
             ops.set_replication_factor(principal, &topic, count.into(), change.dry_run).await?
         }
         _ => return Err(Problem::refused("give either partitions or replicas")),
