@@ -25,7 +25,7 @@ declare global {
     type Answer<R, M> =
       Call<R, M> extends { responses: infer Responses } ? Json<Responses[(200 | 201 | 204) & keyof Responses]> : never;
 
-    type List = { items: unknown[]; next?: string | null; total: number; is_complete?: boolean };
+    type List<Row> = { items: Row[]; next?: string | null; total: number; is_complete?: boolean };
 
     type AccessCheck = Schemas["AccessCheck"];
     type Acl = Schemas["Acl"];

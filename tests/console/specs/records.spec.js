@@ -199,11 +199,8 @@ test("a record with a schema is decoded, with every digit", async ({ page, own, 
   await broker.createTopic("avro");
   const note = '"decoded_value":{"value":1}';
   const largestLong = [0xfe, ...Array(8).fill(0xff), 0x01];
-  /** @param {number} id */
-  const framed = (id) => ({
-    base64: Buffer.from([0, 0, 0, 0, id, ...largestLong, note.length * 2, ...Buffer.from(note)]).toString("base64"),
-  });
-  await broker.produce("avro", [{ value: framed(2) }, { value: framed(1) }]);
+  const whole = Buffer.from([0, 0, 0, 0, 1, ...largestLong, note.length * 2, ...Buffer.from(note)]);
+  await broker.produce("avro", [whole.subarray(0, 8), whole].map((value) => ({ value: { base64: value.toString("base64") } })));
 
   await visit(broker, "/topics/avro");
   await expect(page.locator(".record .value").first()).toHaveText(
@@ -211,7 +208,7 @@ test("a record with a schema is decoded, with every digit", async ({ page, own, 
   );
   for (const row of await keys(page).all()) await row.click();
   await expect(page.getByText(/avro, schema 1/i)).toBeVisible();
-  await expect(page.getByText("Schema 2 does not decode the value")).toBeVisible();
+  await expect(page.getByText("Schema 1 does not decode the value")).toBeVisible();
   registry.close();
 });
 

@@ -45,8 +45,9 @@ export async function openShop(broker) {
   await broker.commit("warehouse-export", "orders-eu", 0);
   const members = await Promise.all([
     joinGroup(broker, { group: "billing", topic: "orders", clientId: "billing-0" }),
-    joinGroup(broker, { group: "analytics", topic: "page-views", clientId: "analytics-0" }),
-    joinGroup(broker, { group: "fraud-check", topic: "payments", clientId: "fraud-0", onRecord: () => sleep(14) }),
+    joinGroup(broker, { group: "search-index", topic: "page-views", clientId: "indexer-0" }),
+joinGroup(broker, { group: "analytics", topic: "page-views", clientId: "analytics-0" }),
+    joinGroup(broker, { group: "fraud-check", topic: "payments", clientId: "fraud-0", onRecord: () => sleep(45) }),
   ]);
 
   let isOpen = true;

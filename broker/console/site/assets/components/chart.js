@@ -22,7 +22,7 @@ export function chart({ label, points, series, format, isBytes }) {
   if (!first || !last || first === last)
     return empty("No history yet", "The brokers gather it as they run, and keep the last hour.");
   const span = last.time_ms - first.time_ms;
-  const top = roundUp(Math.max(1, ...series.flatMap(({ value }) => points.map((point) => value(point) ?? 0))), isBytes);
+  const top = roundUp(Math.max(2, ...series.flatMap(({ value }) => points.map((point) => value(point) ?? 0))), isBytes);
   /** @param {Point} point */
   const x = (point) => ((point.time_ms - first.time_ms) / span) * WIDTH;
 
@@ -143,7 +143,7 @@ function lineAndArea(spots) {
 function roundUp(value, isBytes) {
   const unit = isBytes ? 1024 ** Math.floor(Math.log(value) / Math.log(1024)) : 1;
   const scale = unit * 10 ** Math.floor(Math.log10(value / unit));
-  return scale * ([2, 4, 6, 8].find((step) => step * scale >= value) ?? 10);
+  return scale * ([1.2, 1.6, 2, 3, 4, 6, 8].find((step) => step * scale >= value) ?? 10);
 }
 
 /**

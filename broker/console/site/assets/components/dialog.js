@@ -42,10 +42,11 @@ export function inform(title, ...content) {
  * @param {string} options.verb
  * @param {() => Promise<T>} options.action
  * @param {(result: T) => unknown} options.done Runs once the dialog has closed.
+ * @param {string} [options.dismissal] For where "Cancel" could be taken for the action.
  * @param {boolean} [options.isDestructive]
  * @param {string} [options.nameToType] For what destroys data.
  */
-export function ask({ title, content, verb, action, done, isDestructive, nameToType }) {
+export function ask({ title, content, verb, action, done, dismissal = "Cancel", isDestructive, nameToType }) {
   const typed = input({ required: true });
   openDialog(title, (close) => {
     const submit = async () => {
@@ -57,7 +58,7 @@ export function ask({ title, content, verb, action, done, isDestructive, nameToT
     return form(
       submit,
       [h("div", { class: "stack" }, content), nameToType && field("Type its name to confirm", typed)],
-      [button("Cancel", close), submitButton(verb, isDestructive ? "destructive" : "primary")],
+      [button(dismissal, close), submitButton(verb, isDestructive ? "destructive" : "primary")],
     );
   });
 }

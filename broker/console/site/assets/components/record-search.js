@@ -8,7 +8,7 @@ import { path } from "../lib/urls.js";
 import { button, linkButton } from "./controls.js";
 import { icon } from "./icons.js";
 import { card } from "./layout.js";
-import { expandable, fieldPreview, recordContent } from "./record.js";
+import { expandable, fieldPreview, recordContent, recordHeadings } from "./record.js";
 import { empty, errorNotice, loading, messageOf, notice } from "./states.js";
 
 /** @typedef {Api.Parameters<"/topics/{topic}/records", "get">} Criteria */
@@ -40,7 +40,7 @@ export function recordSearch(pageSignal, criteria, pageSize = 50) {
     "div",
     { class: "stack", "aria-busy": "true" },
     notices,
-    card({}, h("div", { class: "search-status" }, summary, progress, control), rows, placeholder, more),
+    card({}, h("div", { class: "search-status" }, summary, progress, control), recordHeadings("Timestamp"), rows, placeholder, more),
   );
   const nextSignal = latestOnly(pageSignal);
   /** @type {Results | undefined} */
@@ -119,7 +119,7 @@ export function recordSearch(pageSignal, criteria, pageSize = 50) {
       lead && h("b", { class: isRunning && "pulse" }, `${lead}. `),
       latest ? extent(latest, found, criteria) : "Nothing searched yet.",
     );
-    progress.hidden = Boolean(criteria.follow) || !latest || isFinished();
+    progress.hidden = Boolean(criteria.follow) || !latest || isFinished() || state === "paused";
     progress.value = latest?.searched.total ? latest.searched.records / latest.searched.total : 0;
     fill(placeholder, found === 0 && nothingYet(isRunning));
     if (state === shownState) return;

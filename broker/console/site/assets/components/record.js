@@ -58,6 +58,15 @@ export function recordContent({ key, value, headers, decoded_key, decoded_value 
 }
 
 /**
+ * The headings over a list of {@link expandable} records.
+ * @param {string} timeLabel
+ */
+export function recordHeadings(timeLabel) {
+  const labels = [timeLabel, "Partition @ offset", "Key", "Value"];
+  return h("div", { class: "record-headings", "aria-hidden": "true" }, h("span"), labels.map((label) => h("span", {}, label)));
+}
+
+/**
  * A line that opens. What it hides is built only then.
  * @param {Child} summary
  * @param {() => Child} content

@@ -75,16 +75,22 @@ function heading({ label, kind, sort }, order) {
 }
 
 /**
+ * @template Row, Extra
+ * @typedef {{
+ *   label: string,
+ *   load: (page: {limit: number, cursor?: string}, signal: AbortSignal) => Promise<Api.List<Row> & Extra>,
+ *   above?: (list: Extra) => Child,
+ *   columns: (Column<NoInfer<Row>> | false)[],
+ *   empty: () => Child,
+ *   refreshes?: boolean,
+ * }} Listing
+ */
+
+/**
  * A table of one page of a list. Its order and its page are kept in the address.
- * @template {Api.List} List
+ * @template Row, Extra
  * @param {AbortSignal} signal
- * @param {object} options
- * @param {string} options.label
- * @param {(page: {limit: number, cursor?: string}, signal: AbortSignal) => Promise<List>} options.load
- * @param {(Column<List["items"][number]> | false)[]} options.columns
- * @param {(list: List) => Child} [options.above]
- * @param {() => Child} options.empty
- * @param {boolean} [options.refreshes]
+ * @param {Listing<Row, Extra>} listing
  */
 export function pagedTable(signal, { label, load, columns, above, empty, refreshes }) {
   /**
@@ -93,7 +99,10 @@ export function pagedTable(signal, { label, load, columns, above, empty, refresh
    */
   let earlier = [];
 
-  /** @param {string | null | undefined} cursor */
+  /**
+ * @param {string | null | undefined} cursor
+ * @returns {Promise<void>}
+ */
   function turnTo(cursor) {
     updateQuery({ cursor });
     return region.reload();
@@ -106,7 +115,7 @@ export function pagedTable(signal, { label, load, columns, above, empty, refresh
     return turnTo(null);
   }
 
-  /** @param {List} list */
+  /** @param {Api.List<Row>} list */
   function pager({ items, next, total }) {
     const { cursor } = currentQuery();
     if (!cursor && !next) return null;

@@ -45,7 +45,7 @@ export async function get(route, parameters, signal) {
  * @returns {Promise<Api.Answer<R, M>>}
  */
 export async function send(method, route, parameters, body) {
-  const content = body && { body: JSON.stringify(body), headers: { "Content-Type": "application/json" } };
+  const content = body ? { body: JSON.stringify(body), headers: { "Content-Type": "application/json" } } : {};
   return read(await request(url(route, parameters), { method: method.toUpperCase(), ...content }));
 }
 

@@ -1,7 +1,8 @@
 // Builds elements. A string only ever becomes a text node or an attribute's value, never markup.
 
 /** @typedef {Node | string | number | false | null | undefined} Leaf */
-/** @typedef {Leaf | readonly (Leaf | readonly (Leaf | readonly Leaf[])[])[]} Child */
+/** @typedef {Leaf | Children} Child */
+/** @typedef {{readonly length: number, readonly [index: number]: Child}} Children */
 /** @typedef {Record<string, string | number | boolean | null | undefined | ((event: any) => unknown)>} Attributes */
 
 /**
@@ -61,7 +62,7 @@ export function refill(element, children) {
   const focused = document.activeElement;
   if (!focused || focused === element || !element.contains(focused)) return void fill(element, children);
   /** @param {Element} it */
-  const identity = (it) => it.getAttribute("aria-label") ?? it.textContent;
+  const identity = (it) => `${it.tagName} ${it.ariaLabel ?? (it.closest(".field")?.firstChild ?? it.closest("label") ?? it).textContent}`;
   const twins = () => [...element.querySelectorAll(FOCUSABLE)].filter((it) => identity(it) === identity(focused));
   const place = twins().indexOf(focused);
   fill(element, children);

@@ -107,5 +107,5 @@ export function sentence(text) {
 
 /** @param {string} text */
 export function capital(text) {
-  return text.replace(/^[a-z]+(?=[ ,]|$)/, (word) => word.charAt(0).toUpperCase() + word.slice(1));
+  return text.replace(/^[a-z]+(?=[ ,:]|$)/, (word) => word.charAt(0).toUpperCase() + word.slice(1));
 }

@@ -3,7 +3,7 @@
 /** @type {Record<string, number>} */
 const UNIT_MS = { s: 1000, m: 60_000, h: 3_600_000, d: 86_400_000 };
 
-export const POSITION_EXAMPLES = "Offset, time, or 15m";
+export const POSITION_EXAMPLES = "Offset, time, 15m";
 
 /**
  * A time without a zone is the browser's. Offsets stay text, since they may not fit a double.

@@ -2,7 +2,7 @@
 
 import { failure, loading } from "../components/states.js";
 import { ApiError } from "./api.js";
-import { fill, refill } from "./dom.js";
+import { h, refill } from "./dom.js";
 import { latestOnly } from "./timing.js";
 
 /**
@@ -10,9 +10,6 @@ import { latestOnly } from "./timing.js";
  * @typedef {(signal: AbortSignal, ...segments: string[]) => Promise<Child> | Child} Page
  * @typedef {import("./dom.js").Child} Child
  */
-
-/** The old page stays for this long, so that a quick step does not flicker. */
-const LOADING_DELAY_MS = 150;
 
 /** @type {(isNewPlace: boolean) => Promise<void>} */
 let draw;
@@ -38,24 +35,23 @@ export function redraw() {
  */
 export function startRouter({ routes, outlet, onNavigate, signal }) {
   const nextSignal = latestOnly(signal);
-  let drawnPath = location.pathname;
+  const heading = () => outlet.querySelector("h1")?.textContent;
+  const waiting = h("div", { class: "page-loading" }, loading());
 
   draw = async (isNewPlace) => {
     const pageSignal = nextSignal();
-    const hasMoved = isNewPlace && drawnPath !== location.pathname;
-    drawnPath = location.pathname;
     onNavigate();
-    for (const dialog of document.querySelectorAll("dialog")) if (isNewPlace) dialog.close();
+    if (isNewPlace) for (const dialog of document.querySelectorAll("dialog")) dialog.close();
     outlet.setAttribute("aria-busy", "true");
-    const timer = setTimeout(() => hasMoved && !pageSignal.aborted && fill(outlet, loading()), LOADING_DELAY_MS);
+    outlet.append(waiting);
     const content = await render(routes, pageSignal).catch((error) => failure(error, redraw, "h1"));
-    clearTimeout(timer);
     if (pageSignal.aborted) return;
-    const isTabChange = document.activeElement?.closest(".tabs") != null;
+    const before = heading();
     refill(outlet, content);
     outlet.removeAttribute("aria-busy");
-    document.title = `${outlet.querySelector("h1")?.textContent} · Tailrace`;
-    if (hasMoved && !isTabChange) {
+    document.title = `${heading()} · Tailrace`;
+    // Within one subject, as between a topic's tabs, the focus stays on the control that was used.
+    if (isNewPlace && heading() !== before) {
       outlet.focus({ preventScroll: true });
       scrollTo(0, 0);
     }
@@ -63,7 +59,7 @@ export function startRouter({ routes, outlet, onNavigate, signal }) {
 
   addEventListener("popstate", () => draw(true), { signal });
   addEventListener("click", followLink, { signal });
-  fill(outlet, loading());
+  
   return draw(false);
 }
 

@@ -46,14 +46,14 @@ function problems(issues) {
 
 /** @param {Api.Issue} issue */
 function problem({ severity, title, why, remedy, more, broker, topic, group }) {
-  return h(
-    "li",
+  const isNameFirst = [group, topic].some((name) => name && title.startsWith(`${name} `));
+  return h("li",
     { class: TONES[severity] },
     icon(TONES[severity]),
     h(
       "div",
       {},
-      h("h3", {}, h("span", { class: "unseen" }, `${severity}: `), capital(title)),
+      h("h3", {}, h("span", { class: "unseen" }, `${severity}: `), isNameFirst ? title : capital(title)),
       h("p", {}, prose(why)),
       h("p", { class: "muted" }, prose(remedy)),
       more > 0 && h("p", { class: "muted" }, `There ${more === 1 ? "is" : "are"} ${count(more)} more like this.`),
@@ -74,7 +74,7 @@ function totals({ brokers, rates, topics, partitions, groups, bytes: stored }) {
     brokers && ["Brokers live", `${brokers.filter(({ state }) => state === "live").length} of ${brokers.length}`],
     ["Topics", count(topics), plural(partitions, "partition")],
     ["Groups", count(groups)],
-    ["Stored", bytes(stored), "in one replica"],
+    ["Stored, in one replica", bytes(stored)],
     brokers && ["Written", rate(rates?.written_per_second), byteRate(rates?.written_bytes_per_second)],
     brokers && ["Read", rate(rates?.read_per_second), byteRate(rates?.read_bytes_per_second)],
   ]);

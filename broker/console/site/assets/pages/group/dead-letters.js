@@ -3,7 +3,7 @@
 import { button, checkbox, field, form, input, linkButton, submitButton } from "../../components/controls.js";
 import { badge, card, muted } from "../../components/layout.js";
 import { live } from "../../components/live.js";
-import { expandable, fieldPreview, recordContent } from "../../components/record.js";
+import { expandable, fieldPreview, recordContent, recordHeadings } from "../../components/record.js";
 import { empty, notice, prose } from "../../components/states.js";
 import { get } from "../../lib/api.js";
 import { h } from "../../lib/dom.js";
@@ -183,9 +183,7 @@ function letterList(letters, settle) {
         tally,
         h("div", { class: "row" }, discard, resend),
       ),
-    h(
-      "div",
-      { class: "records" },
+    h("div", { class: settle && "after-boxes" }, recordHeadings("Given up")), h("div", { class: "records" },
       rows.map(({ letter, box }) => h("div", { class: "letter" }, settle && box, letterRow(letter, settle))),
     ),
   ];

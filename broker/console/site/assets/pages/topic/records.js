@@ -75,7 +75,7 @@ function recordsTab(signal, topic) {
  */
 function searchForm(topic, onExport) {
   const query = currentQuery();
-  const key = input({ type: "search", class: "mono", value: query.key, "aria-label": "Key" });
+  const key = input({ type: "search", class: "mono", value: query.key });
   const filter = input({
     class: "mono",
     value: query.filter,

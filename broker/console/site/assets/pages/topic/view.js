@@ -58,7 +58,7 @@ export async function newViewPage(signal, source) {
 export async function filterPage(signal, name) {
   const topic = await loadTopic(signal, name);
   const { source, filter, managed_by } = topic;
-  if (source == null || filter == null) throw new ApiError(404, `${name} has no filter that you may see.`);
+  if (source == null || filter == null) throw new ApiError(404, `The topic ${name} has no filter that you may see.`);
   const maySeeSource = await loadTopic(signal, source).then(
     ({ may }) => may.includes("Read"),
     () => false,
