@@ -97,7 +97,7 @@ test("a restricted user sees only their own, and is offered only what they may d
   await expect(page.getByText("shop may not Read Topic payroll")).toBeVisible();
 });
 
-test("an administrator makes a user, grants access, asks by which rule, and takes all back @core", async ({
+test("an administrator makes a user, grants access, asks by which rule, and takes all back", async ({
   page,
   secured,
   visit,

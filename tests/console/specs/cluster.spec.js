@@ -2,11 +2,7 @@ import { Broker } from "../support/broker.js";
 import { overrideSite } from "../support/browser.js";
 import { button, column, confirm, expect, field, figure, link, rows, test } from "../support/fixtures.js";
 
-test("a new cluster's pages say that they are empty, and a wrong address says so @core", async ({
-  page,
-  own,
-  visit,
-}) => {
+test("a new cluster's pages say that they are empty, and a wrong address says so", async ({ page, own, visit }) => {
   const broker = await own(Broker.alone("log.retention.hours=72"));
   await visit(broker, "/");
   await expect(figure(page, "Brokers live")).toHaveText("1 of 1");

@@ -53,7 +53,7 @@ test("dead letters are read, and resent or discarded singly, by selection and al
   expect(await consumer.receiveBodies(1)).toEqual(['{"total":1}']);
 });
 
-test("a schedule topic's timers are listed, found and cancelled @core", async ({ page, broker, visit }) => {
+test("a schedule topic's timers are listed, found and cancelled", async ({ page, broker, visit }) => {
   await broker.createTopic("expired");
   await broker.createTopic("timeouts", {
     configs: { "tailrace.schedule.target": "expired", "tailrace.schedule.delay.ms": 1_800_000 },

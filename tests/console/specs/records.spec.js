@@ -200,7 +200,10 @@ test("a record with a schema is decoded, with every digit", async ({ page, own, 
   const note = '"decoded_value":{"value":1}';
   const largestLong = [0xfe, ...Array(8).fill(0xff), 0x01];
   const whole = Buffer.from([0, 0, 0, 0, 1, ...largestLong, note.length * 2, ...Buffer.from(note)]);
-  await broker.produce("avro", [whole.subarray(0, 8), whole].map((value) => ({ value: { base64: value.toString("base64") } })));
+  await broker.produce(
+    "avro",
+    [whole.subarray(0, 8), whole].map((value) => ({ value: { base64: value.toString("base64") } })),
+  );
 
   await visit(broker, "/topics/avro");
   await expect(page.locator(".record .value").first()).toHaveText(
@@ -212,7 +215,7 @@ test("a record with a schema is decoded, with every digit", async ({ page, own, 
   registry.close();
 });
 
-test("a record is produced, and a copy of one is exact @core", async ({ page, broker, visit }) => {
+test("a record is produced, and a copy of one is exact", async ({ page, broker, visit }) => {
   await broker.createTopic("written", { partitions: 2 });
   await visit(broker, "/topics/written");
   await link(page, "Produce").click();
@@ -228,6 +231,12 @@ test("a record is produced, and a copy of one is exact @core", async ({ page, br
   expect(await broker.records("written")).toMatchObject([
     { partition: 1, key: { base64: "/wA=" }, value: '{"total": 5}', headers: [{ key: "region", value: "eu" }] },
   ]);
+
+  await visit(broker, "/topics/written/records");
+  await keys(page).click();
+  await broker.produce("written", [{ partition: 1, key: "other", value: "" }]);
+  await link(page, "All with this key").click();
+  await expect(extent(page)).toContainText("Found 1. Searched all 2 records");
 
   const awkward = {
     partition: 0,

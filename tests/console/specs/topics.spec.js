@@ -99,7 +99,7 @@ test("the list is searched, sorted and paged, and its address keeps all three", 
   await expect(rows(page, "Topics")).toContainText(["__consumer_offsets"]);
 });
 
-test("a view's filter is previewed as it is typed, and then saved @core", async ({ page, broker, visit }) => {
+test("a view's filter is previewed as it is typed, and then saved", async ({ page, broker, visit }) => {
   await broker.createTopic("sales");
   await broker.produce("sales", orders(20));
   const keys = page.locator(".record .key");

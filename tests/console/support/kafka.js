@@ -14,7 +14,8 @@ export async function joinGroup(broker, { group, topic, clientId, onRecord }) {
   const values = [];
   await consumer.subscribe({ topic, fromBeginning: true });
   await consumer.run({
-    autoCommitInterval: 200, partitionsConsumedConcurrently: 6,
+    autoCommitInterval: 200,
+    partitionsConsumedConcurrently: 6,
     eachMessage: async ({ message }) => {
       values.push(String(message.value));
       await onRecord?.();

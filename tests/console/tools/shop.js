@@ -46,7 +46,7 @@ export async function openShop(broker) {
   const members = await Promise.all([
     joinGroup(broker, { group: "billing", topic: "orders", clientId: "billing-0" }),
     joinGroup(broker, { group: "search-index", topic: "page-views", clientId: "indexer-0" }),
-joinGroup(broker, { group: "analytics", topic: "page-views", clientId: "analytics-0" }),
+    joinGroup(broker, { group: "analytics", topic: "page-views", clientId: "analytics-0" }),
     joinGroup(broker, { group: "fraud-check", topic: "payments", clientId: "fraud-0", onRecord: () => sleep(45) }),
   ]);
 

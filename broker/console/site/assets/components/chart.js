@@ -69,6 +69,7 @@ export function chart({ label, points, series, format, isBytes }) {
       series.map((it) => h("span", { class: `key ${it.tone}` }, it.label, h("b", {}, format(it.value(point))))),
       h("span", { class: "when" }, when),
     );
+    plot.dataset.pickedMs = point === last ? "" : String(point.time_ms);
     plot.setAttribute("aria-valuenow", String(picked));
     plot.setAttribute(
       "aria-valuetext",
@@ -87,7 +88,8 @@ export function chart({ label, points, series, format, isBytes }) {
     event.preventDefault();
     pick(target);
   });
-  pick(Infinity);
+  const pickedBefore = points.findIndex((point) => point.time_ms >= pickedMs(label));
+  pick(pickedBefore < 0 ? Infinity : pickedBefore);
 
   const times = Array.from({ length: TIME_LABELS }, (_, i) =>
     clock(first.time_ms + (span * i) / (TIME_LABELS - 1), span < 300_000),
@@ -108,6 +110,15 @@ export function chart({ label, points, series, format, isBytes }) {
       times.map((text) => h("span", {}, text)),
     ),
   );
+}
+
+/**
+ * The time that the user is looking at in the chart that a refresh is about to replace.
+ * @param {string} label
+ */
+function pickedMs(label) {
+  const before = document.querySelector(`.plot[aria-label="${label}"]:is(:hover, :focus)`);
+  return Number(before?.getAttribute("data-picked-ms") || Infinity);
 }
 
 /** @typedef {{x: number, y: number}} Spot */

@@ -76,11 +76,15 @@ export function live(pageSignal, { load, render, first, refreshes = true }) {
 }
 
 /**
- * A refresh would take away the text that the user is selecting, or the control that opened a dialog.
+ * A refresh would take away the text that the user is selecting, the control under a click, or the one that opened a dialog.
  * @param {Element} element
  */
 function isInUse(element) {
   const selection = getSelection();
   const isSelecting = selection?.type === "Range" && element.contains(selection.anchorNode);
-  return isSelecting || document.querySelector("dialog[open]") !== null;
+  return (
+    isSelecting ||
+    element.querySelector(":is(a, button):active") !== null ||
+    document.querySelector("dialog[open]") !== null
+  );
 }

@@ -4,7 +4,7 @@ import { ApiError, get } from "../lib/api.js";
 import { fill, h, refill } from "../lib/dom.js";
 import { bytes, count, plural, time } from "../lib/format.js";
 import { latestOnly, pause } from "../lib/timing.js";
-import { path } from "../lib/urls.js";
+import { path, withQuery } from "../lib/urls.js";
 import { button, linkButton } from "./controls.js";
 import { icon } from "./icons.js";
 import { card } from "./layout.js";
@@ -40,7 +40,14 @@ export function recordSearch(pageSignal, criteria, pageSize = 50) {
     "div",
     { class: "stack", "aria-busy": "true" },
     notices,
-    card({}, h("div", { class: "search-status" }, summary, progress, control), recordHeadings("Timestamp"), rows, placeholder, more),
+    card(
+      {},
+      h("div", { class: "search-status" }, summary, progress, control),
+      recordHeadings("Timestamp"),
+      rows,
+      placeholder,
+      more,
+    ),
   );
   const nextSignal = latestOnly(pageSignal);
   /** @type {Results | undefined} */
@@ -198,7 +205,8 @@ function caveats({ searched, unavailable, held_back }) {
 
 /** @param {Api.Record} record */
 function recordRow(record) {
-  const { topic, partition, offset } = record;
+  const { topic, partition, offset, key } = record;
+  const records = path`/topics/${topic}/records`;
   return expandable(
     [
       h("span", { class: "when" }, time(record.timestamp)),
@@ -208,7 +216,16 @@ function recordRow(record) {
     ],
     () => [
       recordContent(record),
-      h("div", { class: "row" }, linkButton("Who has read it?", path`/topics/${topic}/records/${partition}/${offset}`)),
+      h(
+        "div",
+        { class: "row" },
+        linkButton("Who has read it?", `${records}/${partition}/${offset}`),
+        key &&
+          linkButton(
+            "All with this key",
+            withQuery(records, typeof key === "string" ? { key } : { key_base64: key.base64 }),
+          ),
+      ),
     ],
   );
 }

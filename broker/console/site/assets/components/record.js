@@ -63,7 +63,12 @@ export function recordContent({ key, value, headers, decoded_key, decoded_value 
  */
 export function recordHeadings(timeLabel) {
   const labels = [timeLabel, "Partition @ offset", "Key", "Value"];
-  return h("div", { class: "record-headings", "aria-hidden": "true" }, h("span"), labels.map((label) => h("span", {}, label)));
+  return h(
+    "div",
+    { class: "record-headings", "aria-hidden": "true" },
+    h("span"),
+    labels.map((label) => h("span", {}, label)),
+  );
 }
 
 /**

@@ -1,5 +1,6 @@
 // What surrounds every page: the navigation, the theme and the user.
 
+import { hasToken } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { mayOnCluster, session } from "../lib/session.js";
 import { button } from "./controls.js";
@@ -42,7 +43,9 @@ export function shell(logOut) {
         { class: "sidebar-foot" },
         button([icon("theme"), "Switch theme"], switchTheme, { class: "quiet" }),
         session.has_logins &&
-          button([icon("leave"), h("span", {}, `Log out ${session.user}`)], logOut, { class: "quiet" }),
+          (hasToken()
+            ? button([icon("leave"), h("span", {}, `Log out ${session.user}`)], logOut, { class: "quiet" })
+            : h("small", {}, `Logged in as ${session.user}`)),
         h(
           "small",
           { title: `Cluster ${session.cluster_id}` },

@@ -19,6 +19,8 @@ import { incomplete } from "./states.js";
  */
 /** @typedef {{by: string, isDescending: boolean, change: (by: string, isDescending: boolean) => void}} Order */
 
+/** @typedef {{limit: number, cursor?: string}} Paging */
+
 const PAGE_ROWS = 50;
 
 /**
@@ -78,7 +80,7 @@ function heading({ label, kind, sort }, order) {
  * @template Row, Extra
  * @typedef {{
  *   label: string,
- *   load: (page: {limit: number, cursor?: string}, signal: AbortSignal) => Promise<Api.List<Row> & Extra>,
+ *   load: (page: Paging, signal: AbortSignal) => Promise<Api.List<Row> & Extra>,
  *   above?: (list: Extra) => Child,
  *   columns: (Column<NoInfer<Row>> | false)[],
  *   empty: () => Child,
@@ -100,9 +102,9 @@ export function pagedTable(signal, { label, load, columns, above, empty, refresh
   let earlier = [];
 
   /**
- * @param {string | null | undefined} cursor
- * @returns {Promise<void>}
- */
+   * @param {string | null | undefined} cursor
+   * @returns {Promise<void>}
+   */
   function turnTo(cursor) {
     updateQuery({ cursor });
     return region.reload();

@@ -62,7 +62,8 @@ export function refill(element, children) {
   const focused = document.activeElement;
   if (!focused || focused === element || !element.contains(focused)) return void fill(element, children);
   /** @param {Element} it */
-  const identity = (it) => `${it.tagName} ${it.ariaLabel ?? (it.closest(".field")?.firstChild ?? it.closest("label") ?? it).textContent}`;
+  const identity = (it) =>
+    `${it.tagName} ${it.ariaLabel ?? (it.closest(".field")?.firstChild ?? it.closest("label") ?? it).textContent}`;
   const twins = () => [...element.querySelectorAll(FOCUSABLE)].filter((it) => identity(it) === identity(focused));
   const place = twins().indexOf(focused);
   fill(element, children);

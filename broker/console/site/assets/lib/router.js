@@ -59,7 +59,7 @@ export function startRouter({ routes, outlet, onNavigate, signal }) {
 
   addEventListener("popstate", () => draw(true), { signal });
   addEventListener("click", followLink, { signal });
-  
+
   return draw(false);
 }
 

@@ -47,7 +47,8 @@ function problems(issues) {
 /** @param {Api.Issue} issue */
 function problem({ severity, title, why, remedy, more, broker, topic, group }) {
   const isNameFirst = [group, topic].some((name) => name && title.startsWith(`${name} `));
-  return h("li",
+  return h(
+    "li",
     { class: TONES[severity] },
     icon(TONES[severity]),
     h(

@@ -18,9 +18,13 @@ export function aclsPage(signal) {
   const list = pagedTable(signal, {
     label: "ACLs",
     refreshes: false,
-    load: (page, signal) => {
+    load: async (page, signal) => {
       const { user, kind, name } = currentQuery();
-      return get("/acls", { ...page, principal: user && USER_PREFIX + user, kind: oneOf(kind, KINDS), name }, signal);
+      const [acls, owners] = await Promise.all([
+        get("/acls", { ...page, principal: user && USER_PREFIX + user, kind: oneOf(kind, KINDS), name }, signal),
+        aclOwners(user, signal),
+      ]);
+      return { ...acls, items: acls.items.map((acl) => ({ ...acl, managed_by: owners.get(userOf(acl)) })) };
     },
     columns: [
       ...ruleColumns,
@@ -48,6 +52,20 @@ export function aclsPage(signal) {
     ),
     list.element,
   ];
+}
+
+/**
+ * The resources that set users' ACLs, by user.
+ * @param {string | undefined} search
+ * @param {AbortSignal} signal
+ * @param {string} [cursor]
+ * @returns {Promise<Map<string, Api.ManagedBy | null>>}
+ */
+async function aclOwners(search, signal, cursor) {
+  const { items, next } = await get("/users", { search, limit: 1000, cursor }, signal);
+  const owners = next ? await aclOwners(search, signal, next) : new Map();
+  for (const user of items) if (user.has_managed_acls) owners.set(user.name, user.managed_by);
+  return owners;
 }
 
 function addAcls() {

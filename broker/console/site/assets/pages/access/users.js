@@ -83,7 +83,8 @@ function addUser() {
     content: [field("Name", name), field("Password", password, "The user may do nothing until an ACL allows it.")],
     verb: "Create user",
     action: async () => {
-      if ((await findUser(name.value))?.mechanisms.length) throw new Error(`The user ${name.value} has a password already.`);
+      if ((await findUser(name.value))?.mechanisms.length)
+        throw new Error(`The user ${name.value} has a password already.`);
       await send("put", "/users/{user}/password", { user: name.value }, { password: password.value });
     },
     done: () => changed(`Created ${name.value}.`),

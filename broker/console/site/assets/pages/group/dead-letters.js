@@ -14,7 +14,7 @@ import { groupFrame, loadGroup } from "./frame.js";
 import { askToSettle, askToSettleAll } from "./settle.js";
 
 /** @typedef {Api.Parameters<"/groups/{group}/dead-letters", "get">} Choice */
-/** @typedef {Api.Answer<"/groups/{group}/dead-letters", "get">} Letters */
+
 /** @typedef {(action: "resend" | "discard", letters: Api.Letter[] | "all") => unknown} Settle */
 
 const PAGE_LETTERS = 50;
@@ -42,14 +42,17 @@ export async function deadLettersPage(signal, name) {
   /** @type {ReturnType<typeof live>} */
   const region = live(signal, {
     refreshes: false,
-    load: (signal) => loadPage({ ...choice, cursor }, signal),
+    load: async (signal) => {
+      const page = await loadPage({ ...choice, cursor }, signal);
+      return { ...page, maySettle: await maySettle(group, page.items, signal) };
+    },
     render: (page) => [
       page.fault && notice("danger", "Dead letters cannot be written. ", prose(page.fault)),
       page.unreadable > 0 &&
         notice("warning", `The search could not read ${plural(page.unreadable, "letter")}, and left that out.`),
       card(
         {},
-        page.items.length ? letterList(page.items, group.may.includes("Read") && settle) : none(choice),
+        page.items.length ? letterList(page.items, page.maySettle && settle) : none(choice),
         pager(cursor, page.next),
       ),
     ],
@@ -82,6 +85,21 @@ async function loadPage(choice, signal) {
     page = { ...more, items: [...page.items, ...more.items], unreadable: page.unreadable + more.unreadable };
   }
   return page;
+}
+
+/**
+ * It takes Read on the group, on its dead-letter topic, and on a letter's own topic.
+ * @param {Api.GroupDetail} group
+ * @param {Api.Letter[]} letters
+ * @param {AbortSignal} signal
+ */
+async function maySettle({ may, dead_letter_topic }, letters, signal) {
+  if (!may.includes("Read")) return false;
+  /** @param {string} name */
+  const mayRead = async (name) => (await get("/access", { operation: "Read", kind: "Topic", name }, signal)).allowed;
+  if (dead_letter_topic && !(await mayRead(dead_letter_topic))) return false;
+  for (const topic of new Set(letters.map((letter) => letter.topic))) if (await mayRead(topic)) return true;
+  return false;
 }
 
 function searchForm() {
@@ -183,7 +201,10 @@ function letterList(letters, settle) {
         tally,
         h("div", { class: "row" }, discard, resend),
       ),
-    h("div", { class: settle && "after-boxes" }, recordHeadings("Given up")), h("div", { class: "records" },
+    h("div", { class: settle && "after-boxes" }, recordHeadings("Given up")),
+    h(
+      "div",
+      { class: "records" },
       rows.map(({ letter, box }) => h("div", { class: "letter" }, settle && box, letterRow(letter, settle))),
     ),
   ];

@@ -3,6 +3,7 @@
 import { button, field, form, input, select, submitButton } from "../../components/controls.js";
 import { icon } from "../../components/icons.js";
 import { recordSearch } from "../../components/record-search.js";
+import { notice } from "../../components/states.js";
 import { h } from "../../lib/dom.js";
 import { time } from "../../lib/format.js";
 import { POSITION_EXAMPLES, parsePosition } from "../../lib/position.js";
@@ -65,6 +66,13 @@ function recordsTab(signal, topic) {
   return [
     topicFrame(signal, topic, "Records"),
     searchForm(topic.name, () => openExport(criteria)),
+    key_base64 &&
+      notice(
+        "info",
+        "Only records with the binary key ",
+        h("code", {}, key_base64),
+        " (base64). A new search drops this.",
+      ),
     recordSearch(signal, { ...criteria, follow: Boolean(follow), order: isOldestFirst ? "oldest" : "newest" }),
   ];
 }

@@ -112,7 +112,8 @@ function cancelButton({ name, kind }, { key, message_id }, reload) {
         h("code", {}, fieldPreview(byId ? message_id : key)),
         " is dropped, and never delivered.",
       ),
-      verb: "Drop for good", dismissal: "Keep",
+      verb: "Drop for good",
+      dismissal: "Keep",
       isDestructive: true,
       action: () =>
         send("post", "/topics/{topic}/timers/cancel", { topic: name }, byId ? { message_id } : { key: key ?? "" }),
