@@ -1,8 +1,9 @@
-import { PASSWORD } from "../support/broker.js";
+import { Broker, PASSWORD } from "../support/broker.js";
 import { button, column, confirm, expect, field, link, logIn, orders, rows, tab, test } from "../support/fixtures.js";
+import { Consumer, sendMessage } from "../support/rocketmq.js";
 
 /**
- * @param {import("../support/broker.js").Broker} broker
+ * @param {Broker} broker
  * @param {string} user
  * @param {[Api.Operation, Api.Acl["kind"], prefix: string][]} grants
  */
@@ -95,6 +96,50 @@ test("a restricted user sees only their own, and is offered only what they may d
   await field(page, "Name").fill("payroll");
   await button(page, "Check").click();
   await expect(page.getByText("shop may not Read Topic payroll")).toBeVisible();
+});
+
+test("dead letters and half messages can be settled only with every right that it takes", async ({
+  page,
+  own,
+  visit,
+}) => {
+  // The test's RocketMQ client does not log in, so it acts before the broker asks for that.
+  const broker = await own(Broker.alone());
+  await broker.createTopic("jobs");
+  await broker.produce("jobs", orders(1));
+  await new Consumer(broker, "workers", "jobs").reject(1);
+  await sendMessage(broker, "jobs", "HALF", { message_type: "TRANSACTION" });
+  await broker.requireLogins();
+  await addUser(broker, "support", [
+    ["Read", "Topic", "jobs"],
+    ["Read", "Topic", "dlq."],
+    ["Describe", "Group", "workers"],
+  ]);
+
+  await visit(broker, "/topics/jobs/timers", "support");
+  await expect(rows(page, "Timers")).toContainText(["HALF"]);
+  await expect(button(page, "Commit")).toBeHidden();
+  await visit(broker, "/groups/workers/dead-letters");
+  await expect(page.locator(".record .key")).toHaveText(["order-0"]);
+  await expect(button(page, "Resend all")).toBeHidden();
+
+  await broker.call("POST", "/acls", {
+    acls: [
+      {
+        principal: "User:support",
+        host: "*",
+        permission: "Allow",
+        pattern: "Literal",
+        operation: "Read",
+        kind: "Group",
+        name: "workers",
+      },
+    ],
+  });
+  await page.reload();
+  await button(page, "Resend all").click();
+  await confirm(page, "Resend");
+  await expect(page.getByText("No dead letters wait")).toBeVisible();
 });
 
 test("an administrator makes a user, grants access, asks by which rule, and takes all back", async ({

@@ -49,14 +49,8 @@ export class Broker {
     return broker.start();
   }
 
-  /** Its API calls are those of the super user `admin`. */
   static async withLogins() {
-    const broker = await Broker.alone("sasl.enabled.mechanisms=SCRAM-SHA-512", "super.users=User:admin");
-    execFileSync(binary(), ["users", "set", "admin", "--password-file", "-", "--peer", broker.addresses.peer], {
-      input: PASSWORD,
-    });
-    broker.#login = { Authorization: `Basic ${Buffer.from(`admin:${PASSWORD}`).toString("base64")}` };
-    return broker;
+    return (await Broker.plan(0)).requireLogins();
   }
 
   /** @param {number} size */
@@ -81,6 +75,18 @@ export class Broker {
     const isReady = async () =>
       expect((await fetch(`http://${this.addresses.metrics}/readyz`).catch(() => null))?.ok, this.#log).toBe(true);
     await expect(isReady).toPass(START);
+    return this;
+  }
+
+  /** Restarts it with logins. Its API calls are then those of the super user `admin`. */
+  async requireLogins() {
+    await this.kill();
+    this.flags.push("--set=sasl.enabled.mechanisms=SCRAM-SHA-512", "--set=super.users=User:admin");
+    await this.start();
+    execFileSync(binary(), ["users", "set", "admin", "--password-file", "-", "--peer", this.addresses.peer], {
+      input: PASSWORD,
+    });
+    this.#login = { Authorization: `Basic ${Buffer.from(`admin:${PASSWORD}`).toString("base64")}` };
     return this;
   }
 

@@ -76,7 +76,7 @@ export async function recordPage(signal, name, partition, offset) {
  */
 function details({ group, topic, fate, deliveries, retry_at_ms, doubt }, { partition, offset }) {
   return [
-    deliveries ? `${plural(deliveries, "delivery", "deliveries")} so far. ` : null,
+    deliveries ? `After ${plural(deliveries, "delivery", "deliveries")}. ` : null,
     retry_at_ms != null && `The next is due ${fromNow(retry_at_ms)}. `,
     doubt && sentence(doubt),
     fate === "given-up" &&
