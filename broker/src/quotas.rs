@@ -1,12 +1,13 @@
 //! `tailrace quotas`: how fast users and clients may produce and consume, on each broker.
 
 use anyhow::{Result, ensure};
-use clap::builder::NonEmptyStringValueParser;
+use clap::builder::{NonEmptyStringValueParser, TypedValueParser};
 use clap::{ArgGroup, Args, Subcommand};
 use kafka_protocol::messages::alter_client_quotas_request::{EntityData, EntryData, OpData};
 use kafka_protocol::messages::{AlterClientQuotasRequest, DescribeClientQuotasRequest};
 use serde::Serialize;
 use tailrace_client::{Connection, check_explained};
+use tailrace_metadata::acls::user_named;
 use tailrace_metadata::owners::Owned;
 use tailrace_metadata::quotas::Flow;
 
@@ -54,7 +55,7 @@ pub enum Command {
 #[derive(Args)]
 #[group(required = true, multiple = true)]
 pub struct Entity {
-    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new().map(|name| user_named(&name).to_owned()))]
     user: Option<String>,
     /// Each user that has no quota of its own
     #[arg(long, conflicts_with = "user")]

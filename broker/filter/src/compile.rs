@@ -33,6 +33,11 @@ fn fault<T>(at: Location, what: impl Display) -> Result<T, FilterError> {
 }
 
 impl Filter {
+    /// For a key that has a schema. `None` if it is too long for a filter.
+    pub fn of_key(key: &str) -> Option<Filter> {
+        Filter::parse(&format!("key = '{}'", key.replace('\'', "''"))).ok()
+    }
+
     pub fn parse(text: &str) -> Result<Filter, FilterError> {
         if text.len() > MAX_BYTES {
             return fault(

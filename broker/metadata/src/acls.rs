@@ -22,6 +22,11 @@ pub const ANONYMOUS: &str = "ANONYMOUS";
 /// A principal is this and a user's name.
 pub const USER: &str = "User:";
 
+/// People type a user as a principal too.
+pub fn user_named(text: &str) -> &str {
+    text.strip_prefix(USER).unwrap_or(text)
+}
+
 /// Defines an enum whose variants have the codes that Kafka's protocol gives them.
 macro_rules! coded {
     ($name:ident { $($variant:ident = $code:literal),* }) => {

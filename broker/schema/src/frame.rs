@@ -5,6 +5,9 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use tailrace_filter::Record;
 
+/// The header that may name a key's schema, in place of its first bytes.
+pub const KEY_SCHEMA: &str = "__key_schema_id";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum SchemaId {
     Number(u32),
@@ -34,7 +37,7 @@ impl<'a> Frame<'a> {
         let of = |bytes: Option<&'a [u8]>, header, is_wanted: bool| {
             Frame::of(bytes.filter(|_| is_wanted)?, (record.header)(header))
         };
-        [of(record.key, "__key_schema_id", wanted[0]), of(record.value, "__value_schema_id", wanted[1])]
+        [of(record.key, KEY_SCHEMA, wanted[0]), of(record.value, "__value_schema_id", wanted[1])]
     }
 
     fn of(bytes: &'a [u8], header: Option<&'a [u8]>) -> Option<Frame<'a>> {

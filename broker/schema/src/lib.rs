@@ -18,7 +18,7 @@ mod tests;
 
 pub use cache::{Answer, Cache, Fault};
 pub use decoder::{Decoded, DecodedRecord, Decoder, Lookup};
-pub use frame::SchemaId;
+pub use frame::{KEY_SCHEMA, SchemaId};
 pub use schema::{Format, MAX_REFERENCES, MAX_SOURCE_BYTES, Schema, Source};
 
 /// Why a schema or a record cannot be read.

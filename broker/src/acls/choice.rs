@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
 use tailrace_metadata::acls::Operation::{self, All, Create, Describe, Read, Write};
-use tailrace_metadata::acls::{Acl, CLUSTER, Kind, Pattern, Permission, USER, WILDCARD};
+use tailrace_metadata::acls::{Acl, CLUSTER, Kind, Pattern, Permission, USER, WILDCARD, user_named};
 
 /// Whose, and on what.
 #[derive(Args, Default)]
@@ -58,9 +58,8 @@ fn topic(name: &str) -> Result<String, String> {
         Some("") => Ok(name.into()),
         Some(prefix) => Err(format!("only a lone * is a wildcard; give {prefix} with --prefixed")),
         // As a prefix, a lone dot is a name too.
-        None => crate::common::args::topic(&format!("{name:.248}_"))
-            .map(|_| name.into())
-            .map_err(|why| why.message),
+        None if [".", ".."].contains(&name) => Ok(name.into()),
+        None => crate::common::args::topic(name).map_err(|why| why.message),
     }
 }
 
@@ -76,7 +75,7 @@ fn operation(text: &str) -> Result<Operation, String> {
 
 impl Scope {
     fn principals(&self) -> Vec<String> {
-        self.users.iter().map(|name| format!("{USER}{}", name.strip_prefix(USER).unwrap_or(name))).collect()
+        self.users.iter().map(|name| format!("{USER}{}", user_named(name))).collect()
     }
 
     fn resources(&self) -> Vec<(Kind, &str)> {

@@ -49,10 +49,9 @@ struct Lacking {
 
 impl Search<'_> {
     pub fn new(flags: &Flags) -> Search<'_> {
-        let equals = |key: &String| Filter::parse(&format!("key = '{}'", key.replace('\'', "''"))).ok();
         Search {
             flags,
-            decoded_key: flags.key.as_ref().and_then(equals),
+            decoded_key: flags.key.as_deref().and_then(Filter::of_key),
             schemas: Schemas::new(),
             searched: 0,
             matched: 0,

@@ -64,18 +64,23 @@ pub struct Letter {
     pub cause: String,
     pub given_up_ms: i64,
     pub status: LetterStatus,
-    /// The record's, or else its copy's.
-    pub key: Option<Field>,
-    pub value: Option<Field>,
-    pub headers: Vec<Header>,
-    pub decoded_key: Option<Decoded>,
-    pub decoded_value: Option<Decoded>,
-    /// Whether those are known.
-    pub has_content: bool,
+    /// The record's, or else its copy's, if either can be read.
+    pub content: Option<LetterContent>,
     /// Whether the dead-letter topic holds the whole record.
     pub has_copy: bool,
     /// Its topic has been deleted, and its state with it.
     pub is_orphan: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct LetterContent {
+    pub key: Option<Field>,
+    pub value: Option<Field>,
+    pub headers: Vec<Header>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub decoded_key: Option<Decoded>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub decoded_value: Option<Decoded>,
 }
 
 /// The record that was given up, and its letter in the dead-letter topic.

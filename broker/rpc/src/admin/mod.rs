@@ -17,8 +17,8 @@ use std::time::Duration;
 
 pub use damage::{Damage, DamageReport, DamagedPlace, DropDamage, Dropped};
 pub use dead_letters::{
-    Action, DeadLetterReport, DeadLetters, Letter, LetterChoice, LetterCursor, LetterId, LetterPage,
-    LetterRun, LetterStatus, Letters, MAX_LETTERS, QueueLetters, Settle, SettleLetters, Settled,
+    Action, DeadLetterReport, DeadLetters, Letter, LetterChoice, LetterContent, LetterCursor, LetterId,
+    LetterPage, LetterRun, LetterStatus, Letters, MAX_LETTERS, QueueLetters, Settle, SettleLetters, Settled,
     SettledLetters, Written,
 };
 pub use moves::{
@@ -160,6 +160,15 @@ pub struct PartitionReport {
     pub log_ends: BTreeMap<i32, i64>,
     pub bytes: Option<u64>,
     pub slowed: Option<bool>,
+}
+
+impl PartitionReport {
+    /// Leaves out a source or a target that the user may not know of.
+    pub fn hide_others(&mut self, sees: impl Fn(&str) -> bool) {
+        [&mut self.view_of, &mut self.target]
+            .into_iter()
+            .for_each(|name| _ = name.take_if(|name| !sees(name)));
+    }
 }
 
 /// Those of these that exist, or with none all.

@@ -35,6 +35,7 @@ mod reports;
 mod rewind;
 mod schemas;
 mod search;
+mod search_turns;
 mod set_aside;
 mod share_fetch;
 mod share_groups;
@@ -93,8 +94,6 @@ pub use users::{CredentialChange, SaltedPassword};
 const MAX_REPORTS: usize = 8;
 /// Apart from the reports, since each may wait for a transaction.
 const MAX_REWINDS: usize = 64;
-/// Pages of records and of dead letters that are being put together.
-const MAX_SEARCHES: usize = 8;
 const BUSY: &str = "the broker is busy with other questions; try again";
 
 pub struct Ops {
@@ -106,7 +105,7 @@ pub struct Ops {
     /// For those that other brokers ask for.
     forwarded_reports: Arc<Semaphore>,
     rewinds: Arc<Semaphore>,
-    searches: Arc<Semaphore>,
+    searches: search_turns::SearchTurns,
     surveys: inspect::Surveys,
 }
 
@@ -119,7 +118,7 @@ impl Ops {
             reports: Arc::new(Semaphore::new(MAX_REPORTS)),
             forwarded_reports: Arc::new(Semaphore::new(MAX_REPORTS)),
             rewinds: Arc::new(Semaphore::new(MAX_REWINDS)),
-            searches: Arc::new(Semaphore::new(MAX_SEARCHES)),
+            searches: Default::default(),
             surveys: inspect::Surveys::default(),
             broker: services.broker.clone(),
             services,

@@ -2,17 +2,22 @@
 
 use std::time::Duration;
 
+use kafka_protocol::ResponseError::ThrottlingQuotaExceeded;
 use tailrace_metadata::acls::Operation::{AlterConfigs, DescribeConfigs};
 use tailrace_metadata::quotas::{Entity, Flow, Quota};
 use tailrace_metadata::{Command, Image, Outcome};
-use tailrace_partition::ApiError;
+use tailrace_partition::{ApiError, refuse};
 use tailrace_wire::fetch::Records;
+use tokio::time::{Instant, sleep};
 
 use super::Ops;
 use super::changes::{Answers, ChangeOptions};
 use super::connection::Client;
 use crate::services::auth::Principal;
 use crate::services::quotas::{Allowance, Slowdown};
+
+/// Longer than the longest pause.
+const QUOTA_PATIENCE: Duration = Duration::from_secs(25);
 
 /// Bytes a second, or `None` to remove the quota.
 pub type QuotaChange = Result<(Entity, Vec<(Flow, Option<u64>)>), ApiError>;
@@ -58,6 +63,36 @@ impl Ops {
             client.id,
             flow,
         )
+    }
+
+    /// Waits until the client is within its quota, and then charges the bytes. HTTP cannot tell a client to pause, and
+    /// requests that wait together must not all go ahead at once.
+    pub(super) async fn wait_for_quota(
+        &self,
+        client: Client<'_>,
+        flow: Flow,
+        bytes: usize,
+    ) -> Result<Option<Allowance>, ApiError> {
+        let (deadline, quotas) = (Instant::now() + QUOTA_PATIENCE, &self.services.quotas);
+        while let Some(quota) = self.quota_of(client, flow) {
+            let pause = quotas.clients.charge(&quota, 0);
+            if pause.is_zero() {
+                quotas.clients.charge(&quota, bytes);
+                return Ok(Some(quota));
+            } else if Instant::now() + pause > deadline {
+                let why = format!(
+                    "the quota of {} bytes a second is used up, so nothing was done; try again",
+                    quota.bytes_per_second()
+                );
+                return refuse(ThrottlingQuotaExceeded, why);
+            }
+            quotas.slowed(
+                if flow == Flow::Fetch { Slowdown::FetchQuota } else { Slowdown::ProduceQuota },
+                pause,
+            );
+            sleep(pause).await;
+        }
+        Ok(None)
     }
 
     /// Also lowers `max_bytes` to a second's worth, which keeps the pauses short.

@@ -42,7 +42,7 @@ impl Ops {
             .await;
         let mut all = self.broker.env.host.blocking(move || partition_reports(&snapshot)).await;
         all.retain(|report| acls.sees_topic(&report.topic));
-        all.iter_mut().for_each(|report| _ = report.view_of.take_if(|source| !acls.sees_topic(source)));
+        all.iter_mut().for_each(|report| report.hide_others(|name| acls.sees_topic(name)));
         Ok(Report { answer: all, _turn })
     }
 

@@ -3,13 +3,15 @@
 //! Each request is whole by itself. Its cursor holds the offsets that are left in every partition, so the next may go
 //! to another broker, and a search that nobody continues costs nothing.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use kafka_protocol::ResponseError::{LeaderNotAvailable, OffsetOutOfRange, UnknownTopicOrPartition};
+use kafka_protocol::ResponseError::{
+    LeaderNotAvailable, OffsetOutOfRange, RequestTimedOut, UnknownTopicOrPartition,
+};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tailrace_metadata::Topic;
@@ -19,11 +21,12 @@ use tailrace_metadata::quotas::Flow;
 use tailrace_partition::{ApiError, refuse};
 use tailrace_rpc::record::Record;
 use tailrace_types::{BrokerId, PartitionId, TopicId};
+use tailrace_wire::Lease;
 use tokio::time::{Instant, sleep};
 
 use super::changes::topic_named;
-use super::{Client, Ops, invalid, take_turn};
-use crate::services::quotas::{Allowance, Slowdown};
+use super::{Client, Ops, Placed, invalid};
+use crate::services::quotas::Allowance;
 use crate::services::search::{AtOffset, Criteria, Found, Lane, LookUp, Page, Scan, Scope, leader_of, merge};
 
 /// So that a cursor fits in a URL.
@@ -58,6 +61,7 @@ pub struct SearchCursor {
     partitions: i32,
     /// Each unfinished partition, and what is left of it as a start and a length.
     lanes: Vec<(i32, Option<(i64, u64)>)>,
+    held_back: Vec<i32>,
 }
 
 /// Since the search's first request.
@@ -90,6 +94,10 @@ pub struct Results {
     pub unavailable: Vec<Unavailable>,
     /// The partitions whose newest records are behind an open transaction.
     pub held_back: Vec<i32>,
+    /// Those that match, and are left out.
+    pub too_large: Vec<Placed>,
+    /// To be kept until the records are encoded.
+    pub memory: Lease,
 }
 
 /// One request's progress.
@@ -117,9 +125,18 @@ impl Ops {
         };
         let (began, mut has_moved, mut moved_at) = (Instant::now(), false, Instant::now());
         while !progress.lanes.is_empty() {
-            let quota = self.wait_for_quota(client, Flow::Fetch, 0).await;
-            let read_bytes = self.search_round(&asked, topic.id, &mut progress, quota.as_ref()).await?;
-            quota.inspect(|quota| _ = self.services.quotas.clients.charge(quota, read_bytes));
+            let round = async {
+                let quota = self.wait_for_quota(client, Flow::Fetch, 0).await?;
+                let _turn = self.searches.take(client.principal).await?;
+                let read_bytes = self.search_round(&asked, topic.id, &mut progress, quota.as_ref()).await?;
+                quota.inspect(|quota| _ = self.services.quotas.clients.charge(quota, read_bytes));
+                Ok::<_, ApiError>(read_bytes)
+            };
+            let read_bytes = match round.await {
+                // The next request meets it again, if it lasts.
+                Err(_) if has_moved => break,
+                read_bytes => read_bytes?,
+            };
             if read_bytes > 0 {
                 (has_moved, moved_at) = (true, Instant::now());
             }
@@ -137,7 +154,14 @@ impl Ops {
             }
         }
         let Progress { mut lanes, mut searched, found, .. } = progress;
-        let held_back = lanes.iter().filter(|lane| lane.is_held_back).map(|lane| lane.partition).collect();
+        let earlier = asked
+            .cursor
+            .iter()
+            .flat_map(|it| &it.held_back)
+            .filter(|index| !asked.scope.follows && (0..count).contains(index));
+        let held_back =
+            lanes.iter().filter(|lane| lane.is_held_back).map(|lane| lane.partition).chain(earlier.copied());
+        let held_back = Vec::from_iter(BTreeSet::from_iter(held_back));
         lanes.retain(|lane| asked.scope.follows || !is_finished(lane));
         let unavailable: Vec<_> = lanes
             .iter()
@@ -158,9 +182,26 @@ impl Ops {
             searched,
             partitions: count,
             lanes: lanes.iter().map(place).collect(),
+            held_back: held_back.clone(),
         };
+        let (bytes, mut memory) = (found.iter().map(|(_, it)| it.bytes()).sum::<usize>(), Lease::default());
+        // It is held as found, as shown and as JSON.
+        if bytes > PAGE_BYTES && !memory.grow(&self.broker.env.replies, 3 * bytes, false).await {
+            return refuse(RequestTimedOut, "the broker has no memory for so large a record now; try again");
+        }
+        let too_large = found.iter().filter(|(_, it)| it.is_too_large());
+        let too_large =
+            too_large.map(|(partition, it)| Placed { partition: *partition, offset: it.offset }).collect();
         let records = self.show_records(topic.name.clone(), found).await;
-        Ok(Results { records, next: (!lanes.is_empty()).then_some(next), searched, unavailable, held_back })
+        Ok(Results {
+            records,
+            next: (!lanes.is_empty()).then_some(next),
+            searched,
+            unavailable,
+            held_back,
+            too_large,
+            memory,
+        })
     }
 
     /// Has every leader search for a moment, and returns the bytes that they read.
@@ -171,7 +212,7 @@ impl Ops {
         progress: &mut Progress,
         quota: Option<&Allowance>,
     ) -> Result<usize, ApiError> {
-        let (_turn, image) = (take_turn(&self.searches).await?, self.broker.env.image());
+        let image = self.broker.env.image();
         topic_named(&image, &asked.topic)?;
         let (mut by_leader, mut lanes) = (BTreeMap::<BrokerId, Vec<Lane>>::new(), Vec::new());
         for lane in progress.lanes.drain(..) {
@@ -222,14 +263,18 @@ impl Ops {
         offset: i64,
     ) -> Result<Record, ApiError> {
         let topic = self.readable_topic(client, topic)?;
-        let quota = self.wait_for_quota(client, Flow::Fetch, 0).await;
-        let (_turn, partition) = (take_turn(&self.searches).await?, self.partition_of(&topic, index)?);
+        let quota = self.wait_for_quota(client, Flow::Fetch, 0).await?;
+        let (_turn, partition) =
+            (self.searches.take(client.principal).await?, self.partition_of(&topic, index)?);
         let asked = LookUp { partition, offsets: vec![offset], criteria: Criteria::default() };
         let Some(AtOffset::Match(found)) = self.services.search.look_up(asked).await?.pop() else {
             let why =
                 format!("partition {index} of {} shows no committed record at offset {offset}", topic.name);
             return refuse(OffsetOutOfRange, why);
         };
+        if found.is_too_large() {
+            return Err(invalid("the record is too large to show here; `tailrace consume` reads it"));
+        }
         quota.inspect(|quota| _ = self.services.quotas.clients.charge(quota, found.bytes()));
         let shown = self.show_records(topic.name.clone(), vec![(index, found)]).await;
         shown.into_iter().next().ok_or_else(|| invalid("the leader's answer is not a record"))
@@ -246,22 +291,6 @@ impl Ops {
             Some(_) => Ok(id),
             None => refuse(UnknownTopicOrPartition, format!("topic {} has no partition {index}", topic.name)),
         }
-    }
-
-    /// Charges the bytes, and waits until the client is within its quota again. HTTP cannot tell a client to.
-    pub(super) async fn wait_for_quota(
-        &self,
-        client: Client<'_>,
-        flow: Flow,
-        bytes: usize,
-    ) -> Option<Allowance> {
-        let (quota, quotas) = (self.quota_of(client, flow)?, &self.services.quotas);
-        let pause = quotas.clients.charge(&quota, bytes);
-        quotas.slowed(if flow == Flow::Fetch { Slowdown::FetchQuota } else { Slowdown::ProduceQuota }, pause);
-        if !pause.is_zero() {
-            sleep(pause).await;
-        }
-        Some(quota)
     }
 
     async fn show_records(&self, topic: Arc<str>, found: Vec<(i32, Found)>) -> Vec<Record> {
@@ -281,7 +310,7 @@ impl Search {
     fn lanes(&self, topic: &Topic, count: i32) -> Result<Vec<Lane>, ApiError> {
         let wanted = self.partitions.clone().unwrap_or(0..=count - 1);
         if self.scope.follows
-            && (self.newest_first || self.scope.before_offset.or(self.scope.before_ms).is_some())
+            && (self.newest_first || self.scope.before_offset.or(self.criteria.before_ms).is_some())
         {
             return Err(invalid("following a topic goes from older records to newer ones, and has no end"));
         } else if wanted.is_empty() || *wanted.start() < 0 || *wanted.end() >= count {

@@ -63,6 +63,10 @@ impl Ops {
         let is_unused =
             |it: &ScheduleReport| it.topic == it.target && it.counts == Some(TimerCounts::default());
         answer.retain(|report| acls.sees_topic(&report.topic) && !is_unused(report));
+        answer
+            .iter_mut()
+            .filter(|report| !acls.sees_topic(&report.target))
+            .for_each(|report| report.target.clear());
         Ok(Report { answer, _turn })
     }
 

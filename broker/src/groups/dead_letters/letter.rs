@@ -1,9 +1,9 @@
 //! One record that a group gave up, as the command shows it: [`Letter`].
 
 use serde::Serialize;
-use tailrace_rpc::admin::{self, LetterId, LetterStatus};
+use tailrace_rpc::admin::{self, LetterContent, LetterId, LetterStatus};
 use tailrace_rpc::dead_letter;
-use tailrace_rpc::record::{Field, Header};
+use tailrace_rpc::record::Field;
 use tailrace_schema::Decoded;
 
 use crate::common::output::{Row, or_dash};
@@ -21,13 +21,8 @@ pub struct Letter {
     cause: String,
     /// When it was given up.
     time: String,
-    key: Option<Field>,
-    value: Option<Field>,
-    headers: Vec<Header>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    decoded_key: Option<Decoded>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    decoded_value: Option<Decoded>,
+    #[serde(flatten)]
+    content: LetterContent,
     pub status: LetterStatus,
     /// Whether the dead-letter topic holds the whole record.
     pub has_copy: bool,
@@ -38,39 +33,11 @@ pub struct Letter {
 
 impl From<admin::Letter> for Letter {
     fn from(letter: admin::Letter) -> Letter {
-        let admin::Letter {
-            id,
-            deliveries,
-            cause,
-            key,
-            value,
-            headers,
-            decoded_key,
-            decoded_value,
-            status,
-            has_copy,
-            is_orphan,
-            ..
-        } = letter;
+        let admin::Letter { id, deliveries, cause, content, status, has_copy, is_orphan, .. } = letter;
         let (LetterId { topic, partition, offset, .. }, time) =
             (id.clone(), or_dash(jiff::Timestamp::from_millisecond(letter.given_up_ms).ok()));
-        Letter {
-            id,
-            topic,
-            partition,
-            offset,
-            deliveries,
-            cause,
-            time,
-            key,
-            value,
-            headers,
-            decoded_key,
-            decoded_value,
-            status,
-            has_copy,
-            is_orphan,
-        }
+        let content = content.unwrap_or_default();
+        Letter { id, topic, partition, offset, deliveries, cause, time, content, status, has_copy, is_orphan }
     }
 }
 
@@ -97,8 +64,8 @@ impl Row for Letter {
             self.time.clone(),
             format!("{:?}", self.status).to_lowercase(),
             if self.has_copy { "yes" } else { "no" }.into(),
-            short(&self.key, &self.decoded_key),
-            short(&self.value, &self.decoded_value),
+            short(&self.content.key, &self.content.decoded_key),
+            short(&self.content.value, &self.content.decoded_value),
         ]
     }
 }

@@ -73,3 +73,31 @@ fn timers_are_listed_and_cancelled_and_half_messages_decided() -> Result<()> {
     assert_eq!(each(&api, "topics/orders/records?message_id=yes", "value")?, json!(["yes"]));
     Ok(())
 }
+
+#[test]
+fn cancelling_each_page_of_timers_skips_none() -> Result<()> {
+    let cluster = running(1, &[])?;
+    let (client, api) = (cluster.client(), cluster[0].api());
+    client.create(
+        NewTopic::new("later", 1)
+            .config("tailrace.schedule.target", "orders")
+            .config("tailrace.schedule.delay.ms", "3600000"),
+    )?;
+    let keys = Vec::from_iter((10..19).map(|number| format!("k{number}")));
+    api.call(
+        "POST topics/later/records",
+        json!({"records": Value::from_iter(keys.iter().map(|key| json!({"key": key, "value": ""})))}),
+    )?;
+    wait_for_each(&api, "topics/later/timers?limit=2", "key", json!(keys))?;
+    let mut cursor = String::new();
+    for (left, expected) in [6, 3, 0].into_iter().zip(keys.chunks(3)) {
+        let page = api.get(&format!("topics/later/timers?limit=3&cursor={cursor}"))?;
+        assert_eq!(Value::from_iter(items(&page["items"]).map(|it| it["key"].clone())), json!(expected));
+        expected
+            .iter()
+            .try_for_each(|key| api.call("POST topics/later/timers/cancel", json!({"key": key})).map(drop))?;
+        wait_for_each(&api, "topics/later/timers", "key", json!(keys[9 - left..]))?;
+        cursor = page["next"].as_str().unwrap_or_default().into();
+    }
+    Ok(())
+}

@@ -1,7 +1,11 @@
 //! Browsing, searching, following, writing and exporting records.
 
+use std::io::{BufRead, Read, Write};
 use std::time::{Duration, Instant};
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use tailrace_tests::api::Reply;
 use tailrace_tests::registry::{Health, Registry, framed};
 
 use super::*;
@@ -106,6 +110,8 @@ fn only_committed_records_are_shown_and_a_view_keeps_to_its_filter() -> Result<(
     client.append("orders", 0, Batch::of([&large]))?;
     let page = api.get(RECORDS)?;
     assert_eq!((items(&page["items"]).count(), &page["held_back"]), (3, &json!([0])));
+    let rest = api.get(&format!("{RECORDS}?cursor={}", cursor(&api.get(&format!("{RECORDS}?limit=1"))?)))?;
+    assert_eq!((&rest["next"], &rest["held_back"]), (&NONE, &json!([0])));
     session.end(false)?;
     wait_for_each(&api, RECORDS, "offset", json!([0, 1, 2, 4]))?;
     assert_eq!(each(&api, "topics/large/records", "offset")?, json!([1, 4]));
@@ -176,6 +182,23 @@ fn records_are_decoded_and_a_search_waits_for_a_schema_that_it_lacks() -> Result
     let decoded = json!({"format": "avro", "schema": "2", "value": {"total": 20}});
     assert_eq!(each(&api, &large, "decoded_value")?, json!([decoded]));
 
+    let text = registry.register("orders-key", json!({"schema": "\"string\""}));
+    let key = json!({"base64": BASE64_STANDARD.encode(framed(text, b"\x04k1"))});
+    client.create(NewTopic::new("keyed", 1))?;
+    api.call("POST topics/keyed/records", json!({"records": [{"key": key, "value": "found"}]}))?;
+    assert_eq!(each(&api, "topics/keyed/records?key=k1", "value")?, json!(["found"]));
+    assert_eq!(each(&api, "topics/keyed/records?key=k2", "value")?, json!([]));
+
+    // Binary values that only look framed, with more ids than are fetched at once.
+    let (lookalikes, plain) = ((1000..1150).map(|id| framed(id, b"abc")), br#"{"total": 11}"#.to_vec());
+    client.append("keyed", 0, Batch::of([plain.clone()].into_iter().chain(lookalikes).chain([plain])))?;
+    for (order, offsets) in [("oldest", [1, 152]), ("newest", [152, 1])] {
+        assert_eq!(
+            each(&api, &format!("topics/keyed/records?filter=value.total > 10&order={order}"), "offset")?,
+            json!(offsets)
+        );
+    }
+
     registry.set_health(Health::Away);
     client.append("orders", 0, Batch::of([order("Third", 30)]))?;
     api.refuses(&format!("GET {large}"), NONE, 503, "schema")?;
@@ -196,8 +219,13 @@ fn searches_and_writes_count_against_quotas() -> Result<()> {
     api.call("PATCH quotas", quota)?;
     let page = api.get(&format!("{RECORDS}?key=none&wait_ms=1000"))?;
     assert!(page["next"].is_string() && page["searched"]["bytes"].as_u64() < Some(2_000_000), "{page}");
-    let began = Instant::now();
-    api.call(&format!("POST {RECORDS}"), json!({"records": [{"value": "x".repeat(300_000)}]}))?;
+    let (began, large) = (Instant::now(), json!({"records": [{"value": "x".repeat(300_000)}]}));
+    let write = || api.call(&format!("POST {RECORDS}"), large.clone());
+    std::thread::scope(|scope| {
+        [scope.spawn(write), scope.spawn(write)]
+            .into_iter()
+            .try_for_each(|it| it.join().expect("it panicked").map(drop))
+    })?;
     assert!(began.elapsed() >= Duration::from_secs(1));
     api.call(
         "PATCH quotas",
@@ -208,4 +236,84 @@ fn searches_and_writes_count_against_quotas() -> Result<()> {
         json!([[100_000, null]])
     );
     Ok(())
+}
+
+#[test]
+fn a_record_from_a_fast_clock_hides_no_older_one_behind_it() -> Result<()> {
+    let cluster = running(1, &[])?;
+    let (client, now) = (cluster.client(), batch::now_ms());
+    client.create(NewTopic::new("orders", 1))?;
+    client.append("orders", 0, Batch::timed([100, 5, 80, 1].map(|seconds| (now - seconds * 1000, "x"))))?;
+    assert_eq!(
+        each(&cluster[0].api(), &format!("{RECORDS}?before_time={}", now - 30_000), "offset")?,
+        json!([0, 2])
+    );
+    Ok(())
+}
+
+#[test]
+fn an_export_waits_for_an_open_transaction_and_one_that_fails_says_so() -> Result<()> {
+    let cluster = running(1, &[])?;
+    let (client, api) = (cluster.client(), cluster[0].api());
+    client.create(NewTopic::new("orders", 1))?;
+    client.append("orders", 0, Batch::of(["before"]))?;
+    let begin = |id| {
+        let session = Session::start(&client, id, Protocol::New, 600_000)?;
+        session.write("orders", Batch::of(["open"]), 0)?;
+        client.append("orders", 0, Batch::of(["behind"]))?;
+        let mut socket = api.connect()?;
+        socket
+            .get_mut()
+            .write_all(&api.with("Connection", "close").request("GET topics/orders/export", b""))?;
+        socket.fill_buf()?;
+        anyhow::Ok((session, socket))
+    };
+    let (mut session, mut socket) = begin("ends")?;
+    session.end(true)?;
+    assert_eq!(Reply::read(&mut socket)?.text().lines().count(), 3);
+
+    let ((_session, mut socket), mut sent) = (begin("hangs")?, String::new());
+    client.delete("orders")?;
+    socket.read_to_string(&mut sent)?;
+    assert!(
+        sent.contains("this export is incomplete") && Reply::read(&mut sent.as_bytes()).is_err(),
+        "{sent}"
+    );
+    let mut socket = api.connect()?;
+    socket.get_mut().write_all(b"GET /api/v1/topics/orders/export HTTP/1.0\r\nHost: localhost\r\n\r\n")?;
+    Reply::read(&mut socket)?.is_problem(400, "HTTP/1.1")
+}
+
+#[test]
+fn under_a_quota_a_busy_partition_keeps_no_other_from_being_searched() -> Result<()> {
+    let cluster = running(1, &[])?;
+    let (client, api) = (cluster.client(), cluster[0].api());
+    client.create(NewTopic::new("orders", 2))?;
+    (0..300).try_for_each(|_| client.append("orders", 0, Batch::of(["x".repeat(30_000)])).map(drop))?;
+    client.append("orders", 1, Batch::keyed(batch::now_ms(), [("wanted", Some("x"))]))?;
+    api.call("PATCH quotas", json!({"user": {"name": "User:ANONYMOUS"}, "fetch_bytes_per_second": 30_000}))?;
+    assert_eq!(each(&api, "quotas", "user")?, json!([{"name": "ANONYMOUS"}]));
+    let mut next = String::new();
+    wait::until("the record", || {
+        let page = api.get(&format!("{RECORDS}?key=wanted&wait_ms=0&cursor={next}"))?;
+        assert_eq!(page["searched"]["total"], 301);
+        next = cursor(&page).into();
+        ensure!(page["items"][0]["partition"] == 1);
+        Ok(())
+    })
+}
+
+#[test]
+fn a_record_that_would_take_too_much_memory_is_named_and_not_shown() -> Result<()> {
+    let cluster = running(1, &[])?;
+    let (client, api) = (cluster.client(), cluster[0].api());
+    client.create(NewTopic::new("orders", 1).config("max.message.bytes", "20000000"))?;
+    client.append("orders", 0, Batch::of([vec![0; 1 << 20], vec![0; 8 << 20], b"small".into()]))?;
+    assert_eq!(each(&api, RECORDS, "offset")?, json!([0, 2]));
+    assert_eq!(
+        api.get(&format!("{RECORDS}?from_offset=1"))?["too_large"],
+        json!([{"partition": 0, "offset": 1}])
+    );
+    api.refuses("GET topics/orders/partitions/0/records/1", NONE, 422, "too large")?;
+    api.refuses("GET topics/orders/export?from_offset=1", NONE, 422, "offset 1 of partition 0")
 }

@@ -104,6 +104,7 @@ fn a_group_is_shown_rewound_and_deleted_through_any_broker() -> Result<()> {
         assert_eq!(each(&api, "groups/billing/partitions", "committed")?, json!([2]));
         api.refuses("POST groups/billing/rewind", json!({"to": {"time": "yesterday"}}), 422, "not a time")?;
 
+        api.refuses("DELETE groups/billing?topic=", NONE, 404, "name")?;
         api.call("DELETE groups/billing", NONE)?;
         api.refuses("GET groups/billing", NONE, 404, "does not exist")?;
         api.refuses("DELETE groups/billing", NONE, 404, "does not exist")?;

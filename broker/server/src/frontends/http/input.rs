@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use axum::extract::{FromRequest, FromRequestParts, Request};
-use http::StatusCode;
 use http::header::CONTENT_TYPE;
 use http::request::Parts;
+use http::{Method, StatusCode, Version};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::Body as _;
 use schemars::JsonSchema;
@@ -16,7 +16,7 @@ use tokio::time::timeout;
 use super::login::Call;
 use super::openapi::Operation;
 use super::problem::Problem;
-use crate::frontends::limits::Grant;
+use super::turns::Turn;
 
 pub const BODY_BYTES: usize = 256 << 10;
 /// A body this small is part of its connection's own memory.
@@ -31,10 +31,11 @@ pub trait Input {
 
 pub struct Path<T>(pub T);
 pub struct Query<T>(pub T);
-/// JSON, and the memory that it counts against.
-pub struct Body<T, const MAX_BYTES: usize = BODY_BYTES>(pub T, pub Grant);
+/// JSON, and the turn that a large one has taken.
+pub struct Body<T, const MAX_BYTES: usize = BODY_BYTES>(pub T, pub Option<Turn>);
 
 impl Input for Call {}
+impl Input for Version {}
 
 impl FromRequestParts<()> for Call {
     type Rejection = Problem;
@@ -68,14 +69,11 @@ impl<T: JsonSchema> Input for Query<T> {
 impl<T: DeserializeOwned> FromRequestParts<()> for Query<T> {
     type Rejection = Problem;
 
-    /// An empty value counts as none, as a form's blank field does.
+    /// An empty value counts as none, as a form's blank field does. But it must never widen a deletion.
     async fn from_request_parts(parts: &mut Parts, (): &()) -> Result<Query<T>, Problem> {
-        let given = parts
-            .uri
-            .query()
-            .unwrap_or_default()
-            .split('&')
-            .filter(|pair| pair.split_once('=').is_none_or(|it| !it.1.is_empty()));
+        let given = parts.uri.query().unwrap_or_default().split('&').filter(|pair| {
+            parts.method == Method::DELETE || pair.split_once('=').is_none_or(|it| !it.1.is_empty())
+        });
         let given = Vec::from_iter(given).join("&");
         let parsed = serde_path_to_error::deserialize(serde_urlencoded::Deserializer::new(
             form_urlencoded::parse(given.as_bytes()),
@@ -114,8 +112,8 @@ impl<T: DeserializeOwned + Send + 'static, const MAX_BYTES: usize> FromRequest<(
         if body.size_hint().lower() > MAX_BYTES as u64 {
             return Err(too_large());
         }
-        // It is read before the grant, so that a slow sender holds no memory that Kafka's clients wait for.
-        let _turn = body
+        // Only its parsing takes the memory for requests, so that no slow sender or wait holds up Kafka's clients.
+        let turn = body
             .size_hint()
             .upper()
             .is_none_or(|bytes| bytes > FREE_BYTES)
@@ -134,13 +132,13 @@ impl<T: DeserializeOwned + Send + 'static, const MAX_BYTES: usize> FromRequest<(
         };
         let grant =
             timeout(BODY_TIME, connection.server.context.budget.grant(MEMORY_PER_BYTE * bytes.len())).await;
-        let grant = grant
+        let _grant = grant
             .ok()
             .and_then(Result::ok)
             .ok_or_else(|| Problem::not_now("the broker has no memory for requests now"))?;
         let parsed = connection.env().host.blocking(move || parse(&bytes)).await;
         parsed
-            .map(|it| Body(it, grant))
+            .map(|it| Body(it, turn))
             .map_err(|why| Problem::malformed(format!("the body is not valid: {why}")))
     }
 }

@@ -86,6 +86,7 @@ impl From<ApiError> for Problem {
             | TopicDeletionDisabled => StatusCode::CONFLICT,
             MessageTooLarge | RecordListTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             UnknownServerError => StatusCode::INTERNAL_SERVER_ERROR,
+            ThrottlingQuotaExceeded => StatusCode::TOO_MANY_REQUESTS,
             CorruptMessage => StatusCode::UNPROCESSABLE_ENTITY,
             error if error.is_retriable() || error == BrokerNotAvailable => StatusCode::SERVICE_UNAVAILABLE,
             _ => StatusCode::UNPROCESSABLE_ENTITY,

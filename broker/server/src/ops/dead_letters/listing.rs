@@ -16,17 +16,18 @@ use tailrace_metadata::quotas::Flow;
 use tailrace_metadata::{Image, Topic};
 use tailrace_partition::{ApiError, refuse};
 use tailrace_rpc::admin::{
-    DeadLetterReport, DeadLetters, Letter, LetterChoice, LetterCursor, LetterId, LetterPage, LetterRun,
-    LetterStatus, Letters, MAX_LETTERS, QueueLetters, Written,
+    DeadLetterReport, DeadLetters, Letter, LetterChoice, LetterContent, LetterCursor, LetterId, LetterPage,
+    LetterRun, LetterStatus, Letters, MAX_LETTERS, QueueLetters, Written,
 };
 use tailrace_rpc::dead_letter;
-use tailrace_rpc::record::{Field, Record};
+use tailrace_rpc::record::{Field, Header};
+use tailrace_schema::DecodedRecord;
 use tailrace_types::PartitionId;
 use tokio::time::{Instant, sleep};
 
 use super::{FAILOVER, PATIENCE, RETRY};
 use crate::ops::authorizer::Authorizer;
-use crate::ops::{Client, Ops, Report, take_turn};
+use crate::ops::{Client, Ops, Report};
 use crate::services::groups::coordinator_of;
 use crate::services::relay::relay;
 use crate::services::search::{AtOffset, Criteria, Found, Lane, LookUp, Page, Scan, Scope, leader_of};
@@ -68,8 +69,8 @@ impl Ops {
         let criteria = Criteria { key: key.map(String::into_bytes), filter, ..Criteria::default() };
         criteria.check()?;
         asked.limit = asked.limit.clamp(1, MAX_LETTERS);
-        let quota = self.wait_for_quota(client, Flow::Fetch, 0).await;
-        let _turn = take_turn(&self.searches).await?;
+        let quota = self.wait_for_quota(client, Flow::Fetch, 0).await?;
+        let (_own, _turn) = self.searches.take(client.principal).await?;
         let (image, page, began) = (metadata.image.clone(), LetterPage::default(), Instant::now());
         let mut next = Some(
             asked.from.unwrap_or(LetterCursor::Known(PartitionId { topic: Default::default(), index: 0 }, 0)),
@@ -98,8 +99,8 @@ impl Ops {
         let shown = self
             .services
             .search
-            .show(found, move |at, record, decoded| (places[at], Record::of("", 0, record, decoded)));
-        shown.await.into_iter().for_each(|(place, record)| fill(&mut page.letters[place], record));
+            .show(found, move |at, record, decoded| (places[at], content_of(record, decoded)));
+        shown.await.into_iter().for_each(|(place, content)| page.letters[place].content = Some(content));
         Ok(Report { answer: page, _turn })
     }
 }
@@ -139,6 +140,7 @@ impl Lister<'_> {
             return Ok(None);
         };
         let lane = self.scan(PartitionId { topic: copies.id, index }, from).await?;
+        self.page.unreadable += lane.found.iter().filter(|it| it.is_too_large()).count() as u64;
         let mut letters: Vec<_> =
             lane.found.iter().filter_map(|it| written_letter(index, &it.view()?)).collect();
         let place =
@@ -341,22 +343,16 @@ async fn through_failover<T, F: Future<Output = Result<T, ApiError>>>(
 }
 
 fn blank(id: LetterId, deliveries: Option<u8>, cause: &str, given_up_ms: i64) -> Letter {
-    let (key, value, headers, decoded_key, decoded_value, has_content, has_copy, is_orphan) =
-        Default::default();
+    let (status, content) = (LetterStatus::Waiting, None);
     Letter {
         id,
         deliveries,
         cause: cause.into(),
         given_up_ms,
-        status: LetterStatus::Waiting,
-        key,
-        value,
-        headers,
-        decoded_key,
-        decoded_value,
-        has_content,
-        has_copy,
-        is_orphan,
+        status,
+        content,
+        has_copy: false,
+        is_orphan: false,
     }
 }
 
@@ -395,9 +391,16 @@ fn written_letter(partition: i32, record: &RecordView) -> Option<Letter> {
     Some(blank(id, deliveries, header(dead_letter::MESSAGE).unwrap_or_default(), record.timestamp.0))
 }
 
-fn fill(letter: &mut Letter, record: Record) {
-    (letter.key, letter.value, letter.headers, letter.has_content) =
-        (record.key, record.value, record.headers, true);
-    (letter.decoded_key, letter.decoded_value) = (record.decoded_key, record.decoded_value);
-    letter.headers.retain(|it| !matches!(&it.key, Field::Text(name) if dead_letter::is_own(name.as_bytes())));
+fn content_of(
+    record: &RecordView,
+    DecodedRecord { decoded_key, decoded_value }: DecodedRecord,
+) -> LetterContent {
+    let headers = record.headers().filter(|(name, _)| !dead_letter::is_own(name)).map(Header::of).collect();
+    LetterContent {
+        key: record.key.map(Field::of),
+        value: record.value.map(Field::of),
+        headers,
+        decoded_key,
+        decoded_value,
+    }
 }

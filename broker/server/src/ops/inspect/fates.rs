@@ -16,7 +16,7 @@ use tailrace_types::{Offset, PartitionId, Timestamp};
 use tokio::time::Instant;
 
 use super::Listed;
-use crate::ops::{Client, Ops, take_turn};
+use crate::ops::{Client, Ops};
 use crate::services::coordinator::Context;
 use crate::services::relay::{Relayed, relay};
 use crate::services::search::{AtOffset, Criteria, LookUp};
@@ -80,8 +80,11 @@ impl Ops {
         offset: i64,
     ) -> Result<Listed<GroupFate>, ApiError> {
         let timestamp = Timestamp(self.read_record(client, topic, index, offset).await?.timestamp);
-        let (acls, image, _turn) =
-            (self.authorizer(client.principal), self.broker.env.image(), take_turn(&self.searches).await?);
+        let (acls, image, _turn) = (
+            self.authorizer(client.principal),
+            self.broker.env.image(),
+            self.searches.take(client.principal).await?,
+        );
         let shows_it = |it: &&Arc<Topic>| *it.name == *topic || it.kind().source() == Some(topic);
         let shown = image.topics().filter(shows_it).filter(|it| acls.sees_topic(&it.name));
         let partitions: BTreeMap<_, _> =

@@ -139,7 +139,7 @@ impl Ops {
             Some(LagScope { groups: Some(Vec::new()), topics, ..LagScope::default() }),
             |survey, sight| {
                 let (sees, mut all) = (sight.of(Kind::Topic), partition_reports(&survey.snapshot));
-                all.iter_mut().for_each(|report| _ = report.view_of.take_if(|source| !sees(source)));
+                all.iter_mut().for_each(|report| report.hide_others(&sees));
                 all
             },
         )
@@ -187,7 +187,7 @@ fn summary(survey: &Survey, topic: &Topic, readers: &Readers, sees: impl Fn(&str
             TopicKind::Internal(_) => ShownKind::Internal,
         },
         source: kind.source().filter(|name| sees(name)).map(String::from),
-        target: kind.target().map(String::from),
+        target: kind.target().filter(|name| sees(name)).map(String::from),
         partitions: states().count(),
         replicas: image.backing(topic).replication_factor(),
         under_replicated_partitions: states().filter(|state| state.is_under_replicated()).count(),

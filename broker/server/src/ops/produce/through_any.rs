@@ -104,7 +104,8 @@ impl Ops {
             );
             return refuse(MessageTooLarge, why);
         }
-        self.wait_for_quota(client, Flow::Produce, appends.iter().map(|(it, _)| it.batch.len()).sum()).await;
+        self.wait_for_quota(client, Flow::Produce, appends.iter().map(|(it, _)| it.batch.len()).sum())
+            .await?;
         let write = async |(append, places): (Append, Vec<usize>)| {
             let (partition, base) = (append.partition.index, self.append_at_leader(append).await);
             (0..).zip(places).map(move |(step, place)| {

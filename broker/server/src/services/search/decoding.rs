@@ -1,6 +1,6 @@
-//! Reading records by their schemas: [`Decoding`]. A step that lacks some fetches them, and is taken again.
+//! Reading records by their schemas: [`Decoding`]. A step ends at a record that lacks one, and fetches those of the next.
 
-use std::collections::BTreeSet;
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -24,12 +24,20 @@ const TOO_MUCH: &str = "this page's records decode to too much; ask for fewer at
 
 pub(super) struct Decoding {
     decoder: RecordDecoder,
-    lacking: BTreeSet<SchemaId>,
+    lacking: VecDeque<SchemaId>,
+    /// The last records that it sees are wanted first.
+    is_backwards: bool,
+    has_lacked: bool,
 }
 
 impl Decoding {
-    pub fn new(schemas: &Arc<Schemas>) -> Decoding {
-        Decoding { decoder: schemas.decoder(), lacking: BTreeSet::new() }
+    pub fn new(schemas: &Arc<Schemas>, is_backwards: bool) -> Decoding {
+        Decoding { decoder: schemas.decoder(), lacking: VecDeque::new(), is_backwards, has_lacked: false }
+    }
+
+    /// Whether a schema was lacking since the last call, which makes that verdict void.
+    pub fn has_lacked(&mut self) -> bool {
+        std::mem::take(&mut self.has_lacked)
     }
 
     pub fn judge(&mut self, filter: &Filter, record: &RecordView) -> Verdict {
@@ -52,10 +60,14 @@ impl Decoding {
     }
 
     fn lack(&mut self, id: Option<SchemaId>) {
-        self.lacking.extend(id.filter(|_| self.lacking.len() < MAX_LACKING));
+        self.has_lacked |= id.is_some();
+        self.lacking.extend(id.filter(|id| !self.lacking.contains(id)));
+        if self.lacking.len() > MAX_LACKING {
+            self.lacking.remove(if self.is_backwards { 0 } else { MAX_LACKING });
+        }
     }
 
-    /// True if some were lacking, so that the verdicts must be thrown away.
+    /// True if some were lacking.
     pub async fn fetch_lacking(self, schemas: &Schemas) -> Result<bool, String> {
         let fetch = async |id: &SchemaId| {
             schemas.fetch(*id).await.map_err(|why| format!("schema {id} is lacking: {why}"))
@@ -78,7 +90,7 @@ impl SearchService {
         let mut round = 0;
         loop {
             round += 1;
-            let (job, mut decoding) = (job.clone(), Decoding::new(&env.schemas));
+            let (job, mut decoding) = (job.clone(), Decoding::new(&env.schemas, false));
             let all = move || {
                 let views = job.0.iter().enumerate().filter_map(|(place, it)| Some((place, it.view()?)));
                 (Vec::from_iter(views.map(|(place, it)| job.1(place, &it, decoding.decode(&it)))), decoding)

@@ -52,6 +52,8 @@ struct Seen {
     offsets: Arc<[i64]>,
     answers: Vec<AtOffset>,
     bytes: usize,
+    /// Those two, as they were at the first record whose schema is lacking.
+    lacking_at: Option<(usize, usize)>,
 }
 
 impl SearchService {
@@ -79,7 +81,8 @@ impl SearchService {
     }
 
     pub async fn look_up_here(&self, asked: LookUp) -> Result<Vec<AtOffset>, ApiError> {
-        let (matcher, _turn) = (asked.criteria.compile()?, self.take_turn(MAX_FOUND_BYTES).await?);
+        let (matcher, _turn) =
+            (asked.criteria.compile(self.max_shown_bytes)?, self.take_turn(MAX_FOUND_BYTES).await?);
         let read = async {
             let (replica, matcher) =
                 open(&self.broker.metadata(), asked.partition, &matcher).map_err(obstacle)?;
@@ -95,7 +98,8 @@ impl SearchService {
         matcher: Arc<Matcher>,
         offsets: Arc<[i64]>,
     ) -> Result<Vec<AtOffset>, String> {
-        let (began, mut seen) = (Instant::now(), Seen { offsets, answers: Vec::new(), bytes: 0 });
+        let (began, mut seen) =
+            (Instant::now(), Seen { offsets, answers: Vec::new(), bytes: 0, lacking_at: None });
         while let Some(offset) = seen.next().map(Offset)
             && (seen.answers.is_empty() || began.elapsed() < SLICE)
         {
@@ -112,15 +116,19 @@ impl SearchService {
             let see = move |(seen, decoding): &mut (Seen, _), record: &RecordView| {
                 seen.see(record, &matcher, decoding)
             };
-            let (schemas, had) = (&self.broker.env.schemas, (seen.answers.len(), seen.bytes));
+            let schemas = &self.broker.env.schemas;
             let (decoding, visited);
-            ((seen, decoding), visited) =
-                replica.visit(stretch, until, (seen, Decoding::new(schemas)), see).await.map_err(obstacle)?;
-            if decoding.fetch_lacking(schemas).await? {
-                seen.answers.truncate(had.0);
-                seen.bytes = had.1;
-            } else {
-                seen.pass(visited.end.max(offset.next()));
+            ((seen, decoding), visited) = replica
+                .visit(stretch, until, (seen, Decoding::new(schemas, false)), see)
+                .await
+                .map_err(obstacle)?;
+            decoding.fetch_lacking(schemas).await?;
+            match seen.lacking_at.take() {
+                Some((answers, bytes)) => {
+                    seen.answers.truncate(answers);
+                    seen.bytes = bytes;
+                }
+                None => seen.pass(visited.end.max(offset.next())),
             }
             self.searched_bytes.inc_by(visited.bytes as u64);
         }
@@ -143,10 +151,15 @@ impl Seen {
     fn see(&mut self, record: &RecordView, matcher: &Matcher, decoding: &mut Decoding) {
         self.pass(record.offset);
         if self.next() == Some(record.offset.0) {
-            self.answers.push(match matcher.judge(record, decoding) {
+            let verdict = matcher.judge(record, decoding);
+            if decoding.has_lacked() {
+                self.lacking_at.get_or_insert((self.answers.len(), self.bytes));
+            }
+            self.answers.push(match verdict {
                 Verdict::Match => {
-                    self.bytes += record.size();
-                    AtOffset::Match(Found::of(record, 0))
+                    let found = Found::of(record, 0, matcher.max_shown_bytes);
+                    self.bytes += found.bytes();
+                    AtOffset::Match(found)
                 }
                 Verdict::NoMatch => AtOffset::NoMatch,
                 Verdict::Unreadable => AtOffset::Unreadable,

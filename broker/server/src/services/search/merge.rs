@@ -102,6 +102,7 @@ mod tests {
     /// It has been searched to its end, and has a record with each of these timestamps.
     fn lane(timestamps: &[i64]) -> Lane {
         let found = |(offset, &timestamp)| Found {
+            shown_bytes: 100,
             offset,
             timestamp,
             content: vec![0; 100],

@@ -39,8 +39,14 @@ const TURN_TIME: Duration = Duration::from_secs(3);
 const PATIENCE: Duration = Duration::from_secs(8);
 /// The most of a log that is in memory at a time, unless one batch is larger.
 const STEP_BYTES: usize = 1 << 20;
+/// What a header takes once it is shown, however short it is.
+const HEADER_BYTES: usize = 128;
+/// One record may take this part of the broker's memory once it is shown. Any text of 1 MiB fits.
+const MEMORY_SHARE: u64 = 64;
+const MIN_SHOWN_BYTES: usize = 8 << 20;
 
 pub struct SearchService {
+    max_shown_bytes: usize,
     broker: Arc<Broker>,
     turns: Semaphore,
     searched_bytes: IntCounter,
@@ -53,18 +59,40 @@ pub struct Found {
     /// Its key, value and headers, as a batch holds them.
     #[serde(with = "base64_bytes")]
     content: Vec<u8>,
+    /// What it takes as JSON, roughly. Past a limit, its content is left out.
+    shown_bytes: usize,
     /// The records that its scan could not read before it came to this one.
     unreadable_before: u64,
 }
 
 impl Found {
-    fn of(record: &RecordView, unreadable_before: u64) -> Found {
-        let mut content = Vec::with_capacity(record.content_bytes());
-        record.put_content(&mut content);
-        Found { offset: record.offset.0, timestamp: record.timestamp.0, content, unreadable_before }
+    fn of(record: &RecordView, unreadable_before: u64, max_shown_bytes: usize) -> Found {
+        let size = |bytes: Option<&[u8]>| {
+            let bytes = bytes.unwrap_or_default();
+            let escaped = || bytes.iter().filter(|it| **it < b' ').count();
+            bytes.len() + if str::from_utf8(bytes).is_ok() { 5 * escaped() } else { bytes.len() / 3 }
+        };
+        let headers = record.headers().map(|(name, value)| HEADER_BYTES + size(Some(name)) + size(value));
+        let (shown_bytes, mut content) =
+            (size(record.key) + size(record.value) + headers.sum::<usize>(), Vec::new());
+        if shown_bytes <= max_shown_bytes {
+            content.reserve_exact(record.content_bytes());
+            record.put_content(&mut content);
+        }
+        Found {
+            offset: record.offset.0,
+            timestamp: record.timestamp.0,
+            content,
+            shown_bytes,
+            unreadable_before,
+        }
     }
 
-    /// `None` only if another broker has sent nonsense.
+    pub fn is_too_large(&self) -> bool {
+        self.content.is_empty()
+    }
+
+    /// `None` if it is too large, or another broker has sent nonsense.
     pub fn view(&self) -> Option<RecordView<'_>> {
         let mut record = RecordView::of_content(&self.content)?;
         (record.offset, record.timestamp) = (Offset(self.offset), Timestamp(self.timestamp));
@@ -72,7 +100,7 @@ impl Found {
     }
 
     pub fn bytes(&self) -> usize {
-        size_of::<Found>() + self.content.len()
+        size_of::<Found>() + if self.is_too_large() { 0 } else { self.shown_bytes }
     }
 }
 
@@ -82,6 +110,7 @@ impl SearchService {
             IntCounter::new("tailrace_searched_bytes_total", "Bytes of logs that searches have read here.");
         SearchService {
             searched_bytes: registered(&broker.env.registry, searched),
+            max_shown_bytes: ((broker.env.memory_bytes / MEMORY_SHARE) as usize).max(MIN_SHOWN_BYTES),
             turns: Semaphore::new(MAX_SEARCHES),
             broker,
         }

@@ -45,9 +45,10 @@ pub struct Scope {
     pub from_offset: Option<i64>,
     pub from_ms: Option<i64>,
     pub before_offset: Option<i64>,
-    pub before_ms: Option<i64>,
     /// It has no end, and without a start it begins with the next record.
     pub follows: bool,
+    /// It does not end at an open transaction, but waits for what lies behind it.
+    pub is_whole: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -86,6 +87,8 @@ struct Seen {
     last_ms: Option<i64>,
     /// It found more than a page, and so has left some out.
     is_full: bool,
+    /// The record whose schema is lacking. What lies beyond it, in the order of the search, is left out.
+    lacking_at: Option<i64>,
 }
 
 impl SearchService {
@@ -94,14 +97,19 @@ impl SearchService {
     }
 
     pub async fn scan_here(&self, scan: Scan) -> Result<Scanned, ApiError> {
-        let (matcher, _turn) = (scan.criteria.compile()?, self.take_turn(scan.page.bytes).await?);
+        let (matcher, _turn) =
+            (scan.criteria.compile(self.max_shown_bytes)?, self.take_turn(scan.page.bytes).await?);
         let (began, metadata, page) = (Instant::now(), self.broker.metadata(), scan.page);
         let mut scanned = Scanned { lanes: scan.lanes, read_bytes: 0, horizon: None };
         let mut readers: Vec<Option<Reader>> = scanned.lanes.iter().map(|_| None).collect();
         let is_over =
             |scanned: &Scanned, time| scanned.read_bytes >= scan.read_bytes || began.elapsed() >= time;
-        for place in 0..readers.len() {
-            if is_over(&scanned, FIRST_ROUND) {
+        // Under a quota a call may end after one step, which must not always be in the same lane.
+        let (count, first) =
+            (readers.len(), self.broker.env.host.system.random() as usize % readers.len().max(1));
+        let places = (first..count).chain(0..first);
+        for place in places.clone() {
+            if began.elapsed() >= FIRST_ROUND {
                 break;
             }
             let lane = &mut scanned.lanes[place];
@@ -117,10 +125,12 @@ impl SearchService {
                 Ok(reader) => readers[place] = Some(reader),
                 Err(error) => scanned.lanes[place].obstacle = Some(obstacle(error)),
             }
-            scanned.advance(&mut readers, place, page).await;
+            if !is_over(&scanned, FIRST_ROUND) {
+                scanned.advance(&mut readers, place, page).await;
+            }
         }
         while readers.iter().any(Option::is_some) && !is_over(&scanned, SLICE) {
-            for place in 0..readers.len() {
+            for place in places.clone() {
                 if !is_over(&scanned, SLICE) {
                     scanned.advance(&mut readers, place, page).await;
                 }
@@ -155,21 +165,24 @@ impl Scanned {
 /// Fits the lane's offsets to what the log has now.
 async fn bound(replica: &Replica, scope: Scope, lane: &mut Lane) -> Result<(), ResponseError> {
     let bounds = replica.bounds()?;
-    let (start, end) = (bounds.start.0, bounds.last_stable.0);
-    let at = async |ms: Option<i64>| {
-        let Some(ms) = ms else { return Ok::<_, ResponseError>(None) };
-        let found =
-            replica.look_up(OffsetQuery::Time(TimeQuery::AtOrAfter(Timestamp(ms))), None, true).await?;
-        Ok(Some(found.map_or(end, |found| found.offset.0)))
-    };
+    let (start, end) =
+        (bounds.start.0, if scope.is_whole { bounds.high_watermark } else { bounds.last_stable }.0);
     let (had, is_new) = (lane.remaining(), lane.rest.is_none());
     let asked = match lane.rest.clone() {
         Some(rest) if scope.follows => rest.start..end,
         Some(rest) => rest,
         None => {
-            let from = scope.from_offset.max(at(scope.from_ms).await?);
-            let before =
-                scope.before_offset.into_iter().chain(at(scope.before_ms).await?).fold(end, i64::min);
+            let at_time = match scope.from_ms {
+                Some(ms) => {
+                    let found = replica
+                        .look_up(OffsetQuery::Time(TimeQuery::AtOrAfter(Timestamp(ms))), None, true)
+                        .await?;
+                    Some(found.map_or(bounds.last_stable.0, |found| found.offset.0))
+                }
+                None => None,
+            };
+            let (from, before) =
+                (scope.from_offset.max(at_time), scope.before_offset.unwrap_or(end).min(end));
             from.unwrap_or(if scope.follows { end } else { start }).max(start)..before
         }
     };
@@ -189,25 +202,34 @@ impl Reader {
     async fn step(&mut self, lane: &mut Lane, page: Page) -> Result<usize, String> {
         let Some(rest) = &mut lane.rest else { return Ok(0) };
         let from = if page.newest_first { rest.start.max(rest.end - self.width) } else { rest.start };
+        let stable = self.replica.bounds().map_err(obstacle)?.last_stable.0;
+        if stable < if page.newest_first { rest.end } else { from + 1 } {
+            return Err(format!("an open transaction holds back its records from offset {stable} on"));
+        }
         let stretch = self.replica.stretch_at(Offset(from), self.step_bytes).await.map_err(obstacle)?;
         let stretch = stretch.ok_or("its log has just changed")?;
         let (step_bytes, mut end, mut bytes) = (self.step_bytes, stretch.end().0, stretch.bytes());
         self.step_bytes = STEP_BYTES.min(4 * step_bytes);
         if !page.newest_first || end >= rest.end {
             let (matcher, wanted) = (self.matcher.clone(), rest.clone());
-            let see = move |(seen, decoding): &mut (Seen, _), record: &RecordView| {
-                if wanted.contains(&record.offset.0) && (page.newest_first || !seen.is_full) {
-                    seen.see(record, matcher.judge(record, decoding), page);
+            let see = move |(seen, decoding): &mut (Seen, Decoding), record: &RecordView| {
+                if !wanted.contains(&record.offset.0) || (seen.is_full && !page.newest_first) {
+                    return;
+                }
+                let verdict = matcher.judge(record, decoding);
+                match (decoding.has_lacked(), page.newest_first) {
+                    (true, true) => *seen = Seen { lacking_at: Some(record.offset.0), ..Seen::default() },
+                    (true, false) => _ = seen.lacking_at.get_or_insert(record.offset.0),
+                    (false, false) if seen.lacking_at.is_some() => {}
+                    (false, _) => seen.see(record, verdict, page, matcher.max_shown_bytes),
                 }
             };
-            let blank = (Seen::default(), Decoding::new(&self.schemas));
+            let blank = (Seen::default(), Decoding::new(&self.schemas, page.newest_first));
             let visited = self.replica.visit(stretch, Offset(rest.end), blank, see).await;
             let ((seen, decoding), visited) = visited.map_err(obstacle)?;
             (end, bytes) = (visited.end.0, visited.bytes);
-            if decoding.fetch_lacking(&self.schemas).await? {
-                self.step_bytes = step_bytes;
-                return Ok(bytes);
-            } else if !page.newest_first {
+            decoding.fetch_lacking(&self.schemas).await?;
+            if !page.newest_first {
                 self.reached = seen.last_ms.or(self.reached);
                 seen.add_forwards(lane, end);
                 return Ok(bytes);
@@ -226,13 +248,13 @@ impl Reader {
 }
 
 impl Seen {
-    fn see(&mut self, record: &RecordView, verdict: Verdict, page: Page) {
+    fn see(&mut self, record: &RecordView, verdict: Verdict, page: Page, max_shown_bytes: usize) {
         self.first.get_or_insert((record.offset.0, record.timestamp.0));
         self.last_ms = Some(record.timestamp.0);
         match verdict {
             Verdict::NoMatch => {}
             Verdict::Unreadable => self.unreadable += 1,
-            Verdict::Match => self.keep(Found::of(record, self.unreadable), page),
+            Verdict::Match => self.keep(Found::of(record, self.unreadable, max_shown_bytes), page),
         }
     }
 
@@ -252,6 +274,7 @@ impl Seen {
     }
 
     fn add_forwards(self, lane: &mut Lane, end: i64) {
+        let end = self.lacking_at.unwrap_or(end);
         let end = self.found.back().filter(|_| self.is_full).map_or(end, |last| last.offset + 1);
         lane.rest.iter_mut().for_each(|rest| rest.start = end.min(rest.end));
         let before = lane.unreadable;
@@ -263,6 +286,7 @@ impl Seen {
 
     /// The batch that holds `from` may have had earlier records too.
     fn add_backwards(self, lane: &mut Lane, from: i64) {
+        let from = self.lacking_at.map_or(from, |offset| offset + 1);
         let (start, unseen) = match self.found.front().filter(|_| self.is_full) {
             Some(oldest) => (oldest.offset, oldest.unreadable_before),
             None => (self.first.map_or(from, |(offset, _)| offset.min(from)), 0),

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tailrace_metadata::acls::{Acl, CLUSTER, Kind, Operation, USER};
+use tailrace_metadata::acls::{Acl, CLUSTER, Kind, Operation, USER, user_named};
 
 use crate::frontends::http::input::{Body, Query};
 use crate::frontends::http::login::Call;
@@ -80,6 +80,7 @@ async fn list_acls(
     Query(Choice { principal, kind, name }): Query<Choice>,
     Query(paging): Query<Paging>,
 ) -> Answer<List<ListedAcl>> {
+    let principal = principal.map(|it| format!("{USER}{}", user_named(&it)));
     let (name, principal) = (name.as_deref(), principal.as_deref());
     let filter = AclFilter {
         kind,
@@ -99,13 +100,13 @@ async fn list_acls(
     call.list(all, paging, |it| Some(it.acl.clone())).await
 }
 
-async fn create_acls(call: Call, Body(named, _memory): Body<Named>) -> Result<Done, Problem> {
+async fn create_acls(call: Call, Body(named, _turn): Body<Named>) -> Result<Done, Problem> {
     named.check(&call)?;
     call.ops().add_acls(call.principal(), named.acls, call.change(false)).await?;
     Ok(Done)
 }
 
-async fn delete_acls(call: Call, Body(named, _memory): Body<Named>) -> Answer<DeletedAcls> {
+async fn delete_acls(call: Call, Body(named, _turn): Body<Named>) -> Answer<DeletedAcls> {
     named.check(&call)?;
     let filters = named.acls.iter().map(|acl| {
         Ok(AclFilter {
@@ -132,7 +133,6 @@ async fn check_access(
         .transpose()?;
     let name = if kind == Kind::Cluster { Some(CLUSTER) } else { name.as_deref() };
     let name = name.ok_or_else(|| Problem::refused("give the name of the resource"))?;
-    let user =
-        user.as_deref().map_or(call.principal().user(), |user| user.strip_prefix(USER).unwrap_or(user));
+    let user = user.as_deref().map_or(call.principal().user(), user_named);
     call.json(call.ops().check_access(call.principal(), (user, host), (operation, kind, name))?).await
 }

@@ -101,7 +101,7 @@ async fn list(call: Call, asked: ConfigsOf) -> Configs {
 async fn change_topic_configs(
     call: Call,
     Path(OfTopic { topic }): Path<OfTopic>,
-    Body(changes, _memory): Body<Changes>,
+    Body(changes, _turn): Body<Changes>,
 ) -> Result<Done, Problem> {
     check_unmanaged("this topic", call.ops().managed_by(call.principal(), Owned::Topic, &topic))?;
     change(call, ConfigResource { kind: ResourceKind::Topic, name: &topic }, changes).await
@@ -110,7 +110,7 @@ async fn change_topic_configs(
 async fn change_group_configs(
     call: Call,
     Path(OfGroup { group }): Path<OfGroup>,
-    Body(changes, _memory): Body<Changes>,
+    Body(changes, _turn): Body<Changes>,
 ) -> Result<Done, Problem> {
     check_unmanaged("this group", call.ops().managed_by(call.principal(), Owned::Group, &group))?;
     change(call, ConfigResource { kind: ResourceKind::Group, name: &group }, changes).await

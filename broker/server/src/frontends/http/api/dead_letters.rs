@@ -3,11 +3,9 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tailrace_rpc::admin::{
-    Action, Letter, LetterChoice, LetterId, LetterStatus, Letters, MAX_LETTERS, SettleLetters,
+    Action, Letter, LetterChoice, LetterContent, LetterId, LetterStatus, Letters, MAX_LETTERS, SettleLetters,
 };
 use tailrace_rpc::dead_letter;
-use tailrace_rpc::record::{Field, Header};
-use tailrace_schema::Decoded;
 
 use super::OfGroup;
 use crate::frontends::http::input::{Body, Path, Query};
@@ -76,13 +74,8 @@ struct DeadLetter {
     cause: String,
     given_up_ms: i64,
     status: LetterStatus,
-    key: Option<Field>,
-    value: Option<Field>,
-    headers: Vec<Header>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    decoded_key: Option<Decoded>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    decoded_value: Option<Decoded>,
+    #[serde(flatten)]
+    content: LetterContent,
     /// Whether the key, the value and the headers are known.
     has_content: bool,
     /// Whether the dead-letter topic holds the whole record.
@@ -124,21 +117,8 @@ struct SettledLetter {
 
 impl From<Letter> for DeadLetter {
     fn from(letter: Letter) -> DeadLetter {
-        let Letter {
-            id,
-            deliveries,
-            cause,
-            given_up_ms,
-            status,
-            key,
-            value,
-            headers,
-            decoded_key,
-            decoded_value,
-            has_content,
-            has_copy,
-            is_orphan,
-        } = letter;
+        let Letter { id, deliveries, cause, given_up_ms, status, content, has_copy, is_orphan } = letter;
+        let (has_content, content) = (content.is_some(), content.unwrap_or_default());
         let (LetterId { topic, partition, offset, .. }, id) = (id.clone(), sealed(&id));
         let cause = dead_letter::short_cause(&cause).into();
         DeadLetter {
@@ -150,11 +130,7 @@ impl From<Letter> for DeadLetter {
             cause,
             given_up_ms,
             status,
-            key,
-            value,
-            headers,
-            decoded_key,
-            decoded_value,
+            content,
             has_content,
             has_copy,
             is_orphan,
@@ -185,7 +161,7 @@ async fn list_dead_letters(
 async fn resend_dead_letters(
     call: Call,
     Path(OfGroup { group }): Path<OfGroup>,
-    Body(Resending { ids, again }, _memory): Body<Resending, MAX_ORDER_BYTES>,
+    Body(Resending { ids, again }, _turn): Body<Resending, MAX_ORDER_BYTES>,
 ) -> Answer<SettledLetters> {
     settle(call, group, ids, if again { Action::ResendAgain } else { Action::Resend }).await
 }
@@ -193,7 +169,7 @@ async fn resend_dead_letters(
 async fn discard_dead_letters(
     call: Call,
     Path(OfGroup { group }): Path<OfGroup>,
-    Body(Discarding { ids }, _memory): Body<Discarding, MAX_ORDER_BYTES>,
+    Body(Discarding { ids }, _turn): Body<Discarding, MAX_ORDER_BYTES>,
 ) -> Answer<SettledLetters> {
     settle(call, group, ids, Action::Discard).await
 }

@@ -6,8 +6,8 @@ use std::time::Duration;
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
-use http::StatusCode;
 use http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
+use http::{StatusCode, Version};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -25,14 +25,14 @@ use crate::frontends::http::paging::MAX_LIMIT;
 use crate::frontends::http::problem::Problem;
 use crate::frontends::http::routes::Routes;
 use crate::frontends::http::turns::Turn;
-use crate::ops::Search;
+use crate::ops::{Placed, Search};
 
 const JSON_LINES: &str = "application/x-ndjson";
 const CSV: &str = "text/csv; charset=utf-8";
 /// Without its byte order mark, Excel would not read it as UTF-8.
 const CSV_HEAD: &str = "\u{feff}partition,offset,time,key,value,headers\r\n";
-/// How long a page that cannot be read is tried, and how often.
-const FAILOVER: Duration = Duration::from_secs(30);
+/// How long a page that cannot be read is tried, and how often. A transaction may be open for a minute by default.
+const FAILOVER: Duration = Duration::from_secs(90);
 const RETRY: Duration = Duration::from_millis(500);
 /// A spreadsheet rounds longer numbers.
 const EXACT_DIGITS: usize = 15;
@@ -65,6 +65,7 @@ struct Export {
     search: Search,
     /// How many more records it may have.
     room: usize,
+    failure: Option<String>,
     _turn: Turn,
 }
 
@@ -73,12 +74,21 @@ struct File(Export, Bytes);
 
 async fn export_records(
     call: Call,
+    version: Version,
     Path(OfTopic { topic }): Path<OfTopic>,
     Query(choice): Query<Choice>,
     Query(shape): Query<Shape>,
 ) -> Result<File, Problem> {
-    let (search, room) = (choice.into_search(topic, MAX_LIMIT)?, shape.limit.map_or(usize::MAX, usize::from));
-    let mut export = Export { _turn: call.take_turn()?, call, format: shape.format, search, room };
+    if version < Version::HTTP_11 {
+        return Err(Problem::malformed(
+            "an export needs HTTP/1.1, which tells a whole file from one that broke off",
+        ));
+    }
+    let (mut search, room) =
+        (choice.into_search(topic, MAX_LIMIT)?, shape.limit.map_or(usize::MAX, usize::from));
+    search.scope.is_whole = true;
+    let mut export =
+        Export { _turn: call.take_turn()?, call, format: shape.format, search, room, failure: None };
     let first = export.page().await?;
     Ok(File(export, first))
 }
@@ -93,6 +103,12 @@ impl Export {
             .ops()
             .search(call.client(), Search { limit: self.room.min(MAX_LIMIT), ..self.search.clone() })
             .await?;
+        if let Some(Placed { partition, offset }) = found.too_large.first() {
+            let why = format!(
+                "the record at offset {offset} of partition {partition} is too large; `tailrace consume` reads it"
+            );
+            return Err(Problem::refused(why));
+        }
         let (count, format) = (found.records.len(), *format);
         let text = call.connection.env().host.blocking(move || format.write(&found.records)).await;
         let text = call.hold(text).await?;
@@ -101,13 +117,22 @@ impl Export {
         Ok(text)
     }
 
+    /// After a failure come a last line that says why, and then the break.
     async fn next(mut self) -> io::Result<Option<(Bytes, Export)>> {
+        if let Some(why) = self.failure {
+            // The line is sent only while the body has nothing further.
+            sleep(RETRY).await;
+            return Err(io::Error::other(why));
+        }
         let deadline = Instant::now() + FAILOVER;
         while self.room > 0 {
             match self.page().await {
                 Ok(text) => return Ok(Some((text, self))),
                 Err(problem) if problem.is_passing() && Instant::now() < deadline => sleep(RETRY).await,
-                Err(problem) => return Err(io::Error::other(problem.detail)),
+                Err(Problem { detail, .. }) => {
+                    let line = self.format.write_failure(&format!("this export is incomplete: {detail}"));
+                    return Ok(Some((line.into(), Export { failure: Some(detail), ..self })));
+                }
             }
         }
         Ok(None)
@@ -137,6 +162,13 @@ impl Output for File {
 }
 
 impl Format {
+    fn write_failure(self, why: &str) -> Vec<u8> {
+        match self {
+            Format::Jsonl => encode(&json!({"error": why})),
+            Format::Csv => format!("\"{}\"\r\n", why.replace('"', "\"\"")).into(),
+        }
+    }
+
     fn write(self, records: &[Record]) -> Vec<u8> {
         if self == Format::Jsonl {
             return records.iter().flat_map(encode).collect();

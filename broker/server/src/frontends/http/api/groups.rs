@@ -188,7 +188,7 @@ async fn list_lag(
 async fn rewind_group(
     call: Call,
     Path(OfGroup { group }): Path<OfGroup>,
-    Body(order, _memory): Body<Order>,
+    Body(order, _turn): Body<Order>,
 ) -> Answer<Moved> {
     let Order { to, topics, partition, dry_run, id } = order;
     let partition = partition.map(|it| it.0);

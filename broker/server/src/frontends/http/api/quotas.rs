@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use tailrace_metadata::acls::user_named;
 use tailrace_metadata::quotas::{self, Entity, Flow};
 
 use super::only;
@@ -97,8 +98,12 @@ async fn list_quotas(call: Call, Query(paging): Query<Paging>) -> Answer<List<Qu
         .await
 }
 
-async fn change_quota(call: Call, Body(change, _memory): Body<Change>) -> Result<Done, Problem> {
-    let entity = Entity { user: change.user.into(), client: change.client_id.into() };
+async fn change_quota(call: Call, Body(change, _turn): Body<Change>) -> Result<Done, Problem> {
+    let user = match change.user {
+        Pick::Name(name) => Pick::Name(user_named(&name).into()),
+        other => other,
+    };
+    let entity = Entity { user: user.into(), client: change.client_id.into() };
     let rates =
         [(Flow::Produce, change.produce_bytes_per_second), (Flow::Fetch, change.fetch_bytes_per_second)];
     let rates: Vec<_> =

@@ -55,9 +55,10 @@ pub struct Choice {
     /// One, such as `3`, or a range, such as `0-99`.
     partition: Option<String>,
     from_offset: Option<i64>,
-    /// RFC 3339, or milliseconds since 1970.
+    /// Begins at the first record that is as late. RFC 3339, or milliseconds since 1970.
     from_time: Option<String>,
     before_offset: Option<i64>,
+    /// Only records that are older, wherever they lie.
     before_time: Option<String>,
     /// Which come first.
     #[serde(default)]
@@ -93,6 +94,8 @@ struct RecordPage {
     unavailable: Vec<Unavailable>,
     /// The partitions whose newest records are behind an open transaction.
     held_back: Vec<i32>,
+    /// Records that belong in this page, and are too large to show. `tailrace consume` reads them.
+    too_large: Vec<Placed>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -102,8 +105,9 @@ struct Writing {
     records: Vec<Given>,
 }
 
-/// A record as a search shows it will do: its other fields are passed over.
+/// A record as a search shows it will do.
 #[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 struct Given {
     key: Option<Field>,
     // Were it optional, a misspelling would write a tombstone.
@@ -112,7 +116,21 @@ struct Given {
     headers: Vec<Header>,
     /// Without one, a key goes where the Java client puts it.
     partition: Option<Whole<i32>>,
+    /// These are passed over.
+    #[serde(default, rename = "topic")]
+    _topic: Ignored,
+    #[serde(default, rename = "offset")]
+    _offset: Ignored,
+    #[serde(default, rename = "timestamp")]
+    _timestamp: Ignored,
+    #[serde(default, rename = "decoded_key")]
+    _decoded_key: Ignored,
+    #[serde(default, rename = "decoded_value")]
+    _decoded_value: Ignored,
 }
+
+#[derive(Default, Deserialize, JsonSchema)]
+struct Ignored(#[schemars(with = "serde_json::Value")] serde::de::IgnoredAny);
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "expected text, null, or {\"base64\": \"...\"}")]
@@ -155,13 +173,14 @@ impl Choice {
                 message_id: self.message_id,
                 header: None,
                 filter: self.filter,
+                before_ms: ms("before_time", self.before_time)?,
             },
             scope: SearchScope {
                 from_offset: self.from_offset,
                 from_ms: ms("from_time", self.from_time)?,
                 before_offset: self.before_offset,
-                before_ms: ms("before_time", self.before_time)?,
                 follows: false,
+                is_whole: false,
             },
             newest_first: self.order == Order::Newest,
             limit,
@@ -198,7 +217,7 @@ async fn search_records(
     (search.scope.follows, search.time, search.cursor) =
         (follow, Duration::from_millis(wait_ms), paging.cursor()?);
     let _turn = call.take_turn()?;
-    let Results { records, next, searched, unavailable, held_back } =
+    let Results { records, next, searched, unavailable, held_back, too_large, memory: _memory } =
         call.ops().search(call.client(), search).await?;
     call.json(RecordPage {
         items: records,
@@ -206,6 +225,7 @@ async fn search_records(
         searched,
         unavailable,
         held_back,
+        too_large,
     })
     .await
 }
@@ -213,12 +233,14 @@ async fn search_records(
 async fn write_records(
     call: Call,
     Path(OfTopic { topic }): Path<OfTopic>,
-    Body(Writing { records }, _memory): Body<Writing, MAX_WRITE_BYTES>,
+    Body(Writing { records }, turn): Body<Writing, MAX_WRITE_BYTES>,
 ) -> Answer<Outcomes<Written>> {
+    // It may wait for its quota.
+    let _turn = turn.map_or_else(|| call.take_turn(), Ok)?;
     if !(1..=MAX_LIMIT).contains(&records.len()) {
         return Err(Problem::malformed(format!("records must hold from 1 to {MAX_LIMIT} records")));
     }
-    let read = |(place, Given { key, value, headers, partition })| {
+    let read = |(place, Given { key, value, headers, partition, .. })| {
         let name = format!("records[{place}]");
         let optional = |field: Option<Field>| field.map(|it| bytes(&name, it)).transpose();
         let headers =

@@ -1,8 +1,12 @@
 //! Pending timers and undecided half messages.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tailrace_rpc::admin::{Decide, MAX_LISTED_TIMERS, ScheduleReport, TimerCounts, Timers};
+use tailrace_rpc::admin::{
+    Decide, MAX_LISTED_TIMERS, PendingTimer, ScheduleReport, TimerCounts, TimerState, Timers,
+};
 use tailrace_rpc::record::Field;
 
 use super::records::bytes;
@@ -37,7 +41,7 @@ pub fn add(routes: &mut Routes) {
 #[derive(Serialize, JsonSchema)]
 struct Schedule {
     topic: String,
-    /// The topic itself, unless it is a schedule topic.
+    /// The topic itself, unless it is a schedule topic. Empty if the user may not know of it.
     target: String,
     /// Null without an answer from the broker that holds them.
     counts: Option<TimerCounts>,
@@ -105,6 +109,32 @@ impl From<ScheduleReport> for Schedule {
     }
 }
 
+/// A timer's place in the order, and what tells it from others there.
+type Mark = (TimerState, u64);
+
+/// The last timer of a page, and how many alike have come. Timers go while they are listed, so a count would skip some.
+#[derive(Serialize, Deserialize)]
+struct Cursor(Mark, usize);
+
+fn mark(topic: &str, timer: &PendingTimer) -> Mark {
+    let mut hasher = DefaultHasher::new();
+    (topic, &timer.key, &timer.message_id, timer.arrived_ms).hash(&mut hasher);
+    (timer.state, hasher.finish())
+}
+
+impl Cursor {
+    fn after(shown: &[Mark]) -> Cursor {
+        let last = shown[shown.len() - 1];
+        Cursor(last, shown.iter().filter(|it| **it == last).count() - 1)
+    }
+
+    /// If its timer has gone, those that are due at the same moment are listed again.
+    fn place_in(self, all: &[Mark]) -> usize {
+        let own = all.iter().enumerate().filter(|(_, it)| **it == self.0).nth(self.1);
+        own.map_or_else(|| all.partition_point(|(state, _)| *state < self.0.0), |(place, _)| place + 1)
+    }
+}
+
 async fn list_schedules(call: Call, Query(paging): Query<Paging>) -> Answer<List<Schedule>> {
     let reports = call.ops().report_timers(call.principal(), Timers::default(), false).await?.answer;
     call.list(Vec::from_iter(reports.into_iter().map(Schedule::from)), paging, |it| Some(it.topic.clone()))
@@ -117,11 +147,11 @@ async fn list_timers(
     Query(Choice { key }): Query<Choice>,
     Query(paging): Query<Paging>,
 ) -> Answer<TimerPage> {
-    let (limit, skipped) = (paging.limit()?, paging.cursor::<usize>()?.unwrap_or(0).min(MAX_LISTED_TIMERS));
+    let (limit, after) = (paging.limit()?, paging.cursor::<Cursor>()?);
     let asked = Timers {
         topics: vec![topic],
         key: key.map(String::into_bytes),
-        limit: skipped + limit + 1,
+        limit: if after.is_some() { MAX_LISTED_TIMERS } else { limit + 1 },
         with_others: false,
     };
     let report = call.ops().report_timers(call.principal(), asked, false).await?;
@@ -132,6 +162,8 @@ async fn list_timers(
             .flat_map(|report| report.timers.iter().map(move |timer| (report, timer)))
             .collect();
         all.sort_by_key(|(_, timer)| timer.state);
+        let marks = Vec::from_iter(all.iter().map(|(report, timer)| mark(&report.topic, timer)));
+        let skipped = after.map_or(0, |after| after.place_in(&marks));
         let items = all.iter().skip(skipped).take(limit).map(|(report, timer)| {
             let (state, due_ms, checks) = timer.state.parts();
             let [key, message_id] = [&timer.key, &timer.message_id].map(|it| it.as_deref().map(Field::of));
@@ -150,7 +182,7 @@ async fn list_timers(
         });
         Ok(TimerPage {
             items: items.collect(),
-            next: (all.len() > skipped + limit).then(|| sealed(&(skipped + limit))),
+            next: (all.len() > skipped + limit).then(|| sealed(&Cursor::after(&marks[..skipped + limit]))),
             total: reports.iter().filter_map(|it| Some(it.counts?.pending)).sum(),
             schedules: reports.into_iter().map(Schedule::from).collect(),
         })
@@ -161,7 +193,7 @@ async fn list_timers(
 async fn cancel_timers(
     call: Call,
     Path(OfTopic { topic }): Path<OfTopic>,
-    Body(cancel, _memory): Body<Cancel>,
+    Body(cancel, _turn): Body<Cancel>,
 ) -> Result<Done, Problem> {
     match cancel {
         Cancel::Key(key) => call.ops().cancel_timers(call.client(), &topic, bytes("key", key)?).await?,
@@ -173,7 +205,7 @@ async fn cancel_timers(
 async fn commit_half_messages(
     call: Call,
     Path(OfTopic { topic }): Path<OfTopic>,
-    Body(named, _memory): Body<Messages>,
+    Body(named, _turn): Body<Messages>,
 ) -> Answer<Outcomes<Decision>> {
     decide(call, Decide { topic, ids: named.message_ids, commit: true }).await
 }
@@ -181,7 +213,7 @@ async fn commit_half_messages(
 async fn roll_back_half_messages(
     call: Call,
     Path(OfTopic { topic }): Path<OfTopic>,
-    Body(named, _memory): Body<Messages>,
+    Body(named, _turn): Body<Messages>,
 ) -> Answer<Outcomes<Decision>> {
     decide(call, Decide { topic, ids: named.message_ids, commit: false }).await
 }

@@ -125,7 +125,7 @@ async fn list_topics(
 
 async fn create_topic(
     call: Call,
-    Body(new, _memory): Body<NewTopic>,
+    Body(new, _turn): Body<NewTopic>,
 ) -> Result<Created<CreatedTopic>, Problem> {
     let configs = new.configs.iter().map(|(name, value)| (&**name, Some(&*value.0))).collect();
     let layout = Ok(Layout::Spread {
@@ -146,7 +146,7 @@ async fn get_topic(call: Call, Path(OfTopic { topic }): Path<OfTopic>) -> Answer
 async fn change_topic(
     call: Call,
     Path(OfTopic { topic }): Path<OfTopic>,
-    Body(change, _memory): Body<Change>,
+    Body(change, _turn): Body<Change>,
 ) -> Answer<ChangedTopic> {
     let (ops, principal) = (call.ops(), call.principal());
     check_unmanaged("this topic", ops.managed_by(principal, Owned::Topic, &topic))?;

@@ -84,7 +84,7 @@ async fn delete_user(call: Call, Path(OfUser { user }): Path<OfUser>) -> Result<
 async fn set_password(
     call: Call,
     Path(OfUser { user }): Path<OfUser>,
-    Body(Password { password }, _memory): Body<Password>,
+    Body(Password { password }, _turn): Body<Password>,
 ) -> Result<Done, Problem> {
     check(&call, &user)?;
     call.ops().set_password(call.principal(), &user, password, call.change(false)).await?;
