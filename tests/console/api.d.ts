@@ -39,6 +39,7 @@ declare global {
     type Issue = Schemas["Issue"];
     type LagPoint = Schemas["LagPoint"];
     type Letter = Schemas["DeadLetter"];
+    type ListedAcl = Schemas["ListedAcl"];
     type ManagedBy = Schemas["ManagedBy"];
     type Member = Schemas["Member"];
     type OffsetReset = Schemas["OffsetReset"];

@@ -15,6 +15,10 @@ test("a new cluster's pages say that they are empty, and a wrong address says so
   await link(page, "Access").click();
   await expect(page.getByText("This cluster has no logins")).toBeVisible();
   await expect(button(page, "New user")).toBeHidden();
+  for (const name of ["ACLs", "Quotas"]) {
+    await link(page, name).click();
+    await expect(page.locator(".state-title")).toHaveText(new RegExp(`^No ${name}$`, "i"));
+  }
   await link(page, "Brokers").click();
   await expect(column(page, "Brokers", "Disk")).toContainText(["free of"]);
   await link(page, "Broker 0").click();

@@ -3,6 +3,7 @@ import { readFile } from "node:fs/promises";
 import { createServer } from "node:http";
 import { Broker } from "../support/broker.js";
 import { button, column, confirm, expect, field, link, orders, test } from "../support/fixtures.js";
+import { beginTransaction, produceCompressed } from "../support/kafka.js";
 import { Consumer, sendMessage } from "../support/rocketmq.js";
 
 /** @typedef {import("@playwright/test").Page} Page */
@@ -83,6 +84,21 @@ test("a search begins at a time in the browser's zone, and finds a message by it
   await field(page, "From").fill("last tuesday");
   await button(page, "Search").click();
   await expect(page.getByRole("alert")).toContainText("is not an offset");
+});
+
+test("what a search leaves out is still told after its last page", async ({ page, broker, visit }) => {
+  await broker.createTopic("gaps");
+  await produceCompressed(broker, "gaps", Buffer.alloc(30 << 20));
+  await broker.produce("gaps", orders(60));
+  const commit = await beginTransaction(broker, "gaps");
+  await broker.produce("gaps", orders(5));
+  await visit(broker, "/topics/gaps/records?order=oldest&follow=false");
+  await button(page, "Show more").click();
+  await expect(keys(page)).toHaveCount(60);
+  await expect(extent(page)).toContainText("Found 61. Searched 61 records");
+  await expect(page.getByText("1 match is too large to show here: 0 @ 0.")).toBeVisible();
+  await expect(page.getByText("An open transaction holds back")).toBeVisible();
+  await commit();
 });
 
 test("a long search shows its progress, stops, and goes on from the same place", async ({ page, broker, visit }) => {

@@ -13,6 +13,8 @@ import { expect } from "@playwright/test";
 export const PASSWORD = "open sesame: ü7";
 
 const LISTENERS = /** @type {const} */ (["kafka", "peer", "metrics", "http", "rocketmq"]);
+/** Limits derive from it, so it must not depend on the machine. */
+const MEMORY_BYTES = 2 * 1024 ** 3;
 const START = { timeout: 45_000, intervals: [50] };
 
 export class Broker {
@@ -64,7 +66,14 @@ export class Broker {
     const listeners = LISTENERS.map((name) => `--${name === "kafka" ? "" : `${name}-`}listen=${this.addresses[name]}`);
     const child = spawn(
       binary(),
-      ["serve", `--id=${this.id}`, `--data-dir=${this.#folder}`, ...listeners, ...this.flags],
+      [
+        "serve",
+        `--id=${this.id}`,
+        `--data-dir=${this.#folder}`,
+        `--memory-bytes=${MEMORY_BYTES}`,
+        ...listeners,
+        ...this.flags,
+      ],
       { stdio: ["ignore", "ignore", "pipe"] },
     );
     const killChild = () => child.kill("SIGKILL");

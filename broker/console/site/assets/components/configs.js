@@ -3,7 +3,7 @@
 import { h, refill } from "../lib/dom.js";
 import { NONE, bytes, duration } from "../lib/format.js";
 import { redraw } from "../lib/router.js";
-import { currentQuery, updateQuery } from "../lib/urls.js";
+import { currentQuery, isOn, updateQuery } from "../lib/urls.js";
 import { button, checkbox, field, input, searchBox } from "./controls.js";
 import { ask } from "./dialog.js";
 import { badge, card, muted } from "./layout.js";
@@ -35,9 +35,9 @@ export function configsTable(signal, configs, editing) {
   /** @param {import("../lib/urls.js").QueryValues} changes */
   function narrow(changes) {
     updateQuery(changes);
-    const { search = "", changed } = currentQuery();
+    const { search = "" } = currentQuery();
     const shown = sorted.filter(
-      (config) => config.name.includes(search.trim().toLowerCase()) && (!changed || isSet(config)),
+      (config) => config.name.includes(search.trim().toLowerCase()) && (!isOn("changed") || isSet(config)),
     );
     refill(
       body,
@@ -69,7 +69,7 @@ export function configsTable(signal, configs, editing) {
       "div",
       { class: "toolbar" },
       searchBox(signal, "Find a config", "search", narrow),
-      checkbox("Only those that are set", Boolean(currentQuery().changed), (changed) => narrow({ changed })),
+      checkbox("Only those that are set", isOn("changed"), (changed) => narrow({ changed })),
     ),
     body,
   ];

@@ -14,6 +14,8 @@ import { empty, errorNotice, loading, messageOf, notice } from "./states.js";
 /** @typedef {Api.Parameters<"/topics/{topic}/records", "get">} Criteria */
 /** @typedef {Api.Answer<"/topics/{topic}/records", "get">} Results */
 
+/** @typedef {{count: number, first: Results["too_large"]}} LeftOut The matches that are too large to show. */
+
 /** The broker answers with what it has after this long, which is how progress moves. */
 const STEP_MS = 400;
 const FOLLOW_STEP_MS = 2000;
@@ -22,6 +24,7 @@ const FOLLOW_PAUSE_MS = 100;
 const RETRY_MS = 1000;
 /** A tail drops its oldest rows beyond this. */
 const FOLLOW_ROWS = 500;
+const NAMED_LEFT_OUT = 5;
 
 /**
  * It pauses after each `pageSize` matches, unless it follows.
@@ -53,6 +56,8 @@ export function recordSearch(pageSignal, criteria, pageSize = 50) {
   /** @type {Results | undefined} */
   let latest;
   let found = 0;
+  /** @type {LeftOut} */
+  const leftOut = { count: 0, first: [] };
 
   async function run() {
     const signal = nextSignal();
@@ -88,12 +93,14 @@ export function recordSearch(pageSignal, criteria, pageSize = 50) {
     );
     if (signal.aborted) return;
     latest = results;
-    found += results.items.length;
+    found += results.items.length + results.too_large.length;
+    leftOut.count += results.too_large.length;
+    leftOut.first = [...leftOut.first, ...results.too_large].slice(0, NAMED_LEFT_OUT);
     if (criteria.follow) {
       rows.prepend(...results.items.map(recordRow).reverse());
       while (rows.childElementCount > FOLLOW_ROWS) rows.lastElementChild?.remove();
     } else rows.append(...results.items.map(recordRow));
-    fill(notices, caveats(results));
+    fill(notices, caveats(results), tooLarge(leftOut));
     show("running");
     if (results.unavailable.length && !results.items.length) await pause(RETRY_MS, signal);
     else if (criteria.follow) await pause(FOLLOW_PAUSE_MS, signal);
@@ -126,7 +133,8 @@ export function recordSearch(pageSignal, criteria, pageSize = 50) {
       lead && h("b", { class: isRunning && "pulse" }, `${lead}. `),
       latest ? extent(latest, found, criteria) : "Nothing searched yet.",
     );
-    progress.hidden = Boolean(criteria.follow) || !latest || isFinished() || state === "paused";
+    progress.hidden =
+      Boolean(criteria.follow) || !latest || isFinished() || state === "paused" || latest.unavailable.length > 0;
     progress.value = latest?.searched.total ? latest.searched.records / latest.searched.total : 0;
     fill(placeholder, found === 0 && nothingYet(isRunning));
     if (state === shownState) return;
@@ -164,14 +172,11 @@ export function recordSearch(pageSignal, criteria, pageSize = 50) {
  * @param {number} found
  * @param {Criteria} criteria
  */
-function extent({ searched, next }, found, { follow }) {
+function extent({ searched, next, unavailable, held_back }, found, { follow }) {
   const all = plural(searched.total, "record");
-  const share =
-    next == null
-      ? `all ${all}`
-      : follow && searched.records >= searched.total
-        ? all
-        : `${count(searched.records)} of ${all}`;
+  const isWhole = unavailable.length === 0 && held_back.length === 0;
+  const isUpToDate = next == null || (follow && searched.records >= searched.total);
+  const share = isUpToDate ? `${isWhole && !follow ? "all " : ""}${all}` : `${count(searched.records)} of ${all}`;
   const kept = follow && found > FOLLOW_ROWS ? ` The last ${FOLLOW_ROWS} are shown.` : "";
   return `Found ${count(found)}. Searched ${share} (${bytes(searched.bytes)}).${kept}`;
 }
@@ -201,6 +206,13 @@ function caveats({ searched, unavailable, held_back }) {
     searched.expired > 0 &&
       notice("warning", `${plural(searched.expired, "record")} expired before the search came that far.`),
   ];
+}
+
+/** @param {LeftOut} leftOut */
+function tooLarge({ count: total, first }) {
+  const places = first.map(({ partition, offset }) => `${partition} @ ${offset}`).join(", ");
+  const lead = `${plural(total, "match is", "matches are")} too large to show here: ${places}${total > first.length ? " and more" : ""}. `;
+  return total > 0 && notice("warning", lead, h("code", {}, "tailrace consume"), " reads records of any size.");
 }
 
 /** @param {Api.Record} record */

@@ -26,6 +26,11 @@ export function currentQuery() {
   return Object.fromEntries(new URLSearchParams(location.search));
 }
 
+/** @param {string} name A parameter of the address that is true or false. */
+export function isOn(name) {
+  return currentQuery()[name] === "true";
+}
+
 /**
  * Notes the state of a page in its address, without drawing the page again.
  * @param {QueryValues} changes

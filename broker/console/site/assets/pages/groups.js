@@ -9,7 +9,7 @@ import { pagedTable } from "../components/table.js";
 import { get } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { count } from "../lib/format.js";
-import { currentQuery, oneOf, path } from "../lib/urls.js";
+import { currentQuery, isOn, oneOf, path } from "../lib/urls.js";
 
 /** @param {AbortSignal} signal */
 export function groupsPage(signal) {
@@ -60,10 +60,10 @@ export function groupList(signal, { noun, only, columns, none }) {
   const list = pagedTable(signal, {
     label: "Groups",
     load: (page, signal) => {
-      const { search, sort, descending } = currentQuery();
+      const { search, sort } = currentQuery();
       return get(
         "/groups",
-        { ...page, ...only, search, sort: oneOf(sort, GROUP_ORDERS), descending: Boolean(descending) },
+        { ...page, ...only, search, sort: oneOf(sort, GROUP_ORDERS), descending: isOn("descending") },
         signal,
       );
     },

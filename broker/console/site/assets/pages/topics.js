@@ -9,7 +9,7 @@ import { get } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { bytes, count, rate } from "../lib/format.js";
 import { session } from "../lib/session.js";
-import { currentQuery, oneOf } from "../lib/urls.js";
+import { currentQuery, isOn, oneOf } from "../lib/urls.js";
 import { topicBadges } from "./topic/frame.js";
 
 const ORDERS = /** @type {const} */ (["name", "partitions", "bytes", "records", "written", "lag"]);
@@ -19,10 +19,10 @@ export function topicsPage(signal) {
   const list = pagedTable(signal, {
     label: "Topics",
     load: (page, signal) => {
-      const { search, internal, sort, descending } = currentQuery();
+      const { search, sort } = currentQuery();
       return get(
         "/topics",
-        { ...page, search, internal: Boolean(internal), sort: oneOf(sort, ORDERS), descending: Boolean(descending) },
+        { ...page, search, internal: isOn("internal"), sort: oneOf(sort, ORDERS), descending: isOn("descending") },
         signal,
       );
     },
@@ -53,7 +53,7 @@ export function topicsPage(signal) {
       "div",
       { class: "toolbar" },
       searchBox(signal, "Find a topic", "search", list.narrow),
-      checkbox("Show internal topics", Boolean(currentQuery().internal), (internal) => list.narrow({ internal })),
+      checkbox("Show internal topics", isOn("internal"), (internal) => list.narrow({ internal })),
     ),
     list.element,
   ];

@@ -3,28 +3,28 @@
 import { button, field, fields, input, searchBox, select } from "../../components/controls.js";
 import { ask } from "../../components/dialog.js";
 import { icon } from "../../components/icons.js";
+import { card } from "../../components/layout.js";
 import { managedBadge, showResourceYaml } from "../../components/managed.js";
 import { empty } from "../../components/states.js";
 import { pagedTable, table } from "../../components/table.js";
 import { get, send } from "../../lib/api.js";
 import { fill, h } from "../../lib/dom.js";
 import { plural } from "../../lib/format.js";
+import { session } from "../../lib/session.js";
 import { currentQuery, oneOf } from "../../lib/urls.js";
 import { accessFrame, changed, findUser, mayChangeAccess } from "./frame.js";
 import { CLUSTER_NAME, KINDS, OPERATIONS, USER_PREFIX, accessEntry, ruleColumns, userOf } from "./rules.js";
 
 /** @param {AbortSignal} signal */
 export function aclsPage(signal) {
+  if (!session.has_logins)
+    return [accessFrame("ACLs"), card({}, empty("No ACLs", "They apply only once the cluster has logins."))];
   const list = pagedTable(signal, {
     label: "ACLs",
     refreshes: false,
-    load: async (page, signal) => {
+    load: (page, signal) => {
       const { user, kind, name } = currentQuery();
-      const [acls, owners] = await Promise.all([
-        get("/acls", { ...page, principal: user && USER_PREFIX + user, kind: oneOf(kind, KINDS), name }, signal),
-        aclOwners(user, signal),
-      ]);
-      return { ...acls, items: acls.items.map((acl) => ({ ...acl, managed_by: owners.get(userOf(acl)) })) };
+      return get("/acls", { ...page, principal: user && USER_PREFIX + user, kind: oneOf(kind, KINDS), name }, signal);
     },
     columns: [
       ...ruleColumns,
@@ -52,20 +52,6 @@ export function aclsPage(signal) {
     ),
     list.element,
   ];
-}
-
-/**
- * The resources that set users' ACLs, by user.
- * @param {string | undefined} search
- * @param {AbortSignal} signal
- * @param {string} [cursor]
- * @returns {Promise<Map<string, Api.ManagedBy | null>>}
- */
-async function aclOwners(search, signal, cursor) {
-  const { items, next } = await get("/users", { search, limit: 1000, cursor }, signal);
-  const owners = next ? await aclOwners(search, signal, next) : new Map();
-  for (const user of items) if (user.has_managed_acls) owners.set(user.name, user.managed_by);
-  return owners;
 }
 
 function addAcls() {
@@ -140,7 +126,7 @@ function addAcls() {
   });
 }
 
-/** @param {Api.Acl & {managed_by?: Api.ManagedBy | null}} listed */
+/** @param {Api.ListedAcl} listed */
 function removeAcl({ managed_by, ...acl }) {
   const content = [
     table("ACL", [acl], ruleColumns),

@@ -9,7 +9,7 @@ import { get } from "../../lib/api.js";
 import { h } from "../../lib/dom.js";
 import { count, plural, timeToSecond } from "../../lib/format.js";
 import { navigate } from "../../lib/router.js";
-import { currentQuery, path, withQuery } from "../../lib/urls.js";
+import { currentQuery, isOn, path, withQuery } from "../../lib/urls.js";
 import { groupFrame, loadGroup } from "./frame.js";
 import { askToSettle, askToSettleAll } from "./settle.js";
 
@@ -32,8 +32,8 @@ const CAUSES = {
 export async function deadLettersPage(signal, name) {
   const group = await loadGroup(signal, name);
   const frame = groupFrame(signal, group, "Dead letters");
-  const { all, topic, partition, offset, key, filter, cursor } = currentQuery();
-  const choice = { group: name, all: Boolean(all), topic, partition, offset, key, filter };
+  const { topic, partition, offset, key, filter, cursor } = currentQuery();
+  const choice = { group: name, all: isOn("all"), topic, partition, offset, key, filter };
   const reload = () => Promise.all([region.reload(), frame.reload()]);
   /** @type {Settle} */
   const settle = (action, letters) =>
@@ -122,7 +122,7 @@ function searchForm() {
         "div",
         { class: "row" },
         submitButton("Search", ""),
-        checkbox("Also resent and discarded", Boolean(query.all), (all) => search({ all })),
+        checkbox("Also resent and discarded", isOn("all"), (all) => search({ all })),
       ),
     ),
     null,

@@ -8,7 +8,7 @@ import { h } from "../../lib/dom.js";
 import { time } from "../../lib/format.js";
 import { POSITION_EXAMPLES, parsePosition } from "../../lib/position.js";
 import { navigate } from "../../lib/router.js";
-import { currentQuery, path, withQuery } from "../../lib/urls.js";
+import { currentQuery, isOn, path, withQuery } from "../../lib/urls.js";
 import { openExport } from "./export.js";
 import { loadTopic, topicFrame } from "./frame.js";
 import { partitionsTab } from "./partitions.js";
@@ -36,19 +36,9 @@ export async function recordsPage(signal, name) {
  * @param {Api.TopicDetail} topic
  */
 function recordsTab(signal, topic) {
-  const {
-    key,
-    key_base64,
-    message_id,
-    filter,
-    partition,
-    from_offset,
-    from_time,
-    before_offset,
-    before_time,
-    order,
-    follow,
-  } = currentQuery();
+  const { key, key_base64, message_id, filter, partition, from_offset, from_time, before_offset, before_time, order } =
+    currentQuery();
+  const follow = isOn("follow");
   const criteria = {
     topic: topic.name,
     key,
@@ -73,7 +63,7 @@ function recordsTab(signal, topic) {
         h("code", {}, key_base64),
         " (base64). A new search drops this.",
       ),
-    recordSearch(signal, { ...criteria, follow: Boolean(follow), order: isOldestFirst ? "oldest" : "newest" }),
+    recordSearch(signal, { ...criteria, follow, order: isOldestFirst ? "oldest" : "newest" }),
   ];
 }
 
