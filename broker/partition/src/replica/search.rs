@@ -7,6 +7,9 @@ use tailrace_types::Offset;
 
 use super::{Inner, Replica};
 
+/// On busy cores a client's request would otherwise wait milliseconds, for a search's whole time slice.
+const BYTES_PER_YIELD: usize = 16 << 10;
+
 #[derive(Clone, Copy)]
 pub struct Bounds {
     pub start: Offset,
@@ -78,7 +81,15 @@ impl Replica {
         let job = move || {
             let mut stored = Vec::new();
             slice.range.read_into(&mut stored)?;
-            let (end, bytes) = for_each_committed(&stored, &aborted, until, |it| visit(&mut state, it))?;
+            let mut unbroken = BYTES_PER_YIELD;
+            let (end, bytes) = for_each_committed(&stored, &aborted, until, |record| {
+                if unbroken >= BYTES_PER_YIELD {
+                    unbroken = 0;
+                    std::thread::yield_now();
+                }
+                unbroken += record.size();
+                visit(&mut state, record)
+            })?;
             let end = end.filter(|_| bytes < stored.len()).unwrap_or(slice.next);
             Ok((state, Visited { end, bytes }))
         };

@@ -199,6 +199,12 @@ fn records_are_decoded_and_a_search_waits_for_a_schema_that_it_lacks() -> Result
         );
     }
 
+    assert!(
+        api.send("GET topics/keyed/export?filter=value.total > 10", b"")?
+            .text()
+            .contains("could not read 150 records")
+    );
+
     registry.set_health(Health::Away);
     client.append("orders", 0, Batch::of([order("Third", 30)]))?;
     api.refuses(&format!("GET {large}"), NONE, 503, "schema")?;

@@ -25,7 +25,7 @@ use crate::frontends::http::paging::MAX_LIMIT;
 use crate::frontends::http::problem::Problem;
 use crate::frontends::http::routes::Routes;
 use crate::frontends::http::turns::Turn;
-use crate::ops::{Placed, Search};
+use crate::ops::{Placed, Search, Searched};
 
 const JSON_LINES: &str = "application/x-ndjson";
 const CSV: &str = "text/csv; charset=utf-8";
@@ -110,7 +110,14 @@ impl Export {
             return Err(Problem::refused(why));
         }
         let (count, format) = (found.records.len(), *format);
-        let text = call.connection.env().host.blocking(move || format.write(&found.records)).await;
+        let mut text = call.connection.env().host.blocking(move || format.write(&found.records)).await;
+        let Searched { unreadable, expired, .. } = found.searched;
+        if (found.next.is_none() || count == self.room) && (unreadable, expired) != (0, 0) {
+            let why = format!(
+                "the filter could not read {unreadable} records, and {expired} offsets were deleted meanwhile"
+            );
+            text.extend(format.write_omission(&why));
+        }
         let text = call.hold(text).await?;
         self.room = if found.next.is_some() { self.room - count } else { 0 };
         self.search.cursor = found.next;
@@ -130,7 +137,7 @@ impl Export {
                 Ok(text) => return Ok(Some((text, self))),
                 Err(problem) if problem.is_passing() && Instant::now() < deadline => sleep(RETRY).await,
                 Err(Problem { detail, .. }) => {
-                    let line = self.format.write_failure(&format!("this export is incomplete: {detail}"));
+                    let line = self.format.write_omission(&detail);
                     return Ok(Some((line.into(), Export { failure: Some(detail), ..self })));
                 }
             }
@@ -162,7 +169,8 @@ impl Output for File {
 }
 
 impl Format {
-    fn write_failure(self, why: &str) -> Vec<u8> {
+    fn write_omission(self, why: &str) -> Vec<u8> {
+        let why = format!("this export is incomplete: {why}");
         match self {
             Format::Jsonl => encode(&json!({"error": why})),
             Format::Csv => format!("\"{}\"\r\n", why.replace('"', "\"\"")).into(),
