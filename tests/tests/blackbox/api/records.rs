@@ -199,11 +199,9 @@ fn records_are_decoded_and_a_search_waits_for_a_schema_that_it_lacks() -> Result
         );
     }
 
-    assert!(
-        api.send("GET topics/keyed/export?filter=value.total > 10", b"")?
-            .text()
-            .contains("could not read 150 records")
-    );
+    // Those, and the first, which is no JSON.
+    let exported = api.send("GET topics/keyed/export?filter=value.total > 10", b"")?.text();
+    assert!(exported.contains("could not read 151 records"), "{exported}");
 
     registry.set_health(Health::Away);
     client.append("orders", 0, Batch::of([order("Third", 30)]))?;

@@ -1,41 +1,25 @@
-//! One client's connection, from its first byte until it has to close.
+//! What a connection's requests share, and when it has to close: [`Connection`].
 
-use std::convert::Infallible;
-use std::io::{self, ErrorKind};
-use std::net::SocketAddr;
+use std::io;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::body::Body;
-use axum::extract::Request;
-use axum::response::{IntoResponse, Response};
-use futures_util::FutureExt;
-use hyper::server::conn::http1;
-use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
-use tailrace_host::{Stream, when};
+use tailrace_host::when;
 use tailrace_partition::{Environment, Phase};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, timeout};
 
-use super::login::{Call, Login, challenge};
-use super::problem::Problem;
-use super::routes::{self, OperationName};
-use super::{HttpServer, assets, guard, openapi};
-use crate::frontends::limits::{Activity, Refusal, Slot, UnreadReplies};
+use super::login::Login;
+use super::server::HttpServer;
+use crate::frontends::limits::{Activity, Slot, UnreadReplies};
 use crate::ops;
 use crate::services::auth::Visitor;
 
 /// For the handshake, and again for the first request's head.
-const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
+pub const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 const IDLE_TIME: Duration = Duration::from_secs(75);
-/// A URL may hold a filter and a cursor.
-const MAX_HEAD_BYTES: usize = 128 << 10;
-/// Of a refused request's body. Left unread, it would reset the connection before the client has the refusal.
-const MAX_DRAINED_BYTES: u64 = 16 << 20;
-const TICK: Duration = Duration::from_secs(1);
-const TLS_HANDSHAKE: u8 = 22;
+pub const TICK: Duration = Duration::from_secs(1);
 
 pub struct Connection {
     pub server: Arc<HttpServer>,
@@ -57,6 +41,21 @@ struct State {
 pub struct Working(Arc<Connection>);
 
 impl Connection {
+    pub fn new(server: Arc<HttpServer>, visitor: Visitor, slot: Slot) -> Connection {
+        server.metrics.connections.inc();
+        let (login, remembered, unsent) = Default::default();
+        let state = Mutex::new(State { slot, working: 0, active_at: Instant::now() });
+        Connection { server, visitor, login, remembered, unsent, state }
+    }
+
+    pub fn note_request(&self) {
+        let mut state = self.state.lock();
+        state.active_at = Instant::now();
+        if state.slot.activity() == Activity::New {
+            state.slot.set(Activity::Idle);
+        }
+    }
+
     pub fn env(&self) -> &Arc<Environment> {
         &self.server.context.node.env
     }
@@ -68,43 +67,8 @@ impl Connection {
         Working(self.clone())
     }
 
-    async fn answer(self: Arc<Self>, request: Request) -> Response {
-        let began = Instant::now();
-        {
-            let mut state = self.state.lock();
-            state.active_at = began;
-            if state.slot.activity() == Activity::New {
-                state.slot.set(Activity::Idle);
-            }
-        }
-        let mut response = self.route(request).await.unwrap_or_else(IntoResponse::into_response);
-        guard::protect(response.headers_mut());
-        let operation = response.extensions().get().map_or("other", |OperationName(name)| name);
-        self.server.metrics.answered(operation, response.status(), began.elapsed());
-        response
-    }
-
-    async fn route(self: &Arc<Self>, mut request: Request) -> Result<Response, Problem> {
-        if self.server.context.node.options.tls.is_some() && !self.visitor.is_encrypted {
-            return Err(Problem::malformed("this port takes only TLS; use https://"));
-        }
-        self.server.guard.check_host(request.headers())?;
-        if request.uri().path().split('/').nth(1) != Some("api") {
-            return Ok(assets::answer(&request));
-        }
-        self.server.guard.check_origin(request.headers())?;
-        if request.uri().path() == openapi::PATH {
-            return Ok(openapi::answer(&self.env().host, request.method().clone()).await);
-        }
-        match Call::begin(self, request.headers()).await {
-            Ok(call) => _ = request.extensions_mut().insert(call),
-            Err(problem) => return Ok(challenge(problem, request.headers())),
-        }
-        Ok(routes::answer(request).await)
-    }
-
     /// Ends when the connection has to. With an error, it must be cut off.
-    async fn watch(&self) -> io::Result<()> {
+    pub async fn watch(&self) -> io::Result<()> {
         let context = &self.server.context;
         let closing = async {
             let running = when(&context.running, Clone::clone).await;
@@ -138,76 +102,4 @@ impl Drop for Connection {
     fn drop(&mut self) {
         self.server.metrics.connections.dec();
     }
-}
-
-pub async fn serve(server: Arc<HttpServer>, stream: Box<dyn Stream>, peer: SocketAddr, slot: Slot) {
-    let limits = &server.context.limits;
-    stream.buffers().inspect(|buffers| buffers.limit_unsent(limits.socket_bytes));
-    let opened = Box::pin(timeout(HANDSHAKE_TIME, open(&server, stream, peer))).await;
-    let ended = match opened.unwrap_or_else(|elapsed| Err(elapsed.into())) {
-        Ok((first, stream, visitor)) => {
-            server.metrics.connections.inc();
-            let (login, remembered, unsent) = Default::default();
-            let state = Mutex::new(State { slot, working: 0, active_at: Instant::now() });
-            run(Arc::new(Connection { server, visitor, login, remembered, unsent, state }), &first, stream)
-                .await
-        }
-        Err(error) => {
-            // Browsers open connections that they never use.
-            if error.kind() == ErrorKind::InvalidData {
-                limits.refusals.count(Refusal::Handshake);
-            }
-            Err(error)
-        }
-    };
-    ended.unwrap_or_else(|error| tracing::debug!(%peer, %error, "an HTTP connection ended"));
-}
-
-/// Also returns what it has read ahead.
-async fn open(
-    server: &HttpServer,
-    mut stream: Box<dyn Stream>,
-    address: SocketAddr,
-) -> io::Result<(Vec<u8>, Box<dyn Stream>, Visitor)> {
-    let first = stream.read_u8().await?;
-    match &server.context.node.options.tls {
-        Some(tls) if first == TLS_HANDSHAKE => {
-            let (stream, subject) = tls.server.accept(&[first], stream).await?;
-            Ok((Vec::new(), stream, Visitor { address, is_encrypted: true, subject }))
-        }
-        _ => Ok((vec![first], stream, Visitor { address, is_encrypted: false, subject: None })),
-    }
-}
-
-async fn run(connection: Arc<Connection>, first: &[u8], stream: Box<dyn Stream>) -> io::Result<()> {
-    let (reader, writer) = tokio::io::split(stream);
-    let (mut io, this) = (tokio::io::join(first.chain(reader), writer), connection.clone());
-    let service = hyper::service::service_fn(move |request: Request<_>| {
-        this.clone().answer(request.map(Body::new)).map(Ok::<_, Infallible>).boxed()
-    });
-    // Hyper's own deadline and its Date header would read the machine's clock. With `writev` it copies no reply.
-    let mut builder = http1::Builder::new();
-    builder.auto_date_header(false).header_read_timeout(None).writev(true).max_buf_size(MAX_HEAD_BYTES);
-    let ended = {
-        let mut serving = pin!(builder.serve_connection(TokioIo::new(&mut io), service));
-        tokio::select! {
-            biased;
-            ended = &mut serving => ended,
-            watched = connection.watch() => {
-                watched?;
-                serving.as_mut().graceful_shutdown();
-                return timeout(TICK, serving).await?.map_err(io::Error::other);
-            }
-        }
-    };
-    let drain = async {
-        io.shutdown().await.ok();
-        tokio::io::copy(&mut io.take(MAX_DRAINED_BYTES), &mut tokio::io::sink()).await
-    };
-    tokio::select! {
-        biased;
-        _ = drain => {}
-        () = sleep(TICK) => {}
-    }
-    ended.map_err(io::Error::other)
 }

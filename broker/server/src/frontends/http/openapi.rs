@@ -1,17 +1,11 @@
 //! The API's description in OpenAPI 3.1, made from the endpoints' own types: [`Document`].
 
-use std::sync::LazyLock;
-
-use axum::response::{IntoResponse, Response};
-use http::header::{ALLOW, CONTENT_TYPE};
-use http::{Method, StatusCode};
+use http::StatusCode;
 use schemars::generate::SchemaSettings;
 use schemars::transform::RecursiveTransform;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde_json::{Value, json};
-use tailrace_host::Host;
 
-use super::api;
 use super::output::JSON;
 use super::problem::{self, Problem};
 
@@ -60,7 +54,7 @@ impl Document {
         names
     }
 
-    fn finish(mut self) -> Value {
+    pub fn finish(mut self) -> Value {
         let problem = json!({"description": PROBLEMS, "content": {problem::MEDIA_TYPE: {"schema": self.schemas.subschema_for::<Problem>()}}});
         json!({
             "openapi": "3.1.0",
@@ -140,19 +134,4 @@ fn without_null(mut schema: Value) -> Value {
         .into_iter()
         .for_each(|all| all.retain(|it| !it.is_null()));
     schema
-}
-
-fn text() -> &'static str {
-    static TEXT: LazyLock<String> = LazyLock::new(|| format!("{:#}\n", api::routes().document.finish()));
-    &TEXT
-}
-
-/// It needs no login, since it tells nothing of the cluster.
-pub async fn answer(host: &Host, method: Method) -> Response {
-    match method {
-        Method::GET | Method::HEAD => ([(CONTENT_TYPE, JSON)], host.blocking(text).await).into_response(),
-        _ => {
-            ([(ALLOW, "GET, HEAD")], Problem::new(StatusCode::METHOD_NOT_ALLOWED, "use GET")).into_response()
-        }
-    }
 }

@@ -1,16 +1,14 @@
 //! The table of endpoints, from which both the router and the API's description are made: [`Routes`].
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use axum::Router;
 use axum::extract::Request;
 use axum::handler::Handler;
-use axum::response::{IntoResponse, Response};
+use axum::response::IntoResponse;
 use axum::routing::{MethodFilter, on};
 use http::{Method, StatusCode};
-use tower::ServiceExt;
 
-use super::api;
 use super::input::Input;
 use super::openapi::{Document, Operation};
 use super::output::Output;
@@ -50,6 +48,19 @@ signature!(A, B, C, D);
 signature!(A, B, C, D, E);
 
 impl Routes {
+    pub fn into_router(self) -> Router {
+        let unknown = async || {
+            Problem::new(
+                StatusCode::NOT_FOUND,
+                format!("there is no such path; {BASE}/openapi.json lists them"),
+            )
+        };
+        let wrong_method = async || {
+            Problem::new(StatusCode::METHOD_NOT_ALLOWED, "the Allow header lists this path's methods")
+        };
+        self.router.method_not_allowed_fallback(wrong_method).fallback(unknown)
+    }
+
     /// `line` is a method and a path. The function's name is the operation's, and its module's is its tag.
     pub fn add<H: Handler<T, ()> + Signature<I>, T: 'static, I>(
         &mut self,
@@ -94,20 +105,4 @@ fn check_query(request: &Request, known: &[String]) -> Result<(), Problem> {
         }
         None => Ok(()),
     }
-}
-
-pub async fn answer(request: Request) -> Response {
-    static ROUTER: LazyLock<Router> = LazyLock::new(|| {
-        let unknown = async || {
-            Problem::new(
-                StatusCode::NOT_FOUND,
-                format!("there is no such path; {BASE}/openapi.json lists them"),
-            )
-        };
-        let wrong_method = async || {
-            Problem::new(StatusCode::METHOD_NOT_ALLOWED, "the Allow header lists this path's methods")
-        };
-        api::routes().router.method_not_allowed_fallback(wrong_method).fallback(unknown)
-    });
-    ROUTER.clone().oneshot(request).await.unwrap_or_else(|never| match never {})
 }

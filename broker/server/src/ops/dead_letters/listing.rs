@@ -214,6 +214,8 @@ impl Lister<'_> {
     ) {
         letter.is_orphan = self.topic_of(&letter.id).is_none();
         letter.has_copy = copy.as_ref().is_some_and(|it| !matches!(it, AtOffset::Absent));
+        // Or a resend would count on a copy that has been deleted.
+        letter.id.written.take_if(|written| written.has_copy && !letter.has_copy);
         if (letter.is_orphan || matches!(record, Some(AtOffset::Absent)))
             && letter.status == LetterStatus::Waiting
         {

@@ -13,14 +13,42 @@ mod timers;
 mod topics;
 mod users;
 
+use std::sync::LazyLock;
+
+use axum::Router;
+use axum::extract::Request;
+use axum::response::{IntoResponse, Response};
+use http::header::{ALLOW, CONTENT_TYPE};
+use http::{Method, StatusCode};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use tailrace_host::Host;
 use tailrace_partition::ApiError;
+use tower::ServiceExt;
 
+use super::output::JSON;
 use super::problem::Problem;
 use super::routes::Routes;
 
-pub fn routes() -> Routes {
+pub async fn answer(request: Request) -> Response {
+    static ROUTER: LazyLock<Router> = LazyLock::new(|| routes().into_router());
+    ROUTER.clone().oneshot(request).await.unwrap_or_else(|never| match never {})
+}
+
+/// It needs no login, since it tells nothing of the cluster.
+pub async fn describe(host: &Host, method: Method) -> Response {
+    static TEXT: LazyLock<String> = LazyLock::new(|| format!("{:#}\n", routes().document.finish()));
+    match method {
+        Method::GET | Method::HEAD => {
+            ([(CONTENT_TYPE, JSON)], host.blocking(|| TEXT.as_str()).await).into_response()
+        }
+        _ => {
+            ([(ALLOW, "GET, HEAD")], Problem::new(StatusCode::METHOD_NOT_ALLOWED, "use GET")).into_response()
+        }
+    }
+}
+
+fn routes() -> Routes {
     let mut routes = Routes::default();
     for add in [
         session::add,
