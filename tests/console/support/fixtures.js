@@ -47,8 +47,11 @@ const fixtures = {
       const faults = [];
       page.on("pageerror", (error) => faults.push(String(error.stack)));
       page.on("console", (message) => {
-        const isExpected = FAILED_REQUEST.test(message.text()) && message.location().url.includes("/api/");
-        if (message.type() === "error" && !isExpected) faults.push(message.text());
+        const [text, url] = [message.text(), message.location().url];
+        // Chromium asks for the tab's icon again at each new address, also of a broker that a test has killed.
+        const isIcon = text.includes("ERR_CONNECTION_REFUSED") && url.endsWith("/assets/icon.svg");
+        const isExpected = isIcon || (FAILED_REQUEST.test(text) && url.includes("/api/"));
+        if (message.type() === "error" && !isExpected) faults.push(`${text} ${url}`);
       });
       await use();
       expect(faults).toEqual([]);

@@ -107,6 +107,7 @@ fn every_panel_shows_something_of_a_busy_cluster() -> Result<()> {
     // Only a broker with a certificate tells when it expires.
     let mut cluster = Secured::plan(3, &[])?;
     cluster.use_rocketmq();
+    cluster.use_api();
     cluster.start()?;
     let client = cluster.client();
     let job = |name, path, brokers: &[Broker]| {
