@@ -96,6 +96,8 @@ struct Draft {
     items: Vec<u8>,
     additions: Additions,
     ids: BTreeSet<KeyHash>,
+    /// A replaced leader does not know the newest messages. Only a page that commits shows that this is no such one.
+    has_denial: bool,
 }
 
 impl Order {
@@ -129,7 +131,9 @@ impl Engine {
             draft.ids.insert(key);
             let schedule = self.schedules.get(&id).unwrap_or(&none);
             let mut step = Step { pages: &mut self.pages, schedule, draft: &mut draft, key, now };
-            answers.push(if key.is_key() { step.obey(order)? } else { Err(Objection::Unknown) });
+            let answer = if key.is_key() { step.obey(order)? } else { Err(Objection::Unknown) };
+            draft.has_denial |= answer == Err(Objection::Unknown);
+            answers.push(answer);
         }
         self.write(id, draft, now).map(|()| answers)
     }
@@ -137,10 +141,10 @@ impl Engine {
     fn write(
         &mut self,
         id: TopicId,
-        Draft { items, additions, .. }: Draft,
+        Draft { items, additions, has_denial, .. }: Draft,
         arrived: Timestamp,
     ) -> Result<(), Error> {
-        if additions.undecided.is_empty() && additions.outcomes.is_empty() {
+        if additions.undecided.is_empty() && additions.outcomes.is_empty() && !has_denial {
             return Ok(());
         }
         self.record(

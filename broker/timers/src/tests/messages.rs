@@ -202,3 +202,16 @@ fn exactly_the_committed_and_unrecalled_messages_are_delivered_and_their_room_is
         assert!(rig.log_bytes() < 4 * SEGMENT_BYTES, "seed {seed}: {} bytes stay", rig.log_bytes());
     }
 }
+
+#[test]
+fn a_denial_writes_a_page_so_that_a_replaced_leader_cannot_give_it() {
+    let mut rig = Rig::new(1);
+    rig.obey(hold("known", 0, 7000)).unwrap();
+    for order in [decide("other", true), recall("other")] {
+        let end = rig.store.range().end;
+        assert_eq!(rig.obey(order), Err(Unknown));
+        assert!(rig.store.range().end > end);
+    }
+    rig.reload(true);
+    assert_eq!(rig.summary().undecided, 1);
+}
