@@ -32,9 +32,6 @@ pub async fn answer(
         AdminRequest::Rewind(asked) => {
             encode(&ops.rewind(principal, asked, forwarded).await.map_err(String::from))
         }
-        AdminRequest::DeadLetters(asked) => {
-            encode_large(host, ops.list_dead_letters(principal, asked).await).await
-        }
         AdminRequest::Settle(asked) => encode(&ops.settle_dead_letters(principal, asked).await),
         AdminRequest::Letters(asked) => {
             let client = Client { principal, id: b"tailrace", connection: &Connection::default() };

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use tailrace_client::{Connection, CoordinatorKey};
 use tailrace_rig::share::{ACCEPT, REJECT, ShareSession, VERSION};
 use tailrace_rig::{NewTopic, check, delete_records_request};
-use tailrace_rpc::admin::{Action, DeadLetters, Groups, LetterStatus, Settle, Settled, Written};
+use tailrace_rpc::admin::{Action, Groups, Letters, MAX_LETTERS, SettleLetters};
 
 use super::{Place, Stage, admin, queue};
 
@@ -127,28 +127,28 @@ impl Ledger {
 }
 
 async fn settle_letters(stage: &Stage, ledger: &RefCell<Ledger>) -> Result<()> {
-    let mut coordinator = stage.coordinator(CoordinatorKey::Group(GROUP)).await?;
-    let report = coordinator.admin(DeadLetters { group: GROUP.into(), ..Default::default() }).await?;
-    let runs = report.queues.iter().flat_map(|it| &it.runs).filter(|run| run.status == LetterStatus::Waiting);
-    let waiting: Vec<_> = runs.flat_map(|run| run.first..run.first + run.count).take(1000).collect();
-    let (discarded, resent): (Vec<i64>, _) = waiting.iter().partition(|offset| *offset % 4 == 0);
-    ledger.borrow_mut().resent.extend(&resent);
-    // The queue knows where its letters are. A list that has grown stale must do no harm, so it is sent twice.
-    let written = Some(Written { partition: 0, offset: 0, has_copy: true, deliveries: 1 });
-    for (action, offsets) in
-        [(Action::Resend, &resent), (Action::Discard, &discarded), (Action::Resend, &resent)]
+    let mut broker = stage.any_broker().await?;
+    let (mut waiting, mut from) = (Vec::new(), None);
+    loop {
+        let asked = Letters { group: GROUP.into(), choice: Default::default(), limit: MAX_LETTERS, from };
+        let page = broker.admin(asked).await?;
+        waiting.extend(page.letters.into_iter().map(|it| it.id));
+        from = page.next;
+        if from.is_none() || waiting.len() >= MAX_LETTERS {
+            break;
+        }
+    }
+    let (discarded, resent): (Vec<_>, _) =
+        waiting.into_iter().take(MAX_LETTERS).partition(|it| it.offset % 4 == 0);
+    ledger.borrow_mut().resent.extend(resent.iter().map(|it| it.offset));
+    // A list that has grown stale must do no harm, so it is sent twice.
+    for (action, letters) in
+        [(Action::Resend, resent.clone()), (Action::Discard, discarded), (Action::Resend, resent)]
     {
-        let letters: Vec<_> = offsets.iter().map(|offset| (*offset, written)).collect();
         if !letters.is_empty() {
-            let asked = Settle {
-                group: GROUP.into(),
-                topic: CHORES.topic.into(),
-                topic_id: None,
-                partition: 0,
-                action,
-                letters,
-            };
-            if let Settled::NotNow(why) = leader(stage).await?.admin(asked).await? {
+            if let Some(why) =
+                broker.admin(SettleLetters { group: GROUP.into(), action, letters }).await?.why_not
+            {
                 bail!(why);
             }
             stage.pause(500).await;

@@ -7,16 +7,14 @@ use std::time::Duration;
 
 use tailrace_coordinator::TRACES_FORMAT;
 use tailrace_metadata::acls::Kind;
-use tailrace_metadata::acls::Operation::{self, Describe, Read};
+use tailrace_metadata::acls::Operation::{self, Read};
 use tailrace_partition::{ApiError, refuse};
-use tailrace_rpc::admin::{
-    DeadLetterReport, DeadLetters, LetterStatus, MAX_LETTERS, Settle, SettleLetters, Settled, SettledLetters,
-};
+use tailrace_rpc::admin::{LetterStatus, MAX_LETTERS, Settle, SettleLetters, Settled, SettledLetters};
 use tailrace_types::PartitionId;
 use tokio::time::{Instant, sleep};
 
 use super::authorizer::Authorizer;
-use super::{Ops, Report, invalid, take_turn};
+use super::{Ops, invalid, take_turn};
 use crate::services::auth::Principal;
 use crate::services::search::leader_of;
 use crate::services::shares::{config_of, dead_letter_admin};
@@ -28,20 +26,6 @@ const RETRY: Duration = Duration::from_millis(100);
 const PATIENCE: Duration = Duration::from_secs(15);
 
 impl Ops {
-    /// As the group's coordinator.
-    pub async fn list_dead_letters(
-        &self,
-        principal: &Principal,
-        asked: DeadLetters,
-    ) -> Result<Report<DeadLetterReport>, String> {
-        let acls = self.authorizer(principal);
-        self.need_letters(acls, Describe, &asked.group)?;
-        let _turn = take_turn(&self.reports).await?;
-        let mut all = dead_letter_admin::list(&self.services.shares, asked).await?;
-        all.queues.retain(|queue| acls.sees_topic(&queue.topic));
-        Ok(Report { answer: all, _turn })
-    }
-
     /// As the leader of the records' partition.
     pub async fn settle_dead_letters(&self, principal: &Principal, asked: Settle) -> Result<Settled, String> {
         let acls = self.authorizer(principal);

@@ -134,10 +134,6 @@ fn questions() -> Vec<Row> {
         ask("a rewind to offsets", reads, move |s| {
             rewind(s, Target::Offsets(vec![(s.topic.clone(), 0, 1)]), vec![])
         }),
-        ask("dead letters", &[refused(Group.to(Describe)), refused(Other.to(Describe))], |s| {
-            AdminRequest::DeadLetters(admin::DeadLetters { group: s.group.clone(), ..Default::default() })
-        })
-        .after(name_letters),
         ask("resending", reads, |s| settle(s, admin::Action::Resend)).after(start_queue),
         ask("discarding letters", &[reads[0], reads[1], refused(Other.to(Read))], |s| {
             settle(s, admin::Action::Discard)
@@ -301,7 +297,6 @@ fn ask(case: &'static str, needs: &[Need], question: impl Fn(&Subject) -> AdminR
         | AdminRequest::Partitions(_)
         | AdminRequest::Groups(_)
         | AdminRequest::Rewind(_)
-        | AdminRequest::DeadLetters(_)
         | AdminRequest::Settle(_)
         | AdminRequest::Letters(_)
         | AdminRequest::SettleLetters(_)
