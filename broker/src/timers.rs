@@ -3,10 +3,11 @@
 use anyhow::{Result, bail, ensure};
 use clap::Args;
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::json;
 use tailrace_rpc::admin::{
     Decide, MAX_LISTED_TIMERS, PendingTimer, ScheduleReport, TimerCounts, TimerState, Timers, show_seconds,
 };
+use tailrace_rpc::record::Field;
 
 use crate::common::output::{self, Row, or_dash};
 use crate::common::{Remote, args, confirm, now_ms};
@@ -203,8 +204,8 @@ struct Timer<'a> {
     /// Of an undecided half message.
     checks: Option<u8>,
     written_ms: Option<i64>,
-    key: Value,
-    message_id: Value,
+    key: Option<Field>,
+    message_id: Option<Field>,
     bytes: u32,
 }
 
@@ -222,8 +223,8 @@ impl Timer<'_> {
             due_ms,
             checks,
             written_ms: timer.arrived_ms,
-            key: output::field(timer.key.as_deref()),
-            message_id: output::field(timer.message_id.as_deref()),
+            key: timer.key.as_deref().map(Field::of),
+            message_id: timer.message_id.as_deref().map(Field::of),
             bytes: timer.bytes,
         }
     }
@@ -240,9 +241,9 @@ impl Row for Timer<'_> {
         });
         let age = self.written_ms.map(|written| seconds(now_ms().saturating_sub(written)));
         let [key, id] = [&self.key, &self.message_id].map(|field| match field {
-            Value::Null => "-".into(),
-            Value::String(text) => text.clone(),
-            binary => binary.to_string(),
+            None => "-".into(),
+            Some(Field::Text(text)) => text.clone(),
+            Some(binary) => json!(binary).to_string(),
         });
         let due = self.due.as_deref().unwrap_or(self.state);
         vec![self.topic.into(), due.into(), or_dash(left), or_dash(age), key, id, self.bytes.to_string()]

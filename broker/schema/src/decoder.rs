@@ -40,9 +40,11 @@ pub struct Decoded {
     pub error: Option<String>,
 }
 
-/// A null is a value too.
-fn present<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<Box<RawValue>>, D::Error> {
-    Deserialize::deserialize(from).map(Some)
+/// Deserializes a field whose null differs from its absence.
+pub fn present<'de, T: Deserialize<'de>, D: serde::Deserializer<'de>>(
+    from: D,
+) -> Result<Option<T>, D::Error> {
+    T::deserialize(from).map(Some)
 }
 
 #[derive(Clone, Debug, Default)]

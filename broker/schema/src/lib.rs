@@ -17,7 +17,7 @@ mod schema;
 mod tests;
 
 pub use cache::{Answer, Cache, Fault};
-pub use decoder::{Decoded, DecodedRecord, Decoder, Lookup};
+pub use decoder::{Decoded, DecodedRecord, Decoder, Lookup, present};
 pub use frame::{KEY_SCHEMA, SchemaId};
 pub use schema::{Format, MAX_REFERENCES, MAX_SOURCE_BYTES, Schema, Source};
 

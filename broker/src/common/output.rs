@@ -3,11 +3,8 @@
 use std::fmt::Display;
 use std::io::{self, Write};
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use clap::{Args, ValueEnum};
 use serde::Serialize;
-use serde_json::{Value, json};
 use unicode_width::UnicodeWidthStr;
 
 #[derive(Args)]
@@ -112,16 +109,10 @@ pub fn joined(items: impl IntoIterator<Item = impl Display>) -> String {
     or_dash((!items.is_empty()).then(|| items.join(",")))
 }
 
-/// A key, a value or a header: as text if it is that.
-pub fn field(bytes: Option<&[u8]>) -> Value {
-    bytes.map_or(Value::Null, |bytes| match str::from_utf8(bytes) {
-        Ok(text) => text.into(),
-        Err(_) => json!({"base64": BASE64_STANDARD.encode(bytes)}),
-    })
-}
-
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     #[test]

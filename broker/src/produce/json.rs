@@ -1,10 +1,10 @@
 //! Reading the records that `consume -o json` prints.
 
-use anyhow::{Context, Result, bail};
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
-use serde::{Deserialize, Deserializer};
+use anyhow::{Context, Result, anyhow, bail};
+use serde::Deserialize;
 use serde_json::Value;
+use tailrace_rpc::record::Field;
+use tailrace_schema::present;
 
 use super::Entry;
 
@@ -29,10 +29,6 @@ struct Header {
     key: Value,
     #[serde(default)]
     value: Value,
-}
-
-fn present<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Value>, D::Error> {
-    Value::deserialize(deserializer).map(Some)
 }
 
 /// `None` while the lines so far are only the beginning of a record, as jq prints one.
@@ -68,7 +64,7 @@ pub fn parse(lines: &[u8]) -> Result<Option<Entry>> {
 /// For lines that [`parse`] still waits to see the end of.
 pub fn fault(lines: &[u8]) -> anyhow::Error {
     let error = serde_json::from_slice::<Value>(lines).err().map(anyhow::Error::from);
-    error.unwrap_or_else(|| anyhow::anyhow!("it does not end")).context("within the record that begins there")
+    error.unwrap_or_else(|| anyhow!("it does not end")).context("within the record that begins there")
 }
 
 /// Spreadsheets and pandas write a whole number as "7" or 7.0.
@@ -80,18 +76,9 @@ fn whole(field: &Value, name: &str) -> Result<Option<i64>> {
     }
 }
 
-/// Undoes [`field`](crate::common::output::field).
 fn bytes(field: Value, what: &str) -> Result<Option<Vec<u8>>> {
-    let encoded =
-        field.as_object().filter(|fields| fields.len() == 1).and_then(|it| it.get("base64")?.as_str());
-    if let Some(encoded) = encoded {
-        return BASE64_STANDARD.decode(encoded).map(Some).with_context(|| format!("{what} is not base64"));
-    }
-    match field {
-        Value::Null => Ok(None),
-        Value::String(text) => Ok(Some(text.into())),
-        _ => bail!(
-            r#"{what} must be a string, null or {{"base64": "..."}}; jq's tojson makes a string of JSON"#
-        ),
-    }
+    let Ok(field) = serde_json::from_value::<Option<Field>>(field) else {
+        bail!(r#"{what} must be a string, null or {{"base64": "..."}}; jq's tojson makes a string of JSON"#)
+    };
+    field.map(Field::into_bytes).transpose().map_err(|why| anyhow!("{what}: {why}"))
 }

@@ -63,6 +63,7 @@ fn a_new_user_gets_its_roles_and_loses_them() -> Result<()> {
         ("add --user ann --operation Raed --topic t", "Read"),
         ("add --user ann --producer --topic shop.*", "--prefixed"),
         ("add --producer --topic t", "--user"),
+        (&format!("add --user ann --producer --topic {}", "t".repeat(250)), "249"),
         ("remove --yes", "--user"),
     ] {
         fails(&client, &format!("acls {arguments}"), 2, cause)?;

@@ -6,6 +6,7 @@ import { backlogColumns, groupColumns } from "../components/group-columns.js";
 import { icon } from "../components/icons.js";
 import { card, figures, pageHeader } from "../components/layout.js";
 import { live } from "../components/live.js";
+import { recordRates } from "../components/record-rates.js";
 import { empty, notice, prose } from "../components/states.js";
 import { table } from "../components/table.js";
 import { get } from "../lib/api.js";
@@ -91,18 +92,7 @@ function trafficCharts(points) {
   return h(
     "div",
     { class: "halves" },
-    card(
-      { title: "Records a second" },
-      chart({
-        label: "Records a second",
-        points,
-        format: rate,
-        series: [
-          { label: "Written", tone: "first", value: (point) => point.written_per_second },
-          { label: "Read", tone: "second", value: (point) => point.read_per_second },
-        ],
-      }),
-    ),
+    recordRates(points),
     card(
       { title: "Bytes a second" },
       chart({

@@ -173,11 +173,6 @@ impl<'de, T: TryFrom<i128>> Deserialize<'de> for Whole<T> {
     }
 }
 
-/// For a field whose null differs from its absence.
-pub fn present<'de, T: Deserialize<'de>, D: Deserializer<'de>>(from: D) -> Result<Option<T>, D::Error> {
-    T::deserialize(from).map(Some)
-}
-
 /// Milliseconds since 1970, or a time with its zone.
 pub fn time(name: &str, text: &str) -> Result<i64, Problem> {
     // A plus that was not escaped arrives as a space.

@@ -4,6 +4,7 @@ import { chart } from "../../components/chart.js";
 import { backlogColumns } from "../../components/group-columns.js";
 import { card, topicLink } from "../../components/layout.js";
 import { live } from "../../components/live.js";
+import { recordRates } from "../../components/record-rates.js";
 import { empty, notice, prose } from "../../components/states.js";
 import { table } from "../../components/table.js";
 import { get } from "../../lib/api.js";
@@ -55,18 +56,7 @@ function charts(points) {
         series: [{ label: "Unread", tone: "third", value: (point) => point.lag }],
       }),
     ),
-    card(
-      { title: "Records a second" },
-      chart({
-        label: "Records a second",
-        points,
-        format: rate,
-        series: [
-          { label: "Written", tone: "first", value: (point) => point.written_per_second },
-          { label: "Read", tone: "second", value: (point) => point.read_per_second },
-        ],
-      }),
-    ),
+    recordRates(points),
   );
 }
 

@@ -6,9 +6,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tailrace_metadata::acls::user_named;
 use tailrace_metadata::quotas::{self, Entity, Flow};
+use tailrace_schema::present;
 
 use super::only;
-use crate::frontends::http::input::{Body, Query, Whole, present};
+use crate::frontends::http::input::{Body, Query, Whole};
 use crate::frontends::http::login::Call;
 use crate::frontends::http::output::{Answer, Done};
 use crate::frontends::http::paging::{List, Paging};
