@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use kafka_protocol::ResponseError::{BrokerNotAvailable, RequestTimedOut, UnknownServerError};
+use kafka_protocol::ResponseError::{self, BrokerNotAvailable, RequestTimedOut, UnknownServerError};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tailrace_host::{Host, when};
@@ -12,9 +12,12 @@ use tailrace_metadata::encoding::{decode, encode};
 use tailrace_partition::{ApiError, refuse};
 use tailrace_rpc::peer::RelayRequest;
 use tailrace_types::BrokerId;
-use tokio::time::timeout;
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::cluster::Broker;
+
+/// How often a new leader or coordinator is asked for.
+pub const RETRY: Duration = Duration::from_millis(100);
 
 pub trait Relayed: Serialize + DeserializeOwned + Send + 'static {
     /// It is on the wire.
@@ -45,6 +48,21 @@ pub async fn relay<C: Relayed, F: Future<Output = Result<C::Answer, ApiError>>>(
     match host.blocking(move || decode::<OnTheWire<C>>(&answer)).await {
         Ok(answer) => answer.map_err(|(code, why)| ApiError::coded(code, &why)),
         Err(error) => refuse(UnknownServerError, format!("broker {to}'s answer is not understood: {error}")),
+    }
+}
+
+/// Tries again for as long as `patience` lasts, and the error is one that `may_pass`.
+pub async fn through_failover<T, F: Future<Output = Result<T, ApiError>>>(
+    patience: Duration,
+    may_pass: fn(&ResponseError) -> bool,
+    attempt: impl Fn() -> F,
+) -> Result<T, ApiError> {
+    let deadline = Instant::now() + patience;
+    loop {
+        match attempt().await {
+            Err(refused) if may_pass(&refused.error) && Instant::now() < deadline => sleep(RETRY).await,
+            outcome => return outcome,
+        }
     }
 }
 

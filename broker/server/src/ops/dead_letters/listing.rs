@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kafka_protocol::ResponseError::{CoordinatorNotAvailable, LeaderNotAvailable};
+use kafka_protocol::ResponseError::{self, CoordinatorNotAvailable, LeaderNotAvailable};
 use tailrace_log::batch::RecordView;
 use tailrace_metadata::acls::Kind;
 use tailrace_metadata::acls::Operation::{Describe, Read};
@@ -23,13 +23,13 @@ use tailrace_rpc::dead_letter;
 use tailrace_rpc::record::{Field, Header};
 use tailrace_schema::DecodedRecord;
 use tailrace_types::PartitionId;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
-use super::{FAILOVER, PATIENCE, RETRY};
+use super::{FAILOVER, PATIENCE};
 use crate::ops::authorizer::Authorizer;
 use crate::ops::{Client, Ops, Report};
 use crate::services::groups::coordinator_of;
-use crate::services::relay::relay;
+use crate::services::relay::{relay, through_failover};
 use crate::services::search::{AtOffset, Criteria, Found, Lane, LookUp, Page, Scan, Scope, leader_of};
 use crate::services::shares::{config_of, dead_letter_admin};
 
@@ -289,7 +289,7 @@ impl Lister<'_> {
         let (Ops { broker, services, .. }, asked) =
             (self.ops, DeadLetters { group: self.asked.group.clone(), from, only });
         services.groups.topic(Instant::now() + FAILOVER).await?;
-        let report = through_failover(|| async {
+        let report = through_failover(FAILOVER, ResponseError::is_retriable, || async {
             let Some(coordinator) = coordinator_of(&broker.env.image(), &asked.group) else {
                 return refuse(CoordinatorNotAvailable, "the group has no coordinator now");
             };
@@ -305,7 +305,7 @@ impl Lister<'_> {
 
     /// The group's next letters in a partition of the dead-letter topic.
     async fn scan(&self, id: PartitionId, from: i64) -> Result<Lane, ApiError> {
-        through_failover(|| async {
+        through_failover(FAILOVER, ResponseError::is_retriable, || async {
             let header = Some((dead_letter::GROUP.into(), self.asked.group.clone()));
             let scan = Scan {
                 topic: id.topic,
@@ -329,18 +329,6 @@ impl Lister<'_> {
             }
         })
         .await
-    }
-}
-
-async fn through_failover<T, F: Future<Output = Result<T, ApiError>>>(
-    attempt: impl Fn() -> F,
-) -> Result<T, ApiError> {
-    let deadline = Instant::now() + FAILOVER;
-    loop {
-        match attempt().await {
-            Err(refused) if refused.error.is_retriable() && Instant::now() < deadline => sleep(RETRY).await,
-            outcome => return outcome,
-        }
     }
 }
 

@@ -16,12 +16,12 @@ use tokio::time::{Instant, sleep};
 use super::authorizer::Authorizer;
 use super::{Ops, invalid, take_turn};
 use crate::services::auth::Principal;
+use crate::services::relay::RETRY;
 use crate::services::search::leader_of;
 use crate::services::shares::{config_of, dead_letter_admin};
 
-/// How long a new leader or coordinator is waited for, and how often it is asked.
+/// How long a new leader or coordinator is waited for.
 const FAILOVER: Duration = Duration::from_secs(10);
-const RETRY: Duration = Duration::from_millis(100);
 /// For a leader's answer.
 const PATIENCE: Duration = Duration::from_secs(15);
 

@@ -18,18 +18,17 @@ use tailrace_metadata::quotas::Flow;
 use tailrace_partition::{ApiError, refuse};
 use tailrace_types::PartitionId;
 use tailrace_wire::TopicRef;
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
 use crate::ops::changes::topic_named;
 use crate::ops::{Client, Ops};
 use crate::services::quotas::Slowdown;
-use crate::services::relay::{Relayed, base64_bytes, relay};
+use crate::services::relay::{Relayed, base64_bytes, relay, through_failover};
 use crate::services::search::leader_of;
 use crate::services::{BrokerProducer, Origin};
 
-/// How long a write waits for a leader, and how often it looks.
+/// How long a write waits for a leader.
 const FAILOVER: Duration = Duration::from_secs(10);
-const RETRY: Duration = Duration::from_millis(100);
 const COMMIT_TIME: Duration = Duration::from_secs(10);
 /// For a leader's answer, which backpressure may hold up too.
 const PATIENCE: Duration = Duration::from_secs(35);
@@ -118,28 +117,20 @@ impl Ops {
     }
 
     async fn append_at_leader(&self, append: Append) -> Result<i64, ApiError> {
-        let deadline = Instant::now() + FAILOVER;
-        loop {
-            let attempt = async {
-                let leader = leader_of(&self.broker.env.image(), append.partition)?;
-                relay(&self.broker, leader, append.clone(), PATIENCE, |append| self.append_here(append)).await
-            };
-            match attempt.await {
-                Err(refused) if matches!(refused.error, LeaderNotAvailable | BrokerNotAvailable) => {
-                    if Instant::now() >= deadline {
-                        return refuse(refused.error, format!("{refused}, so nothing was written there"));
-                    }
-                    sleep(RETRY).await;
-                }
-                Err(refused) if refused.error.is_retriable() && refused.error != UnknownTopicOrPartition => {
-                    let index = append.partition.index;
-                    return refuse(
-                        refused.error,
-                        format!("partition {index} may or may not have the records: {refused}"),
-                    );
-                }
-                outcome => return outcome,
+        let was_not_sent = |error: &_| matches!(error, LeaderNotAvailable | BrokerNotAvailable);
+        let attempt = || async {
+            let leader = leader_of(&self.broker.env.image(), append.partition)?;
+            relay(&self.broker, leader, append.clone(), PATIENCE, |append| self.append_here(append)).await
+        };
+        match through_failover(FAILOVER, was_not_sent, attempt).await {
+            Err(refused) if was_not_sent(&refused.error) => {
+                refuse(refused.error, format!("{refused}, so nothing was written there"))
             }
+            Err(refused) if refused.error.is_retriable() && refused.error != UnknownTopicOrPartition => {
+                let index = append.partition.index;
+                refuse(refused.error, format!("partition {index} may or may not have the records: {refused}"))
+            }
+            outcome => outcome,
         }
     }
 

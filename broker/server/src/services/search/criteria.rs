@@ -43,13 +43,16 @@ pub(super) struct Matcher {
 
 impl Criteria {
     pub fn check(&self) -> Result<(), ApiError> {
-        self.clone().compile(0).map(drop)
+        self.parse_filter().map(drop)
+    }
+
+    fn parse_filter(&self) -> Result<Option<Filter>, ApiError> {
+        let filter = self.filter.as_deref().map(Filter::parse).transpose();
+        filter.or_else(|error| refuse(InvalidRequest, format!("the filter is not valid: {error}")))
     }
 
     pub(super) fn compile(self, max_shown_bytes: usize) -> Result<Matcher, ApiError> {
-        let filter = self.filter.as_deref().map(Filter::parse).transpose();
-        let filter =
-            filter.or_else(|error| refuse(InvalidRequest, format!("the filter is not valid: {error}")))?;
+        let filter = self.parse_filter()?;
         let decoded_key =
             self.key.as_deref().and_then(|key| Filter::of_key(str::from_utf8(key).ok()?)).map(Arc::new);
         Ok(Matcher {

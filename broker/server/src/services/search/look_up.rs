@@ -9,21 +9,20 @@ use tailrace_filter::Verdict;
 use tailrace_log::batch::RecordView;
 use tailrace_partition::{ApiError, Replica, refuse};
 use tailrace_types::{Offset, PartitionId};
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
 use super::criteria::{Criteria, Matcher};
 use super::decoding::Decoding;
 use super::{Found, PATIENCE, STEP_BYTES, SearchService, leader_of, obstacle, open};
-use crate::services::relay::{Relayed, relay};
+use crate::services::relay::{Relayed, relay, through_failover};
 
 /// Of the records in one answer, unless the first is larger.
 const MAX_FOUND_BYTES: usize = 1 << 20;
 const SLICE: Duration = Duration::from_secs(1);
 /// What is read for each record that is wanted, at a guess.
 const BYTES_PER_OFFSET: usize = 4 << 10;
-/// How long a look-up waits for a new leader, and how often it asks.
+/// How long a look-up waits for a new leader.
 const FAILOVER: Duration = Duration::from_secs(5);
-const RETRY: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct LookUp {
@@ -59,24 +58,13 @@ struct Seen {
 impl SearchService {
     /// It answers for the first of the offsets: for at least one, and for as many as fit.
     pub async fn look_up(&self, asked: LookUp) -> Result<Vec<AtOffset>, ApiError> {
-        let deadline = Instant::now() + FAILOVER;
-        loop {
-            let attempt = async {
-                let leader = leader_of(&self.broker.env.image(), asked.partition)?;
-                relay(&self.broker, leader, asked.clone(), PATIENCE, |asked| self.look_up_here(asked)).await
-            };
-            match attempt.await {
-                Ok(answers) if (1..=asked.offsets.len()).contains(&answers.len()) => return Ok(answers),
-                Ok(_) => {
-                    return refuse(ResponseError::UnknownServerError, "the leader's answer does not fit");
-                }
-                Err(refused)
-                    if refused.error == ResponseError::InvalidRequest || Instant::now() >= deadline =>
-                {
-                    return Err(refused);
-                }
-                Err(_) => sleep(RETRY).await,
-            }
+        let attempt = || async {
+            let leader = leader_of(&self.broker.env.image(), asked.partition)?;
+            relay(&self.broker, leader, asked.clone(), PATIENCE, |asked| self.look_up_here(asked)).await
+        };
+        match through_failover(FAILOVER, |error| *error != ResponseError::InvalidRequest, attempt).await? {
+            answers if (1..=asked.offsets.len()).contains(&answers.len()) => Ok(answers),
+            _ => refuse(ResponseError::UnknownServerError, "the leader's answer does not fit"),
         }
     }
 

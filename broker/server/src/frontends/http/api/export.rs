@@ -173,7 +173,7 @@ impl Format {
         let why = format!("this export is incomplete: {why}");
         match self {
             Format::Jsonl => encode(&json!({"error": why})),
-            Format::Csv => format!("\"{}\"\r\n", why.replace('"', "\"\"")).into(),
+            Format::Csv => csv_rows([[why]]),
         }
     }
 
@@ -181,28 +181,31 @@ impl Format {
         if self == Format::Jsonl {
             return records.iter().flat_map(encode).collect();
         }
-        let mut rows = csv::WriterBuilder::new()
-            .quote_style(csv::QuoteStyle::Always)
-            .terminator(csv::Terminator::CRLF)
-            .from_writer(Vec::new());
-        for record in records {
+        csv_rows(records.iter().map(|record| {
             let time = jiff::Timestamp::from_millisecond(record.timestamp)
                 .map_or(String::new(), |time| format!("{time:.3}"));
             let headers = Some(json!(record.headers).to_string()).filter(|_| !record.headers.is_empty());
             let [key, value] =
                 [cell(&record.key, &record.decoded_key), cell(&record.value, &record.decoded_value)];
-            let row = [
+            [
                 record.partition.to_string(),
                 record.offset.to_string(),
                 time,
                 key,
                 value,
                 headers.unwrap_or_default(),
-            ];
-            rows.write_record(row).expect("it writes to memory");
-        }
-        rows.into_inner().expect("it writes to memory")
+            ]
+        }))
     }
+}
+
+fn csv_rows<const CELLS: usize>(rows: impl IntoIterator<Item = [String; CELLS]>) -> Vec<u8> {
+    let mut writer = csv::WriterBuilder::new()
+        .quote_style(csv::QuoteStyle::Always)
+        .terminator(csv::Terminator::CRLF)
+        .from_writer(Vec::new());
+    rows.into_iter().for_each(|row| writer.write_record(row).expect("it writes to memory"));
+    writer.into_inner().expect("it writes to memory")
 }
 
 fn cell(field: &Option<Field>, decoded: &Option<Decoded>) -> String {
@@ -228,7 +231,13 @@ fn as_text(text: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use super::as_text;
+    use super::{Format, as_text};
+
+    #[test]
+    fn an_omission_is_one_quoted_cell() {
+        let line = Format::Csv.write_omission(r#"topic "a", partition 1"#);
+        assert_eq!(line, b"\"this export is incomplete: topic \"\"a\"\", partition 1\"\r\n");
+    }
 
     #[test]
     fn a_spreadsheet_neither_runs_nor_changes_a_cell() {
