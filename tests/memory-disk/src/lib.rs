@@ -1,7 +1,9 @@
 //! A disk in memory that can crash, lose power, fill up and fail, all from a seed: [`MemoryDisk`].
 //!
 //! It is as harsh as [`Disk`] allows: whatever was not synced may be lost, torn, or kept out of order.
+//! [`MemoryBucket`] stands in for object storage.
 
+mod bucket;
 mod content;
 mod copy;
 mod disk;
@@ -15,6 +17,7 @@ use std::io::{self, ErrorKind};
 use std::path::Path;
 use std::sync::Arc;
 
+pub use bucket::{MemoryBucket, Requests};
 use content::{Change, Content};
 pub use copy::Backup;
 use fastrand::Rng;
