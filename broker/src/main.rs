@@ -1,6 +1,7 @@
 //! The `tailrace` command: a file for each subcommand, or a folder for a large one.
 
 mod acls;
+mod backup;
 mod brokers;
 mod cluster;
 mod common;
@@ -41,7 +42,7 @@ struct Cli {
 enum Command {
     /// Run a broker. With no flags it is a whole one-broker cluster on loopback.
     Serve(Box<serve::Flags>),
-    /// List, describe, create, change and delete topics.
+    /// List, describe, create, change, delete and restore topics.
     Topics(topics::Flags),
     /// List, describe, configure, rewind and delete groups, and see to their dead letters.
     Groups(groups::Flags),
@@ -65,6 +66,8 @@ enum Command {
     Produce(produce::Flags),
     /// Print or search a topic's records.
     Consume(consume::Flags),
+    /// Show how far back and how recent the backup is, and check it.
+    Backup(backup::Flags),
     /// List the damaged batches that no copy has mended, and give them up.
     Damage(damage::Flags),
     /// List, take back and discard the logs that brokers have set aside.
@@ -101,6 +104,7 @@ fn main() -> ExitCode {
             block_on(produce::run(flags))
         }
         Command::Consume(flags) => block_on(consume::run(flags)),
+        Command::Backup(flags) => block_on(backup::run(flags)),
         Command::Damage(flags) => block_on(damage::run(flags)),
         Command::SetAside(flags) => block_on(set_aside::run(flags)),
         Command::Users(flags) => users::run(flags),

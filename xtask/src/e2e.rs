@@ -11,7 +11,7 @@ use crate::deploy::Kubernetes;
 use crate::earlier::Earlier;
 use crate::image::{self, Image};
 use crate::shell::{Run, command, prefixed, require};
-use crate::{Build, cargo, power, scratch};
+use crate::{Build, cargo, power, scratch, workspace};
 
 /// The tests know these names too. All are made anew for each test, and deleted after a pass.
 const NAMESPACE: &str = "tailrace-e2e";
@@ -24,9 +24,9 @@ const NEXT_IMAGE: &str = "docker.io/library/tailrace:e2e-next";
 const EARLIER_IMAGE: &str = "docker.io/library/tailrace:e2e-earlier";
 
 const ONLY_WHEN_NAMED: [&str; 3] = ["upgrade", "soak", "bench"];
-const TESTS: [&str; 11] = [
+const TESTS: [&str; 12] = [
     "install", "day_two", "topics", "backlog", "repairs", "security", "slips", "tenants", "rocketmq",
-    "manual", "operator",
+    "restore", "manual", "operator",
 ];
 /// Go modules, which hold the CRDs too.
 const PROMETHEUS_OPERATOR: &str = "github.com/prometheus-operator/prometheus-operator@v0.92.1";
@@ -110,7 +110,7 @@ fn test(
     }
     let mut test = prefixed(options.exec.as_deref().unwrap_or_default());
     test.arg(program).args(["--ignored", "--nocapture", &format!("kubernetes::{name}::")]);
-    if ["security", "tenants", "manual"].contains(&name) {
+    if ["security", "tenants", "restore", "manual"].contains(&name) {
         require(&["kcat"])?;
     }
     if name == "rocketmq" {
@@ -119,6 +119,10 @@ fn test(
         command("mvn", &["--quiet", "--batch-mode", "--file", "tests/jvm/rocketmq/pom.xml"])
             .args(["checkstyle:check", "compile", "dependency:build-classpath"])
             .run()?;
+    }
+    if name == "restore" {
+        require(&["curl"])?;
+        test.env("SEAWEEDFS", seaweedfs()?);
     }
     if name == "backlog" {
         require(&["go"])?;
@@ -129,6 +133,19 @@ fn test(
         test.env("KEDA_CRDS", go_module(KEDA)?.join("config/crd/bases"));
     }
     test.envs(environment.iter().cloned()).run()
+}
+
+/// The test may run where nothing can be fetched.
+fn seaweedfs() -> Result<PathBuf> {
+    let prefix = workspace().join("target/seaweedfs");
+    let program = prefix.join("bin/weed");
+    if !program.exists() {
+        require(&["micromamba"])?;
+        command("micromamba", &["create", "-y", "-q", "-c", "conda-forge", "seaweedfs", "-p"])
+            .arg(prefix)
+            .run()?;
+    }
+    Ok(program)
 }
 
 fn go_module(name: &str) -> Result<PathBuf> {

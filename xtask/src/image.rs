@@ -9,6 +9,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf, absolute};
 
 use anyhow::{Context, Result, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine as _};
 use clap::Args;
 use serde_json::json;
 use sha2::{Digest, Sha256};
@@ -23,6 +24,8 @@ use crate::{Build, cargo};
 pub const NAME: &str = "docker.io/library/tailrace:dev";
 const USER: u64 = 65532;
 const BIN: &str = "usr/local/bin";
+/// Where a broker looks for the authorities that vouch for an object store.
+const AUTHORITIES: &str = "etc/ssl/certs/ca-certificates.crt";
 
 #[derive(Args)]
 pub struct Options {
@@ -110,7 +113,10 @@ impl Image {
         programs: &[PathBuf],
         libraries: impl Fn(&Path) -> Result<Vec<(PathBuf, PathBuf)>>,
     ) -> Result<Image> {
-        let mut files = BTreeMap::from([("etc/nsswitch.conf".into(), b"hosts: files dns\n".to_vec())]);
+        let mut files = BTreeMap::from([
+            ("etc/nsswitch.conf".into(), b"hosts: files dns\n".to_vec()),
+            (AUTHORITIES.into(), public_authorities().into_bytes()),
+        ]);
         let mut installed = Vec::new();
         for program in programs {
             let path = Path::new(BIN).join(program.file_name().context("a program has no name")?);
@@ -166,6 +172,16 @@ impl Image {
         }
         Ok(layer.into_inner()?)
     }
+}
+
+/// Mozilla's, in PEM. The building machine's own may include one that no user should trust.
+fn public_authorities() -> String {
+    let mut pem = String::new();
+    for certificate in webpki_root_certs::TLS_SERVER_ROOT_CERTS {
+        let lines = Vec::from_iter(certificate.chunks(48).map(|line| BASE64_STANDARD.encode(line)));
+        pem += &format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", lines.join("\n"));
+    }
+    pem
 }
 
 /// Adds a file, or without content a folder. It has no date, so equal binaries give equal images.

@@ -115,6 +115,11 @@ pub trait File: Send + Sync {
         false
     }
 
+    /// The content, if it lies in memory.
+    fn as_bytes(&self) -> Option<&[u8]> {
+        None
+    }
+
     /// The operating system's file, for `sendfile`.
     fn as_os_file(&self) -> Option<&std::fs::File> {
         None

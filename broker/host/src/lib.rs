@@ -1,9 +1,10 @@
-//! Disk, network, clock and randomness behind small traits.
+//! Disk, network, object storage, clock and randomness behind small traits.
 //!
 //! Everything that a broker does to the outside world goes through a [`Host`], so the same code
 //! runs on a machine ([`os`]) and inside a seeded simulation. Monotonic time is `tokio::time`,
 //! which a simulation already controls.
 
+mod bucket;
 mod disk;
 mod net;
 pub mod os;
@@ -14,6 +15,7 @@ use std::future::Future;
 use std::pin::Pin;
 use std::sync::Arc;
 
+pub use bucket::{Bucket, BucketCall, BucketError, BucketRole, Buckets};
 pub use disk::{Disk, EIO, File, FileRange, Open, SECTOR_BYTES, Space, is_device_error, is_out_of_files};
 pub use net::{Listener, Network, Stream, copy_from_file};
 use tokio::sync::oneshot;
@@ -37,6 +39,9 @@ pub trait System: Send + Sync {
 
     /// Runs a task on the threads that serve clients and replication.
     fn spawn_data(&self, task: BoxFuture<'static, ()>);
+
+    /// Runs a task on the threads kept for object storage, which also run its blocking jobs.
+    fn spawn_remote(&self, task: BoxFuture<'static, ()>);
 }
 
 #[derive(Clone)]
@@ -55,12 +60,25 @@ impl Host {
     {
         let (done, result) = oneshot::channel();
         self.system.spawn_blocking(Box::new(move || drop(done.send(job()))));
-        async move {
-            match result.await {
-                Ok(value) => value,
-                // Jobs are only dropped when the process is going down.
-                Err(_) => std::future::pending().await,
-            }
-        }
+        outcome(result)
+    }
+
+    /// Starts `task` at once on the threads kept for object storage, and resolves to its result.
+    pub fn remote<T, F>(&self, task: F) -> impl Future<Output = T> + Send + use<T, F>
+    where
+        T: Send + 'static,
+        F: Future<Output = T> + Send + 'static,
+    {
+        let (done, result) = oneshot::channel();
+        self.system.spawn_remote(Box::pin(async move { drop(done.send(task.await)) }));
+        outcome(result)
+    }
+}
+
+async fn outcome<T>(result: oneshot::Receiver<T>) -> T {
+    match result.await {
+        Ok(value) => value,
+        // Work is only dropped when the process is going down.
+        Err(_) => std::future::pending().await,
     }
 }

@@ -52,6 +52,11 @@ pub fn copy_from_file<S: AsyncWrite + Unpin + ?Sized>(
     cx: &mut Context<'_>,
     range: &FileRange,
 ) -> Poll<io::Result<usize>> {
+    let in_memory =
+        range.file.as_bytes().and_then(|all| all.get(range.position as usize..)?.get(..range.len));
+    if let Some(bytes) = in_memory {
+        return Pin::new(stream).poll_write(cx, bytes);
+    }
     let mut buffer = vec![0; range.len.min(COPY_BYTES)];
     range.file.read_exact_at(&mut buffer, range.position)?;
     Pin::new(stream).poll_write(cx, &buffer)

@@ -113,7 +113,11 @@ impl Segment {
 /// The segments that may hold the aborts for a read. It is taken together with the read, since
 /// compaction drops a segment's aborts along with their records.
 #[derive(Default)]
-pub struct AbortSearch(Vec<Segment>);
+pub struct AbortSearch {
+    segments: Vec<Segment>,
+    /// Those whose markers lie before the segments.
+    known: Option<Arc<[CompletedTxn]>>,
+}
 
 impl Log {
     /// For a read that begins at `from`.
@@ -126,24 +130,32 @@ impl AbortSearch {
     pub(crate) fn for_first_of(segments: &[Segment]) -> Self {
         let reaches_back =
             |segment: &&Segment| segment.aborts.earliest.is_some_and(|first| first < segments[0].end);
-        Self(segments.iter().filter(reaches_back).cloned().collect())
+        Self { segments: segments.iter().filter(reaches_back).cloned().collect(), known: None }
+    }
+
+    /// For a read in the remote prefix, with the aborts that the bucket has for it.
+    pub fn with_known(self, known: Arc<[CompletedTxn]>) -> Self {
+        Self { known: Some(known), ..self }
     }
 
     /// Whether [`AbortSearch::run`] may wait for the disk.
     pub fn is_cold(&self) -> bool {
-        self.0.iter().any(|segment| segment.aborts.held.is_none())
+        self.segments.iter().any(|segment| segment.aborts.held.is_none())
     }
 
     /// Those that overlap `from..to`, by where they begin. Fails with `Interrupted` if a segment
     /// was replaced or deleted meanwhile.
     pub fn run(self, from: Offset, to: Offset) -> io::Result<Vec<CompletedTxn>> {
-        let mut found: Vec<CompletedTxn> = Vec::new();
-        for segment in self.0.iter().filter(|segment| segment.aborts.earliest < Some(to)) {
+        let overlaps = |txn: &&CompletedTxn| txn.marker >= from && txn.first < to;
+        let mut found =
+            Vec::from_iter(self.known.iter().flat_map(|known| known.iter()).filter(overlaps).copied());
+        for segment in self.segments.iter().filter(|segment| segment.aborts.earliest < Some(to)) {
             let txns = segment.load_aborts()?;
             let later = &txns[txns.partition_point(|txn| txn.marker < from)..];
             found.extend(later.iter().filter(|txn| txn.first < to));
         }
         found.sort_by_key(|txn| txn.first);
+        found.dedup();
         Ok(found)
     }
 }

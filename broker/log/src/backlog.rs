@@ -1,6 +1,7 @@
 //! What a log can tell about a reader that is behind: since when, and for how much longer.
 
 use std::io;
+use std::ops::Range;
 
 use tailrace_types::{Offset, Timestamp};
 
@@ -36,6 +37,8 @@ pub struct FirstRecord {
 pub struct ArrivalSearch {
     /// All from here on did.
     pub certain: Offset,
+    /// Those of the doubtful offsets that are in the remote prefix.
+    pub remote: Option<Range<Offset>>,
     /// Of those under the index entry before, the records' own timestamps must tell.
     doubtful: Option<TimeSearch>,
 }
@@ -55,11 +58,14 @@ impl Log {
     pub fn search_arrival(&self, time: Timestamp, now: Timestamp) -> ArrivalSearch {
         let ((older, newer), end) = (self.state.append_times.around(time), self.high_watermark());
         let certain = newer.map_or(end, |entry| entry.offset).clamp(self.start(), end);
-        let doubtful =
-            older.filter(|entry| entry.latest_arrival(now) >= time && self.start() < certain).map(|entry| {
-                self.search_time_in(TimeQuery::AtOrAfter(time), entry.offset.max(self.start())..certain)
-            });
-        ArrivalSearch { certain, doubtful }
+        let older = older.filter(|entry| entry.latest_arrival(now) >= time && self.start() < certain);
+        let offsets = older.map(|entry| entry.offset.max(self.start())..certain);
+        let remote = offsets.clone().map(|it| it.start..it.end.min(self.readable_start()));
+        ArrivalSearch {
+            certain,
+            remote: remote.filter(|offsets| !offsets.is_empty()),
+            doubtful: offsets.map(|offsets| self.search_time_in(TimeQuery::AtOrAfter(time), offsets)),
+        }
     }
 
     pub fn ages(&self, now: Timestamp) -> Ages {
@@ -77,7 +83,7 @@ impl Log {
     pub fn search_record(&self, from: Offset, has_gaps: bool, now: Timestamp) -> Option<RecordSearch> {
         let until = self.high_watermark();
         let (earliest, latest) =
-            self.state.append_times.span_of(from).filter(|_| (self.start()..until).contains(&from))?;
+            self.state.append_times.span_of(from).filter(|_| (self.local_start()..until).contains(&from))?;
         let is_rough = latest.is_some_and(|latest| may_be_thinned(earliest, latest, now));
         (has_gaps || is_rough || self.is_near_the_end(from)).then(|| {
             let segments = self.state.segments[self.state.segments_below(from)..].iter().take(2);

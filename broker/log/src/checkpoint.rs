@@ -12,7 +12,7 @@ use crate::append_times::AppendTimeIndex;
 use crate::cleaner::CleanerCheckpoint;
 use crate::epochs::Epochs;
 use crate::error::{Malformed, damage, is_damage};
-use crate::folder::{CHECKPOINT, CHECKPOINTED, Folder, MAX_OFFSET, PRODUCERS};
+use crate::folder::{CHECKPOINT, CHECKPOINTED, Folder, MAX_OFFSET, PRODUCERS, REMOTE};
 use crate::index::Index;
 use crate::producers::Producers;
 use crate::segment::{Files, Segment};
@@ -20,7 +20,8 @@ use crate::state::State;
 
 /// Its version also stands for the folder's segments, indexes, append times and marker files. Version 2
 /// adds transactions and compaction, at the end. A log that has met neither is written as version 1.
-const CHECKPOINT_FORMAT: Format = Format { tag: *b"TRLC", version: 2 };
+/// Version 3 is for a log with a remote prefix, and adds one byte.
+const CHECKPOINT_FORMAT: Format = Format { tag: *b"TRLC", version: 3 };
 const SNAPSHOT_FORMAT: Format = Format { tag: *b"TRLP", version: 2 };
 
 fn oldest_that_fits(format: Format, is_extended: bool) -> Format {
@@ -84,6 +85,7 @@ pub struct Checkpoint {
     snapshots: Vec<(Offset, Format, Arc<[u8]>)>,
     /// Those of the closed segments.
     aborts: Vec<(Offset, Aborts)>,
+    pub has_remote_prefix: bool,
 }
 
 impl Checkpoint {
@@ -109,7 +111,9 @@ impl Checkpoint {
         }
         state.epochs.encode(&mut out);
         state.append_times.encode(&mut out);
-        let is_extended = state.producers.has_transactions()
+        let has_remote_prefix = state.start < segments[0].base;
+        let is_extended = has_remote_prefix
+            || state.producers.has_transactions()
             || state.cleaner != CleanerCheckpoint::default()
             || segments
                 .iter()
@@ -123,9 +127,14 @@ impl Checkpoint {
                 segment.aborts.encode(&mut out, segment.base == state.active().base);
             }
         }
+        out.extend(has_remote_prefix.then_some(u8::from(state.was_tiered)));
         let closed = segments[..segments.len() - 1].iter();
         let aborts = closed.map(|segment| (segment.base, segment.aborts.clone())).collect();
-        Self { format: oldest_that_fits(CHECKPOINT_FORMAT, is_extended), content: out, snapshots, aborts }
+        let format = match has_remote_prefix {
+            true => CHECKPOINT_FORMAT,
+            false => oldest_that_fits(CHECKPOINT_FORMAT, is_extended),
+        };
+        Self { format, content: out, snapshots, aborts, has_remote_prefix }
     }
 
     /// After an error, the disk holds this checkpoint or the one before.
@@ -134,6 +143,9 @@ impl Checkpoint {
             format.write(folder.disk(), &folder.segment_path(*base, PRODUCERS), bytes)?;
         }
         self.aborts.iter().try_for_each(|(base, aborts)| aborts.store(folder, *base))?;
+        if self.has_remote_prefix {
+            folder.touch(REMOTE)?;
+        }
         self.format.write(folder.disk(), &folder.dir.join(CHECKPOINT), &self.content)?;
         // The checkpoint stands without its marker, and the next one tries again.
         let _ = folder.touch(CHECKPOINTED);
@@ -169,7 +181,9 @@ fn decode(folder: &Arc<Folder>, bytes: &mut &[u8]) -> Result<State, Malformed> {
         segments.push(segment);
     }
     Malformed::unless(!segments.is_empty())?;
-    Malformed::unless([Offset(0), first, start, high_watermark, end, MAX_OFFSET].is_sorted())?;
+    Malformed::unless(
+        [Offset(0), first.min(start), first.max(start), high_watermark, end, MAX_OFFSET].is_sorted(),
+    )?;
     let (epochs, append_times) = (Epochs::decode(bytes, end)?, AppendTimeIndex::decode(bytes, end)?);
     let producers = Producers::decode(bytes, end)?;
     let mut cleaner = CleanerCheckpoint::default();
@@ -182,15 +196,20 @@ fn decode(folder: &Arc<Folder>, bytes: &mut &[u8]) -> Result<State, Malformed> {
             segment.aborts = Aborts::decode(bytes, place == active)?;
         }
     }
+    let was_tiered = start < first && bytes.try_get_u8()? != 0;
     Malformed::unless(bytes.is_empty())?;
     Ok(State {
         start,
+        evicted_until: Offset(0),
+        was_tiered,
         high_watermark,
         segments,
         epochs,
         append_times,
         producers,
         ending: Default::default(),
+        displaced: Default::default(),
+        exact_from: end,
         cleaner,
     })
 }

@@ -1,6 +1,7 @@
 //! Where each leader epoch's records begin: [`Epochs`].
 
 use std::io;
+use std::ops::Range;
 
 use bytes::{Buf, BufMut};
 use tailrace_types::{LeaderEpoch, Offset};
@@ -30,6 +31,10 @@ impl Epochs {
         }
     }
 
+    pub fn starts(&self) -> impl Iterator<Item = (LeaderEpoch, Offset)> {
+        self.0.iter().map(|start| (start.epoch, start.first))
+    }
+
     pub fn covering(&self, offset: Offset) -> Option<EpochStart> {
         self.0[..self.0.partition_point(|start| start.first <= offset)].last().copied()
     }
@@ -47,6 +52,22 @@ impl Epochs {
     pub fn between(&self, from: Offset, to: Offset) -> Self {
         let first = self.0.partition_point(|start| start.first <= from).saturating_sub(1);
         Self(self.0[first..].iter().copied().take_while(|start| start.first < to).collect())
+    }
+
+    /// With those of the records in `offsets`, which a log that has lost its checkpoint no longer knows. `None` if it
+    /// knows otherwise.
+    pub fn completed(&self, of_records: &Epochs, offsets: Range<Offset>) -> Option<Epochs> {
+        let epoch_at = |epochs: &Epochs, offset| epochs.covering(offset).map(|start| start.epoch);
+        let mut changes =
+            self.0.iter().chain(&of_records.0).map(|it| it.first).filter(|it| offsets.contains(it));
+        let agrees =
+            changes.all(|at| epoch_at(self, at).is_none_or(|it| Some(it) == epoch_at(of_records, at)));
+        let rises =
+            self.0.iter().filter(|it| it.first >= offsets.end).all(|it| Some(it.epoch) >= of_records.last());
+        let mut all = Vec::from_iter(self.0.iter().chain(&of_records.0).copied());
+        all.sort_by_key(|start| start.first);
+        all.dedup_by_key(|start| start.epoch);
+        (agrees && rises).then_some(Epochs(all))
     }
 
     /// A batch's checksum leaves its epoch out, and the checkpoint's checksum covers the history.

@@ -20,6 +20,9 @@ pub const CHECKPOINT: &str = "checkpoint";
 pub const JOURNAL: &str = "marks";
 /// Tells a checkpoint that was lost from one that was never written.
 pub const CHECKPOINTED: &str = "checkpointed";
+/// The log has a remote prefix, so segments that are gone have not moved its start. It tells that to a start
+/// whose checkpoint is lost.
+pub const REMOTE: &str = "remote";
 /// Present while a cut may not be durable yet.
 pub const CUTTING: &str = "cutting";
 /// Once this is present, the log is empty whatever else the folder holds.
@@ -66,19 +69,24 @@ pub struct Tombstone {
     pub base: Offset,
     /// The epoch of the last deleted record.
     pub epoch: EpochStart,
+    /// The log's start lies below `base`. The name says so, since a full disk has no room for [`REMOTE`].
+    pub has_remote_prefix: bool,
 }
 
 impl Tombstone {
     pub fn extension(&self) -> String {
-        format!("{}-{}.start", self.epoch.epoch, self.epoch.first)
+        let kind = if self.has_remote_prefix { "evicted" } else { "start" };
+        format!("{}-{}.{kind}", self.epoch.epoch, self.epoch.first)
     }
 
     pub fn parse(name: &str) -> Option<Self> {
         let (base, extension) = parse_name(name)?;
-        let (epoch, first) = extension.strip_suffix(".start")?.split_once('-')?;
+        let (epoch, kind) =
+            extension.split_once('.').filter(|(_, kind)| matches!(*kind, "start" | "evicted"))?;
+        let (epoch, first) = epoch.split_once('-')?;
         let epoch =
             EpochStart { epoch: LeaderEpoch(epoch.parse().ok()?), first: Offset(first.parse().ok()?) };
-        (epoch.first < base).then_some(Self { base, epoch })
+        (epoch.first < base).then_some(Self { base, epoch, has_remote_prefix: kind == "evicted" })
     }
 }
 
@@ -241,24 +249,39 @@ impl Folder {
     }
 
     pub fn finish_wipe(&self) -> io::Result<()> {
+        self.clear()?;
+        self.end_wipe()
+    }
+
+    /// After [`Folder::begin_wipe`]. What is written from then on counts only after [`Folder::end_wipe`].
+    pub fn clear(&self) -> io::Result<()> {
         self.close_journal();
         self.sync_changed_names()?;
         for name in self.list()?.iter().filter(|name| *name != WIPING) {
             self.remove(name)?;
         }
-        self.sync_changed_names()?;
+        Ok(self.sync_changed_names()?)
+    }
+
+    pub fn end_wipe(&self) -> io::Result<()> {
         self.remove(WIPING)?;
         Ok(self.sync_changed_names()?)
     }
 
     /// Removes half-written checkpoints, and the files of segments below the first that is `live`.
     /// Until a checkpoint lists those, its tombstone stays, emptied, and so do replaced segments.
-    pub fn sweep(&self, live: &[(Offset, u32)], checkpointed: bool) -> io::Result<()> {
+    pub fn sweep(
+        &self,
+        live: &[(Offset, u32)],
+        checkpointed: bool,
+        has_remote_prefix: bool,
+    ) -> io::Result<()> {
         for name in self.list()? {
             let is_tombstone = Tombstone::parse(&name).is_some();
             let is_old = parse_name(&name).is_some_and(|(base, _)| base < live[0].0);
             if is_old
                 || name.ends_with(".tmp")
+                || (checkpointed && name == REMOTE && !has_remote_prefix)
                 || (checkpointed && (is_tombstone || is_replaced(&name, live)))
             {
                 self.remove(&name)?;

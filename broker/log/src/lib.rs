@@ -4,17 +4,22 @@
 //! never wait for a cold read, unless their comment begins with "Slow". Other slow work is a job:
 //! taken under the lock, run without it, and where it has an effect, handed back.
 //!
-//! At most one of a maintenance job (from begin to finish), a repair, `advance_compaction`, `truncate`,
-//! `restart_at` and `close` may be in progress for a log. Everything else may overlap them.
+//! Its start may lie below its first segment. The records between are its *remote prefix*, which only a bucket has.
+//!
+//! At most one of a maintenance job (from begin to finish), a repair, `advance_compaction`, `finish_backfill`,
+//! `truncate`, `restart_at`, `seed` and `close` may be in progress for a log. Everything else may overlap them.
 
 mod aborts;
 mod append;
 mod append_times;
+mod backfill;
 mod backlog;
 pub mod batch;
 mod checkpoint;
+mod chunk;
 mod cleaner;
 mod config;
+mod cut;
 mod drop_damage;
 mod epochs;
 mod error;
@@ -38,6 +43,7 @@ mod retention;
 mod salvage;
 mod scrub;
 mod search;
+mod seed;
 mod segment;
 mod set_aside;
 mod state;
@@ -49,9 +55,12 @@ mod walk;
 pub use aborts::{AbortSearch, Aborted};
 pub use append::Appended;
 pub use append_times::{Ages, AppendTime};
+pub use backfill::Backfill;
 pub use backlog::{ArrivalSearch, FirstRecord, RecordSearch};
-pub use cleaner::{Compaction, CompactionLimits, Progress};
+pub use chunk::{Chunk, ChunkRead};
+pub use cleaner::{ChunkCleaner, CleanerCheckpoint, Compaction, CompactionLimits, Progress};
 pub use config::{CompactionConfig, LogConfig};
+pub use cut::{Cut, CutState};
 pub use drop_damage::{DropDamageDone, DropDamageJob, Markers};
 pub use error::{AppendError, OpenError, SyncError, damage_near};
 pub use file_check::{FileCheck, Missing, Rescue};
@@ -63,12 +72,14 @@ pub use producers::{
     AMPLE_PRODUCERS, CompletedTxn, LEAST_PRODUCER_IDLE_MS, MAX_OPEN_TRANSACTIONS, MAX_PRODUCERS,
     ProducerState, precedes,
 };
-pub use read::{ColdRead, Read, Slice};
+pub use read::{ColdRead, Read, Slice, Wanted};
 pub use repair::{Repair, RepairError};
 pub use rest_check::RestCheck;
 pub use restart::StartState;
+pub use retention::{Retention, time_left_ms};
 pub use scrub::{Damage, Scrub, Scrubbed};
 pub use search::{TimeQuery, TimeSearch, TimedOffset};
+pub use seed::Seed;
 pub use set_aside::MakeSetAsideDir;
 pub use store::Store;
 pub use sync::{SyncDone, SyncJob};

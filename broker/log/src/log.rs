@@ -69,9 +69,29 @@ impl Log {
         self.state.start
     }
 
-    /// The least offset that [`Log::read`] can still serve, at or below [`Log::start`].
+    /// The least offset that [`Log::read`] can still serve. It is above [`Log::start`] only with a remote prefix.
     pub fn readable_start(&self) -> Offset {
         self.state.first_base()
+    }
+
+    /// The least offset from the start on that is on the disk.
+    pub fn local_start(&self) -> Offset {
+        self.start().max(self.readable_start())
+    }
+
+    /// The offsets that only a bucket has.
+    pub fn remote_prefix(&self) -> Option<Range<Offset>> {
+        Some(self.start()..self.readable_start()).filter(|offsets| !offsets.is_empty())
+    }
+
+    /// Whether tiering has made the remote prefix, rather than a restore.
+    pub fn was_tiered(&self) -> bool {
+        self.state.was_tiered
+    }
+
+    /// Below this, some segments no longer hold what was appended.
+    pub fn rewritten_until(&self) -> Offset {
+        self.state.segments.iter().rfind(|it| it.files.rewrites > 0).map_or(Offset(0), |it| it.end)
     }
 
     pub fn end(&self) -> Offset {
@@ -132,9 +152,10 @@ impl Log {
     /// Sets the watermark, kept within the log. It is stored with checkpoints, so a start after a
     /// crash may find an older one.
     pub fn set_high_watermark(&mut self, offset: Offset) {
-        let watermark = offset.clamp(self.start(), self.end());
+        let watermark = offset.clamp(self.local_start(), self.end());
         self.state.high_watermark = watermark;
         while self.state.ending.pop_front_if(|txn| txn.marker < watermark).is_some() {}
+        while self.state.displaced.pop_front_if(|it| it.by < watermark).is_some() {}
     }
 
     /// The append times that a follower needs with the records in `from..to`.
@@ -154,7 +175,12 @@ impl Log {
         self.state
             .append_times
             .time_of(offset)
-            .filter(|_| (self.readable_start()..self.end()).contains(&offset))
+            .filter(|_| (self.readable_start().min(self.start())..self.end()).contains(&offset))
+    }
+
+    /// The latest that the record at `offset` can have been appended.
+    pub fn latest_arrival(&self, offset: Offset, now: Timestamp) -> Timestamp {
+        self.append_time(offset).map_or(now, |time| AppendTime { offset, time }.latest_arrival(now))
     }
 
     /// The greatest epoch with records that is at most `epoch`, and where it ends. If there is

@@ -39,13 +39,13 @@ pub struct Slice {
 }
 
 impl Slice {
-    fn without_gaps(range: FileRange, from: Offset, next: Offset) -> Slice {
+    pub(crate) fn without_gaps(range: FileRange, from: Offset, next: Offset) -> Slice {
         let records = (next - from).max(0) as u64;
         Slice { range, next, records, gap_end: None, has_empty_in_a_row: false, may_be_spent: false }
     }
 
     /// Takes in the next batch, for a reader at `from`.
-    fn grow(&mut self, header: &Header, from: Offset, follows_empty: bool) {
+    pub(crate) fn grow(&mut self, header: &Header, from: Offset, follows_empty: bool) {
         let is_empty = header.record_count == 0;
         if is_empty && (self.range.len == 0 || self.gap_end == Some(header.base)) {
             self.gap_end = Some(header.end());
@@ -68,17 +68,19 @@ pub struct ColdRead {
     epochs: Option<Epochs>,
 }
 
+/// Whole batches from the one that holds `from`, that end at or before `until` and fit in `max_bytes`.
 #[derive(Clone, Copy)]
-struct Wanted {
-    from: Offset,
-    until: Offset,
-    max_bytes: usize,
-    at_least_one: bool,
+pub struct Wanted {
+    pub from: Offset,
+    pub until: Offset,
+    pub max_bytes: usize,
+    /// The first need not fit.
+    pub at_least_one: bool,
 }
 
 impl Wanted {
     /// Whether a batch may follow the `len` bytes taken so far.
-    fn takes(&self, len: usize, size: usize, end: Offset) -> bool {
+    pub(crate) fn takes(&self, len: usize, size: usize, end: Offset) -> bool {
         end <= self.until && (len + size <= self.max_bytes || (len == 0 && self.at_least_one))
     }
 }

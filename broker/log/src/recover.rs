@@ -327,14 +327,22 @@ fn load(folder: &Arc<Folder>, names: &[String]) -> io::Result<State> {
     };
     let tombstone = names.iter().rev().find_map(|name| Tombstone::parse(name));
     if let Some(tombstone) = tombstone.filter(|tombstone| tombstone.base > state.first_base()) {
+        let start = state.start;
         state = without_deleted(folder, state, tombstone);
+        if tombstone.has_remote_prefix {
+            (state.start, state.was_tiered) = (start, true);
+        }
     }
     let first = state.first_base();
     state.forget_before(first);
     Ok(state)
 }
 
-fn without_deleted(folder: &Arc<Folder>, mut state: State, Tombstone { base, epoch }: Tombstone) -> State {
+fn without_deleted(
+    folder: &Arc<Folder>,
+    mut state: State,
+    Tombstone { base, epoch, .. }: Tombstone,
+) -> State {
     if base <= state.active().base {
         state.forget_before(base);
         state.start = state.start.max(base);

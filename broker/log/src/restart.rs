@@ -16,11 +16,15 @@ use crate::segment::Segment;
 use crate::state::State;
 use crate::truncate::producers_at;
 
-/// Version 2 adds transactions and the tombstone horizon, and is sent only where there are any.
-const VERSION: u16 = 2;
+/// Version 2 adds transactions and the tombstone horizon, and is sent only where there are any. Version 3
+/// adds a remote prefix, likewise.
+const VERSION: u16 = 3;
 
 pub struct StartState {
+    /// Where the replica is to begin, which is above the log's start if the records between are in a bucket.
+    at: Offset,
     start: Offset,
+    was_tiered: bool,
     segment: Segment,
     epochs: Epochs,
     append_times: AppendTimeIndex,
@@ -28,10 +32,10 @@ pub struct StartState {
 }
 
 impl StartState {
-    /// Where the batch that holds the log's start begins, and what the log knew there. Fails with
+    /// Where the batch begins that the replica is to begin with, and what the log knew there. Fails with
     /// `Interrupted` if that segment was truncated or deleted meanwhile.
     pub fn run(mut self) -> io::Result<(Offset, Vec<u8>)> {
-        let found = self.segment.boundary(self.start).and_then(|place| {
+        let found = self.segment.boundary(self.at).and_then(|place| {
             let producers = producers_at(std::slice::from_ref(&self.segment), place, &self.append_times)?;
             Ok((place.offset, producers))
         });
@@ -40,19 +44,25 @@ impl StartState {
         }
         let (offset, producers) = found?;
         self.epochs.truncate(offset);
-        self.epochs.forget_before(offset);
+        self.epochs.forget_before(offset.min(self.start));
         self.append_times.truncate(offset);
-        self.append_times.forget_before(offset);
+        self.append_times.forget_before(offset.min(self.start));
 
         let mut out = Vec::new();
-        let is_extended = producers.has_transactions() || self.tombstone_horizon > Offset(0);
-        out.put_u16(1 + u16::from(is_extended));
+        let has_remote_prefix = self.start < offset;
+        let is_extended =
+            has_remote_prefix || producers.has_transactions() || self.tombstone_horizon > Offset(0);
+        out.put_u16(1 + u16::from(is_extended) + u16::from(has_remote_prefix));
         out.put_i64(offset.0);
         self.epochs.encode(&mut out);
         self.append_times.encode(&mut out);
         producers.encode(&mut out, is_extended);
         if is_extended {
             out.put_i64(self.tombstone_horizon.0);
+        }
+        if has_remote_prefix {
+            out.put_i64(self.start.0);
+            out.put_u8(self.was_tiered.into());
         }
         out.put_u32(crc_fast::crc32_iscsi(&out));
         Ok((offset, out))
@@ -61,10 +71,18 @@ impl StartState {
 
 impl Log {
     pub fn start_state(&self) -> StartState {
-        let State { start, segments, epochs, append_times, .. } = &self.state;
-        let segment = segments[self.state.segments_below(*start)].clone();
+        self.start_state_at(self.local_start())
+    }
+
+    /// For a replica that leaves the records below `offset` to the bucket.
+    pub fn start_state_at(&self, offset: Offset) -> StartState {
+        let State { start, was_tiered, segments, epochs, append_times, .. } = &self.state;
+        let at = offset.clamp(self.local_start(), self.high_watermark());
+        let segment = segments[self.state.segments_below(at)].clone();
         StartState {
+            at,
             start: *start,
+            was_tiered: *was_tiered,
             segment,
             epochs: epochs.clone(),
             append_times: append_times.clone(),
@@ -78,7 +96,12 @@ impl Log {
     pub fn restart_at(&mut self, offset: Offset, state: &[u8]) -> io::Result<()> {
         self.folder.usable()?;
         let state = self.decode_start(offset, state)?;
-        self.wipe()?;
+        if self.end() > Offset(0) || !self.folder.list()?.is_empty() {
+            self.wipe()?;
+        } else {
+            self.folder.disk().create_dir_all(&self.folder.dir)?;
+            self.folder.sync_changed_names()?;
+        }
         if let Err(error) = Checkpoint::of(&state, 0).store(&self.folder) {
             // The checkpoint may have landed, and would then disown what is appended at 0.
             let names = self.folder.list().map_err(|error| self.folder.fail(error))?;
@@ -110,7 +133,11 @@ impl Log {
         if version > 1 {
             state.cleaner.tombstone_horizon = Offset(bytes.try_get_i64().map_err(Malformed::from)?);
         }
-        Malformed::unless(bytes.is_empty())?;
+        if version > 2 {
+            state.start = Offset(bytes.try_get_i64().map_err(Malformed::from)?);
+            state.was_tiered = bytes.try_get_u8().map_err(Malformed::from)? != 0;
+        }
+        Malformed::unless(bytes.is_empty() && (Offset(0)..=offset).contains(&state.start))?;
         Ok(state)
     }
 }

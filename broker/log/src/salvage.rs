@@ -8,7 +8,7 @@ use tailrace_types::Offset;
 
 use crate::checkpoint::Snapshot;
 use crate::error::damage;
-use crate::folder::{Folder, LOG, PRODUCERS, Tombstone, parse_name};
+use crate::folder::{Folder, LOG, PRODUCERS, REMOTE, Tombstone, parse_name};
 use crate::producers::Producers;
 use crate::segment::{Files, Segment};
 use crate::state::State;
@@ -42,6 +42,13 @@ pub fn first_state(folder: &Arc<Folder>, names: &[String]) -> io::Result<State> 
     };
     let mut state = State::starting_at(folder, base, Default::default(), Default::default(), producers);
     state.segments[0].files = Files::new(folder, base, rewrites);
+    if names
+        .iter()
+        .any(|name| name == REMOTE || Tombstone::parse(name).is_some_and(|it| it.has_remote_prefix))
+    {
+        // The bucket knows where it starts.
+        state.start = Offset(0);
+    }
     Ok(state)
 }
 

@@ -10,15 +10,20 @@ use crate::batch::Header;
 use crate::cleaner::CleanerCheckpoint;
 use crate::epochs::Epochs;
 use crate::folder::Folder;
-use crate::producers::{CompletedTxn, Producers};
+use crate::producers::{CompletedTxn, Displaced, Producers};
 use crate::segment::Segment;
 
-/// Past it, transactions are counted as one, which only holds the stable offset back for longer.
+/// Past it, transactions are counted as one, which only holds the stable offset and cuts back for longer.
 const MAX_ENDING: usize = 1024;
 
 #[derive(Clone)]
 pub struct State {
+    /// Below the first segment, if there is a remote prefix.
     pub start: Offset,
+    /// The segments below this may go although the start stays. No checkpoint holds it.
+    pub evicted_until: Offset,
+    /// Tiering has made the remote prefix. Otherwise a restore has, and it is yet to be copied.
+    pub was_tiered: bool,
     pub high_watermark: Offset,
     /// Each begins where the one before ends. The last is the active one, and only it can be empty.
     pub segments: Vec<Segment>,
@@ -27,6 +32,10 @@ pub struct State {
     pub producers: Producers,
     /// Transactions whose markers are not below the high watermark yet. No checkpoint holds them.
     pub ending: VecDeque<CompletedTxn>,
+    /// Likewise for the batches of brokers' own producers.
+    pub displaced: VecDeque<Displaced>,
+    /// Those two tell all only once the high watermark has got here.
+    pub exact_from: Offset,
     pub cleaner: CleanerCheckpoint,
 }
 
@@ -50,8 +59,21 @@ impl State {
         producers: Producers,
     ) -> Self {
         let segments = vec![Segment::new(folder, start, &producers)];
-        let (ending, cleaner) = Default::default();
-        Self { start, high_watermark: start, segments, epochs, append_times, producers, ending, cleaner }
+        let (ending, displaced, cleaner, evicted_until, was_tiered) = Default::default();
+        Self {
+            start,
+            evicted_until,
+            was_tiered,
+            high_watermark: start,
+            segments,
+            epochs,
+            append_times,
+            producers,
+            ending,
+            displaced,
+            exact_from: start,
+            cleaner,
+        }
     }
 
     pub fn active(&self) -> &Segment {
@@ -76,9 +98,18 @@ impl State {
         self.segments[..self.segments.len() - 1].partition_point(|segment| segment.end <= offset)
     }
 
+    /// How many segments are no longer needed on the disk.
+    pub fn deletable(&self) -> usize {
+        self.segments_below(self.start.max(self.evicted_until))
+    }
+
     /// Takes in a batch that the active segment's file holds. Appends and recovery share this.
     pub fn note(&mut self, header: &Header, time: Timestamp, index_interval_bytes: u32) {
         self.epochs.note(header.epoch, header.base);
+        match self.producers.displaced_by(header) {
+            Some(_) if self.displaced.len() >= MAX_ENDING => self.exact_from = header.end(),
+            displaced => self.displaced.extend(displaced),
+        }
         if let Some(txn) = self.producers.note(header, time) {
             self.note_ended(txn, header.outcome.is_some_and(|outcome| outcome.committed));
         }
@@ -91,7 +122,7 @@ impl State {
         }
         let is_full = self.ending.len() >= MAX_ENDING;
         if let Some(last) = self.ending.pop_back_if(|_| is_full) {
-            txn.first = txn.first.min(last.first);
+            (txn.first, self.exact_from) = (txn.first.min(last.first), txn.marker.next());
         }
         self.ending.push_back(txn);
     }
@@ -112,10 +143,10 @@ impl State {
         self.segments.push(next);
     }
 
-    /// Forgets the segments below `base`, and the history that only they needed.
+    /// Forgets the segments below `base`, and the history that only they needed. A remote prefix keeps its own.
     pub fn forget_before(&mut self, base: Offset) {
         self.segments.drain(..self.segments_below(base));
-        self.epochs.forget_before(base);
-        self.append_times.forget_before(base);
+        self.epochs.forget_before(base.min(self.start));
+        self.append_times.forget_before(base.min(self.start));
     }
 }

@@ -101,8 +101,11 @@ impl Log {
         state.epochs.truncate(cut.offset);
         state.append_times.truncate(cut.offset);
         state.ending.retain(|span| span.marker < cut.offset);
+        state.displaced.retain(|it| it.by < cut.offset);
+        state.exact_from = state.exact_from.min(cut.offset);
         state.cleaner.truncate(whole.base, cut.offset);
         state.start = state.start.min(cut.offset);
+        state.evicted_until = state.evicted_until.min(cut.offset);
         state.high_watermark = state.high_watermark.min(cut.offset);
         Ok(state)
     }

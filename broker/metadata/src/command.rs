@@ -11,6 +11,7 @@ use crate::access_keys::AccessKey;
 use crate::acls::Acl;
 use crate::owners::{OWNERS_FORMAT, Owned, Owner};
 use crate::quotas::{Entity, Flow};
+use crate::restore::{Origin, RestoreStep, SavedTopic};
 use crate::tenants::Tenants;
 use crate::users::{Credential, Mechanism};
 use crate::{Endpoint, Image, Leaving, Policy, Rack, Scope, TakeBack};
@@ -83,6 +84,10 @@ pub enum Command {
         producer: Option<ProducerId>,
     },
     TakeBack(TakeBack),
+    /// It changes nothing once the cluster has been restored.
+    Restore(RestoreStep),
+    /// Creates a topic whose records come from a backup. Its leaders begin in this epoch.
+    RestoreTopic(SavedTopic, Origin, LeaderEpoch),
     SetPolicy(Policy),
     Register(Registration),
     Unfence(BrokerId, BrokerEpoch),

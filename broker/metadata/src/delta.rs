@@ -57,6 +57,7 @@ impl MetadataDelta {
 
     /// A refused command adds no records.
     pub fn decide(&mut self, command: &Command) -> Result<Outcome, Refusal> {
+        self.check_allowed_while_restoring(command)?;
         match command {
             Command::CreateTopic(topic) => return self.create_topic(topic),
             Command::AutoCreateTopic(topic) => return self.auto_create_topic(topic),
@@ -65,11 +66,16 @@ impl MetadataDelta {
             Command::SkipProducerIds => _ = self.allocate_producer_ids(SKIPPED_PRODUCER_IDS),
             Command::Outrun { epochs, producer } => self.outrun(epochs, *producer),
             Command::TakeBack(order) => self.take_back(order)?,
+            Command::Restore(step) => self.restore_cluster(step)?,
+            Command::RestoreTopic(topic, origin, epoch) => self.restore_topic(topic, origin, *epoch)?,
             Command::Validate(inner) if matches!(**inner, Command::Validate(_)) => {
                 return RefusalKind::InvalidRequest.because("a validation cannot be validated");
             }
             Command::Validate(inner) => {
-                return MetadataDelta::on(&self.image).with_votes(self.votes.clone()).decide(inner);
+                return match *command == Command::barrier() {
+                    true => Ok(Outcome::Done),
+                    false => MetadataDelta::on(&self.image).with_votes(self.votes.clone()).decide(inner),
+                };
             }
             Command::AddPartitions { topic, total, assignments } => {
                 self.add_partitions(*topic, *total, assignments.as_deref())?;

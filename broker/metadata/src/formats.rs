@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use tailrace_settings::{SCHEDULE_DELAY, SCHEDULE_TARGET};
+use tailrace_settings::{SCHEDULE_DELAY, SCHEDULE_TARGET, remote};
 
 use crate::RefusalKind::{InvalidRequest, NotFinalized};
 use crate::encoding::{FIRST_FORMAT, FORMAT, decode, stamp};
 use crate::{Commit, Image, MetadataDelta, Record, Refusal};
 
 /// Configs that 0.5.0 would pass over, each with the value, if any, that asks nothing new of it.
-const SINCE_FORMAT_5: [(&str, Option<&str>); 11] = [
+const SINCE_FORMAT_5: [(&str, Option<&str>); 13] = [
     ("compression.type", Some("producer")),
     ("log.cleaner.backoff.ms", None),
     ("log.cleaner.dedupe.buffer.size", None),
@@ -19,6 +19,8 @@ const SINCE_FORMAT_5: [(&str, Option<&str>); 11] = [
     ("max.connections.per.ip.overrides", Some("")),
     ("max.decompressed.message.bytes", Some("2147483639")),
     ("producer.id.expiration.ms", None),
+    (remote::STORAGE_ENABLE, Some("false")),
+    (remote::BACKUP_ENABLE, Some("true")),
     (SCHEDULE_DELAY, Some("0")),
     (SCHEDULE_TARGET, None),
 ];

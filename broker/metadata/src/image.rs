@@ -13,8 +13,10 @@ use crate::configs::Configs;
 use crate::owners::{Owned, Owners};
 use crate::quotas::Quota;
 use crate::removals::Removals;
+use crate::restore::{Origin, Restore, RestoreOrder};
 use crate::rollback::Revisions;
 use crate::tenants::Tenants;
+use crate::tiering::BucketPolicy;
 use crate::users::Users;
 use crate::{Leaving, Partition};
 
@@ -57,6 +59,10 @@ pub struct Image {
     pub(crate) tenants: Arc<Tenants>,
     #[serde(default)]
     pub(crate) access_keys: Arc<AccessKeys>,
+    #[serde(default)]
+    pub(crate) restore: Option<Restore>,
+    #[serde(default)]
+    pub(crate) origins: Arc<BTreeMap<TopicId, Arc<Origin>>>,
 }
 
 /// The broker settings that must be one value for the whole cluster. The controller publishes its own.
@@ -68,6 +74,11 @@ pub struct Policy {
     pub default_replication_factor: Option<i16>,
     pub min_insync_replicas: Option<u16>,
     pub unclean_leader_election: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bucket: Option<BucketPolicy>,
+    /// The founding's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restore: Option<RestoreOrder>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -145,11 +156,13 @@ impl Image {
             owners,
             tenants,
             access_keys,
+            restore,
+            origins: _,
             users: _,
             removals: _,
             revisions: _,
         } = self.without_access_secrets();
-        let (users, removals, revisions) = Default::default();
+        let (origins, users, removals, revisions) = Default::default();
         Image {
             version,
             policy,
@@ -167,6 +180,8 @@ impl Image {
             owners,
             tenants,
             access_keys,
+            restore,
+            origins,
             users,
             removals,
             revisions,

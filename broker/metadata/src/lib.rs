@@ -29,12 +29,14 @@ mod reassignments;
 mod record;
 mod removals;
 pub mod restart;
+pub mod restore;
 pub mod rollback;
 pub mod schedules;
 mod take_back;
 pub mod tenants;
 #[cfg(test)]
 mod tests;
+pub mod tiering;
 mod topics;
 pub mod users;
 pub mod views;

@@ -21,6 +21,7 @@ pub fn check(command: &Command, image: &Image, settings: &BrokerSettings) -> Res
         _ if *command == Command::barrier() => Ok(()),
         Command::Validate(inner) => check(inner, image, settings),
         Command::CreateTopic(topic) | Command::AutoCreateTopic(topic) => check_name(&topic.name),
+        Command::RestoreTopic(topic, ..) => check_name(&topic.name),
         Command::DeleteTopic(_) => check_deletion(settings),
         // The operator has asked by the Cluster's settings, which a broker lacks until it restarts. A
         // refusal would hold the Topic's finalizer, and its namespace, for as long.

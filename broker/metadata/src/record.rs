@@ -10,6 +10,7 @@ use crate::access_keys::AccessKey;
 use crate::acls::Acl;
 use crate::owners::{Owned, Owner};
 use crate::quotas::{Entity, Flow};
+use crate::restore::{Origin, Restore};
 use crate::tenants::Tenants;
 use crate::users::Credentials;
 use crate::{Broker, Image, Partition, Policy, Scope, Topic};
@@ -54,6 +55,8 @@ pub enum Record {
     Owner(Owned, Arc<str>, Option<Owner>),
     Tenants(Tenants),
     AccessKey(Arc<str>, Option<AccessKey>),
+    Restore(Restore),
+    Origin(TopicId, Arc<Origin>),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -94,6 +97,8 @@ impl Image {
             Record::RemoveAcl(acl) => Arc::make_mut(&mut self.acls).remove(&acl),
             Record::Owner(kind, name, owner) => self.set_owner(kind, name, owner),
             Record::Tenants(tenants) => self.tenants = Arc::new(tenants),
+            Record::Restore(restore) => self.restore = Some(restore),
+            Record::Origin(topic, origin) => drop(Arc::make_mut(&mut self.origins).insert(topic, origin)),
             Record::Format(format) => self.format = Some(format),
             Record::ForgetBroker(id) => {
                 let epoch = self.brokers.remove(&id).map(|broker| broker.epoch);
@@ -123,6 +128,9 @@ impl Image {
                     self.topic_ids.remove(&topic.name);
                     Arc::make_mut(&mut self.removals).note_deletion(id);
                     Arc::make_mut(&mut self.revisions).topics.remove(&id);
+                    if self.origins.contains_key(&id) {
+                        Arc::make_mut(&mut self.origins).remove(&id);
+                    }
                 }
             }
             Record::Partition(topic, index, state) => {

@@ -100,6 +100,7 @@ impl MetadataDelta {
         check_lags(&configs)?;
         self.image.check_view(&configs, None)?;
         self.image.check_schedule(name, &configs, None)?;
+        self.image.check_tiering(name, &BTreeMap::new(), &configs)?;
         self.check_all_obey(&BTreeMap::new(), &configs)?;
         if name == internal::TIMERS.name {
             self.image.require_format(5, name)?;
@@ -113,7 +114,7 @@ impl MetadataDelta {
         Ok(configs)
     }
 
-    fn check_name_is_free(&self, name: &str) -> Result<(), Refusal> {
+    pub(crate) fn check_name_is_free(&self, name: &str) -> Result<(), Refusal> {
         check_topic_name(name)?;
         if self.image.topic_named(name).is_some() {
             return TopicExists.because(format!("Topic '{name}' already exists."));
@@ -167,7 +168,7 @@ impl MetadataDelta {
         self.append_partitions(id, assignments)
     }
 
-    fn place(
+    pub(crate) fn place(
         &self,
         topic: Option<&Topic>,
         partitions: i32,
@@ -255,6 +256,7 @@ impl MetadataDelta {
         check_lags(&configs)?;
         self.image.check_view(&configs, Some(&topic))?;
         self.image.check_schedule(&topic.name, &configs, Some(&topic))?;
+        self.image.check_tiering(&topic.name, &topic.configs, &configs)?;
         self.check_all_obey(&topic.configs, &configs)?;
         if let Some(allowance) = self.image.allowance_for(&topic.name) {
             allowance.check_retention(Some(&topic.configs), &configs)?;

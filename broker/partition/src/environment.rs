@@ -15,6 +15,7 @@ use tailrace_wire::ReplyMemory;
 use tokio::sync::watch;
 
 use crate::metrics::Metrics;
+use crate::remote_storage::RemoteStorage;
 use crate::schemas::Schemas;
 use crate::storage::{DataDir, Inventory};
 
@@ -31,6 +32,7 @@ pub struct Setup {
     pub memory_bytes: u64,
     pub peer_tls: Option<PeerTls>,
     pub encrypts_replication: bool,
+    pub remote: RemoteStorage,
 }
 
 /// It exists from the start of a run, before the broker has registered.
@@ -51,6 +53,7 @@ pub struct Environment {
     pub registry: Registry,
     pub metrics: Metrics,
     pub schemas: Arc<Schemas>,
+    pub remote: RemoteStorage,
     /// Why the process must stop.
     pub failure: watch::Sender<Option<String>>,
     pub(crate) peer_tls: Option<PeerTls>,
@@ -64,7 +67,7 @@ pub struct Environment {
 
 impl Environment {
     pub fn new(host: Host, setup: Setup, data: DataDir) -> Environment {
-        let (Setup { id, settings, memory_bytes, peer_tls, encrypts_replication }, registry) =
+        let (Setup { id, settings, memory_bytes, peer_tls, encrypts_replication, remote }, registry) =
             (setup, Registry::new());
         let peers = Peers::new(host.network.clone(), peer_tls.clone());
         Environment {
@@ -83,6 +86,7 @@ impl Environment {
             memory_bytes,
             data,
             registry,
+            remote,
             peer_tls,
             encrypts_replication,
             settings,

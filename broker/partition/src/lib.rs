@@ -9,6 +9,7 @@ mod environment;
 mod error;
 mod log_loader;
 mod metrics;
+mod remote_storage;
 mod replica;
 mod schemas;
 mod set_aside;
@@ -21,6 +22,8 @@ pub use environment::{Controller, Environment, Setup};
 pub use error::{ApiError, refuse};
 pub use log_loader::{CleanShutdown, Recovered, open_logs};
 pub use metrics::{BUCKETS_SECONDS, Closure, Traffic, labelled_counters, registered};
+pub use remote_storage::{Ownership, RemoteStorage, Standing, Work};
+pub use replica::remote::{Backlog, PartitionCut, Proposal, RemoteTimes, Tidying, Uploaded};
 pub use replica::{
     Acks, AppendInfo, AppendOptions, Bounds, Commit, DelayedFetch, FetchInfo, FetchParams, FetchWatcher,
     FollowerLag, FoundOffset, Lane, LedPartition, LocalMetadata, OffsetQuery, Phase, ProducerStatus,

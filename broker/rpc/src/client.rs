@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use tailrace_metadata::encoding::{decode, encode};
+use tailrace_metadata::restore::RestoreOrder;
 use tailrace_metadata::{Command, Image, Outcome, Refusal};
 use tailrace_types::{BrokerId, ClusterId, DiskId, PartitionId};
 use tonic::transport::Channel;
@@ -42,6 +43,8 @@ pub struct Identity {
     pub is_opening_logs: bool,
     /// `None` while the disk is blank, and from releases before format 5.
     pub report: Option<Box<Report>>,
+    /// What a cluster that is founded on this disk begins from.
+    pub restore: Option<RestoreOrder>,
 }
 
 impl Identity {
@@ -215,6 +218,7 @@ impl PeerClient {
             address: reply.peer_address,
             founding: reply.founding.map(|founding| self.document(&founding)).transpose()?,
             is_opening_logs: reply.opening_logs,
+            restore: reply.restore.map(|order| self.document(&order)).transpose()?,
             report: reply.report.map(|report| self.document(&report)).transpose()?,
         })
     }

@@ -1,6 +1,7 @@
 //! The order that makes blank disks a cluster: [`Founding`].
 
 use serde::{Deserialize, Serialize};
+use tailrace_metadata::restore::RestoreOrder;
 use tailrace_metadata::voters::voter_count;
 use tailrace_types::{BrokerId, ClusterId, DiskId};
 
@@ -11,6 +12,8 @@ use crate::Identity;
 pub struct Founding {
     pub cluster: ClusterId,
     pub founders: Vec<Founder>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restore: Option<RestoreOrder>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -42,10 +45,14 @@ impl Founding {
                 None => founders.push(Founder { broker: *broker, disk: *disk, address: address.clone() }),
             }
         }
-        if founders.is_empty() {
-            return Err("a cluster needs at least one broker".into());
+        let first = brokers.first().ok_or("a cluster needs at least one broker")?;
+        if let Some(other) = brokers.iter().find(|other| other.restore != first.restore) {
+            return Err(format!(
+                "the brokers at {} and {} differ in --restore-from or --restore-time; give all the same",
+                first.address, other.address
+            ));
         }
-        Ok(Founding { cluster, founders })
+        Ok(Founding { cluster, founders, restore: first.restore.clone() })
     }
 
     /// The first voters. The controller moves votes later, as racks become known.

@@ -67,7 +67,7 @@ async fn run(host: Host, mut options: Options, stop: BoxFuture<'static, ()>) -> 
 
     let Clients { listeners, address, tls_address } = clients;
     let peer_address = advertised(&options.peer_advertise, &*peers)?.to_string();
-    let node = Arc::new(Node::new(host, options, peer_address, data));
+    let node = Arc::new(Node::new(host, options, peer_address, data)?);
     let _release = Release(node.clone());
     let controller = Arc::new(ControllerChannel::new(node.clone()));
     let frontends = Arc::new(FrontendContext::new(controller.clone()));

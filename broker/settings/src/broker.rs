@@ -8,6 +8,7 @@ use std::time::Duration;
 use crate::broker_table::{BROKER, RACK_AWARE, definitions};
 use crate::definition::counts_by_address;
 use crate::error::{SettingError, closest, shortened};
+use crate::remote::{self, RemoteSettings};
 use crate::rocketmq::RocketMqSettings;
 use crate::schema_registry::{self, SchemaRegistry};
 use crate::{Source, foreign, topic_definition};
@@ -73,6 +74,7 @@ pub struct BrokerSettings {
     pub timers_topic_num_partitions: i32,
     pub timers_topic_replication_factor: Option<i16>,
     pub timers_topic_segment_bytes: u64,
+    pub remote: RemoteSettings,
     pub rocketmq: RocketMqSettings,
     pub schema_registry: SchemaRegistry,
     pub cleaner_backoff: Duration,
@@ -172,6 +174,7 @@ impl BrokerSettings {
             timers_topic_num_partitions: given.get("tailrace.timers.topic.num.partitions"),
             timers_topic_replication_factor: given.optional("tailrace.timers.topic.replication.factor"),
             timers_topic_segment_bytes: given.get("tailrace.timers.topic.segment.bytes"),
+            remote: RemoteSettings::of(&given),
             rocketmq: RocketMqSettings::of(&given),
             schema_registry: SchemaRegistry::of(&given).unwrap_or_default(),
             cleaner_backoff: given.millis("log.cleaner.backoff.ms"),
@@ -220,6 +223,7 @@ impl BrokerSettings {
         if let Some(bad) = self.super_users.iter().find(is_bad) {
             all.push(format!("super.users holds {:?}; write it as User:admin;User:backup", shortened(bad)));
         }
+        all.extend(remote::conflicts(&self.given));
         all.extend(self.group_conflicts(&BTreeMap::new(), "group."));
         if let Some(queued) =
             self.queued_max_request_bytes.filter(|bytes| *bytes < self.socket_request_max_bytes)
@@ -243,6 +247,9 @@ impl BrokerSettings {
 impl Given {
     /// Without its secrets.
     pub fn shown(&self, name: &str) -> Option<String> {
+        if name == remote::SYSTEM_ENABLE && self.0.get(remote::URL).is_some_and(|url| !url.is_empty()) {
+            return Some("true".into());
+        }
         let value = self.0.get(name)?;
         Some(if name == schema_registry::URL {
             schema_registry::without_logins(value)
@@ -252,7 +259,7 @@ impl Given {
     }
 
     /// `None` for a setting without a value, and for a `-1` that is read as an unsigned number.
-    fn optional<T: FromStr>(&self, name: &str) -> Option<T> {
+    pub fn optional<T: FromStr>(&self, name: &str) -> Option<T> {
         let definition =
             BROKER.iter().find(|definition| definition.name == name).expect("a name in the table");
         self.0.get(name).map(String::as_str).or(definition.default)?.parse().ok()

@@ -4,7 +4,7 @@ use crate::definition::Kind::{AddressCounts, Boolean, Int, ListOf, Long, OneOf, 
 use crate::definition::{BrokerSynonym, Definition, INT_MAX};
 use crate::group::{LOCK_MS, LOCKS};
 use crate::topic_table::TOPIC;
-use crate::{schema_registry, share};
+use crate::{remote, schema_registry, share};
 
 const MAX: i64 = i64::MAX;
 const SHORT_MAX: i64 = i16::MAX as i64;
@@ -107,6 +107,14 @@ pub(crate) static BROKER: &[Definition] = &[
         "A partition forgets an idempotent producer that has not written for this long, but none within 15 minutes."),
     Definition::new("queued.max.request.bytes", Long(-1, MAX), "-1",
         "Memory for requests that are being read, at least socket.request.max.bytes. -1 derives it from the memory limit."),
+    Definition::new("remote.list.offsets.request.timeout.ms", Long(1, MAX), "30000",
+        "How long a lookup by time waits for the bucket."),
+    Definition::new("remote.log.manager.copy.max.bytes.per.second", Long(1, MAX), "9223372036854775807",
+        "The rate at which a broker writes records to the bucket, for backups too."),
+    Definition::new("remote.log.manager.fetch.max.bytes.per.second", Long(1, MAX), "9223372036854775807",
+        "The rate at which a broker reads from the bucket for consumers."),
+    Definition::new(remote::SYSTEM_ENABLE, Boolean, "false",
+        "True once there is a tailrace.remote.url."),
     Definition::new("replica.lag.time.max.ms", Long(1, MAX), "10000",
         "A follower leaves the in-sync set when an append has waited this long for it."),
     Definition::new("replica.selector.class", OneOf(&[RACK_AWARE, LEADER_ONLY, ""]), RACK_AWARE,
@@ -117,12 +125,28 @@ pub(crate) static BROKER: &[Definition] = &[
         "The largest request. A larger one closes its connection."),
     Definition::new("super.users", Text, "",
         "The principals that no ACL restricts, as in User:admin;User:CN=backup."),
+    Definition::new("tailrace.backup.interval.ms", Long(100, 86_400_000), "10000",
+        "How often a backup point is made, if anything has changed."),
+    Definition::new("tailrace.backup.retention.ms", Long(1000, MAX), "604800000",
+        "How far back a restore can go. Deleted records and topics stay in the bucket for that long."),
     Definition::derived("tailrace.disk.reserve.bytes", Long(0, MAX),
         "Producers are refused while the volume has less free room. Unset: derived from the volume's size."),
     Definition::new("tailrace.disk.stall.timeout.ms", Long(1, MAX), "15000",
         "A disk that does not answer for this long is reported to the controller as stalled."),
+    Definition::derived("tailrace.remote.cache.bytes", Long(8 << 20, MAX),
+        "Memory for records that are read from the bucket. Unset: an eighth of the broker's, and at most 1 GiB."),
+    Definition::new(remote::ENDPOINT, Text, "",
+        "The URL of a store that is not the cloud's own, such as MinIO. With http:// it goes without TLS."),
+    Definition::new(remote::REGION, Text, "",
+        "The region of an s3:// bucket."),
+    Definition::new(remote::URL, Text, "",
+        "The bucket for backups and tiering, with a prefix: s3://, gs://, az:// or file://. Setting it turns backups on."),
     Definition::new("tailrace.replica.catchup.bytes.per.second", Long(1, MAX), "536870912",
         "The rate at which a broker feeds replicas that are catching up."),
+    Definition::new(remote::RESTORE_ENDPOINT, Text, "",
+        "The endpoint for --restore-from, if it is not tailrace.remote.endpoint."),
+    Definition::new(remote::RESTORE_REGION, Text, "",
+        "The region for --restore-from, if it is not tailrace.remote.region."),
     Definition::new(crate::rocketmq::UTC_OFFSETS, crate::Kind::UtcOffsets, "",
         "The time zones, beside UTC, in which RocketMQ's clients may sign their logins. Most sign their local time."),
     Definition::new("tailrace.rocketmq.transaction.check.interval.ms", Long(1000, 3_600_000), "30000",

@@ -38,11 +38,6 @@ pub(crate) enum Support {
     Full,
     /// Checked and kept, so that tools written for Kafka work, but nothing reads it.
     NoEffect,
-    /// Other values would promise something that the broker does not do.
-    Only {
-        values: &'static [&'static str],
-        why: &'static str,
-    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -82,10 +77,6 @@ impl Definition {
         Self { support: Support::NoEffect, ..self }
     }
 
-    pub(crate) const fn only(self, values: &'static [&'static str], why: &'static str) -> Self {
-        Self { support: Support::Only { values, why }, ..self }
-    }
-
     /// Whether IncrementalAlterConfigs may append to it and subtract from it.
     pub fn is_list(&self) -> bool {
         matches!(self.kind, Kind::ListOf(_) | Kind::Replicas)
@@ -96,19 +87,13 @@ impl Definition {
         self.kind.normalise(one).is_some_and(|one| Some(one) == self.kind.normalise(other))
     }
 
-    /// The value in its usual spelling, if it is valid and supported.
+    /// The value in its usual spelling, if it is valid.
     pub(crate) fn check(&self, value: &str) -> Result<String, SettingError> {
-        let normal = self.kind.normalise(value).ok_or_else(|| SettingError::Invalid {
+        self.kind.normalise(value).ok_or_else(|| SettingError::Invalid {
             name: self.name,
             value: shortened(value),
             allowed: self.kind.allowed(),
-        })?;
-        match self.support {
-            Support::Only { values, why } if !values.contains(&normal.as_str()) => {
-                Err(SettingError::Unsupported { setting: format!("{}={normal}", self.name), why })
-            }
-            _ => Ok(normal),
-        }
+        })
     }
 }
 

@@ -52,7 +52,6 @@ pub(crate) static FOREIGN: &[(Verdict, &[&str])] = &[
     (Unsupported { harmless: &["false"], why: "Tailrace has no two-phase commit (KIP-939)" }, &["transaction.two.phase.commit.enable"]),
     (Unsupported { harmless: &["9223372036854775807"], why: "set log.message.timestamp.before.max.ms and log.message.timestamp.after.max.ms in its place" },
         &["log.message.timestamp.difference.max.ms"]),
-    (Unsupported { harmless: &["false"], why: "Tailrace has no tiered storage, so size the disks for all data" }, &["remote.log.storage.system.enable"]),
     (Unsupported { harmless: &[""], why: "a broker has one data folder" }, &["cordoned.log.dirs"]),
     (Unsupported { harmless: &["true"], why: "SIGTERM always hands over, for at most tailrace.shutdown.timeout.ms" },
         &["controlled.shutdown.enable"]),
@@ -99,9 +98,11 @@ pub(crate) static FOREIGN: &[(Verdict, &[&str])] = &[
         "metric.reporters", "metrics.*", "kafka.metrics.*", "telemetry.max.bytes",
     ]),
     (Ignored("A connection ends as soon as its user's credential changes."), &["connections.max.reauth.ms"]),
-    (Ignored("These tune features that Tailrace does not have: streams groups, delegation tokens, quota windows and tiered storage."), &[
-        "group.streams.*", "delegation.token.*", "quota.window.*", "replication.quota.*", "remote.*",
-        "follower.fetch.last.tiered.offset.enable",
+    (Ignored("These tune features that Tailrace does not have: streams groups, delegation tokens and quota windows."), &[
+        "group.streams.*", "delegation.token.*", "quota.window.*", "replication.quota.*",
+    ]),
+    (Ignored("Tiering needs no plugins, goes on with each backup, and holds up no fetch. A new replica always skips what the bucket has."), &[
+        "remote.*", "rsm.config.*", "rlmm.config.*", "follower.fetch.last.tiered.offset.enable",
     ]),
     (Retired("Kafka 4 has no such setting either."), &[
         "zookeeper.*", "broker.id.generation.enable", "reserved.broker.max.id", "inter.broker.protocol.version",

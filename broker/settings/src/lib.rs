@@ -17,6 +17,7 @@ mod listeners;
 mod reading;
 #[cfg(test)]
 mod reference;
+pub mod remote;
 pub mod rocketmq;
 pub mod schema_registry;
 pub mod share;

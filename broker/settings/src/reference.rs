@@ -22,11 +22,11 @@ fn default(definition: &Definition) -> String {
 }
 
 fn values(definition: &Definition) -> String {
-    match (definition.support, definition.kind) {
-        (Support::Only { values, .. }, _) | (_, Kind::OneOf(values)) => code(values.iter().copied()),
-        (_, Kind::Int(min, INT_MAX) | Kind::Long(min, i64::MAX)) => format!("{min} or more"),
-        (_, Kind::Short(min, max) | Kind::Int(min, max) | Kind::Long(min, max)) => format!("{min} to {max}"),
-        (_, kind) => kind.allowed(),
+    match definition.kind {
+        Kind::OneOf(values) => code(values.iter().copied()),
+        Kind::Int(min, INT_MAX) | Kind::Long(min, i64::MAX) => format!("{min} or more"),
+        Kind::Short(min, max) | Kind::Int(min, max) | Kind::Long(min, max) => format!("{min} to {max}"),
+        kind => kind.allowed(),
     }
 }
 

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use crate::error::{SettingError, closest, shortened};
+use crate::remote::{self, Tiering};
 use crate::topic_table::TOPIC;
 use crate::{BrokerSettings, Definition};
 
@@ -40,6 +41,10 @@ pub struct TopicSettings {
     pub timestamp_after_max_ms: i64,
     pub backpressure: Option<Backpressure>,
     pub schedule_delay_ms: i64,
+    pub tiering: Option<Tiering>,
+    /// Whether what only the bucket has goes once tiering is off.
+    pub deletes_remote_on_disable: bool,
+    pub is_backed_up: bool,
     /// The broker's. It is here so that a change reaches the logs as a topic's own does.
     pub producer_id_expiration_ms: i64,
 }
@@ -90,7 +95,17 @@ impl BrokerSettings {
         if overrides.contains_key(SCHEDULE_TARGET) && policy.contains("compact") {
             policy = "delete".into();
         }
+        let local = |name, total| Some(number(name)).filter(|limit| *limit != -2).or_else(|| optional(total));
+        let tiering = (text(remote::STORAGE_ENABLE) == "true").then(|| Tiering {
+            local_retention_ms: local("local.retention.ms", "retention.ms").filter(|ms| *ms >= 0),
+            local_retention_bytes: local("local.retention.bytes", "retention.bytes")
+                .and_then(|it| it.try_into().ok()),
+            is_paused: text(remote::COPY_DISABLE) == "true",
+        });
         TopicSettings {
+            is_backed_up: tiering.is_some() || text(remote::BACKUP_ENABLE) == "true",
+            tiering,
+            deletes_remote_on_disable: text(remote::DELETE_ON_DISABLE) == "true",
             retention_ms: optional("retention.ms").filter(|ms| *ms >= 0),
             retention_bytes: number("retention.bytes").try_into().ok(),
             segment_bytes: number("segment.bytes") as u64,

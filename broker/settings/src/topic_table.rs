@@ -2,6 +2,7 @@
 
 use crate::definition::Kind::{Boolean, Int, ListOf, Long, OneOf, Ratio, Replicas, Text};
 use crate::definition::{Definition, INT_MAX};
+use crate::remote;
 
 const MAX: i64 = i64::MAX;
 const NEVER: &str = "9223372036854775807";
@@ -9,7 +10,7 @@ const MINUTE: i64 = 60_000;
 const HOUR: i64 = 60 * MINUTE;
 
 const THROTTLE: &str = "leader.replication.throttled.rate applies to every replica that catches up.";
-const TIERING: &str = "Tunes tiered storage, which Tailrace does not have.";
+const COPY_LAG: &str = "Records go to the bucket with the next backup.";
 
 #[rustfmt::skip]
 pub(crate) static TOPIC: &[Definition] = &[
@@ -42,6 +43,12 @@ pub(crate) static TOPIC: &[Definition] = &[
     Definition::new("index.interval.bytes", Int(0, INT_MAX), "4096",
         "Bytes of log between two entries of the offset index.")
         .broker(&[("log.index.interval.bytes", 1)]),
+    Definition::new("local.retention.bytes", Long(-2, MAX), "-2",
+        "Like retention.bytes, for what a tiered topic keeps on the disks. -2 follows retention.bytes.")
+        .broker(&[("log.local.retention.bytes", 1)]),
+    Definition::new("local.retention.ms", Long(-2, MAX), "-2",
+        "Like retention.ms, for what a tiered topic keeps on the disks. -2 follows retention.ms.")
+        .broker(&[("log.local.retention.ms", 1)]),
     Definition::new("max.compaction.lag.ms", Long(1, MAX), NEVER,
         "Close a segment and compact it once its first record was appended this long ago.")
         .broker(&[("log.cleaner.max.compaction.lag.ms", 1)]),
@@ -69,9 +76,12 @@ pub(crate) static TOPIC: &[Definition] = &[
     Definition::derived("min.insync.replicas", Int(1, INT_MAX),
         "The in-sync replicas that an acks=all write needs, at most all of them. Unset: half the replicas, rounded up.")
         .broker(&[("min.insync.replicas", 1)]),
-    Definition::new("remote.storage.enable", Boolean, "false",
-        "All data stays on the brokers' disks.")
-        .only(&["false"], "Tailrace has no tiered storage"),
+    Definition::new(remote::COPY_DISABLE, Boolean, "false",
+        "Whether a tiered topic's records stop leaving the disks. Those that have left stay readable."),
+    Definition::new(remote::DELETE_ON_DISABLE, Boolean, "false",
+        "Lets tiering be turned off, which deletes the records that only the bucket has."),
+    Definition::new(remote::STORAGE_ENABLE, Boolean, "false",
+        "Whether the topic is tiered: past the local retention, only the bucket has its records."),
     Definition::new("retention.bytes", Long(-1, MAX), "-1",
         "Delete a partition's oldest segments while the rest still hold this much. -1 is no limit.")
         .broker(&[("log.retention.bytes", 1)]),
@@ -92,6 +102,8 @@ pub(crate) static TOPIC: &[Definition] = &[
         "Makes the topic a schedule topic: its records go to this one when they are due."),
     Definition::new(crate::SCHEDULE_DELAY, Long(0, crate::MAX_SCHEDULE_DELAY_MS), "0",
         "In a schedule topic, the delay of a record that names no time."),
+    Definition::new(remote::BACKUP_ENABLE, Boolean, "true",
+        "Whether the topic's records are backed up. A tiered topic's always are."),
     Definition::new("tailrace.backpressure.group", Text, "",
         "Slow this topic's producers while this group's backlog in it is too old."),
     Definition::new("tailrace.backpressure.max.age.ms", Long(1, MAX), "600000",
@@ -107,18 +119,12 @@ pub(crate) static TOPIC: &[Definition] = &[
         .no_effect().broker(&[("log.segment.delete.delay.ms", 1)]),
     Definition::new("follower.replication.throttled.replicas", Replicas, "", THROTTLE).no_effect(),
     Definition::new("leader.replication.throttled.replicas", Replicas, "", THROTTLE).no_effect(),
-    Definition::new("local.retention.bytes", Long(-2, MAX), "-2", TIERING)
-        .no_effect().broker(&[("log.local.retention.bytes", 1)]),
-    Definition::new("local.retention.ms", Long(-2, MAX), "-2", TIERING)
-        .no_effect().broker(&[("log.local.retention.ms", 1)]),
     Definition::new("preallocate", Boolean, "false", "Segments grow as they are written.")
         .no_effect().broker(&[("log.preallocate", 1)]),
-    Definition::new("remote.copy.lag.bytes", Long(-1, MAX), "-1", TIERING)
+    Definition::new("remote.copy.lag.bytes", Long(-1, MAX), "-1", COPY_LAG)
         .no_effect().broker(&[("log.remote.copy.lag.bytes", 1)]),
-    Definition::new("remote.copy.lag.ms", Long(-1, MAX), "0", TIERING)
+    Definition::new("remote.copy.lag.ms", Long(-1, MAX), "0", COPY_LAG)
         .no_effect().broker(&[("log.remote.copy.lag.ms", 1)]),
-    Definition::new("remote.log.copy.disable", Boolean, "false", TIERING).no_effect(),
-    Definition::new("remote.log.delete.on.disable", Boolean, "false", TIERING).no_effect(),
     Definition::new("segment.index.bytes", Int(4, INT_MAX), "10485760", "Indexes grow with their segment.")
         .no_effect().broker(&[("log.index.size.max.bytes", 1)]),
     Definition::new("segment.jitter.ms", Long(0, MAX), "0", "Segments start without jitter.")

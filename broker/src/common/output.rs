@@ -44,6 +44,14 @@ impl Flags {
             Format::Json => harmless_json(&serde_json::to_string_pretty(rows)?) + "\n",
         })
     }
+
+    /// For an answer that is no table.
+    pub fn print_one(&self, value: &impl Serialize, text: impl FnOnce() -> String) -> anyhow::Result<()> {
+        write(match self.output {
+            Format::Table => text(),
+            Format::Json => harmless_json(&serde_json::to_string_pretty(value)?) + "\n",
+        })
+    }
 }
 
 pub fn write(bytes: impl AsRef<[u8]>) -> anyhow::Result<()> {

@@ -7,6 +7,7 @@ pub mod process;
 
 use std::net::ToSocketAddrs;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
 use clap::Args;
@@ -14,10 +15,14 @@ use clap::builder::NonEmptyStringValueParser;
 use faults::Faults;
 use port::Port;
 use tailrace_metadata::Endpoint;
+use tailrace_metadata::restore::RestoreOrder;
+use tailrace_object_store::ObjectStores;
+use tailrace_rpc::admin::parse_time;
 use tailrace_security::tls::ServerTls;
 use tailrace_server::{External, Http, Options, RocketMq, Tls};
+use tailrace_settings::remote::BucketUrl;
 use tailrace_settings::{Addresses, BrokerSettings, Deployment, Reading, parse_properties};
-use tailrace_types::BrokerId;
+use tailrace_types::{BrokerId, Timestamp};
 
 use crate::common::address::{advertised, endpoint, reachable};
 use crate::common::{peer_tls, read};
@@ -70,6 +75,12 @@ pub struct Flags {
     /// One broker setting; it wins over --config
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
+    /// Found the cluster from the backup in this bucket. Disks that belong to a cluster pass over it
+    #[arg(long, value_name = "URL")]
+    restore_from: Option<String>,
+    /// Come back as of this time, such as 2026-01-31T09:30:00Z [default: the newest backup point]
+    #[arg(long, value_name = "TIME", value_parser = parse_time, requires = "restore_from")]
+    restore_time: Option<i64>,
     /// The memory from which the broker derives its limits [default: the container's limit, or 2 GiB]
     #[arg(long, value_name = "BYTES", value_parser = clap::value_parser!(u64).range(64 << 20..))]
     memory_bytes: Option<u64>,
@@ -142,6 +153,9 @@ impl Flags {
             self.rocketmq_advertise,
             tls.as_ref().and_then(Option::as_ref),
         ));
+        // Parsed here, since clap would repeat a URL that holds keys.
+        let source = self.restore_from.map(|url| BucketUrl::parse(&url)).transpose();
+        let source = faults.note(source.map_err(|why| format!("--restore-from: {why}"))).flatten();
         faults.check()?;
         let (plain, file_limit) = (plain.expect("there is no fault"), process::file_limit());
         Ok(Options {
@@ -150,6 +164,9 @@ impl Flags {
             rocketmq: rocketmq.flatten(),
             http,
             allow_plaintext: self.allow_plaintext,
+            restore: source
+                .map(|url| RestoreOrder { url: url.to_string(), time: self.restore_time.map(Timestamp) }),
+            buckets: Arc::new(ObjectStores::new(&settings.remote)),
             settings,
             id: BrokerId(id),
             data_dir,

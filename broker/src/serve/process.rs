@@ -29,6 +29,7 @@ pub fn run(mut options: Options) -> anyhow::Result<()> {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let data = runtime("data", options.settings.num_network_threads.unwrap_or(cores))?;
         let control = runtime("control", 1)?;
+        let remote = runtime("remote", cores.div_ceil(4))?;
         let ending = data.block_on(async {
             let (mut term, mut interrupt) =
                 (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
@@ -39,7 +40,11 @@ pub fn run(mut options: Options) -> anyhow::Result<()> {
                 }
             };
             tailrace_server::serve(
-                os::host(data.handle().clone(), control.handle().clone()),
+                os::host_with_remote(
+                    data.handle().clone(),
+                    control.handle().clone(),
+                    remote.handle().clone(),
+                ),
                 options.clone(),
                 Box::pin(stop),
             )
@@ -48,7 +53,7 @@ pub fn run(mut options: Options) -> anyhow::Result<()> {
         options.recover_quorum = matches!(ending, Ok(Ending::RecoverQuorum));
         if !matches!(ending, Ok(Ending::StartOver | Ending::RecoverQuorum)) {
             // Dropping them would wait for their disk threads, which a failed disk may never release.
-            std::mem::forget((data, control));
+            std::mem::forget((data, control, remote));
             return ending.map(drop);
         }
     }

@@ -1,6 +1,7 @@
 //! `tailrace topics`.
 
 mod alter;
+mod restore;
 
 use anyhow::{Context, Result};
 use clap::{Args, Subcommand};
@@ -46,6 +47,8 @@ pub enum Command {
         #[command(flatten)]
         confirm: confirm::Flags,
     },
+    /// Bring a topic back from the backup, as a new topic
+    Restore(restore::Restore),
 }
 
 #[derive(Args)]
@@ -75,6 +78,7 @@ pub async fn run(Flags { remote, command }: Flags) -> Result<()> {
         Command::Describe { topics } => remote.output.print(&broker.admin(Partitions { topics }).await?),
         Command::Create(create) => remote.output.print(&[create.run(broker).await?]),
         Command::Alter(alter) => alter.run(broker, &remote).await,
+        Command::Restore(restore) => remote.output.print(&[restore.run(broker).await?]),
         Command::Config { topic, show } => show.print(broker, ConfigsOf::Topic(topic), &remote.output).await,
         Command::Delete { topic, confirm } => {
             managed::warn(broker, Owned::Topic, &topic).await?;

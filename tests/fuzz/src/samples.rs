@@ -102,7 +102,8 @@ pub fn read(log: &Log, from: Offset, max_bytes: usize) -> io::Result<Option<(Byt
 }
 
 pub fn compact(log: &mut Log) -> io::Result<()> {
-    let limits = CompactionLimits { key_bytes: 4096, room_bytes: 1 << 20, followed_until: NO_LIMIT };
+    let limits =
+        CompactionLimits { key_bytes: 4096, room_bytes: 1 << 20, followed_until: NO_LIMIT, until: NO_LIMIT };
     let Some(mut job) = log.begin_compaction(LATER, limits) else { return Ok(()) };
     for _ in 0..MAX_STEPS {
         job.step()?;

@@ -10,6 +10,7 @@ use rustix::process::Signal;
 use tempfile::TempDir;
 
 use crate::api::Api;
+use crate::s3::{self, S3};
 use crate::{Access, Authority, Client, Connection, Identity, Ports, Process, http, tail, wait};
 
 /// Brokers, indexed by id. Dropping it kills them and deletes their data, but keeps their logs.
@@ -71,6 +72,7 @@ impl Cluster {
             tls_ports: None,
             data_dir: self.data.path().join(id.to_string()),
             flags: self.flags.clone(),
+            env: Vec::new(),
             log,
             program: self.program.clone(),
             process: None,
@@ -90,6 +92,20 @@ impl Cluster {
     /// Opens each broker's port for the HTTP API and the console at its next start.
     pub fn use_api(&mut self) {
         self.brokers.iter_mut().for_each(|it| it.flags.push(format!("--http-listen={}", it.ports.api)));
+    }
+
+    /// Gives each broker these flags at its next start.
+    pub fn add_flags(&mut self, flags: &[String]) {
+        self.brokers.iter_mut().for_each(|it| it.flags.extend_from_slice(flags));
+    }
+
+    /// Gives each broker the store's address and keys at its next start.
+    pub fn use_s3(&mut self, store: &S3) {
+        self.add_flags(&[format!("--set=tailrace.remote.endpoint={}", store.endpoint())]);
+        let keys = [("AWS_ACCESS_KEY_ID", s3::ACCESS_KEY), ("AWS_SECRET_ACCESS_KEY", s3::SECRET_KEY)];
+        self.brokers
+            .iter_mut()
+            .for_each(|it| it.env.extend(keys.map(|(name, key)| (name.into(), key.into()))));
     }
 
     /// Starts every broker that is down, and waits until all are ready and know one another.
@@ -188,6 +204,7 @@ pub struct Broker {
     pub data_dir: PathBuf,
     /// Further flags for the next start.
     pub flags: Vec<String>,
+    pub env: Vec<(String, String)>,
     pub log: PathBuf,
     /// For the next start.
     pub program: PathBuf,
@@ -204,7 +221,7 @@ impl Broker {
         }
         command.args(["serve", "--id", &self.id.to_string(), "--listen", &self.ports.kafka]);
         command.args(["--peer-listen", &self.ports.peer, "--metrics-listen", &self.ports.http]);
-        command.arg("--data-dir").arg(&self.data_dir).args(&self.flags);
+        command.arg("--data-dir").arg(&self.data_dir).args(&self.flags).envs(self.env.clone());
         command
     }
 

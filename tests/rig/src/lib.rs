@@ -22,6 +22,7 @@ mod ports;
 mod process;
 pub mod registry;
 pub mod rocketmq;
+pub mod s3;
 mod sandbox;
 pub mod scheduled;
 pub mod share;

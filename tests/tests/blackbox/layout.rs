@@ -8,7 +8,7 @@ use regex::Regex;
 use tailrace_tests::workspace;
 
 /// A crate may use those of its own line and of the lines above.
-const CRATES: [&[&str]; 5] = [
+const CRATES: [&[&str]; 6] = [
     &[
         "types",
         "console",
@@ -26,9 +26,11 @@ const CRATES: [&[&str]; 5] = [
         "coordinator",
         "timers",
         "rocketmq",
+        "object-store",
     ],
     &["rpc"],
     &["client"],
+    &["remote"],
     &["partition"],
     &["server"],
 ];

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use tailrace_types::Timestamp;
+
 use super::{GroupShard, check_group_id};
 use crate::classic::ClassicGroup;
 use crate::missed::Untold;
@@ -57,8 +59,7 @@ impl GroupShard {
         }
         let mut generation = group.filter(|_| !is_queue).map(|group| group.generation().0);
         if !is_queue && group.is_some_and(|group| group.member_count() > 0) {
-            generation = (self.consumer_step(&name, now, effects, ConsumerGroup::remove_all))
-                .or_else(|| self.step(&name, now, effects, ClassicGroup::remove_all));
+            generation = self.remove_members(&name, now, effects);
         }
         // A group that has never had members would never form again.
         (record.emptied, record.at) =
@@ -69,6 +70,22 @@ impl GroupShard {
         effects.records.push(Record::Rewind { group: name, value: Some(record) });
         effects.records.extend(counts);
         Ok(Some(moved))
+    }
+
+    /// A restore rewinds every group. Members from before it would commit offsets that the logs no longer have.
+    pub fn remove_members_before(&mut self, restored: Timestamp, now: Now, effects: &mut Effects<Self>) {
+        let is_stale = |group: &&Group| {
+            group.share.is_none() && group.member_count() > 0 && group.changed_at() <= Some(restored)
+        };
+        for id in Vec::from_iter(self.groups.values().filter(is_stale).map(|group| group.id.clone())) {
+            self.remove_members(&id, now, effects);
+        }
+    }
+
+    /// Returns the generation that the group is left in.
+    fn remove_members(&mut self, id: &str, now: Now, effects: &mut Effects<Self>) -> Option<i32> {
+        (self.consumer_step(id, now, effects, ConsumerGroup::remove_all))
+            .or_else(|| self.step(id, now, effects, ClassicGroup::remove_all))
     }
 
     fn check_rewind_size(

@@ -19,16 +19,22 @@ use crate::{BoxFuture, Host, System};
 
 /// A host whose clients and replication run on `data`, and whose raft and heartbeats on `control`.
 pub fn host(data: Handle, control: Handle) -> Host {
+    host_with_remote(data.clone(), control, data)
+}
+
+/// Its work on object storage runs on `remote`.
+pub fn host_with_remote(data: Handle, control: Handle, remote: Handle) -> Host {
     Host {
         disk: Arc::new(OsDisk),
         network: Arc::new(OsNetwork),
-        system: Arc::new(OsSystem { data, control }),
+        system: Arc::new(OsSystem { data, control, remote }),
     }
 }
 
 struct OsSystem {
     data: Handle,
     control: Handle,
+    remote: Handle,
 }
 
 impl System for OsSystem {
@@ -53,5 +59,9 @@ impl System for OsSystem {
 
     fn spawn_data(&self, task: BoxFuture<'static, ()>) {
         self.data.spawn(task);
+    }
+
+    fn spawn_remote(&self, task: BoxFuture<'static, ()>) {
+        self.remote.spawn(task);
     }
 }

@@ -1,6 +1,7 @@
 //! How far compaction has come in a log: [`CleanerCheckpoint`].
 
 use bytes::{Buf, BufMut};
+use serde::{Deserialize, Serialize};
 use tailrace_types::{Offset, Timestamp};
 
 use crate::error::Malformed;
@@ -8,7 +9,7 @@ use crate::error::Malformed;
 /// Past it, two passes count as the later one, which only keeps some tombstones for longer.
 const MAX_PASSES: usize = 32;
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct CleanerCheckpoint {
     /// Below this, each key has one record, and no record is part of a transaction.
     pub first_dirty: Offset,
@@ -53,7 +54,7 @@ impl CleanerCheckpoint {
         self.passes.iter_mut().for_each(|(until, _)| *until = base.min(*until));
     }
 
-    pub fn encode(&self, out: &mut Vec<u8>) {
+    pub(crate) fn encode(&self, out: &mut Vec<u8>) {
         out.put_i64(self.first_dirty.0);
         out.put_i64(self.tombstone_horizon.0);
         out.put_u32(self.passes.len() as u32);
@@ -63,7 +64,7 @@ impl CleanerCheckpoint {
         }
     }
 
-    pub fn decode(bytes: &mut &[u8]) -> Result<Self, Malformed> {
+    pub(crate) fn decode(bytes: &mut &[u8]) -> Result<Self, Malformed> {
         let (first_dirty, tombstone_horizon) = (Offset(bytes.try_get_i64()?), Offset(bytes.try_get_i64()?));
         let mut passes = Vec::new();
         for _ in 0..bytes.try_get_u32()? {

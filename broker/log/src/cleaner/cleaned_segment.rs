@@ -4,6 +4,7 @@ use std::io::{self, IoSlice};
 
 use tailrace_host::Open;
 
+use super::rules::cover;
 use crate::batch::Header;
 use crate::folder::CLEANED_FILES;
 use crate::producers::Producers;
@@ -38,13 +39,10 @@ impl CleanedSegment {
         if self.unwritten.len() >= WRITE_BYTES { self.write() } else { Ok(()) }
     }
 
-    /// An empty batch never spans two leader epochs, whose history a follower learns from the batches.
     pub fn discard(&mut self, header: &Header) {
-        let can_grow =
-            |empty: &Header| empty.epoch == header.epoch && i32::try_from(header.end() - empty.base).is_ok();
-        let base = self.empty.take_if(|empty| can_grow(empty)).map_or(header.base, |empty| empty.base);
-        self.end_empty_batch();
-        self.empty = Some(Header::empty_batch(base, header.end(), header.epoch));
+        if let Some(ended) = cover(&mut self.empty, header) {
+            self.push(&ended, &[]);
+        }
     }
 
     /// Makes the content durable.

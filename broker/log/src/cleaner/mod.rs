@@ -5,20 +5,23 @@
 //! that lists the new, so a crash at any step leaves one whole set.
 
 mod checkpoint;
+mod chunks;
 mod cleaned_segment;
 mod offset_map;
 mod pass;
+mod rules;
 mod segment_reader;
 
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-pub(crate) use checkpoint::CleanerCheckpoint;
+pub use checkpoint::CleanerCheckpoint;
+pub use chunks::ChunkCleaner;
 pub(crate) use cleaned_segment::CleanedSegment;
-use offset_map::OffsetMap;
 pub use pass::Compaction;
 use pass::Stage;
+use rules::Rules;
 use tailrace_types::{Offset, Timestamp};
 
 use crate::Log;
@@ -34,6 +37,8 @@ pub struct CompactionLimits {
     pub room_bytes: u64,
     /// Tombstones and markers from here on stay, because a follower has yet to get them.
     pub followed_until: Offset,
+    /// All from here on stays, because it has yet to be backed up.
+    pub until: Offset,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,12 +65,12 @@ impl Log {
         }
         let (segments, cleaner) = (&self.state.segments, &self.state.cleaner);
         // A record may go only once the one that replaces it is committed, and safe on this disk.
-        let limit = self.last_stable().min(self.checkpoints.closed_until());
+        let limit = self.last_stable().min(self.checkpoints.closed_until()).min(limits.until);
         let closed = &segments[..self.state.segments_below(limit)];
         let is_old =
             |segment: &&Segment| config.min_lag_ms == 0 || age(segment.last_append) >= config.min_lag_ms;
         let cleanable = &closed[..closed.iter().take_while(is_old).count()];
-        let end = cleanable.last().filter(|_| segments[0].end > self.start())?.end;
+        let end = cleanable.last().filter(|_| self.state.deletable() == 0)?.end;
 
         let place = cleanable.partition_point(|segment| segment.end <= cleaner.first_dirty);
         let bytes = |segments: &[Segment]| segments.iter().map(|segment| segment.size).sum::<u64>() as f64;
@@ -81,11 +86,12 @@ impl Log {
             config: self.config.clone(),
             limits,
             epochs: self.state.epochs.clone(),
-            remembered: self.state.producers.remembered().collect(),
-            dirty: cleaner.first_dirty.min(end)..end,
-            tombstone_horizon: tombstone_horizon.unwrap_or_default(),
-            has_deletes: false,
-            offset_map: OffsetMap::new(limits.key_bytes),
+            rules: Rules::new(
+                cleaner.first_dirty.min(end)..end,
+                tombstone_horizon.unwrap_or_default(),
+                self.state.producers.remembered().collect(),
+                limits.key_bytes,
+            ),
             stage: Stage::Mapping,
             place,
             reader: None,
@@ -105,12 +111,12 @@ impl Log {
                 let first = self.state.segments_below(cleaned.segment.base);
                 let replaced = &self.state.segments[first];
                 if !Arc::ptr_eq(&replaced.files, &job.segments[group.start].files)
-                    || replaced.end <= self.start()
+                    || first < self.state.deletable()
                 {
                     return Err(overtaken());
                 }
                 let segment = cleaned.install(replaced)?;
-                self.state.cleaner.advance_horizon(job.tombstone_horizon.min(segment.end));
+                self.state.cleaner.advance_horizon(job.rules.tombstone_horizon.min(segment.end));
                 self.state
                     .segments
                     .splice(first..first + group.len(), [segment])
@@ -123,8 +129,8 @@ impl Log {
             }
             Stage::Done => {
                 let cleaner = &mut self.state.cleaner;
-                cleaner.advance_horizon(job.tombstone_horizon);
-                cleaner.note_pass(job.dirty.end.max(cleaner.first_dirty), job.has_deletes, now);
+                cleaner.advance_horizon(job.rules.tombstone_horizon);
+                cleaner.note_pass(job.rules.dirty.end.max(cleaner.first_dirty), job.rules.has_deletes, now);
                 self.checkpoints.hasten();
                 Ok(Progress::Done)
             }

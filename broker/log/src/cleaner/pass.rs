@@ -1,6 +1,5 @@
 //! The slow part of a compaction: finding each key's latest record, and then copying what stays.
 
-use std::collections::BTreeSet;
 use std::io;
 use std::ops::Range;
 
@@ -8,11 +7,11 @@ use bytes::Bytes;
 use tailrace_types::Offset;
 
 use super::cleaned_segment::CleanedSegment;
-use super::offset_map::OffsetMap;
+use super::rules::Rules;
 use super::segment_reader::SegmentReader;
-use crate::batch::{Header, RecordView, for_each_record, rewrite};
+use crate::batch::Header;
 use crate::epochs::Epochs;
-use crate::error::{damage, overtaken};
+use crate::error::overtaken;
 use crate::segment::Segment;
 use crate::{CompactionLimits, LogConfig};
 
@@ -26,15 +25,7 @@ pub struct Compaction {
     pub(super) config: LogConfig,
     pub(super) limits: CompactionLimits,
     pub(super) epochs: Epochs,
-    /// Batches that a retry could repeat. They keep their producer, so that a new replica learns it.
-    pub(super) remembered: BTreeSet<Offset>,
-    /// The offsets whose keys have not been seen by an earlier pass. It shrinks if they are too many.
-    pub(super) dirty: Range<Offset>,
-    /// Tombstones and markers below this are dropped.
-    pub(super) tombstone_horizon: Offset,
-    /// Whether the dirty part has tombstones or markers.
-    pub(super) has_deletes: bool,
-    pub(super) offset_map: OffsetMap,
+    pub(super) rules: Rules,
     pub(super) stage: Stage,
     /// The segment that is being read.
     pub(super) place: usize,
@@ -83,25 +74,12 @@ impl Compaction {
     }
 
     fn map_next(&mut self) -> io::Result<usize> {
-        if self.segments[self.place].base >= self.dirty.end || self.offset_map.is_full() {
+        if self.rules.has_mapped(self.segments[self.place].base) {
             self.begin_group(0);
             return Ok(0);
         }
-        let Some((header, records, is_aborted)) = self.read(self.dirty.start)? else { return Ok(0) };
-        self.has_deletes |= header.is_control();
-        if header.is_control() || is_aborted {
-            return Ok(header.size);
-        }
-        let visit = |record: RecordView, _: &[u8]| {
-            if let Some(key) = record.key.filter(|_| self.dirty.contains(&record.offset)) {
-                self.offset_map.insert(key, record.offset);
-                self.has_deletes |= record.value.is_none();
-                if self.offset_map.is_full() {
-                    self.dirty.end = record.offset.next();
-                }
-            }
-        };
-        for_each_record(&header, &records, visit).map_err(damage)?;
+        let Some((header, records, is_aborted)) = self.read(self.rules.dirty.start)? else { return Ok(0) };
+        self.rules.map(&header, &records, is_aborted)?;
         Ok(header.size)
     }
 
@@ -110,7 +88,7 @@ impl Compaction {
         let mut bytes = 0;
         let fits = |(count, segment): &(usize, &Segment)| {
             bytes += segment.size;
-            segment.base < self.dirty.end && (*count == 0 || bytes <= self.config.segment_bytes)
+            segment.base < self.rules.dirty.end && (*count == 0 || bytes <= self.config.segment_bytes)
         };
         let count = self.segments[first..].iter().enumerate().take_while(fits).count();
         self.stage = if count == 0 { Stage::Done } else { Stage::Copying(first..first + count, None) };
@@ -136,7 +114,7 @@ impl Compaction {
         let mut bytes = 0;
         if let Some((header, records, is_aborted)) = self.read(Offset(0))? {
             bytes = header.size;
-            match self.retained(&header, records, is_aborted)? {
+            match self.rules.retained(&header, records, is_aborted)? {
                 Some((header, records)) => cleaned.retain(&header, &records)?,
                 None => cleaned.discard(&header),
             }
@@ -149,25 +127,5 @@ impl Compaction {
         }
         self.stage = Stage::Copying(group, Some(cleaned));
         Ok(bytes)
-    }
-
-    fn retained(
-        &self,
-        header: &Header,
-        records: Bytes,
-        is_aborted: bool,
-    ) -> io::Result<Option<(Header, Bytes)>> {
-        if header.is_control() {
-            return Ok((header.base >= self.tombstone_horizon).then_some((*header, records)));
-        }
-        // A record from before the topic was compacted may have no key, and then nothing replaces it.
-        let is_obsolete = |record: &RecordView| {
-            let is_expired = record.value.is_none() && record.offset < self.tombstone_horizon;
-            record.key.is_some_and(|key| is_expired || self.offset_map.has_later(key, record.offset))
-        };
-        let keeps_producer = self.remembered.contains(&header.base);
-        let rewritten =
-            rewrite(header, records, keeps_producer, |record| !is_aborted && !is_obsolete(record))?;
-        Ok(Some(rewritten).filter(|(header, _)| !header.is_empty_batch()))
     }
 }

@@ -38,7 +38,9 @@ impl Maintenance {
         .map_err(SyncError::Deferred)?;
         self.done.stored = true;
         self.release();
-        self.folder.sweep(&self.live, true).map_err(SyncError::Deferred)?;
+        self.folder
+            .sweep(&self.live, true, self.checkpoint.has_remote_prefix)
+            .map_err(SyncError::Deferred)?;
         self.reindex();
         Ok(())
     }
@@ -60,7 +62,7 @@ impl Maintenance {
         } else if self.deletable > 0 {
             return Ok(());
         }
-        self.folder.sweep(&self.live, false).map_err(SyncError::Deferred)
+        self.folder.sweep(&self.live, false, self.checkpoint.has_remote_prefix).map_err(SyncError::Deferred)
     }
 
     fn reindex(&self) {

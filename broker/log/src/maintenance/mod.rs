@@ -23,7 +23,7 @@ const RETRY_MS: u64 = 5000;
 
 pub struct Maintenance {
     folder: Arc<Folder>,
-    /// Every segment's files. The first `deletable` lie below the log's start.
+    /// Every segment's files. The first `deletable` lie below the log's start, or were evicted.
     files: Vec<Arc<Files>>,
     deletable: usize,
     live: Vec<(Offset, u32)>,
@@ -65,7 +65,7 @@ impl Log {
     }
 
     fn files_need_maintenance(&self, now: Timestamp) -> bool {
-        let can_free_room = self.state.segments.get(1).is_some_and(|second| second.base <= self.start());
+        let can_free_room = self.state.deletable() > 0;
         let due = self.checkpoints.is_due(&self.state, now) || self.folder.index_damaged.load(SeqCst);
         !self.has_failed()
             && !self.is_interrupted()
@@ -92,9 +92,9 @@ impl Log {
         Some(maintenance)
     }
 
-    fn maintenance(&mut self, began: Option<Timestamp>) -> Maintenance {
+    pub(crate) fn maintenance(&mut self, began: Option<Timestamp>) -> Maintenance {
         let state = &self.state;
-        let deletable = state.segments_below(state.start);
+        let deletable = state.deletable();
         let base = state.segments[deletable].base;
         self.checkpoints.claimed = self.checkpoints.claimed.max(state.end());
         Maintenance {
@@ -102,11 +102,11 @@ impl Log {
             files: state.segments.iter().map(|segment| segment.files.clone()).collect(),
             deletable,
             live: state.listing(deletable),
-            tombstone: state
-                .epochs
-                .covering(base + -1)
-                .filter(|_| deletable > 0)
-                .map(|epoch| Tombstone { base, epoch }),
+            tombstone: state.epochs.covering(base + -1).filter(|_| deletable > 0).map(|epoch| Tombstone {
+                base,
+                epoch,
+                has_remote_prefix: state.start < base,
+            }),
             checkpoint: Checkpoint::of(state, deletable),
             to_reindex: Vec::new(),
             done: MaintenanceDone {

@@ -1,11 +1,13 @@
 //! What tells a producer's retry from its next batch, and where its transaction began: [`Producers`].
 
 mod codec;
+mod cut;
 
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
+pub(crate) use cut::Displaced;
 use tailrace_types::{Offset, ProducerId, Timestamp};
 
 use crate::batch::{Header, Marker, Sender};

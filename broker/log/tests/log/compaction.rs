@@ -11,7 +11,7 @@ use crate::own_producers::{deliver, own};
 use crate::support::*;
 
 const LIMITS: CompactionLimits =
-    CompactionLimits { key_bytes: 1 << 20, room_bytes: u64::MAX, followed_until: NO_LIMIT };
+    CompactionLimits { key_bytes: 1 << 20, room_bytes: u64::MAX, followed_until: NO_LIMIT, until: NO_LIMIT };
 const EAGER: CompactionConfig =
     CompactionConfig { min_lag_ms: 0, max_lag_ms: i64::MAX, delete_retention_ms: 1000, min_dirty_ratio: 0.0 };
 

@@ -105,6 +105,13 @@ impl Replica {
             let message = format!("the disk of broker {id} is nearly full; enlarge it, or shorten retention");
             return Err(ApiError { error: ResponseError::KafkaStorageError, message });
         }
+        if !is_ours && inner.remote.is_overdue && self.context.disk.is_short() {
+            let id = self.context.env.id;
+            let message = format!(
+                "the disk of broker {id} is nearly full, and the topic's records cannot go to the bucket; see `tailrace backup status`"
+            );
+            return Err(ApiError { error: ResponseError::KafkaStorageError, message });
+        }
         let sender = batch.sender().filter(|sender| !is_ours && !sender.producer.is_brokers());
         let doubt = |inner: &Inner, refused| match sender {
             Some(sender) => self.doubt_gap(inner, sender, status, refused),

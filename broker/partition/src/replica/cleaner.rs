@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use tailrace_host::when;
 use tailrace_log::{Compaction, CompactionLimits, Progress};
-use tailrace_types::Offset;
 use tokio::time::timeout;
 
 use super::manager::{Phase, ReplicaManager};
@@ -50,10 +49,12 @@ impl Replica {
             Role::Follower(_) | Role::Idle => None,
             Role::Closed => return None,
         };
+        let (until, deletes_until) = self.compactable(&inner);
         let limits = CompactionLimits {
             key_bytes: self.context.env.live_settings.load().cleaner_key_bytes,
             room_bytes: self.context.disk.room_for_compaction(),
-            followed_until: followed_until.unwrap_or(Offset(i64::MAX)),
+            followed_until: followed_until.map_or(deletes_until, |until| until.min(deletes_until)),
+            until,
         };
         inner.log.begin_compaction(self.context.env.now(), limits)
     }

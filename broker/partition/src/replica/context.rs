@@ -40,6 +40,8 @@ pub struct ReplicaContext {
     pub(super) producers: ProducerBudget,
     pub(super) gaps: Mutex<SequenceGaps>,
     pub(super) filtering: Semaphore,
+    /// A replica cannot lead until it has its start from a bucket.
+    pub(super) to_seed: Notify,
     /// At most one for each partition.
     proposals: Mutex<BTreeMap<PartitionId, IsrChange>>,
     proposed: Notify,
@@ -65,6 +67,7 @@ impl ReplicaContext {
         ReplicaContext {
             producers: ProducerBudget::new(env.memory_bytes),
             gaps: Mutex::default(),
+            to_seed: Notify::new(),
             env,
             controller,
             store,

@@ -15,13 +15,15 @@ impl Replica {
     /// Where retention would have a leader's log start.
     pub fn due_start(&self, now: Timestamp) -> Option<(LeaderEpoch, Offset)> {
         let inner = self.lock_unless_busy()?;
-        matches!(inner.role, Role::Leader(_)).then(|| (inner.state.leader_epoch, inner.log.due_start(now)))
+        matches!(inner.role, Role::Leader(_))
+            .then(|| (inner.state.leader_epoch, self.start_by_retention(&inner, now)))
     }
 
     /// Applies retention, but no further than `start`.
     pub fn expire_to(&self, start: Offset, now: Timestamp) {
-        let Inner { role: Role::Leader(leading), log, .. } = &mut *self.inner.lock() else { return };
-        let start = start.min(log.due_start(now));
+        let inner = &mut *self.inner.lock();
+        let start = start.min(self.start_by_retention(inner, now));
+        let Inner { role: Role::Leader(leading), log, .. } = inner else { return };
         if start > log.start() {
             log.advance_start(start);
             leading.links.iter_mut().for_each(|link| link.tell_later(self.id));
@@ -44,9 +46,10 @@ impl Replica {
     /// Drops the committed records before `offset`.
     pub fn delete_records(&self, offset: Offset) -> Result<Offset, ResponseError> {
         let mut guard = self.inner.lock();
-        let Inner { log, role, state, .. } = &mut *guard;
+        let Inner { log, role, state, remote, .. } = &mut *guard;
         let leading = role.leading(None, state.leader_epoch)?;
         log.advance_start(offset);
+        remote.deleted_until = log.start();
         leading.links.iter_mut().for_each(|link| link.wake(self.id));
         leading.readers.wake();
         Ok(log.start())

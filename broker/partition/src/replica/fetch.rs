@@ -7,12 +7,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use kafka_protocol::ResponseError;
 use tailrace_host::FileRange;
 use tailrace_log::batch::{Reader, select};
-use tailrace_log::{AbortSearch, ColdRead, CompletedTxn, Read, Slice, TimeQuery, damage_near};
+use tailrace_log::{AbortSearch, ColdRead, CompletedTxn, Log, Read, Slice, TimeQuery, Wanted, damage_near};
 use tailrace_types::{BrokerId, LeaderEpoch, Offset, Timestamp};
 use tailrace_wire::fetch::Records;
 
 use super::delayed_fetch::FetchWatcher;
 use super::local_metadata::check_epoch;
+use super::remote::{Patience, RemoteRead};
 use super::{Inner, Replica, Role};
 use crate::metrics::Traffic;
 
@@ -47,6 +48,10 @@ pub struct FetchInfo {
 #[derive(Clone, Copy)]
 pub enum OffsetQuery {
     Earliest,
+    EarliestLocal,
+    /// The last that the bucket has, and the one after it, if the topic is tiered.
+    LatestTiered,
+    EarliestPendingUpload,
     Latest,
     Time(TimeQuery),
 }
@@ -55,6 +60,18 @@ pub struct FoundOffset {
     pub offset: Offset,
     pub timestamp: Option<Timestamp>,
     pub epoch: Option<LeaderEpoch>,
+}
+
+/// Where a read has found its batches, under the partition's lock.
+pub(super) enum Located {
+    Local(Read, AbortSearch),
+    Remote(Box<RemoteRead>),
+}
+
+impl Located {
+    fn nothing() -> Located {
+        Located::Local(Read::Nothing, AbortSearch::default())
+    }
 }
 
 /// What replies have carried, and the broker's counters still lack. A reply need not take the lock for it.
@@ -75,16 +92,24 @@ impl Replica {
     /// Reads what is committed, and wakes `watcher` once the answer may have changed. It moves `params`
     /// past batches that compaction emptied, for kafkajs would ask for those again for ever.
     pub async fn fetch(
-        &self,
+        self: &Arc<Self>,
         params: &mut FetchParams<'_>,
         watcher: &Arc<FetchWatcher>,
     ) -> Result<(FetchInfo, Option<Slice>), ResponseError> {
         let mut gaps = 0..MAX_GAPS;
         loop {
-            let (fetched, read) = self.locate(params, watcher)?;
-            let slice = match read {
-                Read::Ready(slice) => Some(slice),
-                read => self.finish_read(read).await?,
+            let (mut fetched, located) = self.locate(params, watcher)?;
+            let slice = match located {
+                Located::Local(Read::Nothing, _) => None,
+                Located::Local(Read::Ready(slice), aborts) => {
+                    fetched.aborts = aborts;
+                    Some(slice)
+                }
+                // The fetch's other partitions do not wait for the bucket.
+                located => self.finish(located, Patience::None).await?.map(|(slice, aborts)| {
+                    fetched.aborts = aborts;
+                    slice
+                }),
             };
             match slice.as_ref().and_then(|slice| slice.gap_end) {
                 Some(next) if next < fetched.end && gaps.next().is_some() => {
@@ -99,7 +124,7 @@ impl Replica {
         &self,
         params: &FetchParams,
         watcher: &Arc<FetchWatcher>,
-    ) -> Result<(FetchInfo, Read), ResponseError> {
+    ) -> Result<(FetchInfo, Located), ResponseError> {
         let mut guard = self.inner.lock();
         let inner = &mut *guard;
         check_epoch(params.epoch, inner.state.leader_epoch)?;
@@ -123,7 +148,7 @@ impl Replica {
             Role::Leader(_) if inner.state.has_successor() && self.context.is_isolated() => {
                 return Err(ResponseError::NotLeaderOrFollower);
             }
-            Role::Leader(_) if diverging.is_some() => return Ok((fetched, Read::Nothing)),
+            Role::Leader(_) if diverging.is_some() => return Ok((fetched, Located::nothing())),
             Role::Leader(_) if !is_in_range => return Err(ResponseError::OffsetOutOfRange),
             Role::Leader(leading) => {
                 let has_it = |id: &BrokerId| {
@@ -140,18 +165,45 @@ impl Replica {
             }
             _ => return Err(ResponseError::NotLeaderOrFollower),
         }
-        let read = match fetched.nearer {
-            Some(_) => Read::Nothing,
-            None if params.from >= fetched.end => Read::Nothing,
-            None => {
-                let now = self.context.env.now();
-                inner.log.read_checked(params.from, fetched.end, params.max_bytes, params.at_least_one, now)
-            }
-        };
-        if params.read_committed && !matches!(read, Read::Nothing) {
-            fetched.aborts = inner.log.search_aborts(params.from);
+        if fetched.nearer.is_some() || params.from >= fetched.end {
+            return Ok((fetched, Located::nothing()));
         }
-        Ok((fetched, read))
+        let FetchParams { from, max_bytes, at_least_one, read_committed, .. } = *params;
+        let wanted = Wanted { from, until: fetched.end, max_bytes, at_least_one };
+        Ok((fetched, self.locate_in(&inner.log, wanted, read_committed)))
+    }
+
+    /// The offset must be at least the log's start.
+    pub(super) fn locate_in(&self, log: &Log, wanted: Wanted, needs_aborts: bool) -> Located {
+        let Wanted { from, until, max_bytes, at_least_one } = wanted;
+        let aborts = || if needs_aborts { log.search_aborts(from) } else { AbortSearch::default() };
+        if (log.start()..log.readable_start().min(until)).contains(&from) && (max_bytes > 0 || at_least_one) {
+            return Located::Remote(Box::new(self.plan_remote_read(log, wanted, needs_aborts.then(aborts))));
+        }
+        match log.read_checked(from, until, max_bytes, at_least_one, self.context.env.now()) {
+            Read::Nothing => Located::nothing(),
+            read => Located::Local(read, aborts()),
+        }
+    }
+
+    /// Does what a read has left to do outside the partition's lock. `None` if it gets nowhere now.
+    pub(super) async fn finish(
+        self: &Arc<Self>,
+        located: Located,
+        patience: Patience,
+    ) -> Result<Option<(Slice, AbortSearch)>, ResponseError> {
+        let (read, aborts) = match located {
+            Located::Local(Read::Cold(cold), aborts) => (cold.try_quickly(), aborts),
+            Located::Local(read, aborts) => (read, aborts),
+            // Boxed, so that other reads' futures stay small.
+            Located::Remote(read) => return Box::pin(self.read_remote(*read, patience)).await,
+        };
+        let slice = match read {
+            Read::Nothing => None,
+            Read::Ready(slice) => Some(slice),
+            Read::Cold(cold) => self.read_cold(cold).await?,
+        };
+        Ok(slice.map(|slice| (slice, aborts)))
     }
 
     /// All the slice's records without its empty batches, and the bytes that were looked at.
@@ -200,16 +252,6 @@ impl Replica {
         }
     }
 
-    /// Does what a read has left to do outside the partition's lock.
-    pub async fn finish_read(&self, read: Read) -> Result<Option<Slice>, ResponseError> {
-        let read = if let Read::Cold(cold) = read { cold.try_quickly() } else { read };
-        match read {
-            Read::Nothing => Ok(None),
-            Read::Ready(slice) => Ok(Some(slice)),
-            Read::Cold(cold) => self.read_cold(cold).await,
-        }
-    }
-
     /// Damage gets one attempt at its repair before the reader is told, since not every client tries again.
     pub async fn read_cold(&self, cold: ColdRead) -> Result<Option<Slice>, ResponseError> {
         let (host, again) = (&self.context.env.host, cold.clone());
@@ -237,32 +279,59 @@ impl Replica {
         epoch: Option<LeaderEpoch>,
         read_committed: bool,
     ) -> Result<Option<FoundOffset>, ResponseError> {
-        let (search, current) = {
+        let (query, prefix, search, current) = {
             let mut guard = self.inner.lock();
+            let tiered_until = self.tiered_until(&guard);
             let Inner { log, role, state, .. } = &mut *guard;
             let current = role.leading(epoch, state.leader_epoch)?.rules.watermark_is_current();
-            let at = |offset, epoch| Ok(Some(FoundOffset { offset, timestamp: None, epoch: Some(epoch) }));
+            let at = |offset| {
+                let epoch = Some(log.epoch_at(offset).unwrap_or(state.leader_epoch));
+                FoundOffset { offset, timestamp: None, epoch }
+            };
             let end = if read_committed { log.last_stable() } else { log.high_watermark() };
             match lookup {
-                OffsetQuery::Earliest => {
-                    return at(log.start(), log.epoch_at(log.start()).unwrap_or(state.leader_epoch));
+                OffsetQuery::Earliest => return Ok(Some(at(log.start()))),
+                OffsetQuery::EarliestLocal => return Ok(Some(at(log.local_start()))),
+                OffsetQuery::LatestTiered => {
+                    return Ok(tiered_until.filter(|until| *until > log.start()).map(|until| at(until + -1)));
                 }
-                OffsetQuery::Latest if current => return at(end, state.leader_epoch),
+                OffsetQuery::EarliestPendingUpload => {
+                    return Ok(tiered_until
+                        .map(|until| until.max(log.start()))
+                        .filter(|it| *it < log.end())
+                        .map(at));
+                }
+                OffsetQuery::Latest if current => {
+                    return Ok(Some(FoundOffset { epoch: Some(state.leader_epoch), ..at(end) }));
+                }
                 OffsetQuery::Latest => return Err(ResponseError::OffsetNotAvailable),
                 OffsetQuery::Time(TimeQuery::Greatest) if !current => {
                     return Err(ResponseError::OffsetNotAvailable);
                 }
-                OffsetQuery::Time(query) => (log.search_time(query, end), current),
+                OffsetQuery::Time(query) => (
+                    query,
+                    self.plan_remote_search(log, log.start()..end),
+                    log.search_time(query, end),
+                    current,
+                ),
             }
         };
-        match self
-            .context
-            .env
-            .host
-            .blocking(|| search.run())
-            .await
-            .map_err(|error| self.unreadable(&error))?
-        {
+        let remote = match prefix {
+            Some(prefix) => self.search_remote(prefix, query).await?,
+            None => None,
+        };
+        let local = match (remote, query) {
+            (Some(_), TimeQuery::AtOrAfter(_)) => None,
+            _ => self
+                .context
+                .env
+                .host
+                .blocking(|| search.run())
+                .await
+                .map_err(|error| self.unreadable(&error))?,
+        };
+        // Of two alike, the earlier counts.
+        match local.into_iter().chain(remote).max_by_key(|hit| hit.timestamp) {
             Some(hit) => Ok(Some(FoundOffset {
                 offset: hit.offset,
                 timestamp: Some(hit.timestamp),

@@ -99,6 +99,8 @@ impl Replica {
         let mut inner = self.inner.lock();
         if let Role::Follower(following) = &mut inner.role {
             following.announced = true;
+        } else if self.awaits_restored_records(&inner) {
+            self.context.to_seed.notify_one();
         }
         self.speak_soon(&mut inner);
     }

@@ -1,9 +1,12 @@
 //! What a leader tells about its log, its readers' backlogs and its followers.
 
+use std::sync::Arc;
+
 use tailrace_log::{FirstRecord, LEAST_PRODUCER_IDLE_MS, Log, TimeQuery};
 use tailrace_rpc::peer::{Arrival, PartitionOffsets, PartitionQuery};
 use tailrace_types::{BrokerId, Offset, Timestamp};
 
+use super::remote::RemoteTimes;
 use super::view_filter::ViewSearch;
 use super::{Inner, Replica, Role};
 
@@ -31,14 +34,19 @@ pub struct ReadBudget {
 impl Replica {
     /// `None` unless a client would be told where the log ends. It may wait for the disk.
     pub fn lag(
-        &self,
+        self: &Arc<Self>,
         query: &PartitionQuery,
-        time: Option<Timestamp>,
+        (time, remote): (Option<Timestamp>, RemoteTimes),
         through: Option<ViewSearch<'_>>,
         ReadBudget { reads, filtered_bytes, gap_count_bytes }: &mut ReadBudget,
     ) -> Option<PartitionOffsets> {
         let now = self.context.env.now();
-        let arrived_at: Vec<_> = query.arrivals.iter().map(|it| self.first_arrived(it, reads, now)).collect();
+        let arrived_at: Vec<_> = query
+            .arrivals
+            .iter()
+            .zip(&remote.arrivals)
+            .map(|(it, remote)| self.first_arrived(it, *remote, reads, now))
+            .collect();
         let committed = &[&query.committed[..], &arrived_at].concat();
         let (mut answer, searches, by_time, gap_counter) = {
             let inner = self.inner.lock();
@@ -52,7 +60,9 @@ impl Replica {
                 *reads = reads.saturating_sub(search.is_some().into());
                 (from, search)
             });
-            let by_time = time.map(|time| log.search_time(TimeQuery::AtOrAfter(time), log.high_watermark()));
+            let by_time = time
+                .filter(|_| remote.at_time.is_none())
+                .map(|time| log.search_time(TimeQuery::AtOrAfter(time), log.high_watermark()));
             let searches: Vec<_> = searches.collect();
             // The producers that wrote an old backlog may be forgotten, and their transactions with them.
             let is_old = |from| waited_ms(log.append_time(from), now) > LEAST_PRODUCER_IDLE_MS as u64;
@@ -65,7 +75,7 @@ impl Replica {
                 oldest.filter(|from| has_gaps || is_old(*from)).map(|from| log.gap_counter(from)),
             )
         };
-        answer.arrived_at = arrived_at;
+        (answer.arrived_at, answer.offset_at_time) = (arrived_at, remote.at_time.map(|offset| offset.0));
         if let Some(search) = by_time {
             answer.offset_at_time =
                 Some(search.run().ok()?.map_or(answer.high_watermark, |hit| hit.offset.0));
@@ -83,20 +93,28 @@ impl Replica {
         let firsts: Vec<_> = firsts.collect();
         let end = Offset(answer.high_watermark);
         let gaps = |(_, first): &(_, FirstRecord)| {
+            let prefix = self.with_log(|log| self.plan_remote_search(log, first.offset..end));
             gap_counter.as_ref().map_or(0, |it| it.count(first.offset..end, gap_count_bytes))
+                + prefix.map_or(0, |prefix| prefix.gaps())
         };
         answer.gaps = firsts.iter().map(gaps).collect();
         self.with_log(|log| {
-            firsts.into_iter().for_each(|(from, first)| add_reader(&mut answer, log, from, first, now))
+            firsts.into_iter().for_each(|(from, first)| self.add_backlog(&mut answer, log, from, first, now))
         });
         Some(answer)
     }
 
-    fn first_arrived(&self, arrival: &Arrival, reads: &mut usize, now: Timestamp) -> i64 {
+    fn first_arrived(
+        &self,
+        arrival: &Arrival,
+        remote: Option<Offset>,
+        reads: &mut usize,
+        now: Timestamp,
+    ) -> i64 {
         let search = self.with_log(|log| log.search_arrival(Timestamp(arrival.since_ms), now));
         let may_read = *reads > 0;
         *reads = reads.saturating_sub(search.reads().into());
-        if may_read { search.run() } else { search.certain }.0.max(arrival.floor)
+        remote.unwrap_or_else(|| if may_read { search.run() } else { search.certain }).0.max(arrival.floor)
     }
 
     fn describe(&self, inner: &Inner, now: Timestamp) -> Option<PartitionOffsets> {
@@ -109,6 +127,7 @@ impl Replica {
             last_stable: log.last_stable().0,
             records_per_second: log.append_rate(now) as f32,
             bytes: log.size_bytes(),
+            remote_bytes: self.remote_bytes(log),
             log_ends: followers.chain([(self.context.env.id.0, log.end().0)]).collect(),
             ..PartitionOffsets::default()
         })
@@ -134,15 +153,22 @@ impl Replica {
         };
         state.replicas.iter().filter(|id| state.leader != Some(**id)).map(lag).collect()
     }
-}
 
-fn add_reader(answer: &mut PartitionOffsets, log: &Log, from: Offset, first: FirstRecord, now: Timestamp) {
-    let gaps = answer.gaps[answer.skipped.len()];
-    let unread =
-        Some(first).filter(|first| first.offset.0.saturating_add_unsigned(gaps) < answer.high_watermark);
-    let headroom =
-        unread.and_then(|first| log.headroom_ms(first.offset, answer.records_per_second.into(), now));
-    answer.skipped.push((first.offset - from) as u64);
-    answer.waited_ms.push(waited_ms(unread.and_then(|first| log.appended(first, now)), now));
-    answer.headroom_ms.push(headroom.map_or(-1, |ms| ms.try_into().unwrap_or(i64::MAX)));
+    fn add_backlog(
+        &self,
+        answer: &mut PartitionOffsets,
+        log: &Log,
+        from: Offset,
+        first: FirstRecord,
+        now: Timestamp,
+    ) {
+        let gaps = answer.gaps[answer.skipped.len()];
+        let unread =
+            Some(first).filter(|first| first.offset.0.saturating_add_unsigned(gaps) < answer.high_watermark);
+        let headroom = unread
+            .and_then(|first| self.headroom_ms(log, first.offset, answer.records_per_second.into(), now));
+        answer.skipped.push((first.offset - from) as u64);
+        answer.waited_ms.push(waited_ms(unread.and_then(|first| log.appended(first, now)), now));
+        answer.headroom_ms.push(headroom.map_or(-1, |ms| ms.try_into().unwrap_or(i64::MAX)));
+    }
 }

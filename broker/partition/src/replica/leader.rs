@@ -66,7 +66,7 @@ pub enum Next {
     Warmed(Term, Option<Slice>),
     /// Run it off the socket threads, and send the result as a restart.
     Restart(Term, StartState),
-    /// The follower knows of a leader epoch that this broker has yet to hear of.
+    /// The follower knows of a leader epoch that this broker has yet to hear of, or to restore the log for.
     TooEarly,
 }
 
@@ -158,11 +158,15 @@ impl Inner {
 }
 
 impl Replica {
+    fn start_state(&self, inner: &Inner) -> StartState {
+        inner.log.start_state_at(self.left_to_bucket(inner).unwrap_or_default())
+    }
+
     /// Compares the follower's log with ours, and starts its stream if they agree.
     pub fn attach(&self, stream: &Arc<FollowerStream>, term: Term, follow: &Follow) -> Next {
         let mut guard = self.inner.lock();
         let inner = &mut *guard;
-        if term.leader_epoch > inner.state.leader_epoch.0 {
+        if term.leader_epoch > inner.state.leader_epoch.0 || self.awaits_restored_records(inner) {
             return Next::TooEarly;
         }
         let (log, end) = (&inner.log, Offset(follow.end_offset));
@@ -179,6 +183,7 @@ impl Replica {
             {
                 Verdict::Restart
             }
+            Verdict::Agreed if end == Offset(0) && self.left_to_bucket(inner) > Some(end) => Verdict::Restart,
             verdict => verdict,
         };
         let is_replica = inner.state.replicas.contains(&stream.follower);
@@ -214,7 +219,7 @@ impl Replica {
             Verdict::Diverged(epoch, end) => {
                 Next::Halt(term, Reason::Diverged(Diverged { epoch: epoch.0, end_offset: end.0 }))
             }
-            Verdict::Restart => Next::Restart(term, inner.log.start_state()),
+            Verdict::Restart => Next::Restart(term, self.start_state(inner)),
         }
     }
 
@@ -232,7 +237,7 @@ impl Replica {
         let halt = match next < inner.log.readable_start()
             || misses_deletes(next, link.tombstone_horizon, inner.log.tombstone_horizon())
         {
-            true => Some(Next::Restart(term, inner.log.start_state())),
+            true => Some(Next::Restart(term, self.start_state(inner))),
             false => inner
                 .better_lane(stream, next)
                 .map(|lane| Next::Halt(term, Reason::CatchingUp(lane == Lane::CatchUp))),

@@ -24,6 +24,7 @@ pub fn spawn_maintenance(manager: &Arc<ReplicaManager>) {
     manager.env.spawn(super::file_check::run(manager.clone()));
     manager.env.spawn(super::log_recovery::run(manager.clone()));
     manager.env.spawn(super::cleaner::run(manager.clone()));
+    super::remote::spawn(manager);
 }
 
 /// Does what depends on time passing: lagging followers, hand-overs, rests and isolation. It never

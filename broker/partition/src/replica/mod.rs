@@ -10,6 +10,7 @@
 //! - For damage: `scrubber` and `file_check` find it, and `damage` tracks it. `repair` copies it from another replica,
 //!   `log_recovery` finishes a start that it stopped, and `refill` gives up a log that cannot be repaired.
 //!   `drop_damage` drops the batches that nobody has a copy of.
+//! - For backups, restores and tiering: `remote`.
 //! - For all of a broker's replicas: the `manager` finds them by its `local_metadata`. They have a `context`,
 //!   `sequence_gaps` and a `producer_budget` in common.
 
@@ -33,6 +34,7 @@ mod manager;
 mod producer_admission;
 mod producer_budget;
 mod refill;
+pub mod remote;
 mod repair;
 mod schema_waits;
 mod scrubber;
@@ -51,7 +53,7 @@ use std::sync::Arc;
 use kafka_protocol::ResponseError;
 use parking_lot::Mutex;
 use tailrace_log::{CompactionConfig, Log, LogConfig};
-use tailrace_metadata::{Partition, Topic, internal};
+use tailrace_metadata::{Partition, Topic, internal, restore};
 use tailrace_replication::Leader;
 use tailrace_settings::TopicSettings;
 use tailrace_types::{LeaderEpoch, LogPosition, Offset, PartitionId};
@@ -88,6 +90,8 @@ pub struct Replica {
     internal: bool,
     /// So may their followers, unless producers fill them.
     follows_into_reserve: bool,
+    /// Whether a backup has a place for it.
+    has_backup: bool,
     context: Arc<ReplicaContext>,
     inner: Mutex<Inner>,
     sent: fetch::Sent,
@@ -113,6 +117,7 @@ struct Inner {
     uncounted: Traffic,
     /// For more producers of its topic, when they were last counted.
     room: producer_budget::Room,
+    remote: remote::State,
 }
 
 enum Role {
@@ -164,6 +169,7 @@ impl Replica {
             name: format!("{}-{}", topic.name, id.index),
             internal: topic.kind().is_internal(),
             follows_into_reserve: topic.kind().is_internal() && *topic.name != *internal::TIMERS.name,
+            has_backup: restore::has_backup(&topic.name),
             context,
             inner: Mutex::new(Inner {
                 log,
@@ -175,6 +181,7 @@ impl Replica {
                 last_sync: Instant::now(),
                 syncing: false,
                 room: Default::default(),
+                remote: Default::default(),
                 uncounted: Default::default(),
             }),
             sent: Default::default(),
@@ -232,6 +239,10 @@ impl Replica {
     }
 
     fn begin_leading(&self, inner: &mut Inner) {
+        if self.lacks_restored_records(inner) {
+            inner.role = Role::Idle;
+            return self.context.to_seed.notify_one();
+        }
         let (me, now, log) = (self.context.env.id, Instant::now().into_std(), &inner.log);
         let rules = Leader::new(self.id, me, inner.state.clone(), log.high_watermark(), log.end(), now);
         let (links, waiters, held, readers) = Default::default();

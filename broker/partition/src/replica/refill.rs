@@ -78,7 +78,7 @@ impl Replica {
     /// For an error from a file beside the batches, which no repair in place covers.
     pub async fn refill_if_damage_caused(&self, error: &io::Error) {
         if error.kind() == io::ErrorKind::InvalidData && damage_near(error).is_none() {
-            let start = self.with_log(|log| log.start());
+            let start = self.with_log(|log| log.local_start());
             self.refill_if_vouched_for(&self.others(), start, &error.to_string()).await;
         }
     }
@@ -89,7 +89,7 @@ impl Replica {
             inner if inner.is_sound() => (
                 inner.log.check_files(usize::MAX),
                 inner.log.start_state(),
-                inner.log.start(),
+                inner.log.local_start(),
                 inner.log.end(),
             ),
             _ => return Err("it cannot serve its log".into()),

@@ -211,7 +211,7 @@ fn stretches(metadata: &LocalMetadata) -> Vec<Stretch> {
     let all = metadata.replicas().map(|replica| {
         replica.with_log(|log| Stretch {
             id: replica.id,
-            offsets: log.start()..log.end(),
+            offsets: log.local_start()..log.end(),
             cost_bytes: log.size_bytes().max(LEAST_STEP_BYTES),
         })
     });

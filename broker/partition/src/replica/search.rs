@@ -1,10 +1,13 @@
 //! Reading a leader's committed records one by one, for people who look for some.
 
+use std::sync::Arc;
+
 use kafka_protocol::ResponseError;
 use tailrace_log::batch::{RecordView, for_each_committed};
-use tailrace_log::{Aborted, Slice};
+use tailrace_log::{Aborted, Slice, Wanted};
 use tailrace_types::Offset;
 
+use super::remote::Patience;
 use super::{Inner, Replica};
 
 /// On busy cores a client's request would otherwise wait milliseconds, for a search's whole time slice.
@@ -54,18 +57,25 @@ impl Replica {
     }
 
     /// At least the batch that holds `from`. `None` if the log has changed under the read.
-    pub async fn stretch_at(&self, from: Offset, max_bytes: usize) -> Result<Option<Stretch>, ResponseError> {
-        let (read, aborts) = {
+    pub async fn stretch_at(
+        self: &Arc<Self>,
+        from: Offset,
+        max_bytes: usize,
+    ) -> Result<Option<Stretch>, ResponseError> {
+        let located = {
             let mut guard = self.inner.lock();
             let Inner { log, role, state, .. } = &mut *guard;
             role.leading(None, state.leader_epoch)?;
             if !(log.start()..log.last_stable()).contains(&from) {
                 return Ok(None);
             }
-            let now = self.context.env.now();
-            (log.read_checked(from, log.last_stable(), max_bytes, true, now), log.search_aborts(from))
+            self.locate_in(
+                log,
+                Wanted { from, until: log.last_stable(), max_bytes, at_least_one: true },
+                true,
+            )
         };
-        let Some(slice) = self.finish_read(read).await? else { return Ok(None) };
+        let Some((slice, aborts)) = self.finish(located, Patience::Long).await? else { return Ok(None) };
         let aborted = self.find_aborts(aborts, from, slice.next).await?;
         Ok(aborted.map(|aborted| Stretch { slice, aborted: Aborted::of(aborted) }))
     }

@@ -9,7 +9,7 @@ use kafka_protocol::ResponseError;
 use tailrace_coordinator::queue::{Key, Scan, Seen};
 use tailrace_filter::{Filter, Verdict};
 use tailrace_log::batch::{self, Listed, Listing, Reader, RecordView};
-use tailrace_log::{AbortSearch, Aborted, Read, Slice};
+use tailrace_log::{AbortSearch, Aborted, Slice, Wanted};
 use tailrace_schema::SchemaId;
 use tailrace_types::{LeaderEpoch, Offset, PartitionId};
 use tailrace_wire::fetch::Records;
@@ -18,7 +18,9 @@ use tokio::time::{Instant, timeout_at};
 
 use super::Replica;
 use super::delayed_fetch::FetchWatcher;
+use super::fetch::Located;
 use super::local_metadata::LocalMetadata;
+use super::remote::Patience;
 use super::view_filter::Judge;
 
 const SCAN_BYTES: usize = 256 << 10;
@@ -97,13 +99,15 @@ impl ShareSource {
         until: Offset,
         max_bytes: usize,
     ) -> Result<Option<(Slice, AbortSearch)>, ResponseError> {
-        let (read, aborts) = self.replica.with_log(|log| {
-            let now = self.replica.context.env.now();
-            let read = log.read_checked(from, until.min(log.high_watermark()), max_bytes, true, now);
-            let may_abort = self.read_committed && !matches!(read, Read::Nothing);
-            (read, if may_abort { log.search_aborts(from) } else { AbortSearch::default() })
-        });
-        Ok(self.replica.finish_read(read).await?.map(|slice| (slice, aborts)))
+        self.replica.finish(self.locate(from, until, max_bytes), Patience::Long).await
+    }
+
+    fn locate(&self, from: Offset, until: Offset, max_bytes: usize) -> Located {
+        self.replica.with_log(|log| {
+            let wanted =
+                Wanted { from, until: until.min(log.high_watermark()), max_bytes, at_least_one: true };
+            self.replica.locate_in(log, wanted, self.read_committed)
+        })
     }
 
     /// Work on records may mean decompressing, which is not for the threads that serve sockets.
@@ -130,7 +134,10 @@ impl ShareSource {
             return Ok(None);
         }
         let max_bytes = if scan.is_again { SPARSE_SCAN_BYTES } else { SCAN_BYTES };
-        let Some((slice, aborts)) = self.slice(scan.from, end, max_bytes).await? else { return Ok(None) };
+        let located = self.locate(scan.from, end, max_bytes);
+        let Some((slice, aborts)) = self.replica.finish(located, Patience::Short).await? else {
+            return Ok(None);
+        };
         let Some(spans) = self.replica.find_aborts(aborts, scan.from, slice.next).await? else {
             return Ok(None);
         };
@@ -171,14 +178,20 @@ impl ShareSource {
         if start >= end {
             return 0;
         }
-        let (gap_counter, from) =
-            self.replica.with_log(|log| (log.gap_counter(start), log.start().clamp(start, end)));
+        let (gap_counter, from, prefix) = self.replica.with_log(|log| {
+            let from = log.start().clamp(start, end);
+            (log.gap_counter(start), from, self.replica.plan_remote_search(log, from..end))
+        });
         if self.filter.is_some() {
             return self.count_matches(from..end, deadline).await;
         }
         let mut bytes = if Instant::now() < deadline { MAX_GAP_COUNT_BYTES } else { 0 };
         let gaps = self.replica.context.env.host.blocking(move || gap_counter.count(from..end, &mut bytes));
-        ((end - start) as u64).saturating_sub(gaps.await)
+        let remote_gaps = match prefix {
+            Some(prefix) => prefix.count_gaps(deadline).await,
+            None => 0,
+        };
+        ((end - start) as u64).saturating_sub(gaps.await + remote_gaps)
     }
 
     /// What it cannot read in time is taken to match as often as the rest, and if it can read nothing, always.

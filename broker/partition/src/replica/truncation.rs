@@ -80,7 +80,7 @@ impl Replica {
     }
 
     pub(super) fn restart(&self, inner: &mut Inner, offset: Offset, state: &[u8]) -> io::Result<Statement> {
-        tracing::info!(partition = self.name, %offset, "refilling from the leader's log start");
+        tracing::info!(partition = self.name, %offset, "refilling from where the leader says");
         let may_be_the_only_copy = match inner.missed_a_doubtful_election() {
             true => inner.log.end() > offset,
             // A compacted log starts again because it has missed deletes, which is no loss.

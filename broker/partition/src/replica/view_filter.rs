@@ -7,10 +7,11 @@ use kafka_protocol::ResponseError;
 use parking_lot::Mutex;
 use tailrace_filter::{Filter, Verdict};
 use tailrace_log::batch::{Item, Listed, Listing, Reader, RecordView, for_each_item, list, select_until};
-use tailrace_log::{Aborted, Ages, FirstRecord, Read, Slice};
+use tailrace_log::{Aborted, Ages, FirstRecord, Read, Slice, Wanted};
 use tailrace_schema::SchemaId;
 use tailrace_types::{Offset, PartitionId};
 
+use super::fetch::Located;
 use super::{FetchWatcher, Replica, ReplicaContext};
 use crate::schemas::RecordDecoder;
 
@@ -139,7 +140,7 @@ impl Replica {
 
     /// May wait for the disk. When `bytes` runs out, it tells how far there is no match.
     pub(super) fn first_match(
-        &self,
+        self: &Arc<Self>,
         through: &ViewSearch<'_>,
         committed: Offset,
         from: Offset,
@@ -164,12 +165,27 @@ impl Replica {
         reached
     }
 
-    fn search_step(&self, filter: &Arc<Filter>, from: Offset, bytes: &mut usize) -> Option<FirstRecord> {
+    fn search_step(
+        self: &Arc<Self>,
+        filter: &Arc<Filter>,
+        from: Offset,
+        bytes: &mut usize,
+    ) -> Option<FirstRecord> {
         self.context.stall(self.id, from, filter).is_none().then_some(())?;
-        let slice = match self.with_log(|log| log.read(from, log.high_watermark(), SEARCH_STEP_BYTES, true)) {
-            Read::Nothing => None,
-            Read::Ready(slice) => Some(slice),
-            Read::Cold(cold) => cold.run().ok()?,
+        let located = self.with_log(|log| {
+            let wanted = Wanted {
+                from,
+                until: log.high_watermark(),
+                max_bytes: SEARCH_STEP_BYTES,
+                at_least_one: true,
+            };
+            self.locate_in(log, wanted, false)
+        });
+        let slice = match located {
+            Located::Local(Read::Nothing, _) => None,
+            Located::Local(Read::Ready(slice), _) => Some(slice),
+            Located::Local(Read::Cold(cold), _) => cold.run().ok()?,
+            Located::Remote(read) => self.read_cached(*read).ok()?.map(|(slice, _)| slice),
         }?;
         let (mut batches, mut found) = (Vec::new(), None);
         slice.range.read_into(&mut batches).ok()?;

@@ -2,6 +2,7 @@
 //!
 //! One broker answers for all, so a single forwarded port is enough.
 
+mod backup;
 mod damage;
 mod dead_letters;
 mod moves;
@@ -15,6 +16,10 @@ mod transactions;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+pub use backup::{
+    BackupHole, BackupReport, BackupState, BackupStatus, BadObject, DeletedTopicReport, HeldRecords,
+    RestoreReport, RestoreTopic, RestoredTopic, Verified, VerifyBackup, VerifyCursor,
+};
 pub use damage::{Damage, DamageReport, DamagedPlace, DropDamage, Dropped};
 pub use dead_letters::{
     Action, DeadLetterReport, DeadLetters, Letter, LetterChoice, LetterContent, LetterCursor, LetterId,
@@ -33,7 +38,7 @@ pub use set_aside::{Claim, Content, Discard, Entry, Listing, SetAside, TakeBack,
 pub use subjects::{ConfigReport, ConfigsOf, DeleteGroup, OwnerOf};
 use tailrace_metadata::owners::Owner;
 pub use timers::{Decide, MAX_LISTED_TIMERS, PendingTimer, ScheduleReport, TimerCounts, TimerState, Timers};
-pub use times::{parse_duration, parse_time, show_seconds};
+pub use times::{parse_duration, parse_time, show_seconds, show_time};
 pub use transactions::{AbortTransaction, OpenInLog, OpenTransaction, TransactionReports, Transactions};
 
 /// Longer than a broker takes to give up.
@@ -67,6 +72,9 @@ pub enum AdminRequest {
     Transactions(Transactions),
     AbortTransaction(AbortTransaction),
     Schema(Schema),
+    BackupStatus(BackupStatus),
+    VerifyBackup(VerifyBackup),
+    RestoreTopic(RestoreTopic),
 }
 
 pub trait AdminCall {
@@ -114,6 +122,9 @@ calls! {
     DeleteGroup -> (),
     Transactions -> TransactionReports,
     AbortTransaction -> (),
+    BackupStatus -> BackupReport,
+    VerifyBackup -> Verified,
+    RestoreTopic -> RestoredTopic,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

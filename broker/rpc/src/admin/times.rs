@@ -24,6 +24,11 @@ pub fn parse_time(text: &str) -> Result<i64, String> {
     })
 }
 
+/// As [`parse_time`] reads it.
+pub fn show_time(ms: i64) -> String {
+    jiff::Timestamp::from_millisecond(ms).map_or_else(|_| ms.to_string(), |time| time.to_string())
+}
+
 /// In its two largest units.
 pub fn show_seconds(seconds: f64) -> String {
     match seconds.round() as u64 {

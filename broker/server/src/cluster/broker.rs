@@ -15,6 +15,7 @@ use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::controller::ControllerChannel;
+use super::cut_gate::CutGate;
 use super::node::Node;
 
 pub struct Broker {
@@ -26,6 +27,7 @@ pub struct Broker {
     pub controller: Arc<ControllerChannel>,
     pub replicas: Arc<ReplicaManager>,
     pub streams: Arc<Streams>,
+    pub cut_gate: CutGate,
     producer_ids: Mutex<Range<i64>>,
 }
 
@@ -41,6 +43,7 @@ impl Broker {
             controller,
             streams: Arc::new(Streams::new(replicas.clone())),
             replicas,
+            cut_gate: CutGate::default(),
             producer_ids: Mutex::default(),
         }
     }

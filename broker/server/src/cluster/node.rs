@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 use tailrace_host::Host;
 use tailrace_metadata::{Commit, Image, encoding};
-use tailrace_partition::{DataDir, Environment, Phase, ReplicaManager, Setup};
+use tailrace_partition::{DataDir, Environment, Phase, RemoteStorage, ReplicaManager, Setup};
 use tailrace_quorum::{Quorum, StateMachine, Status};
 use tailrace_rpc::Peers;
 use tailrace_types::DiskId;
@@ -42,15 +42,22 @@ pub struct Node {
 }
 
 impl Node {
-    pub fn new(host: Host, options: Options, peer_address: String, data: DataDir) -> Node {
+    pub fn new(host: Host, options: Options, peer_address: String, data: DataDir) -> anyhow::Result<Node> {
+        let remote = RemoteStorage::new(
+            &host,
+            &options.settings.remote,
+            options.memory_bytes,
+            options.buckets.clone(),
+        );
         let setup = Setup {
             id: options.id,
             settings: options.settings.clone(),
             memory_bytes: options.memory_bytes,
             peer_tls: options.peer_tls.clone(),
             encrypts_replication: options.encrypts_replication(),
+            remote: remote.map_err(anyhow::Error::msg)?,
         };
-        Node {
+        Ok(Node {
             control_peers: Peers::new(host.network.clone(), options.peer_tls.clone()),
             gossip: Arc::new(Gossip::new(host.system.random() as u64)),
             raft: tailrace_quorum::Endpoint::default(),
@@ -64,7 +71,7 @@ impl Node {
             last_controller_answer: Mutex::default(),
             recover_quorum: watch::Sender::default(),
             start_over: watch::Sender::default(),
-        }
+        })
     }
 
     /// The error says what the broker waits for.
@@ -76,6 +83,9 @@ impl Node {
         let phase = *replicas.phase.borrow();
         Err(match phase {
             Phase::Starting => "waiting for the controller to count this broker as live",
+            Phase::CatchingUp | Phase::Ready if self.env.images.borrow().is_restoring() => {
+                "the cluster is being restored"
+            }
             Phase::CatchingUp => "some replicas are still catching up",
             Phase::Ready if replicas.is_refilling() => "a damaged replica is being refilled",
             Phase::Ready => return Ok(()),

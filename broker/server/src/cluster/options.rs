@@ -1,8 +1,11 @@
 //! How one broker is set up: [`Options`].
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
+use tailrace_host::Buckets;
 use tailrace_metadata::Endpoint;
+use tailrace_metadata::restore::RestoreOrder;
 use tailrace_rpc::PeerTls;
 use tailrace_security::tls::ServerTls;
 use tailrace_settings::BrokerSettings;
@@ -32,6 +35,9 @@ pub struct Options {
     pub managed: bool,
     /// Only for the run after [`Ending::RecoverQuorum`](crate::Ending).
     pub recover_quorum: bool,
+    /// It counts only if this broker helps to found a cluster.
+    pub restore: Option<RestoreOrder>,
+    pub buckets: Arc<dyn Buckets>,
     pub settings: BrokerSettings,
     /// What the process may use, from which the budgets are derived.
     pub memory_bytes: u64,

@@ -75,6 +75,13 @@ pub async fn answer(
         AdminRequest::AbortTransaction(asked) => {
             encode(&ops.abort_transaction(principal, asked, forwarded).await)
         }
+        AdminRequest::BackupStatus(_) => encode(&ops.backup_status(principal).await.map_err(String::from)),
+        AdminRequest::VerifyBackup(asked) => {
+            encode(&ops.verify_backup(principal, asked).await.map_err(String::from))
+        }
+        AdminRequest::RestoreTopic(asked) => {
+            encode(&ops.restore_topic(principal, asked).await.map_err(String::from))
+        }
         AdminRequest::Decide(asked) => {
             encode(&ops.decide_half_messages(principal, asked).await.map_err(|it| it.message))
         }

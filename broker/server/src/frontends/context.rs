@@ -52,6 +52,9 @@ impl FrontendContext {
             let running = when(&self.running, Clone::clone).await;
             when(&running.services.broker.replicas.phase, |phase| (*phase > Phase::Starting).then_some(()))
                 .await;
+            // Its ACLs and topics may not all be back.
+            when(&running.services.broker.replicas.updates, |it| (!it.image.is_restoring()).then_some(()))
+                .await;
             running
         };
         timeout(STARTUP_GRACE, serving).await.ok()

@@ -8,6 +8,7 @@
 mod access;
 mod acls;
 mod authorizer;
+mod backup;
 mod balancing;
 mod changes;
 mod cluster;

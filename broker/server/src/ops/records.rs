@@ -20,8 +20,7 @@ pub struct OffsetRequest {
     pub index: i32,
     /// The leader epoch that the client believes in.
     pub epoch: Option<LeaderEpoch>,
-    /// `None` for an offset that no log here has, such as those of tiered storage.
-    pub query: Result<Option<OffsetQuery>, ResponseError>,
+    pub query: Result<OffsetQuery, ResponseError>,
 }
 
 /// A topic, a partition, and its new start. `None` is the end of what is committed.
@@ -45,8 +44,7 @@ impl Ops {
                     checked.and(asked.ok_or(ResponseError::InvalidRequest))?;
                 let metadata = self.broker.metadata();
                 let replica = metadata.led_behind(&topic, index, epoch)?.replica;
-                let Some(query) = query? else { return Ok(None) };
-                replica.look_up(query, epoch, read_committed).await
+                replica.look_up(query?, epoch, read_committed).await
             };
             answers.push(look_up.await);
         }

@@ -35,7 +35,7 @@ impl Ops {
             AskTraffic::NAME => {
                 answer(host, request, async |_: AskTraffic| Ok(services.history.traffic_here())).await
             }
-            _ => return None,
+            _ => return services.backup.answer_relayed(call, request).await,
         })
     }
 }

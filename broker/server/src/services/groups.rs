@@ -6,7 +6,7 @@ use tailrace_metadata::Image;
 use tailrace_metadata::internal::{self, InternalTopic};
 use tailrace_partition::ApiError;
 use tailrace_settings::BrokerSettings;
-use tailrace_types::BrokerId;
+use tailrace_types::{BrokerId, Timestamp};
 
 use super::coordinator::{Context, Hosted, Runtime, leader_in};
 
@@ -29,6 +29,10 @@ impl Hosted for GroupShard {
             max_offset_metadata_bytes: settings.offset_metadata_max_bytes,
             ..GroupSettings::default()
         })
+    }
+
+    fn end_restore(&mut self, restored: Timestamp, context: &Context, effects: &mut Effects<Self>) {
+        self.remove_members_before(restored, context.now, effects);
     }
 
     fn complete(&self, context: &Context, effects: &mut Effects<Self>) {

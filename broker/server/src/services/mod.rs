@@ -2,6 +2,7 @@
 //! knows who is asking.
 
 pub mod auth;
+pub mod backup;
 pub mod coordinator;
 mod gauge;
 pub mod groups;
@@ -26,6 +27,7 @@ use std::sync::{Arc, Weak};
 
 use crate::cluster::Broker;
 use auth::{Auth, AuthLimits};
+use backup::BackupService;
 use groups::GroupCoordinator;
 use history::History;
 use lag::LagService;
@@ -57,6 +59,7 @@ pub struct Services {
     pub search: Arc<SearchService>,
     pub vitals: Arc<VitalsService>,
     pub history: Arc<History>,
+    pub backup: Arc<BackupService>,
 }
 
 impl Services {
@@ -66,13 +69,15 @@ impl Services {
         let shares = Arc::new(ShareManager::new(groups.clone(), lag.clone()));
         let timers = Arc::new(TimerService::new(broker.clone()));
         let vitals = Arc::new(VitalsService::new(broker.clone()));
+        let transactions = Arc::new(TransactionCoordinator::new(broker.clone(), groups.clone()));
         Services {
+            backup: Arc::new(BackupService::new(broker.clone(), transactions.clone())),
             search: Arc::new(SearchService::new(broker.clone())),
             history: Arc::new(History::new(broker.clone(), lag.clone(), vitals.clone())),
             vitals,
             auth: Arc::new(Auth::new(broker.clone(), auth_limits)),
             set_aside: Arc::new(SetAsideService::new(broker.clone())),
-            transactions: Arc::new(TransactionCoordinator::new(broker.clone(), groups.clone())),
+            transactions,
             missed: Arc::new(MissedRecords::new(groups.clone(), lag.clone(), shares.clone())),
             rocketmq: Arc::new(RocketMqService::new(
                 groups.clone(),
@@ -104,6 +109,7 @@ impl Services {
         self.shares.start(producer.clone());
         self.rocketmq.start(producer.clone());
         self.timers.start(producer, Arc::downgrade(&self.rocketmq) as Weak<RocketMqService>);
+        self.backup.start();
         self.missed.start(self.timers.clone());
     }
 }

@@ -30,6 +30,9 @@ fn defaults_are_the_documented_ones() {
     let expected = TopicSettings {
         backpressure: None,
         schedule_delay_ms: 0,
+        tiering: None,
+        deletes_remote_on_disable: false,
+        is_backed_up: true,
         retention_ms: Some(week),
         retention_bytes: None,
         segment_bytes: 1 << 30,

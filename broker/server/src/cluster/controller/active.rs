@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use tailrace_metadata::tiering::BucketPolicy;
 use tailrace_metadata::{
     Capacity, Command, Image, Layout, MetadataDelta, Outcome, Policy, Refusal, Votes, encoding,
 };
@@ -103,14 +104,20 @@ impl ActiveController {
     fn policy(&self) -> Policy {
         let settings = self.node.env.settings();
         let topic = settings.topic(&Default::default());
-        let founders =
-            self.node.env.data.founding().borrow().as_ref().map_or(0, |founding| founding.founders.len());
+        let founding = self.node.env.data.founding().borrow().clone();
+        let founders = founding.as_ref().map_or(0, |founding| founding.founders.len());
+        let bucket = BucketPolicy {
+            retention_ms: topic.retention_ms.unwrap_or(-1),
+            retention_bytes: topic.retention_bytes.map_or(-1, |bytes| bytes as i64),
+        };
         Policy {
             founders: founders.try_into().unwrap_or(u16::MAX),
             num_partitions: settings.num_partitions,
             default_replication_factor: settings.default_replication_factor,
             min_insync_replicas: topic.min_insync_replicas,
             unclean_leader_election: topic.unclean_leader_election,
+            bucket: settings.remote.url.is_some().then_some(bucket),
+            restore: founding.and_then(|founding| founding.restore),
         }
     }
 }
@@ -136,6 +143,7 @@ impl EventQueues {
 fn is_routine(command: &Command) -> bool {
     use Command::*;
     matches!(command, TakeBack(_) | AutoCreateTopic(_) | SetOwner(..) | SetTenants(_))
+        || matches!(command, Restore(_) | RestoreTopic(..))
         || matches!(
             command,
             CreateTopic(_) | AddPartitions { .. } | DeleteTopic(_) | RetireTopic(_) | Validate(_)
@@ -150,6 +158,7 @@ fn is_routine(command: &Command) -> bool {
 fn placements(command: &Command) -> usize {
     match command {
         Command::Validate(inner) => placements(inner),
+        Command::RestoreTopic(topic, ..) => topic.partitions.max(0) as usize,
         Command::AddPartitions { total, .. } => (*total).max(0) as usize,
         Command::CreateTopic(topic) | Command::AutoCreateTopic(topic) => match &topic.layout {
             Layout::Spread { partitions, .. } => partitions.unwrap_or(1).max(0) as usize,

@@ -10,7 +10,7 @@ use tailrace_rpc::{Founding, Identity};
 use tailrace_types::ClusterId;
 use tokio::time::{Instant, sleep};
 
-use crate::cluster::Node;
+use crate::cluster::{Node, backup_source};
 
 const ASK_EVERY: Duration = Duration::from_millis(100);
 /// A name that does not resolve yet is asked for less often, once it is clear that this takes time.
@@ -39,6 +39,7 @@ async fn ask_peers(node: &Node) -> anyhow::Result<Founding> {
         founding: None,
         is_opening_logs: false,
         report: None,
+        restore: node.options.restore.clone(),
     };
     let (started, mut complain_after) = (Instant::now(), COMPLAIN_EVERY);
     loop {
@@ -60,6 +61,9 @@ async fn ask_peers(node: &Node) -> anyhow::Result<Founding> {
                 let founding = Founding::of(ClusterId::from_random(node.env.host.system.random()), &blank)
                     .map_err(|why| anyhow!(why))?;
                 if gives_the_order {
+                    if let Some(order) = &founding.restore {
+                        backup_source::check(&node.env, order).await.context("cannot restore")?;
+                    }
                     tracing::info!(
                         cluster = %founding.cluster,
                         brokers = founding.founders.len(),

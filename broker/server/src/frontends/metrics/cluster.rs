@@ -4,7 +4,7 @@
 
 use serde_json::json;
 use tailrace_metadata::{Partition, Scope};
-use tailrace_rpc::admin::{GroupReport, ScheduleReport};
+use tailrace_rpc::admin::{BackupReport, GroupReport, ScheduleReport};
 use tailrace_rpc::diagnosis::Backlog;
 use tailrace_rpc::peer::QueueCounts;
 use tailrace_settings::{BACKLOG_MAX_AGE, BACKPRESSURE_GROUP};
@@ -19,10 +19,12 @@ pub fn render(
     topic_lags: &[TopicLag<'_>],
     groups: impl Iterator<Item = GroupReport>,
     schedules: &[ScheduleReport],
+    backup: &BackupReport,
     max_series: usize,
 ) -> String {
     let mut page = Page::new(max_series).with_owners(snapshot.image.clone());
     brokers(&mut page, snapshot);
+    super::backup::render(&mut page, backup);
     summaries(&mut page, topic_lags);
     missed(&mut page, snapshot);
     queues(&mut page, topic_lags);
@@ -229,11 +231,21 @@ fn groups_and_topics(page: &mut Page, snapshot: &LagSnapshot) {
             .topics()
             .for_each(|topic| series.add([&topic.name], image.backing(topic).partitions.len() as f64));
     });
-    page.gauges("tailrace_topic_size_bytes", "One copy of the topic's records.", ["topic"], |series| {
-        for topic in image.topics().filter(|topic| topic.kind().stores_records()) {
-            let sizes = topic.partitions().map(|(id, _)| Some(logs.get(&id)?.reported.bytes as f64));
-            sizes.sum::<Option<f64>>().inspect(|bytes| series.add([&topic.name], *bytes));
-        }
+    let mut sizes = |name, help, least: u64, of: fn(&LogOffsets) -> u64| {
+        page.gauges(name, help, ["topic"], |series| {
+            for topic in image.topics().filter(|topic| topic.kind().stores_records()) {
+                let bytes: Option<u64> = topic.partitions().map(|(id, _)| logs.get(&id).map(of)).sum();
+                bytes
+                    .filter(|bytes| *bytes >= least)
+                    .inspect(|bytes| series.add([&topic.name], *bytes as f64));
+            }
+        });
+    };
+    sizes("tailrace_topic_size_bytes", "One copy of the topic's records on the disks.", 0, |log| {
+        log.reported.bytes
+    });
+    sizes("tailrace_topic_remote_bytes", "Its records that only a bucket has.", 1, |log| {
+        log.reported.remote_bytes
     });
     page.gauges(
         "tailrace_topic_backpressure",

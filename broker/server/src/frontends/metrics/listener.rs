@@ -129,10 +129,11 @@ impl Site {
     async fn cluster(&self) -> Result<Scrape, &'static str> {
         let services = self.context.running().ok_or_else(|| self.context.node.why_unregistered())?.services;
         let turn = take_turn(&self.cluster_turns).await?;
-        let (snapshot, schedules) = tokio::join!(
+        let (snapshot, schedules, backup) = tokio::join!(
             biased;
             services.lag.snapshot(LagScope::default()),
             services.timers.report(Timers::default(), 2 * ROUND_TIMEOUT),
+            services.backup.status(),
         );
         let metadata = services.broker.metadata();
         let render = move || {
@@ -142,6 +143,7 @@ impl Site {
                 &topic_lags,
                 group_reports(&snapshot, &topic_lags, &metadata),
                 &schedules,
+                &backup,
                 MAX_SERIES,
             )
         };

@@ -3,6 +3,7 @@
 //! `/metrics` is what this broker has counted, and what it is asked at a scrape (`own`). For `/metrics/cluster`
 //! it takes a snapshot of all brokers, and turns that into series (`cluster`, on a `page`).
 
+mod backup;
 mod cluster;
 mod limits;
 mod listener;

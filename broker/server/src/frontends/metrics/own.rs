@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use tailrace_metadata::Partition;
-use tailrace_partition::{FollowerLag, Phase};
+use tailrace_partition::FollowerLag;
 use tailrace_rpc::Trouble;
 use tailrace_types::BrokerId;
 
@@ -21,11 +21,9 @@ pub fn render(context: &FrontendContext) -> String {
     page.gauges("tailrace_build_info", "Always 1.", ["version"], |series| {
         series.add([&env!("CARGO_PKG_VERSION")], 1.0)
     });
-    let is_ready = broker.as_ref().is_some_and(|broker| {
-        *broker.replicas.phase.borrow() == Phase::Ready && !broker.replicas.is_refilling()
-    });
     let trouble = node.gossip.trouble(node.options.id);
-    page.gauge("tailrace_ready", "1 while /readyz succeeds.", (is_ready && trouble.is_none()).into());
+    page.gauge("tailrace_ready", "1 while /readyz succeeds.", node.readiness().is_ok().into());
+    super::backup::render_own(&mut page, &node.env.remote);
     let (is_forked, is_behind) =
         (matches!(trouble, Some(Trouble::Forked(..))), trouble == Some(Trouble::Behind));
     page.gauge(

@@ -98,6 +98,7 @@ fn render(snapshot: &LagSnapshot, max_series: usize) -> String {
         &Vec::from_iter(snapshot.topic_lags()),
         std::iter::empty(),
         &[],
+        &Default::default(),
         max_series,
     )
 }

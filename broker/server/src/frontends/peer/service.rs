@@ -17,7 +17,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::headers::{of_cluster, of_known_version};
-use crate::cluster::{Broker, Node, controller, gossip, lifecycle};
+use crate::cluster::{Broker, Node, backup_source, controller, gossip, lifecycle};
 use crate::frontends::admin;
 use crate::frontends::context::{FrontendContext, Running};
 use crate::ops::peer_port::{self, Watched};
@@ -63,6 +63,7 @@ impl Service {
             peer_address: node.peer_address.clone(),
             founding: node.env.data.founding().borrow().as_ref().map(|founding| encode(founding).into()),
             report,
+            restore: node.options.restore.as_ref().map(|order| encode(order).into()),
             opening_logs: *node.is_opening_logs.borrow(),
         }))
     }
@@ -155,6 +156,11 @@ impl Peer for Service {
     async fn found(&self, request: Request<FoundRequest>) -> Answer<IdentifyResponse> {
         let founding: Founding = decode(&of_known_version(request)?.founding).map_err(malformed)?;
         let node = self.node.clone();
+        let is_first = founding.founders.first().is_some_and(|first| first.disk == node.env.data.disk_id);
+        if let Some(order) = founding.restore.as_ref().filter(|_| is_first && node.env.cluster().is_none()) {
+            let checked = backup_source::check(&node.env, order).await;
+            checked.map_err(|why| Status::failed_precondition(format!("cannot restore: {why}")))?;
+        }
         let stored = self.node.env.host.blocking(move || node.env.data.accept(founding)).await;
         stored.map_err(|error| Status::internal(format!("cannot store the cluster id: {error}")))?;
         self.identity()

@@ -196,7 +196,7 @@ impl Pass<'_> {
     /// A slice that turns out to need memory is read again if it is more than a reply takes at a time.
     async fn find(
         &self,
-        replica: &Replica,
+        replica: &Arc<Replica>,
         params: &mut FetchParams<'_>,
         asked: &Entry,
         mut form: Form,

@@ -18,7 +18,7 @@ use tailrace_metadata::acls::{Caller, Kind, Operation};
 use tailrace_metadata::internal::InternalTopic;
 use tailrace_metadata::{Image, Topic};
 use tailrace_settings::BrokerSettings;
-use tailrace_types::{BrokerId, PartitionId, TopicId};
+use tailrace_types::{BrokerId, PartitionId, Timestamp, TopicId};
 use tokio::time::Instant;
 
 use crate::cluster::Broker;
@@ -44,6 +44,9 @@ pub trait Hosted: Machine + memory::Measured {
     type Dependencies: Send + Sync;
 
     fn empty(settings: &BrokerSettings) -> Self;
+
+    /// Runs before the first step that may write, in a restored cluster. It may run again later.
+    fn end_restore(&mut self, _restored: Timestamp, _: &Context, _: &mut Effects<Self>) {}
 
     /// Adds the records that follow from a step's own.
     fn complete(&self, _: &Context, _: &mut Effects<Self>) {}

@@ -46,6 +46,8 @@ pub struct Shard<M: Hosted> {
     pub(super) state: Mutex<State<M>>,
     /// Wakes everyone who waits for a load to end.
     load_ended: Notify,
+    /// When its log was restored, until [`Hosted::end_restore`] has run.
+    restored: Mutex<Option<Timestamp>>,
 }
 
 pub(super) enum State<M: Hosted> {
@@ -89,7 +91,9 @@ pub struct Within {
 impl<M: Hosted> Shard<M> {
     pub(super) fn open(common: Arc<Common<M>>, replica: Arc<Replica>, epoch: LeaderEpoch) -> Arc<Self> {
         let state = Mutex::new(State::Loading);
-        let shard = Arc::new(Self { replica, epoch, common, state, load_ended: Notify::new() });
+        let origin = common.broker.env.image().origin(replica.id.topic).cloned();
+        let restored = Mutex::new(origin.map(|it| it.restored.max(it.as_of)));
+        let shard = Arc::new(Self { replica, epoch, common, state, load_ended: Notify::new(), restored });
         shard.common.broker.env.spawn(load::run(shard.clone()));
         shard
     }
@@ -224,6 +228,23 @@ impl<M: Hosted> Shard<M> {
 
     /// `kind` is `None` for a step that writes nothing.
     fn step<T>(
+        self: &Arc<Self>,
+        kind: Option<Step>,
+        decide: impl FnOnce(&mut Serving<M>, &Context, &mut Effects<M>) -> T,
+    ) -> Answer<T> {
+        if let Some(restored) = kind.and_then(|_| *self.restored.lock()) {
+            let ended = self.take_step(Some(Step::RunsAhead), |serving, context, effects| {
+                serving.machine.end_restore(restored, context, effects)
+            });
+            if let Err(error) = ended.value {
+                return Answer::refused(error);
+            }
+            *self.restored.lock() = None;
+        }
+        self.take_step(kind, decide)
+    }
+
+    fn take_step<T>(
         self: &Arc<Self>,
         kind: Option<Step>,
         decide: impl FnOnce(&mut Serving<M>, &Context, &mut Effects<M>) -> T,

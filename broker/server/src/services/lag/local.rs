@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use futures_util::future::join_all;
 use tailrace_coordinator::{Backlog, Group, GroupState, Missed, ShareGroup, Topics};
 use tailrace_metadata::{Topic, TopicKind, internal};
-use tailrace_partition::{ReadBudget, ViewSearch};
+use tailrace_partition::{ReadBudget, RemoteTimes, ViewSearch};
 use tailrace_rpc::peer::{
     CommittedOffset, Counted, GroupMember, GroupOffsets, GroupOffsetsRequest, GroupOffsetsResponse,
     PartitionOffsetsRequest, PartitionOffsetsResponse, PartitionQuery, QueueCounts, TopicRead,
@@ -202,19 +203,25 @@ pub async fn partition_offsets(
         has_readers(query) && topic.is_some_and(|topic| matches!(topic.kind(), TopicKind::View { .. }))
     };
     let share = MAX_FILTERED_BYTES / request.partitions.iter().filter(searches_view).count().max(1);
-    let answer_one = move |query: PartitionQuery| {
+    let ask_bucket = async |query: &PartitionQuery| {
+        let id = query.partition.as_ref()?.id()?;
+        let (replica, _) = metadata.readable(&TopicRef::Id(id.topic), id.index).ok()?;
+        replica.remote_times(query, time, ROUND_TIMEOUT / 2).await
+    };
+    let remote_times = join_all(request.partitions.iter().map(ask_bucket)).await;
+    let answer_one = move |(query, remote): (PartitionQuery, Option<RemoteTimes>)| {
         let id = query.partition.as_ref()?.id()?;
         let (replica, filter) = metadata.readable(&TopicRef::Id(id.topic), id.index).ok()?;
         let through = filter.map(|filter| ViewSearch { view: id, filter, searches: &this.searches });
         if through.is_some() && has_readers(&query) {
             budget.filtered_bytes += share;
         }
-        let mut answer = replica.lag(&query, time, through, &mut budget)?;
+        let mut answer = replica.lag(&query, (time, remote?), through, &mut budget)?;
         answer.partition = Some(id.into());
         answer.slowed = this.quotas.backpressure.slows(replica.id.topic);
         Some(answer)
     };
-    let answered =
-        lag.broker.env.host.blocking(move || request.partitions.into_iter().filter_map(answer_one).collect());
+    let queries = request.partitions.into_iter().zip(remote_times);
+    let answered = lag.broker.env.host.blocking(move || queries.filter_map(answer_one).collect());
     PartitionOffsetsResponse { partitions: answered.await }
 }

@@ -82,7 +82,7 @@ impl SearchService {
 
     async fn read(
         &self,
-        replica: &Replica,
+        replica: &Arc<Replica>,
         matcher: Arc<Matcher>,
         offsets: Arc<[i64]>,
     ) -> Result<Vec<AtOffset>, String> {

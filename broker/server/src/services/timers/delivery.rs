@@ -136,6 +136,8 @@ async fn fly(
     while service.broker.brief_metadata().image.topic(id).is_some() {
         let attempt = async {
             shard.committed().await?;
+            // A cut that has the records in their target must have the flight too, or a restore would repeat them.
+            service.broker.cut_gate.pass().await;
             // Between attempts it holds no memory, so that a target which is down does not stop the others.
             let _memory = service.delivering.take(bytes).await;
             let deliveries = shard.with(move |engine, now| engine.deliveries(id, now)).await?;

@@ -255,6 +255,7 @@ impl Shard {
                 Ok((step, engine.first_needed()))
             })
             .await?;
+        let start = start.min(self.replica.backed_up_until());
         if start > self.replica.with_log(|log| log.start()) {
             self.committed().await?;
             self.replica.delete_records(start).map_err(|error| self.explain(&error))?;

@@ -42,11 +42,24 @@ pub(super) async fn finish(shard: Arc<Shard<TransactionShard>>, id: Arc<str>) {
             }
         }
         if let Some((marker, unmarked)) = &mut decision {
+            // A cut knows the commits that were decided when it closed the gate. No other may show in it, and the
+            // producers of those may not begin their next transactions.
+            let (gate, is_commit) = (&groups.broker().cut_gate, marker.outcome.committed);
+            if is_commit {
+                gate.pass().await;
+            }
             *unmarked = deliver(groups, *marker, unmarked).await;
             if unmarked.is_empty() {
-                let completed =
-                    shard.append(|machine, _, effects| machine.complete(&id, marker.decided, effects));
-                if !completed.is_refused() {
+                let mut is_held = false;
+                let completed = shard.append(|machine, _, effects| {
+                    is_held = is_commit && !gate.is_open();
+                    if !is_held {
+                        machine.complete(&id, marker.decided, effects);
+                    }
+                });
+                if is_held {
+                    continue;
+                } else if !completed.is_refused() {
                     return;
                 }
             }

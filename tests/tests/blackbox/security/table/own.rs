@@ -205,6 +205,19 @@ fn questions() -> Vec<Row> {
         ask("dropping damage", &[Cluster.to(Alter), refused(Topic.to(Delete))], |s| {
             AdminRequest::DropDamage(admin::DropDamage { topic: s.topic.clone(), partition: 0, force: false })
         }),
+        ask("the backup's status", &[Cluster.to(Describe)], |_| {
+            AdminRequest::BackupStatus(admin::BackupStatus {})
+        }),
+        ask("verifying the backup", &[Cluster.to(Alter)], |_| AdminRequest::VerifyBackup(Default::default())),
+        ask("restoring a topic", &[Cluster.to(Alter), refused(Other.to(Create))], |s| {
+            let (topic, new_name) = (s.topic.clone(), s.other.clone());
+            AdminRequest::RestoreTopic(admin::RestoreTopic {
+                topic,
+                new_name,
+                time_ms: None,
+                validate_only: true,
+            })
+        }),
         ask("claiming", &[Cluster.to(Alter)], |_| AdminRequest::Claim(admin::Claim { logs: vec![] })),
         ask("discarding", &[Cluster.to(Alter)], |_| {
             AdminRequest::Discard(admin::Discard { entries: [].into() })
@@ -318,6 +331,9 @@ fn ask(case: &'static str, needs: &[Need], question: impl Fn(&Subject) -> AdminR
         | AdminRequest::Transactions(_)
         | AdminRequest::AbortTransaction(_)
         | AdminRequest::Schema(_)
+        | AdminRequest::BackupStatus(_)
+        | AdminRequest::VerifyBackup(_)
+        | AdminRequest::RestoreTopic(_)
         | AdminRequest::Discard(_)) => AdminCall(ask),
     })
     .case(case)

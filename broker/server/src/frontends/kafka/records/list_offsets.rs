@@ -1,5 +1,5 @@
 //! ListOffsets (key 2). Version 2 adds the isolation level, 4 leader epochs, 7 the greatest timestamp,
-//! and 8, 9 and 11 the offsets of tiered storage, which here holds nothing.
+//! and 8, 9 and 11 the offsets of tiered storage.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -66,11 +66,13 @@ pub async fn handle(ctx: RequestContext, request: ListOffsetsRequest) -> ListOff
 
 fn translate(asked: &ListOffsetsPartition, version: i16) -> OffsetRequest {
     let query = match (asked.timestamp, version) {
-        (0.., _) => Ok(Some(OffsetQuery::Time(TimeQuery::AtOrAfter(Timestamp(asked.timestamp))))),
-        (-1, _) => Ok(Some(OffsetQuery::Latest)),
-        (-2, _) | (-4, 8..) => Ok(Some(OffsetQuery::Earliest)),
-        (-3, 7..) => Ok(Some(OffsetQuery::Time(TimeQuery::Greatest))),
-        (-5, 9..) | (-6, 11..) => Ok(None),
+        (0.., _) => Ok(OffsetQuery::Time(TimeQuery::AtOrAfter(Timestamp(asked.timestamp)))),
+        (-1, _) => Ok(OffsetQuery::Latest),
+        (-2, _) => Ok(OffsetQuery::Earliest),
+        (-3, 7..) => Ok(OffsetQuery::Time(TimeQuery::Greatest)),
+        (-4, 8..) => Ok(OffsetQuery::EarliestLocal),
+        (-5, 9..) => Ok(OffsetQuery::LatestTiered),
+        (-6, 11..) => Ok(OffsetQuery::EarliestPendingUpload),
         _ => Err(ResponseError::UnsupportedVersion),
     };
     OffsetRequest {
