@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use parking_lot::Mutex;
-use tailrace_host::{BoxFuture, Host};
+use tailrace_host::{BoxFuture, Bucket, BucketRole, Buckets, Host};
 use tailrace_memory_disk::{Backup, MemoryDisk};
 use tailrace_metadata::Endpoint;
 use tailrace_server::{Ending, Http, Options, RocketMq};
@@ -175,10 +175,20 @@ pub fn options(id: usize, brokers: usize, settings: &BrokerSettings) -> Options 
         peer_tls: None,
         managed: false,
         recover_quorum: false,
+        restore: None,
+        buckets: Arc::new(NoBuckets),
         settings: settings.clone(),
         memory_bytes: MEMORY_BYTES,
         file_limit: 4096,
         max_open_files: 1000,
+    }
+}
+
+struct NoBuckets;
+
+impl Buckets for NoBuckets {
+    fn open(&self, url: &str, _: BucketRole) -> Result<Arc<dyn Bucket>, String> {
+        Err(format!("there is no bucket at {url}"))
     }
 }
 
@@ -231,5 +241,9 @@ impl tailrace_host::System for System {
 
     fn spawn_data(&self, task: BoxFuture<'static, ()>) {
         tokio::spawn(self.awake.clone().guard(task));
+    }
+
+    fn spawn_remote(&self, task: BoxFuture<'static, ()>) {
+        self.spawn_data(task);
     }
 }
