@@ -88,7 +88,9 @@ spec:
                 - message: a topic cannot move to another cluster; create another Topic
                   rule: self == oldSelf
               config:
-                description: Topic configs, under Kafka's names. Values are numbers, booleans or strings.
+                description: |-
+                  Topic configs, under Kafka's names. Values are numbers, booleans or strings. remote.storage.enable and local.retention.ms
+                  tier the topic, and tailrace.backup.enable: false leaves its records out of the backup.
                 properties:
                   min.insync.replicas:
                     description: At most the number of replicas.

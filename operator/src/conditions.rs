@@ -93,13 +93,14 @@ impl Event {
         is_new.then(|| Event { warning, ..Event::normal(&ready.reason, &ready.message) })
     }
 
-    /// Tells of a new reason why a condition is false.
+    /// Tells of a new reason why a condition is false, unless that is an ordinary wait.
     pub fn of_warning(
         type_: &str,
         earlier: &[meta::Condition],
         current: &[meta::Condition],
     ) -> Option<Event> {
-        let now = find(current, type_).filter(|it| it.status == "False")?;
+        let now =
+            find(current, type_).filter(|it| it.status == "False" && !it.reason.starts_with(WAITING))?;
         let is_new = find(earlier, type_).is_none_or(|earlier| earlier.reason != now.reason);
         is_new.then(|| Event::warning(&now.reason, &now.message))
     }

@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
+use tailrace_metadata::restore::{Origin, Restore, RestoreOrder, RestoreStep, Saved, Source};
+use tailrace_metadata::tiering::BucketPolicy;
 use tailrace_metadata::voters::voter_count;
 use tailrace_metadata::{
     Command, Endpoint, Image, IsrChange, Layout, MetadataDelta, NewTopic, Outcome, Policy, Rack, Refusal,
@@ -12,12 +14,14 @@ use tailrace_metadata::{
 };
 use tailrace_rpc::watch::{Mechanisms, RedactedImage};
 use tailrace_settings::SCHEDULE_TARGET;
-use tailrace_types::{BrokerId, DiskId, TopicId};
+use tailrace_settings::remote::STORAGE_ENABLE;
+use tailrace_types::{BrokerId, DiskId, LeaderEpoch, ProducerId, TopicId};
 
 use crate::admin_client::ClusterMetadata;
 use crate::resources::{Cluster, Topic};
 
 pub const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
+pub const BUCKET: &str = "s3://backups/demo";
 
 fn metadata(name: &str) -> Value {
     json!({"name": name, "namespace": "data", "uid": format!("uid-{name}"), "generation": 1, "creationTimestamp": NOW})
@@ -63,6 +67,31 @@ impl Brokers {
         brokers
     }
 
+    /// Three that have been founded from [`BUCKET`], and have yet to read it.
+    pub fn restoring() -> Brokers {
+        let mut brokers = Brokers::racked(3);
+        let restore = Some(RestoreOrder { url: BUCKET.into(), time: None });
+        brokers.submit(&Command::SetPolicy(Policy { restore, ..brokers.image.policy.clone() })).unwrap();
+        brokers
+    }
+
+    pub fn restore(&mut self, saved: &Saved, takes_over: bool) {
+        let as_of = tailrace_types::Timestamp(NOW.as_millisecond());
+        let (leader_epoch, next_producer) = (LeaderEpoch(1000), ProducerId(1000));
+        let begin = Restore { point: 1, as_of, takes_over, leader_epoch, next_producer, is_done: false };
+        let origin = Origin { source: Source::Own, partitions: BTreeSet::new(), as_of, restored: as_of };
+        let topics = saved.topics.iter().map(|topic| RestoreStep::Topic(topic.clone(), origin.clone()));
+        let rest = [RestoreStep::Records(saved.records.clone()), RestoreStep::Finish];
+        for step in [RestoreStep::Begin(begin)].into_iter().chain(topics).chain(rest) {
+            self.submit(&Command::Restore(step)).unwrap();
+        }
+    }
+
+    pub fn give_bucket(&mut self) {
+        let bucket = Some(BucketPolicy { retention_ms: 604_800_000, retention_bytes: -1 });
+        self.submit(&Command::SetPolicy(Policy { bucket, ..self.image.policy.clone() })).unwrap();
+    }
+
     pub fn start(&mut self, id: i32, rack: Rack) {
         let registration = Registration {
             id: BrokerId(id),
@@ -99,7 +128,14 @@ impl Brokers {
         id
     }
 
-    /// Likewise. It makes an existing topic a schedule topic, or gives it another target.
+    pub fn create_tiered(&mut self, name: &str) -> TopicId {
+        let (topic, changes) =
+            (self.create(name, 1, 3), [(STORAGE_ENABLE.into(), Some("true".into()))].into());
+        self.submit(&Command::AlterTopicConfigs { topic, changes, replace: false }).unwrap();
+        topic
+    }
+
+    /// As a client would. It makes an existing topic a schedule topic, or gives it another target.
     pub fn set_target(&mut self, name: &str, target: &str) {
         let topic = self.image.topic_named(name).unwrap().id;
         let changes = [(SCHEDULE_TARGET.into(), Some(target.into()))].into();

@@ -10,6 +10,7 @@ use tailrace_settings::BrokerSettings;
 use tailrace_types::TopicId;
 
 use crate::admin_client::PollResult;
+use crate::cluster::WAITING_FOR_RESTORE;
 use crate::conditions::Condition;
 use crate::resources::{Cluster, KafkaResource, Key};
 use crate::tenants::Tenant;
@@ -40,11 +41,26 @@ pub fn image_of<'a>(
     resource: &impl KafkaResource,
     last_poll: &'a Option<PollResult>,
 ) -> Result<&'a RedactedImage, Condition> {
+    check_not_restoring(resource, last_poll)?;
     last_poll.iter().flatten().next().map(|metadata| &*metadata.image).ok_or_else(|| {
         let message =
             format!("Cluster {} has no controller that answers; see its status", resource.cluster());
         Condition::unknown("WaitingForCluster", message)
     })
+}
+
+/// Until then the metadata has only a part of the backup's topics, users and owners.
+pub fn check_not_restoring(
+    resource: &impl KafkaResource,
+    last_poll: &Option<PollResult>,
+) -> Result<(), Condition> {
+    match last_poll.iter().flatten().any(|metadata| metadata.image.is_restoring()) {
+        true => Err(Condition::no(
+            WAITING_FOR_RESTORE,
+            format!("Cluster {} is being restored", resource.cluster()),
+        )),
+        false => Ok(()),
+    }
 }
 
 pub fn check_not_paused(cluster: &Cluster) -> Result<(), Condition> {

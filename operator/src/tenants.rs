@@ -116,8 +116,7 @@ fn guests(cluster: &Cluster) -> impl Iterator<Item = &AllowedNamespace> {
 
 /// The brokers' settings, as far as the spec and the metadata tell.
 pub fn settings(cluster: &Cluster, image: &RedactedImage) -> BrokerSettings {
-    let given =
-        BrokerSettings::from_pairs(cluster.spec.config.as_text().unwrap_or_default()).unwrap_or_default();
+    let given = cluster.settings().unwrap_or_default();
     given.with_dynamic(Configs::new(), image.configs(&Scope::AllBrokers).clone())
 }
 

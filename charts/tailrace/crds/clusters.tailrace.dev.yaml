@@ -37,6 +37,10 @@ spec:
       name: External
       priority: 1
       type: string
+    - jsonPath: .status.conditions[?(@.type=='BackedUp')].reason
+      name: Backup
+      priority: 1
+      type: string
     - jsonPath: .status.rocketmqEndpoint
       name: RocketMQ
       priority: 1
@@ -367,6 +371,50 @@ spec:
                     minimum: 1.0
                     type: integer
                 type: object
+              objectStorage:
+                description: >-
+                  The bucket that everything is backed up to, and that tiered topics keep their
+                  older records in.
+                nullable: true
+                properties:
+                  endpoint:
+                    description: >-
+                      For a store that is not the cloud's own, such as
+                      https://minio.storage.svc:9000. With http:// it goes without TLS.
+                    maxLength: 1024
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: >-
+                        endpoint must be a URL such as https://minio:9000, with its scheme and without
+                        keys
+                      rule: self.matches('^(https?://[^@?#]+)?$')
+                  region:
+                    description: The region of an s3:// bucket.
+                    maxLength: 64
+                    nullable: true
+                    type: string
+                  secretName:
+                    description: |-
+                      A Secret whose keys are the cloud's environment variables, such as AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. A change
+                      to it restarts the brokers, one at a time. Left out, they use their pod's workload identity.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                    type: string
+                  url:
+                    description: >-
+                      s3://BUCKET/PREFIX, gs://BUCKET/PREFIX or az://CONTAINER/PREFIX. The bucket
+                      must exist, and each cluster needs a prefix of its own.
+                    maxLength: 1024
+                    type: string
+                    x-kubernetes-validations:
+                    - message: >-
+                        url must be s3://BUCKET/PREFIX, gs://BUCKET/PREFIX or az://CONTAINER/PREFIX,
+                        with no keys in it; a file:// folder would be lost with the brokers
+                      rule: self.matches('^(s3|gs|az)://[^@?#]+$')
+                required:
+                - url
+                type: object
               paused:
                 default: false
                 description: |-
@@ -411,6 +459,51 @@ spec:
                         memory must be a size such as 512Mi; with no unit it is in bytes, and m is a
                         thousandth
                       rule: "!('memory' in self) || isQuantity(string(self['memory'])) && !quantity(string(self['memory'])).isLessThan(quantity('16Mi'))"
+                type: object
+              restore:
+                description: |-
+                  Founds the cluster from a backup, and does nothing to one that exists. With the url and endpoint of objectStorage, it takes that
+                  bucket over. Otherwise it makes a copy, and never writes to the source.
+                nullable: true
+                properties:
+                  endpoint:
+                    description: Left out, it is that of objectStorage. An empty one is the cloud's own.
+                    maxLength: 1024
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: >-
+                        endpoint must be a URL such as https://minio:9000, with its scheme and without
+                        keys
+                      rule: self.matches('^(https?://[^@?#]+)?$')
+                  region:
+                    description: Left out, it is that of objectStorage.
+                    maxLength: 64
+                    nullable: true
+                    type: string
+                  secretName:
+                    description: >-
+                      The keys for this bucket, as in objectStorage. Left out, they are those of
+                      objectStorage.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                    type: string
+                  time:
+                    description: "Such as 2027-01-05T09:00:00Z: the cluster comes back at the last backup point up to then. Left out: the newest."
+                    maxLength: 64
+                    nullable: true
+                    type: string
+                  url:
+                    description: The objectStorage.url of the cluster that made the backup.
+                    maxLength: 1024
+                    type: string
+                    x-kubernetes-validations:
+                    - message: >-
+                        url must be s3://BUCKET/PREFIX, gs://BUCKET/PREFIX or az://CONTAINER/PREFIX,
+                        with no keys in it; a file:// folder would be lost with the brokers
+                      rule: self.matches('^(s3|gs|az)://[^@?#]+$')
+                required:
+                - url
                 type: object
               rocketmq:
                 description: "Opens port 8081 for RocketMQ 5's clients, on the bootstrap Service and through external. Write `rocketmq: {}`."
@@ -612,6 +705,33 @@ spec:
           status:
             nullable: true
             properties:
+              backup:
+                description: Present with objectStorage. It is refreshed about once a minute.
+                nullable: true
+                properties:
+                  bytes:
+                    description: Of the records that the bucket holds for the present topics.
+                    format: int64
+                    nullable: true
+                    type: integer
+                  newestPoint:
+                    description: The time of the latest backup point. None is made while nothing changes.
+                    nullable: true
+                    type: string
+                  oldestPoint:
+                    description: The earliest time that can be restored.
+                    nullable: true
+                    type: string
+                  updated:
+                    description: When these last changed.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  url:
+                    description: The bucket that the brokers use.
+                    nullable: true
+                    type: string
+                type: object
               balancedFor:
                 description: A digest of the brokers and racks over which replicas were last evened out.
                 nullable: true
@@ -662,7 +782,8 @@ spec:
                   Available: every partition has a leader. Applied: the spec is in force. Ready: both, and
                   every broker is up. Replicated: no topic has only one replica. Finalized: no upgrade is open.
                   Secured: every client must log in; its message says who can get in. Spread: no brokers share a node, or one of several racks, whose loss
-                  would stop writes. Confined: each allowed namespace keeps to its own names and limits.
+                  would stop writes. Confined: each allowed namespace keeps to its own names and limits. BackedUp: the bucket has all but
+                  the last few seconds. Restored: a restore has copied everything, and its source can go.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -791,6 +912,83 @@ spec:
                 format: int32
                 nullable: true
                 type: integer
+              restore:
+                description: Present if the cluster was founded from a backup, or is to be.
+                nullable: true
+                properties:
+                  bytesToCopy:
+                    description: >-
+                      What replicas have yet to copy to their volumes. They serve it from the bucket
+                      meanwhile.
+                    format: int64
+                    nullable: true
+                    type: integer
+                  point:
+                    description: The time of the backup point that the cluster came back at.
+                    nullable: true
+                    type: string
+                  takesOver:
+                    description: >-
+                      Whether it has taken that bucket over. Otherwise it is a copy, and only reads
+                      it.
+                    nullable: true
+                    type: boolean
+                  updated:
+                    description: When these last changed.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  waitingPartitions:
+                    description: Partitions that do not serve yet.
+                    format: int64
+                    nullable: true
+                    type: integer
+                type: object
+              restoreSource:
+                description: >-
+                  What the pods have of spec.restore. It outlasts that field until Restored is
+                  true.
+                nullable: true
+                properties:
+                  endpoint:
+                    description: Left out, it is that of objectStorage. An empty one is the cloud's own.
+                    maxLength: 1024
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: >-
+                        endpoint must be a URL such as https://minio:9000, with its scheme and without
+                        keys
+                      rule: self.matches('^(https?://[^@?#]+)?$')
+                  region:
+                    description: Left out, it is that of objectStorage.
+                    maxLength: 64
+                    nullable: true
+                    type: string
+                  secretName:
+                    description: >-
+                      The keys for this bucket, as in objectStorage. Left out, they are those of
+                      objectStorage.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                    type: string
+                  time:
+                    description: "Such as 2027-01-05T09:00:00Z: the cluster comes back at the last backup point up to then. Left out: the newest."
+                    maxLength: 64
+                    nullable: true
+                    type: string
+                  url:
+                    description: The objectStorage.url of the cluster that made the backup.
+                    maxLength: 1024
+                    type: string
+                    x-kubernetes-validations:
+                    - message: >-
+                        url must be s3://BUCKET/PREFIX, gs://BUCKET/PREFIX or az://CONTAINER/PREFIX,
+                        with no keys in it; a file:// folder would be lost with the brokers
+                      rule: self.matches('^(s3|gs|az)://[^@?#]+$')
+                required:
+                - url
+                type: object
               rocketmqEndpoint:
                 description: >-
                   The address for RocketMQ's clients inside Kubernetes, once a broker has the

@@ -47,11 +47,16 @@ impl Change {
             all_topics: brokers
                 || old.tenants() != new.tenants()
                 || old.format() != new.format()
+                || buckets(old) != buckets(new)
                 || outward_schedules(old).ne(outward_schedules(new)),
             topics: changed.chain(removed).map(|topic| topic.name.clone()).chain(released.cloned()).collect(),
             users,
         }
     }
+}
+
+fn buckets(image: &RedactedImage) -> (bool, bool) {
+    (image.policy.bucket.is_some(), image.is_restoring())
 }
 
 /// The schedule topics that lead out of a tenant's names, and whose they are. Its Users' ACLs depend on them.
@@ -98,7 +103,7 @@ fn outline(image: &RedactedImage) -> impl PartialEq {
         count(|state| state.original().len() == 1),
         image.topics().filter(|topic| topic.kind().is_internal()).count(),
     ];
-    (counts, moving, image.format(), image.configs(&Scope::AllBrokers))
+    (counts, moving, image.format(), buckets(image), image.configs(&Scope::AllBrokers))
 }
 
 #[cfg(test)]

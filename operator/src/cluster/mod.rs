@@ -1,6 +1,8 @@
 //! Turns a `Cluster` into running brokers: observe, plan, apply.
 
 mod apply;
+mod backup_status;
+mod buckets;
 mod certificates;
 mod connection;
 mod external;
@@ -33,6 +35,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
+pub use backup_status::WAITING_FOR_RESTORE;
 pub use connection::Connection;
 use k8s_openapi::jiff::Timestamp;
 use kube::runtime::controller::Action;
@@ -83,10 +86,11 @@ pub async fn reconcile(cluster: Arc<GuardedCluster>, context: Arc<Context>) -> R
     let recheck = status::recheck_after(&status, now).min(renewal.unwrap_or(Duration::MAX));
     if cluster.status.as_ref() != Some(&status) {
         let earlier = cluster.status.as_ref().map_or(&[][..], |earlier| &earlier.conditions);
-        let warnings =
-            [status::SPREAD, status::CONFINED].map(|it| Event::of_warning(it, earlier, &status.conditions));
-        let events: Vec<_> =
+        let warnings = [status::SPREAD, status::CONFINED, backup_status::BACKED_UP, backup_status::RESTORED]
+            .map(|it| Event::of_warning(it, earlier, &status.conditions));
+        let mut events: Vec<_> =
             warnings.into_iter().chain([Event::of_change(earlier, &status.conditions)]).flatten().collect();
+        events.dedup();
         let written = context.write_status(&Cluster { status: Some(status), ..cluster.clone() }).await?;
         for event in events.into_iter().filter(|_| written) {
             context.publish_event(cluster, event).await;

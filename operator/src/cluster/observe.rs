@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use futures_util::future::join_all;
@@ -11,8 +12,10 @@ use kube::api::{DynamicObject, ListParams};
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 use tailrace_rpc::Identity;
+use tailrace_rpc::admin::{BackupReport, BackupStatus};
 use tailrace_rpc::watch::Mechanisms;
 use tailrace_types::{BrokerId, PartitionId, TopicId};
+use tokio::time::timeout;
 
 use super::certificates::Side;
 use super::connection::{Connection, connect, dialable};
@@ -20,12 +23,15 @@ use super::objects::{self, Kind};
 use super::owners::Declared;
 use super::parts::{BrokerPod, Claim};
 use super::scheduling::{self, Destination};
-use super::{external, moves, names, scaling, security, spread};
+use super::{backup_status, buckets, external, moves, names, scaling, security, spread};
 use crate::admin_client::{ClusterMetadata, PollResult};
 use crate::context::{Context, explain};
 use crate::login::ADMIN;
 use crate::resources::{Cluster, KafkaResource, Key};
 use crate::{group, secrets, topic};
+
+/// A broker that waits for another, or for the bucket, must not slow a roll.
+const REPORT_DEADLINE: Duration = Duration::from_secs(4);
 
 #[derive(Clone, Debug, Default)]
 pub struct Observed {
@@ -51,6 +57,8 @@ pub struct Observed {
     pub asked_replicas: BTreeMap<TopicId, usize>,
     /// The bytes of each broker's logs. They are asked for only while replicas move, or may have to.
     pub sizes: BTreeMap<BrokerId, BTreeMap<PartitionId, u64>>,
+    /// It is asked for only with a bucket, or during a restore.
+    pub backup: Option<BackupReport>,
 }
 
 impl Observed {
@@ -60,6 +68,10 @@ impl Observed {
 
     pub fn metadata(&self) -> Option<&ClusterMetadata> {
         self.last_poll.as_ref()?.as_ref().ok()
+    }
+
+    pub fn is_restoring(&self) -> bool {
+        self.metadata().is_some_and(|metadata| metadata.image.is_restoring())
     }
 
     /// How many pods the StatefulSet asks for.
@@ -73,7 +85,7 @@ pub async fn observe(cluster: &Cluster, context: &Arc<Context>) -> Result<Observ
     let key = Key::of(cluster);
     let mut observed = Observed::default();
     read_parts(cluster, context, &mut observed).await.map_err(explain).context("cannot read its parts")?;
-    for name in security::secret_names(cluster) {
+    for name in security::secret_names(cluster).into_iter().chain(buckets::secret_names(cluster)) {
         let secret = secrets::read(context, &key.namespace, &name).await?;
         observed.secrets.extend(secret.map(|secret| (name, secret)));
     }
@@ -82,6 +94,7 @@ pub async fn observe(cluster: &Cluster, context: &Arc<Context>) -> Result<Observ
     if let Some(Ok(connection)) = secret.map(|secret| connect(cluster, secret, &observed, context)) {
         ask_brokers(&key, &connection, &mut observed).await;
         ask_sizes(cluster, &connection, &mut observed).await;
+        ask_backup(cluster, &connection, &mut observed).await;
         check_admin_password(cluster, &connection, &mut observed).await;
     }
     if let Some(crowd) = spread::crowd(&observed) {
@@ -205,6 +218,12 @@ async fn ask_sizes(cluster: &Cluster, connection: &Connection, observed: &mut Ob
         .live_brokers()
         .map(|broker| async { Some((broker.id, admin.peer(&broker.peer_address).log_sizes().await.ok()?)) });
     observed.sizes = join_all(asked).await.into_iter().flatten().collect();
+}
+
+async fn ask_backup(cluster: &Cluster, connection: &Connection, observed: &mut Observed) {
+    let is_needed = observed.metadata().is_some_and(|it| backup_status::needs_report(cluster, &it.image));
+    let Some(admin) = connection.admin.as_ref().filter(|_| is_needed) else { return };
+    observed.backup = timeout(REPORT_DEADLINE, admin.look_up(BackupStatus {})).await.ok().flatten();
 }
 
 async fn check_admin_password(cluster: &Cluster, connection: &Connection, observed: &mut Observed) {

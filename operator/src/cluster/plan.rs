@@ -8,6 +8,7 @@ use kube::ResourceExt;
 use tailrace_metadata::{Command, Rack};
 use tailrace_types::BrokerId;
 
+use super::buckets::{self, Buckets};
 use super::names::{self, RECOVER_ANNOTATION};
 use super::objects::{Kind, Object};
 use super::observe::Observed;
@@ -20,7 +21,7 @@ use super::{external, moves, optional_ports, owners, scaling, security, spread, 
 use crate::Environment;
 use crate::admin_client::ClusterMetadata;
 use crate::conditions::Condition;
-use crate::resources::{Cluster, MovesStatus, SpreadAttempt};
+use crate::resources::{Cluster, MovesStatus, RestoreSpec, SpreadAttempt};
 
 #[derive(Debug, Default)]
 pub struct Plan {
@@ -45,6 +46,9 @@ pub struct Plan {
     pub ignored_settings: Vec<String>,
     /// Those that the pods are to have.
     pub optional_ports: Vec<optional_ports::OptionalPort>,
+    pub buckets: Buckets,
+    /// Why the pods do not get those of the spec.
+    pub bucket_obstacle: Option<Condition>,
     /// When the next certificate is due.
     pub next_renewal: Option<Timestamp>,
     // The rest goes to the status.
@@ -58,6 +62,7 @@ pub struct Plan {
     pub balanced_for: Option<String>,
     pub handled: BTreeMap<String, String>,
     pub safeguards: Safeguards,
+    pub restore_source: Option<RestoreSpec>,
     /// `None` without a controller.
     pub spread: Option<Condition>,
     pub spread_attempt: Option<SpreadAttempt>,
@@ -93,6 +98,7 @@ pub fn plan(cluster: &Cluster, observed: &Observed, environment: &Environment, n
         balanced_for: earlier.balanced_for,
         handled: earlier.handled,
         safeguards,
+        restore_source: earlier.restore_source,
         spread_attempt: earlier.spread_attempt,
         ..Plan::default()
     };
@@ -101,9 +107,11 @@ pub fn plan(cluster: &Cluster, observed: &Observed, environment: &Environment, n
     // Secrets for a spec that is refused would send clients to the wrong port.
     let secrets = if guarded.is_ok() { secrets } else { Vec::new() };
     plan.is_spec_unsafe = guarded.is_err();
-    let usable = guarded.and(settings.as_ref().map_err(Condition::clone)).and_then(|it| secured.map(|()| it));
+    let allowed = secured.and(buckets::decide(cluster, observed, &mut plan));
+    let usable = guarded.and(settings.as_ref().map_err(Condition::clone)).and_then(|it| allowed.map(|()| it));
     optional_ports::decide(cluster, observed, environment, &mut plan);
     let revision = workload::decide(cluster, observed, usable, secrets, environment, &mut plan);
+    buckets::hold_founding(cluster, observed, revision, &mut plan);
     safeguards::record(cluster, observed, &mut plan);
     owners::decide(cluster, observed, environment, &mut plan);
     if let Ok(settings) = &settings {
@@ -121,12 +129,17 @@ pub fn plan(cluster: &Cluster, observed: &Observed, environment: &Environment, n
     // Moves that were planned for other brokers or racks than these would be wasted.
     let is_settled =
         !plan.commands.iter().any(|it| matches!(it, Command::SetRack { .. } | Command::SetLeaving(_, None)));
-    if is_settled {
+    if is_settled && !observed.is_restoring() {
         moves::decide(cluster, observed, &mut plan);
     }
     // Late, since a StorageClass may refuse.
     volumes::grow(cluster, observed, &mut plan);
     spread::decide(cluster, observed, now, &mut plan);
+    // The controller would refuse the rest, and it needs the racks to place what it restores.
+    if observed.is_restoring() {
+        plan.owners.clear();
+        plan.commands.retain(|it| matches!(it, Command::SetRack { .. } | Command::SetExternalAddress(..)));
+    }
 
     let outlasts_pause = |step: &Step| match step {
         Step::Apply(object) => object.kind == Kind::PodDisruptionBudget && volumes::must_keep_pods(observed),

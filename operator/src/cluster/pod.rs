@@ -14,7 +14,8 @@ use super::names::{
     self, CLIENT_PORT, CLUSTER_LABEL, EXTERNAL_PORT, METRICS_PORT, PEER_PORT, RESTART_ANNOTATION, TLS_PORT,
 };
 use super::objects::digest;
-use super::optional_ports::{CONSOLE, OptionalPort, console_addresses};
+use super::optional_ports::{CONSOLE, console_addresses};
+use super::plan::Plan;
 use super::security::served_secret;
 use super::settings::Settings;
 use crate::Environment;
@@ -41,11 +42,14 @@ const SYNC_ALLOWANCE: Duration = Duration::from_secs(15);
 pub fn template(
     cluster: &Cluster,
     settings: &Settings,
-    optional: &[OptionalPort],
+    plan: &Plan,
     environment: &Environment,
     live: Option<&Value>,
 ) -> Result<Value, String> {
-    let mut own = own_template(cluster, settings, optional, environment);
+    let mut own = own_template(cluster, settings, plan, environment);
+    if let Some(digest) = &plan.buckets.keys_digest {
+        own["metadata"]["annotations"]["tailrace.dev/bucket-keys"] = json!(digest);
+    }
     // Removing the annotation orders nothing.
     let earlier =
         live.and_then(|set| set["spec"]["template"]["metadata"]["annotations"][RESTART_ANNOTATION].as_str());
@@ -106,12 +110,7 @@ fn secret_volumes(cluster: &Cluster, key: &Key) -> Vec<(Value, &'static str)> {
     all
 }
 
-fn own_template(
-    cluster: &Cluster,
-    settings: &Settings,
-    optional: &[OptionalPort],
-    environment: &Environment,
-) -> Value {
+fn own_template(cluster: &Cluster, settings: &Settings, plan: &Plan, environment: &Environment) -> Value {
     let key = Key::of(cluster);
     let brokers = json!({"matchLabels": {CLUSTER_LABEL: key.name}});
     let apart = |label: &str| json!({"weight": 100, "podAffinityTerm": {"topologyKey": label, "labelSelector": brokers}});
@@ -148,7 +147,7 @@ fn own_template(
                 "whenUnsatisfiable": "ScheduleAnyway",
                 "labelSelector": brokers,
             }],
-            "containers": [container(cluster, &key, settings, optional, environment)],
+            "containers": [container(cluster, &key, settings, plan, environment)],
             "volumes": volumes,
         },
     })
@@ -158,10 +157,10 @@ fn container(
     cluster: &Cluster,
     key: &Key,
     settings: &Settings,
-    optional: &[OptionalPort],
+    plan: &Plan,
     environment: &Environment,
 ) -> Value {
-    let (any, security) = (environment.any_address(), cluster.security());
+    let (any, security, optional) = (environment.any_address(), cluster.security(), &plan.optional_ports);
     let host = names::client_host(key, "$(POD_NAME)", environment.domain.as_deref());
     let mut flags = vec![
         ("--id", "$(ORDINAL)".to_string()),
@@ -202,13 +201,9 @@ fn container(
     if security.client_authority().is_some() {
         flags.push(("--tls-client-ca", format!("{CLIENT_AUTHORITY_FOLDER}/{AUTHORITY}")));
     }
+    let given = settings.arguments.iter().map(|(name, value)| ("--set", format!("{name}={value}")));
     // Kubernetes would expand $(NAME).
-    flags.extend(
-        settings
-            .arguments
-            .iter()
-            .map(|(name, value)| ("--set", format!("{name}={value}").replace('$', "$$"))),
-    );
+    flags.extend(given.chain(plan.buckets.flags()).map(|(flag, value)| (flag, value.replace('$', "$$"))));
     if let Some(logging) = &cluster.spec.logging {
         flags.push(("--log-level", format!("{:?}", logging.level).to_lowercase()));
         flags.push(("--log-format", format!("{:?}", logging.format).to_lowercase()));
@@ -271,6 +266,9 @@ fn container(
         },
         "volumeMounts": mounts,
     });
+    if let keys @ [_, ..] = &plan.buckets.env_from()[..] {
+        container["envFrom"] = json!(keys);
+    }
     if image == LOCAL_IMAGE {
         container["imagePullPolicy"] = json!("Never");
     }

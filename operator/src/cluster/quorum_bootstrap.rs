@@ -62,8 +62,9 @@ pub fn decide(cluster: &Cluster, observed: &Observed, size: i32) -> Decision {
     };
     if founded.is_empty() && all.is_some() {
         let message = format!(
-            "cluster {id} was founded here, but every disk is blank. Restore the volumes; or, to start \
-             again without its records, delete this Cluster and its volume claims and apply it again"
+            "cluster {id} was founded here, but every disk is blank. Put the volumes back; or delete this \
+             Cluster and its volume claims and apply it again, with spec.restore to come back from its backup, \
+             or without it to start empty"
         );
         return blocked(recorded, Condition::no("DisksBlank", message));
     }

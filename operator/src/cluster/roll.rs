@@ -64,7 +64,13 @@ pub fn decide<'a>(
         let is_better_kept = is_in_doubt && works(pod.revision.as_deref());
         !pod.leaving && !is_better_kept && !is_live(id) && pod.running_since.is_none_or(is_stuck)
     };
-    let broken = outdated.iter().filter(|(id, pod)| is_broken(**id, pod));
+    // Such a pod serves nobody, and may never be ready without the new spec, as after a mistake in spec.restore.
+    let is_unfounded = plan.quorum_bootstrap.cluster.is_none() && plan.quorum_bootstrap.orders.is_empty();
+    let is_idle = |id: BrokerId, pod: &BrokerPod| {
+        let is_blank = matches!(observed.identities.get(&id), Some(Ok(it)) if it.founding.is_none());
+        !pod.leaving && !pod.ready && (is_unfounded && is_blank || observed.is_restoring())
+    };
+    let broken = outdated.iter().filter(|(id, pod)| is_idle(**id, pod) || is_broken(**id, pod));
     let (wiped, kept): (Vec<_>, Vec<_>) =
         broken.partition(|(id, _)| observed.terminating_claims.contains_key(id));
     let replace = |broker: BrokerId, pod: &BrokerPod, check, event| {
@@ -72,8 +78,16 @@ pub fn decide<'a>(
     };
     let mut steps: Vec<_> = (kept.iter())
         .map(|&&(&id, pod)| {
-            let message = format!("replacing {}, which does not work", name(id));
-            replace(id, pod, Check::Down, Event::normal("Restarting", message))
+            let (check, why) = match is_idle(id, pod) {
+                true => (Check::Nothing, "serves nobody yet"),
+                false => (Check::Down, "does not work"),
+            };
+            replace(
+                id,
+                pod,
+                check,
+                Event::normal("Restarting", format!("replacing {}, which {why}", name(id))),
+            )
         })
         .collect();
     steps.extend(wiped.iter().filter(|_| !is_replacing(observed, plan)).find_map(|&&(&id, pod)| {

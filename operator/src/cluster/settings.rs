@@ -6,7 +6,9 @@ use tailrace_metadata::acls::USER;
 use tailrace_metadata::encoding::{FIRST_FORMAT, FORMAT};
 use tailrace_metadata::{Command, Scope, format_for_setting};
 use tailrace_rpc::watch::RedactedImage;
-use tailrace_settings::{BrokerSettings, Flags, Reading, check_dynamic_config, is_foreign, schema_registry};
+use tailrace_settings::{
+    BrokerSettings, Flags, Reading, check_dynamic_config, is_foreign, remote, schema_registry,
+};
 
 use super::names;
 use super::objects::Kind;
@@ -16,7 +18,7 @@ use crate::bare_keys;
 use crate::conditions::Condition;
 use crate::configs::{self, Configs};
 use crate::login::ADMIN;
-use crate::resources::{Cluster, Key, byte_rate};
+use crate::resources::{Cluster, Key, TIERING_SWITCH, byte_rate};
 
 pub const SUPER_USERS: &str = "super.users";
 pub const MECHANISMS: &str = "sasl.enabled.mechanisms";
@@ -49,6 +51,7 @@ impl Settings {
         if pairs.remove(MECHANISMS).is_some() {
             faults.push(format!("set spec.security.authentication in place of {MECHANISMS}"));
         }
+        faults.extend(take_bucket_settings(cluster, &mut pairs));
         let mut arguments = Vec::new();
         if let Some(registry) = &cluster.spec.schema_registry {
             if pairs.contains_key(schema_registry::URL) {
@@ -86,6 +89,24 @@ impl Settings {
         let (changes, _) = configs::changes(&self.live, managed, image.configs(&Scope::AllBrokers))?;
         Some(Command::AlterConfigs { scope: Scope::AllBrokers, changes, replace: false })
     }
+}
+
+/// The spec's own fields are checked, and wait for brokers that know them. Returns the faults.
+fn take_bucket_settings(cluster: &Cluster, pairs: &mut Configs) -> Vec<String> {
+    let fields = [
+        (remote::URL, "objectStorage.url"),
+        (remote::ENDPOINT, "objectStorage.endpoint"),
+        (remote::REGION, "objectStorage.region"),
+        (remote::RESTORE_ENDPOINT, "restore.endpoint"),
+        (remote::RESTORE_REGION, "restore.region"),
+    ];
+    let has_bucket = cluster.spec.object_storage.is_some().to_string();
+    let switch = pairs.remove(TIERING_SWITCH).filter(|value| !value.trim().eq_ignore_ascii_case(&has_bucket));
+    let misplaced = fields.into_iter().filter(|(name, _)| pairs.remove(*name).is_some());
+    misplaced
+        .map(|(name, field)| format!("set spec.{field} in place of {name}"))
+        .chain(switch.map(|_| format!("{TIERING_SWITCH} follows from spec.objectStorage; leave it out")))
+        .collect()
 }
 
 fn split(pairs: Configs, format: u16) -> Result<(String, Configs), String> {

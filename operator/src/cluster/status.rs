@@ -8,6 +8,7 @@ use tailrace_rpc::watch::RedactedImage;
 use tailrace_rpc::{Identity, Trouble};
 use tailrace_types::BrokerId;
 
+use super::backup_status::{self, BACKED_UP, RESTORE_FAILED, RESTORED, WAITING_FOR_RESTORE};
 use super::names::{self, REPLACE_ANNOTATION};
 use super::observe::Observed;
 use super::plan::Plan;
@@ -34,15 +35,22 @@ pub fn status(
     let generation = cluster.metadata.generation;
     let metadata = observed.metadata();
 
-    let obstacle = plan.obstacle.clone().or(failure.map(|why| Condition::no("ApplyFailed", why)));
+    let (backup, backed_up) = backup_status::backup(cluster, observed, plan, now).unzip();
+    let (restore, restored) =
+        backup_status::restore(cluster, observed, plan, failure.as_deref(), now).unzip();
+    let restored_if = |reason: &str| restored.clone().filter(|restored| restored.reason == reason);
+    let failure = restored_if(RESTORE_FAILED).or(failure.map(|why| Condition::no("ApplyFailed", why)));
+    let obstacle = plan.obstacle.clone().or(failure);
     // What needs a person comes before what only needs time.
     let unapplied = plan.unapplied.iter().min_by_key(|condition| condition.is_wait());
     let applied = obstacle.clone().or(unapplied.cloned());
-    let unavailable = unavailable(observed, plan);
+    let unavailable = restored_if(WAITING_FOR_RESTORE).or(unavailable(observed, plan));
     let absent = listed((0..plan.size).filter_map(|id| absence(&key, observed, BrokerId(id))))
         .map(|brokers| Condition::no("WaitingForBrokers", format!("waiting for {brokers}")));
     let problem = (volumes::terminating(cluster, observed).or(obstacle))
         .or(plan.quorum_bootstrap.obstacle.clone())
+        .or(restored_if(WAITING_FOR_RESTORE)
+            .filter(|_| observed.pods.values().all(|pod| pod.trouble.is_none())))
         .or(absent)
         .or(unavailable.clone())
         .or(applied.clone());
@@ -69,6 +77,9 @@ pub fn status(
         (SPREAD, plan.spread.clone().unwrap_or_else(unknown)),
         (CONFINED, tenants::confined(cluster, metadata.map(|metadata| &*metadata.image))),
     ];
+    let optional = [(BACKED_UP, backed_up), (RESTORED, restored)];
+    let conditions =
+        conditions.into_iter().chain(optional.into_iter().filter_map(|(name, it)| Some((name, it?))));
 
     let is_ready = |id: &BrokerId| {
         observed.pods[id].ready && metadata.is_some_and(|metadata| metadata.image.is_live(*id))
@@ -87,7 +98,7 @@ pub fn status(
         observed_generation: generation,
         conditions: conditions
             .map(|(name, one)| one.for_status(name, &earlier.conditions, generation, now))
-            .into(),
+            .collect(),
         cluster_id: earlier.cluster_id.or(plan.quorum_bootstrap.cluster.map(Into::into)),
         bootstrap: Some(plan.bootstrap.clone()),
         external_bootstrap: plan.external_bootstrap.clone(),
@@ -100,6 +111,9 @@ pub fn status(
         controller: metadata.map(|metadata| metadata.controller.0),
         brokers: brokers.collect(),
         moves: plan.moves.clone(),
+        backup,
+        restore,
+        restore_source: plan.restore_source.clone(),
         format: metadata.map(|metadata| metadata.image.format().into()),
         managed_config: plan.managed_config.clone(),
         balanced_for: plan.balanced_for.clone(),
@@ -127,6 +141,7 @@ pub fn recheck_after(status: &ClusterStatus, now: Timestamp) -> Duration {
             Duration::from_millis(500)
         }
         Some(_) => Duration::from_secs(2),
+        None if let Some(soon) = backup_status::recheck_after(status) => soon,
         // Nodes are not watched.
         None if find(&status.conditions, SPREAD).is_some_and(|it| it.status == "False") => {
             Duration::from_secs(15)

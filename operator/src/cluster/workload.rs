@@ -26,10 +26,9 @@ pub fn decide<'a>(
     let key = Key::of(cluster);
     let set = observed.object(Kind::StatefulSet, &key.name);
     let workload = settings.and_then(|settings| {
-        let template =
-            pod::template(cluster, settings, &plan.optional_ports, environment, set).map_err(|why| {
-                Condition::no("InvalidPodTemplate", format!("spec.podTemplate is not applied: {why}"))
-            })?;
+        let template = pod::template(cluster, settings, plan, environment, set).map_err(|why| {
+            Condition::no("InvalidPodTemplate", format!("spec.podTemplate is not applied: {why}"))
+        })?;
         Ok([
             objects::config_map(cluster, &settings.file),
             objects::stateful_set(cluster, plan.size, template, set),

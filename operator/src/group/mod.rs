@@ -47,11 +47,13 @@ pub async fn reconcile(guarded: Arc<GuardedGroup>, context: Arc<Context>) -> Res
         context.groups.state_filter(|other| other.0.as_ref().is_ok_and(|other| other.is_rival_of(group)));
     let metadata = admin.as_ref().and_then(|admin| admin.last_poll()?.ok());
     let image = metadata.as_ref().map(|metadata| &*metadata.image);
+    // A group that has yet to be restored would be taken for absent.
+    let serving = admin.as_ref().filter(|_| !image.is_some_and(|image| image.is_restoring()));
     let is_stranger = cluster
         .iter()
         .flatten()
         .any(|it| ownership::check_allowed(group, it).is_ok() && plan::is_stranger(group, it, image));
-    let asked = match admin.as_ref().filter(|_| is_stranger) {
+    let asked = match serving.filter(|_| is_stranger) {
         Some(admin) => admin.look_up(Groups { groups: vec![group.kafka_name().into()] }).await,
         None => None,
     };
@@ -71,7 +73,7 @@ pub async fn reconcile(guarded: Arc<GuardedGroup>, context: Arc<Context>) -> Res
         (Ok(plan), Some(admin)) => apply(group, plan, admin, &context).await,
         (planned, _) => planned.map(drop),
     };
-    let told = match admin.as_ref().filter(|_| !applied.as_ref().is_err_and(ownership::is_turned_away)) {
+    let told = match serving.filter(|_| !applied.as_ref().is_err_and(ownership::is_turned_away)) {
         Some(admin) => admin.look_up(Groups { groups: vec![group.kafka_name().into()] }).await,
         None => None,
     };

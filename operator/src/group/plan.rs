@@ -40,6 +40,7 @@ pub struct Plan {
 /// What to do, or else why nothing can be done.
 pub fn plan(group: &ConsumerGroup, observed: &Observed<'_>) -> Result<Plan, Condition> {
     let cluster = ownership::cluster_of(group, &observed.cluster)?;
+    ownership::check_not_restoring(group, &observed.last_poll)?;
     let known = ownership::image_of(group, &observed.last_poll).ok();
     let rivals: Vec<_> =
         observed.rivals.iter().copied().filter(|it| !is_stranger(it, cluster, known)).collect();

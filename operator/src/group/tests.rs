@@ -270,3 +270,13 @@ fn an_unrestricted_namespace_finds_its_group_again_by_the_brokers_record() {
         );
     }
 }
+
+#[test]
+fn a_group_waits_for_a_restore() {
+    let (cluster, mut brokers) = (cluster(json!({})), Brokers::restoring());
+    let mut billing = group(json!({"backlog": {"maxAge": "1m"}}));
+    assert_eq!(settle(&mut billing, &cluster, &mut brokers), json!({}));
+    assert_eq!(billing.status.as_ref().unwrap().conditions[0].reason, "WaitingForRestore");
+    brokers.restore(&Default::default(), true);
+    assert_eq!(settle(&mut billing, &cluster, &mut brokers), json!({"tailrace.backlog.max.age.ms": "60000"}));
+}

@@ -8,10 +8,12 @@ use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use tailrace_settings::BrokerSettings;
 
 use super::tenants::allowed_namespaces;
 use super::{
-    AllowedNamespace, ClusterStatus, Config, Security, config, free_form, quantities, quantity, secret_name,
+    AllowedNamespace, ClusterStatus, Config, ObjectStorage, RestoreSpec, Security, config, free_form,
+    quantities, quantity, secret_name,
 };
 
 #[derive(CustomResource, KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -35,6 +37,12 @@ use super::{
     printcolumn(name = "Reason", type_ = "string", json_path = ".status.conditions[?(@.type=='Ready')].reason"),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
     printcolumn(name = "External", type_ = "string", json_path = ".status.externalBootstrap", priority = 1),
+    printcolumn(
+        name = "Backup",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type=='BackedUp')].reason",
+        priority = 1
+    ),
     printcolumn(name = "RocketMQ", type_ = "string", json_path = ".status.rocketmqEndpoint", priority = 1),
     printcolumn(
         name = "Message",
@@ -121,6 +129,13 @@ pub struct ClusterSpec {
     /// The registry by which views, searches and the console decode Avro, Protobuf and JSON Schema records.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub schema_registry: Option<SchemaRegistry>,
+    /// The bucket that everything is backed up to, and that tiered topics keep their older records in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub object_storage: Option<ObjectStorage>,
+    /// Founds the cluster from a backup, and does nothing to one that exists. With the url and endpoint of objectStorage, it takes that
+    /// bucket over. Otherwise it makes a copy, and never writes to the source.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restore: Option<RestoreSpec>,
     /// How replicas are moved between brokers.
     #[serde(default)]
     pub moves: Moves,
@@ -138,7 +153,16 @@ pub struct ClusterSpec {
     pub paused: bool,
 }
 
+/// Kafka's switch for tiering, which here follows from `objectStorage`.
+pub const TIERING_SWITCH: &str = "remote.log.storage.system.enable";
+
 impl Cluster {
+    /// As far as `config` tells.
+    pub fn settings(&self) -> Result<BrokerSettings, String> {
+        let pairs = self.spec.config.as_text()?.into_iter().filter(|(name, _)| name != TIERING_SWITCH);
+        BrokerSettings::from_pairs(pairs).map_err(|faults| faults.to_string())
+    }
+
     /// With everything off if the spec has none.
     pub fn security(&self) -> &Security {
         static OFF: LazyLock<Security> = LazyLock::new(Security::default);
@@ -183,6 +207,8 @@ impl Default for ClusterSpec {
             rocketmq: None,
             console: None,
             schema_registry: None,
+            object_storage: None,
+            restore: None,
             moves: Moves::default(),
             format: None,
             logging: None,

@@ -6,7 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::keyed_conditions;
+use super::{BackupSummary, RestoreProgress, RestoreSpec, keyed_conditions};
 
 #[derive(JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -17,7 +17,8 @@ pub struct ClusterStatus {
     /// Available: every partition has a leader. Applied: the spec is in force. Ready: both, and
     /// every broker is up. Replicated: no topic has only one replica. Finalized: no upgrade is open.
     /// Secured: every client must log in; its message says who can get in. Spread: no brokers share a node, or one of several racks, whose loss
-    /// would stop writes. Confined: each allowed namespace keeps to its own names and limits.
+    /// would stop writes. Confined: each allowed namespace keeps to its own names and limits. BackedUp: the bucket has all but
+    /// the last few seconds. Restored: a restore has copied everything, and its source can go.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(schema_with = "keyed_conditions")]
     pub conditions: Vec<Condition>,
@@ -57,6 +58,15 @@ pub struct ClusterStatus {
     /// Present while replicas move.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub moves: Option<MovesStatus>,
+    /// Present with objectStorage. It is refreshed about once a minute.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub backup: Option<BackupSummary>,
+    /// Present if the cluster was founded from a backup, or is to be.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restore: Option<RestoreProgress>,
+    /// What the pods have of spec.restore. It outlasts that field until Restored is true.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restore_source: Option<RestoreSpec>,
     /// The finalized data format.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub format: Option<i32>,

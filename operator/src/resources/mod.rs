@@ -1,5 +1,6 @@
 //! The resources that users write. Their doc comments become the CRDs' descriptions.
 
+mod buckets;
 mod cluster;
 mod cluster_status;
 mod config;
@@ -14,7 +15,10 @@ mod user;
 
 use std::fmt;
 
-pub use cluster::{Cluster, ClusterSpec, External, ExternalType, Resources, RocketMq, Storage};
+pub use buckets::{BackupSummary, ObjectStorage, RestoreProgress, RestoreSpec};
+pub use cluster::{
+    Cluster, ClusterSpec, External, ExternalType, Resources, RocketMq, Storage, TIERING_SWITCH,
+};
 pub use cluster_status::{BrokerStatus, ClusterStatus, MovesStatus, Safeguard, SpreadAttempt};
 pub use config::Config;
 pub use group::{

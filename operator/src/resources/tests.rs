@@ -18,6 +18,7 @@ fn the_examples_are_valid_and_have_no_stray_fields() {
         include_str!("../../../examples/cluster.yaml"),
         include_str!("../../../examples/kind/cluster.yaml"),
         include_str!("../../../examples/secure-cluster.yaml"),
+        include_str!("../../../examples/backed-up-cluster.yaml"),
         include_str!("../../../examples/rocketmq.yaml").split_once("---\n").unwrap().0,
     ] {
         let example: Cluster = serde_saphyr::from_str(yaml).unwrap();
@@ -175,4 +176,17 @@ fn a_setting_means_the_same_however_yaml_spells_it() {
     assert_eq!(text(json!(0.5)).unwrap(), "0.5");
     assert_eq!(text(json!(true)).unwrap(), "true");
     assert!(text(json!(["delete"])).unwrap_err().contains("\"key\" must be"));
+}
+
+#[test]
+fn a_bucket_is_in_a_cloud_and_its_keys_are_in_a_secret() {
+    for field in ["objectStorage", "restore"] {
+        let at = |url: &str, endpoint: &str| {
+            validate_cel(&cluster(json!({field: {"url": url, "endpoint": endpoint}})))
+        };
+        at("s3://backups/demo", "http://minio:9000").and(at("az://backups", "")).unwrap();
+        assert_refused(at("file:///data/backup", ""), "lost with the brokers");
+        assert_refused(at("s3://id:key@backups/demo", ""), "no keys");
+        assert_refused(at("gs://backups/demo", "minio:9000"), "with its scheme");
+    }
 }

@@ -89,7 +89,8 @@ pub struct TopicSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 100))]
     pub replicas: Option<i32>,
-    /// Topic configs, under Kafka's names. Values are numbers, booleans or strings.
+    /// Topic configs, under Kafka's names. Values are numbers, booleans or strings. remote.storage.enable and local.retention.ms
+    /// tier the topic, and tailrace.backup.enable: false leaves its records out of the backup.
     #[serde(default, skip_serializing_if = "Config::is_empty")]
     #[schemars(schema_with = "config::schema")]
     pub config: Config,

@@ -9,7 +9,8 @@ use kube::ResourceExt;
 use tailrace_metadata::owners::{OWNERS_FORMAT, Owned};
 use tailrace_metadata::{Command, Refusal, RefusalKind, Topic as LiveTopic, policy, views};
 use tailrace_rpc::watch::RedactedImage;
-use tailrace_settings::{BACKPRESSURE_GROUP, BrokerSettings, SCHEDULE_TARGET};
+use tailrace_settings::remote::STORAGE_ENABLE;
+use tailrace_settings::{BACKPRESSURE_GROUP, SCHEDULE_TARGET};
 use tailrace_types::TopicId;
 
 use super::changes::{self, Change};
@@ -163,13 +164,14 @@ fn needed(
         topic.spec.replicas.map_or(Ok(()), |count| it.check_replicas(count as usize))
     });
     let Some(live) = image.topic_named(topic.topic_name()) else {
-        replicas?;
+        replicas.and(check_tiering(configs, &Configs::new(), cluster, image))?;
         return Ok(vec![changes::create(topic, configs.clone(), cluster, allowance, image, observed)?]);
     };
     check_same_kind(topic, live)?;
     // What cannot be done must not hold up what can.
     let wanted = [
-        changes::configure(topic, configs, live, allowance),
+        check_tiering(configs, &live.configs, cluster, image)
+            .and_then(|()| changes::configure(topic, configs, live, allowance)),
         changes::grow(topic, live, allowance, image, observed),
     ];
     let flaw = wanted.iter().find_map(|it| it.as_ref().err().cloned()).or(replicas.err());
@@ -177,6 +179,22 @@ fn needed(
     match possible.is_empty() {
         true => Err(flaw.unwrap_or_else(|| readiness(topic, image.backing(live), cluster, image))),
         false => Ok(possible),
+    }
+}
+
+/// The controller's own refusal would name a setting that a Cluster cannot have.
+fn check_tiering(
+    wanted: &Configs,
+    live: &Configs,
+    cluster: &Cluster,
+    image: &RedactedImage,
+) -> Result<(), Condition> {
+    let is_tiered = |configs: &Configs| configs.get(STORAGE_ENABLE).is_some_and(|value| value == "true");
+    let needs = format!("{STORAGE_ENABLE} needs the Cluster's spec.objectStorage");
+    match cluster.spec.object_storage {
+        _ if !is_tiered(wanted) || is_tiered(live) || image.policy.bucket.is_some() => Ok(()),
+        Some(_) => Err(Condition::no("WaitingForCluster", format!("{needs}, which is not in force yet"))),
+        None => Err(Condition::no("NoObjectStorage", needs)),
     }
 }
 
@@ -245,12 +263,7 @@ fn delete(topic: &Topic, observed: &Observed<'_>) -> Result<Step, Condition> {
         return keep(&condition.message);
     }
     image.check_has_no_views(live).map_err(|refusal| Condition::no("HasViews", refusal.message))?;
-    let settings = cluster
-        .spec
-        .config
-        .as_text()
-        .and_then(|pairs| BrokerSettings::from_pairs(pairs).map_err(|error| error.to_string()));
-    let settings = settings.map_err(|why| {
+    let settings = cluster.settings().map_err(|why| {
         Condition::no(
             "WaitingForCluster",
             format!("the Cluster's config must be valid to delete a topic: {why}"),

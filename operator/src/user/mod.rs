@@ -200,7 +200,8 @@ pub async fn sweep(cluster: &Cluster, context: &Context) -> Result<()> {
     if newest.is_none_or(|it| it.meta().generation != cluster.metadata.generation) {
         return Ok(());
     }
-    let Some(Ok(metadata)) = admin.last_poll() else { return Ok(()) };
+    let metadata = admin.last_poll().and_then(Result::ok).filter(|it| !it.image.is_restoring());
+    let Some(metadata) = metadata else { return Ok(()) };
     let orphans: Vec<_> =
         owners.all(&home, &metadata.image).into_iter().filter(is_orphan).take(MAX_REVOCATIONS).collect();
     if orphans.is_empty() || crds::is_going::<User>(&context.client).await? {

@@ -58,7 +58,8 @@ pub enum UserOwners {
 impl UserOwners {
     /// Finds where the entries are, and moves them to the brokers once those can hold them.
     pub async fn open(&mut self, admin: &AdminClient, cluster: &Key, context: &Context) -> Result<()> {
-        let Some(Ok(metadata)) = admin.last_poll() else { return Ok(()) };
+        let metadata = admin.last_poll().and_then(Result::ok).filter(|it| !it.image.is_restoring());
+        let Some(metadata) = metadata else { return Ok(()) };
         match (metadata.image.format() >= OWNERS_FORMAT, &self) {
             (true, UserOwners::InBrokers) | (false, UserOwners::InConfigMap(_)) => {}
             (false, _) => {

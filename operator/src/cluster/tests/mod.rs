@@ -1,5 +1,6 @@
 //! A Cluster's plan and status, on a small model of Kubernetes.
 
+mod buckets;
 mod certificates;
 mod changes;
 mod console;
@@ -54,6 +55,7 @@ fn blank(id: i32) -> Identity {
         address,
         founding: None,
         is_opening_logs: false,
+        restore: None,
         report: None,
     }
 }
@@ -270,7 +272,7 @@ impl World {
     }
 
     fn status(&self) -> ClusterStatus {
-        status(&self.cluster, &self.observed, &self.plan(), None, NOW)
+        status(&self.cluster, &self.observed, &self.plan(), None, self.now)
     }
 
     #[track_caller]

@@ -496,3 +496,49 @@ fn a_minimum_above_the_clusters_default_replicas_is_told() {
     let mut orders = topic("orders", json!({"config": {"min.insync.replicas": 4}}));
     World::of(3).expect(&mut orders, "True", "MinimumCapped", "3 replicas");
 }
+
+#[test]
+fn a_topic_waits_for_a_restore_and_then_adopts_what_came_back() {
+    let (mut lost, spec) = (World::of(3), json!({"partitions": 2, "config": {"retention.ms": 86_400_000}}));
+    let mut before = topic("orders", spec.clone());
+    lost.settle(&mut before);
+
+    let (mut world, mut orders) =
+        (World { brokers: Brokers::restoring(), ..World::of(3) }, topic("orders", spec));
+    world.expect(&mut orders, "False", "WaitingForRestore", "data/demo is being restored");
+    let restoring = Ok(world.brokers.metadata());
+    world.brokers.restore(&lost.brokers.image.saved(), true);
+    assert!(crate::admin_client::Change::between(Some(&restoring), &Ok(world.brokers.metadata())).all_topics);
+    assert_eq!(world.settle(&mut orders), [""; 0]);
+    assert_eq!(orders.status.unwrap().topic_id, before.status.unwrap().topic_id);
+}
+
+#[test]
+fn a_tenant_tiers_a_topic_once_there_is_a_bucket_and_keeps_to_its_retention() {
+    const DAY: i64 = 86_400_000;
+    let tiered = |total: i64, local: i64| {
+        let config =
+            json!({"remote.storage.enable": true, "retention.ms": total, "local.retention.ms": local});
+        json!({"cluster": "data/demo", "config": config})
+    };
+    let mut spec = json!({"allowedNamespaces": [{"name": "shop", "names": ["orders"], "limits": {"maxRetention": "30d"}}]});
+    let (mut world, mut orders) = (World::of(3), topic("orders", tiered(30 * DAY, DAY)));
+    (world.cluster, orders.metadata.namespace) = (Some(cluster(spec.clone())), Some("shop".into()));
+    world.expect(&mut orders, "False", "NoObjectStorage", "the Cluster's spec.objectStorage");
+    spec["objectStorage"] = json!({"url": crate::fixtures::BUCKET});
+    world.cluster = Some(cluster(spec));
+    world.expect(&mut orders, "False", "WaitingForCluster", "not in force yet");
+    world.brokers.give_bucket();
+    world.expect(&mut orders, "True", "InSync", "");
+    assert_eq!(world.configs()["remote.storage.enable"], "true");
+
+    world.may_refuse = true;
+    for (spec, reason, cause) in [
+        (tiered(31 * DAY, DAY), "OverLimit", "maxRetention"),
+        (tiered(30 * DAY, 31 * DAY), "Refused", "must not exceed retention.ms"),
+        (json!({"cluster": "data/demo"}), "Refused", "deletes the records that only the bucket has"),
+    ] {
+        edit(&mut orders, spec);
+        world.expect(&mut orders, "False", reason, cause);
+    }
+}

@@ -428,3 +428,30 @@ fn a_schedule_topic_takes_no_writes_for_a_foreign_target_unless_the_clusters_nam
     world.brokers.submit(&Command::SetOwner(Owned::Topic, "shop.shared".into(), None)).unwrap();
     assert_eq!(denied(&mut world), ["Write shop.shared"]);
 }
+
+#[test]
+fn a_tenants_user_works_again_after_a_restore_with_or_without_its_secret() {
+    for keeps_secret in [true, false] {
+        let mut world = World::new(json!({"allowedNamespaces": [{"name": "shop", "prefix": "shop."}]}));
+        let access = json!([{"topicPrefix": "shop.", "allow": ["Read"]}]);
+        let mut app = guest("shop.app", json!({"access": access, "rocketmq": {}}));
+        world.settle(&app);
+        let owner = world.entry.take().unwrap().owner;
+        world.brokers.submit(&Command::SetOwner(Owned::User, "shop.app".into(), Some(owner))).unwrap();
+        let (saved, acls) = (world.brokers.image.saved(), world.acls("shop.app"));
+        let (password, key) = (world.file("password").to_owned(), world.file("accessKey").to_owned());
+
+        world.brokers = Brokers::restoring();
+        world.brokers.restore(&saved, true);
+        assert!(world.brokers.image.access_keys().is_empty());
+        app.metadata.uid = Some("from Git".into());
+        world.secrets.own.take_if(|_| !keeps_secret);
+        let home = Key::of(&world.cluster);
+        world.entry = super::UserOwners::InBrokers.get("shop.app", &home, &world.brokers.redacted());
+        assert_eq!(world.settle(&app).reason, "RocketMqOff");
+        assert!(world.takes("shop.app", world.file("password")));
+        assert!(world.brokers.image.access_keys().contains_key(world.file("accessKey")));
+        assert_eq!([world.file("password") == password, world.file("accessKey") == key], [keeps_secret; 2]);
+        assert_eq!(world.acls("shop.app"), acls);
+    }
+}
