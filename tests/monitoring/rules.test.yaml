@@ -545,3 +545,87 @@ tests:
         exp_samples:
           - {labels: '{alertname="TailraceGroupNeverStarted",consumergroup="late",owner_namespace="shop"}', value: 1}
           - {labels: '{alertname="TailraceBacklogTooOld",consumergroup="g",owner_namespace="pay"}', value: 1}
+
+  - name: a backup alerts when it stays behind or never starts, through a lost scrape, and not for a short outage
+    interval: 15s
+    input_series:
+      - series: 'tailrace_backup_age_seconds{namespace="n",cluster="down"}'
+        values: 30+15x11 stale _x2 270+15x40
+      - series: 'tailrace_backup_state{namespace="n",cluster="down",state="behind"}'
+        values: 1x11 stale _x2 1x40
+      - series: 'tailrace_backup_age_seconds{namespace="n",cluster="new"}'
+        values: 0+15x60
+      - series: 'tailrace_backup_state{namespace="n",cluster="new",state="starting"}'
+        values: 1x60
+      - series: 'tailrace_backup_age_seconds{namespace="n",cluster="blip"}'
+        values: 30+15x12 5x48
+      - series: 'tailrace_backup_state{namespace="n",cluster="blip",state="behind"}'
+        values: 1x12 0x48
+      - series: 'tailrace_backup_age_seconds{namespace="n",cluster="hourly"}'
+        values: 2000+15x60
+      - series: 'tailrace_backup_state{namespace="n",cluster="hourly",state="current"}'
+        values: 1x60
+      - series: 'tailrace_backup_age_seconds{namespace="n",cluster="usurped"}'
+        values: 0+15x60
+      - series: 'tailrace_backup_state{namespace="n",cluster="usurped",state="refused"}'
+        values: 1x60
+    promql_expr_test:
+      - expr: &clusters group by (alertname, cluster) (ALERTS{alertstate="firing"})
+        eval_time: 4m
+        exp_samples:
+          - {labels: '{alertname="TailraceBucketRefused",cluster="usurped"}', value: 1}
+      - expr: *clusters
+        eval_time: 6m
+        exp_samples:
+          - {labels: '{alertname="TailraceBackupBehind",cluster="down"}', value: 1}
+          - {labels: '{alertname="TailraceBackupBehind",cluster="new"}', value: 1}
+          - {labels: '{alertname="TailraceBucketRefused",cluster="usurped"}', value: 1}
+
+  - name: a bad object alerts while it is needed, and a new hole for an hour
+    interval: 15s
+    input_series:
+      - series: 'tailrace_backup_bad_objects{namespace="n",cluster="c"}'
+        values: 0x20 1x300
+      - series: 'tailrace_backup_holes{namespace="n",cluster="c"}'
+        values: 2x20 3x300
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 4m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 8m
+        exp_samples:
+          - {labels: '{alertname="TailraceBackupBadObjects"}', value: 1}
+          - {labels: '{alertname="TailraceBackupHoles"}', value: 1}
+      - expr: *firing
+        eval_time: 70m
+        exp_samples:
+          - {labels: '{alertname="TailraceBackupBadObjects"}', value: 1}
+
+  - name: a restore alerts when it does not serve or does not advance, and not for taking long
+    interval: 15s
+    input_series:
+      - series: 'tailrace_backup_state{namespace="n",cluster="metadata",state="restoring"}'
+        values: 1x80
+      - series: 'tailrace_restore_waiting_partitions{namespace="n",cluster="partitions"}'
+        values: 3x80
+      - series: 'tailrace_restore_remaining_bytes{namespace="n",cluster="partitions"}'
+        values: 5000x80
+      - series: 'tailrace_restore_remaining_bytes{namespace="n",cluster="copy"}'
+        values: 5000-100x8 4200x72
+      - series: 'tailrace_restore_remaining_bytes{namespace="n",cluster="large"}'
+        values: 100000-100x80
+      - series: 'tailrace_restore_waiting_partitions{namespace="n",cluster="done"}'
+        values: 3x4 0x76
+      - series: 'tailrace_restore_remaining_bytes{namespace="n",cluster="done"}'
+        values: 5000x4 0x76
+    promql_expr_test:
+      - expr: *clusters
+        eval_time: 9m
+        exp_samples: []
+      - expr: count by (alertname, cluster) (ALERTS{alertstate="firing"})
+        eval_time: 19m
+        exp_samples:
+          - {labels: '{alertname="TailraceRestoreStuck",cluster="metadata"}', value: 1}
+          - {labels: '{alertname="TailraceRestoreStuck",cluster="partitions"}', value: 1}
+          - {labels: '{alertname="TailraceRestoreStuck",cluster="copy"}', value: 1}

@@ -296,6 +296,52 @@ groups:
           summary: >-
             {{ $value }} partitions in {{ $labels.namespace }}/{{ $labels.cluster }} may have lost records in the last hour.
 
+  - name: tailrace.backups
+    rules:
+      # The brokers judge the age by the backup's interval.
+      - alert: TailraceBackupBehind
+        expr: |
+          last_over_time(tailrace_backup_age_seconds[2m])
+          and on (namespace, cluster) last_over_time(tailrace_backup_state{state=~"starting|behind"}[2m]) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            The backup of {{ $labels.namespace }}/{{ $labels.cluster }} is {{ $value | humanizeDuration }} behind.
+      - alert: TailraceBucketRefused
+        expr: last_over_time(tailrace_backup_state{state="refused"}[2m]) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: >-
+            {{ $labels.namespace }}/{{ $labels.cluster }} is not backed up, because its bucket is another cluster's.
+      - alert: TailraceBackupBadObjects
+        expr: last_over_time(tailrace_backup_bad_objects[2m]) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: >-
+            {{ $value }} objects in the bucket of {{ $labels.namespace }}/{{ $labels.cluster }} are missing or damaged.
+      # A hole stays for days, and nothing can fill it.
+      - alert: TailraceBackupHoles
+        expr: last_over_time(tailrace_backup_holes[2m]) - min_over_time(tailrace_backup_holes[1h]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            In the last hour, {{ $labels.namespace }}/{{ $labels.cluster }} has deleted records that its backup never got.
+      - alert: TailraceRestoreStuck
+        expr: |
+          group by (namespace, cluster) (
+            last_over_time(tailrace_backup_state{state="restoring"}[2m]) == 1
+            or last_over_time(tailrace_restore_waiting_partitions[2m]) > 0
+            or last_over_time(tailrace_restore_remaining_bytes[2m]) > 0 and changes(tailrace_restore_remaining_bytes[5m]) == 0
+          )
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: >-
+            A restore in {{ $labels.namespace }}/{{ $labels.cluster }} is stuck.
+
   - name: tailrace.security
     rules:
       # By default the operator renews with 45 days left, and cert-manager with 30.
