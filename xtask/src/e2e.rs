@@ -11,7 +11,7 @@ use crate::deploy::Kubernetes;
 use crate::earlier::Earlier;
 use crate::image::{self, Image};
 use crate::shell::{Run, command, prefixed, require};
-use crate::{Build, cargo, power, scratch, workspace};
+use crate::{Build, cargo, power, scratch};
 
 /// The tests know these names too. All are made anew for each test, and deleted after a pass.
 const NAMESPACE: &str = "tailrace-e2e";
@@ -120,10 +120,6 @@ fn test(
             .args(["checkstyle:check", "compile", "dependency:build-classpath"])
             .run()?;
     }
-    if name == "restore" {
-        require(&["curl"])?;
-        test.env("SEAWEEDFS", seaweedfs()?);
-    }
     if name == "backlog" {
         require(&["go"])?;
         test.env(
@@ -133,19 +129,6 @@ fn test(
         test.env("KEDA_CRDS", go_module(KEDA)?.join("config/crd/bases"));
     }
     test.envs(environment.iter().cloned()).run()
-}
-
-/// The test may run where nothing can be fetched.
-fn seaweedfs() -> Result<PathBuf> {
-    let prefix = workspace().join("target/seaweedfs");
-    let program = prefix.join("bin/weed");
-    if !program.exists() {
-        require(&["micromamba"])?;
-        command("micromamba", &["create", "-y", "-q", "-c", "conda-forge", "seaweedfs", "-p"])
-            .arg(prefix)
-            .run()?;
-    }
-    Ok(program)
 }
 
 fn go_module(name: &str) -> Result<PathBuf> {

@@ -49,6 +49,13 @@ impl Namespace {
         Ok(serde_json::from_str(&self.run(&format!("get -o json {what}"))?)?)
     }
 
+    /// A kubeconfig for the docs' commands, which name no namespace.
+    pub fn as_default(self) -> Result<String> {
+        let mut config: Value = serde_json::from_str(&self.run("config view --minify --flatten -o json")?)?;
+        config["contexts"][0]["context"]["namespace"] = self.0.into();
+        Ok(config.to_string())
+    }
+
     /// One file of a Secret.
     pub fn secret(self, name: &str, file: &str) -> Result<String> {
         // Arguments cannot hold spaces, and a template takes tabs as well.

@@ -3,7 +3,6 @@
 use std::fs;
 
 use anyhow::Result;
-use serde_json::Value;
 
 use super::{DEMO, OTHER};
 use crate::manual::{Terminal, plan};
@@ -17,11 +16,7 @@ fn the_commands_work_as_written() -> Result<()> {
     println!();
     for (namespace, steps) in [(DEMO, plan::OPEN_CLUSTER), (OTHER, plan::SECURE_CLUSTER)] {
         let mut terminal = Terminal::open(PROFILE)?;
-        // The pages name no namespace, so a copy of the kubeconfig makes the test's the default.
-        let mut config: Value =
-            serde_json::from_str(&namespace.run("config view --minify --flatten -o json")?)?;
-        config["contexts"][0]["context"]["namespace"] = namespace.0.into();
-        fs::write(terminal.folder().join("kubeconfig"), config.to_string())?;
+        fs::write(terminal.folder().join("kubeconfig"), namespace.as_default()?)?;
         terminal.follow(steps)?;
     }
     Ok(())

@@ -12,6 +12,7 @@ mod manual;
 mod monitors;
 mod operator;
 mod repairs;
+mod restore;
 mod rocketmq;
 mod security;
 mod slips;
