@@ -19,11 +19,16 @@ pub fn tailrace(arguments: &str) -> Result<Ran> {
 }
 
 pub fn tailrace_reading(arguments: &str, input: &[u8]) -> Result<Ran> {
+    let ran = tailrace_quietly(arguments, input)?;
+    print!("$ tailrace {arguments}\n{:.4000}{}", ran.stdout, ran.stderr);
+    Ok(ran)
+}
+
+pub fn tailrace_quietly(arguments: &str, input: &[u8]) -> Result<Ran> {
     let mut file = tempfile::tempfile()?;
     file.write_all(input).and_then(|()| file.rewind())?;
     let output = Command::new(crate::program()?).args(arguments.split(' ')).stdin(file).output()?;
     let (stdout, stderr) = (String::from_utf8(output.stdout)?, String::from_utf8(output.stderr)?);
-    print!("$ tailrace {arguments}\n{stdout:.4000}{stderr}");
     Ok(Ran { status: output.status.code().context("a signal ended it")?, stdout, stderr })
 }
 

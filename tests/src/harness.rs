@@ -67,6 +67,11 @@ impl TestCluster {
         Ok(TestCluster(Cluster::plan(program()?, &log_dir()?, size, &[QUICK, settings].concat())?))
     }
 
+    /// For a test that has several. Its logs get a folder of this name.
+    pub fn plan_named(name: &str, size: usize, settings: &[&str]) -> Result<TestCluster> {
+        Ok(TestCluster(Cluster::plan(program()?, &log_dir()?.join(name), size, &[QUICK, settings].concat())?))
+    }
+
     pub fn running(size: usize, settings: &[&str]) -> Result<TestCluster> {
         let mut cluster = TestCluster::plan(size, settings)?;
         cluster.start()?;

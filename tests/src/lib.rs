@@ -20,7 +20,7 @@ mod witness;
 mod workers;
 mod writer;
 
-pub use command::{Ran, columns, fails, items, rows, tailrace, tailrace_reading, warnings};
+pub use command::{Ran, columns, fails, items, rows, tailrace, tailrace_quietly, tailrace_reading, warnings};
 pub use group::{Group, Membership};
 pub use harness::{Shared, TestCluster, log_dir, program, shared, workspace};
 pub use member::{Member, poll_until, read_all, read_what_is_left, settle};

@@ -6,7 +6,8 @@ use clap::Args;
 use crate::shell::{Run, command, prefixed, require};
 use crate::{cargo, kafka};
 
-pub const MODULES: [&str; 8] = [
+pub const MODULES: [&str; 9] = [
+    "backups::s3::",
     "tools::",
     "jvm::",
     "clients::",

@@ -18,7 +18,7 @@ pub fn bench(options: &[String]) -> Result<()> {
     if !given(&["--help", "-h", "kafka"]) {
         bench.env("TAILRACE_BIN", cargo::broker(profile)?);
     }
-    if !given(&["--help", "-h", "tailrace", "console", "saturation", "scale", "timers"]) {
+    if !given(&["--help", "-h", "tailrace", "backup", "console", "saturation", "scale", "timers"]) {
         require(&["java"])?;
         match given(&["rocketmq"]) {
             true => bench.env("ROCKETMQ_CLASSPATH", fetch("rocketmq")?),

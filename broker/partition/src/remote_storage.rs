@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
 use parking_lot::Mutex;
@@ -11,9 +12,12 @@ use tailrace_remote::{Archive, Cache, Catalog, Error, Fault, PIECE_BYTES, Pace, 
 use tailrace_settings::remote::{RemoteSettings, URL};
 use tailrace_types::{ClusterId, PartitionId};
 use tokio::sync::watch;
+use tokio::time::Instant;
 
 /// Past it, more are only logged.
 const MAX_FAULTS: usize = 1000;
+/// Work that is still wanted has been tried again by then.
+const TROUBLE_LASTS: Duration = Duration::from_secs(120);
 
 pub struct RemoteStorage {
     /// The cluster's own bucket.
@@ -30,8 +34,9 @@ pub struct RemoteStorage {
     reading: [tokio::sync::Mutex<()>; 2],
     /// Objects that were found bad, by the partition that needs them and their keys.
     faults: Mutex<BTreeMap<(PartitionId, String), Fault>>,
-    /// Why each kind of work last failed, until it succeeds.
-    troubles: Mutex<BTreeMap<Work, String>>,
+    /// When and why each kind of work last failed, until it succeeds.
+    troubles: Mutex<BTreeMap<Work, (Instant, String)>>,
+    trouble_lasts: Duration,
 }
 
 #[derive(Clone, Default)]
@@ -98,6 +103,7 @@ impl RemoteStorage {
             reading,
             faults,
             troubles,
+            trouble_lasts: settings.backup_interval + TROUBLE_LASTS,
         })
     }
 
@@ -147,11 +153,6 @@ impl RemoteStorage {
     }
 
     fn publish(&self, standing: Standing) {
-        if let Some(catalog) = &standing.catalog {
-            self.faults
-                .lock()
-                .retain(|(id, _), fault| catalog.archive(*id).is_some_and(|it| it.may_need(fault)));
-        }
         let before = self.standing.send_replace(standing);
         if let Some(why) = self.refusal().filter(|_| before.ownership != self.ownership()) {
             tracing::error!("{why}");
@@ -202,9 +203,8 @@ impl RemoteStorage {
         faults.len() < MAX_FAULTS && faults.insert((id, fault.key.clone()), fault.clone()).is_none()
     }
 
-    /// For an object that has been put back.
-    pub fn forget_faults(&self, is_gone: impl Fn(PartitionId, &Fault) -> bool) {
-        self.faults.lock().retain(|(id, _), fault| !is_gone(*id, fault));
+    pub(crate) fn forget_fault(&self, id: PartitionId, fault: &Fault) {
+        self.faults.lock().remove(&(id, fault.key.clone()));
     }
 
     pub fn faults(&self) -> Vec<(PartitionId, Fault)> {
@@ -225,7 +225,7 @@ impl RemoteStorage {
         let mut troubles = self.troubles.lock();
         match outcome.as_ref().map_err(ToString::to_string) {
             Ok(_) => drop(troubles.remove(&work)),
-            Err(why) if troubles.insert(work, why.clone()).is_none() => {
+            Err(why) if troubles.insert(work, (Instant::now(), why.clone())).is_none() => {
                 tracing::warn!(why, "{}", work.failure())
             }
             Err(_) => {}
@@ -239,10 +239,10 @@ impl RemoteStorage {
 
     /// For people.
     pub fn troubles(&self) -> Vec<String> {
-        let failed = Vec::from_iter(
-            self.troubles.lock().iter().map(|(work, why)| format!("{}: {why}", work.failure())),
-        );
-        failed.into_iter().chain(self.own.as_ref().and_then(|own| own.slowness())).collect()
+        let mut troubles = self.troubles.lock();
+        troubles.retain(|_, (at, _)| at.elapsed() < self.trouble_lasts);
+        let failed = troubles.iter().map(|(work, (_, why))| format!("{}: {why}", work.failure()));
+        failed.chain(self.own.as_ref().and_then(|own| own.slowness())).collect()
     }
 }
 

@@ -4,6 +4,7 @@
 //! drifts within minutes.
 
 mod backlog;
+mod backup;
 mod commits;
 mod console;
 mod failover;
@@ -40,6 +41,7 @@ use crate::tls::Tls;
 use crate::usage::{compiler_seconds, warm_memory};
 use crate::workload::{WORKLOADS, Work, Workload};
 
+const BACKUP: &str = "backup";
 const CONSOLE: &str = "console";
 const FAILOVER: &str = "failover";
 const ROCKETMQ: &str = "rocketmq";
@@ -51,8 +53,8 @@ const VIEWS: &str = "views";
 const KEY_ORDER: &str = "key-order";
 /// Stands for all the workloads under TLS.
 const TLS: &str = "tls";
-const RUN_ALONE: [&str; 9] =
-    [CONSOLE, FAILOVER, KEY_ORDER, ROCKETMQ, SATURATION, SCALE, SCRAPES, TIMERS, VIEWS];
+const RUN_ALONE: [&str; 10] =
+    [BACKUP, CONSOLE, FAILOVER, KEY_ORDER, ROCKETMQ, SATURATION, SCALE, SCRAPES, TIMERS, VIEWS];
 /// JVMs are warm when their compilers together use less than this much of one core.
 const WARM_BELOW_CORES: f64 = 0.05;
 
@@ -74,7 +76,7 @@ struct Options {
     /// Kafka's settings. With both, each figure is compared with the better of the two
     #[arg(long, value_delimiter = ',', default_value = "default,tuned")]
     kafka: Vec<KafkaSettings>,
-    /// Run only these. `tls` is both under TLS. `failover` and `rocketmq`, which need root, `console`, `key-order`, `saturation`, `scale`, `scrapes`, `timers` and `views` run only when named alone
+    /// Run only these. `tls` is both under TLS. `failover` and `rocketmq`, which need root, `backup`, `console`, `key-order`, `saturation`, `scale`, `scrapes`, `timers` and `views` run only when named alone
     #[arg(long, value_delimiter = ',', value_parser = workload_names())]
     workload: Vec<String>,
     /// In `failover`, Tailrace's trials of each failure
@@ -86,6 +88,9 @@ struct Options {
     /// In `timers`, run only these
     #[arg(long, value_delimiter = ',')]
     part: Vec<timers::Part>,
+    /// In `backup`, run only these
+    #[arg(long, value_delimiter = ',')]
+    backup_part: Vec<backup::Part>,
     /// The length of `saturation`
     #[arg(long, default_value_t = 10.0)]
     minutes: f64,
@@ -139,6 +144,11 @@ fn main() -> Result<()> {
         println!("These figures are from a build with the profile {}.", options.profile);
     }
     match &options.workload[..] {
+        [name] if name == BACKUP => {
+            let plan =
+                |name: &str, brokers| plan_tailrace(&options, &options.logs.join(name), loopback(brokers)?);
+            backup::run(&plan, &options.logs, &options.backup_part, options.rounds.get())
+        }
         [name] if name == CONSOLE => {
             let mut cluster = plan_tailrace(&options, &options.logs, loopback(3)?)?;
             cluster.use_api();

@@ -14,7 +14,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
 
-use crate::{Ports, Process, tail, wait};
+use crate::{Ports, Process, http, tail, wait};
 
 pub const BUCKET: &str = "backups";
 pub const ACCESS_KEY: &str = "test";
@@ -54,7 +54,11 @@ impl S3 {
             (TempDir::with_prefix("s3-")?, [Ports::reserve()?, Ports::reserve()?], logs.join("s3.log"));
         let credentials = serde_json::json!([{"accessKey": ACCESS_KEY, "secretKey": SECRET_KEY}]);
         let identity = serde_json::json!({"name": "test", "credentials": credentials, "actions": ["Admin", "Read", "Write", "List"]});
-        fs::write(data.path().join("s3.json"), serde_json::json!({"identities": [identity]}).to_string())?;
+        let reader = serde_json::json!({"name": "anonymous", "actions": ["Read", "List"]});
+        fs::write(
+            data.path().join("s3.json"),
+            serde_json::json!({"identities": [identity, reader]}).to_string(),
+        )?;
         let mut command = Command::new(program());
         command.current_dir(&data).args([
             "server",
@@ -105,6 +109,23 @@ impl S3 {
 
     pub fn url(&self, prefix: &str) -> String {
         format!("s3://{BUCKET}/{prefix}")
+    }
+
+    /// Of the first thousand objects.
+    pub fn keys(&self, prefix: &str) -> Result<Vec<String>> {
+        let listing = http::get(self.address(), &format!("/{BUCKET}?list-type=2&prefix={prefix}"))?;
+        Ok(listing.split("<Key>").filter_map(|rest| Some(rest.split_once("</Key>")?.0.into())).collect())
+    }
+
+    /// Through the relay. Returns the answer's size.
+    pub fn download(&self, key: &str, buffer: &mut Vec<u8>) -> Result<usize> {
+        let mut stream = TcpStream::connect(&self.relay)?;
+        stream
+            .write_all(format!("GET /{BUCKET}/{key} HTTP/1.0\r\nHost: {}\r\n\r\n", self.relay).as_bytes())?;
+        buffer.clear();
+        stream.read_to_end(buffer)?;
+        ensure!(buffer.get(9..12) == Some(b"200"), "cannot get {key}");
+        Ok(buffer.len())
     }
 
     pub fn set(&self, mode: Mode) {

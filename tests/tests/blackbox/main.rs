@@ -1,13 +1,14 @@
 //! Tailrace from the outside: real processes, real clients, and a real Kubernetes cluster.
 //!
 //! `cargo test --workspace` runs all but the modules that need other programs: `cargo xtask clients` runs
-//! `tools`, `jvm`, `clients`, `differential`, `monitoring`, `manual::local`, `console` and `api::schemathesis`,
-//! `cargo xtask faults` runs `faults`, `cargo xtask rocketmq` runs `beside_rocketmq`, and `cargo xtask e2e`
+//! `tools`, `jvm`, `clients`, `differential`, `monitoring`, `manual::local`, `console`, `backups::s3` and
+//! `api::schemathesis`, `cargo xtask faults` runs `faults`, `cargo xtask rocketmq` runs `beside_rocketmq`, and `cargo xtask e2e`
 //! runs `kubernetes`.
 
 mod addresses;
 mod administration;
 mod api;
+mod backups;
 mod bad_requests;
 mod bad_starts;
 mod beside_rocketmq;

@@ -11,6 +11,7 @@ use tailrace_rig::rocketmq::proto::Message;
 use tailrace_rig::rocketmq::{Caller, MessageExt, run};
 use tailrace_tests::*;
 
+use crate::backups::{Bucket, tiered};
 use crate::clients::printed;
 use crate::prometheus::{Prometheus, shipped};
 
@@ -108,6 +109,8 @@ fn every_panel_shows_something_of_a_busy_cluster() -> Result<()> {
     let mut cluster = Secured::plan(3, &[])?;
     cluster.use_rocketmq();
     cluster.use_api();
+    let bucket = Bucket::new()?;
+    cluster.add_flags(&[bucket.setting(), "--set=tailrace.backup.interval.ms=500".into()]);
     cluster.start()?;
     let client = cluster.client();
     let job = |name, path, brokers: &[Broker]| {
@@ -130,6 +133,7 @@ fn every_panel_shows_something_of_a_busy_cluster() -> Result<()> {
     let member = Member::join(&client.bootstrap(), "billing", "orders", &[])?;
     Group::find(&client, "abandoned", "orders")?.commit(&Membership::outsider(), 0, 0)?;
     let _workers = Workers::start(&client, "jobs")?;
+    client.create(tiered(NewTopic::new("archive", 1)))?;
     client.create(NewTopic::new("due", 1))?;
     client.create(NewTopic::new("timeouts", 1).config("tailrace.schedule.target", "due"))?;
     let producer = Caller::new(&cluster[0].ports.rocketmq);
@@ -138,6 +142,8 @@ fn every_panel_shows_something_of_a_busy_cluster() -> Result<()> {
     wait::until("every query to have an answer", || {
         writer.write(20)?;
         client.append("timeouts", 0, Batch::of(["now"]))?;
+        client.append("archive", 0, Batch::of(["old"]))?;
+        client.values("archive", 0)?;
         ensure!(run(producer.route("missing")).is_err());
         poll_until(&[&member], &mut Vec::new(), 100)?;
         member.commit()?;

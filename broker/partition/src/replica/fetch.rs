@@ -63,6 +63,7 @@ pub struct FoundOffset {
 }
 
 /// Where a read has found its batches, under the partition's lock.
+#[expect(clippy::large_enum_variant, reason = "a local read must not allocate")]
 pub(super) enum Located {
     Local(Read, AbortSearch),
     Remote(Box<RemoteRead>),

@@ -8,6 +8,7 @@ mod compare;
 mod mask;
 mod scene;
 mod scripts;
+mod tiering;
 mod tree;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};

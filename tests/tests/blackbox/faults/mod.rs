@@ -2,6 +2,7 @@
 //! `cargo xtask faults` runs these tests, and sets `FAULTS_SEED`, and perhaps `FAULTS_COUNT` and `FAULTS_ONLY`.
 
 mod backfill;
+mod bucket;
 mod crowds;
 mod damage;
 mod folders;

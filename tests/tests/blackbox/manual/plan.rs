@@ -85,6 +85,25 @@ pub const LOCAL: &[&[Step]] = &[
         Run("docs/rocketmq.md", "add-key"),
     ],
     &[
+        Start("docs/backups.md", "tailrace serve --set"),
+        Ready("127.0.0.1:9308"),
+        Run("docs/backups.md", "tailrace produce"),
+        Run("docs/tiering.md", "topics create"),
+        Given("until tailrace backup status | grep 'every change is backed up'; do sleep 0.5; done"),
+        Run("docs/backups.md", "topics restore"),
+        Run("docs/backups.md", "tailrace backup verify"),
+    ],
+    &[
+        Given(
+            r#"tailrace serve --set tailrace.remote.url="file://$PWD/backup" &
+               until tailrace backup status | grep 'every change is backed up'; do sleep 0.2; done
+               kill $! && wait $!"#,
+        ),
+        Start("docs/backups.md", "--restore-from"),
+        Ready("127.0.0.1:9308"),
+        Given("tailrace backup status | grep 'by taking over'"),
+    ],
+    &[
         Run("docs/security.md", "openssl"),
         Start("docs/security.md", "tailrace serve"),
         Ready("127.0.0.1:9308"),
@@ -144,6 +163,7 @@ const EXCUSED: &[(&str, &str, &str)] = &[
     ("docs/rocketmq.md", "--commit", "it needs a parked message, which `rocketmq::held` arranges"),
     ("docs/cli.md", "recover-quorum", "it needs lost disks, which `lost_quorum` arranges"),
     ("docs/set-aside.md", "tailrace set-aside", "it needs lost metadata, which `set_aside` arranges"),
+    ("docs/kubernetes-backups.md", "kubectl", "`kubernetes::restore` runs it"),
     ("docs/kind.md", "cargo xtask kind", "it needs Docker, and images from the internet"),
     ("docs/monitoring.md", "cargo xtask kind", "it needs Docker, and images from the internet"),
     ("docs/operations.md", "{.status.moves}", "it needs a move under way, which `kubernetes::day_two` has"),

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use tailrace_log::Cut;
-use tailrace_remote::{Archive, Catalog, Edit};
+use tailrace_remote::{Archive, Catalog, Edit, Fault};
 use tailrace_replication::divergence::misses_deletes;
 use tailrace_types::{LeaderEpoch, Offset, PartitionId, ProducerId, Timestamp};
 
@@ -133,7 +133,7 @@ impl Replica {
             return (!is_noted).then(|| Difference { is_minor, ..begin_at(end, true) });
         }
         let is_all_local = log.remote_prefix().is_none();
-        let mut difference = match archive.filter(|archive| !archive.is_left_out && !(afresh && is_all_local))
+        let mut difference = match archive.filter(|archive| !(archive.is_left_out || afresh && is_all_local))
         {
             None if end == Offset(0) && archive.is_none() => return None,
             None => begin_at(log.start(), false),
@@ -153,7 +153,9 @@ impl Replica {
                     let edits = has_diverged.then_some(Edit::Truncate(agreed)).into_iter();
                     let edits =
                         Vec::from_iter(edits.chain((start > archive.start).then_some(Edit::Trim(start))));
-                    if edits.is_empty() && agreed >= end {
+                    let is_of_ending = |fault: &Fault| fault.offsets.is_none() && archive.may_need(fault);
+                    let is_sound = || !self.storage().faults_of(self.id).iter().any(is_of_ending);
+                    if edits.is_empty() && agreed >= end && is_sound() {
                         return None;
                     }
                     Difference { edits, new: agreed..end.max(agreed), ..Difference::none(archive) }

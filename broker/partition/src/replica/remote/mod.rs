@@ -7,6 +7,7 @@
 
 mod backfill;
 mod cut;
+mod faults;
 mod read;
 mod retention;
 mod search;
@@ -52,6 +53,7 @@ pub(super) struct State {
 pub(super) fn spawn(manager: &Arc<ReplicaManager>) {
     manager.env.spawn(seed::run(manager.clone()));
     manager.env.spawn(retention::run(manager.clone()));
+    manager.env.spawn(faults::run(manager.clone()));
     manager.env.spawn(backfill::run(manager.clone()));
 }
 

@@ -71,7 +71,7 @@ pub struct Prepare {
     pub point: u64,
     /// Of the metadata that the broker must have acted on.
     pub version: u64,
-    /// The bucket has been emptied.
+    /// The bucket has lost objects, so nothing there is relied on.
     pub afresh: bool,
 }
 

@@ -5,21 +5,20 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use kafka_protocol::ResponseError::KafkaStorageError;
 use parking_lot::Mutex;
 use tailrace_host::when;
 use tailrace_metadata::tiering::REMOTE_FORMAT;
 use tailrace_metadata::{Image, encoding};
-use tailrace_partition::{ApiError, Ownership, Work, refuse};
-use tailrace_remote::{Catalog, Error, Fault, Metadata, Repository, Result, SnapshotKind, sweep};
+use tailrace_partition::Work;
+use tailrace_remote::{Catalog, Error, Fault, Metadata, Repository, Result, SnapshotKind};
 use tailrace_types::{PartitionId, Timestamp};
 use tokio::sync::Notify;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep_until};
 
-use super::calls::{Advance, AskStatus, Mend, Obstacles};
+use super::calls::{Advance, Obstacles};
 use super::points::{Draft, deleted_archives, missing_copies};
 use super::round::{Harvest, Round};
-use super::{BackupService, LAST_RETRY, restore};
+use super::{BackupService, restore};
 use crate::services::lag::ROUND_TIMEOUT;
 
 /// A cut takes milliseconds. One that has taken longer gets twice the time, up to the limit.
@@ -27,17 +26,16 @@ const SHORTEST_HOLD: Duration = Duration::from_millis(500);
 const LONGEST_HOLD: Duration = Duration::from_secs(8);
 /// Most obstacles, such as a change of leader, pass at once. This many rounds follow them sooner than usual.
 const QUICK_RETRIES: u32 = 4;
-const MEND_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub struct Lead {
-    service: Arc<BackupService>,
-    own: Arc<Repository>,
+    pub(super) service: Arc<BackupService>,
+    pub(super) own: Arc<Repository>,
     pub notes: Mutex<Notes>,
     /// The metadata of one version, as a point would store it.
     encoded: tokio::sync::Mutex<Option<Arc<Encoded>>>,
     /// The next round is not to wait.
     pub hurry: Notify,
-    sweep: Notify,
+    pub(super) sweep: Notify,
 }
 
 #[derive(Default)]
@@ -52,9 +50,9 @@ pub struct Notes {
     pub faults: Vec<(PartitionId, Fault)>,
     pub needs_snapshot: bool,
     pub needs_metadata: bool,
-    /// The bucket has been emptied, and not every broker has heard.
-    needs_records: bool,
-    swept: u64,
+    /// The bucket has lost objects, and not every broker has heard.
+    pub(super) needs_records: bool,
+    pub(super) swept: u64,
 }
 
 struct Encoded {
@@ -63,10 +61,13 @@ struct Encoded {
     digest: u64,
 }
 
-enum Next {
+/// When the next round begins.
+pub(super) enum Next {
     AtOnce,
     Soon,
     AsUsual,
+    /// Soon, and with another look at the bucket, since someone else has made a point.
+    OutOfStep,
 }
 
 pub(super) async fn run(service: &Arc<BackupService>) {
@@ -105,13 +106,13 @@ impl Lead {
             let began = Instant::now();
             let next = async {
                 is_in_step = is_in_step || self.take_stock().await?;
-                let catalog = remote.catalog().filter(|_| is_in_step);
-                let Some(catalog) = catalog else { return Ok(Next::AsUsual) };
-                let next = self.make_point(catalog, &mut hold).await?;
-                is_in_step = next.is_some();
-                Ok(next.unwrap_or(Next::Soon))
+                match remote.catalog().filter(|_| is_in_step) {
+                    Some(catalog) => self.make_point(catalog, &mut hold).await,
+                    None => Ok(Next::AsUsual),
+                }
             };
-            let next: Result<Next> = next.await;
+            let next = next.await;
+            is_in_step &= !matches!(next, Ok(Next::OutOfStep));
             remote.note_outcome(Work::Point, &next);
             let pause = match next {
                 Ok(Next::AtOnce) => Duration::ZERO,
@@ -119,7 +120,7 @@ impl Lead {
                     retries = 0;
                     interval
                 }
-                Ok(Next::Soon) | Err(_) => {
+                Ok(Next::Soon | Next::OutOfStep) | Err(_) => {
                     retries = QUICK_RETRIES.min(retries + 1);
                     interval.min(Duration::from_secs(10)) / (1 << (QUICK_RETRIES - retries))
                 }
@@ -132,51 +133,14 @@ impl Lead {
         }
     }
 
-    /// Reads the newest point, or makes the first. Returns whether the bucket is this cluster's.
-    async fn take_stock(&self) -> Result<bool> {
-        let (service, remote) = (&self.service, self.service.remote());
-        let (cluster, before) = (service.broker.cluster, remote.ownership());
-        match remote.sync(cluster, None).await {
-            Err(Error::Object(fault)) => self.mend(fault).await?,
-            synced => synced?,
-        }
-        if remote.ownership() == Ownership::Unclaimed {
-            let (own, (catalog, point)) =
-                (self.own.clone(), Catalog::claim(cluster, service.broker.env.now()));
-            service.broker.env.host.remote(async move { own.create(&point).await }).await?;
-            remote.sync(cluster, Some(catalog.header.at.number)).await?;
-            tracing::info!(url = self.own.url, "backing up to a new bucket");
-        }
-        let is_ours = remote.ownership() == Ownership::Ours;
-        if is_ours || before != remote.ownership() {
-            self.advance(remote.catalog().filter(|_| is_ours).map(|it| it.header.at.number)).await;
-        }
-        Ok(is_ours)
-    }
-
-    /// The broker that has read the furthest loses the least.
-    async fn mend(&self, fault: Fault) -> Result<()> {
-        let service = &self.service;
-        tracing::error!("{fault}; writing the backup's catalog anew");
-        let answers = service.ask_all(&service.live_brokers(), AskStatus {}, ROUND_TIMEOUT).await;
-        let best = answers.into_iter().filter_map(|(id, status)| Some((status.ok()?.point, id))).max();
-        let mended = service.ask(best.map_or(service.broker.id, |(_, id)| id), Mend {}, MEND_TIMEOUT).await;
-        mended.map_err(|refused| Error::Unavailable(refused.to_string()))?;
-        service.remote().sync(service.broker.cluster, None).await
-    }
-
-    /// `None` if someone else has made one.
-    async fn make_point(&self, catalog: Arc<Catalog>, hold: &mut Duration) -> Result<Option<Next>> {
+    async fn make_point(&self, catalog: Arc<Catalog>, hold: &mut Duration) -> Result<Next> {
         let (service, env, began) = (&self.service, &self.service.broker.env, self.service.broker.env.now());
         let copies = missing_copies(&catalog, &env.image());
         if !copies.is_empty() || self.notes.lock().needs_snapshot {
             let kind = if copies.is_empty() { SnapshotKind::Plain } else { SnapshotKind::Revives };
             let mut draft = Draft::after(self.own.clone(), &catalog, began, began);
             let create = async move { draft.add_copies(copies).await.map(|()| draft) };
-            return Ok(self
-                .create(env.host.remote(create).await?, Some(kind))
-                .await?
-                .then_some(Next::AtOnce));
+            return self.create(env.host.remote(create).await?, Some(kind)).await;
         }
         if !self.notes.lock().faults.is_empty() {
             self.advance(Some(catalog.header.at.number)).await;
@@ -206,30 +170,17 @@ impl Lead {
             }
         }
         let is_blocked = !round.obstacles.is_empty() && !round.has_changes;
-        if (is_blocked || !(is_due || is_aging)) && !round.has_chores && !round.needs_snapshot {
-            return Ok(Some(if is_blocked { Next::Soon } else { Next::AsUsual }));
-        }
-        match self.inspect_bucket(&catalog).await? {
-            Found::Moved => return Ok(None),
-            Found::Emptied => {
-                tracing::error!(url = self.own.url, "the bucket has lost the backup, so it is written anew");
-                let mut draft = Draft::after(self.own.clone(), &catalog, began, began);
-                draft.forget_history();
-                self.notes.lock().needs_records = true;
-                return Ok(self.create(draft, Some(SnapshotKind::Plain)).await?.then_some(Next::AtOnce));
-            }
-            found
-                if found == Found::NoSnapshot
-                    || round.needs_snapshot && catalog.header.snapshot < catalog.header.at.number =>
-            {
-                self.notes.lock().needs_snapshot = true;
-                return Ok(Some(Next::AtOnce));
-            }
-            _ if !round.needs_snapshot && (is_blocked || !(is_due || is_aging)) => {
-                self.advance(Some(catalog.header.at.number)).await;
-                return Ok(Some(Next::AsUsual));
-            }
-            _ => {}
+        let (is_wanted, next) = match is_blocked {
+            true => (round.needs_snapshot, Next::Soon),
+            false => (round.needs_snapshot || is_due || is_aging, Next::AsUsual),
+        };
+        if !is_wanted && !round.has_chores {
+            return Ok(next);
+        } else if let Some(next) = self.check_bucket(&catalog, round.needs_snapshot).await? {
+            return Ok(next);
+        } else if !is_wanted {
+            self.advance(Some(catalog.header.at.number)).await;
+            return Ok(next);
         }
         let harvest =
             round.harvest(&catalog, *hold).await.map_err(|it| Error::Unavailable(it.to_string()))?;
@@ -241,23 +192,7 @@ impl Lead {
         self.conclude(catalog, harvest).await
     }
 
-    /// Before anything is written, so that a cluster which was taken over leaves nothing there.
-    async fn inspect_bucket(&self, catalog: &Catalog) -> Result<Found> {
-        let (own, header) = (self.own.clone(), catalog.header.clone());
-        let inspect = async move {
-            let (is_moved, has_snapshot) = tokio::try_join!(biased; own.has_point(header.at.number + 1), own.has_point(header.snapshot))?;
-            if is_moved || has_snapshot {
-                return Ok(if is_moved { Found::Moved } else { Found::AsLeft });
-            }
-            let Some(newest) = own.newest().await? else { return Ok(Found::Emptied) };
-            let is_ours =
-                newest <= header.at.number && own.readable_header(newest).await?.owner == header.owner;
-            Ok(if is_ours { Found::NoSnapshot } else { Found::Moved })
-        };
-        self.service.broker.env.host.remote(inspect).await
-    }
-
-    async fn conclude(&self, catalog: Arc<Catalog>, harvest: Harvest) -> Result<Option<Next>> {
+    async fn conclude(&self, catalog: Arc<Catalog>, harvest: Harvest) -> Result<Next> {
         let Harvest { time, image, latest, chores, changes, holes, mut obstacles, ran_out_of_time, .. } =
             harvest;
         let (env, retention) = (&self.service.broker.env, self.service.settings().backup_retention);
@@ -291,12 +226,13 @@ impl Lead {
         let (is_whole, has_edits) = (obstacles.is_empty(), !draft.point.edits.is_empty());
         // Objects go only from a whole snapshot on.
         let is_due = draft.catalog.is_snapshot_due(retention, time) && (is_whole || draft.catalog.is_long());
+        let is_due = is_due || draft.point.header.horizon == draft.point.header.at;
         let (has_metadata, holes) = (draft.point.has_new_metadata, draft.point.holes.clone());
         self.notes.lock().obstacles = obstacles;
         if (is_whole || has_edits || has_aged)
-            && !self.create(draft, is_due.then_some(SnapshotKind::Plain)).await?
+            && let Next::OutOfStep = self.create(draft, is_due.then_some(SnapshotKind::Plain)).await?
         {
-            return Ok(None);
+            return Ok(Next::OutOfStep);
         }
         for hole in holes {
             let topic = env.image().topic(hole.partition.topic).map(|topic| topic.name.clone());
@@ -308,28 +244,27 @@ impl Lead {
             (notes.behind_since, notes.metadata_changed) =
                 (None, notes.metadata_changed.map(|at| at.max(time)));
         }
-        Ok(Some(match is_whole {
+        Ok(match is_whole {
             true => Next::AsUsual,
             false if ran_out_of_time && has_edits => Next::AtOnce,
             false => Next::Soon,
-        }))
+        })
     }
 
-    /// Returns false if someone else has made the point.
-    async fn create(&self, draft: Draft, snapshot: Option<SnapshotKind>) -> Result<bool> {
+    pub(super) async fn create(&self, draft: Draft, snapshot: Option<SnapshotKind>) -> Result<Next> {
         let Some(catalog) = self.service.broker.env.host.remote(draft.create(snapshot)).await? else {
-            return Ok(false);
+            return Ok(Next::OutOfStep);
         };
         let number = catalog.header.at.number;
         tracing::debug!(number, is_whole = catalog.header.is_whole(), "made a backup point");
         self.notes.lock().needs_snapshot &= snapshot.is_none();
         self.service.remote().adopt(catalog).await;
         self.advance(Some(number)).await;
-        Ok(true)
+        Ok(Next::AtOnce)
     }
 
     /// A broker that misses it catches up in the next round.
-    async fn advance(&self, point: Option<u64>) {
+    pub(super) async fn advance(&self, point: Option<u64>) {
         let faults = std::mem::take(&mut self.notes.lock().faults);
         self.service.ask_all(&self.service.live_brokers(), Advance { point, faults }, ROUND_TIMEOUT).await;
         self.sweep.notify_one();
@@ -365,83 +300,5 @@ impl Lead {
                 self.hurry.notify_one();
             }
         }
-    }
-
-    async fn sweep_old_points(&self) {
-        let remote = self.service.remote();
-        loop {
-            let swept = self.notes.lock().swept;
-            // A step goes on from what a point has noted.
-            let is_due = |it: &Arc<Catalog>| (swept..it.header.horizon.number).contains(&it.header.swept);
-            let Some(catalog) =
-                remote.catalog().filter(is_due).filter(|_| remote.ownership() == Ownership::Ours)
-            else {
-                self.sweep.notified().await;
-                continue;
-            };
-            let fence = Owner(self.service.clone());
-            let own = self.own.clone();
-            let step = async move { sweep::step(&own, &catalog, &fence).await };
-            let reached = self.service.broker.env.host.remote(step).await;
-            remote.note_outcome(Work::Sweep, &reached);
-            match reached {
-                Ok(reached) => self.notes.lock().swept = reached,
-                Err(_) => sleep(LAST_RETRY.max(self.service.settings().backup_interval)).await,
-            }
-        }
-    }
-}
-
-#[derive(PartialEq)]
-enum Found {
-    AsLeft,
-    /// Someone else has written a point.
-    Moved,
-    NoSnapshot,
-    Emptied,
-}
-
-struct Owner(Arc<BackupService>);
-
-impl sweep::Fence for Owner {
-    async fn holds(&self) -> Result<bool> {
-        let remote = self.0.remote();
-        let (Some(own), Some(catalog), Ownership::Ours) = (&remote.own, remote.catalog(), remote.ownership())
-        else {
-            return Ok(false);
-        };
-        // The point that takes a bucket over follows the last of its old owner, and is never deleted.
-        let mut number = catalog.header.at.number;
-        loop {
-            number += 1;
-            match own.point(number).await {
-                Err(error) if error.is_missing() => return Ok(true),
-                Ok(point) if point.header.owner == self.0.broker.cluster => {}
-                other => return other.map(|_| false),
-            }
-        }
-    }
-}
-
-impl BackupService {
-    pub(super) async fn mend(self: &Arc<Self>, _: Mend) -> std::result::Result<(), ApiError> {
-        let (Some(own), known) = (self.remote().own.clone(), self.remote().catalog()) else {
-            return refuse(KafkaStorageError, format!("broker {} has no bucket", self.broker.id));
-        };
-        let (cluster, now) = (self.broker.cluster, self.broker.env.now());
-        let mend = async move {
-            let Some(newest) = own.newest().await? else { return Ok(()) };
-            let catalog = own.salvage(newest, known.as_deref()).await?;
-            if catalog.header.owner == cluster {
-                Draft::after(own, &catalog, now, now).create(Some(SnapshotKind::Revives)).await?;
-            }
-            Ok(())
-        };
-        self.broker
-            .env
-            .host
-            .remote(mend)
-            .await
-            .or_else(|why: Error| refuse(KafkaStorageError, why.to_string()))
     }
 }

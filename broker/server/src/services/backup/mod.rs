@@ -1,8 +1,9 @@
 //! Backups and restores: [`BackupService`].
 //!
 //! The controller's broker leads them (`lead`). Each interval it has all brokers cut their logs and upload what is new
-//! (`round`, with each broker's part in `participant`), and creates the point that names it all (`points`). In a cluster
-//! that was founded from a backup, it first brings the metadata back (`restore`).
+//! (`round`, with each broker's part in `participant`), and creates the point that names it all (`points`). It minds
+//! whose the bucket is (`stocktaking`), and deletes what has expired (`sweeper`). In a cluster that was founded from
+//! a backup, it first brings the metadata back (`restore`).
 //!
 //! A cut is consistent by its order. With commits' markers and timers' flights held at their gate, the internal topics
 //! are cut first, and then the rest. So no commit, queue or timer is ahead of the records that it refers to.
@@ -14,6 +15,8 @@ mod points;
 mod restore;
 mod round;
 pub mod status;
+mod stocktaking;
+mod sweeper;
 pub mod topic_restore;
 pub mod verify;
 

@@ -52,6 +52,10 @@ impl Draft {
     pub async fn declare_whole(&mut self, image: &Image, saved: Option<&[u8]>) -> Result<()> {
         let header = &mut self.point.header;
         header.behind_since = None;
+        if header.whole.is_none() && header.horizon.number > 1 {
+            // Since the bucket was emptied, the points have listed objects that are gone.
+            header.horizon = header.at;
+        }
         let epochs = image.partitions().map(|(_, state)| state.leader_epoch);
         header.leader_epoch = epochs.fold(header.leader_epoch, Ord::max);
         header.next_producer = header.next_producer.max(image.next_producer_id);
@@ -107,7 +111,8 @@ impl Draft {
     /// Returns whether that has changed anything.
     pub fn age(&mut self, retention: Duration, swept: u64) -> bool {
         let (now, header) = (self.point.header.at.time, &mut self.point.header);
-        let (horizon, has_swept) = (self.catalog.due_horizon(retention, now), swept > header.swept);
+        let horizon = self.catalog.due_horizon(retention, now).filter(|it| it.number > header.horizon.number);
+        let has_swept = swept > header.swept;
         if let Some(horizon) = horizon {
             (header.horizon, header.oldest_whole) = (horizon, Some(horizon));
         }

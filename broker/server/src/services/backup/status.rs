@@ -117,7 +117,9 @@ impl BackupService {
         let own = catalog.clone().filter(|_| ownership == Ownership::Ours);
         let (has_bucket, now) = (remote.own.is_some(), self.broker.env.now());
         let look = move |metadata: &LocalMetadata| {
-            let mut status = BrokerStatus { version: metadata.image.version, ..BrokerStatus::default() };
+            // Until it has heard that the restore is over, it may not know of all its partitions.
+            let (version, waiting) = (metadata.image.version, metadata.image.is_restoring().into());
+            let mut status = BrokerStatus { version, waiting, ..BrokerStatus::default() };
             for replica in metadata.replicas() {
                 status.waiting += u64::from(replica.is_being_restored());
                 status.bytes_to_copy += replica.bytes_to_backfill().map_or(0, |bytes| bytes.max(1));
