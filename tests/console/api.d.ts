@@ -29,6 +29,8 @@ declare global {
 
     type AccessCheck = Schemas["AccessCheck"];
     type Acl = Schemas["Acl"];
+    type BackupReport = Schemas["BackupReport"];
+    type BadObject = Schemas["BadObject"];
     type BrokerDetail = Schemas["BrokerDetail"];
     type Config = Schemas["ConfigReport"];
     type Decoded = Schemas["Decoded"];
@@ -36,6 +38,7 @@ declare global {
     type GroupDetail = Schemas["GroupDetail"];
     type GroupFate = Schemas["GroupFate"];
     type GroupSummary = Schemas["GroupSummary"];
+    type HeldRecords = Schemas["HeldRecords"];
     type Issue = Schemas["Issue"];
     type LagPoint = Schemas["LagPoint"];
     type Letter = Schemas["DeadLetter"];
@@ -50,6 +53,7 @@ declare global {
     type PositionReport = Schemas["PositionReport"];
     type Quota = Schemas["Quota"];
     type Record = Schemas["Record"];
+    type RestoredTopic = Schemas["RestoredTopic"];
     type Schedule = Schemas["Schedule"];
     type Session = Schemas["Session"];
     type TopicBacklog = Schemas["TopicBacklog"];

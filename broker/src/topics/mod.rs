@@ -75,7 +75,13 @@ pub async fn run(Flags { remote, command }: Flags) -> Result<()> {
             let topics = partitions.chunk_by(|a, b| a.topic == b.topic).map(Summary::of);
             remote.output.print(&topics.collect::<Vec<_>>())
         }
-        Command::Describe { topics } => remote.output.print(&broker.admin(Partitions { topics }).await?),
+        Command::Describe { topics } => {
+            let partitions = broker.admin(Partitions { topics }).await?;
+            match partitions.iter().any(|it| it.remote_bytes > Some(0)) {
+                true => remote.output.print(&Vec::from_iter(partitions.into_iter().map(WithSizes))),
+                false => remote.output.print(&partitions),
+            }
+        }
         Command::Create(create) => remote.output.print(&[create.run(broker).await?]),
         Command::Alter(alter) => alter.run(broker, &remote).await,
         Command::Restore(restore) => remote.output.print(&[restore.run(broker).await?]),
@@ -178,6 +184,7 @@ struct Summary {
     /// From each log's start to its high watermark. Markers and compacted records count.
     offsets: Option<i64>,
     bytes: Option<u64>,
+    remote_bytes: Option<u64>,
     view_of: Option<String>,
     target: Option<String>,
 }
@@ -192,6 +199,7 @@ impl Summary {
             offline: partitions.iter().filter(|it| it.leader.is_none()).count(),
             offsets: partitions.iter().map(|it| Some(it.high_watermark? - it.log_start?)).sum(),
             bytes: partitions.iter().map(|it| it.bytes).sum(),
+            remote_bytes: partitions.iter().map(|it| it.remote_bytes).sum(),
             view_of: partitions[0].view_of.clone(),
             target: partitions[0].target.clone(),
         }
@@ -207,6 +215,7 @@ impl Row for Summary {
         "OFFLINE",
         "OFFSETS",
         "BYTES",
+        "REMOTE-BYTES",
         "VIEW-OF",
         "TARGET",
     ];
@@ -217,7 +226,7 @@ impl Row for Summary {
         [self.topic.clone()]
             .into_iter()
             .chain(counts)
-            .chain([or_dash(self.offsets), or_dash(self.bytes)])
+            .chain([or_dash(self.offsets), or_dash(self.bytes), or_dash(self.remote_bytes)])
             .chain([&self.view_of, &self.target].map(|topic| or_dash(topic.as_ref())))
             .collect()
     }
@@ -248,5 +257,29 @@ impl Row for PartitionReport {
             or_dash(self.high_watermark),
             joined(self.replicas.iter().map(|id| or_dash(self.log_ends.get(id)))),
         ]
+    }
+}
+
+/// The table is wide already, so it has sizes only where some records are not on the disks.
+#[derive(Serialize)]
+struct WithSizes(PartitionReport);
+
+impl Row for WithSizes {
+    const COLUMNS: &[&str] = &[
+        "TOPIC",
+        "PARTITION",
+        "LEADER",
+        "REPLICAS",
+        "IN-SYNC",
+        "OUT-OF-SYNC",
+        "LOG-START",
+        "HIGH-WATERMARK",
+        "LOG-ENDS",
+        "BYTES",
+        "REMOTE-BYTES",
+    ];
+
+    fn cells(&self) -> Vec<String> {
+        self.0.cells().into_iter().chain([self.0.bytes, self.0.remote_bytes].map(or_dash)).collect()
     }
 }

@@ -67,6 +67,7 @@ test("a restricted user sees only their own, and is offered only what they may d
   await visit(secured, "/", "shop");
   await expect(page.getByRole("main")).not.toContainText(/Broker|accounts|payroll/);
   await expect(link(page, "Brokers")).toBeHidden();
+  await expect(link(page, "Backup")).toBeHidden();
   await visit(secured, "/topics");
   await expect(column(page, "Topics", "Topic")).toHaveText(["shop-inbox", "shop.orders"]);
   await expect(actions).toHaveCount(0);

@@ -1,14 +1,12 @@
-import AxeBuilder from "@axe-core/playwright";
+import { LOOKS, inspect } from "../support/accessibility.js";
 import { Broker, PASSWORD } from "../support/broker.js";
 import { button, expect, field, link, orders, test } from "../support/fixtures.js";
 import { Consumer, sendMessage } from "../support/rocketmq.js";
 
-/** @typedef {import("@playwright/test").Page} Page */
-
 const TOPIC = `com.example.${"very_long_name_".repeat(6)}v1`;
 const QUEUE = `workers_${"with_a_long_name_".repeat(4)}`;
 const OPEN_PAGES = [
-  ...["/", "/brokers", "/topics", "/new-topic", "/groups", "/queues", "/timers", "/nowhere"],
+  ...["/", "/brokers", "/topics", "/new-topic", "/groups", "/queues", "/timers", "/backup", "/nowhere"],
   ...["records", "records/0/0", "produce", "partitions", "timers", "configs?search=retention", "new-view"].map(
     (tab) => `/topics/${TOPIC}/${tab}`,
   ),
@@ -49,33 +47,7 @@ test.beforeAll(async ({ secured }) => {
 
 test.afterAll(() => busy.remove());
 
-/**
- * Checks the page as it is: that axe finds nothing, and that nothing scrolls sideways.
- * @param {Page} page
- */
-async function inspect(page) {
-  for (const summary of await page.locator(".record summary").all()) await summary.click();
-  const { violations } = await new AxeBuilder({ page }).setLegacyMode().analyze();
-  expect
-    .soft(
-      violations.map(({ id, nodes }) => `${id}: ${nodes.map(({ html }) => html)}`),
-      page.url(),
-    )
-    .toEqual([]);
-  const overflowing = await page.evaluate(() =>
-    [...document.querySelectorAll("html, .table, .card, dialog")]
-      .filter((it) => it.scrollWidth > it.clientWidth)
-      .map((it) => it.className || it.tagName),
-  );
-  expect.soft(overflowing, page.url()).toEqual([]);
-}
-
-for (const [name, options] of Object.entries(
-  /** @type {const} */ ({
-    "in light, on a desktop": { colorScheme: "light", viewport: { width: 1280, height: 800 } },
-    "in dark, at a phone's width": { colorScheme: "dark", viewport: { width: 360, height: 740 } },
-  }),
-)) {
+for (const [name, options] of Object.entries(LOOKS)) {
   test.describe(() => {
     test.use(options);
     test(`every page passes axe and fits, ${name}`, async ({ page, secured, visit }) => {

@@ -99,6 +99,13 @@ export class Broker {
     return this;
   }
 
+  /** Waits until a backup point has every change, and returns that point's time. */
+  async backedUp() {
+    const isCurrent = () => expect(this.get("/backup")).resolves.toMatchObject({ state: "current", age_seconds: 0 });
+    await expect(isCurrent).toPass(START);
+    return /** @type {number} */ ((await this.get("/backup")).newest_point_ms);
+  }
+
   async kill() {
     if (this.#process?.kill("SIGKILL")) await once(this.#process, "exit");
   }

@@ -2,11 +2,12 @@
 
 import { test as base, expect } from "@playwright/test";
 import { Broker, PASSWORD } from "./broker.js";
+import { Bucket } from "./bucket.js";
 import { overrideSite, usable } from "./browser.js";
 
 /** @typedef {import("@playwright/test").Page} Page */
 /** @typedef {(broker: Broker, path: string, user?: string) => Promise<void>} Visit */
-/** @typedef {{visit: Visit, own: <T extends Broker | Broker[]>(starting: Promise<T>) => Promise<T>, faults: void}} EachTest */
+/** @typedef {{visit: Visit, own: <T extends Broker | Broker[]>(starting: Promise<T>) => Promise<T>, bucket: Bucket, faults: void}} EachTest */
 /** @typedef {{broker: Broker, secured: Broker}} Shared */
 
 /** Chromium logs each refused or failed request, which tests cause on purpose. */
@@ -19,6 +20,12 @@ const fixtures = {
   // Tests share these two, and so use names of their own.
   broker: [({}, use) => lend(Broker.alone(), use), { scope: "worker" }],
   secured: [({}, use) => lend(Broker.withLogins(), use), { scope: "worker" }],
+
+  bucket: async ({}, use) => {
+    const bucket = new Bucket();
+    await use(bucket);
+    bucket.remove();
+  },
 
   own: async ({}, use) => {
     /** @type {Broker[]} */

@@ -36,6 +36,18 @@ export async function produceCompressed(broker, topic, value) {
 }
 
 /**
+ * @param {import("./broker.js").Broker} broker
+ * @param {string} topic
+ * @param {string} value
+ */
+export async function produceIdempotently(broker, topic, value) {
+  const producer = client(broker).producer({ idempotent: true, maxInFlightRequests: 1 });
+  await producer.connect();
+  await producer.send({ topic, messages: [{ value }] });
+  await producer.disconnect();
+}
+
+/**
  * Joins a group and reads from the start. It stays until `leave`.
  * @param {import("./broker.js").Broker} broker
  * @param {{group: string, topic: string, clientId: string, onRecord?: () => Promise<unknown>}} options

@@ -27,6 +27,7 @@ const PAGES = {
   queues: "/queues",
   timers: "/timers",
   brokers: "/brokers",
+  backup: "/backup",
   users: "/access/users",
 };
 

@@ -4,6 +4,7 @@ import { aclsPage } from "./pages/access/acls.js";
 import { checkPage } from "./pages/access/check.js";
 import { quotasPage } from "./pages/access/quotas.js";
 import { usersPage } from "./pages/access/users.js";
+import { backupPage } from "./pages/backup/status.js";
 import { brokerPage, brokersPage } from "./pages/brokers.js";
 import { backlogPage } from "./pages/group/backlog.js";
 import { groupConfigsPage } from "./pages/group/configs.js";
@@ -51,6 +52,7 @@ export const routes = {
   "/groups/*/configs": groupConfigsPage,
   "/queues": queuesPage,
   "/timers": timersPage,
+  "/backup": backupPage,
   "/access/users": usersPage,
   "/access/acls": aclsPage,
   "/access/quotas": quotasPage,

@@ -167,7 +167,10 @@ pub struct PartitionReport {
     pub log_start: Option<i64>,
     pub high_watermark: Option<i64>,
     pub log_ends: BTreeMap<i32, i64>,
+    /// On the leader's disk.
     pub bytes: Option<u64>,
+    /// Of the older records that only the bucket has, since they are tiered or were just restored.
+    pub remote_bytes: Option<u64>,
     pub slowed: Option<bool>,
 }
 

@@ -123,6 +123,7 @@ pub(super) fn partition_reports(snapshot: &LagSnapshot) -> Vec<PartitionReport> 
     let is_wanted = |id| snapshot.scope.topics.as_ref().is_none_or(|topics| topics.contains(&id));
     let mut reports = Vec::new();
     for topic in snapshot.image.topics().filter(|topic| is_wanted(topic.id)) {
+        let own = |bytes| if topic.kind().stores_records() { bytes } else { 0 };
         reports.extend(snapshot.image.shown_partitions(topic).map(|(id, state)| {
             let log = snapshot.logs.get(&id).map(|log| &log.reported);
             PartitionReport {
@@ -142,7 +143,8 @@ pub(super) fn partition_reports(snapshot: &LagSnapshot) -> Vec<PartitionReport> 
                 log_start: log.map(|log| log.log_start),
                 high_watermark: log.map(|log| log.high_watermark),
                 log_ends: log.map(|log| log.log_ends.clone()).unwrap_or_default(),
-                bytes: log.map(|log| if !topic.kind().stores_records() { 0 } else { log.bytes }),
+                bytes: log.map(|log| own(log.bytes)),
+                remote_bytes: log.map(|log| own(log.remote_bytes)),
                 slowed: log.map(|log| log.slowed),
             }
         }));

@@ -3,9 +3,15 @@
 use std::collections::BTreeSet;
 
 use super::*;
+use crate::backups::Bucket;
 
 fn secured(size: usize) -> Result<(Secured, Api)> {
+    secured_with(size, &[])
+}
+
+fn secured_with(size: usize, flags: &[String]) -> Result<(Secured, Api)> {
     let mut cluster = Secured::plan(size, &[])?;
+    cluster.add_flags(flags);
     cluster.secure(&[])?;
     cluster.use_api();
     cluster.access = cluster.access(CERTIFICATE, "admin")?;
@@ -79,6 +85,7 @@ fn a_user_without_acls_learns_nothing_and_changes_nothing_at_any_endpoint() -> R
         (anyone.logged_in("shop", PASSWORD), json!({"acls": [acl("All", "Topic", "s", "Allow")]}));
     let body = |name: &str| match name {
         "create_topic" => json!({"name": "mine"}),
+        "restore_topic" => json!({"name": "mine"}),
         "change_topic" => json!({"partitions": 2}),
         "change_topic_configs" | "change_group_configs" => json!({"configs": {}}),
         "write_records" => json!({"records": [{"value": "x"}]}),
@@ -118,6 +125,43 @@ fn a_user_without_acls_learns_nothing_and_changes_nothing_at_any_endpoint() -> R
         ["create_token", "get_overview", "get_session", "list_groups", "list_schedules", "list_topics"]
     );
     Ok(())
+}
+
+#[test]
+fn looking_at_the_backup_shows_only_the_topics_in_sight_and_allows_no_restore() -> Result<()> {
+    let bucket = Bucket::new()?;
+    let (cluster, admin) =
+        secured_with(1, &[bucket.setting(), "--set=tailrace.backup.interval.ms=200".into()])?;
+    cluster.add_user("shop")?;
+    let shop = stranger(&cluster, 0)?.logged_in("shop", PASSWORD);
+    let backed_up = || {
+        wait::until("the backup", || {
+            let status = admin.get("backup")?;
+            ensure!(status["state"] == "current" && status["age_seconds"] == 0.0, "{status}");
+            Ok(())
+        })
+    };
+    for name in ["shop.orders", "bank"] {
+        admin.call("POST topics", json!({"name": name}))?;
+        backed_up()?;
+        admin.call(&format!("DELETE topics/{name}"), NONE)?;
+    }
+    let looks = [acl("Describe", "Cluster", "kafka-cluster", "Allow"), acl("All", "Topic", "shop.", "Allow")];
+    admin.call("POST acls", json!({"acls": looks}))?;
+    backed_up()?;
+
+    let deleted = |api: &Api| {
+        anyhow::Ok(Value::from_iter(
+            items(&api.get("backup")?["deleted_topics"]).map(|it| it["name"].clone()),
+        ))
+    };
+    assert_eq!([deleted(&admin)?, deleted(&shop)?], [json!(["bank", "shop.orders"]), json!(["shop.orders"])]);
+    shop.refuses("POST backup/verify", NONE, 403, "Alter")?;
+    let restore = |name: &str| json!({"name": name, "dry_run": true});
+    shop.refuses("POST topics/shop.orders/restore", restore("shop.orders"), 403, "Alter")?;
+    admin.call("POST acls", json!({"acls": [acl("Alter", "Cluster", "kafka-cluster", "Allow")]}))?;
+    shop.refuses("POST topics/shop.orders/restore", restore("bank"), 403, "Create")?;
+    shop.call("POST topics/shop.orders/restore", restore("shop.orders")).map(drop)
 }
 
 #[test]

@@ -1,13 +1,14 @@
 //! The HTTP API. `console` has it in a browser, and `schemathesis` holds it to its description.
 
 mod access;
+mod backup;
 mod guards;
 mod queues;
 mod records;
 mod schemathesis;
 mod topics;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use tailrace_tests::api::Api;
 use tailrace_tests::*;
@@ -32,6 +33,15 @@ fn wait_for_each(api: &Api, path: &str, field: &str, expected: Value) -> Result<
         let found = each(api, path, field)?;
         ensure!(found == expected, "it is {found}");
         Ok(())
+    })
+}
+
+/// Waits until the overview has a problem of this kind whose cause has these words, and returns it.
+fn wait_for_problem(api: &Api, kind: &str, words: &str) -> Result<Value> {
+    wait::until(&format!("the overview to show {kind}"), || {
+        let problems = api.get("overview")?["problems"].take();
+        let found = items(&problems).find(|it| it["kind"] == kind && it["why"].to_string().contains(words));
+        found.cloned().with_context(|| problems.to_string())
     })
 }
 

@@ -6,6 +6,7 @@ use std::process::Command;
 use tailrace_tests::share::REJECT;
 
 use super::*;
+use crate::backups::Bucket;
 use crate::clients::{install, printed};
 use crate::queues::queue;
 
@@ -16,9 +17,11 @@ const EXISTING: &str = "\"path.topic\" = \"jobs\"\n\"path.group\" = \"jobs\"\n";
 #[ignore = "needs Python; run `cargo xtask clients`"]
 fn no_request_gets_a_server_error_or_an_answer_that_is_not_described() -> Result<()> {
     let program = install("schemathesis")?.join("schemathesis/bin/st");
+    let bucket = Bucket::new()?;
     let mut cluster = Secured::plan(1, &[])?;
     cluster.secure(&[])?;
     cluster.use_api();
+    cluster.add_flags(&[bucket.setting()]);
     cluster.access = cluster.access(CERTIFICATE, "admin")?;
     cluster.start()?;
     cluster.add_user("admin")?;

@@ -10,6 +10,7 @@ const PATHS = {
   queues: "M3 13l3-8h12l3 8v6H3zM3 13h5l1.5 2.5h5L16 13h5",
   timers: `${RING}M12 7v5l3 2`,
   brokers: "M4 4h16v6H4zM4 14h16v6H4zM8 7h.01M8 17h.01",
+  backup: "M3 4h18v5H3zM5 9v11h14V9M10 13h4",
   access: "M12 3l8 3v6c0 4-3 7.5-8 9-5-1.5-8-5-8-9V6zM9 12l2 2 4-4",
   search: "M11 4a7 7 0 1 0 0 14 7 7 0 0 0 0-14zM16 16l5 5",
   plus: "M12 5v14M5 12h14",

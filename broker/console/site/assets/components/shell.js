@@ -18,6 +18,7 @@ export function shell(logOut) {
     h("a", { href: "/queues" }, icon("queues"), "Queues"),
     h("a", { href: "/timers" }, icon("timers"), "Timers"),
     ...(seesCluster ? [h("a", { href: "/brokers" }, icon("brokers"), "Brokers")] : []),
+    ...(seesCluster ? [h("a", { href: "/backup" }, icon("backup"), "Backup")] : []),
     h("a", { href: seesCluster ? "/access/users" : "/access/check" }, icon("access"), "Access"),
   ];
   const outlet = h("main", { class: "stack", tabindex: -1 });

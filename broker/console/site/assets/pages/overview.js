@@ -7,11 +7,12 @@ import { icon } from "../components/icons.js";
 import { card, figures, pageHeader } from "../components/layout.js";
 import { live } from "../components/live.js";
 import { recordRates } from "../components/record-rates.js";
+import { remoteShare, wholeSize } from "../components/size.js";
 import { empty, notice, prose } from "../components/states.js";
 import { table } from "../components/table.js";
 import { get } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { byteRate, bytes, capital, count, plural, rate } from "../lib/format.js";
+import { byteRate, capital, count, plural, rate } from "../lib/format.js";
 import { mayOnCluster, session } from "../lib/session.js";
 import { path } from "../lib/urls.js";
 import { brokersTable } from "./brokers.js";
@@ -46,7 +47,7 @@ function problems(issues) {
 }
 
 /** @param {Api.Issue} issue */
-function problem({ severity, title, why, remedy, more, broker, topic, group }) {
+function problem({ severity, kind, title, why, remedy, more, broker, topic, group }) {
   const isNameFirst = [group, topic].some((name) => name && title.startsWith(`${name} `));
   return h(
     "li",
@@ -65,18 +66,19 @@ function problem({ severity, title, why, remedy, more, broker, topic, group }) {
       { class: "row" },
       group != null && linkButton("Open the group", path`/groups/${group}`, "small"),
       topic != null && linkButton("Open the topic", path`/topics/${topic}`, "small"),
+      /^(backup|restore)-/.test(kind) && linkButton("See the backup", "/backup", "small"),
       broker != null && mayOnCluster("Describe") && linkButton("See the brokers", "/brokers", "small"),
     ),
   );
 }
 
 /** @param {Api.Overview} overview */
-function totals({ brokers, rates, topics, partitions, groups, bytes: stored }) {
+function totals({ brokers, rates, topics, partitions, groups, ...stored }) {
   return figures([
     brokers && ["Brokers live", `${brokers.filter(({ state }) => state === "live").length} of ${brokers.length}`],
     ["Topics", count(topics), plural(partitions, "partition")],
     ["Groups", count(groups)],
-    ["Stored, in one replica", bytes(stored)],
+    ["Stored, in one replica", wholeSize(stored), remoteShare(stored)],
     brokers && ["Written", rate(rates?.written_per_second), byteRate(rates?.written_bytes_per_second)],
     brokers && ["Read", rate(rates?.read_per_second), byteRate(rates?.read_bytes_per_second)],
   ]);

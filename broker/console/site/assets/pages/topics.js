@@ -3,11 +3,12 @@
 import { checkbox, linkButton, searchBox } from "../components/controls.js";
 import { icon } from "../components/icons.js";
 import { pageHeader, topicLink } from "../components/layout.js";
+import { sizeCell } from "../components/size.js";
 import { empty } from "../components/states.js";
 import { pagedTable } from "../components/table.js";
 import { get } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { bytes, count, rate } from "../lib/format.js";
+import { count, rate } from "../lib/format.js";
 import { session } from "../lib/session.js";
 import { currentQuery, isOn, oneOf } from "../lib/urls.js";
 import { topicBadges } from "./topic/frame.js";
@@ -35,7 +36,7 @@ export function topicsPage(signal) {
       { label: "Partitions", kind: "number", sort: "partitions", cell: (topic) => count(topic.partitions) },
       { label: "Replicas", kind: "number", cell: (topic) => count(topic.replicas) },
       { label: "Records", kind: "number", sort: "records", cell: (topic) => count(topic.records) },
-      { label: "Size", kind: "number", sort: "bytes", cell: (topic) => bytes(topic.bytes) },
+      { label: "Size", kind: "number", sort: "bytes", cell: sizeCell },
       { label: "Written", kind: "number", sort: "written", cell: (topic) => rate(topic.written_per_second) },
       { label: "Groups", kind: "number", cell: (topic) => count(topic.readers) },
       { label: "Lag", kind: "number", sort: "lag", cell: (topic) => count(topic.lag) },

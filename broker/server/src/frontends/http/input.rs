@@ -173,6 +173,23 @@ impl<'de, T: TryFrom<i128>> Deserialize<'de> for Whole<T> {
     }
 }
 
+/// RFC 3339, or milliseconds since 1970.
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected a time, as text or in milliseconds")]
+pub enum Time {
+    Text(String),
+    Ms(Whole<i64>),
+}
+
+impl Time {
+    pub fn ms(self, name: &str) -> Result<i64, Problem> {
+        match self {
+            Time::Text(text) => time(name, &text),
+            Time::Ms(Whole(ms)) => Ok(ms.max(0)),
+        }
+    }
+}
+
 /// Milliseconds since 1970, or a time with its zone.
 pub fn time(name: &str, text: &str) -> Result<i64, Problem> {
     // A plus that was not escaped arrives as a space.

@@ -14,7 +14,7 @@ use tokio::time::Instant;
 use super::connection::{Connection, Working};
 use super::problem::Problem;
 use super::turns::Turn;
-use crate::frontends::Running;
+use crate::frontends::{FrontendContext, Running};
 use crate::ops::{ChangeOptions, Client, Ops};
 use crate::services::auth::{Admitted, Principal, Proof};
 
@@ -41,9 +41,9 @@ pub struct Login {
 impl Call {
     pub async fn begin(connection: &Arc<Connection>, headers: &HeaderMap) -> Result<Call, Problem> {
         let context = &connection.server.context;
-        let running = context.serving().await.ok_or_else(|| {
-            Problem::not_now(format!("the broker is starting: {}", context.node.why_unregistered()))
-        })?;
+        let Some(running) = context.serving().await else {
+            return Err(Problem::not_now(why_not_serving(context).await));
+        };
         let (auth, header) =
             (&running.services.auth, headers.get(AUTHORIZATION).map_or(&[][..], HeaderValue::as_bytes));
         let known = connection
@@ -110,4 +110,17 @@ pub fn challenge(problem: Problem, asked: &HeaderMap) -> Response {
             .append(WWW_AUTHENTICATE, HeaderValue::from_static(r#"Bearer realm="tailrace""#));
     }
     response
+}
+
+async fn why_not_serving(context: &FrontendContext) -> String {
+    let Some(running) = context.running().filter(|it| it.services.broker.env.image().is_restoring()) else {
+        return format!("the broker is starting: {}", context.node.why_unregistered());
+    };
+    // No one can log in before the users are back, and the cause names the bucket.
+    let causes = match context.node.options.authenticates() {
+        true => vec!["if this lasts, the brokers' logs say why".into()],
+        false => running.services.backup.status().await.problems,
+    };
+    let state = "the cluster is being restored, and serves no client yet".to_owned();
+    [vec![state], causes].concat().join("; ")
 }

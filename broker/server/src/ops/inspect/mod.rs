@@ -2,6 +2,7 @@
 //!
 //! Any one broker answers for all, and shows only what the principal may know of.
 
+mod backup;
 mod fates;
 mod groups;
 mod overview;

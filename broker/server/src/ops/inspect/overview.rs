@@ -28,11 +28,13 @@ pub struct Overview {
     pub brokers: Option<Vec<BrokerDetail>>,
     /// Of all brokers. Null without Describe on the cluster, and in a broker's first moments.
     pub rates: Option<Rates>,
-    /// These three leave the internal topics out.
+    /// These four leave the internal topics out.
     pub topics: usize,
     pub partitions: usize,
-    /// Of one replica of each partition that has answered.
+    /// On the disk of one replica of each partition that has answered.
     pub bytes: u64,
+    /// Of their older records that only the bucket has.
+    pub remote_bytes: u64,
     pub groups: usize,
     /// By the age of their backlog.
     pub furthest_behind: Vec<GroupSummary>,
@@ -66,15 +68,15 @@ impl Ops {
             let topics: Vec<_> =
                 image.topics().filter(|it| !it.kind().is_internal() && sees(&it.name)).collect();
             let partitions = || topics.iter().flat_map(|topic| topic.partitions());
+            let logs = || partitions().filter_map(|(id, _)| survey.snapshot.logs.get(&id));
             let overview = Overview {
                 problems: Vec::new(),
                 brokers: None,
                 rates: None,
                 topics: topics.len(),
                 partitions: partitions().count(),
-                bytes: partitions()
-                    .filter_map(|(id, _)| Some(survey.snapshot.logs.get(&id)?.reported.bytes))
-                    .sum(),
+                bytes: logs().map(|log| log.reported.bytes).sum(),
+                remote_bytes: logs().map(|log| log.reported.remote_bytes).sum(),
                 groups: groups.len(),
                 furthest_behind: groups
                     .into_iter()
@@ -85,11 +87,18 @@ impl Ops {
             (overview, issues)
         });
         let timers = self.services.timers.report(Timers::default(), ROUND_TIMEOUT);
-        let (brokers, mut timers, surveyed) = tokio::join!(biased; brokers, timers, topics_and_groups);
+        // The brokers tell what they know already, so this never waits for the bucket.
+        let backup = async { if sees_cluster { Some(self.services.backup.status().await) } else { None } };
+        let (brokers, mut timers, backup, surveyed) =
+            tokio::join!(biased; brokers, timers, backup, topics_and_groups);
         let (overview, mut issues) = surveyed?;
         timers.retain(|report| self.authorizer(principal).sees_topic(&report.topic));
         issues.of_timers(&timers);
         issues.of_cluster(&self.broker, brokers.as_deref());
+        if let Some(report) = backup {
+            let acls = self.authorizer(principal);
+            issues.of_backup(report, self.broker.env.now(), |topic| acls.sees_topic(topic));
+        }
         let rates = brokers.iter().flatten().filter_map(|it| it.rates).reduce(Rates::plus);
         Ok(Overview { problems: issues.into_sorted(), brokers, rates, ..overview })
     }

@@ -33,7 +33,7 @@ const LASTING_CAUSES: [&str; 6] = [
     "stalled",
 ];
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Severity {
     /// Reads or writes fail, or data is at stake.
@@ -63,7 +63,7 @@ pub struct Issue {
 #[derive(Default)]
 pub struct Issues(BTreeMap<&'static str, Vec<Issue>>);
 
-enum About<'a> {
+pub(super) enum About<'a> {
     Cluster,
     Broker(i32),
     Topic(&'a str),
@@ -77,7 +77,7 @@ impl Issues {
         all
     }
 
-    fn add(
+    pub(super) fn add(
         &mut self,
         (severity, kind): (Severity, &'static str),
         about: About,
@@ -384,11 +384,11 @@ impl Issues {
     }
 }
 
-fn counted(count: u64, noun: &str) -> String {
+pub(super) fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-fn sentence(words: &str) -> String {
+pub(super) fn sentence(words: &str) -> String {
     let (first, rest) = words.split_at(words.ceil_char_boundary(1));
     format!("{}{rest}.", first.to_uppercase())
 }

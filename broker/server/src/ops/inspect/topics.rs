@@ -44,8 +44,10 @@ pub struct TopicSummary {
     pub replicas: usize,
     pub under_replicated_partitions: usize,
     pub offline_partitions: usize,
-    /// Of one replica. A view stores nothing, so it has null here and in the next two.
+    /// On the disk of one replica. A view stores nothing, so it has null here and in the next three.
     pub bytes: Option<u64>,
+    /// Of the older records that only the bucket has. The topic's size is the sum of the two.
+    pub remote_bytes: Option<u64>,
     /// The offsets between its start and its end, of which compaction and transactions leave some empty.
     pub records: Option<i64>,
     pub written_per_second: Option<f64>,
@@ -193,6 +195,7 @@ fn summary(survey: &Survey, topic: &Topic, readers: &Readers, sees: impl Fn(&str
         under_replicated_partitions: states().filter(|state| state.is_under_replicated()).count(),
         offline_partitions: states().filter(|state| state.leader.is_none()).count(),
         bytes: logs().map(|log| Some(log?.bytes)).sum::<Option<_>>().filter(|_| stores),
+        remote_bytes: logs().map(|log| Some(log?.remote_bytes)).sum::<Option<_>>().filter(|_| stores),
         records: logs()
             .map(|log| log.map(|it| it.high_watermark - it.log_start))
             .sum::<Option<_>>()

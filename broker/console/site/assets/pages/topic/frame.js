@@ -6,11 +6,13 @@ import { icon } from "../../components/icons.js";
 import { badge, commaSeparated, figures, pageHeader, tabs, topicLink } from "../../components/layout.js";
 import { live } from "../../components/live.js";
 import { managedBadge, showResourceDeletion } from "../../components/managed.js";
+import { askToRestore, mayRestore } from "../../components/restore.js";
+import { remoteShare, wholeSize } from "../../components/size.js";
 import { notice, prose } from "../../components/states.js";
 import { toast } from "../../components/toast.js";
 import { get, send } from "../../lib/api.js";
 import { h } from "../../lib/dom.js";
-import { bytes, count, plural, rate } from "../../lib/format.js";
+import { count, plural, rate } from "../../lib/format.js";
 import { navigate } from "../../lib/router.js";
 import { session } from "../../lib/session.js";
 import { path } from "../../lib/urls.js";
@@ -38,6 +40,9 @@ export function topicFrame(signal, topic, tab) {
     kind !== "internal" &&
       may.includes("Delete") &&
       button("Delete", () => askToDelete(topic), { class: "quiet danger" }),
+    (kind === "plain" || kind === "schedule") &&
+      mayRestore() &&
+      button("Restore", () => askToRestore({ topic: name, name: `${name}-restored` })),
     kind === "plain" && mayRead && session.may_create_topics && linkButton("New view", `${base}/new-view`),
     mayProduce(topic) && linkButton([icon("plus"), "Produce"], `${base}/produce`, "primary"),
   ];
@@ -75,7 +80,7 @@ function totals(topic) {
   const stores = topic.kind !== "view";
   return figures([
     stores && ["Records", count(topic.records)],
-    stores && ["Size", bytes(topic.bytes)],
+    stores && ["Size", wholeSize(topic), remoteShare(topic)],
     stores && ["Written", rate(topic.written_per_second)],
     ["Partitions", count(topic.partitions), plural(topic.replicas, "replica")],
     ["Largest lag", count(topic.lag), plural(topic.readers, "group")],
@@ -103,16 +108,19 @@ function relatives({ source, target, filter, views, schedules }) {
 }
 
 /** @param {Api.TopicDetail} topic */
-function askToDelete({ name, id, kind, records, bytes: size, readers, deletion_warning, managed_by }) {
+function askToDelete({ name, id, kind, records, readers, deletion_warning, managed_by, ...stored }) {
   if (managed_by) return showResourceDeletion(managed_by, { deletionPolicy: "Delete" });
   const loss =
     kind === "view"
       ? "This deletes the view. Its source keeps all its records."
-      : `This deletes the topic and its ${records == null ? "records" : `${plural(records, "record")} (${bytes(size)})`}.`;
+      : `This deletes the topic and its ${records == null ? "records" : `${plural(records, "record")} (${wholeSize(stored)})`}.`;
   ask({
     title: `Delete ${name}?`,
     content: [
       h("p", {}, loss, readers > 0 && ` The offsets of ${plural(readers, "group")} in it go too.`),
+      kind !== "view" &&
+        session.has_backup &&
+        h("p", {}, "What the backup has of it stays there, and can be restored, until the backup's retention ends."),
       deletion_warning && notice("warning", prose(deletion_warning)),
     ],
     nameToType: name,

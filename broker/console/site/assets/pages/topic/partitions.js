@@ -4,6 +4,7 @@ import { button, field, wholeNumberInput } from "../../components/controls.js";
 import { ask } from "../../components/dialog.js";
 import { badge } from "../../components/layout.js";
 import { showResourceYaml } from "../../components/managed.js";
+import { sizeCell } from "../../components/size.js";
 import { empty, notice } from "../../components/states.js";
 import { pagedTable } from "../../components/table.js";
 import { toast } from "../../components/toast.js";
@@ -44,7 +45,7 @@ export function partitionsTab(signal, topic) {
       { label: "Replicas", cell: replicas },
       { label: "First offset", kind: "number", cell: (report) => count(report.log_start) },
       { label: "High watermark", kind: "number", cell: (report) => count(report.high_watermark) },
-      { label: "Size", kind: "number", cell: (report) => bytes(report.bytes) },
+      { label: "Size", kind: "number", cell: sizeCell },
     ],
     empty: () => empty("No partitions here"),
   });
@@ -95,7 +96,10 @@ function changeReplicas(topic) {
     h(
       "p",
       {},
-      `Each new replica copies ${bytes(topic.bytes)} while the topic stays in use. Replicas that are no longer needed are deleted.`,
+      `Each new replica copies ${bytes(topic.bytes)} while the topic stays in use.`,
+      Boolean(topic.remote_bytes) &&
+        ` Another ${bytes(topic.remote_bytes)} are only in the bucket, where a tiered topic leaves them.`,
+      " Replicas that are no longer needed are deleted.",
     ),
   ]);
 }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use tailrace_rpc::admin::{DeleteGroup, OffsetReset, PositionReport, Rewind, Rewound, Target};
 
 use super::OfGroup;
-use crate::frontends::http::input::{Body, Path, Query, Whole, time};
+use crate::frontends::http::input::{Body, Path, Query, Time, Whole};
 use crate::frontends::http::login::Call;
 use crate::frontends::http::output::{Answer, Done};
 use crate::frontends::http::paging::{List, Paging, finder, rank};
@@ -94,14 +94,6 @@ enum To {
     Offset(Whole<i64>),
     /// They alone are moved.
     Offsets(Vec<Place>),
-}
-
-/// RFC 3339, or milliseconds since 1970.
-#[derive(Deserialize, JsonSchema)]
-#[serde(untagged, expecting = "expected a time, as text or in milliseconds")]
-enum Time {
-    Text(String),
-    Ms(Whole<i64>),
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -195,8 +187,7 @@ async fn rewind_group(
     let to = match to {
         To::Earliest => Target::Earliest,
         To::Latest => Target::Latest,
-        To::Time(Time::Text(text)) => Target::Time(time("to.time", &text)?),
-        To::Time(Time::Ms(Whole(ms))) => Target::Time(ms.max(0)),
+        To::Time(time) => Target::Time(time.ms("to.time")?),
         To::Offset(Whole(offset)) => Target::Offset(offset),
         To::Offsets(places) => {
             Target::Offsets(places.into_iter().map(|it| (it.topic, it.partition.0, it.offset.0)).collect())

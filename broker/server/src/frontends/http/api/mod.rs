@@ -1,6 +1,7 @@
 //! The endpoints, a file for each subject.
 
 mod acls;
+mod backup;
 mod cluster;
 mod configs;
 mod dead_letters;
@@ -60,6 +61,7 @@ fn routes() -> Routes {
         groups::add,
         dead_letters::add,
         timers::add,
+        backup::add,
         users::add,
         acls::add,
         quotas::add,

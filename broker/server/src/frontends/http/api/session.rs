@@ -29,6 +29,8 @@ struct Session {
     /// By the Kubernetes operator.
     is_managed: bool,
     has_schema_registry: bool,
+    /// The brokers have a bucket.
+    has_backup: bool,
     #[serde(flatten)]
     abilities: Abilities,
 }
@@ -50,6 +52,7 @@ async fn get_session(call: Call) -> Answer<Session> {
         version: env!("CARGO_PKG_VERSION"),
         is_managed: broker.node.options.managed,
         has_schema_registry: broker.env.schemas.is_enabled(),
+        has_backup: broker.env.remote.own.is_some(),
         abilities: call.ops().abilities(call.principal()),
     })
     .await

@@ -112,7 +112,7 @@ async fn list_topics(
         let rank = rank(match sort {
             Sort::Name => None,
             Sort::Partitions => Some(it.partitions as f64),
-            Sort::Bytes => it.bytes.map(|it| it as f64),
+            Sort::Bytes => it.bytes.zip(it.remote_bytes).map(|(local, remote)| (local + remote) as f64),
             Sort::Records => it.records.map(|it| it as f64),
             Sort::Written => it.written_per_second,
             Sort::Lag => it.lag.map(|it| it as f64),
