@@ -13,7 +13,7 @@ use crate::epochs::Epochs;
 use crate::error::{damage, damage_at, overtaken};
 use crate::folder::MAX_OFFSET;
 use crate::read::Wanted;
-use crate::{AbortSearch, Aborted, CompletedTxn, Log, Read, Slice, TimedOffset};
+use crate::{AbortSearch, Aborted, ColdRead, CompletedTxn, Log, Read, Slice, TimedOffset};
 
 const INDEX_INTERVAL_BYTES: usize = 16 << 10;
 
@@ -182,6 +182,8 @@ impl Chunk {
 /// Reads a chunk from one segment, and checks it.
 pub struct ChunkRead {
     read: Read,
+    /// A batch whose header is damaged may seem not to fit. Only this tells that from a log that has changed.
+    check: Option<ColdRead>,
     offsets: Range<Offset>,
     epochs: Epochs,
     aborts: AbortSearch,
@@ -192,6 +194,12 @@ impl Log {
     pub fn read_chunk(&self, offsets: Range<Offset>, max_bytes: usize) -> ChunkRead {
         ChunkRead {
             read: self.read(offsets.start, offsets.end, max_bytes, true),
+            check: self.checking_read(Wanted {
+                from: offsets.start,
+                until: offsets.end,
+                max_bytes: 0,
+                at_least_one: true,
+            }),
             epochs: self.state.epochs.between(offsets.start, offsets.end),
             aborts: self.search_aborts(offsets.start),
             offsets,
@@ -208,7 +216,11 @@ impl ChunkRead {
             Read::Ready(slice) => Some(slice),
             Read::Cold(cold) => cold.run()?,
         };
-        let (slice, mut batches) = (slice.ok_or_else(overtaken)?, Vec::new());
+        let Some(slice) = slice else {
+            self.check.map(ColdRead::run).transpose()?;
+            return Err(overtaken());
+        };
+        let mut batches = Vec::new();
         slice.range.read_into(&mut batches)?;
         let (from, aborts) = (self.offsets.start, self.aborts.run(self.offsets.start, slice.next)?);
         let at_least = |error: io::Error| match crate::damage_near(&error) {

@@ -103,11 +103,13 @@ impl Log {
         if self.recent.is_fresh(from, now) {
             return self.read(from, until, max_bytes, at_least_one);
         }
-        let Some((segment, wanted)) = self.place(Wanted { from, until, max_bytes, at_least_one }) else {
-            return Read::Nothing;
-        };
-        let epochs = Some(self.state.epochs.between(from, wanted.until));
-        Read::Cold(ColdRead { segment: segment.clone(), wanted, epochs })
+        self.checking_read(Wanted { from, until, max_bytes, at_least_one }).map_or(Read::Nothing, Read::Cold)
+    }
+
+    pub(crate) fn checking_read(&self, wanted: Wanted) -> Option<ColdRead> {
+        let (segment, wanted) = self.place(wanted)?;
+        let epochs = Some(self.state.epochs.between(wanted.from, wanted.until));
+        Some(ColdRead { segment: segment.clone(), wanted, epochs })
     }
 
     fn place(&self, wanted: Wanted) -> Option<(&Segment, Wanted)> {

@@ -50,6 +50,7 @@ impl Log {
             }
             let done = self.maintenance(None).run();
             self.finish_maintenance(done)?;
+            self.folder.sync_changed_names()?;
             self.folder.end_wipe()
         };
         fill().inspect_err(|_| _ = self.wipe().map_err(|error| self.folder.fail(error)))

@@ -10,12 +10,12 @@ use tailrace_types::{LeaderEpoch, Offset, ProducerId, Timestamp};
 use crate::own_producers::{deliver, own};
 use crate::support::*;
 
-const LIMITS: CompactionLimits =
+pub const LIMITS: CompactionLimits =
     CompactionLimits { key_bytes: 1 << 20, room_bytes: u64::MAX, followed_until: NO_LIMIT, until: NO_LIMIT };
-const EAGER: CompactionConfig =
+pub const EAGER: CompactionConfig =
     CompactionConfig { min_lag_ms: 0, max_lag_ms: i64::MAX, delete_retention_ms: 1000, min_dirty_ratio: 0.0 };
 
-fn config(compaction: CompactionConfig) -> LogConfig {
+pub fn config(compaction: CompactionConfig) -> LogConfig {
     LogConfig {
         segment_bytes: 700,
         index_interval_bytes: 100,
@@ -24,11 +24,11 @@ fn config(compaction: CompactionConfig) -> LogConfig {
     }
 }
 
-fn keyed(keys: &[(u8, bool)]) -> Draft {
+pub fn keyed(keys: &[(u8, bool)]) -> Draft {
     Draft { keys: keys.to_vec(), ..Draft::of(keys.len(), 40) }
 }
 
-fn compact(log: &mut Log, now: Timestamp, limits: CompactionLimits) -> std::io::Result<bool> {
+pub fn compact(log: &mut Log, now: Timestamp, limits: CompactionLimits) -> std::io::Result<bool> {
     maintenance(log, now)?;
     let Some(mut job) = log.begin_compaction(now, limits) else { return Ok(false) };
     while job.step().and_then(|()| log.advance_compaction(&mut job, now))? != Progress::Done {
@@ -71,13 +71,13 @@ fn table(records: &[Record]) -> BTreeMap<u8, i64> {
 
 impl Rig {
     /// Appends, commits, and closes the segment with a batch of key 255.
-    fn write_closed(&mut self, drafts: &[Draft]) {
+    pub fn write_closed(&mut self, drafts: &[Draft]) {
         drafts.iter().for_each(|draft| _ = self.append(draft).unwrap());
         self.append(&Draft { keys: vec![(255, false)], ..Draft::of(1, 600) }).unwrap();
         self.log.set_high_watermark(NO_LIMIT);
     }
 
-    fn offsets(&self) -> Vec<i64> {
+    pub fn offsets(&self) -> Vec<i64> {
         committed(&self.log).iter().filter(|record| record.1 != Some(255)).map(|record| record.0).collect()
     }
 }

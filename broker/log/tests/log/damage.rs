@@ -67,9 +67,9 @@ fn damage_below_the_recovery_point_is_reported_and_never_cut() {
 #[test]
 fn a_newer_checkpoint_is_refused_by_name() {
     let mut rig = closed();
-    Format { tag: *b"TRLC", version: 3 }.write(&rig.disk, &checkpoint(), b"").unwrap();
+    Format { tag: *b"TRLC", version: 4 }.write(&rig.disk, &checkpoint(), b"").unwrap();
     let Err(error @ OpenError::Newer { .. }) = rig.reopen() else { panic!("not refused") };
-    assert!(error.to_string().contains("format version 3"), "{error}");
+    assert!(error.to_string().contains("format version 4"), "{error}");
 }
 
 #[test]

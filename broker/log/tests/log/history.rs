@@ -79,8 +79,8 @@ fn a_bad_start_state_is_refused_before_anything_is_dropped() {
         assert!(rig.log.restart_at(offset, &state[..len]).is_err());
         assert!(rig.log.restart_at(offset, &sealed(&content[..len])).is_err());
     }
-    let newer = rig.log.restart_at(offset, &sealed(&[&[0, 3], &content[2..]].concat())).unwrap_err();
-    assert!(newer.to_string().contains("format version 3"), "{newer}");
+    let newer = rig.log.restart_at(offset, &sealed(&[&[0, 4], &content[2..]].concat())).unwrap_err();
+    assert!(newer.to_string().contains("format version 4"), "{newer}");
     assert_eq!(rig.log.end(), Offset(8));
 
     for at in 0..content.len() {

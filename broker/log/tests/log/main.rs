@@ -3,6 +3,7 @@
 mod arrivals;
 mod batches;
 mod compaction;
+mod cuts;
 mod damage;
 mod gaps;
 mod history;
@@ -10,7 +11,9 @@ mod holes;
 mod model;
 mod own_producers;
 mod reading;
+mod remote_prefix;
 mod repair;
+mod restore;
 mod storage;
 mod support;
 mod transactions;
