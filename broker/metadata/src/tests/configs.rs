@@ -3,7 +3,12 @@
 use super::*;
 
 impl Cluster {
-    fn alter(&mut self, scope: Scope, name: &str, value: Option<&str>) -> Result<Outcome, Refusal> {
+    pub(super) fn alter(
+        &mut self,
+        scope: Scope,
+        name: &str,
+        value: Option<&str>,
+    ) -> Result<Outcome, Refusal> {
         let changes = [(name.into(), value.map(String::from))].into();
         self.submit(Command::AlterConfigs { scope, changes, replace: false })
     }

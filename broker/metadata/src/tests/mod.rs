@@ -9,9 +9,11 @@ mod formats;
 mod placement;
 mod policy;
 mod reassignments;
+mod restore;
 mod rollback;
 mod schedules;
 mod tenants;
+mod tiering;
 mod topics;
 mod voters;
 

@@ -7,7 +7,7 @@ const POLICY: &str = "cleanup.policy";
 const VIEW: [(&str, &str); 2] = [(views::SOURCE, "source"), ("tailrace.view.filter", "key = 'a'")];
 
 impl Cluster {
-    fn creation(&self, name: &str, configs: &[(&str, &str)]) -> Command {
+    pub(super) fn creation(&self, name: &str, configs: &[(&str, &str)]) -> Command {
         Command::CreateTopic(NewTopic {
             id: TopicId(100 + u128::from(self.image.version)),
             name: name.into(),
@@ -16,15 +16,15 @@ impl Cluster {
         })
     }
 
-    fn make(&mut self, name: &str, configs: &[(&str, &str)]) {
+    pub(super) fn make(&mut self, name: &str, configs: &[(&str, &str)]) {
         self.submit(self.creation(name, configs)).unwrap();
     }
 
-    fn id_of(&self, topic: &str) -> TopicId {
+    pub(super) fn id_of(&self, topic: &str) -> TopicId {
         self.image.topic_named(topic).unwrap().id
     }
 
-    fn alteration(&self, topic: &str, name: &str, value: Option<&str>) -> Command {
+    pub(super) fn alteration(&self, topic: &str, name: &str, value: Option<&str>) -> Command {
         let changes = [(name.into(), value.map(Into::into))].into();
         Command::AlterTopicConfigs { topic: self.id_of(topic), changes, replace: false }
     }

@@ -7,7 +7,7 @@ use crate::tenants::{Limits, Tenants};
 
 const DAY_MS: u64 = 86_400_000;
 
-fn tenants() -> Tenants {
+pub(super) fn tenants() -> Tenants {
     let limits = Limits {
         max_partitions: Some(10),
         replicas: 2..=2,
@@ -24,13 +24,13 @@ fn tenants() -> Tenants {
     }
 }
 
-fn shared() -> Cluster {
+pub(super) fn shared() -> Cluster {
     let mut cluster = Cluster::of(3);
     cluster.submit(Command::SetTenants(tenants())).unwrap();
     cluster
 }
 
-fn owner(namespace: &str) -> Option<Owner> {
+pub(super) fn owner(namespace: &str) -> Option<Owner> {
     Some(Owner { namespace: namespace.into(), name: "resource".into(), ..Owner::default() })
 }
 
