@@ -48,13 +48,16 @@ pub struct Cache {
     requests: Semaphore,
     pace: Pace,
     pieces: Mutex<BTreeMap<Key, Entry>>,
-    pages: Mutex<BTreeMap<Key, (Arc<[Extent]>, Instant)>>,
+    pages: Mutex<BTreeMap<Key, Page>>,
     /// The gaps from an offset to its extent's end. `None` while they are being counted.
     pub(crate) gap_counts: Mutex<BTreeMap<(Key, Offset), Option<u64>>>,
     /// Pieces that a reader found there when it first came to them, and those that it waited for.
     pub hits: AtomicU64,
     pub misses: AtomicU64,
 }
+
+/// Its pieces, and when it was last used.
+type Page = (Arc<[Extent]>, Instant);
 
 struct Entry {
     load: watch::Sender<Option<Result<Arc<Cached>>>>,
