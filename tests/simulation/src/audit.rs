@@ -9,20 +9,25 @@ use tailrace_log::batch::{Item, for_each_item};
 use tailrace_log::{Log, LogConfig, Read, Store};
 use tailrace_metadata::{Image, internal};
 use tailrace_rig::messages;
+use tailrace_settings::remote::STORAGE_ENABLE;
 use tailrace_types::Offset;
 
-use crate::clients::{SCHEDULE, TARGET};
+use crate::clients::{self, Logs, SCHEDULE, TARGET};
 use crate::history::History;
 use crate::machine::DATA_DIR;
 use crate::world::{LATENCY, World};
 
 pub const TRIMMED: &str = "timer logs that were trimmed";
 pub const CLEANED: &str = "timer pages that a cleaning wrote, and that were left";
+pub const EVICTED: &str = "tiering: replicas that left records to the bucket";
+pub const READ_REMOTELY: &str = "tiering: batches that a leader served from the bucket";
 
 /// Stops every broker of a cluster at rest, and compares the replicas' batches byte for byte. Each
-/// replica compacts in its own time, so there it compares what a consumer would end up with.
+/// replica compacts in its own time, so there it compares what a consumer would end up with. What a
+/// replica has left to the bucket counts as it is served.
 pub fn check_replicas_agree(world: &mut World) -> Result<()> {
     world.run_until(Duration::from_millis(500), |_| false)?;
+    let served = read_tiered(world)?;
     // Retention's rounds store what groups miss with no client at work, and such a write may be on its way.
     let mut last_change = (0, Duration::ZERO);
     world.run_until(Duration::from_secs(5), |world| {
@@ -48,7 +53,9 @@ pub fn check_replicas_agree(world: &mut World) -> Result<()> {
                         .with_context(|| format!("{name} on broker {broker}"))?,
                 );
             }
-            let start = logs.iter().map(Log::start).max().unwrap_or_default();
+            let served = served.get(&*topic.name).map(|logs| &logs[id.index as usize]);
+            let starts = logs.iter().map(Log::start).chain(served.map(|log| Offset(log.start)));
+            let start = starts.max().unwrap_or_default();
             let ends: Vec<_> = logs.iter().map(Log::end).collect();
             let end = ends[0];
             ensure!(
@@ -60,8 +67,25 @@ pub fn check_replicas_agree(world: &mut World) -> Result<()> {
                 end.0 >= watermark,
                 "replicas disagree: those of {name} end at {end}, below the watermark {watermark}"
             );
-            let mut contents: Vec<_> =
-                logs.iter().map(|log| bytes(log, start, end)).collect::<Result<_>>()?;
+            let mut contents = Vec::new();
+            for (log, broker) in logs.iter().zip(&state.replicas) {
+                let (local, mut content) = (log.readable_start().max(start), Vec::new());
+                if local > start {
+                    let served =
+                        served.with_context(|| format!("broker {broker} lacks {name} below {local}"))?;
+                    let mut history = world.stage.history.lock();
+                    history.count(EVICTED);
+                    for batch in served.batches.iter().filter(|it| it.base_offset < local.0) {
+                        if batch.base_offset + batch.count > start.0 {
+                            content.extend_from_slice(&batch.bytes);
+                        }
+                        if state.leader == Some(*broker) {
+                            history.count(READ_REMOTELY);
+                        }
+                    }
+                }
+                contents.push([content, bytes(log, local, end)?].concat());
+            }
             if *topic.name == *internal::TIMERS.name {
                 count_upkeep(&mut world.stage.history.lock(), start, &contents[0])?;
             }
@@ -79,6 +103,21 @@ pub fn check_replicas_agree(world: &mut World) -> Result<()> {
         }
     }
     Ok(())
+}
+
+fn read_tiered(world: &mut World) -> Result<Logs> {
+    let image = world.observed.lock().image.clone();
+    let is_tiered =
+        |configs: &BTreeMap<String, String>| world.has_bucket() && configs.contains_key(STORAGE_ENABLE);
+    let names =
+        Vec::from_iter(image.topics().filter(|it| is_tiered(&it.configs)).map(|it| it.name.to_string()));
+    world.attempt("reading the tiered topics", Duration::from_secs(20), async move |stage| {
+        let mut logs = Logs::new();
+        for name in &names {
+            logs.insert(name.clone(), clients::read_topic(stage, name).await.context(name.clone())?);
+        }
+        Ok(logs)
+    })
 }
 
 /// Shows that runs reach the timer engine's work in the background. A page's second byte is its kind.

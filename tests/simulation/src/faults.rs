@@ -9,6 +9,7 @@ use tailrace_metadata::voters::voter_count;
 use tailrace_rig::scheduled::Jump;
 use tailrace_types::BrokerId;
 
+use crate::bucket::Outage;
 use crate::clients::SCHEDULE;
 use crate::machine::{name, time_ms};
 use crate::mistakes;
@@ -68,6 +69,7 @@ const FAULTS: &[Fault] = &[
     fault("fault: clock set forward", Cost::Nothing, 1, |world, id, time| {
         set_clock(world, id, time, 1..3000)
     }),
+    fault("fault: outage of the bucket", Cost::Nothing, 5, fail_bucket),
     fault("fault: stalled disk", Cost::Nothing, 1, stall_disk),
     fault("fault: full disk", Cost::Nothing, 1, fill_disk),
     fault("fault: flipped bit in the quorum's log", Cost::Nothing, 2, quorum_files::flip_bit),
@@ -110,8 +112,10 @@ impl World {
             Cost::OneRecord => self.weakened.is_empty() && kind != Kind::PastThePromise,
             Cost::AllUnsyncedWrites => kind != Kind::Plain,
         };
-        let is_possible =
-            |fault: &&Fault| !fault.name.ends_with("comes back") || self.machines[id].old_disk.is_some();
+        let is_possible = |fault: &&Fault| {
+            (!fault.name.ends_with("comes back") || self.machines[id].old_disk.is_some())
+                && (!fault.name.ends_with("bucket") || self.has_bucket())
+        };
         let choices = FAULTS.iter().filter(is_allowed).filter(is_possible);
         let choices: Vec<_> = choices.flat_map(|fault| std::iter::repeat_n(fault, fault.weight)).collect();
         let fault = choices[self.rng.usize(..choices.len())];
@@ -141,6 +145,10 @@ impl World {
             && observed.image.partitions().all(|(_, state)| {
                 state.has_min_isr() && (state.isr.contains(&broker) || !state.replicas.contains(&broker))
             })
+    }
+
+    pub fn is_whole(&self) -> bool {
+        self.machines.iter().all(|it| it.process.is_some() && self.has_caught_up(it.id, it.runs))
     }
 
     pub fn forget_healed(&mut self) {
@@ -175,7 +183,7 @@ impl World {
     }
 }
 
-fn kill_all(world: &mut World, _: usize, time: Duration) {
+pub fn kill_all(world: &mut World, _: usize, time: Duration) {
     for id in 0..world.machines.len() {
         let downtime = time.mul_f64(world.rng.f64());
         world.kill(id, downtime);
@@ -241,6 +249,15 @@ fn set_clock(world: &mut World, id: usize, time: Duration, by_ms: Range<i64>) {
         world.stage.history.lock().timers.clocks.jumps.push(jump);
         world.later(time, move |_| clock.store(0, Relaxed));
     }
+}
+
+/// Requests fail or hang, for one broker or for all.
+pub fn fail_bucket(world: &mut World, id: usize, time: Duration) {
+    let (broker, hangs) = (world.rng.bool().then_some(id), world.rng.bool());
+    let until_ms = world.now_ms() + 2 * time.as_millis() as i64;
+    world.store.lock().outages.push(Outage { broker, until_ms, hangs });
+    // The cluster is not calm until it is over.
+    world.later(2 * time, |_| {});
 }
 
 pub fn stall_disk(world: &mut World, id: usize, time: Duration) {

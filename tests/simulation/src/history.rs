@@ -10,6 +10,7 @@ use tailrace_rig::scheduled;
 
 use crate::clients::{FLUSHED, Place};
 use crate::machine::time_ms;
+use crate::timeline::Timeline;
 
 #[derive(Default)]
 pub struct History {
@@ -31,6 +32,7 @@ pub struct History {
     pub excused_messages: Option<String>,
     /// Each partition's high watermark when the run ended.
     pub final_ends: BTreeMap<String, i64>,
+    pub timeline: Timeline,
     /// How often each client has succeeded.
     pub progress: BTreeMap<String, u64>,
     pub counts: BTreeMap<&'static str, u64>,
@@ -115,7 +117,12 @@ impl History {
         self.claim(place, offset, value, false);
     }
 
+    pub fn claimed(&self, place: Place, offset: i64) -> Option<&str> {
+        self.claims.get(&(place, offset)).map(|claim| &*claim.value)
+    }
+
     fn claim(&mut self, place: Place, offset: i64, value: &str, acknowledged: bool) {
+        self.timeline.reached(place, offset + 1);
         self.note((place, offset, value, acknowledged));
         let mut claim = Claim { era: self.era(), value: value.into(), acknowledged };
         match self.claims.remove(&(place, offset)) {

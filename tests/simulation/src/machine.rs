@@ -6,14 +6,16 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use parking_lot::Mutex;
-use tailrace_host::{BoxFuture, Bucket, BucketRole, Buckets, Host};
+use tailrace_host::{BoxFuture, Host};
 use tailrace_memory_disk::{Backup, MemoryDisk};
 use tailrace_metadata::Endpoint;
+use tailrace_metadata::restore::RestoreOrder;
 use tailrace_server::{Ending, Http, Options, RocketMq};
 use tailrace_settings::BrokerSettings;
 use tailrace_types::BrokerId;
 use tokio::sync::Notify;
 
+use crate::bucket::{Access, SharedStore, Store};
 use crate::deletions::{Deleted, Watched};
 use crate::network::{Cuts, Gate, Network, Sockets};
 
@@ -36,6 +38,8 @@ pub fn name(id: usize) -> String {
 pub struct Machine {
     pub id: usize,
     pub disk: MemoryDisk,
+    store: SharedStore,
+    restore: Option<RestoreOrder>,
     /// The disk that a wipe took out, which may be put back.
     pub old_disk: Option<MemoryDisk>,
     pub deleted: Deleted,
@@ -69,12 +73,14 @@ pub struct Process {
 }
 
 impl Machine {
-    pub fn new(id: usize, rng: Rng) -> Machine {
+    pub fn new(id: usize, rng: Rng, store: SharedStore, restore: Option<RestoreOrder>) -> Machine {
         let (old_disk, deleted, runs, process, disk_moves, sockets, boot) = Default::default();
         let (backup, went_back, recovers_quorum, is_foreign) = Default::default();
         Machine {
             id,
             disk: MemoryDisk::new(rng),
+            store,
+            restore,
             old_disk,
             deleted,
             backup,
@@ -106,6 +112,12 @@ impl Machine {
         let options = Options {
             rack: Some(self.rack(self.runs)),
             recover_quorum: std::mem::take(&mut self.recovers_quorum),
+            restore: self.restore.clone(),
+            buckets: Arc::new(Access {
+                store: self.store.clone(),
+                broker: self.id,
+                is_restored: self.restore.is_some(),
+            }),
             memory_bytes: self.memory_bytes,
             max_open_files,
             file_limit: if self.has_many_files { 4096 } else { max_open_files + max_open_files / 8 + 300 },
@@ -176,19 +188,11 @@ pub fn options(id: usize, brokers: usize, settings: &BrokerSettings) -> Options 
         managed: false,
         recover_quorum: false,
         restore: None,
-        buckets: Arc::new(NoBuckets),
+        buckets: Arc::new(Access { store: Store::new(Rng::with_seed(0), 0), broker: id, is_restored: false }),
         settings: settings.clone(),
         memory_bytes: MEMORY_BYTES,
         file_limit: 4096,
         max_open_files: 1000,
-    }
-}
-
-struct NoBuckets;
-
-impl Buckets for NoBuckets {
-    fn open(&self, url: &str, _: BucketRole) -> Result<Arc<dyn Bucket>, String> {
-        Err(format!("there is no bucket at {url}"))
     }
 }
 

@@ -2,6 +2,8 @@
 //! is checked. Everything follows from one seed, so a failure replays exactly.
 
 mod audit;
+mod backup;
+mod bucket;
 mod clients;
 mod crowds;
 mod deletions;
@@ -17,6 +19,7 @@ mod rot;
 mod run;
 #[cfg(test)]
 mod scenarios;
+mod timeline;
 #[cfg(test)]
 mod timer_checks;
 mod world;
@@ -98,7 +101,9 @@ fn main() -> ExitCode {
 
 #[cfg(test)]
 mod tests {
-    use super::audit::{CLEANED, TRIMMED};
+    use super::audit::{CLEANED, EVICTED, READ_REMOTELY, TRIMMED};
+    use super::backup::{COPIES, FENCED, RESTORES};
+    use super::bucket::{LATE, POINTS, SWEEPS};
     use super::clients::message_counts;
     use super::run::run;
 
@@ -109,7 +114,9 @@ mod tests {
             (1..8).map(|seed| run(seed).unwrap_or_else(|violation| panic!("seed {seed}: {violation:#}"))),
         );
         let timers = ["timers cancelled in time", "timers aborted", "timers left pending", TRIMMED, CLEANED];
-        for what in timers.into_iter().chain(message_counts(Default::default()).map(|(what, _)| what)) {
+        let backups = [POINTS, SWEEPS, LATE, EVICTED, READ_REMOTELY, COPIES, RESTORES, FENCED];
+        let messages = message_counts(Default::default()).map(|(what, _)| what);
+        for what in timers.into_iter().chain(backups).chain(messages) {
             assert!(reports.iter().any(|report| report.counts.get(what) > Some(&0)), "there were no {what}");
         }
     }

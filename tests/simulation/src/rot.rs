@@ -255,8 +255,10 @@ pub fn shorten_segment(world: &mut World, broker: usize, _: Duration) {
 fn lack(world: &World, id: PartitionId) -> Sign {
     let name =
         world.observed.lock().image.topic(id.topic).map(|topic| topic.name.to_string()).unwrap_or_default();
-    match TIMERS.contains(&&*name) {
-        true => Sign::LacksSinceStart(held_by_all(world, id).map_or(0, |held| held.end)),
-        false => Sign::Lacks(world.stage.history.lock().acknowledged_end(&name, id.index)),
+    if TIMERS.contains(&&*name) {
+        return Sign::LacksSinceStart(held_by_all(world, id).map_or(0, |held| held.end));
     }
+    let end = world.stage.history.lock().acknowledged_end(&name, id.index);
+    // The audit holds what a replica leaves to the bucket to what the bucket serves.
+    if world.stage.tiered.contains(&&*name) { Sign::LacksSinceStart(end) } else { Sign::Lacks(end) }
 }

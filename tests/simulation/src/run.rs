@@ -1,6 +1,8 @@
-//! One seed's run: found a cluster, disturb it, let it recover, and check what is left.
+//! One seed's run: found a cluster, disturb it, let it recover, check what is left, and restore its backup.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
+use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -8,9 +10,11 @@ use anyhow::{Result, ensure};
 use fastrand::Rng;
 use tailrace_rig::messages;
 
+use crate::backup::{Disaster, Past, Plan};
+use crate::bucket::Store;
 use crate::faults::Kind;
-use crate::world::World;
-use crate::{audit, clients, deletions};
+use crate::world::{Setup, World};
+use crate::{audit, backup, clients, deletions};
 
 pub const SEEDS: &str = "seeds";
 
@@ -45,11 +49,31 @@ pub fn run(seed: u64) -> Result<Report> {
     let shards = [("tailrace.timers.topic.num.partitions", if is_small { "3" } else { "1" })];
     let settings =
         [COMPACTION, flush.as_slice(), &shards, &[clients::REGISTRY_SETTING], &messages::SETTINGS].concat();
-    let mut world = World::new(Rng::with_seed(seed), brokers, &settings)?;
+    let mut rng = Rng::with_seed(seed);
+    let plan = (seed % 11 != 5).then(|| Plan::draw(&mut rng, seed.is_multiple_of(3)));
+    tracing::info!("its backup: {plan:?}");
+    let remote = Vec::from_iter(plan.iter().flat_map(|plan| plan.settings(backup::URL)));
+    let all =
+        Vec::from_iter(settings.iter().copied().chain(remote.iter().map(|(name, value)| (*name, &**value))));
+    let setup = plan.as_ref().map_or_else(Setup::default, |plan| Setup {
+        store: Store::new(rng.fork(), plan.mishaps),
+        tiered: plan.tiered.clone(),
+        ..Setup::default()
+    });
+    let mut world = World::with(rng, brokers, &all, setup)?;
     if is_small {
         world.machines.iter_mut().for_each(|machine| machine.memory_bytes = SMALL_MEMORY_BYTES);
     }
     let clients = world.start(async move |stage| clients::run(stage, is_small).await);
+    let copies = plan.as_ref().map(|plan| {
+        let (observed, may_expire) = (world.observed.clone(), plan.sweeps());
+        world.start(async move |stage| clients::restore_topics(stage, observed, may_expire).await)
+    });
+    let disaster = Rc::new(Cell::new(None));
+    if world.rng.u8(..3) > 0 {
+        let (at, disaster) = (FAULTS_FOR.mul_f64(world.rng.f64().sqrt()), disaster.clone());
+        world.later(at, move |world| disaster.set(Some(Disaster::now(world))));
+    }
 
     // Some runs have a fault every moment, and some give the cluster time to heal between them.
     let longest_calm_ms = [1000, 2500, 5000][world.rng.usize(..3)];
@@ -64,13 +88,26 @@ pub fn run(seed: u64) -> Result<Report> {
     await_repair(&mut world)?;
 
     world.stage.stopping.store(true, Relaxed);
-    let finished = world.run_until(RECOVERY_LIMIT, |_| clients.borrow().is_some())?;
+    let finished = world.run_until(RECOVERY_LIMIT, |_| {
+        clients.borrow().is_some() && copies.iter().all(|it| it.borrow().is_some())
+    })?;
     ensure!(finished, "the clients could not finish, though the cluster had recovered");
+    let mut past = None;
+    if let Some(copies) = copies.and_then(|it| it.take()) {
+        backup::check_settles(&mut world)?;
+        backup::check_copies(past.insert(Past::of(&mut world)?), &copies)?;
+    }
     audit::check_replicas_agree(&mut world)?;
     deletions::check(&world)?;
     audit::check_losses_are_reported(&world)?;
 
-    let mut history = world.stage.history.lock();
+    let (stage, store) = (world.stage.clone(), world.store.clone());
+    if let Some((plan, past)) = plan.zip(past) {
+        backup::restore(world, &plan, &settings, past, disaster.take())?;
+    }
+
+    let mut history = stage.history.lock();
+    history.counts.extend(&store.lock().counts);
     history.count(SEEDS);
     if !history.excused.is_empty() || history.excused_timers.is_some() || history.excused_messages.is_some() {
         history.count("seeds that lost records past the promise, and reported it");

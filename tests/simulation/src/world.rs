@@ -8,14 +8,16 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use fastrand::Rng;
 use parking_lot::Mutex;
+use tailrace_metadata::restore::RestoreOrder;
 use tailrace_settings::BrokerSettings;
 use tailrace_types::BrokerId;
 use tokio::sync::mpsc;
 use turmoil::Sim;
 
+use crate::bucket::{SharedStore, Store};
 use crate::clients::{self, Observed, Stage};
 use crate::machine::{EPOCH, MAX_SKEW_MS, Machine, PEER_PORT, name};
 use crate::network::{Cuts, Network};
@@ -41,12 +43,30 @@ const SETTINGS: &[(&str, &str)] = &[
 
 type Action = Box<dyn FnOnce(&mut World)>;
 
+/// What a cluster has to do with object storage.
+pub struct Setup {
+    /// Since 1970.
+    pub began: Duration,
+    pub store: SharedStore,
+    pub restore: Option<RestoreOrder>,
+    pub tiered: Vec<&'static str>,
+}
+
+impl Default for Setup {
+    fn default() -> Setup {
+        Setup { began: EPOCH, store: Store::new(Rng::with_seed(0), 0), restore: None, tiered: Vec::new() }
+    }
+}
+
 pub struct World {
     pub sim: Sim<'static>,
     pub rng: Rng,
     pub machines: Vec<Machine>,
     /// Where each broker's next start listens for its peers.
     pub peer_ports: Arc<Mutex<Vec<u16>>>,
+    pub store: SharedStore,
+    /// Another cluster, which shares only the store and the time.
+    pub neighbour: Option<Box<World>>,
     pub stage: Arc<Stage>,
     pub observed: Arc<Mutex<Observed>>,
     /// Brokers that may have lost writes, each with the first run that must catch up to end that.
@@ -66,20 +86,27 @@ pub struct World {
 }
 
 impl World {
-    pub fn new(mut rng: Rng, brokers: usize, settings: &[(&str, &str)]) -> Result<World> {
+    #[cfg(test)]
+    pub fn new(rng: Rng, brokers: usize, settings: &[(&str, &str)]) -> Result<World> {
+        World::with(rng, brokers, settings, Setup::default())
+    }
+
+    pub fn with(mut rng: Rng, brokers: usize, settings: &[(&str, &str)], setup: Setup) -> Result<World> {
+        let Setup { began, store, restore, tiered } = setup;
         let settings =
             SETTINGS.iter().chain(settings).map(|(name, value)| (name.to_string(), value.to_string()));
         let settings = BrokerSettings::from_pairs(settings)?;
         let mut sim = turmoil::Builder::new()
             .rng_seed(rng.u64(..))
-            .epoch(SystemTime::UNIX_EPOCH + EPOCH)
+            .epoch(SystemTime::UNIX_EPOCH + began)
             .simulation_duration(Duration::MAX)
             .tick_duration(TICK)
             .max_message_latency(LATENCY)
             .tcp_capacity(1024)
             .enable_random_order()
             .build();
-        let machines: Vec<_> = (0..brokers).map(|id| Machine::new(id, rng.fork())).collect();
+        let machines: Vec<_> =
+            (0..brokers).map(|id| Machine::new(id, rng.fork(), store.clone(), restore.clone())).collect();
         for machine in &machines {
             let (boot, sockets) = (machine.boot.clone(), machine.sockets.clone());
             sim.host(name(machine.id), move || {
@@ -106,6 +133,7 @@ impl World {
             network: network(CLIENTS),
             system: crate::machine::client_system(rng.clone()),
             brokers,
+            tiered,
             history,
             orders: Mutex::default(),
             rng: Mutex::new(rng.fork()),
@@ -136,6 +164,8 @@ impl World {
             rng,
             machines,
             peer_ports,
+            store,
+            neighbour: None,
             stage,
             observed,
             weakened,
@@ -160,6 +190,40 @@ impl World {
         let (stage, slot) = (self.stage.clone(), result.clone());
         self.clients.send(Box::pin(async move { drop(slot.replace(Some(client(stage).await))) })).ok();
         result
+    }
+
+    /// Lets a client try until it succeeds. After the limit, its last failure is the error.
+    pub fn attempt<T: 'static>(
+        &mut self,
+        what: &str,
+        limit: Duration,
+        attempt: impl AsyncFn(&Stage) -> Result<T> + 'static,
+    ) -> Result<T> {
+        let outcome = Rc::new(RefCell::new(Err(anyhow!("it got no answer"))));
+        let last = outcome.clone();
+        self.start(async move |stage| {
+            // It gives up with its caller.
+            while Rc::strong_count(&last) > 1 {
+                let outcome = attempt(&stage).await;
+                let is_done = outcome.is_ok();
+                drop(last.replace(outcome));
+                if is_done {
+                    break;
+                }
+                tokio::time::sleep(Duration::from_millis(300)).await;
+            }
+        });
+        self.run_until(limit, |_| outcome.borrow().is_ok())?;
+        outcome.replace(Err(anyhow!("it was given up"))).with_context(|| format!("{what} failed"))
+    }
+
+    pub fn has_bucket(&self) -> bool {
+        self.settings.remote.url.is_some()
+    }
+
+    /// By a true clock.
+    pub fn now_ms(&self) -> i64 {
+        self.sim.since_epoch().as_millis() as i64
     }
 
     pub fn later(&mut self, delay: Duration, action: impl FnOnce(&mut World) + 'static) {
@@ -193,6 +257,10 @@ impl World {
 
     fn step(&mut self) -> Result<()> {
         self.sim.step().map_err(|error| anyhow!("{error}"))?;
+        if let Some(neighbour) = &mut self.neighbour {
+            neighbour.step().context("in the old cluster")?;
+        }
+        self.store.lock().advance(self.now_ms());
         while let Some(due) = self.agenda.first_entry().filter(|entry| entry.key().0 <= self.sim.elapsed()) {
             due.remove()(self);
         }

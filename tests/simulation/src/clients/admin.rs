@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use tailrace_metadata::Image;
 use tailrace_rig::{NewTopic, check};
 use tailrace_rpc::Peers;
+use tailrace_settings::remote::STORAGE_ENABLE;
 use tailrace_types::BrokerId;
 use tokio::time::sleep;
 
@@ -31,7 +32,8 @@ pub async fn create_topics(stage: &Stage) {
 }
 
 pub async fn create(stage: &Stage, topics: impl IntoIterator<Item = NewTopic>) {
-    let topics = topics.into_iter().map(|topic| topic.0).collect();
+    let is_tiered = |topic: &NewTopic| stage.tiered.contains(&topic.0.name.as_str());
+    let topics = topics.into_iter().map(|it| if is_tiered(&it) { tiered(it).0 } else { it.0 }).collect();
     let request = CreateTopicsRequest::default().with_timeout_ms(2000).with_topics(topics);
     let create = async || {
         let codes = stage
@@ -45,6 +47,11 @@ pub async fn create(stage: &Stage, topics: impl IntoIterator<Item = NewTopic>) {
         codes.filter(|code| *code != ResponseError::TopicAlreadyExists.code()).try_for_each(check)
     };
     stage.insist(create).await;
+}
+
+fn tiered(mut topic: NewTopic) -> NewTopic {
+    topic.0.configs.retain(|config| config.name.as_str() != "segment.ms");
+    topic.config(STORAGE_ENABLE, "true").config("local.retention.ms", "300").config("segment.ms", "700")
 }
 
 /// The newest metadata that any broker has shown.

@@ -14,7 +14,7 @@ use super::{Place, Stage, admin, consumer};
 use crate::machine::{HTTP_PORT, name};
 
 const NAME: &str = "browser";
-const NOTES: Place = Place { topic: "notes", index: 0 };
+pub const NOTES: Place = Place { topic: "notes", index: 0 };
 const RECORDS: &str = "topics/notes/records";
 const PATIENCE: Duration = Duration::from_secs(5);
 

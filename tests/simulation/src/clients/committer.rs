@@ -1,11 +1,11 @@
-//! The one member of a group, which commits ever higher offsets.
+//! The one member of a group, which commits ever higher offsets. Those of the second partition follow its records.
 //!
 //! After any failure it joins anew, as a restarted consumer would. That fences its own delayed
 //! commits, and shows that the coordinator it then asks is the current one.
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use kafka_protocol::messages::join_group_request::JoinGroupRequestProtocol;
 use kafka_protocol::messages::offset_commit_request::{
     OffsetCommitRequestPartition, OffsetCommitRequestTopic,
@@ -15,7 +15,8 @@ use kafka_protocol::protocol::StrBytes;
 use tailrace_client::{Connection, CoordinatorKey};
 use tailrace_rig::{check, text, topic_name};
 
-use super::{PLAIN, Stage};
+use super::{Logs, PLAIN, Stage};
+use crate::timeline::Cut;
 
 const GROUP: &str = "group";
 const INSTANCE: &str = "only";
@@ -31,14 +32,17 @@ pub async fn run(stage: Arc<Stage>) {
     let (mut sent, mut committed, mut era) = (-1, -1, Default::default());
     let commit = async || {
         let mut member = Member::join(&stage).await?;
-        let found = member.committed().await?;
+        let found = committed_offsets(&mut member.coordinator).await?[0];
         if found < committed {
             stage.history.lock().offset_went_back(era, format!("from {committed} to {found}"));
         }
         (committed, era) = (found, stage.history.lock().era());
         while !stage.is_stopping() {
             sent += 1;
-            member.commit(sent).await?;
+            stage.history.lock().timeline.offsets_sent.note(sent);
+            let end = stage.history.lock().acknowledged_end(PLAIN, 1);
+            member.commit([sent, end]).await?;
+            stage.history.lock().timeline.offsets_committed.note(sent);
             committed = sent;
             stage.history.lock().progressed("committer");
             stage.history.lock().count("offsets committed");
@@ -70,20 +74,10 @@ impl Member {
         Ok(Member { coordinator, id: joined.member_id, generation: joined.generation_id })
     }
 
-    /// -1 if there is none.
-    async fn committed(&mut self) -> Result<i64> {
-        let request = OffsetFetchRequest::default().with_group_id(text(GROUP).into()).with_topics(None);
-        let reply = self.coordinator.call(7, &request).await?;
-        check(reply.error_code)?;
-        Ok(reply
-            .topics
-            .first()
-            .and_then(|topic| topic.partitions.first())
-            .map_or(-1, |partition| partition.committed_offset))
-    }
-
-    async fn commit(&mut self, offset: i64) -> Result<()> {
-        let partition = OffsetCommitRequestPartition::default().with_committed_offset(offset);
+    async fn commit(&mut self, offsets: [i64; 2]) -> Result<()> {
+        let partition = |(index, offset)| {
+            OffsetCommitRequestPartition::default().with_partition_index(index).with_committed_offset(offset)
+        };
         let request = OffsetCommitRequest::default()
             .with_group_id(text(GROUP).into())
             .with_group_instance_id(Some(text(INSTANCE)))
@@ -92,11 +86,40 @@ impl Member {
             .with_topics(vec![
                 OffsetCommitRequestTopic::default()
                     .with_name(topic_name(PLAIN))
-                    .with_partitions(vec![partition]),
+                    .with_partitions((0..).zip(offsets).map(partition).collect()),
             ]);
         let reply = self.coordinator.call(8, &request).await?;
         check(
             reply.topics.first().and_then(|topic| topic.partitions.first()).context("no answer")?.error_code,
         )
     }
+}
+
+/// -1 where there is none.
+async fn committed_offsets(coordinator: &mut Connection) -> Result<[i64; 2]> {
+    let request = OffsetFetchRequest::default().with_group_id(text(GROUP).into()).with_topics(None);
+    let reply = coordinator.call(7, &request).await?;
+    check(reply.error_code)?;
+    let partitions = || reply.topics.iter().flat_map(|topic| &topic.partitions);
+    Ok([0, 1].map(|index| {
+        partitions().find(|it| it.partition_index == index).map_or(-1, |it| it.committed_offset)
+    }))
+}
+
+/// The inner error is a broken promise.
+pub async fn check_restored(stage: &Stage, old: &Stage, cut: Cut, logs: &Logs) -> Result<Result<()>> {
+    let [count, position] =
+        committed_offsets(&mut stage.coordinator(CoordinatorKey::Group(GROUP)).await?).await?;
+    let (timeline, end) = (&old.history.lock().timeline, logs[PLAIN][1].end);
+    let least = timeline.offsets_committed.before(cut.from).last().map_or(-1, |it| *it);
+    let most = timeline.offsets_sent.before(cut.until + 1).last().map_or(-1, |it| *it);
+    let judge = || {
+        ensure!(
+            (least..=most).contains(&count),
+            "the group's offset is {count}, and was {least} to {most} at {cut:?}"
+        );
+        ensure!(position <= end, "the group has committed {position}, in a log that ends at {end}");
+        Ok(())
+    };
+    Ok(judge())
 }

@@ -15,9 +15,19 @@ pub const REQUEST_TIMEOUT: Duration = Duration::from_millis(2500);
 
 impl Stage {
     /// One that bootstraps from this broker alone.
+    #[cfg(test)]
     pub fn client(&self, broker: usize) -> Client {
-        let timeouts =
-            Timeouts { connect: Some(CONNECT_TIMEOUT), handshake: None, request: Some(REQUEST_TIMEOUT) };
+        self.client_with(broker, REQUEST_TIMEOUT)
+    }
+
+    /// For requests that take long.
+    pub fn patient_client(&self, patience: Duration) -> Client {
+        let broker = self.rng.lock().usize(..self.brokers);
+        self.client_with(broker, patience)
+    }
+
+    fn client_with(&self, broker: usize, patience: Duration) -> Client {
+        let timeouts = Timeouts { connect: Some(CONNECT_TIMEOUT), handshake: None, request: Some(patience) };
         let config = Config {
             negotiates_versions: false,
             decoding: Decoding::Exact,
@@ -28,8 +38,7 @@ impl Stage {
     }
 
     pub fn any_client(&self) -> Client {
-        let broker = self.rng.lock().usize(..self.brokers);
-        self.client(broker)
+        self.patient_client(REQUEST_TIMEOUT)
     }
 
     pub async fn any_broker(&self) -> Result<Connection> {

@@ -39,6 +39,10 @@ pub async fn run(stage: Arc<Stage>, place: Place) {
         (reached, era) = (end, stage.history.lock().era());
         // What lies just below the end is what a failover puts at risk.
         next = (next.min(end) - stage.rng.lock().i64(0..40)).max(start);
+        // And what lies further back may be only in the bucket.
+        if stage.tiered.contains(&place.topic) && stage.rng.lock().bool() {
+            next = stage.rng.lock().i64(start..=next);
+        }
         while !stage.is_stopping() {
             for (offset, value) in reader.fetch(&stage, next).await? {
                 stage.history.lock().read(place, offset, &value);

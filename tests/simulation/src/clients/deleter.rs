@@ -6,6 +6,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::DeleteTopicsRequest;
 use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
 use tailrace_rig::{Acks, Batch, NewTopic, check, produce_request};
+use tailrace_types::TopicId;
 use tokio::time::Instant;
 
 use super::{Stage, admin};
@@ -29,17 +30,20 @@ pub async fn run(stage: Arc<Stage>) {
         };
         let id = stage.insist(write).await;
         stage.pause(4000).await;
-
-        stage.orders.lock().deleted.insert(id);
-        let topic = DeleteTopicState::default().with_name(None).with_topic_id(tailrace_wire::uuid(id));
-        let request = DeleteTopicsRequest::default().with_timeout_ms(2000).with_topics(vec![topic]);
-        let delete = async || {
-            let reply = stage.any_broker().await?.call(6, &request).await?;
-            match reply.responses[0].error_code {
-                code if code == ResponseError::UnknownTopicId.code() => Ok(()),
-                code => check(code),
-            }
-        };
-        stage.insist(delete).await;
+        delete(&stage, id).await;
     }
+}
+
+pub async fn delete(stage: &Stage, id: TopicId) {
+    stage.orders.lock().deleted.insert(id);
+    let topic = DeleteTopicState::default().with_name(None).with_topic_id(tailrace_wire::uuid(id));
+    let request = DeleteTopicsRequest::default().with_timeout_ms(2000).with_topics(vec![topic]);
+    let delete = async || {
+        let reply = stage.any_broker().await?.call(6, &request).await?;
+        match reply.responses[0].error_code {
+            code if code == ResponseError::UnknownTopicId.code() => Ok(()),
+            code => check(code),
+        }
+    };
+    stage.insist(delete).await;
 }

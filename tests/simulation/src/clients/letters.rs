@@ -15,7 +15,7 @@ use tailrace_rpc::admin::{Action, Groups, Letters, MAX_LETTERS, SettleLetters};
 use super::{Place, Stage, admin, queue};
 
 const GROUP: &str = "janitors";
-const CHORES: Place = Place { topic: "chores", index: 0 };
+pub const CHORES: Place = Place { topic: "chores", index: 0 };
 const LETTERS: &str = "dlq.janitors";
 const CONFIGS: &[(&str, &str)] = &[
     ("share.auto.offset.reset", "earliest"),

@@ -1,12 +1,15 @@
 //! RocketMQ's producers and consumers. They and their checks are those of [`tailrace_rig::messages`].
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::Result;
 use tailrace_rig::NewTopic;
-use tailrace_rig::messages::{GROUPS, Outcome, PARTITIONS, Site, TOPIC, Tally, Workload};
+use tailrace_rig::messages::{GROUPS, Kind, Outcome, PARTITIONS, Recall, Sent, Site, TOPIC, Tally, Workload};
 use tailrace_rig::rocketmq::Caller;
+use tailrace_rig::scheduled::Clocks;
 use tokio::time::{Instant, sleep};
 
 use super::{Stage, admin, queue};
@@ -30,7 +33,7 @@ impl Site for Simulated {
     }
 
     fn ends_soon(&self) -> bool {
-        turmoil::elapsed() > FAULTS_FOR - Duration::from_secs(5)
+        self.0.is_stopping() || turmoil::elapsed() > FAULTS_FOR - Duration::from_secs(5)
     }
 
     fn is_stopping(&self) -> bool {
@@ -54,7 +57,11 @@ pub async fn run(stage: Arc<Stage>) {
     admin::create(&stage, [NewTopic::new(TOPIC, PARTITIONS).replicas(3).config("segment.ms", "9000")]).await;
     let rng = stage.rng.lock().fork();
     let workload = Workload::new(Simulated(stage.clone()), rng, PACE_MS);
-    let _clients = workload.run().await;
+    let _clients = tokio::select! {
+        biased;
+        clients = workload.run() => clients,
+        () = note_answers(&stage, &workload) => unreachable!("it runs for ever"),
+    };
 
     // Checks and consumers are still at work, so only a verdict that lasts counts.
     let deadline = Instant::now() + DRAIN_LIMIT;
@@ -63,6 +70,42 @@ pub async fn run(stage: Arc<Stage>) {
             return stage.history.lock().violated(format!("RocketMQ's messages: {why:#}"));
         }
         sleep(Duration::from_millis(400)).await;
+    }
+    stage.history.lock().timeline.messages = workload.history.borrow().sent.clone();
+}
+
+/// The workload does not note when it was answered.
+async fn note_answers(stage: &Stage, workload: &Workload) {
+    let (mut acknowledged, mut recalled) = (BTreeSet::new(), BTreeSet::new());
+    loop {
+        sleep(Duration::from_millis(100)).await;
+        let timeline = &mut stage.history.lock().timeline;
+        for sent in &workload.history.borrow().sent {
+            if sent.acknowledged.is_some() && acknowledged.insert(sent.number) {
+                timeline.messages_acknowledged.note(sent.number);
+            }
+            if matches!(sent.kind, Kind::Delayed { recall: Recall::Done, .. }) && recalled.insert(sent.number)
+            {
+                timeline.messages_recalled.note(sent.number);
+            }
+        }
+    }
+}
+
+/// Producers that send nothing answer a restored cluster's checks, and consumers empty its queues.
+pub async fn check_restored(stage: Arc<Stage>, sent: Vec<Sent>, clocks: Clocks) -> Result<Tally> {
+    stage.stopping.store(true, Relaxed);
+    let rng = stage.rng.lock().fork();
+    let workload = Workload::new(Simulated(stage.clone()), rng, PACE_MS);
+    workload.history.borrow_mut().sent = sent;
+    let (_clients, deadline) = (workload.run().await, Instant::now() + DRAIN_LIMIT);
+    loop {
+        // It excuses no message. The groups cannot be judged without the deliveries of the first cluster.
+        let check = |outcome| workload.history.borrow().check(&outcome, &clocks, Some(0));
+        match Outcome::read(&stage.any_client()).await.and_then(check) {
+            Err(_) if Instant::now() < deadline => sleep(Duration::from_millis(400)).await,
+            verdict => return verdict,
+        }
     }
 }
 

@@ -7,11 +7,13 @@ mod connection;
 mod consumer;
 mod deleter;
 mod letters;
+mod logs;
 mod messages;
 mod mover;
 mod producer;
 mod queue;
 mod registry;
+mod restorer;
 mod timers;
 mod transactor;
 
@@ -20,15 +22,24 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-pub use admin::{Observed, observe};
+pub use admin::{Observed, create, observe};
+pub use browser::NOTES;
+pub use committer::check_restored as check_restored_commits;
 use fastrand::Rng;
+pub use letters::CHORES;
+pub use logs::{Log, Logs, read_topic};
+pub use messages::check_restored as check_restored_messages;
 use parking_lot::Mutex;
+pub use producer::new_producer;
+pub use queue::{JOBS, check_restored as check_restored_queues};
 pub use registry::REGISTRY_SETTING;
+pub use restorer::{TopicCopy, run as restore_topics, status as backup_status};
 use tailrace_host::System;
-pub use timers::{SCHEDULE, TARGET};
+pub use timers::{SCHEDULE, TARGET, outcome as timer_outcome};
 use tokio::task::JoinSet;
+pub use transactor::{check_restored as check_restored_transactions, numbers, row_of};
 #[cfg(test)]
-pub use {admin::create, consumer::read_whole_log, messages::counts as message_counts};
+pub use {consumer::read_whole_log, messages::counts as message_counts};
 
 use crate::deletions::Orders;
 use crate::history::History;
@@ -67,6 +78,8 @@ pub struct Stage {
     pub network: Network,
     pub system: Arc<dyn System>,
     pub brokers: usize,
+    /// The topics that are created with a tiny local retention.
+    pub tiered: Vec<&'static str>,
     pub history: Mutex<History>,
     pub orders: Mutex<Orders>,
     pub rng: Mutex<Rng>,

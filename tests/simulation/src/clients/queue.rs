@@ -4,7 +4,7 @@
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use kafka_protocol::ResponseError;
 use tailrace_client::{Connection, CoordinatorKey};
 use tailrace_rig::registry::Registry;
@@ -13,11 +13,11 @@ use tailrace_rig::{
     Acks, Batch, Entry, NewTopic, alter_request, check, committed_entries, fetch_request, produce_request,
 };
 
-use super::{Place, Stage, admin, registry};
+use super::{Logs, Place, Stage, admin, registry};
 use crate::machine::wall_clock_ms;
 
 const GROUP: &str = "workers";
-const JOBS: Place = Place { topic: "jobs", index: 0 };
+pub const JOBS: Place = Place { topic: "jobs", index: 0 };
 const VIEW: Place = Place { topic: "wanted-jobs", index: 0 };
 const LETTERS: Place = Place { topic: "dlq.workers", index: 0 };
 const KEYS: [&str; 7] = ["a", "b", "c", "d", "e", "f", "unwanted"];
@@ -100,7 +100,9 @@ pub async fn produce(stage: &Stage, place: Place, value: impl Fn(usize, &str) ->
             let reply = leader
                 .call(12, &produce_request(place.topic, 0, Acks::All, &batch).with_timeout_ms(2000))
                 .await?;
-            check(reply.responses[0].partition_responses[0].error_code)?;
+            let outcome = &reply.responses[0].partition_responses[0];
+            check(outcome.error_code)?;
+            stage.history.lock().timeline.reached(place, outcome.base_offset + jobs.len() as i64);
             stage.pause(800).await;
         }
         Ok(())
@@ -177,6 +179,20 @@ async fn drained_log(stage: &Stage) -> Result<Vec<Entry>> {
     let offsets = coordinator(stage).await?.call(1, &DescribeOffsets::of(GROUP)).await?.starts_and_lags()?;
     ensure!(offsets == [(end, 0)], "the queue is at {offsets:?}, and its log ends at {end}");
     Ok(log)
+}
+
+/// The inner error is a broken promise. Nothing but a consumer moves this queue, and a restored cluster has none.
+pub async fn check_restored(stage: &Stage, logs: &Logs) -> Result<Result<()>> {
+    let Some(end) = logs.get(JOBS.topic).map(|logs| logs[0].end) else { return Ok(Ok(())) };
+    let queues = coordinator(stage).await?.call(1, &DescribeOffsets::of(GROUP)).await?.starts_and_lags();
+    let queues = match queues {
+        Err(error) if error.downcast_ref() == Some(&ResponseError::GroupIdNotFound) => Vec::new(),
+        queues => queues?,
+    };
+    Ok(match queues.iter().find(|(start, _)| *start > end) {
+        Some((start, _)) => Err(anyhow!("the queue is at {start}, and its log ends at {end}")),
+        None => Ok(()),
+    })
 }
 
 /// With the offset at which they end.

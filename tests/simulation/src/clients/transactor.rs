@@ -15,6 +15,7 @@ use tailrace_rig::{Batch, Entry, Producer, check, committed_entries, fetch_reque
 
 use super::{LEDGER, Place, Stage, TABLE};
 use crate::machine::wall_clock_ms;
+use crate::timeline::Cut;
 
 const ID: &str = "transactor";
 const TIMEOUT_MS: i32 = 4000;
@@ -30,7 +31,7 @@ struct Notes {
     committed: BTreeSet<i64>,
 }
 
-fn row_of(number: i64) -> Entry {
+pub fn row_of(number: i64) -> Entry {
     Entry {
         offset: number,
         key: (number % KEYS).to_string(),
@@ -132,6 +133,9 @@ impl<'a> Session<'a> {
 
         let commit = fate > 6;
         notes.borrow_mut().asked_to_commit.extend(commit.then_some(number));
+        if commit {
+            stage.history.lock().timeline.transactions_asked.note(number);
+        }
         let end = async || {
             let reply = coordinator(stage).await?.call(4 + i16::from(self.is_new), &own.end(commit)).await?;
             check(reply.error_code)
@@ -139,6 +143,9 @@ impl<'a> Session<'a> {
         };
         let next = stage.retry(self.is_new, end).await?;
         notes.borrow_mut().committed.extend(commit.then_some(number));
+        if commit {
+            stage.history.lock().timeline.transactions_committed.note(number);
+        }
         stage.history.lock().count(if commit { "transactions committed" } else { "transactions aborted" });
         (self.own.producer, self.sequence) =
             if self.is_new { (next, 0) } else { (own.producer, self.sequence + 1) };
@@ -169,7 +176,7 @@ async fn fetch(
     Ok(*next >= fetched.high_watermark)
 }
 
-fn numbers(entries: &[Entry]) -> Vec<i64> {
+pub fn numbers(entries: &[Entry]) -> Vec<i64> {
     entries.iter().filter_map(|entry| entry.value.as_ref()?.parse().ok()).collect()
 }
 
@@ -187,13 +194,28 @@ async fn consume(stage: &Stage, notes: &RefCell<Notes>) {
                         format!("{place}: transaction {number} was read, though it was aborted or is open"),
                     );
                 }
-                notes.borrow_mut().committed.insert(number);
+                if notes.borrow_mut().committed.insert(number) {
+                    stage.history.lock().timeline.transactions_committed.note(number);
+                }
             }
+            stage.history.lock().timeline.reached(place, next);
             stage.history.lock().progressed("consumer of transactions");
         }
         Ok(())
     };
     stage.insist(read_from_start).await;
+}
+
+/// Holds a restored cluster to what had been asked and answered at its point.
+pub async fn check_restored(stage: &Stage, old: &Stage, cut: Cut) -> Result<Result<()>> {
+    let notes = {
+        let timeline = &old.history.lock().timeline;
+        Notes {
+            asked_to_commit: timeline.transactions_asked.before(cut.until + 1).copied().collect(),
+            committed: timeline.transactions_committed.before(cut.from).copied().collect(),
+        }
+    };
+    audit(stage, &RefCell::new(notes)).await
 }
 
 /// The inner error is a broken promise.

@@ -117,6 +117,7 @@ async fn watch(stage: Arc<Stage>, place: Place) {
                 history.note((place, record.timestamp, &record.value));
                 history.timers.saw(&record.value, wall_clock_ms());
             }
+            history.timeline.reached(place, next);
             if !records.is_empty() {
                 history.progressed("consumers of timers");
             }
@@ -142,7 +143,7 @@ async fn fetch(leader: &mut Connection, place: Place, next: &mut i64) -> Result<
     Ok(records)
 }
 
-async fn outcome(stage: &Stage) -> Result<Outcome> {
+pub async fn outcome(stage: &Stage) -> Result<Outcome> {
     let asked = Timers { topics: vec![SCHEDULE.into()], limit: MAX_DISTANT, ..Timers::default() };
     let report = stage.any_broker().await?.admin(asked).await?.pop().context("no report")?;
     let counts = report.counts.with_context(|| format!("no counts: {:?}", report.obstacle))?;

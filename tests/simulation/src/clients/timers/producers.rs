@@ -15,8 +15,9 @@ use tailrace_rig::{Acks, Batch, Producer, check, produce_request, text};
 use super::{PARTITIONS, SCHEDULE};
 use crate::clients::producer::new_producer;
 use crate::clients::{Place, Stage};
-use crate::history::Era;
+use crate::history::{Era, History};
 use crate::machine::wall_clock_ms;
+use crate::timeline::TimerEvent;
 
 const ID: &str = "scheduler";
 const TRANSACTION_TIMEOUT_MS: i32 = 4000;
@@ -27,11 +28,13 @@ const BURST_RECORDS: usize = 1050;
 
 /// Chooses records, and notes them as sent.
 fn draw(stage: &Stage, route: Route, count: usize, max_padding: usize) -> (Vec<Write>, Batch) {
-    let (timers, rng, now) = (&mut stage.history.lock().timers, &mut stage.rng.lock(), wall_clock_ms());
+    let History { timers, timeline, .. } = &mut *stage.history.lock();
+    let (rng, now) = (&mut stage.rng.lock(), wall_clock_ms());
     let writes = Vec::from_iter((0..count).map(|_| match count {
         BURST_RECORDS => timers.draw_for_burst(rng, route, now),
         _ => timers.draw(rng, route, max_padding, now),
     }));
+    writes.iter().for_each(|write| timeline.timers.note(TimerEvent::Sent(write.clone(), route)));
     let record = |(index, write): (i32, &Write)| Record {
         transactional: false,
         control: false,
@@ -63,8 +66,11 @@ async fn send(
 ) -> Result<i16> {
     let code = leader.call(version, request).await?.responses[0].partition_responses[0].error_code;
     if code == 0 {
-        let timers = &mut stage.history.lock().timers;
-        writes.iter().for_each(|write| timers.acknowledged(write.number, wall_clock_ms()));
+        let mut history = stage.history.lock();
+        for write in writes {
+            history.timers.acknowledged(write.number, wall_clock_ms());
+            history.timeline.timers.note(TimerEvent::Acknowledged(write.number));
+        }
     }
     Ok(code)
 }
@@ -153,6 +159,7 @@ impl<'a> Session<'a> {
     async fn transact(&mut self) -> Result<()> {
         let (stage, mut rng, newer) = (self.stage, self.stage.rng.lock().fork(), i16::from(self.is_new));
         let transaction = stage.history.lock().timers.begin(wall_clock_ms());
+        stage.history.lock().timeline.timers.note(TimerEvent::Began);
         let partitions = [(); 2].map(|()| rng.i32(0..PARTITIONS));
         for index in partitions {
             if !self.is_new {
@@ -179,8 +186,11 @@ impl<'a> Session<'a> {
         ensure!(fate > 0, "it is left open");
 
         let commit = fate > 3;
-        let note =
-            |end| stage.history.lock().timers.end(transaction, if commit { end } else { End::Aborted });
+        let note = |end| {
+            let (mut history, end) = (stage.history.lock(), if commit { end } else { End::Aborted });
+            history.timers.end(transaction, end);
+            history.timeline.timers.note(TimerEvent::Ended(transaction, end));
+        };
         note(End::InDoubt);
         let end = async || {
             let reply = coordinator(stage).await?.call(4 + newer, &self.own.end(commit)).await?;
