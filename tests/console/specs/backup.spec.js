@@ -275,8 +275,10 @@ test("one who may only look sees the backup, and is offered neither a restore no
   own,
   visit,
 }) => {
-  const broker = await (await own(Broker.alone(...bucket.settings))).requireLogins();
+  const broker = await own(Broker.alone(...bucket.settings));
   for (const topic of ["shop.orders", "payroll"]) await deleted(broker, topic, "x");
+  await broker.requireLogins();
+  await broker.backedUp();
   await broker.call("PUT", "/users/viewer/password", { password: PASSWORD });
   const rule = { principal: "User:viewer", host: "*", permission: "Allow", pattern: "Literal", operation: "Describe" };
   await broker.call("POST", "/acls", {
