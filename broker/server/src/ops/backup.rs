@@ -25,6 +25,9 @@ impl Ops {
         report.deleted_topics.retain(|topic| acls.sees_topic(&topic.name));
         report.left_out.retain(|topic| acls.sees_topic(topic));
         self.hide_topics(principal, &mut report.bad_objects);
+        let image = self.broker.env.image();
+        let is_hidden = |name: &str| image.topic_named(name).is_some() && !acls.sees_topic(name);
+        report.problems.iter_mut().for_each(|problem| *problem = without_partitions(problem, is_hidden));
         Ok(report)
     }
 
@@ -65,5 +68,32 @@ impl Ops {
     fn hide_topics(&self, principal: &Principal, objects: &mut [BadObject]) {
         let acls = self.authorizer(principal);
         objects.iter_mut().for_each(|object| object.held.retain(|held| acls.sees_topic(&held.topic)));
+    }
+}
+
+/// A problem names a topic only as one of its partitions.
+fn without_partitions(problem: &str, is_hidden: impl Fn(&str) -> bool) -> String {
+    let words = problem.split(' ').map(|word| {
+        let partition = word.trim_end_matches([':', ';', ',']);
+        match partition
+            .rsplit_once('-')
+            .is_some_and(|(topic, index)| index.parse::<u32>().is_ok() && is_hidden(topic))
+        {
+            true => word.replace(partition, "a partition"),
+            false => word.into(),
+        }
+    });
+    Vec::from_iter(words).join(" ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_problem_names_only_the_topics_that_may_be_seen() {
+        let problem = "cannot read: pay-roll-12: slow; orders-0 has no leader; pay-roll-3 has none";
+        let shown = "cannot read: a partition: slow; orders-0 has no leader; a partition has none";
+        assert_eq!(without_partitions(problem, |topic| topic == "pay-roll"), shown);
     }
 }

@@ -147,7 +147,7 @@ fn refusals_name_the_cause_and_the_remedy() {
     assert!(refusal("queued.max.request.bytes=1000").contains("at least socket.request.max.bytes"));
     assert!(refusal("group.max.session.timeout.ms=10").contains("group.min.session.timeout.ms (6000)"));
     assert!(refusal("log.retention.hours=0").contains("use -1"));
-    assert!(refusal("remote.log.storage.system.enable=true").contains("no tiered storage"));
+    assert!(refusal("remote.log.storage.system.enable=true").contains("needs a bucket"));
     let secret = refusal("ssl.key.password=hunter2");
     assert!(secret.contains("not supported") && !secret.contains("hunter2"), "{secret}");
 }

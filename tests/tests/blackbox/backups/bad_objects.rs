@@ -123,3 +123,18 @@ fn a_bucket_that_was_emptied_is_filled_again() -> Result<()> {
     assert_eq!(committed(&copy.client(), "t")?, committed(&cluster.client(), "t")?);
     Ok(())
 }
+
+#[test]
+fn a_bad_point_that_alone_lists_tiered_records_is_not_written_over() -> Result<()> {
+    let bucket = Bucket::new()?;
+    let mut cluster = filled(&bucket, tiered(NewTopic::new("t", 1)))?;
+    wait_until_tiered(&cluster.client(), "t", 3)?;
+    cluster[0].terminate()?;
+    let bad = bucket.path("points/000000000/000000000003");
+    flip(&bad)?;
+    cluster.start()?;
+    wait_for_problem(&cluster.client(), "to 2 of t-0 cannot be found")?;
+    flip(&bad)?;
+    assert_eq!(committed(&cluster.client(), "t")?, ["0:the first", "1:the second", "2:the third"]);
+    Ok(())
+}

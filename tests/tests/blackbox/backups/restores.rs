@@ -155,6 +155,7 @@ fn a_restore_to_a_time_keeps_the_later_points() -> Result<()> {
     append_each(&first.client(), "story", &["before"])?;
     let before = backed_up(&first.client())?;
     append_each(&first.client(), "story", &["mistake"])?;
+    first.client().create(NewTopic::new("sequel", 1))?;
     let after = backed_up(&first.client())?;
     drop(first);
 
@@ -162,6 +163,10 @@ fn a_restore_to_a_time_keeps_the_later_points() -> Result<()> {
     let mut second = started(plan("second", 1, &[])?, &[bucket.setting(), bucket.source(), at(&before)])?;
     append_each(&second.client(), "story", &["anew"])?;
     backed_up(&second.client())?;
+    assert_eq!(
+        columns(&Vec::from_iter(items(&status(&second.client())?["deleted_topics"]).cloned()), &["name"]),
+        json!([["sequel"]])
+    );
     // The flags count only at the founding.
     second[0].kill()?;
     second.start()?;

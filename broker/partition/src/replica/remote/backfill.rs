@@ -55,7 +55,7 @@ pub(super) async fn run(manager: Arc<ReplicaManager>) {
 
 impl Replica {
     /// Whether it reads from the backup that the cluster is a copy of.
-    fn needs_source(&self) -> bool {
+    pub fn needs_source(&self) -> bool {
         let own_has_all = |log: &Log| self.own_reader(log).is_some_and(|(_, it)| it >= log.readable_start());
         self.source() == Some(Source::Other) && !self.with_log(own_has_all)
     }

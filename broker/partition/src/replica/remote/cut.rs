@@ -140,13 +140,18 @@ impl Replica {
             Some(archive) => {
                 let agreed = archive.agrees_until(|epoch| log.end_of_epoch(epoch));
                 let (own_horizon, has_diverged) = (archive.cleaner.tombstone_horizon, agreed < archive.end);
+                // A compaction that the disk could not wait for has dropped what the archive has yet to learn.
+                let lacks_deletes = misses_deletes(agreed, own_horizon, log.tombstone_horizon());
+                let lacks_an_abort = inner.settings.compact
+                    && archive.ending.first_open.is_some()
+                    && log.rewritten_until() > agreed;
                 if agreed < log.start() || (has_diverged && agreed <= archive.start) {
                     let hole = Some(agreed.max(inner.remote.deleted_until)..log.start());
                     Difference {
                         hole: hole.filter(|it| !it.is_empty() && !self.internal),
                         ..begin_at(log.start(), false)
                     }
-                } else if is_all_local && misses_deletes(agreed, own_horizon, log.tombstone_horizon()) {
+                } else if is_all_local && (lacks_deletes || lacks_an_abort) {
                     begin_at(log.start(), false)
                 } else {
                     let start = start.min(agreed);

@@ -136,13 +136,15 @@ impl Replica {
 
     /// Tells of a bad object once, and keeps it for the status and for a repair.
     fn note_remote<T>(&self, work: Work, outcome: &Result<T, Error>) {
-        if let Err(Error::Object(fault)) = outcome
-            && self.storage().note_fault(self.id, fault)
-        {
-            tracing::error!(partition = self.name, "{fault}");
+        match outcome {
+            Err(Error::Object(fault)) if self.storage().note_fault(self.id, fault) => {
+                tracing::error!(partition = self.name, "{fault}")
+            }
+            Err(Error::Object(_)) => {}
+            other => self
+                .storage()
+                .note_outcome(work, &other.as_ref().map_err(|why| format!("{}: {why}", self.name))),
         }
-        self.storage()
-            .note_outcome(work, &outcome.as_ref().map_err(|error| format!("{}: {error}", self.name)));
     }
 }
 

@@ -58,6 +58,7 @@ calls! {
     Cut "backup-cut" -> WasCut = cut,
     Upload "backup-upload" -> Uploads = upload,
     Advance "backup-advance" -> () = advance,
+    AskNeeds "backup-needs" -> Needs = needs,
     Mend "backup-mend" -> () = mend,
     AskStatus "backup-status" -> BrokerStatus = status_here,
     VerifyBackup "backup-verify" -> Verified = verify_here,
@@ -147,10 +148,24 @@ pub struct Advance {
 
 /// Has a broker write a snapshot, since a point that the others would need is bad.
 #[derive(Serialize, Deserialize)]
-pub struct Mend {}
+pub struct Mend {
+    /// Where the remote prefixes end. The snapshot must list them all.
+    pub needed: Vec<(PartitionId, Offset)>,
+}
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct AskStatus {}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct AskNeeds {}
+
+#[derive(Serialize, Deserialize)]
+pub struct Needs {
+    /// The newest that the broker has read.
+    pub point: Option<u64>,
+    /// Where the remote prefixes end that its replicas have in the cluster's own bucket.
+    pub prefixes: Vec<(PartitionId, Offset)>,
+}
 
 /// Why a point is not whole, for people.
 #[derive(Clone, Default, Serialize, Deserialize)]

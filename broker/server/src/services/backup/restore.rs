@@ -10,13 +10,13 @@ use tailrace_host::when;
 use tailrace_metadata::restore::{Origin, Restore, RestoreOrder, RestoreStep, Source};
 use tailrace_metadata::{Command, Record, TopicKind, encoding};
 use tailrace_partition::Work;
-use tailrace_remote::{Catalog, Error, Repository, Result};
+use tailrace_remote::{Catalog, DeletedTopic, Error, Repository, Result};
 use tailrace_rpc::admin::show_time;
 use tailrace_types::{ClusterId, Offset, PartitionId, Timestamp, TopicId};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{BackupService, FIRST_RETRY, LAST_RETRY};
-use crate::cluster::backup_source::Backup;
+use crate::cluster::backup_source::{Backup, read_saved};
 
 const FOUNDERS_WAIT: Duration = Duration::from_secs(10);
 const SUBMIT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -70,7 +70,10 @@ async fn restore(service: &Arc<BackupService>, order: RestoreOrder) -> Result<()
     );
     if restore.takes_over {
         let (own, catalog) = (env.remote.own.clone().unwrap_or(source), catalog.clone());
-        env.host.remote(async move { take_over(&own, catalog, restore, cluster, now).await }).await?;
+        let topics = saved.topics.iter().map(|topic| topic.id).collect();
+        env.host
+            .remote(async move { take_over(&own, (catalog, topics), restore, cluster, now).await })
+            .await?;
     }
 
     let source = if restore.takes_over { Source::Own } else { Source::Other };
@@ -116,12 +119,12 @@ async fn choose(
 /// The old owner may still be running, and win a race for the next point.
 async fn take_over(
     own: &Repository,
-    catalog: Catalog,
+    (catalog, topics): (Catalog, BTreeSet<TopicId>),
     restore: Restore,
     cluster: ClusterId,
     now: Timestamp,
 ) -> Result<()> {
-    let mut known = None;
+    let mut known = None::<Catalog>;
     loop {
         let newest = own.newest().await?.ok_or_else(|| Error::Refused("the backup is gone".into()))?;
         let mut last = own.salvage(newest, known.as_ref()).await?;
@@ -130,7 +133,19 @@ async fn take_over(
         } else if last.header.horizon.number > restore.point {
             return Err(Error::Refused("its point has expired meanwhile; begin again on blank disks".into()));
         }
-        known = Some(last.clone());
+        if known.replace(last.clone()).is_some_and(|known| known.header.at.number == newest) {
+            return Err(Error::Unavailable(format!(
+                "the bucket has point {}, and does not list it",
+                newest + 1
+            )));
+        }
+        // The topics that the restore undoes stay restorable like deleted ones.
+        if let Some((whole, later)) = last.header.whole.zip(read_saved(own, &last.header).await.ok()) {
+            let undone =
+                later.topics.into_iter().map(|it| DeletedTopic { id: it.id, name: it.name, last: whole });
+            last.contents.deleted.extend(undone);
+        }
+        last.contents.deleted.retain(|topic| !topics.contains(&topic.id));
         (last.header.leader_epoch, last.header.next_producer) = (restore.leader_epoch, restore.next_producer);
         if own.create(&catalog.clone().take_over(&last, cluster, now).1).await? {
             return Ok(());

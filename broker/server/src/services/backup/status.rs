@@ -26,8 +26,6 @@ const LEEWAY: Duration = Duration::from_secs(2);
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct BrokerStatus {
-    /// The newest that it has read.
-    pub point: Option<u64>,
     /// Of the metadata that its replicas have acted on.
     pub version: u64,
     /// Restored partitions that it is to lead, and does not yet.
@@ -137,7 +135,7 @@ impl BackupService {
         };
         let mut status = self.survey(look).await;
         (status.problems, status.faults) = (remote.troubles(), remote.faults());
-        (status.point, status.leads) = (own.as_ref().map(|it| it.header.at.number), lead.is_some());
+        status.leads = lead.is_some();
         if let Some((lead, catalog)) = lead.zip(own) {
             status.since = status.since.into_iter().chain(lead.unsaved_since(&catalog).await).min();
             let obstacles = &lead.notes.lock().obstacles;
@@ -178,16 +176,25 @@ fn describe_catalog(
         let offsets = fault.offsets.clone().map(|offsets| (id, offsets.start, offsets.end));
         by_key.entry(fault.key.clone()).or_insert((fault, BTreeSet::new())).1.extend(offsets);
     }
+    // Others share the object, and may not have come upon it yet.
+    for (id, archive) in contents.archives.iter().filter(|_| !by_key.is_empty()).collect::<Vec<_>>() {
+        for extent in &archive.extents {
+            by_key
+                .entry(extent.key(archive.home))
+                .and_modify(|(_, held)| _ = held.insert((*id, extent.base, extent.end)));
+        }
+    }
     report.bad_objects.extend(by_key.into_values().map(|(fault, held)| {
         bad_object(image, catalog, fault, held.into_iter().map(|(id, start, end)| (id, start..end)).collect())
     }));
     for (&topic, origin) in image.origins().iter().filter(|(_, it)| matches!(it.source, Source::Copy { .. }))
     {
-        let is_lost =
-            |&index| catalog.archive(PartitionId { topic, index }).is_some_and(|it| it.end == Offset(0));
-        if let Some(topic) = image.topic(topic).filter(|_| origin.partitions.iter().any(is_lost)) {
-            let why = "cannot be restored, since its point has expired or is damaged; delete it, and try another time";
-            report.problems.push(format!("{} {why}", topic.name));
+        let is_lost = |index: &&i32| {
+            catalog.archive(PartitionId { topic, index: **index }).is_some_and(|it| it.end == Offset(0))
+        };
+        if let Some((topic, index)) = image.topic(topic).zip(origin.partitions.iter().find(is_lost)) {
+            let why = "since its point has expired or is damaged; delete the topic, and try another time";
+            report.problems.push(format!("{}-{index} cannot be restored, {why}", topic.name));
         }
     }
 }

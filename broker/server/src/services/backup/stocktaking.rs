@@ -1,15 +1,15 @@
 //! Finding out whose the bucket is and whether it is as it was left, and going on if it is not.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use kafka_protocol::ResponseError::KafkaStorageError;
 use tailrace_partition::{ApiError, Ownership, refuse};
 use tailrace_remote::{Catalog, Error, Fault, Result, SnapshotKind};
+use tailrace_types::Offset;
 
 use super::BackupService;
-use super::calls::{AskStatus, Mend};
+use super::calls::{AskNeeds, Mend, Needs};
 use super::lead::{Lead, Next};
 use super::points::Draft;
 use crate::services::lag::ROUND_TIMEOUT;
@@ -52,11 +52,15 @@ impl Lead {
     /// The broker that has read the furthest loses the least.
     async fn mend(&self, fault: Fault) -> Result<()> {
         let service = &self.service;
-        tracing::error!("{fault}; writing the backup's catalog anew");
-        let answers = service.ask_all(&service.live_brokers(), AskStatus {}, ROUND_TIMEOUT).await;
-        let best = answers.into_iter().filter_map(|(id, status)| Some((status.ok()?.point, id))).max();
-        let mended = service.ask(best.map_or(service.broker.id, |(_, id)| id), Mend {}, MEND_TIMEOUT).await;
-        mended.map_err(|refused| Error::Unavailable(refused.to_string()))?;
+        let (mut best, mut needed) = ((None, service.broker.id), Vec::new());
+        for (id, answer) in service.ask_all(&service.live_brokers(), AskNeeds {}, ROUND_TIMEOUT).await {
+            let needs = answer.map_err(|why| Error::Unavailable(format!("{fault}, and {why}")))?;
+            best = best.max((needs.point, id));
+            needed.extend(needs.prefixes);
+        }
+        let mended = service.ask(best.1, Mend { needed }, MEND_TIMEOUT).await;
+        mended.map_err(|why| Error::Unavailable(format!("{fault}, and {why}")))?;
+        tracing::error!("{fault}, so the backup's catalog has been written anew");
         service.remote().sync(service.broker.cluster, None).await
     }
 
@@ -107,24 +111,39 @@ impl Lead {
 }
 
 impl BackupService {
-    pub(super) async fn mend(self: &Arc<Self>, _: Mend) -> std::result::Result<(), ApiError> {
+    pub(super) async fn needs(&self, _: AskNeeds) -> std::result::Result<Needs, ApiError> {
+        let prefixes = self.survey(|metadata| {
+            let of_own_bucket = metadata.replicas().filter(|replica| !replica.needs_source());
+            of_own_bucket
+                .filter_map(|it| Some((it.id, it.with_log(|log| log.remote_prefix())?.end)))
+                .collect()
+        });
+        Ok(Needs { prefixes: prefixes.await, point: self.remote().catalog().map(|it| it.header.at.number) })
+    }
+
+    pub(super) async fn mend(&self, Mend { needed }: Mend) -> std::result::Result<(), ApiError> {
         let (Some(own), known) = (self.remote().own.clone(), self.remote().catalog()) else {
             return refuse(KafkaStorageError, format!("broker {} has no bucket", self.broker.id));
         };
-        let (cluster, now) = (self.broker.cluster, self.broker.env.now());
+        let (cluster, image, now) = (self.broker.cluster, self.broker.env.image(), self.broker.env.now());
         let mend = async move {
             let Some(newest) = own.newest().await? else { return Ok(()) };
             let catalog = own.salvage(newest, known.as_deref()).await?;
-            if catalog.header.owner == cluster {
+            let listed = |id| catalog.archive(id).map_or(Offset(0), |archive| archive.end);
+            if let Some((id, end)) = needed.into_iter().find(|(id, end)| listed(*id) < *end) {
+                let name =
+                    image.topic(id.topic).map_or_else(|| id.topic.to_string(), |it| it.name.to_string());
+                return Err(Error::Refused(format!(
+                    "without it offsets {} to {} of {name}-{} cannot be found; put it back, or delete those records",
+                    listed(id),
+                    end + -1,
+                    id.index
+                )));
+            } else if catalog.header.owner == cluster {
                 Draft::after(own, &catalog, now, now).create(Some(SnapshotKind::Revives)).await?;
             }
             Ok(())
         };
-        self.broker
-            .env
-            .host
-            .remote(mend)
-            .await
-            .or_else(|why: Error| refuse(KafkaStorageError, why.to_string()))
+        self.broker.env.host.remote(mend).await.or_else(|why| refuse(KafkaStorageError, why.to_string()))
     }
 }
