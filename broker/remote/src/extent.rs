@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use tailrace_log::{Aborted, Chunk, CompletedTxn, time_left_ms};
 use tailrace_types::{Offset, PartitionId, ProducerId, Timestamp};
 
+use crate::writer::measure;
 use crate::{Error, Place, Result};
 
 /// The most that a piece holds, unless one batch is larger. It is read and cached whole.
@@ -78,17 +79,6 @@ impl Piece {
         Piece { chunk, records, appended: (first_append, last_append) }
     }
 
-    pub(crate) fn encode(&self) -> Vec<Bytes> {
-        let mut head = Vec::new();
-        for txn in &self.chunk.aborts {
-            [txn.producer.0, txn.first.0, txn.marker.0].into_iter().for_each(|number| head.put_i64(number));
-        }
-        if !head.is_empty() {
-            head.put_u32(crc_fast::crc32_iscsi(&head));
-        }
-        [head.into(), self.chunk.batches.clone()].into_iter().filter(|part| !part.is_empty()).collect()
-    }
-
     pub(crate) fn extent(&self, kind: Kind, place: Place) -> Extent {
         let Piece { chunk, records, appended } = self;
         Extent {
@@ -120,6 +110,11 @@ impl Extent {
             earliest_abort: page.earliest_abort.into_iter().chain(piece.earliest_abort).min(),
             ..page
         })
+    }
+
+    /// Whether its piece is this chunk, byte for byte.
+    pub fn stores(&self, chunk: &Chunk) -> bool {
+        measure(&encode(chunk)) == (self.place.len, self.place.crc)
     }
 
     pub fn offsets(&self) -> Range<Offset> {
@@ -208,4 +203,16 @@ pub(crate) fn are_sound(extents: &[Extent]) -> bool {
 pub(crate) fn truncate(extents: &mut Vec<Extent>, end: Offset) {
     extents.retain(|extent| extent.base < end);
     extents.last_mut().into_iter().for_each(|last| last.end = last.end.min(end));
+}
+
+/// The parts of a piece.
+pub(crate) fn encode(chunk: &Chunk) -> Vec<Bytes> {
+    let mut head = Vec::new();
+    for txn in &chunk.aborts {
+        [txn.producer.0, txn.first.0, txn.marker.0].into_iter().for_each(|number| head.put_i64(number));
+    }
+    if !head.is_empty() {
+        head.put_u32(crc_fast::crc32_iscsi(&head));
+    }
+    [head.into(), chunk.batches.clone()].into_iter().filter(|part| !part.is_empty()).collect()
 }

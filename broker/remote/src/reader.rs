@@ -17,6 +17,8 @@ const FIRST_READ_AHEAD: usize = 1;
 const READ_AHEAD: usize = 16;
 /// For work in the background, which passes the cache by.
 const PIECES_AT_ONCE: usize = 4;
+/// Such work has many pieces, and would otherwise begin again for each one that fails.
+const TRIES: usize = 3;
 /// Of one cached piece. Each merge of the extents after it makes another.
 const MAX_ABORT_LISTS: usize = 4;
 
@@ -119,9 +121,15 @@ impl Reader {
     pub fn chunks(&self, offsets: Range<Offset>) -> impl Stream<Item = Result<(Extent, Chunk)>> + Send {
         let fetch = |piece: Extent| {
             let (repository, home) = (self.repository.clone(), self.archive.home);
-            self.cache
-                .host
-                .remote(async move { repository.chunk(home, &piece).await.map(|chunk| (piece, chunk)) })
+            self.cache.host.remote(async move {
+                let mut tries = 1..TRIES;
+                loop {
+                    match repository.chunk(home, &piece).await {
+                        Err(Error::Unavailable(_)) if tries.next().is_some() => {}
+                        chunk => return chunk.map(|chunk| (piece, chunk)),
+                    }
+                }
+            })
         };
         self.pieces(offsets, |_| true).map_ok(fetch).try_buffered(PIECES_AT_ONCE)
     }

@@ -8,6 +8,7 @@ use crc_fast::{CrcAlgorithm, Digest};
 use tailrace_host::BoxFuture;
 use tailrace_types::PartitionId;
 
+use crate::extent::encode;
 use crate::point::seal;
 use crate::repository::{METADATA, PAGE};
 use crate::{Edit, Error, Extent, Kind, Metadata, ObjectId, PIECE_BYTES, Piece, Place, Repository, Result};
@@ -56,9 +57,9 @@ impl Writer {
     pub async fn add_piece(&mut self, home: PartitionId, piece: &Piece, kind: Kind) -> Extent {
         let place = match kind {
             Kind::Own => {
-                self.add_object(piece.encode(), |id| id.own_key(home, piece.chunk.offsets.start)).await
+                self.add_object(encode(&piece.chunk), |id| id.own_key(home, piece.chunk.offsets.start)).await
             }
-            _ => self.add_to_pack(piece.encode()).await,
+            _ => self.add_to_pack(encode(&piece.chunk)).await,
         };
         piece.extent(kind, place)
     }
@@ -156,7 +157,7 @@ impl Metadata {
     }
 }
 
-fn measure(parts: &[Bytes]) -> (u32, u32) {
+pub(crate) fn measure(parts: &[Bytes]) -> (u32, u32) {
     let mut digest = Digest::new(CrcAlgorithm::Crc32Iscsi);
     parts.iter().for_each(|part| digest.update(part));
     (parts.iter().map(Bytes::len).sum::<usize>() as u32, digest.finalize() as u32)

@@ -96,10 +96,16 @@ pub fn check_replicas_agree(world: &mut World) -> Result<()> {
                 }
                 contents = contents.iter().map(|batches| latest_values(batches)).collect::<Result<_>>()?;
             }
-            ensure!(
-                contents.iter().all(|content| *content == contents[0]),
-                "replicas disagree: those of {name} differ below {end}"
-            );
+            if let Some(other) = contents.iter().find(|content| **content != contents[0]) {
+                let alike = other.iter().zip(&contents[0]).take_while(|(a, b)| a == b).count();
+                let around = |content: &[u8]| {
+                    content[alike.saturating_sub(200)..content.len().min(alike + 200)]
+                        .escape_ascii()
+                        .to_string()
+                };
+                let (first, other) = (around(&contents[0]), around(other));
+                anyhow::bail!("replicas disagree: those of {name} differ below {end}:\n{first}\n{other}");
+            }
         }
     }
     Ok(())

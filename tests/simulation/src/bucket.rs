@@ -20,6 +20,7 @@ use crate::machine::wall_clock_ms;
 /// How long after its caller gave up a write may still land.
 const LATEST_LANDING_MS: i64 = 3000;
 
+pub const FAILURE: &str = "it is down (simulated)";
 pub const POINTS: &str = "bucket: points created";
 pub const SWEEPS: &str = "bucket: deletions by a sweep";
 pub const LATE: &str = "bucket: writes that landed late or twice";
@@ -193,8 +194,7 @@ impl Opened {
             });
             store.latency_ms()
         };
-        let outcome =
-            answered.await.unwrap_or_else(|_| Err(BucketError::Failed("it is down (simulated)".into())));
+        let outcome = answered.await.unwrap_or_else(|_| Err(BucketError::Failed(FAILURE.into())));
         tokio::time::sleep(Duration::from_millis(way_back_ms as u64)).await;
         outcome
     }

@@ -110,9 +110,12 @@ mod tests {
     /// The seed's remainder chooses the kind of run, so these cover each kind.
     #[test]
     fn a_fixed_set_of_seeds_breaks_no_promise() {
-        let reports = Vec::from_iter(
-            (1..8).map(|seed| run(seed).unwrap_or_else(|violation| panic!("seed {seed}: {violation:#}"))),
-        );
+        let check = |seed| run(seed).unwrap_or_else(|violation| panic!("seed {seed}: {violation:#}"));
+        // One thread would leave a core idle once the other tests are done.
+        let reports = std::thread::scope(|scope| {
+            let halves = [1..4, 4..8].map(|seeds| scope.spawn(move || Vec::from_iter(seeds.map(check))));
+            Vec::from_iter(halves.into_iter().flat_map(|half| half.join().unwrap()))
+        });
         let timers = ["timers cancelled in time", "timers aborted", "timers left pending", TRIMMED, CLEANED];
         let backups = [POINTS, SWEEPS, LATE, EVICTED, READ_REMOTELY, COPIES, RESTORES, FENCED];
         let messages = message_counts(Default::default()).map(|(what, _)| what);

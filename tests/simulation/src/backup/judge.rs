@@ -94,6 +94,7 @@ impl Past {
         }
         // Timers that were pending follow, in an order of their own.
         let end = if [TARGET, messages::TOPIC].contains(&place.topic) { known } else { log.end };
+        let end = if original.stable_end < original.end { end.min(original.stable_end) } else { end };
         let (restored, original) = (within(log, original.start..end), within(original, log.start..end));
         // A transaction that was open at the point is absent, though it was later committed.
         let is_cut_short = place.topic == clients::LEDGER
@@ -151,9 +152,12 @@ pub fn check_copies(past: &Past, copies: &[TopicCopy]) -> Result<()> {
                 .any(|it| it.of == TABLE);
                 ensure!(copy.logs.len() == deleted.logs.len(), "it has {} partitions", copy.logs.len());
                 return copy.logs.iter().zip(&deleted.logs).try_for_each(|(log, original)| {
+                    if !is_table {
+                        return same_records(&log.entries, &original.entries);
+                    }
                     let [table, expected] = [log, original].map(|it| table_of(it.entries.clone()));
                     ensure!(table == expected, "it holds {table:?}, and held {expected:?}");
-                    if is_table { Ok(()) } else { same_records(&log.entries, &original.entries) }
+                    Ok(())
                 });
             }
             let point = past.point(copy.point, copy.as_of_ms)?;

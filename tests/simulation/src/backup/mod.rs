@@ -17,6 +17,7 @@ pub use restore::{Disaster, restore};
 #[cfg(test)]
 pub use {fencing::FENCED, judge::COPIES, restore::RESTORES};
 
+use crate::bucket::FAILURE;
 use crate::clients::{self, BRIEF, CHORES, FLUSHED, JOBS, LEDGER, NOTES, PLAIN, TABLE, TARGET};
 use crate::world::World;
 
@@ -94,10 +95,15 @@ pub fn check_settles(world: &mut World) -> Result<()> {
 fn await_current(world: &mut World) -> Result<()> {
     world.attempt("the backup's catching up", PATIENCE, async |stage| {
         let report = clients::backup_status(stage).await?;
+        // A request that failed is told of for two minutes, unless the same work succeeds meanwhile.
+        let is_past = |problem: &String| problem.contains(FAILURE) && !problem.contains("point");
         let is_current = report.state == BackupState::Current && report.age_seconds == 0.0;
         let waiting = report.pending_records + report.waiting_partitions + report.bytes_to_copy;
         ensure!(
-            is_current && waiting == 0 && report.problems.is_empty() && report.bad_objects.is_empty(),
+            is_current
+                && waiting == 0
+                && report.problems.iter().all(is_past)
+                && report.bad_objects.is_empty(),
             "{report:?}"
         );
         Ok(())

@@ -23,6 +23,8 @@ pub const RESTORES: &str = "restores: of a cluster";
 const OTHER_URL: &str = "s3://backups/second";
 /// About as long as a restore takes.
 const FAULTS_WITHIN_MS: u64 = 2500;
+/// A step of many requests may fail for as long as some requests do, so progress is due only after this.
+const MISHAPS_FOR: Duration = Duration::from_secs(8);
 
 /// The bucket as it was at some moment, as if the cluster had been lost then.
 pub struct Disaster {
@@ -160,7 +162,11 @@ fn disturb(new: &mut World) -> Result<()> {
 
 fn await_restored(new: &mut World, past: &Past) -> Result<Point> {
     let done = |world: &World| world.observed.lock().image.restore().copied().filter(|it| it.is_done);
-    if !new.run_until(PATIENCE, |world| world.is_calm() && done(world).is_some() && world.is_whole())? {
+    let is_over = |world: &mut World| world.is_calm() && done(world).is_some() && world.is_whole();
+    if !new.run_until(MISHAPS_FOR, is_over)? {
+        new.store.lock().mishaps = 0;
+    }
+    if !new.run_until(PATIENCE, is_over)? {
         let status = new.attempt("a status", Duration::from_secs(3), clients::backup_status);
         anyhow::bail!("the restore did not end with all brokers in sync: {status:?}");
     }
@@ -274,6 +280,7 @@ fn check_state(new: &mut World, past: &Rc<Past>, Point { cut, .. }: Point) -> Re
 }
 
 fn check_replicas(new: &mut World, past: &Past) -> Result<()> {
+    new.store.lock().mishaps = 0;
     new.attempt("copying the records to the disks", PATIENCE, async |stage| {
         let report = clients::backup_status(stage).await?;
         ensure!(report.bytes_to_copy == 0, "{report:?}");

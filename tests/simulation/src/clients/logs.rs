@@ -14,6 +14,8 @@ use super::Stage;
 pub struct Log {
     pub start: i64,
     pub end: i64,
+    /// Below `end` only where a power cut to all has left a transaction hanging. The entries stop here.
+    pub stable_end: i64,
     pub batches: Vec<Stored>,
     /// What a `read_committed` consumer gets.
     pub entries: Vec<Entry>,
@@ -22,7 +24,7 @@ pub struct Log {
 /// By topic, and then by partition.
 pub type Logs = BTreeMap<String, Vec<Log>>;
 
-/// Fails while a transaction is open.
+/// Fails while a transaction is open, unless it may be so for good.
 pub async fn read_topic(stage: &Stage, topic: &str) -> Result<Vec<Log>> {
     let client = stage.any_client();
     let metadata = client.connect().await?.topic_metadata(topic, false).await?;
@@ -34,18 +36,32 @@ pub async fn read_topic(stage: &Stage, topic: &str) -> Result<Vec<Log>> {
             Ok(list_offsets::offset(leader.call(7, &request).await?)?)
         };
         let (end, start) = (offset_at(LATEST).await?, offset_at(EARLIEST).await?);
-        let (mut log, mut next) = (Log { start, end, ..Log::default() }, start);
+        let (mut log, mut next) = (Log { start, end, stable_end: i64::MAX, ..Log::default() }, start);
         while next < end {
-            let request = fetch_request(topic, [(index, next)], 1000).with_isolation_level(1);
+            let is_stable = next < log.stable_end;
+            let request = fetch_request(topic, [(index, next)], 1000).with_isolation_level(is_stable.into());
             let reply = leader.call(12, &request).await?;
             let fetched =
                 reply.responses.first().and_then(|it| it.partitions.first()).context("no answer")?;
             let from = next;
-            log.entries.extend(committed_entries(fetched, &mut next)?);
+            if is_stable {
+                log.entries.extend(committed_entries(fetched, &mut next)?);
+            } else {
+                let all = fetched.clone().with_last_stable_offset(i64::MAX);
+                committed_entries(&all, &mut next)?;
+            }
+            if is_stable
+                && next == fetched.last_stable_offset
+                && next == from
+                && !stage.history.lock().blackouts.is_empty()
+            {
+                log.stable_end = next;
+                continue;
+            }
             ensure!(next > from, "{topic}-{index} gives nothing from {from}, though it ends at {end}");
             log.batches.extend(batch::split(fetched.records.clone().unwrap_or_default())?);
         }
-        logs.push(Log { end: end.max(next), ..log });
+        logs.push(Log { end: next.max(end), stable_end: log.stable_end.min(next.max(end)), ..log });
     }
     Ok(logs)
 }

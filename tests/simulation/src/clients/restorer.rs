@@ -63,7 +63,8 @@ pub async fn run(stage: Arc<Stage>, observed: Arc<Mutex<Observed>>, may_expire: 
         }
         let read = async || match read_topic(stage, &name).await {
             Err(why) if may_expire => {
-                let is_expired = |it: &String| it.starts_with(&format!("{name} cannot be restored"));
+                let is_expired =
+                    |it: &String| it.starts_with(&format!("{name}-")) && it.contains("cannot be restored");
                 ensure!(status(stage).await?.problems.iter().any(is_expired), why);
                 Ok(None)
             }

@@ -71,10 +71,16 @@ fn wrong_keys_and_prefixes_are_named_and_the_source_may_have_its_own_keys() -> R
     let from = |prefix| format!("--restore-from={}", store.url(prefix));
     assert_refused(copy[0].command().arg(from("dem")), 1, &["there is no backup at s3://backups/dem"])?;
     copy[0].env.push(("AWS_SECRET_ACCESS_KEY".into(), "wrong".into()));
-    assert_refused(copy[0].command().arg(from("demo")), 1, &["refuses the brokers' keys"])?;
+    copy.add_flags(&[from("demo")]);
+    copy[0].spawn()?;
+    wait::until("the complaint", || {
+        ensure!(tail(&copy[0].log).contains("refuses the brokers' keys"));
+        Ok(())
+    })?;
+    copy[0].terminate()?;
     let keys = [("RESTORE_AWS_ACCESS_KEY_ID", ACCESS_KEY), ("RESTORE_AWS_SECRET_ACCESS_KEY", SECRET_KEY)];
     copy[0].env.extend(keys.map(|(name, key)| (name.into(), key.into())));
-    let copy = started(copy, &[from("demo")])?;
+    let copy = started(copy, &[])?;
     assert_eq!(committed(&copy.client(), "t")?, ["0:a"]);
     Ok(())
 }

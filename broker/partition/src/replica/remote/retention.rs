@@ -99,17 +99,21 @@ impl Replica {
 
     /// Below where compaction may drop records, and below where also tombstones and markers.
     pub(in crate::replica) fn compactable(&self, inner: &Inner) -> (Offset, Offset) {
-        let log = &inner.log;
+        let (log, own) = (&inner.log, self.own_reader(&inner.log));
+        // A replica that copied this one would not know that a transaction which the bucket has open was aborted.
+        let settled =
+            own.as_ref().map_or(Offset(0), |(reader, agreed)| reader.archive.last_stable().min(*agreed));
         if self.tiering(inner).is_none() {
-            // The prefix may have records of the aborts and tombstones here.
-            let until = if log.remote_prefix().is_some() { Offset(0) } else { self.releasable_until(inner) };
-            return (until, NO_LIMIT);
+            return match self.releasable_until(inner) {
+                // The prefix may have records of the aborts and tombstones here.
+                _ if log.remote_prefix().is_some() => (Offset(0), NO_LIMIT),
+                NO_LIMIT => (NO_LIMIT, NO_LIMIT),
+                _ => (settled, NO_LIMIT),
+            };
         }
         // A tombstone stays for as long as the bucket may have what it deletes.
-        let own = self.own_reader(log).filter(|(_, agreed)| *agreed >= log.readable_start());
-        own.map_or((Offset(0), Offset(0)), |(reader, agreed)| {
-            (agreed, reader.archive.cleaner.tombstone_horizon)
-        })
+        let own = own.filter(|(_, agreed)| *agreed >= log.readable_start());
+        own.map_or((Offset(0), Offset(0)), |(reader, _)| (settled, reader.archive.cleaner.tombstone_horizon))
     }
 
     fn review_tiering(&self, inner: &mut Inner, now: Timestamp) {

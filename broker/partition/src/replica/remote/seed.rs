@@ -53,14 +53,20 @@ impl Replica {
         } else if inner.remote.has_no_seed_in == Some(inner.state.leader_epoch) {
             return false;
         }
-        let (storage, image) = (self.storage(), self.context.env.image());
+        let storage = self.storage();
         let may_have_archive =
             || storage.ownership() == Ownership::Unknown || self.seed_in_own_bucket().is_some();
-        image.origin(self.id.topic).is_some_and(|origin| origin.partitions.contains(&self.id.index))
+        self.has_origin()
             || (inner.state.possible_loss_at.is_some()
                 && self.has_backup
                 && storage.own.is_some()
                 && may_have_archive())
+    }
+
+    /// Whether it was restored with records.
+    fn has_origin(&self) -> bool {
+        let images = self.context.env.images.borrow();
+        images.origin(self.id.topic).is_some_and(|origin| origin.partitions.contains(&self.id.index))
     }
 
     /// Whether it would lead if it had them.
@@ -108,6 +114,9 @@ impl Replica {
     async fn seed(self: &Arc<Self>, epoch: LeaderEpoch) -> Result<(), Error> {
         let (env, source) = (&self.context.env, self.source());
         let was_lost = self.inner.lock().state.possible_loss_at.is_some();
+        if was_lost && env.remote.own.is_some() && env.remote.ownership() == Ownership::Unknown {
+            return Ok(());
+        }
         let mut reader = self.seed_in_own_bucket();
         if source == Some(Source::Other) {
             match env.remote.read_source(&env.image()).await {
@@ -120,7 +129,8 @@ impl Replica {
         }
         let Some(Reader { repository, archive, .. }) = reader else {
             // Otherwise the catalog has yet to be read, or to list the partition.
-            if was_lost && (env.remote.own.is_none() || env.remote.ownership() != Ownership::Unknown) {
+            let is_promised = source != Some(Source::Other) && self.has_origin();
+            if was_lost && (env.remote.own.is_none() || !is_promised) {
                 self.inner.lock().remote.has_no_seed_in = Some(epoch);
             }
             return Ok(());
@@ -141,7 +151,7 @@ impl Replica {
                 .collect(),
             producers,
             committed: archive.ending.committed.clone(),
-            is_copy: matches!(source, Some(Source::Copy { .. })) && !was_lost,
+            is_copy: matches!(source, Some(Source::Copy { .. })),
         };
         let (this, _exclusive) = (self.clone(), self.exclusive.lock().await);
         let job = move || {

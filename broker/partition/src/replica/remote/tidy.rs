@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use tailrace_log::Chunk;
 use tailrace_remote::compaction::{self, Output, Pass};
 use tailrace_remote::tidy::{self, Circumstances, Job};
-use tailrace_remote::{Catalog, Change, Edit, Error, Extent, Piece, Reader, Result, Writer};
+use tailrace_remote::{Catalog, Change, Edit, Error, Extent, PIECE_BYTES, Piece, Reader, Result, Writer};
 use tailrace_types::{LeaderEpoch, Offset, PartitionId, Timestamp};
 use tokio::time::Instant;
 
@@ -115,9 +115,10 @@ impl Tidying {
 
     fn plan(&self, catalog: &Catalog) -> Plan {
         let (env, mut plan) = (&self.manager.env, Plan::default());
+        let rest = RETRY_AFTER.min(6 * env.settings().remote.backup_interval);
         let (busy, may_compact) = {
             let state = &mut *self.state.lock();
-            state.resting.retain(|_, since| since.elapsed() < RETRY_AFTER);
+            state.resting.retain(|_, since| since.elapsed() < rest);
             let proposed = state.proposals.iter().map(|it| &it.change.partition);
             let busy =
                 BTreeSet::from_iter(proposed.chain(&state.compacting).chain(state.resting.keys()).copied());
@@ -260,23 +261,21 @@ async fn gather(jobs: &[(Led, Job)]) -> BTreeMap<usize, BTreeMap<Offset, Result<
 }
 
 impl Led {
+    /// Only the checksums tell whether compaction has changed them, since a replica may be the copy of a compacted one.
     async fn read_locally(&self, pieces: &[Extent]) -> Option<Vec<Chunk>> {
-        let (archive, end) = (&self.reader.archive, pieces.last()?.end);
-        let (mut from, mut chunks) = (pieces[0].base.max(archive.start), Vec::new());
-        let is_as_uploaded = || {
-            self.replica.with_log(|log| {
-                let first_alike =
-                    log.readable_start().max(log.rewritten_until()).max(archive.cleaner.first_dirty);
-                pieces[0].base.max(archive.start) >= first_alike
-                    && archive.agrees_until(|it| log.end_of_epoch(it)) >= end
-            })
-        };
-        while from < end && is_as_uploaded() {
-            let (piece, _) = self.replica.read_piece(from..end, usize::MAX, self.epoch).await.ok()?;
-            from = piece.chunk.offsets.end;
-            chunks.push(piece.chunk);
+        let mut chunks = Vec::new();
+        for extent in pieces {
+            let (mut from, mut parts) = (extent.base, Vec::new());
+            while from < extent.end {
+                self.replica.with_log(|log| log.readable_start() <= from).then_some(())?;
+                let (part, _) =
+                    self.replica.read_piece(from..extent.end, PIECE_BYTES, self.epoch).await.ok()?;
+                from = part.chunk.offsets.end;
+                parts.push(part.chunk);
+            }
+            chunks.push(Chunk::join(parts).ok().filter(|chunk| extent.stores(chunk))?);
         }
-        is_as_uploaded().then_some(chunks)
+        Some(chunks)
     }
 
     async fn carry_out(

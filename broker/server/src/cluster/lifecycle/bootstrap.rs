@@ -6,6 +6,8 @@ use std::time::Duration;
 use anyhow::{Context, anyhow};
 use futures_util::future::join_all;
 use tailrace_host::when;
+use tailrace_metadata::restore::RestoreOrder;
+use tailrace_remote::Error;
 use tailrace_rpc::{Founding, Identity};
 use tailrace_types::ClusterId;
 use tokio::time::{Instant, sleep};
@@ -62,7 +64,7 @@ async fn ask_peers(node: &Node) -> anyhow::Result<Founding> {
                     .map_err(|why| anyhow!(why))?;
                 if gives_the_order {
                     if let Some(order) = &founding.restore {
-                        backup_source::check(&node.env, order).await.context("cannot restore")?;
+                        await_backup(node, order).await?;
                     }
                     tracing::info!(
                         cluster = %founding.cluster,
@@ -79,6 +81,22 @@ async fn ask_peers(node: &Node) -> anyhow::Result<Founding> {
             tracing::warn!("this disk belongs to no cluster yet; waiting for {waiting_for}");
         }
         sleep(if started.elapsed() < COMPLAIN_EVERY { ASK_EVERY } else { ASK_SLOWLY_EVERY }).await;
+    }
+}
+
+/// A bucket that fails may come back, and one that lacks the point will not get it.
+async fn await_backup(node: &Node, order: &RestoreOrder) -> anyhow::Result<()> {
+    let mut complain_at = Instant::now();
+    loop {
+        match backup_source::check(&node.env, order).await {
+            Err(Error::Unavailable(why)) if Instant::now() >= complain_at => {
+                complain_at = Instant::now() + COMPLAIN_EVERY;
+                tracing::warn!("cannot restore yet: {why}");
+            }
+            Err(Error::Unavailable(_)) => {}
+            checked => return checked.context("cannot restore"),
+        }
+        sleep(ASK_SLOWLY_EVERY).await;
     }
 }
 
