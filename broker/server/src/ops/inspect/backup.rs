@@ -25,11 +25,14 @@ impl Issues {
     }
 
     fn of_progress(&mut self, report: &BackupReport) {
-        let causes = Vec::from_iter(report.problems.iter().take(MAX_NAMED).map(|why| sentence(why)));
+        let is_restoring = report.waiting_partitions > 0 || report.bytes_to_copy > 0;
+        let bad = report.bad_objects.iter().filter(|_| is_restoring);
+        let bad = bad.map(|object| BadObject { held: Vec::new(), ..object.clone() }.to_string());
+        let causes = report.problems.iter().cloned().chain(bad).take(MAX_NAMED);
+        let causes = Vec::from_iter(causes.map(|why| sentence(&why)));
         let cause = (!causes.is_empty()).then(|| causes.join(" "));
         let mut add =
             |kind, title: &str, why, remedy| self.add(kind, About::Cluster, title.into(), why, remedy);
-        let is_restoring = report.waiting_partitions > 0 || report.bytes_to_copy > 0;
         let waiting =
             format!("Reads and writes wait for {}.", counted(report.waiting_partitions, "partition"));
         match (&cause, report.waiting_partitions) {

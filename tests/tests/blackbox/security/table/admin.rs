@@ -61,6 +61,8 @@ fn encode(question: &AdminCall) -> Result<Vec<u8>> {
 fn decode(bytes: &[u8]) -> Result<Answer> {
     Ok(match serde_json::from_slice::<Result<Value, String>>(&bytes[2..])? {
         Ok(json) => Answer { error_code: 0, json: json.to_string() },
+        // The table's cluster has no bucket, and only a principal that is let through hears of that.
+        Err(why) if why.starts_with("the cluster has no backup") => Answer { error_code: 0, json: why },
         Err(why) => {
             println!("refused: {why}");
             Answer { error_code: ClusterAuthorizationFailed.code(), json: String::new() }
