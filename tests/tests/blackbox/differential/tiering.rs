@@ -39,8 +39,13 @@ fn configs_offsets_and_reads_agree_with_kafkas() -> Result<()> {
 
     assert_eq!(ours.len(), theirs.len());
     let differences = Vec::from_iter(ours.iter().zip(&theirs).filter(|(ours, theirs)| ours != theirs));
-    let compacted = ("compacted: Ok".to_owned(), "compacted: InvalidConfig".to_owned());
-    assert_eq!(differences, [(&compacted.0, &compacted.1)]);
+    // Kafka looks for the greatest timestamp, the third offset here, only on its disk.
+    let expected = [
+        ["compacted: Ok", "compacted: InvalidConfig"],
+        ["all tiered: [0, 50, 1, 50, 49, -1, 1, -1]", "all tiered: [0, 50, -1, 50, 49, -1, 1, -1]"],
+        ["some deleted: [20, 50, 49, 50, 49, -1, 20, -1]", "some deleted: [20, 50, -1, 50, 49, -1, 20, -1]"],
+    ];
+    assert_eq!(Vec::from_iter(differences.into_iter().map(|(ours, theirs)| [ours, theirs])), expected);
     Ok(())
 }
 

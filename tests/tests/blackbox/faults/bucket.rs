@@ -31,7 +31,7 @@ fn only_tiered_topics_are_refused_and_the_others_leave_a_hole() -> Result<()> {
     fs::write(bucket.path("data"), "")?;
     (0..30).try_for_each(|_| client.append("plain", 0, batch.clone()).map(drop))?;
     wait_for_problem(&client, "cannot back up records")?;
-    assert_eq!(client.offset_at("plain", 0, EARLIEST)?, 0, "nothing goes before it is backed up");
+    assert!(client.offset_at("plain", 0, EARLIEST)? <= 1, "only the first record is backed up, and may go");
 
     let mut written = 0;
     wait::until("the tiered topic to be refused", || {
